@@ -1,0 +1,52 @@
+package v1alpha1
+
+// Component is the source of our events and the manager of the fields that we write.
+const Component = "helm-remediator"
+
+// Annotations that users put on a HelmRelease.
+const (
+	// AllowAnnotation gives standing consent: remedies separated by commas, each with an optional "=pattern".
+	AllowAnnotation = "helm-remediator.dev/allow"
+	// ApproveAnnotation consents to one plan, by its ID.
+	ApproveAnnotation = "helm-remediator.dev/approve"
+	// StatefulSetClaimsAnnotation is ClaimsKeep or ClaimsMigrate.
+	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
+)
+
+// Values of StatefulSetClaimsAnnotation.
+const (
+	ClaimsKeep    = "keep"
+	ClaimsMigrate = "migrate"
+)
+
+// Marks that the controller writes.
+const (
+	// Finalizer holds a HelmRelease, its Remediation and the snapshots while work is under way.
+	Finalizer = "helm-remediator.dev/finalizer"
+	// HoldAnnotation, on a HelmRelease, names the Remediation that suspended it.
+	HoldAnnotation = "helm-remediator.dev/hold"
+	// AbortedAnnotation, on a HelmRelease, names a plan whose Remediation was deleted while it ran.
+	AbortedAnnotation = "helm-remediator.dev/aborted"
+	// PlanAnnotation, on a replaced object, holds the ID of the plan that replaced it.
+	PlanAnnotation = "helm-remediator.dev/plan"
+	// ReleaseLabel, on a Remediation and its Secrets, names the HelmRelease.
+	ReleaseLabel = "helm-remediator.dev/release"
+	// PlanLabel, on movers, staging claims and backup claims, holds the ID of the plan that made them.
+	PlanLabel = "helm-remediator.dev/plan"
+	// RoleLabel, on the same objects, is RoleMover, RoleStaging or RoleBackup.
+	RoleLabel = "helm-remediator.dev/role"
+	// ClaimAnnotation, on the same objects, names the claim that they serve.
+	ClaimAnnotation = "helm-remediator.dev/claim"
+	// MigrationAnnotation, on a PersistentVolume, ties it to a migration under way:
+	// "<HelmRelease UID>/<plan ID>/<claim's namespace>/<claim's name>".
+	MigrationAnnotation = "helm-remediator.dev/migration"
+	// ReclaimPolicyAnnotation, on such a volume, holds the reclaim policy to put back.
+	ReclaimPolicyAnnotation = "helm-remediator.dev/reclaim-policy"
+)
+
+// Values of RoleLabel.
+const (
+	RoleMover   = "mover"
+	RoleStaging = "staging"
+	RoleBackup  = "backup"
+)

@@ -1,0 +1,96 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Plan is what blocks a release, and what would be done about it.
+type Plan struct {
+	// PlanID names the plan in the helm-remediator.dev/approve annotation. It holds across Flux's retries.
+	PlanID string `json:"planID,omitempty"`
+	// Remedies lists the plan's remedies, as the helm-remediator.dev/allow annotation takes them.
+	Remedies string `json:"remedies,omitempty"`
+	// Blockers are the objects whose update the API server refuses.
+	Blockers []Blocker `json:"blockers,omitempty"`
+	// Problems are other reasons why the plan cannot run, each with what to change.
+	Problems []string `json:"problems,omitempty"`
+	// Outages are what the half-applied upgrade has broken.
+	Outages []string `json:"outages,omitempty"`
+	// Unchecked lists the release's objects that may not be read, and so could be blockers too.
+	Unchecked []string `json:"unchecked,omitempty"`
+	// Steps are the plan's steps, in order.
+	Steps []Step `json:"steps,omitempty"`
+}
+
+// Blocked reports whether something keeps the plan from running.
+func (p *Plan) Blocked() bool {
+	for _, b := range p.Blockers {
+		if b.Remedy == "" {
+			return true
+		}
+	}
+	return len(p.Problems) > 0
+}
+
+// Blocker is an object whose update is refused over a value that a create would accept.
+type Blocker struct {
+	// Kind of the object.
+	Kind string `json:"kind"`
+	// Namespace of the object, if it has one.
+	Namespace string `json:"namespace,omitempty"`
+	// Name of the object.
+	Name string `json:"name"`
+	// Fields are the paths of the refused fields.
+	Fields []string `json:"fields,omitempty"`
+	// Changes give the refused fields' values, except for Secrets, ConfigMaps and Jobs.
+	Changes []Change `json:"changes,omitempty"`
+	// Remedy is what would be done. It is empty where nothing can be.
+	Remedy Remedy `json:"remedy,omitempty"`
+	// Impact is the remedy's cost: what stops, what changes address, how much is copied.
+	Impact string `json:"impact,omitempty"`
+	// Advice says what to change where there is no remedy.
+	Advice string `json:"advice,omitempty"`
+}
+
+// String names the object as messages do.
+func (b Blocker) String() string {
+	if b.Namespace == "" {
+		return b.Kind + " " + b.Name
+	}
+	return b.Kind + " " + b.Namespace + "/" + b.Name
+}
+
+// Change is one field's old and new value, shortened for reading.
+type Change struct {
+	// Field is the field's path.
+	Field string `json:"field"`
+	// Old is the live value.
+	Old string `json:"old"`
+	// New is the value that the chart wants.
+	New string `json:"new"`
+}
+
+// StepState is how far a step has got.
+// +kubebuilder:validation:Enum=Pending;Running;Done;Undoing;Undone
+type StepState string
+
+// The states of a step.
+const (
+	StepPending StepState = "Pending"
+	StepRunning StepState = "Running"
+	StepDone    StepState = "Done"
+	StepUndoing StepState = "Undoing"
+	StepUndone  StepState = "Undone"
+)
+
+// Step is one step of a plan.
+type Step struct {
+	// Name says what the step does.
+	Name string `json:"name"`
+	// State is Pending, Running, Done, Undoing or Undone.
+	State StepState `json:"state"`
+	// Message says what the step waits for, or what it did.
+	Message string `json:"message,omitempty"`
+	// StartedAt is when the step began.
+	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
+	// UpdatedAt is when the step last got further. Its time limit counts from here.
+	UpdatedAt *metav1.MicroTime `json:"updatedAt,omitempty"`
+}

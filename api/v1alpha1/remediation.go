@@ -1,0 +1,181 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Remediation is one plan for getting a HelmRelease unstuck, and the record of its run.
+// The controller creates it. It grants nothing: consent is given on the HelmRelease.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=rem
+// +kubebuilder:printcolumn:name="Release",type=string,JSONPath=`.spec.release`
+// +kubebuilder:printcolumn:name="Plan",type=string,JSONPath=`.status.planID`
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Remedies",type=string,JSONPath=`.status.remedies`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.message`
+type Remediation struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec names the release, and lets you abort.
+	Spec RemediationSpec `json:"spec"`
+	// Status holds the plan and its progress.
+	// +kubebuilder:default={observedGeneration:-1}
+	// +optional
+	Status RemediationStatus `json:"status,omitzero"`
+}
+
+// RemediationList is a list of Remediations.
+//
+// +kubebuilder:object:root=true
+type RemediationList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Remediation `json:"items"`
+}
+
+// RemediationSpec names the release, and lets you abort.
+type RemediationSpec struct {
+	// Release is the name of the HelmRelease, which is in the same namespace.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="release is immutable"
+	Release string `json:"release"`
+	// Abort stops the plan and puts things back. Once a claim has been cut over, the plan runs to its end.
+	// +optional
+	Abort bool `json:"abort,omitempty"`
+}
+
+// Phase is where a plan stands.
+// +kubebuilder:validation:Enum=AwaitingApproval;Blocked;Running;Succeeded;Failed;Aborted;Superseded
+type Phase string
+
+// The phases.
+const (
+	PhaseAwaitingApproval Phase = "AwaitingApproval"
+	PhaseBlocked          Phase = "Blocked"
+	PhaseRunning          Phase = "Running"
+	PhaseSucceeded        Phase = "Succeeded"
+	PhaseFailed           Phase = "Failed"
+	PhaseAborted          Phase = "Aborted"
+	PhaseSuperseded       Phase = "Superseded"
+)
+
+// Finished reports whether the plan has ended.
+func (p Phase) Finished() bool {
+	return p == PhaseSucceeded || p == PhaseFailed || p == PhaseAborted || p == PhaseSuperseded
+}
+
+// RemediationStatus holds the plan and its progress.
+type RemediationStatus struct {
+	// ObservedGeneration is the generation that the controller last saw.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs,
+	// Stalled while it needs a person.
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Phase is AwaitingApproval, Blocked, Running, Succeeded, Failed, Aborted or Superseded.
+	Phase Phase `json:"phase,omitempty"`
+	// Message says in one line what is happening, or how the plan ended.
+	Message string `json:"message,omitempty"`
+	// ReleaseUID is the UID of the HelmRelease that the plan was made for.
+	ReleaseUID types.UID `json:"releaseUID,omitempty"`
+
+	Plan `json:",inline"`
+
+	// Approval records what allowed the plan.
+	Approval *Approval `json:"approval,omitempty"`
+	// Run is the controller's own record of a plan that has started.
+	Run *Run `json:"run,omitempty"`
+	// Progress measures the copy that is under way.
+	Progress *Progress `json:"progress,omitempty"`
+	// Backups are the claims that hold the old volumes. They stay until a person deletes them.
+	Backups []Backup `json:"backups,omitempty"`
+	// BytesCopied is the size of the data on the migrated volumes.
+	BytesCopied int64 `json:"bytesCopied,omitempty"`
+	// Downtime is the longest time for which a claim's consumers were stopped. Their own start-up comes on top.
+	Downtime *metav1.Duration `json:"downtime,omitempty"`
+	// FinishedAt is when the plan ended.
+	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
+	// ReleaseRecovered is true once the release has been Ready after the plan ended.
+	// Until then, a Failed or Aborted plan keeps standing consent from starting another.
+	ReleaseRecovered bool `json:"releaseRecovered,omitempty"`
+}
+
+// Approval records what allowed a plan.
+type Approval struct {
+	// Annotation is the key of the HelmRelease's annotation that gave consent.
+	Annotation string `json:"annotation"`
+	// Value is that annotation's value at the time.
+	Value string `json:"value"`
+	// Manager is the field manager that had written the annotation.
+	Manager string `json:"manager,omitempty"`
+	// Time is when the controller acted on it.
+	Time metav1.Time `json:"time"`
+}
+
+// Run is the controller's own record of a plan that has started.
+type Run struct {
+	// Stage is Holding, Repairing, Retrying, Verifying or Releasing.
+	Stage Stage `json:"stage"`
+	// HoldGeneration is the HelmRelease's generation once the controller has suspended it.
+	HoldGeneration int64 `json:"holdGeneration"`
+	// Revision is the newest Helm revision before the retry.
+	Revision int `json:"revision,omitempty"`
+	// Stop is set once the plan is ending early.
+	Stop *Stop `json:"stop,omitempty"`
+	// Notes are what steps write down before a change, such as a replica count to restore.
+	Notes map[string]string `json:"notes,omitempty"`
+}
+
+// Stage is the part of a run that is under way.
+// +kubebuilder:validation:Enum=Holding;Repairing;Retrying;Verifying;Releasing
+type Stage string
+
+// The stages. Releasing lifts the hold of a plan that ends early.
+const (
+	StageHolding   Stage = "Holding"
+	StageRepairing Stage = "Repairing"
+	StageRetrying  Stage = "Retrying"
+	StageVerifying Stage = "Verifying"
+	StageReleasing Stage = "Releasing"
+)
+
+// Stop says why a plan is ending early.
+type Stop struct {
+	// Phase is the phase that the plan will end in.
+	Phase Phase `json:"phase"`
+	// Cause names what went wrong, or who stopped the plan.
+	Cause string `json:"cause"`
+}
+
+// Progress measures a copy.
+type Progress struct {
+	// Claim is the name of the claim that is being copied.
+	Claim string `json:"claim"`
+	// Activity is scanning, copying or verifying.
+	Activity string `json:"activity,omitempty"`
+	// BytesDone is how much of this activity is done.
+	BytesDone int64 `json:"bytesDone"`
+	// BytesTotal is how much there is to do, as far as is known.
+	BytesTotal int64 `json:"bytesTotal"`
+}
+
+// Backup is a claim that holds a migrated claim's old volume.
+type Backup struct {
+	// Namespace of both claims, on the release's cluster.
+	Namespace string `json:"namespace"`
+	// Name of the backup claim.
+	Name string `json:"name"`
+	// Claim is the name of the claim that was migrated.
+	Claim string `json:"claim"`
+	// Size is the old volume's capacity.
+	Size resource.Quantity `json:"size"`
+	// CreatedAt is when the application stopped writing to the old volume.
+	CreatedAt metav1.Time `json:"createdAt"`
+}
