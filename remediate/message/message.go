@@ -1,12 +1,17 @@
 // Package message reads the refusals out of error text from Helm, Flux, kubectl and the tools around them.
+//
+// Text arrives escaped, coloured and broken at any column, so the grammar is matched with all white space taken
+// out (text.go). A refusal is a subject, which names the object (subject.go), and a body of field errors or free
+// words (body.go), whose wording tells whether a create would have passed (wording.go).
 package message
 
 import "strings"
 
-// MaxSize is the most text that is read, in bytes. Kubernetes cannot store a message of even half this size.
+// MaxSize is the most text that callers should accept, in bytes. It is over twice what etcd stores for one object.
 const MaxSize = 4 << 20
 
 // Refusal is one object that the API server, or a webhook, would not accept.
+// It holds names and paths only, never a refused value, so it is safe to print for a Secret.
 type Refusal struct {
 	// Kind, Namespace and Name are empty where the text does not give them.
 	Kind, Namespace, Name string
@@ -14,11 +19,56 @@ type Refusal struct {
 	Fields []string
 	// Immutable is set when an update was refused over a value that a create would accept.
 	Immutable bool
+
+	// Cause is the sort of refusal. It is UpdateOnly exactly when Immutable is set.
+	Cause Cause
+	// Custom is set when the text puts the kind in a group that is not built in, as for Knative's Service.
+	Custom bool
+	// LikelyKind is the kind that the fields or the wording point to, where the text names none.
+	LikelyKind string
+	// AlsoInvalid are the paths of an Immutable refusal that a create would refuse too.
+	AlsoInvalid []string
+	// Changed are the paths that a claim's diff shows to differ.
+	Changed []string
+	// Emptied are those of Fields and Changed that the request left empty or unset.
+	Emptied []string
+	// Replaced is set when the request was a PUT, as from Helm's force.
+	Replaced bool
+	// Hook is set when the object is a Helm hook.
+	Hook bool
 }
 
-// Parse returns every object that the text says was refused, each once, in order.
+// Cause is the sort of a refusal.
+type Cause string
+
+// The causes. Only UpdateOnly is cured by making the object anew.
+const (
+	UpdateOnly    Cause = "update-only"
+	Invalid       Cause = "invalid"
+	Undecodable   Cause = "undecodable"
+	Unauthorized  Cause = "unauthorized"
+	OverQuota     Cause = "over-quota"
+	Denied        Cause = "denied"
+	WebhookFailed Cause = "webhook-failed"
+	Conflict      Cause = "conflict"
+	Unknown       Cause = "unknown"
+)
+
+// Parse returns every object that the text says was refused, each once, in order. It takes linear time.
 func Parse(text string) []Refusal {
-	return nil
+	t := clean(text)
+	subjects := findSubjects(t)
+	var found collection
+	for i, s := range subjects {
+		end := len(t.s)
+		if i+1 < len(subjects) {
+			end = max(s.end, subjects[i+1].start)
+		}
+		if r, ok := readBody(s, t.slice(s.end, end)); ok {
+			found.add(r)
+		}
+	}
+	return found.list()
 }
 
 // fluxMessageLimit is the length to which Flux trims a condition's message, the closing dots included.

@@ -1,0 +1,39 @@
+package message
+
+import "strings"
+
+var (
+	// The server prints a claim's diff as Go structs or, in newer versions, as JSON.
+	diffLine = pattern(`([-+]) "? (AccessModes|Selector|VolumeName|StorageClassName|VolumeMode|DataSourceRef|DataSource)
+		"? : (nil|null|&?"",)?`)
+	diffAccessMode = pattern(`[-+] "Read (?:Write|Only)`)
+	// Long strings are compared piece by piece.
+	diffInPieces = pattern(`(VolumeName|StorageClassName) : &? strings\.Join`)
+)
+
+// readClaimDiff notes which fields of a claim's spec differ, since the server names only "spec".
+func (r *Refusal) readClaimDiff(body text) {
+	// The servers that spell out this type put the request on the minus side.
+	request := "+"
+	if strings.Contains(body.s, "Resources:core.ResourceRequirements{") {
+		request = "-"
+	}
+	for _, m := range diffLine.FindAllStringSubmatch(body.s, -1) {
+		path := specPath(m[2])
+		r.Changed = addPaths(r.Changed, path)
+		// A claim's volumeName may be set once, so a refused diff with an empty side blanks it.
+		if m[3] != "" && (m[1] == request || m[2] == "VolumeName") {
+			r.Emptied = addPaths(r.Emptied, path)
+		}
+	}
+	for _, m := range diffInPieces.FindAllStringSubmatch(body.s, -1) {
+		r.Changed = addPaths(r.Changed, specPath(m[1]))
+	}
+	if diffAccessMode.MatchString(body.s) {
+		r.Changed = addPaths(r.Changed, "spec.accessModes")
+	}
+}
+
+func specPath(goField string) string {
+	return "spec." + strings.ToLower(goField[:1]) + goField[1:]
+}
