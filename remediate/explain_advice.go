@@ -1,6 +1,72 @@
 package remediate
 
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
 // adviceFor says what an operator should change for an object that has no remedy.
 func adviceFor(kind string, fields []string) string {
-	return "Revert the change, or give the object a new name in the chart."
+	switch kind {
+	case "Pod":
+		return "A pod's spec is fixed once it is created, and helm-remediator never replaces a bare pod. " +
+			"Change the pod's owner (its Deployment, StatefulSet or Job), which then makes new pods, " +
+			"or patch only the labels or the image instead of replacing the whole pod. " +
+			"If the chart holds the pod itself, make it a Job or a hook, or give it a new name."
+	case "PersistentVolume":
+		return "A PersistentVolume stands for real storage, so it is never replaced for you. " + revert(fields) +
+			", or add a volume and a claim under new names and copy the data. " +
+			"Set its reclaim policy to Retain before you delete anything."
+	case "PersistentVolumeClaim":
+		return "A migration cannot change " + listOr(fields, "this") + " of a claim. " + revert(fields) +
+			", or add a claim under a new name and move the data yourself. Deleting the claim may erase its volume."
+	case "CustomResourceDefinition":
+		return definitionAdvice(fields)
+	case "":
+		return "The text does not say which object was refused. Paste the whole error, or run `helm-remediator plan`."
+	}
+	if kindNamed(kind) != nil || slices.Contains(statelessKinds, kind) {
+		return "No remedy covers " + listOr(fields, "this change") + " of a " + kind + ". " + revert(fields) +
+			", or give the object a new name in the chart, so that Helm creates it and deletes the old one."
+	}
+	return customResourceAdvice(fields)
+}
+
+// statelessKinds are built-in kinds that have update-only rules, on some versions, and no remedy.
+var statelessKinds = []string{
+	"EndpointSlice", "PodDisruptionBudget", "NetworkPolicy", "ReplicaSet", "ResourceQuota", "ResourceClaimTemplate",
+	"RuntimeClass", "VolumeAttributesClass",
+}
+
+func definitionAdvice(fields []string) string {
+	const danger = "Deleting a CustomResourceDefinition deletes every object of its kind, so it is never replaced for you. "
+	if slices.ContainsFunc(fields, func(f string) bool { return strings.HasPrefix(f, "status.storedVersions") }) {
+		return danger + "Keep the old version in spec.versions until every object is stored in the new one, " +
+			"then take it out of status.storedVersions."
+	}
+	return danger + revert(fields) + ", or export those objects and follow the chart's upgrade notes."
+}
+
+func customResourceAdvice(fields []string) string {
+	return "Only the controller of this kind knows what deleting the object would destroy, so it is never replaced for you. " +
+		revert(fields) + ", or follow that controller's own procedure, which is often a new object under a new name."
+}
+
+func revert(fields []string) string {
+	// A rule on a custom resource's root has no path.
+	named := slices.DeleteFunc(slices.Clone(fields), func(f string) bool { return f == "" || f == "<nil>" })
+	if len(named) == 0 {
+		return "Revert the change"
+	}
+	return "Revert the change to " + listOr(named, "")
+}
+
+func listOr(items []string, otherwise string) string {
+	return cmp.Or(strings.Join(items, ", "), otherwise)
+}
+
+// sentences joins those that are not empty.
+func sentences(all ...string) string {
+	return strings.Join(slices.DeleteFunc(all, func(s string) bool { return s == "" }), " ")
 }

@@ -13,9 +13,9 @@ var (
 
 // readClaimDiff notes which fields of a claim's spec differ, since the server names only "spec".
 func (r *Refusal) readClaimDiff(body text) {
-	// The servers that spell out this type put the request on the minus side.
+	// Old servers put the request on the minus side. Most of them also spell out this type.
 	request := "+"
-	if strings.Contains(body.s, "Resources:core.ResourceRequirements{") {
+	if strings.Contains(body.s, "Resources:core.ResourceRequirements{") || strings.Contains(body.s, `-VolumeName:"",`) {
 		request = "-"
 	}
 	for _, m := range diffLine.FindAllStringSubmatch(body.s, -1) {

@@ -1,0 +1,52 @@
+package remediate
+
+import (
+	"cmp"
+
+	"github.com/helm-remediator/helm-remediator/remediate/message"
+)
+
+// lookAlikes says, for each cause, why it makes no blocker and what to do about it.
+var lookAlikes = map[message.Cause]struct{ why, fix string }{
+	message.Invalid: {
+		"The object is invalid as it was sent, so a create with the same values would be refused too.",
+		"Correct the chart or its values. If they are right, the patch has met a field that something else set on the live object: remove that field.",
+	},
+	message.Undecodable: {
+		"The server could not read the object: a value has the wrong type or form, such as a bad quantity.",
+		"Correct the chart or its values.",
+	},
+	message.Unauthorized: {
+		"The account that made the request lacks the permission.",
+		"Grant it with a role and a binding.",
+	},
+	message.OverQuota: {
+		"The namespace's resource quota does not allow it.",
+		"Raise the quota, or change what the object asks for.",
+	},
+	message.Denied: {
+		"An admission rule refused the object, and its answer does not speak of a field that cannot change.",
+		"Meet the rule, or ask its owner for an exception.",
+	},
+	message.WebhookFailed: {
+		"An admission webhook did not answer, so the object was never judged.",
+		"Bring the webhook back, and retry.",
+	},
+	message.Conflict: {
+		"Someone else has written the object, or owns one of its fields.",
+		"Retry, and if it comes back, let only one side set the field.",
+	},
+	message.Unknown: {
+		"The text gives no reason that speaks of a field that cannot change.",
+		"If it was cut short, paste the whole error.",
+	},
+}
+
+func lookAlikeAdvice(r message.Refusal) string {
+	words := lookAlikes[r.Cause]
+	useless := "Deleting the " + cmp.Or(r.Kind, "object") + " would not help."
+	if r.Kind == "PersistentVolumeClaim" {
+		useless = "Deleting the claim would not help, and may erase its data."
+	}
+	return sentences(words.why, useless, words.fix)
+}
