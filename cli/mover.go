@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+)
+
+func newMoverCommand() *cobra.Command {
+	var opts mover.Options
+	cmd := &cobra.Command{
+		Use:          "mover prepare|warm|final",
+		Short:        "Copy one volume to another and verify the copy (run by the controller, on Linux)",
+		Hidden:       true,
+		Args:         cobra.ExactArgs(1),
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			opts.Pass = mover.Pass(args[0])
+			return mover.Run(ctx, opts, cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.ID, "id", "", "the migration's ID, with which the target is marked")
+	flags.StringVar(&opts.Source, "source", mover.SourceDir, "the directory to copy")
+	flags.StringVar(&opts.Target, "target", mover.TargetDir, "the directory to copy into, which must start empty")
+	flags.StringVar(&opts.ReportFile, "report", "/dev/termination-log", "the file that receives the report; empty for none")
+	flags.DurationVar(&opts.StallTimeout, "stall-timeout", 5*time.Minute, "give up after this long without progress")
+	return cmd
+}

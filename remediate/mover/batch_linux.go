@@ -1,0 +1,195 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+)
+
+// attempts bounds the copies of an entry that looks unchanged and yet keeps coming out wrong.
+const attempts = 5
+
+// process makes the target equal to the source for each job, by the cheapest means that passes verification.
+func (r *round) process(ctx context.Context, batch []job) error {
+	var pending []job
+	for _, j := range batch {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if r.reuse(ctx, j) {
+			r.meter.done.Add(j.src().bytes())
+			continue
+		}
+		pending = append(pending, j)
+		if !j.src().isDir() {
+			r.copiedFiles.Add(int64(len(j)))
+			r.copiedBytes.Add(j.src().bytes())
+		}
+	}
+	doubtful, err := r.copyAndVerify(ctx, pending, false)
+	// One at a time, so that a real fault is reported before the whole batch has been copied again.
+	for i := 0; i < len(doubtful) && err == nil; i++ {
+		left := doubtful[i : i+1]
+		for n := 2; len(left) > 0 && err == nil; n++ {
+			left, err = r.copyAndVerify(ctx, left, n == attempts)
+		}
+	}
+	return err
+}
+
+// reuse reports whether the target's inode is good as it is, or after mending. Any fault leaves the job to rsync.
+func (r *round) reuse(ctx context.Context, j job) bool {
+	if !j.intact() {
+		return false
+	}
+	src, dst := j.src(), j[0].Dst
+	if compareMeta(src, dst) == nil && r.accept(ctx, j) == nil {
+		return true
+	}
+	switch {
+	case compareAccess(src, dst) != nil:
+		return false
+	case src.isDir():
+		return r.dst.setMtime(j.path(), src.Mtime) == nil && r.accept(ctx, j) == nil
+	case src.bytes() < mendSize:
+		return false
+	}
+	written, err := r.mend(ctx, j)
+	if err == nil {
+		err = r.accept(ctx, j)
+	}
+	// A file in use would fare no better with rsync.
+	if err != nil && (r.final || !errors.Is(err, errChanged) && !errors.Is(err, errContents)) {
+		return false
+	}
+	r.copiedFiles.Add(int64(len(j)))
+	r.copiedBytes.Add(written)
+	return true
+}
+
+// copyAndVerify returns the jobs that came out wrong for a reason that may pass.
+func (r *round) copyAndVerify(ctx context.Context, jobs []job, last bool) (doubtful []job, err error) {
+	if len(jobs) == 0 {
+		return nil, nil
+	}
+	if err := r.clear(jobs); err != nil {
+		return nil, err
+	}
+	began := fileClock()
+	said, err := r.copy(ctx, jobs)
+	if err != nil {
+		return nil, err
+	}
+	for _, j := range jobs {
+		fault := r.accept(ctx, j)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		switch {
+		case fault == nil:
+		case r.final || isFull(fault):
+			return nil, r.explain(j, fault, said)
+		case r.excused(j, fault):
+			// It has no proof, so a later round takes it up.
+			r.flusher.noteAll()
+		case last || r.quietSince(j, began):
+			return nil, r.explain(j, fault, said)
+		default:
+			doubtful = append(doubtful, j)
+		}
+	}
+	r.flusher.nudge()
+	return doubtful, nil
+}
+
+// clear removes old copies. rsync then cannot mistake them for current, and needs no room for a second one.
+func (r *round) clear(jobs []job) error {
+	unlocked := top
+	for _, j := range jobs {
+		if j.src().isDir() {
+			continue
+		}
+		for i, e := range j {
+			if dir := path.Dir(e.Path); dir != unlocked {
+				if err := r.dst.unlock(dir); err != nil {
+					return err
+				}
+				unlocked = dir
+			}
+			if e.Dst.exists() {
+				if err := r.dst.remove(e.Path); err != nil {
+					return err
+				}
+				r.meter.add(copying, 1)
+			}
+			// Another attempt will find this one's copy.
+			j[i].Dst = e.Src
+		}
+	}
+	return nil
+}
+
+// excused reports whether a running application can account for the fault.
+func (r *round) excused(j job, fault error) bool {
+	if errors.Is(fault, errChanged) || errors.Is(fault, errContents) {
+		return true
+	}
+	// Even a file that never rests shows a lack of rights, which is better known before the downtime.
+	if errors.Is(fault, fs.ErrPermission) || errors.Is(fault, errOwner) && !r.root {
+		now, err := r.src.lstat(j.path())
+		return err != nil || compareAccess(now, j.src()) != nil
+	}
+	return slices.ContainsFunc(j, func(e entry) bool {
+		now, err := r.src.lstat(e.Path)
+		return err != nil || now.stamp() != e.Src.stamp()
+	})
+}
+
+// quietSince rules out a change within one clock tick, and a directory that was renamed away and back.
+func (r *round) quietSince(j job, t int64) bool {
+	for _, e := range j {
+		for p := e.Path; ; p = path.Dir(p) {
+			if now, err := r.src.lstat(p); err != nil || !now.changedBefore(t) {
+				return false
+			}
+			if path.Dir(p) == top {
+				break
+			}
+		}
+	}
+	return true
+}
+
+func (r *round) explain(j job, fault error, said *complaints) error {
+	note := ""
+	if line := said.about(j.path()); line != "" && !errors.Is(fault, fs.ErrPermission) {
+		note = " (" + line + ")"
+	} else if !r.root && (errors.Is(fault, errOwner) || errors.Is(fault, errMissing) && j.src().isDevice()) {
+		note = " (the mover is not root)"
+	}
+	return fmt.Errorf("cannot copy %s: %w%s", quote(j.path()), fault, note)
+}
+
+// accept verifies a job, and enters its proof in the next manifest if the stamps will show any later change.
+func (r *round) accept(ctx context.Context, j job) error {
+	src, now := j.src(), fileClock()
+	// Another device is a mount or subvolume inside the source, of which nothing is known.
+	provable := r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.settle))
+	dst, err := r.verify(ctx, j, provable)
+	if err != nil {
+		return err
+	}
+	r.flusher.note(j.path(), dst)
+	if !provable || !dst.changedBefore(now) {
+		return nil
+	}
+	for _, e := range j {
+		if err := r.draft.fill(e.Slot, proofOf(src, dst)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package mover
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// The manifest has a record for each path, in walk order: the length shared with the previous path, the length of the
+// rest, the rest, and a proof. A damaged record matches nothing, so it costs time and no data.
+
+// proof holds the stamps that a source entry and its copy bore when they were found equal. Zero proves nothing.
+type proof [32]byte
+
+func proofOf(src, dst meta) (p proof) {
+	for i, n := range [...]uint64{src.Ino, uint64(src.Ctime), dst.Ino, uint64(dst.Ctime)} {
+		binary.LittleEndian.PutUint64(p[8*i:], n)
+	}
+	return p
+}
+
+func hasManifest(dst *volume) bool {
+	_, err := dst.lstat(manifestFile)
+	return err == nil
+}
+
+// manifestReader streams a manifest. Its zero value is an empty one.
+type manifestReader struct {
+	file  *os.File
+	in    *bufio.Reader
+	path  []byte
+	proof proof
+}
+
+func openManifest(dst *volume) *manifestReader {
+	file, err := os.Open(dst.abs(manifestFile))
+	if err != nil {
+		return &manifestReader{}
+	}
+	return &manifestReader{file: file, in: bufio.NewReaderSize(file, 64<<10)}
+}
+
+// proves reports whether src and dst are as they were verified. Paths must be asked for in walk order.
+func (r *manifestReader) proves(path string, src, dst meta) bool {
+	for r.in != nil && comparePaths(r.path, path) < 0 {
+		if !r.advance() {
+			r.in = nil
+		}
+	}
+	return r.in != nil && string(r.path) == path && r.proof == proofOf(src, dst)
+}
+
+func (r *manifestReader) advance() bool {
+	shared, err := binary.ReadUvarint(r.in)
+	if err != nil || shared > uint64(len(r.path)) {
+		return false
+	}
+	rest, err := binary.ReadUvarint(r.in)
+	if err != nil || rest > unix.PathMax {
+		return false
+	}
+	r.path = slices.Grow(r.path[:shared], int(rest))[:shared+rest]
+	if _, err = io.ReadFull(r.in, r.path[shared:]); err == nil {
+		_, err = io.ReadFull(r.in, r.proof[:])
+	}
+	return err == nil
+}
+
+func (r *manifestReader) close() {
+	if r.file != nil {
+		_ = r.file.Close()
+	}
+}
+
+// manifestWriter drafts the next manifest. The scan appends every path, and proofs are filled in as they are earned.
+type manifestWriter struct {
+	dst    *volume
+	file   *os.File
+	out    *bufio.Writer
+	last   string
+	size   int64
+	record []byte
+}
+
+func draftManifest(dst *volume) (*manifestWriter, error) {
+	file, err := os.OpenFile(dst.abs(manifestFile+draftSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, dst.failed("write", manifestFile, cause(err))
+	}
+	return &manifestWriter{dst: dst, file: file, out: bufio.NewWriterSize(file, 64<<10)}, nil
+}
+
+// add appends a record, and returns the place of its proof. A failure shows in flush.
+func (w *manifestWriter) add(path string, p proof) (slot int64) {
+	shared := 0
+	for shared < min(len(path), len(w.last)) && path[shared] == w.last[shared] {
+		shared++
+	}
+	b := binary.AppendUvarint(w.record[:0], uint64(shared))
+	b = binary.AppendUvarint(b, uint64(len(path)-shared))
+	b = append(append(b, path[shared:]...), p[:]...)
+	_, _ = w.out.Write(b)
+	w.record, w.last = b, path
+	w.size += int64(len(b))
+	return w.size - int64(len(p))
+}
+
+func (w *manifestWriter) flush() error { return w.failed(w.out.Flush()) }
+
+// fill may be called from any goroutine, once the slot has been flushed.
+func (w *manifestWriter) fill(slot int64, p proof) error {
+	_, err := w.file.WriteAt(p[:], slot)
+	return w.failed(err)
+}
+
+// commit replaces the manifest. The copies that the draft vouches for must be on disk by now.
+func (w *manifestWriter) commit() error {
+	if err := w.flush(); err != nil {
+		return err
+	}
+	if err := w.file.Sync(); err != nil {
+		return w.failed(err)
+	}
+	return w.failed(os.Rename(w.file.Name(), w.dst.abs(manifestFile)))
+}
+
+// close drops the draft, unless it was committed.
+func (w *manifestWriter) close() {
+	_ = w.file.Close()
+	_ = os.Remove(w.file.Name())
+}
+
+func (w *manifestWriter) failed(err error) error {
+	return w.dst.failed("write", manifestFile, cause(err))
+}

@@ -1,0 +1,118 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// defaultSettle is how long a source entry must have been left alone before its stamp stands for its contents.
+// It outlasts coarse timestamps, and a direct write that set the ctime but has not yet delivered its data.
+const defaultSettle = 2 * time.Second
+
+// mover holds what all rounds of a pass share.
+type mover struct {
+	src, dst *volume
+	meter    *meter
+	rsync    string
+	root     bool
+	final    bool
+	settle   time.Duration
+	// distrust says why stamps prove nothing on these volumes, if they do not.
+	distrust string
+	report   Report
+}
+
+func move(ctx context.Context, opts Options, meter *meter) (Report, error) {
+	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == Final, settle: defaultSettle}
+	if opts.settle > 0 {
+		m.settle = opts.settle
+	}
+	err := m.run(ctx, opts)
+	if isFull(err) {
+		err = fmt.Errorf("the target volume is full or too small: %w", err)
+	}
+	return m.report, err
+}
+
+func (m *mover) run(ctx context.Context, opts Options) (err error) {
+	if m.rsync, err = exec.LookPath("rsync"); err != nil {
+		return fmt.Errorf("the mover needs rsync: %w", err)
+	}
+	if m.dst, err = openVolume("target", opts.Target); err != nil {
+		return err
+	}
+	defer m.dst.close()
+	if opts.Pass == Prepare {
+		return claim(m.dst, opts.ID)
+	}
+	if m.src, err = openVolume("source", opts.Source); err != nil {
+		return err
+	}
+	defer m.src.close()
+	if m.src.overlaps(m.dst) {
+		return errors.New("the source and the target are the same directory, or one holds the other")
+	}
+	if err := claim(m.dst, opts.ID); err != nil {
+		return err
+	}
+	if m.distrust = m.src.distrust(); m.distrust == "" {
+		m.distrust = m.dst.distrust()
+	}
+	// A warm pass reports it too, so that the longer downtime can be announced.
+	m.report.FullCompare = m.distrust
+	if m.final {
+		return m.finish(ctx)
+	}
+	return m.warm(ctx)
+}
+
+// warm repeats rounds for as long as each copies clearly less than the one before.
+func (m *mover) warm(ctx context.Context) error {
+	if !hasManifest(m.dst) {
+		if err := m.survey(ctx); err != nil {
+			return err
+		}
+	}
+	for last := int64(-1); ; {
+		r, err := m.syncMakingRoom(ctx)
+		if err != nil {
+			return err
+		}
+		cost := r.copiedBytes.Load() + r.copiedFiles.Load()*fileCost
+		if cost == 0 || last >= 0 && cost > last/4*3 {
+			return nil
+		}
+		last = cost
+	}
+}
+
+// finish makes the last round, and leaves the target as the application will see it.
+func (m *mover) finish(ctx context.Context) error {
+	r, err := m.syncMakingRoom(ctx)
+	if err != nil {
+		return err
+	}
+	if err := release(m.dst); err != nil {
+		return err
+	}
+	if err := r.syncTop(ctx); err != nil {
+		return err
+	}
+	return m.dst.fsync(top)
+}
+
+// syncMakingRoom gives a full target a second chance: after a rename, the new name may be copied before the old is removed.
+func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
+	r, err := m.sync(ctx)
+	if !isFull(err) {
+		return r, err
+	}
+	if freed, pruneErr := m.prune(ctx); pruneErr != nil || !freed {
+		return r, err
+	}
+	return m.sync(ctx)
+}

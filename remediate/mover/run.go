@@ -1,0 +1,135 @@
+package mover
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+)
+
+// Options describe one run of the mover.
+type Options struct {
+	Pass Pass
+	// ID ties the target to one migration.
+	ID             string
+	Source, Target string
+	// ReportFile receives the Report, unless it is empty.
+	ReportFile string
+	// StallTimeout ends a run whose Work has not grown for this long.
+	StallTimeout time.Duration
+
+	// settle replaces defaultSettle, which tests cannot wait for.
+	settle time.Duration
+}
+
+const (
+	// grace is how long a cancelled pass may take to return. It may be stuck in a system call for ever.
+	grace = time.Second
+	// maxError keeps a Report under the kubelet's 4 KiB even if JSON escapes every byte.
+	maxError = 600
+)
+
+// Run does one pass. It prints Progress lines and then the Report to out, and returns the failure that it reported.
+func Run(ctx context.Context, opts Options, out io.Writer) error {
+	var report Report
+	err := opts.validate()
+	if err == nil {
+		report, err = supervise(ctx, opts.StallTimeout, out, func(ctx context.Context, m *meter) (Report, error) {
+			return move(ctx, opts, m)
+		})
+	}
+	if err != nil {
+		report.Error = shorten(strings.ReplaceAll(err.Error(), "\n", "; "), maxError)
+	}
+	return errors.Join(err, publish(report, opts.ReportFile, out))
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.Pass != Prepare && o.Pass != Warm && o.Pass != Final:
+		return fmt.Errorf("unknown pass %q: use %s, %s or %s", o.Pass, Prepare, Warm, Final)
+	case o.ID == "":
+		return errors.New("the migration's ID is empty")
+	case o.StallTimeout <= 0:
+		return fmt.Errorf("the stall timeout must be positive, not %s", o.StallTimeout)
+	}
+	return nil
+}
+
+// supervise runs work, prints its progress, and gives up on it when it stalls or ctx ends.
+func supervise(parent context.Context, stall time.Duration, out io.Writer, work func(context.Context, *meter) (Report, error)) (Report, error) {
+	ctx, cancel := context.WithCancelCause(parent)
+	defer cancel(nil)
+	type result struct {
+		report Report
+		err    error
+	}
+	m, done := &meter{}, make(chan result, 1)
+	go func() {
+		report, err := work(ctx, m)
+		done <- result{report, err}
+	}()
+
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	printed, grew := int64(0), time.Now()
+	for ctx.Err() == nil {
+		select {
+		case r := <-done:
+			if r.err != nil && ctx.Err() != nil {
+				r.err = stopped(ctx)
+			}
+			return r.report, r.err
+		case <-ctx.Done():
+		case <-tick.C:
+			if p := m.read(); p.Work > printed {
+				printed, grew = p.Work, time.Now()
+				// The copy matters more than its log.
+				_ = json.NewEncoder(out).Encode(p)
+			} else if time.Since(grew) >= stall {
+				cancel(fmt.Errorf("no progress for %s while %s", stall, p.Activity))
+			}
+		}
+	}
+	select {
+	case r := <-done:
+		if r.err == nil {
+			return r.report, nil
+		}
+	case <-time.After(grace):
+	}
+	return Report{}, stopped(ctx)
+}
+
+func stopped(ctx context.Context) error {
+	return fmt.Errorf("the mover stopped: %w", context.Cause(ctx))
+}
+
+func publish(report Report, file string, out io.Writer) error {
+	line, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	line = append(line, '\n')
+	var fileErr error
+	if file != "" {
+		if err := os.WriteFile(file, line, 0o644); err != nil {
+			fileErr = fmt.Errorf("cannot write the report: %w", err)
+		}
+	}
+	_, err = out.Write(line)
+	return errors.Join(fileErr, err)
+}
+
+// shorten drops the middle of s, since a path's name and an error's cause come last.
+func shorten(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	half := (limit - len("...")) / 2
+	return strings.ToValidUTF8(s[:half]+"..."+s[len(s)-half:], "")
+}

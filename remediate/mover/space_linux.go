@@ -1,0 +1,58 @@
+package mover
+
+import (
+	"context"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// survey measures the source before a first copy, for the progress lines and to refuse a hopeless target at once.
+func (m *mover) survey(ctx context.Context) error {
+	src := m.list(ctx, m.src)
+	defer src.close()
+	var size, stored int64
+	for {
+		e, err := src.peek()
+		if err != nil {
+			return err
+		}
+		if e == nil {
+			break
+		}
+		links := int64(max(e.meta.Nlink, 1))
+		size += e.meta.bytes() / links
+		// A sparse file's zeros may all become holes.
+		if !e.meta.isSparse() {
+			stored += e.meta.bytes() / links
+		}
+		src.skip()
+	}
+	m.meter.expected.Store(size)
+	switch m.dst.fsType() {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.TMPFS_MAGIC: // Others may compress or grow.
+		if capacity := m.dst.fs.Blocks * widen(m.dst.fs.Frsize); capacity > 0 && uint64(stored) > capacity {
+			return fmt.Errorf("the source holds %s and the target has room for %s: %w", mebibytes(uint64(stored)), mebibytes(capacity), unix.ENOSPC)
+		}
+	}
+	return nil
+}
+
+func mebibytes(n uint64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
+
+// prune removes from the target what the source no longer has, or has in a shorter form.
+func (m *mover) prune(ctx context.Context) (freed bool, err error) {
+	err = m.pair(ctx, func(e entry, removed bool) error {
+		freed = freed || removed
+		if e.Dst.bytes() <= e.Src.bytes() {
+			return nil
+		}
+		freed = true
+		if err := m.dst.unlock(path.Dir(e.Path)); err != nil {
+			return err
+		}
+		return m.dst.remove(e.Path)
+	})
+	return freed, err
+}
