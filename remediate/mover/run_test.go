@@ -1,0 +1,43 @@
+package mover
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+)
+
+func TestBadOptionsAreReportedInBothPlacesAndUnderTheKubeletsLimit(t *testing.T) {
+	for says, opts := range map[string]Options{
+		"unknown pass":  {Pass: Pass(strings.Repeat("<", 5000)), ID: "one", StallTimeout: time.Second},
+		"ID is empty":   {Pass: Warm, StallTimeout: time.Second},
+		"stall timeout": {Pass: Warm, ID: "one"},
+	} {
+		g := NewWithT(t)
+		opts.ReportFile = filepath.Join(t.TempDir(), "report")
+		var out bytes.Buffer
+		g.Expect(Run(t.Context(), opts, &out)).NotTo(Succeed())
+		g.Expect(os.ReadFile(opts.ReportFile)).To(Equal(out.Bytes()))
+		g.Expect(out.Len()).To(BeNumerically("<", 4096))
+		var report Report
+		g.Expect(json.Unmarshal(out.Bytes(), &report)).To(Succeed())
+		g.Expect(report.Error).To(ContainSubstring(says))
+	}
+}
+
+func TestCancellationDoesNotWaitForAStuckPass(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err := supervise(ctx, time.Hour, io.Discard, func(context.Context, *meter) (Report, error) {
+		cancel()
+		<-t.Context().Done()
+		return Report{}, nil
+	})
+	NewWithT(t).Expect(err).To(MatchError(context.Canceled))
+}
