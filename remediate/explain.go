@@ -74,6 +74,7 @@ func remediesFor(r message.Refusal) (remedies []v1alpha1.Remedy, incurable []str
 	}
 	for _, path := range refused {
 		switch remedy := remedyFor(r.Kind, path); {
+		case slices.Contains(r.Changed, "spec."+path): // the server names volumeMode once more, without its parent
 		case remedy == "" && path != "":
 			incurable = append(incurable, path)
 		case remedy != "" && !slices.Contains(remedies, remedy):

@@ -40,26 +40,50 @@ func readBody(s subject, body text) (Refusal, bool) {
 	return s.Refusal, true
 }
 
-// serverPhrase is what only the server says, and so can be trusted with no subject in front.
+// serverPhrase is what only the server says, and so can be trusted where no sentence of the server's leads to it.
 var serverPhrase = pattern(`only dynamically provisioned pvc can be resized | updates to statefulset spec for fields other than |
-	spec is immutable after creation except | pod updates may not change fields other than`)
+	spec is immutable after creation except | pod updates may not change fields other than |
+	(?: [})\]"] | spec\.[\w.]+ ) : (field is immutable)`)
 
 // readFreeWords judges an answer that has no field errors, as admission plugins and most webhooks give.
 func (s *subject) readFreeWords(body text) {
-	if s.form == fragment {
-		s.Immutable = serverPhrase.MatchString(body.s)
-		return
+	reason, at := reasonOf(body), -1
+	switch {
+	case s.form == denied, s.form == invalid, s.form == forbidden && strings.HasPrefix(body.s, admissionPolicy):
+		at = findUpdateOnly(reason)
+	case s.form == fragment:
+		reason = body
 	}
-	reason := reasonOf(body)
-	at := findUpdateOnly(reason)
-	if s.Immutable = at >= 0 && !s.created; !s.Immutable {
-		return
+	if m := serverPhrase.FindStringSubmatchIndex(reason.s); at < 0 && m != nil {
+		at = max(m[0], m[2])
 	}
-	before := reason.head(at)
-	before = before.head(len(strings.TrimRight(strings.TrimSuffix(before.s, "field"), ":\"'`")))
+	if s.Immutable = at >= 0 && !s.created; s.Immutable {
+		s.Fields = addPaths(nil, pathNear(reason, at))
+	}
+}
+
+const admissionPolicy = "ValidatingAdmissionPolicy"
+
+// pathAfter matches as in "cannot change spec.size" and "may not change these fields: spec.size".
+var pathAfter = pattern(`^ [a-zA-Z()]{0,40}? [:"'\[]* (spec\.[\w.]*\w)`)
+
+// pathNear returns the path that free words name around the place where they rule out a change.
+func pathNear(t text, at int) string {
+	before := t.head(at)
+	before = before.head(len(strings.TrimRight(strings.TrimSuffix(before.s, "field"), ".:\"'`")))
 	if path := pathBefore(before); pathRoot.MatchString(path) && strings.Contains(path, ".") {
-		s.Fields = []string{path}
+		return path
 	}
+	after := t.from(at).head(maxPath)
+	m := pathAfter.FindStringSubmatchIndex(after.s)
+	if m == nil {
+		return ""
+	}
+	end := m[2] + 1
+	for end < m[3] && !after.spaceAt(end) {
+		end++
+	}
+	return after.s[m[2]:end]
 }
 
 var secretPath = pattern(`^(?: type | immutable | (?:data|stringData|binaryData) (?:\[[\w.-]*\])? | metadata\.\w+ )$`)

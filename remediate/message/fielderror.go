@@ -136,19 +136,19 @@ func valueEnd(s string) int {
 	return -1
 }
 
-// dumpEnd finds the end of a value printed as Go or JSON. Quotes are no guide, as their escapes are gone.
+// dumpEnd finds the end of a value printed as Go or JSON. Quotes are no guide, as their escapes are gone,
+// and nor are round brackets, which scripts leave unpaired.
 func dumpEnd(s string) int {
 	depth := 0
-	for i := range len(s) {
-		switch s[i] {
-		case '{', '[', '(':
+	for i := 1; i < len(s); i++ {
+		switch s[i-1] {
+		case '{':
 			depth++
-		case '}', ']', ')':
+		case '}':
 			depth--
-		case ':':
-			if depth <= 0 {
-				return i
-			}
+		}
+		if s[i] == ':' && depth <= 0 && strings.IndexByte(`})]"`, s[i-1]) >= 0 {
+			return i
 		}
 	}
 	return -1

@@ -57,3 +57,13 @@ func TestPublicReports(t *testing.T) {
 		})
 	}
 }
+
+func TestPublicReportsAtEveryWidth(t *testing.T) {
+	for _, r := range publicReports(t) {
+		t.Run(r.ID, func(t *testing.T) {
+			for width := 20; width <= 140; width += 3 {
+				NewWithT(t).Expect(blockersIn(breakLines(r.Text, width, "\n"))).To(Equal(r.Blockers), "width %d", width)
+			}
+		})
+	}
+}

@@ -31,7 +31,8 @@ const maxLeadIn = 700
 
 var anchor = pattern(`is invalid | was not valid | is forbidden: | denied the request | cannot be handled as a |
 	failed calling (?:admission)? webhook | Apply failed with [0-9] | Operation cannot be fulfilled on |
-	[Cc]annot patch | apply failed for object | while applying object | GroupVersionKind:`)
+	[Cc]annot patch | apply failed for object | while applying object | GroupVersionKind: |
+	failed to create typed patch object | dry-run failed | apply failed`)
 
 // findSubjects returns the text's subjects in order. The first stands for whatever comes before any.
 func findSubjects(t text) []subject {
@@ -52,7 +53,7 @@ func findSubjects(t text) []subject {
 			continue
 		}
 		if s.form != wrapped {
-			s.adopt(lastMention(between.tail(maxLeadIn)))
+			s.adopt(lastMention(between.tail(maxLeadIn)).Refusal)
 		}
 		subjects = append(subjects, s)
 	}
@@ -78,11 +79,18 @@ func readSubject(t text, floor, from, to int) (subject, bool) {
 		s.start -= len(webhookName.FindString(before.tail(2 * maxName).s))
 	case words == "cannotbehandledasa":
 		s.Cause = Undecodable
-		if m := inVersion.FindStringIndex(before.tail(maxKind).s); m != nil {
-			before = before.slice(0, len(before.s)-(m[1]-m[0]))
-			ref := kindBefore(before)
-			s.Kind, s.start = ref.kind, from-(m[1]-m[0])-ref.length
+		if version := inVersion.FindString(before.tail(maxKind).s); version != "" {
+			ref := kindBefore(before.head(len(before.s) - len(version)))
+			s.Kind, s.start = ref.kind, from-len(version)-ref.length
 		}
+	case words == "failedtocreatetypedpatchobject":
+		s.Cause = Undecodable
+	case words == "dry-runfailed", words == "applyfailed":
+		lead := t.slice(floor, to).tail(maxKind + 2*maxName)
+		s = lastMention(lead)
+		found := s.end == len(lead.s)
+		s.start, s.end = to-len(lead.s)+s.start, to
+		return s, found
 	case strings.HasPrefix(words, "failedcalling"):
 		s.Cause = WebhookFailed
 	case strings.HasPrefix(words, "Applyfailed"):

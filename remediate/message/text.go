@@ -13,7 +13,7 @@ type gap uint8
 const (
 	blank     gap = 1 << iota // a space or the like
 	lineBreak                 // which may have fallen in the middle of a word
-	indent                    // a space after a line break
+	padded                    // a space beside a line break
 )
 
 // text is a message without its white space, so that a phrase matches wherever its lines were broken.
@@ -41,6 +41,11 @@ func (t text) tail(n int) text { return t.from(max(0, len(t.s)-n)) }
 func (t text) spaceAt(i int) bool { return t.gaps[i] == blank }
 func (t text) breakAt(i int) bool { return t.gaps[i]&lineBreak != 0 }
 
+// edgeAt reports whether a word can start or end at i.
+func (t text) edgeAt(i int) bool {
+	return i == 0 || i == len(t.s) || t.gaps[i] != 0 || !isLetter(t.s[i-1]) || !isLetter(t.s[i])
+}
+
 // wordStart returns where the text's last word of such bytes starts, reading across line breaks.
 func (t text) wordStart(belongs func(byte) bool) int {
 	i := len(t.s)
@@ -65,15 +70,20 @@ func newBuilder(size int) *builder {
 
 func (b *builder) add(r rune) {
 	switch {
-	case r > ' ' && r < unicode.MaxASCII, r == escape:
+	case r > ' ' && r < unicode.MaxASCII:
 		b.put(r)
+	case r == '\x1b': // its picture, so that no control code can reach a terminal
+		b.put('␛')
 	case r == '\n', r == '\r', r == '\u0085', r == '\u2028':
-		b.pending = lineBreak
+		if b.pending&blank != 0 {
+			b.pending = padded
+		}
+		b.pending |= lineBreak
 	case unicode.IsSpace(r), r >= '─' && r <= '╿': // tree drawings and frames
 		if b.pending&lineBreak == 0 {
 			b.pending = blank
 		} else if r == ' ' {
-			b.pending |= indent
+			b.pending |= padded
 		}
 	case strings.ContainsRune("“”„‟″«»＂", r):
 		b.put('"')

@@ -2,12 +2,13 @@ package message
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
 // A wrapper is what a client puts in front of the server's answer. It names the object even where the answer does not.
 var (
-	helmPatch  = pattern(`^[Cc]annot patch (?:["']* ([^"']{0,253}?) ["']*) with kind ([A-Z][A-Za-z0-9]*) :`)
+	helmPatch  = pattern(`^[Cc]annot patch (?:["']* ([^"']{0,253}?) ["']*) with kind ([A-Z][A-Za-z0-9]*)`)
 	helm2Patch = pattern(`^Cannot patch ([A-Z][A-Za-z0-9]*) : "+ ([^"]*) "+ \(`)
 	helmApply  = pattern(`^[a-z]+ object ([a-z0-9-]*) / ([^/,]+) / v[a-z0-9]+ , Kind = ([A-Za-z0-9]+) :`)
 	kubectl    = pattern(`^GroupVersionKind: "+ ([^/"]*) / [^"]* Kind = ([A-Za-z0-9]+) "+
@@ -19,7 +20,9 @@ func readWrapper(t text) (s subject, ok bool) {
 	t = t.head(3 * maxName)
 	s.form = wrapped
 	if m := helmPatch.FindStringSubmatch(t.s); m != nil {
-		s.Name, s.Kind, s.end = m[1], m[2], len(m[0])
+		start := len(m[0]) - len(m[2])
+		s.Name, s.Kind = m[1], leadingKind(t.slice(start, len(m[0])))
+		s.end = start + len(s.Kind)
 	} else if m := helm2Patch.FindStringSubmatch(t.s); m != nil {
 		s.Kind, s.Name, s.end = m[1], m[2], len(m[0])
 	} else if m := kubectl.FindStringSubmatch(t.s); m != nil {
@@ -33,6 +36,16 @@ func readWrapper(t text) (s subject, ok bool) {
 	return s, s.end > 0
 }
 
+// leadingKind parts a kind from the words that follow it when a title leaves out the colon.
+func leadingKind(t text) string {
+	for i := 1; i < len(t.s); i++ {
+		if t.spaceAt(i) || t.breakAt(i) && (t.s[i:] == typeForbidden || t.s[i:] == "Error") {
+			return t.s[:i]
+		}
+	}
+	return t.s
+}
+
 // splitNameAndGroup parts two words that only white space kept apart.
 func splitNameAndGroup(t text, kind string) (name, group string) {
 	end := len(t.s)
@@ -42,9 +55,11 @@ func splitNameAndGroup(t text, kind string) (name, group string) {
 	if group, ok := groupOf[kind]; ok && strings.HasSuffix(t.s, group) {
 		return t.s[:end-len(group)], group
 	}
-	for i := 1; i < end; i++ {
-		if t.breakAt(i) {
-			return t.s[:i], t.s[i:]
+	for _, sign := range []gap{padded, lineBreak} {
+		for i := 1; i < end; i++ {
+			if t.gaps[i]&sign != 0 {
+				return t.s[:i], t.s[i:]
+			}
 		}
 	}
 	return t.s, ""
@@ -52,18 +67,20 @@ func splitNameAndGroup(t text, kind string) (name, group string) {
 
 // Operators and Flux's kustomize-controller name an object as Kind/name, Kind/namespace/name or Kind "name".
 var mention = pattern(`(?: / (?:([a-z0-9-]+) /)? ([a-z0-9][a-z0-9.-]*?) | " ([a-z0-9][a-z0-9.-]*) " )
-	(?: : | dry-run failed | apply failed | was blocked )`)
+	(?: : | dry-run failed | apply failed )`)
 
-// lastMention returns the last object that the text names in passing.
-func lastMention(t text) (r Refusal) {
+// lastMention returns the last object that the text names in passing, as a wrapper.
+func lastMention(t text) (s subject) {
 	for _, m := range mention.FindAllStringSubmatchIndex(t.s, -1) {
 		ref := kindBefore(t.slice(0, m[0]))
-		if ref.kind == "" {
+		if ref.kind == "" || m[4] >= 0 && slices.Contains(t.gaps[m[4]+1:m[5]], blank) {
 			continue
 		}
-		r = Refusal{Kind: ref.kind, Custom: ref.custom, Namespace: capture(t, m, 1), Name: capture(t, m, 2) + capture(t, m, 3)}
+		s = subject{form: wrapped, start: m[0] - ref.length, end: m[1]}
+		s.Kind, s.Custom = ref.kind, ref.custom
+		s.Namespace, s.Name = capture(t, m, 1), capture(t, m, 2)+capture(t, m, 3)
 	}
-	return r
+	return s
 }
 
 func capture(t text, match []int, n int) string {

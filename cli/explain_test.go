@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/remediate/message"
+)
+
+const (
+	headlessError  = `Service "web" is invalid: spec.clusterIPs[0]: Invalid value: ["None"]: may not change once set`
+	lookAlikeError = `PersistentVolumeClaim in version "v1" cannot be handled as a PersistentVolumeClaim: quantities must match`
+)
+
+func explainWith(stdin string, args ...string) (string, error) {
+	var out strings.Builder
+	cmd := newExplainCommand()
+	cmd.SilenceUsage = true
+	cmd.SetIn(strings.NewReader(stdin))
+	cmd.SetOut(&out)
+	cmd.SetErr(io.Discard)
+	cmd.SetArgs(append([]string{}, args...))
+	err := cmd.Execute()
+	return out.String(), err
+}
+
+func TestExplainReadsAFileOrStandardInput(t *testing.T) {
+	g := NewWithT(t)
+	file := filepath.Join(t.TempDir(), "error.txt")
+	g.Expect(os.WriteFile(file, []byte(headlessError), 0o600)).To(Succeed())
+	want := HavePrefix("1 blocker.\n\nService web cannot be updated\n  Fields: spec.clusterIPs[0]\n  Remedy: recreate-service\n  Advice: ")
+	g.Expect(explainWith(headlessError)).To(want)
+	g.Expect(explainWith(headlessError, "-")).To(want)
+	g.Expect(explainWith("", file)).To(want)
+}
+
+func TestExplainSaysWhyThereIsNoBlocker(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(explainWith(lookAlikeError)).To(MatchRegexp(`(?s)^No blockers.*is not a blocker.*would\s+not\s+help`))
+	g.Expect(explainWith("timed out")).To(HavePrefix("No blockers: the text names no object"))
+}
+
+func TestExplainJSON(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(explainWith("", "-o", "json")).To(MatchJSON(`{"blockers": []}`))
+	g.Expect(explainWith(lookAlikeError, "-o", "json")).To(MatchJSON(`{"blockers": []}`))
+
+	out, err := explainWith(`admission webhook "w" denied the request: it is immutable`, "-o", "json")
+	g.Expect(err).NotTo(HaveOccurred())
+	var got map[string][]map[string]any
+	g.Expect(json.Unmarshal([]byte(out), &got)).To(Succeed())
+	g.Expect(got["blockers"]).To(ConsistOf(And(
+		HaveLen(5), HaveKeyWithValue("kind", ""), HaveKeyWithValue("name", ""), HaveKeyWithValue("fields", []any{}),
+		HaveKeyWithValue("remedy", ""), HaveKeyWithValue("advice", ContainSubstring("Paste the whole error")),
+	)))
+}
+
+func TestExplainRefusesBadInput(t *testing.T) {
+	for want, c := range map[string]struct {
+		stdin string
+		args  []string
+	}{
+		"the limit is 4 MiB":   {stdin: strings.Repeat("a", message.MaxSize+1)},
+		"compressed with gzip": {stdin: "\x1f\x8b\x08"},
+		"use text or json":     {args: []string{"-o", "yaml"}},
+		"absent.txt":           {args: []string{filepath.Join(t.TempDir(), "absent.txt")}},
+		"is a directory":       {args: []string{t.TempDir()}},
+	} {
+		out, err := explainWith(c.stdin, c.args...)
+		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(want)))
+		NewWithT(t).Expect(out).To(BeEmpty())
+	}
+}

@@ -1,0 +1,148 @@
+package remediate
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// errorText returns the parser's captured error of that name, or the text itself if it is no name.
+func errorText(t *testing.T, nameOrText string) string {
+	t.Helper()
+	if strings.Contains(nameOrText, " ") {
+		return nameOrText
+	}
+	data, err := os.ReadFile("message/testdata/" + nameOrText + ".txt")
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	return string(data)
+}
+
+func TestExplainBlockers(t *testing.T) {
+	const claimRefused = `PersistentVolumeClaim "a" is invalid: spec: Forbidden: spec is immutable after creation`
+	for _, c := range []struct {
+		text   string
+		remedy v1alpha1.Remedy
+		advice string
+	}{
+		{"service-headless-helm3", v1alpha1.RecreateService, `add "recreate-service=web" to the HelmRelease's helm-remediator.dev/allow`},
+		{
+			`failed to replace object: Service "x" is invalid: spec.clusterIP: Invalid value: "": field is immutable`,
+			v1alpha1.RecreateService, `would come back.*old server, force, or clusterIP: "" in the chart`,
+		},
+		{`spec.clusterIP: Invalid value: "None": field is immutable`, v1alpha1.RecreateService, `a Service's refusal.*add "recreate-service" to`},
+		{"statefulset-helm4", v1alpha1.OrphanStatefulSet, "statefulset-claims"},
+		{"updates to statefulset spec for fields other than 'replicas' are forbidden", v1alpha1.OrphanStatefulSet, "StatefulSet's refusal"},
+		{"on-delete-helm4", v1alpha1.SwitchStrategy, "nothing is deleted"},
+		{"recreate-helm4", v1alpha1.SwitchStrategy, "nothing is deleted"},
+		{
+			`Deployment.apps "a" is invalid: [spec.strategy.rollingUpdate: Forbidden: may not be specified when strategy type is 'Recreate', ` +
+				`spec.replicas: Invalid value: -1: must be positive, spec.selector: Invalid value: {}: field is immutable]`,
+			v1alpha1.OrphanWorkload, `"orphan-workload=a, switch-strategy=a".*also found fault with spec.replicas`,
+		},
+		{"job-force-helm3", v1alpha1.RerunJob, `would come back.*Turn off force \([^)]*\)\.$`},
+		{"role-ref-helm3", v1alpha1.RecreateObject, `add "recreate-object" to`},
+		{"secret-kubectl", v1alpha1.RecreateObject, "snapshot"},
+		{"csi-driver-helm3", v1alpha1.RecreateObject, "recreate-object=disk.example.com"},
+		{"claim-access-mode-helm3", v1alpha1.MigratePVC, "differs in spec.accessModes"},
+		{"claim-class-helm4", v1alpha1.MigratePVC, "differs in spec.storageClassName"},
+		{"claim-grow-helm3", v1alpha1.MigratePVC, "allowVolumeExpansion"},
+		{"claim-shrink-helm4", v1alpha1.MigratePVC, "Do not delete the claim"},
+		{claimRefused, v1alpha1.MigratePVC, "migrate-pvc=a"},
+
+		{"failed to replace object: " + claimRefused, "", "blanks the bound claim's volumeName.*Turn off force"},
+		{claimRefused + "\n- VolumeName: \"a\",\n+ VolumeName: \"\",", "", "Turn off force"},
+		{"claim-force-helm3", "", "Turn off force"},
+		{"claim-empty-class-helm3", "", "empties the claim's storageClassName"},
+		{"claim-volume-mode-helm3", "", "cannot change spec.volumeMode of a claim"},
+		{"claim-volume-name-helm3", "", "cannot change spec.volumeName of a claim"},
+		{"pod-helm3", "", "Change the pod's owner.*patch .* instead of replacing"},
+		{"volume-helm3", "", "Retain"},
+		{"cel-mixed-helm4", "", "Revert the change to spec.engine.*fault with spec.tier"},
+		{`Job.batch.example.com "a" is invalid: spec.template: Forbidden: is immutable`, "", "Only the controller of this kind"},
+		{`pre-upgrade hooks failed: Job.batch "a" is invalid: spec.completions: Invalid value: 2: field is immutable`, "", "before-hook-creation"},
+		{`cannot patch "a" with kind Service: admission webhook "w" denied the request: owners cannot be changed`, "", "No remedy covers this change"},
+		{`The CustomResourceDefinition "a.b.c" is invalid: spec.scope: Invalid value: "Cluster": field is immutable`, "", "deletes every object"},
+		{
+			`The CustomResourceDefinition "a.b.c" is invalid: status.storedVersions[0]: Invalid value: "v1": must appear in spec.versions`,
+			"", "Keep the old version",
+		},
+	} {
+		g := NewWithT(t)
+		e := Explain(errorText(t, c.text))
+		g.Expect(e.LookAlikes).To(BeEmpty(), c.text)
+		g.Expect(e.Blockers).To(HaveLen(1), c.text)
+		g.Expect(e.Blockers[0].Remedy).To(Equal(c.remedy), c.text)
+		g.Expect(e.Blockers[0].Advice).To(MatchRegexp(c.advice), c.text)
+		g.Expect(strings.Contains(e.Blockers[0].Advice, v1alpha1.AllowAnnotation)).To(Equal(c.remedy != ""), c.text)
+	}
+}
+
+func TestExplainLookAlikes(t *testing.T) {
+	for text, advice := range map[string]string{
+		"not-quantity-on-create-helm3":                                "bad quantity. Deleting the claim would not help",
+		"not-quantity-helm3":                                          "bad quantity. Deleting the claim would not help",
+		"not-recreate-on-create-helm3":                                "a create with the same values would be refused",
+		"not-rbac-helm3":                                              "lacks the permission",
+		"not-webhook-down-helm3":                                      "did not answer",
+		"not-policy-helm3":                                            "admission rule",
+		`pods "a" is forbidden: exceeded quota: q`:                    "Raise the quota",
+		`cannot patch "a" with kind Role: EOF`:                        "paste the whole error",
+		`Apply failed with 1 conflict: conflict with "a": .spec.size`: "owns one of its fields",
+	} {
+		g := NewWithT(t)
+		e := Explain(errorText(t, text))
+		g.Expect(e.Blockers).To(BeEmpty(), text)
+		g.Expect(e.LookAlikes).To(ConsistOf(HaveField("Advice", And(ContainSubstring(advice), ContainSubstring("would not help")))), text)
+	}
+}
+
+func TestExplainDescribesEveryRemedy(t *testing.T) {
+	for _, remedy := range v1alpha1.Remedies() {
+		NewWithT(t).Expect(remedyAdvice).To(HaveKey(remedy))
+	}
+}
+
+func TestExplainKeepsSecretValuesOut(t *testing.T) {
+	for _, text := range []string{
+		`Secret "a" is invalid: data[key]: Invalid value: "hunter2": field is immutable`,
+		`Secret "a" is invalid: data[key]: Invalid value: "hunter2: Forbidden: x": must be JSON`,
+		`cannot patch "a" with kind Secret:  "" is invalid: patch: Invalid value: "{\"data\":{\"key\":\"hunter2\"}}": illegal base64 data`,
+		`cannot patch "a" with kind Secret: admission webhook "w" denied the request: spec.hunter2 cannot be changed`,
+	} {
+		NewWithT(t).Expect(fmt.Sprint(Explain(text))).To(And(ContainSubstring("Secret"), Not(ContainSubstring("hunter2"))))
+	}
+}
+
+// The parser's tests check these model-labelled reports' objects and fields. Some also label the remedy.
+func TestExplainPublicReports(t *testing.T) {
+	data, err := os.ReadFile("../../shared/messages.jsonl")
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Skip("no public reports beside the repository")
+	}
+	g := NewWithT(t)
+	g.Expect(err).NotTo(HaveOccurred())
+	for decoder := json.NewDecoder(bytes.NewReader(data)); decoder.More(); {
+		var report struct {
+			ID, Text string
+			Blockers []struct{ Remedy *v1alpha1.Remedy }
+		}
+		g.Expect(decoder.Decode(&report)).To(Succeed())
+		got := Explain(report.Text).Blockers
+		g.Expect(got).To(HaveLen(len(report.Blockers)), report.ID)
+		for i, want := range report.Blockers {
+			g.Expect(got[i].Advice).NotTo(BeEmpty(), report.ID)
+			if want.Remedy != nil {
+				g.Expect(got[i].Remedy).To(Equal(*want.Remedy), report.ID)
+			}
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package message
+
+import (
+	"regexp"
+	"strings"
+)
+
+var (
+	// The server defaults rollingUpdate on create, and a patch to the strategy's type leaves it behind.
+	leftoverStrategy = pattern(`^spec\. (?:strategy|updateStrategy) \.rollingUpdate $`)
+	otherStrategy    = pattern(`^(?: may not be specified | only allowed for )`)
+	// These are the server's to set, and a mismatch means that the client's copy is stale.
+	serverOwned = pattern(`^metadata\. (?:uid|resourceVersion|generation|creationTimestamp|deletion)`)
+	// saysImmutable is the one reason that is trusted anywhere in a value that has no clear end.
+	saysImmutable = pattern(`field is immutable | cannot change roleRef | may not change once set`)
+)
+
+// dumpedWhole has the paths whose whole value is printed only to say that it is immutable, or nearly so.
+// Their dumps are long, so pastes and log limits often end before the reason.
+var dumpedWhole = map[string]*regexp.Regexp{
+	"Job":                pattern(`^spec\.template$`),
+	"Deployment":         pattern(`^spec\.selector$`),
+	"DaemonSet":          pattern(`^spec\.selector$`),
+	"ReplicaSet":         pattern(`^spec\.selector$`),
+	"StatefulSet":        pattern(`^spec\.volumeClaimTemplates$`),
+	"RoleBinding":        pattern(`^roleRef$`),
+	"ClusterRoleBinding": pattern(`^roleRef$`),
+}
+
+// refusesUpdate reports whether a create would have accepted the value.
+func (e *fieldError) refusesUpdate(s subject) bool {
+	if e.typ != typeInvalid && e.typ != typeForbidden || e.path == wholePatch || serverOwned.MatchString(e.path) {
+		return false
+	}
+	reason := reasonOf(e.detail)
+	if leftoverStrategy.MatchString(e.path) && otherStrategy.MatchString(reason.s) {
+		return !s.created
+	}
+	paths, known := dumpedWhole[s.Kind]
+	known = known && paths.MatchString(e.path)
+	if !e.unclosed {
+		return findUpdateOnly(reason) >= 0 || cutReason(reason.s, known) || known && saysImmutable.MatchString(e.detail.s)
+	}
+	if saysImmutable.MatchString(e.detail.s) {
+		return true
+	}
+	// Newer servers leave the value out of some errors.
+	if !dumpedValue.MatchString(reason.s) && findUpdateOnly(reason) >= 0 {
+		return true
+	}
+	// Shortening a dump unbalances its braces, but mostly keeps the last.
+	if end := strings.LastIndex(e.detail.s, "}:"); end >= 0 && findUpdateOnly(reasonOf(e.detail.from(end+2))) >= 0 {
+		return true
+	}
+	return known && !faultAfterDump.MatchString(e.detail.s)
+}
+
+// wholePatch is the path under which the server prints an object that it could not decode after patching.
+const wholePatch = "patch"
+
+var faultAfterDump = pattern(`[})] : (?: empty selector | invalid label selector | .?selector.? (?:does|not) )`)
+
+// cutReason reports whether the text ends within a reason that can only have been about the update.
+func cutReason(reason string, knownPath bool) bool {
+	reason = strings.TrimRight(reason, `."'`)
+	for _, whole := range []string{"fieldisimmutable", "specisimmutable", "updatestostatefulsetspecforfieldsother"} {
+		if strings.HasPrefix(whole, reason) && (knownPath || len(reason) > len("fieldisi")) {
+			return true
+		}
+	}
+	return false
+}
