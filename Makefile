@@ -1,0 +1,84 @@
+# Every target builds with the same flags, so that the Kubernetes libraries compile once.
+export CGO_ENABLED := 0
+
+TOOLS := e2e/cluster/tools.sh
+PACK := go run ./e2e/image
+
+# RUN picks tests by regular expression. CLUSTER names a cluster that stays up between runs.
+RUN ?= .
+PARALLEL ?= 6
+TIMEOUT ?= 20m
+IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
+E2E = go test -tags e2e -count=1 -v -parallel $(PARALLEL) -timeout $(TIMEOUT) -exec '$(IN_CLUSTER)' ./e2e -run '$(RUN)'
+
+.PHONY: help build image test-images tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/helm-remediator
+	go build -o bin/helm-remediator .
+
+image: build ## Write bin/image.tar, tagged helm-remediator:dev
+	@$(TOOLS) rsync
+	$(PACK) -tag helm-remediator:dev -out bin/image.tar -libs .tools/rsync bin/helm-remediator .tools/rsync/usr/bin/rsync
+
+test-images: $(if $(wildcard main.go),image) bin/writer.tar bin/redis.tar
+
+bin/writer.tar: $(wildcard e2e/writer/*.go e2e/image/*.go)
+	go build -o bin/writer ./e2e/writer
+	$(PACK) -tag test.local/writer:1 -out $@ bin/writer
+
+bin/redis.tar: $(TOOLS) $(wildcard e2e/image/*.go)
+	@$(TOOLS) cluster && mkdir -p bin
+	$(PACK) -tag test.local/redis:1 -out $@ -libs .tools/redis $(addprefix .tools/redis/usr/bin/redis-,server cli)
+
+tools: ## Install the pinned test programs into .tools/
+	@$(TOOLS)
+
+generate: ## Generate the API's deep copies and the CRD
+	@$(TOOLS) generator
+	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
+
+check-generated: ## Fail if generated files are out of date
+	@$(TOOLS) generator
+	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
+	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir="$$fresh/crd" output:object:dir="$$fresh" && \
+	diff -ru config/crd/bases "$$fresh/crd" && diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh" || \
+	{ echo "Generated files are out of date: run make generate." >&2; exit 1; }
+
+lint: ## Run go vet and golangci-lint
+	@$(TOOLS) lint
+	go vet -tags e2e ./...
+	.tools/bin/golangci-lint run
+
+test: test-unit test-e2e ## Run the unit and e2e tests
+
+test-unit: ## Run the tests that need no cluster
+	@$(TOOLS) rsync promtool
+	PATH="$(CURDIR)/.tools/bin:$$PATH" go test ./...
+
+test-e2e: test-images ## Run the e2e tests, as root (RUN=regex, CLUSTER=name to keep the cluster)
+	$(E2E)
+
+test-faults: RUN = TestCrash
+test-faults: TIMEOUT = 8h
+test-faults: test-images ## Stop the controller at every API write, not just a sample
+	E2E_FAULTS=all $(E2E)
+
+bench: RUN = TestBench
+bench: TIMEOUT = 4h
+bench: test-images ## Measure downtime and scale beside their baselines
+	E2E_BENCH=1 $(E2E)
+
+demo: ## Play the Harbor case on a throwaway cluster
+	@echo "Building, and starting a cluster..."
+	@$(MAKE) --silent test-images
+	@go test -tags e2e -c -o bin/e2e.test ./e2e
+	@cd e2e && E2E_DEMO=1 $(IN_CLUSTER) ../bin/e2e.test -test.run '^TestDemo$$' -test.timeout $(TIMEOUT)
+
+shell: ## Open a shell in the cluster named CLUSTER (default: dev)
+	@e2e/cluster/dev.sh enter
+
+down: ## End the cluster named CLUSTER (default: dev)
+	@e2e/cluster/dev.sh down

@@ -1,0 +1,6 @@
+# Sourced: the environment of whatever runs in the cluster at $CLUSTER_DIR.
+scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+PROJECT_DIR=${scripts%/e2e/cluster}
+export CLUSTER_DIR PROJECT_DIR KUBECONFIG=$CLUSTER_DIR/kubeconfig KUBECACHEDIR=/run/kube-cache
+export PATH=$PROJECT_DIR/.tools/bin:$PATH
+unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY

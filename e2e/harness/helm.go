@@ -1,0 +1,91 @@
+package harness
+
+import (
+	"context"
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"testing"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/helm-remediator/helm-remediator/e2e/standin"
+)
+
+// Helm is the way in which a release is applied.
+type Helm string
+
+// Under a real helm-controller with Helm 4, Helm3 means client-side apply. Under one with Helm 3,
+// tests of Helm4 are skipped.
+const (
+	Helm3  Helm = standin.Helm3
+	Helm4  Helm = standin.Helm4
+	NoHelm Helm = standin.Ignore // nothing reconciles the release
+)
+
+// HelmLabel holds a HelmRelease's Helm.
+const HelmLabel = standin.Label
+
+// realHelm is the Helm of the helm-controller in HELM_CONTROLLER_BIN, and empty under the stand-in.
+var realHelm Helm
+
+// RealHelmController tells whether a real helm-controller runs instead of the stand-in.
+func RealHelmController() bool { return realHelm != "" }
+
+// ForEachHelm runs test as the parallel subtests helm3 and helm4.
+func ForEachHelm(t *testing.T, test func(t *testing.T, helm Helm)) {
+	t.Helper()
+	for _, helm := range []Helm{Helm3, Helm4} {
+		t.Run(string(helm), func(t *testing.T) {
+			t.Parallel()
+			test(t, helm)
+		})
+	}
+}
+
+// choose makes hr use this Helm.
+func (h Helm) choose(hr *helmv2.HelmRelease) {
+	Label(HelmLabel, string(h))(hr)
+	if h == Helm3 && realHelm == Helm4 {
+		hr.Spec.Install.ServerSideApply = new(false)
+		hr.Spec.Upgrade.ServerSideApply = helmv2.ServerSideApplyDisabled
+	}
+}
+
+func startHelmController(ctx context.Context, mgr ctrl.Manager) error {
+	program := os.Getenv("HELM_CONTROLLER_BIN")
+	if program == "" {
+		return standin.Setup(mgr, "/run/stand-in/plugins")
+	}
+	info, err := buildinfo.ReadFile(program)
+	if err != nil {
+		return fmt.Errorf("HELM_CONTROLLER_BIN must be the absolute path of a helm-controller: %w", err)
+	}
+	realHelm = Helm3
+	if slices.ContainsFunc(info.Deps, func(m *debug.Module) bool { return m.Path == "helm.sh/helm/v4" }) {
+		realHelm = Helm4
+	}
+	log, err := os.Create(logPath("helm-controller"))
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, program, "--metrics-addr=127.0.0.1:9791", "--health-addr=127.0.0.1:9792",
+		"--concurrent=32", "--min-retry-delay=100ms", "--max-retry-delay=10s", "--requeue-dependency=1s",
+		"--watch-label-selector="+HelmLabel+"!="+string(NoHelm))
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() {
+		if err := cmd.Wait(); ctx.Err() == nil {
+			panic(fmt.Sprintf("helm-controller ended: %v\n%s", err, logTail("helm-controller", "", 20)))
+		}
+	}()
+	return nil
+}

@@ -1,0 +1,21 @@
+//go:build e2e
+
+// Package e2e tests the controller on a real cluster. Run it with make test-e2e.
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+)
+
+// shardLabel hides a release from the deployed controller, for tests that run their own or need none.
+const shardLabel = "sharding.fluxcd.io/key"
+
+// controllerArgs are added to those in config/default.
+var controllerArgs = []string{"--watch-label-selector=!" + shardLabel}
+
+func TestMain(m *testing.M) {
+	os.Exit(harness.Main(m, controllerArgs...))
+}
