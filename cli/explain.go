@@ -34,6 +34,9 @@ It reads standard input when FILE is absent or "-", and exits 0 whether or not i
 			if err != nil {
 				return err
 			}
+			if strings.TrimSpace(text) == "" {
+				cmd.PrintErrln("The input is empty. Helm and kubectl write errors to standard error: pipe them with 2>&1.")
+			}
 			return write(cmd.OutOrStdout(), remediate.Explain(text))
 		},
 	}

@@ -77,3 +77,15 @@ func TestExplainRefusesBadInput(t *testing.T) {
 		NewWithT(t).Expect(out).To(BeEmpty())
 	}
 }
+
+func TestExplainWarnsOfEmptyInput(t *testing.T) {
+	var warnings strings.Builder
+	cmd := newExplainCommand()
+	cmd.SetIn(strings.NewReader("\n"))
+	cmd.SetOut(io.Discard)
+	cmd.SetErr(&warnings)
+	cmd.SetArgs([]string{})
+	g := NewWithT(t)
+	g.Expect(cmd.Execute()).To(Succeed())
+	g.Expect(warnings.String()).To(ContainSubstring("2>&1"))
+}

@@ -72,12 +72,13 @@ func pathBefore(t text) string {
 	start, depth := len(t.s), 0
 	for i := len(t.s) - 1; i >= 0; i-- {
 		c := t.s[i]
-		if c == ']' {
+		switch {
+		case c == ']':
 			depth++
-		} else if c == '[' && depth > 0 {
+		case c == '[' && depth > 0:
 			depth--
-		} else if depth == 0 && !isNameByte(c) && c != '_' && c != '/' {
-			break
+		case depth == 0 && !isNameByte(c) && c != '_' && c != '/':
+			return t.s[start:]
 		}
 		if depth > 0 {
 			continue

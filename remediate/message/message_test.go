@@ -1,6 +1,9 @@
 package message
 
 import (
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -159,22 +162,45 @@ func FuzzParse(f *testing.F) {
 	for _, c := range written {
 		f.Add(c.text)
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		seen := map[objectKey]bool{}
-		for _, r := range Parse(text) {
-			key := objectKey{r.Kind, r.Namespace, r.Name}
-			words := r.Kind + r.Namespace + r.Name + strings.Join(r.Fields, "")
-			switch {
-			case seen[key]:
-				t.Errorf("%v is listed twice", key)
-			case r.Cause == "" || r.Immutable != (r.Cause == UpdateOnly):
-				t.Errorf("cause %q with Immutable %t", r.Cause, r.Immutable)
-			case strings.ContainsFunc(words, func(c rune) bool { return c <= ' ' }):
-				t.Errorf("control codes in %q", words)
-			}
-			seen[key] = true
+	f.Fuzz(checkInvariants)
+}
+
+// Pieces of real errors, joined at random, reach corners of the grammar that random bytes do not.
+func TestSplicedErrors(t *testing.T) {
+	var texts []string
+	for _, name := range slices.Sorted(maps.Keys(captured)) {
+		texts = append(texts, readCaptured(t, name))
+	}
+	for _, c := range written {
+		texts = append(texts, c.text)
+	}
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 5000 {
+		var b strings.Builder
+		for range 1 + random.IntN(5) {
+			text := texts[random.IntN(len(texts))]
+			text = text[random.IntN(min(len(text), 200)+1):]
+			b.WriteString(text[:min(len(text), random.IntN(120))])
 		}
-	})
+		checkInvariants(t, b.String())
+	}
+}
+
+func checkInvariants(t *testing.T, text string) {
+	seen := map[objectKey]bool{}
+	for _, r := range Parse(text) {
+		key := objectKey{r.Kind, r.Namespace, r.Name}
+		words := r.Kind + r.Namespace + r.Name + strings.Join(r.Fields, "")
+		switch {
+		case seen[key]:
+			t.Errorf("%v is listed twice", key)
+		case r.Cause == "" || r.Immutable != (r.Cause == UpdateOnly):
+			t.Errorf("cause %q with Immutable %t", r.Cause, r.Immutable)
+		case strings.ContainsFunc(words, func(c rune) bool { return c <= ' ' }):
+			t.Errorf("control codes in %q", words)
+		}
+		seen[key] = true
+	}
 }
 
 // BenchmarkParse shows the growth: each text's MB/s should be the same at both sizes.
