@@ -3,6 +3,8 @@ package remediate
 import (
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
@@ -25,6 +27,8 @@ type kind struct {
 	fields []field
 	// unnamed are the paths that stand for a refusal in which the server does not name the field.
 	unnamed []string
+	// follows are paths that are valid only together with the refused fields' values.
+	follows []string
 	// private keeps values out of plans and plan IDs: they may be secret, or random on every render.
 	private bool
 }
@@ -54,20 +58,20 @@ var kinds = []kind{
 		{path: "spec.selector"},
 		{path: "spec.dataSource", with: []string{"spec.dataSourceRef"}},
 	}},
-	{group: "apps", name: "StatefulSet", unnamed: []string{"spec"}, fields: append(
+	{group: "apps", name: "StatefulSet", unnamed: []string{"spec"}, follows: []string{"spec.template"}, fields: append(
 		fields(v1alpha1.OrphanStatefulSet, "spec.volumeClaimTemplates", "spec.selector", "spec.serviceName",
 			"spec.podManagementPolicy"),
 		field{path: "spec.updateStrategy", remedy: v1alpha1.SwitchStrategy})},
-	{group: "apps", name: "Deployment", fields: []field{
+	{group: "apps", name: "Deployment", follows: []string{"spec.template"}, fields: []field{
 		{path: "spec.selector", remedy: v1alpha1.OrphanWorkload},
 		{path: "spec.strategy", remedy: v1alpha1.SwitchStrategy},
 	}},
-	{group: "apps", name: "DaemonSet", fields: fields(v1alpha1.OrphanWorkload, "spec.selector")},
-	{group: "batch", name: "Job", private: true, fields: fields(v1alpha1.RerunJob,
+	{group: "apps", name: "DaemonSet", follows: []string{"spec.template"}, fields: fields(v1alpha1.OrphanWorkload, "spec.selector")},
+	{group: "batch", name: "Job", private: true, follows: []string{"spec"}, fields: fields(v1alpha1.RerunJob,
 		"spec.template", "spec.selector", "spec.completions", "spec.completionMode", "spec.podFailurePolicy",
 		"spec.backoffLimitPerIndex", "spec.successPolicy", "spec.managedBy")},
 	{name: "ConfigMap", fields: fields(v1alpha1.RecreateObject, "data", "binaryData", "immutable")},
-	{name: "Secret", private: true, fields: []field{
+	{name: "Secret", private: true, follows: []string{"data", "stringData"}, fields: []field{
 		{path: "type", remedy: v1alpha1.RecreateObject},
 		{path: "data", with: []string{"stringData"}, remedy: v1alpha1.RecreateObject},
 		{path: "immutable", remedy: v1alpha1.RecreateObject},
@@ -108,6 +112,14 @@ func kindNamed(name string) *kind {
 		if kinds[i].name == name {
 			return &kinds[i]
 		}
+	}
+	return nil
+}
+
+// kindOf also looks at the group: a custom resource may be called Service too.
+func kindOf(gvk schema.GroupVersionKind) *kind {
+	if k := kindNamed(gvk.Kind); k != nil && k.group == gvk.Group {
+		return k
 	}
 	return nil
 }

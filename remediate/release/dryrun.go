@@ -1,0 +1,62 @@
+package release
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// helmManager is the field manager that Helm writes as inside helm-controller.
+const helmManager = client.FieldOwner("helm-controller")
+
+// ErrUnmergeable stands for the merge library's errors, which print the lists concerned.
+var ErrUnmergeable = errors.New("the chart's object cannot be merged with the live one: a list in it is malformed")
+
+// DryRun returns the API server's answer to the update that Helm would send.
+func (m Method) DryRun(ctx context.Context, c client.Writer, obj Object, live *unstructured.Unstructured) error {
+	want := obj.Want.DeepCopy()
+	switch m {
+	case ServerSideApply:
+		return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(want), helmManager, client.ForceOwnership, client.DryRunAll)
+	case Replace:
+		want.SetResourceVersion(live.GetResourceVersion())
+		return c.Update(ctx, want, helmManager, client.DryRunAll)
+	}
+	patchType, patch, err := clientSidePatch(obj, live)
+	if err != nil {
+		return ErrUnmergeable
+	}
+	if string(patch) == "{}" {
+		return nil
+	}
+	return c.Patch(ctx, want, client.RawPatch(patchType, patch), helmManager, client.DryRunAll)
+}
+
+// clientSidePatch is three-way for built-in kinds. For others Helm ignores the live object.
+func clientSidePatch(obj Object, live *unstructured.Unstructured) (types.PatchType, []byte, error) {
+	var documents [3][]byte
+	for i, source := range []*unstructured.Unstructured{obj.Base, obj.Want, live} {
+		var err error
+		if documents[i], err = json.Marshal(source.Object); err != nil {
+			return "", nil, err
+		}
+	}
+	typed, err := scheme.Scheme.New(obj.Want.GroupVersionKind())
+	if err != nil {
+		patch, err := jsonpatch.CreateMergePatch(documents[0], documents[1])
+		return types.MergePatchType, patch, err
+	}
+	meta, err := strategicpatch.NewPatchMetaFromStruct(typed)
+	if err != nil {
+		return "", nil, err
+	}
+	patch, err := strategicpatch.CreateThreeWayMergePatch(documents[0], documents[1], documents[2], meta, true)
+	return types.StrategicMergePatchType, patch, err
+}

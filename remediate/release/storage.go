@@ -1,0 +1,130 @@
+// Package release reads Helm's storage, and dry-runs objects as Helm would send them. It never writes.
+package release
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Limits on what is read. Helm's Secret holds 1 MiB, which real charts compress about tenfold.
+const (
+	maxRecordSize = 64 << 20
+	// MaxManifestSize bounds a rendered manifest.
+	MaxManifestSize = 32 << 20
+)
+
+// UnusableError says why Helm's storage does not show what the release should become. Waiting will not cure it.
+type UnusableError string
+
+func (e UnusableError) Error() string { return string(e) }
+
+// revision is the part of Helm's release record that we read. Helm 3's own types drop apply_method,
+// and its driver decompresses without a limit.
+type revision struct {
+	Version     int    `json:"version"`
+	Manifest    string `json:"manifest"`
+	ApplyMethod string `json:"apply_method"`
+	Info        struct {
+		Description string `json:"description"`
+	} `json:"info"`
+	Chart struct {
+		Metadata struct {
+			Version string `json:"version"`
+		} `json:"metadata"`
+	} `json:"chart"`
+	Hooks []Hook `json:"hooks"`
+}
+
+// Hook names an object that Helm creates around an upgrade.
+type Hook struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+// record is a stored revision, decoded on first use.
+type record struct {
+	secret  *corev1.Secret
+	version int
+	decoded *revision
+}
+
+// history returns a release's records, newest first.
+func history(ctx context.Context, c client.Reader, ref Ref) ([]*record, error) {
+	var secrets corev1.SecretList
+	if err := c.List(ctx, &secrets, client.InNamespace(ref.StorageNamespace),
+		client.MatchingLabels{"owner": "helm", "name": ref.Name}); err != nil {
+		return nil, fmt.Errorf("reading Helm's storage: %w", err)
+	}
+	var records []*record
+	for i := range secrets.Items {
+		if version, err := strconv.Atoi(secrets.Items[i].Labels["version"]); err == nil {
+			records = append(records, &record{secret: &secrets.Items[i], version: version})
+		}
+	}
+	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(b.version, a.version) })
+	return records, nil
+}
+
+func (r *record) status() string { return r.secret.Labels["status"] }
+
+func (r *record) read() (*revision, error) {
+	if r.decoded == nil {
+		decoded, err := decode(r.secret.Data["release"])
+		if err != nil {
+			return nil, UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, err))
+		}
+		r.decoded = decoded
+	}
+	return r.decoded, nil
+}
+
+func decode(stored []byte) (*revision, error) {
+	data, err := base64.StdEncoding.AppendDecode(nil, stored)
+	if err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
+		if data, err = Gunzip(data); err != nil {
+			return nil, err
+		}
+	}
+	decoded := &revision{}
+	if json.Unmarshal(data, decoded) != nil {
+		// The decoder's own words may quote the record, which holds Secrets.
+		return nil, UnusableError("it is not a Helm release in JSON")
+	}
+	return decoded, nil
+}
+
+// Gunzip decompresses stored data that a tenant may have written, up to a limit.
+func Gunzip(compressed []byte) ([]byte, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(compressed))
+	if err != nil {
+		return nil, err
+	}
+	// Measuring first keeps a bomb from taking any memory.
+	size, err := io.Copy(io.Discard, io.LimitReader(reader, maxRecordSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if size > maxRecordSize {
+		return nil, fmt.Errorf("it decompresses to more than the limit of %d MiB", maxRecordSize>>20)
+	}
+	if err := reader.Reset(bytes.NewReader(compressed)); err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	_, err = io.ReadFull(reader, data)
+	return data, err
+}

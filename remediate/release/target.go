@@ -1,0 +1,191 @@
+package release
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Ref finds a release in Helm's storage, and says how it is upgraded.
+type Ref struct {
+	Name, Namespace, StorageNamespace string
+	// ChartVersion is the version that was last attempted.
+	ChartVersion string
+	// OtherValues lists revisions that are known to have had other values than the last attempt.
+	OtherValues []int
+	// ServerSide overrides the last revision's apply method.
+	ServerSide *bool
+	Force      bool
+}
+
+// Method is how Helm sends an update.
+type Method int
+
+// The methods.
+const (
+	ThreeWayPatch Method = iota
+	Replace
+	ServerSideApply
+)
+
+// Target is what a release should become.
+type Target struct {
+	// Latest is the number of the newest revision in storage.
+	Latest int
+	// Description holds the failed revision's whole error.
+	Description string
+	Method      Method
+	Objects     []Object
+	Hooks       []Hook
+}
+
+// Object is one object of a target.
+type Object struct {
+	// Want is the object as Helm sends it.
+	Want *unstructured.Unstructured
+	// Base is what Helm compares it with.
+	Base *unstructured.Unstructured
+}
+
+// Failed returns the target of the last attempt. The newest revision need not hold it: that may be a rollback.
+func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range records {
+		if r.status() == "deployed" || slices.Contains(ref.OtherValues, r.version) {
+			continue
+		}
+		rev, err := r.read()
+		if err != nil {
+			return nil, err
+		}
+		if !rev.isFailureOf(ref) {
+			continue
+		}
+		wanted, err := parse(rev.Manifest, ref.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		target, err := newTarget(ref, records, wanted)
+		if err != nil {
+			return nil, err
+		}
+		target.Description, target.Hooks = rev.Info.Description, rev.Hooks
+		return target, nil
+	}
+	return nil, UnusableError(fmt.Sprintf("Helm's storage in %s holds no failed revision of %s with chart version %s, "+
+		"so what the chart wants is not known. If Helm has pruned it, raise spec.maxHistory to 3 or more; "+
+		"if an uninstall removed it, set spec.install.remediation.retries to 0",
+		ref.StorageNamespace, ref.Name, ref.ChartVersion))
+}
+
+func (r *revision) isFailureOf(ref Ref) bool {
+	failed := fmt.Sprintf(" %q failed", ref.Name)
+	return r.Chart.Metadata.Version == ref.ChartVersion &&
+		(strings.HasPrefix(r.Info.Description, "Upgrade"+failed) || strings.HasPrefix(r.Info.Description, "Release"+failed))
+}
+
+// Proposed returns the target of an upgrade to a rendered manifest, with the labels that would be added to it.
+func Proposed(ctx context.Context, c client.Reader, ref Ref, manifest string, added map[string]string) (*Target, error) {
+	wanted, err := parse(manifest, ref.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if len(wanted) == 0 {
+		return nil, UnusableError("the manifest holds no objects")
+	}
+	// `helm template` prints hooks among the rest, but they are never updated.
+	wanted = slices.DeleteFunc(wanted, func(obj *unstructured.Unstructured) bool {
+		return obj.GetAnnotations()["helm.sh/hook"] != ""
+	})
+	for _, obj := range wanted {
+		obj.SetLabels(labels.Merge(obj.GetLabels(), added))
+	}
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	return newTarget(ref, records, wanted)
+}
+
+// Deployed returns the objects of the revision that the next upgrade starts from.
+func Deployed(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Unstructured, error) {
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	return baseOf(ref, records)
+}
+
+func baseOf(ref Ref, records []*record) ([]*unstructured.Unstructured, error) {
+	if len(records) == 0 {
+		return nil, nil
+	}
+	deployed := slices.IndexFunc(records, func(r *record) bool { return r.status() == "deployed" })
+	base, err := records[max(deployed, 0)].read()
+	if err != nil {
+		return nil, err
+	}
+	return parse(base.Manifest, ref.Namespace)
+}
+
+func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) (*Target, error) {
+	target := &Target{}
+	serverSide := false
+	if len(records) > 0 {
+		last, err := records[0].read()
+		if err != nil {
+			return nil, err
+		}
+		target.Latest, serverSide = records[0].version, last.ApplyMethod == "ssa"
+	}
+	if ref.ServerSide != nil {
+		serverSide = *ref.ServerSide
+	}
+	if serverSide {
+		target.Method = ServerSideApply
+	} else if ref.Force {
+		target.Method = Replace
+	}
+
+	deployed, err := baseOf(ref, records)
+	if err != nil {
+		return nil, err
+	}
+	bases := map[string]*unstructured.Unstructured{}
+	for _, obj := range deployed {
+		bases[identity(obj)] = obj
+	}
+	for _, want := range wanted {
+		addOwnership(want, ref)
+		base := bases[identity(want)]
+		if base == nil {
+			// Helm adopts an object by making it its own base.
+			base = want.DeepCopy()
+		}
+		target.Objects = append(target.Objects, Object{Want: want, Base: base})
+	}
+	return target, nil
+}
+
+func identity(obj *unstructured.Unstructured) string {
+	return obj.GroupVersionKind().GroupKind().String() + "/" + obj.GetNamespace() + "/" + obj.GetName()
+}
+
+// addOwnership adds what Helm adds when it applies, and leaves out of the manifest.
+func addOwnership(obj *unstructured.Unstructured, ref Ref) {
+	obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{"app.kubernetes.io/managed-by": "Helm"}))
+	annotations := map[string]string{}
+	maps.Copy(annotations, obj.GetAnnotations())
+	annotations["meta.helm.sh/release-name"] = ref.Name
+	annotations["meta.helm.sh/release-namespace"] = ref.Namespace
+	obj.SetAnnotations(annotations)
+}

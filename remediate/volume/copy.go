@@ -1,0 +1,241 @@
+package volume
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// copying is one mover's run.
+type copying struct {
+	*Claim
+	options Options
+	// name tells the claim's movers apart.
+	name string
+	pass mover.Pass
+}
+
+const (
+	// progressInterval is how often a running mover's last line is read.
+	progressInterval = time.Second
+	logTimeout       = 3 * time.Second
+)
+
+func (c *Claim) noted(env *step.Env, what string) int64 {
+	number, _ := strconv.ParseInt(env.Noted(what+"/"+c.String()), 10, 64)
+	return number
+}
+
+func (c *Claim) note(env *step.Env, what string, number int64) {
+	env.Note(what+"/"+c.String(), strconv.FormatInt(number, 10))
+}
+
+func (c copying) jobName(env *step.Env) string { return c.derived(c.name, env.Status.PlanID) }
+
+// find returns the mover's Job and pods, as far as they exist.
+func (c copying) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := env.Client.List(ctx, &pods, client.InNamespace(c.Namespace),
+		client.MatchingLabels{batchv1.JobNameLabel: c.jobName(env), v1alpha1.PlanLabel: env.Status.PlanID}); err != nil {
+		return nil, nil, err
+	}
+	job := &batchv1.Job{}
+	if found, err := step.Find(ctx, env.Client, c.Namespace, c.jobName(env), job); !found || job.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+		return nil, pods.Items, err
+	}
+	return job, pods.Items, nil
+}
+
+func (c copying) start(ctx context.Context, env *step.Env) (step.Result, error) {
+	if _, err := c.mustBeMarked(ctx, env, c.Volume); err != nil {
+		return step.Result{}, err
+	}
+	job, _, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if job == nil {
+		node, err := c.node(ctx, env)
+		if err != nil {
+			return step.Result{}, err
+		}
+		job = c.job(c.options, env.Status.PlanID, c.name, c.pass, node)
+		if err := env.Client.Create(ctx, job); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
+		mover.Prepare: "check the new volume. ReadWriteOncePod allows no copy while the application runs",
+		mover.Warm:    "copy " + c.Name + " while the application runs",
+		mover.Final:   "copy and verify what has changed in " + c.Name,
+	}[c.pass])
+}
+
+// node returns where a consumer runs. A ReadWriteOnce volume can be shared only there.
+func (c copying) node(ctx context.Context, env *step.Env) (string, error) {
+	if c.pass == mover.Final {
+		return "", nil
+	}
+	pods, err := podsMounting(ctx, env.Client, c.Namespace, c.Name)
+	if i := slices.IndexFunc(pods, mayWrite); i >= 0 {
+		return pods[i].Spec.NodeName, nil
+	}
+	return "", err
+}
+
+// finish goes on as soon as the container has exited, which is well before the Job says so.
+func (c copying) finish(ctx context.Context, env *step.Env) (step.Result, error) {
+	job, pods, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if job == nil {
+		return step.Result{}, step.Failf("somebody else has deleted the mover %s", c.jobName(env))
+	}
+	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
+	if i < 0 {
+		if job.Status.Failed > 0 || job.Status.Succeeded > 0 {
+			return step.Result{}, step.Failf("the pod of mover %s was deleted", job.Name)
+		}
+		return step.Wait("the mover's pod to be created%s", lastWarning(ctx, env, job))
+	}
+	pod := &pods[i]
+	var state corev1.ContainerState
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == moverContainer {
+			state = status.State
+		}
+	}
+	switch {
+	case state.Terminated != nil:
+		return c.ended(env, state.Terminated)
+	case pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
+		return step.Result{}, step.Failf("the pod of mover %s was deleted or evicted %s", job.Name, pod.Status.Message)
+	case state.Running != nil:
+		return c.progress(ctx, env, pod)
+	}
+	return c.pending(ctx, env, pod, state.Waiting)
+}
+
+func (c copying) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.Result, error) {
+	env.Status.Progress = nil
+	var report mover.Report
+	unreadable := json.Unmarshal([]byte(exit.Message), &report)
+	switch {
+	case report.Error != "":
+		return step.Result{}, step.Failf("the mover failed: %s", report.Error)
+	case exit.ExitCode != 0:
+		return step.Result{}, step.Failf("the mover was killed or crashed: %s, exit code %d %s", exit.Reason, exit.ExitCode, exit.Message)
+	case unreadable != nil:
+		return step.Result{}, step.Failf("the mover left no report: is %s this program's image?", c.options.Image)
+	}
+	c.note(env, "bytes", report.Bytes)
+	c.note(env, "copied", time.Now().Unix())
+	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
+	switch c.pass {
+	case mover.Prepare:
+		return step.Done("The new volume for %s is ready", c.Name)
+	case mover.Warm:
+		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
+	}
+	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
+		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))
+	if report.FullCompare != "" {
+		message += ". Compared every file's contents: " + report.FullCompare
+	}
+	return step.Done("%s", message)
+}
+
+// progress reads the mover's last line. Where logs cannot be had, the mover's own stall timeout is the limit.
+func (c copying) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {
+	result := step.Result{Message: "the mover is running", Again: progressInterval}
+	if since := time.Since(time.UnixMilli(c.noted(env, "looked"))); since < progressInterval {
+		return result, nil
+	}
+	c.note(env, "looked", time.Now().UnixMilli())
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	line, err := env.Pods.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
+		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
+	}).DoRaw(ctx)
+	result.Progressed = err != nil
+	var progress mover.Progress
+	if err == nil && json.Unmarshal(bytes.TrimSpace(line), &progress) == nil && progress.Activity != "" {
+		result.Progressed = progress.Work != c.noted(env, "work")
+		c.note(env, "work", progress.Work)
+		env.Status.Progress = &v1alpha1.Progress{
+			Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal,
+		}
+	}
+	return result, nil
+}
+
+// pending says what keeps the mover from starting.
+func (c copying) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) (step.Result, error) {
+	// A mover normally starts within this time, during which the application may be down: spare the requests.
+	if time.Since(pod.CreationTimestamp.Time) < 2*time.Second {
+		return step.Wait("the mover to start")
+	}
+	if waiting != nil && waiting.Message != "" {
+		return step.Wait("the mover to start: %s: %s", waiting.Reason, step.Shorten(waiting.Message, 300))
+	}
+	staging, err := c.helper(ctx, env, c.stagingName(env))
+	if err != nil {
+		return step.Result{}, err
+	}
+	if staging != nil && staging.Status.Phase == corev1.ClaimPending {
+		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, Describe(staging),
+			lastWarning(ctx, env, staging), lastWarning(ctx, env, pod))
+	}
+	return step.Wait("the mover to start%s", lastWarning(ctx, env, pod))
+}
+
+// lastWarning is only an aid, so it returns "" where events cannot be read.
+func lastWarning(ctx context.Context, env *step.Env, obj client.Object) string {
+	var events corev1.EventList
+	if env.Client.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
+		"involvedObject.uid": string(obj.GetUID()), "type": corev1.EventTypeWarning,
+	}) != nil || len(events.Items) == 0 {
+		return ""
+	}
+	return ": " + step.Shorten(events.Items[len(events.Items)-1].Message, 250)
+}
+
+// discard deletes the mover without waiting, for where the application is down.
+func (c copying) discard(ctx context.Context, env *step.Env) (step.Result, error) {
+	job, _, err := c.find(ctx, env)
+	if job != nil {
+		err = step.Delete(ctx, env.Client, job)
+	}
+	return step.Result{Done: err == nil}, err
+}
+
+// remove also waits for the pod, which holds the claims that it mounts even once it has finished.
+func (c copying) remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	job, pods, err := c.find(ctx, env)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case job == nil && len(pods) == 0:
+		return step.Done("Removed Job %s/%s", c.Namespace, c.jobName(env))
+	case job != nil:
+		if err := step.Delete(ctx, env.Client, job); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return step.Wait("the mover %s to go", c.jobName(env))
+}

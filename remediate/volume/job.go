@@ -1,0 +1,173 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Options are the operator's settings for movers.
+type Options struct {
+	Image        string
+	PullSecrets  []string
+	Resources    corev1.ResourceRequirements
+	NodeSelector map[string]string
+	Tolerations  []corev1.Toleration
+	// StallTimeout is how long a mover may go without progress.
+	StallTimeout time.Duration
+}
+
+// Placement is what a mover takes over from the claim's consumer, so that the new volume ends up where
+// the consumer can use it.
+type Placement struct {
+	// Root is set where admission allows the mover to run as root.
+	Root         bool                          `json:"root,omitempty"`
+	User         *int64                        `json:"user,omitempty"`
+	Group        *int64                        `json:"group,omitempty"`
+	FSGroup      *int64                        `json:"fsGroup,omitempty"`
+	Groups       []int64                       `json:"groups,omitempty"`
+	SELinux      *corev1.SELinuxOptions        `json:"seLinux,omitempty"`
+	NodeSelector map[string]string             `json:"nodeSelector,omitempty"`
+	NodeAffinity *corev1.NodeAffinity          `json:"nodeAffinity,omitempty"`
+	Tolerations  []corev1.Toleration           `json:"tolerations,omitempty"`
+	PullSecrets  []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
+}
+
+const moverContainer = "mover"
+
+func placementOf(pod *corev1.PodSpec, claim string) Placement {
+	security := ptr.Deref(pod.SecurityContext, corev1.PodSecurityContext{})
+	p := Placement{
+		User: security.RunAsUser, Group: security.RunAsGroup, FSGroup: security.FSGroup, Groups: security.SupplementalGroups,
+		SELinux: security.SELinuxOptions, NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations,
+		NodeAffinity: ptr.Deref(pod.Affinity, corev1.Affinity{}).NodeAffinity, PullSecrets: pod.ImagePullSecrets,
+	}
+	volume := volumeFor(pod, claim)
+	for _, container := range slices.Backward(pod.Containers) {
+		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
+		if own := container.SecurityContext; own != nil && (mounts || volume == "") {
+			p.User, p.Group = cmp.Or(own.RunAsUser, p.User), cmp.Or(own.RunAsGroup, p.Group)
+		}
+	}
+	return p
+}
+
+// admit finds out by dry run whether the mover may run as root, and else whether it may run at all.
+func (c *Claim) admit(ctx context.Context, cluster step.Cluster, options Options) error {
+	try := func() error {
+		job := c.job(options, "dry-run", "dry-run", mover.Warm, "")
+		pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
+		pod.Namespace, pod.Name = job.Namespace, job.Name
+		return cmp.Or(cluster.Client.Create(ctx, pod, client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
+	}
+	c.Mover.Root = true
+	err := try()
+	if err == nil || !step.IsFinal(err) {
+		return err
+	}
+	c.Mover.Root = false
+	if c.Mover.User == nil {
+		return step.Failf("the mover may not run as root (%w), and no consumer says which user owns the data: "+
+			"set runAsUser in the workload's securityContext", step.Redact("Pod", err))
+	}
+	if err := try(); err != nil {
+		return fmt.Errorf("the mover's pod is refused: %w", step.Redact("Pod", err))
+	}
+	return nil
+}
+
+// job returns a mover. If node is set, it runs there.
+func (c *Claim) job(options Options, planID, name string, pass mover.Pass, node string) *batchv1.Job {
+	pod := corev1.PodSpec{
+		RestartPolicy:                 corev1.RestartPolicyNever,
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		TerminationGracePeriodSeconds: new(int64(5)),
+		NodeSelector:                  labels.Merge(c.Mover.NodeSelector, options.NodeSelector),
+		Tolerations:                   slices.Concat(c.Mover.Tolerations, options.Tolerations),
+		ImagePullSecrets:              slices.Clone(c.Mover.PullSecrets),
+		Affinity:                      &corev1.Affinity{NodeAffinity: c.Mover.affinity(node)},
+		Containers: []corev1.Container{{
+			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
+			Args: []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
+		}},
+	}
+	for _, secret := range options.PullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+	pod.SecurityContext, pod.Containers[0].SecurityContext = c.Mover.security()
+
+	mount := func(name, path string, source corev1.VolumeSource) {
+		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+		pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts,
+			corev1.VolumeMount{Name: name, MountPath: path, ReadOnly: path == mover.SourceDir})
+	}
+	claim := func(name string, readOnly bool) corev1.VolumeSource {
+		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
+	}
+	mount("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+	mount("target", mover.TargetDir, claim(c.derived(v1alpha1.RoleStaging, planID), false))
+	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
+	switch pass {
+	case mover.Warm:
+		mount("source", mover.SourceDir, claim(c.Name, true))
+	case mover.Final:
+		mount("source", mover.SourceDir, claim(c.derived(v1alpha1.RoleBackup, planID), true))
+	}
+
+	template := c.meta("", v1alpha1.RoleMover, planID)
+	template.Namespace = ""
+	template.Labels["sidecar.istio.io/inject"] = "false"
+	template.Annotations["linkerd.io/inject"] = "disabled"
+	template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
+	return &batchv1.Job{
+		ObjectMeta: c.meta(c.derived(name, planID), v1alpha1.RoleMover, planID),
+		Spec:       batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{ObjectMeta: template, Spec: pod}},
+	}
+}
+
+// affinity never uses nodeName: a WaitForFirstConsumer class needs the scheduler.
+func (p Placement) affinity(node string) *corev1.NodeAffinity {
+	if node == "" {
+		return p.NodeAffinity
+	}
+	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{
+			{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
+		}}},
+	}}
+}
+
+func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityContext) {
+	pod := &corev1.PodSecurityContext{
+		SELinuxOptions: p.SELinux, SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+	container := &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
+	if p.Root {
+		pod.RunAsUser, pod.RunAsGroup = new(int64(0)), new(int64(0))
+		container.Capabilities.Add = []corev1.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP", "MKNOD"}
+		return pod, container
+	}
+	pod.RunAsNonRoot, pod.RunAsUser, pod.RunAsGroup, pod.SupplementalGroups = new(true), p.User, p.Group, p.Groups
+	if p.FSGroup != nil {
+		// Anything else would rewrite the modes of what an earlier pass has copied.
+		pod.FSGroup, pod.FSGroupChangePolicy = p.FSGroup, new(corev1.FSGroupChangeOnRootMismatch)
+	}
+	return pod, container
+}
