@@ -51,6 +51,7 @@ enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
 resolvConf: ""
+clusterDNS: [127.0.0.1] # look-ups fail at once, and pods get no warning
 maxPods: 500
 kubeAPIQPS: 500
 kubeAPIBurst: 1000

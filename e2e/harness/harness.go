@@ -42,8 +42,9 @@ const NodeIP = "10.99.0.1"
 var (
 	// Scheme knows the built-in kinds and Flux's. Add others before Main.
 	Scheme = runtime.NewScheme()
-	// Config and Client are the cluster's administrator, with no cache and no rate limit.
+	// Config is the cluster's administrator, with no rate limit.
 	Config *rest.Config
+	// Client uses Config and has no cache.
 	Client client.WithWatch
 	// ProjectDir is the repository's root.
 	ProjectDir = os.Getenv("PROJECT_DIR")

@@ -76,7 +76,7 @@ func startHelmController(ctx context.Context, mgr ctrl.Manager) error {
 	}
 	cmd := exec.CommandContext(ctx, program, "--metrics-addr=127.0.0.1:9791", "--health-addr=127.0.0.1:9792",
 		"--concurrent=32", "--min-retry-delay=100ms", "--max-retry-delay=10s", "--requeue-dependency=1s",
-		"--watch-label-selector="+HelmLabel+"!="+string(NoHelm))
+		"--watch-label-selector="+HelmLabel+" notin ("+string(NoHelm)+")")
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
