@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // attempts bounds the copies of an entry that looks unchanged and yet keeps coming out wrong.
@@ -29,12 +31,12 @@ func (r *round) process(ctx context.Context, batch []job) error {
 			r.copiedBytes.Add(j.src().bytes())
 		}
 	}
-	doubtful, err := r.copyAndVerify(ctx, pending, false)
+	doubtful, err := r.copyAndVerify(ctx, pending, 1)
 	// One at a time, so that a real fault is reported before the whole batch has been copied again.
 	for i := 0; i < len(doubtful) && err == nil; i++ {
 		left := doubtful[i : i+1]
 		for n := 2; len(left) > 0 && err == nil; n++ {
-			left, err = r.copyAndVerify(ctx, left, n == attempts)
+			left, err = r.copyAndVerify(ctx, left, n)
 		}
 	}
 	return err
@@ -71,15 +73,9 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 }
 
 // copyAndVerify returns the jobs that came out wrong for a reason that may pass.
-func (r *round) copyAndVerify(ctx context.Context, jobs []job, last bool) (doubtful []job, err error) {
-	if len(jobs) == 0 {
-		return nil, nil
-	}
-	if err := r.clear(jobs); err != nil {
-		return nil, err
-	}
+func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (doubtful []job, err error) {
 	began := fileClock()
-	said, err := r.copy(ctx, jobs)
+	jobs, said, err := r.replace(ctx, jobs)
 	if err != nil {
 		return nil, err
 	}
@@ -90,12 +86,15 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, last bool) (doubt
 		}
 		switch {
 		case fault == nil:
+		case attempt == 1 && j.src().isDir() && j.src().Mode&unix.S_ISVTX != 0:
+			// rsync empties the group's entry in an ACL while it turns the sticky bit on. Its next run gets it right.
+			doubtful = append(doubtful, j)
 		case r.final || isFull(fault):
 			return nil, r.explain(j, fault, said)
 		case r.excused(j, fault):
 			// It has no proof, so a later round takes it up.
 			r.flusher.noteAll()
-		case last || r.quietSince(j, began):
+		case attempt == attempts || r.quietSince(j, began):
 			return nil, r.explain(j, fault, said)
 		default:
 			doubtful = append(doubtful, j)
@@ -103,6 +102,28 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, last bool) (doubt
 	}
 	r.flusher.nudge()
 	return doubtful, nil
+}
+
+// replace copies the jobs afresh, and returns those that it has not left to a later round. rsync gives up on a whole
+// list if entries change type under it, so a warm pass tries again without those that have changed.
+func (r *round) replace(ctx context.Context, jobs []job) ([]job, *complaints, error) {
+	for failures := 0; len(jobs) > 0; {
+		if err := r.clear(jobs); err != nil {
+			return nil, nil, err
+		}
+		said, err := r.copy(ctx, jobs)
+		if err == nil || r.final || isFull(err) || ctx.Err() != nil {
+			return jobs, said, err
+		}
+		r.flusher.noteAll()
+		before := len(jobs)
+		if jobs = slices.DeleteFunc(jobs, r.changed); len(jobs) == before {
+			if failures++; failures == attempts {
+				return nil, nil, err
+			}
+		}
+	}
+	return nil, nil, nil
 }
 
 // clear removes old copies. rsync then cannot mistake them for current, and needs no room for a second one.
@@ -142,6 +163,10 @@ func (r *round) excused(j job, fault error) bool {
 		now, err := r.src.lstat(j.path())
 		return err != nil || compareAccess(now, j.src()) != nil
 	}
+	return r.changed(j)
+}
+
+func (r *round) changed(j job) bool {
 	return slices.ContainsFunc(j, func(e entry) bool {
 		now, err := r.src.lstat(e.Path)
 		return err != nil || now.stamp() != e.Src.stamp()
@@ -183,6 +208,10 @@ func (r *round) accept(ctx context.Context, j job) error {
 		return err
 	}
 	r.flusher.note(j.path(), dst)
+	// syncfs does not reach most FUSE servers.
+	if r.final && r.dst.fsType() == unix.FUSE_SUPER_MAGIC && dst.isFile() {
+		return r.dst.fsync(j.path())
+	}
 	if !provable || !dst.changedBefore(now) {
 		return nil
 	}

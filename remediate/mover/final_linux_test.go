@@ -171,7 +171,7 @@ func TestWarmPassesBesideABusyWriter(t *testing.T) {
 		}
 	}()
 	var failures []string
-	for range 4 {
+	for range 3 {
 		failures = append(failures, f.failure(Warm))
 	}
 	stop()

@@ -69,6 +69,14 @@ func TestRefusesASourceWithTheStateDirectorysName(t *testing.T) {
 	f.Expect(f.failure(Final)).To(ContainSubstring(stateDir))
 }
 
+func TestAnUnwritableReportFileFailsBeforeAnyWork(t *testing.T) {
+	f := newFixture(t)
+	opts := f.options(Prepare)
+	opts.ReportFile = f.src + "/absent/report"
+	f.Expect(f.try(opts).Error).To(ContainSubstring("cannot write the report"))
+	f.Expect(f.paths(f.dst)).To(ConsistOf(top))
+}
+
 func TestRefusesASecondMover(t *testing.T) {
 	f := newFixture(t)
 	first, err := openVolume("target", f.dst)
@@ -162,6 +170,15 @@ func TestReportsABrokenRsync(t *testing.T) {
 	f.write(f.src+"/file", nil)
 	f.wrapRsync(`echo "ACLs are not supported on this client" >&2; exit 1`)
 	f.Expect(f.failure(Warm)).To(ContainSubstring("ACLs are not supported"))
+}
+
+func TestWarmPassOutlivesAnRsyncThatAChangeUpsets(t *testing.T) {
+	f := newFixture(t)
+	f.write(f.src+"/stays", nil)
+	f.write(f.src+"/goes", nil)
+	f.wrapRsync(`rm "$target/../source/goes" && exit 2; exec "$real" "$@"`)
+	f.run(Warm)
+	f.Expect(f.dst + "/stays").To(BeARegularFile())
 }
 
 func TestStallAndCancellationEndRsync(t *testing.T) {

@@ -18,7 +18,7 @@ var rsyncFlags = []string{
 	"--dirs", "--links", "--perms", "--times", "--owner", "--group", "--devices", "--specials",
 	"--hard-links", "--acls", "--numeric-ids", "--modify-window=-1",
 	// Twice, or rsync keeps its own attributes back. Any filter lifts its default one for system.*.
-	"--xattrs", "--xattrs", "--filter=-x " + selinuxLabel, "--filter=-x system.*",
+	"--xattrs", "--xattrs", "--filter=-x " + selinuxLabel, "--filter=-x " + xfsACLs + "*", "--filter=-x system.*",
 	// The verifier reads both sides, which is more than rsync's checksum would show.
 	"--inplace", "--whole-file", "--checksum-choice=none",
 	"--info=progress2", "--no-human-readable",
@@ -108,7 +108,7 @@ func (c *complaints) add(line string) {
 			c.full = fmt.Errorf("cannot write %s: %w", quote(name), errno)
 		}
 	}
-	if line != "" && len(c.lines) < 100 {
+	if line != "" && !strings.Contains(line, " has vanished: ") && len(c.lines) < 100 {
 		c.lines = append(c.lines, shorten(line, 1000))
 	}
 }

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,7 +37,8 @@ const (
 // Run does one pass. It prints Progress lines and then the Report to out, and returns the failure that it reported.
 func Run(ctx context.Context, opts Options, out io.Writer) error {
 	var report Report
-	err := opts.validate()
+	// A final pass cannot be repeated, so it must not succeed and then be unable to say so.
+	err := errors.Join(opts.validate(), writeReport(opts.ReportFile, nil))
 	if err == nil {
 		report, err = supervise(ctx, opts.StallTimeout, out, func(ctx context.Context, m *meter) (Report, error) {
 			return move(ctx, opts, m)
@@ -45,7 +47,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	if err != nil {
 		report.Error = shorten(strings.ReplaceAll(err.Error(), "\n", "; "), maxError)
 	}
-	return errors.Join(err, publish(report, opts.ReportFile, out))
+	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }
 
 func (o Options) validate() error {
@@ -115,14 +117,19 @@ func publish(report Report, file string, out io.Writer) error {
 		return err
 	}
 	line = append(line, '\n')
-	var fileErr error
-	if file != "" {
-		if err := os.WriteFile(file, line, 0o644); err != nil {
-			fileErr = fmt.Errorf("cannot write the report: %w", err)
-		}
-	}
+	fileErr := writeReport(file, line)
 	_, err = out.Write(line)
-	return errors.Join(fileErr, err)
+	return cmp.Or(fileErr, err)
+}
+
+func writeReport(file string, line []byte) error {
+	if file == "" {
+		return nil
+	}
+	if err := os.WriteFile(file, line, 0o644); err != nil {
+		return fmt.Errorf("cannot write the report: %w", err)
+	}
+	return nil
 }
 
 // shorten drops the middle of s, since a path's name and an error's cause come last.

@@ -33,6 +33,7 @@ func TestBadOptionsAreReportedInBothPlacesAndUnderTheKubeletsLimit(t *testing.T)
 }
 
 func TestCancellationDoesNotWaitForAStuckPass(t *testing.T) {
+	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := supervise(ctx, time.Hour, io.Discard, func(context.Context, *meter) (Report, error) {
 		cancel()

@@ -75,7 +75,7 @@ func (f *fixture) plantCommon() {
 		unix.Mkfifo(at("fifo"), 0o640), unix.Mknod(at("socket"), unix.S_IFSOCK|0o755, 0),
 		unix.Setxattr(at("xattrs"), "user.small", []byte{0, 1, 2}, 0), unix.Setxattr(at("xattrs"), "user.large", noise(3, 1000), 0),
 		unix.Setxattr(at("xattrs"), "user.empty", nil, 0), unix.Setxattr(at("xattrs"), "user.rsync.%stat", []byte("x"), 0),
-		unix.Setxattr(at("sealed"), "user.dir", []byte("x"), 0),
+		unix.Setxattr(at("sealed"), "user.dir", []byte("x"), 0), unix.Setxattr(at("sticky"), "system.posix_acl_access", acl(76), 0),
 		unix.Setxattr(at("acl"), "system.posix_acl_access", acl(77), 0), unix.Setxattr(at("inherit"), "system.posix_acl_default", acl(78), 0),
 		setMtime(at("old"), -1000, 123456789), setMtime(at("dangling"), 1e9, 1), setMtime(at("void"), 4e9, 999999999),
 		os.Chmod(at("xattrs"), 0o444), os.Chmod(at("sealed/inner/file"), 0o400), os.Chmod(at("sealed/inner"), 0o500), os.Chmod(at("sealed"), 0o555),
@@ -153,7 +153,7 @@ func (f *fixture) snapshot(root string) map[string]string {
 		n, err := unix.Llistxattr(path, buf)
 		f.must(err)
 		for _, name := range slices.Sorted(strings.SplitSeq(string(buf[:n]), "\x00")) {
-			if name != "" && name != "security.selinux" {
+			if name != "" && name != "security.selinux" && !strings.HasPrefix(name, "trusted.SGI_ACL_") {
 				n, err := unix.Lgetxattr(path, name, buf)
 				f.must(err)
 				text += fmt.Sprintf(" %s=%x", name, buf[:n])
@@ -168,7 +168,7 @@ func (f *fixture) expectEqualTrees(exempt ...string) {
 	f.t.Helper()
 	want, got := f.snapshot(f.src), f.snapshot(f.dst)
 	if os.Geteuid() != 0 {
-		exempt = append(exempt, top)
+		exempt = append(exempt, top, lostAndFound)
 	}
 	for _, path := range exempt {
 		delete(want, path)

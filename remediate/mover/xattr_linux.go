@@ -13,7 +13,9 @@ import (
 const (
 	// selinuxLabel is set by the container runtime, for each pod anew.
 	selinuxLabel = "security.selinux"
-	nfs4ACL      = "system.nfs4_acl"
+	// xfsACLs starts the names under which XFS shows an administrator its POSIX ACLs a second time.
+	xfsACLs = "trusted.SGI_ACL_"
+	nfs4ACL = "system.nfs4_acl"
 	// maxXattr is the kernel's limit for a value, and for the list of names.
 	maxXattr = 64 << 10
 )
@@ -51,7 +53,7 @@ func (in inode) xattrs() (map[string]string, error) {
 	}
 	attrs := map[string]string{}
 	for name := range strings.SplitSeq(strings.TrimSuffix(names, "\x00"), "\x00") {
-		if name == selinuxLabel {
+		if name == selinuxLabel || strings.HasPrefix(name, xfsACLs) {
 			continue
 		}
 		value, err := readSized(func(buf []byte) (int, error) { return in.getXattr(name, buf) })
