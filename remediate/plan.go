@@ -56,6 +56,13 @@ func (p *Plan) Steps(options volume.Options) []step.Step {
 	return slices.Concat(all.waits, warm, all.replacements, cutOvers, all.deletions)
 }
 
+// MigratesTemplateClaims reports whether the plan changes claims that a StatefulSet has made.
+func (p *Plan) MigratesTemplateClaims() bool {
+	return len(p.Adjustments) > 0 || slices.ContainsFunc(p.Migrations, func(g *volume.Group) bool {
+		return slices.ContainsFunc(g.Claims, func(c *volume.Claim) bool { return c.StatefulSet != "" })
+	})
+}
+
 // Validate checks a plan that was read back from storage, where others can write.
 func (p *Plan) Validate() error {
 	if p.Format != planFormat {

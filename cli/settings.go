@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+// settingsFlags are the flags that planning depends on.
+type settingsFlags struct {
+	settings         controller.Settings
+	requests, limits map[string]string
+	tolerations      []string
+}
+
+func (f *settingsFlags) bind(flags *pflag.FlagSet) {
+	f.requests, f.limits = map[string]string{"cpu": "100m", "memory": "128Mi"}, map[string]string{"memory": "1Gi"}
+	flags.StringVar(&f.settings.DefaultServiceAccount, "default-service-account", "",
+		"The account to act as for releases that name none. Set it as helm-controller has it.")
+	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "This program's image, which movers run.")
+	f.settings.KubeConfig.BindFlags(flags)
+}
+
+func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {
+	mover := &f.settings.Mover
+	flags.StringSliceVar(&mover.PullSecrets, "mover-pull-secrets", nil,
+		"Image pull secrets for movers, in the claim's namespace. The consumer's own are always used.")
+	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "Resource requests of a mover.")
+	flags.StringToStringVar(&f.limits, "mover-limits", f.limits, "Resource limits of a mover.")
+	flags.StringToStringVar(&mover.NodeSelector, "mover-node-selector", nil, "Node labels that movers need, beside the consumer's.")
+	flags.StringSliceVar(&f.tolerations, "mover-tolerations", nil, "Taints that movers tolerate, beside the consumer's, as key[=value][:effect].")
+}
+
+func (f *settingsFlags) parse() (settings controller.Settings, err error) {
+	settings = f.settings
+	if settings.Mover.Resources.Requests, err = parseResources("--mover-requests", f.requests); err != nil {
+		return settings, err
+	}
+	if settings.Mover.Resources.Limits, err = parseResources("--mover-limits", f.limits); err != nil {
+		return settings, err
+	}
+	for _, text := range f.tolerations {
+		toleration, err := parseToleration(text)
+		if err != nil {
+			return settings, err
+		}
+		settings.Mover.Tolerations = append(settings.Mover.Tolerations, toleration)
+	}
+	return settings, nil
+}
+
+func parseResources(flag string, values map[string]string) (corev1.ResourceList, error) {
+	list := corev1.ResourceList{}
+	for name, value := range values {
+		quantity, err := resource.ParseQuantity(value)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %s=%s is not a quantity such as 500m or 1Gi", flag, name, value)
+		}
+		list[corev1.ResourceName(name)] = quantity
+	}
+	return list, nil
+}
+
+func parseToleration(text string) (corev1.Toleration, error) {
+	taint, effect, _ := strings.Cut(text, ":")
+	key, value, hasValue := strings.Cut(taint, "=")
+	toleration := corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffect(effect)}
+	if hasValue {
+		toleration.Operator, toleration.Value = corev1.TolerationOpEqual, value
+	}
+	switch toleration.Effect {
+	case "", corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute:
+		if key != "" {
+			return toleration, nil
+		}
+	}
+	return toleration, fmt.Errorf("--mover-tolerations: %q is not key[=value][:effect], with the effect NoSchedule, PreferNoSchedule or NoExecute", text)
+}

@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: helm-remediator-system
+resources:
+  - namespace.yaml
+  - ../crd
+  - rbac.yaml
+  - deployment.yaml

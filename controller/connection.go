@@ -1,0 +1,118 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// errConnecting ends a pass that has to wait for another cluster. The release is woken when there is news.
+var errConnecting = errors.New("connecting to the release's cluster")
+
+const (
+	// trustFor is how long after an answer a cluster is taken to be there.
+	trustFor     = 5 * time.Second
+	probeTimeout = 10 * time.Second
+	maxProbeWait = time.Minute
+)
+
+// connection reaches another cluster off the workers, so that one which does not answer delays no other release.
+type connection struct {
+	address
+	// answered is when the cluster last answered, in Unix nanoseconds. A failed request clears it.
+	answered atomic.Int64
+
+	mu      sync.Mutex
+	clients *clients
+	probing bool
+	err     error
+	backOff time.Duration
+	retryAt time.Time
+}
+
+// connect returns the release's clients, or errConnecting.
+func (p *pass) connect(ctx context.Context) (*clients, error) {
+	to, err := p.identity.addressOf(ctx, p.release)
+	if err != nil {
+		return nil, err
+	}
+	if p.memo.connection == nil || p.memo.connection.address != to {
+		p.memo.stopWatching()
+		p.memo.connection = &connection{address: to}
+	}
+	c := p.memo.connection
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if to.kubeconfig == "" && c.clients == nil {
+		if c.clients, err = p.identity.dial(ctx, to, nil); err != nil {
+			return nil, err
+		}
+	}
+	if to.kubeconfig == "" || c.clients != nil && c.err == nil && time.Since(time.Unix(0, c.answered.Load())) < trustFor {
+		return c.clients, nil
+	}
+	if errors.As(c.err, &unusableKubeConfig{}) {
+		return nil, c.err
+	}
+	if wait := time.Until(c.retryAt); wait > 0 {
+		p.lookAgain(wait)
+	} else if !c.probing {
+		c.probing = true
+		go p.probe(p.key, c, c.clients)
+	}
+	if c.err != nil {
+		// The key leaves out the error, whose ports and timings differ each time.
+		if err := p.event(ctx, "unreachable", "", corev1.EventTypeWarning, v1alpha1.ReasonClusterUnreachable,
+			"The release's cluster does not answer. We keep trying: "+step.Shorten(c.err.Error(), 300)); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errConnecting
+}
+
+func (r *reconciler) probe(key client.ObjectKey, c *connection, known *clients) {
+	ctx, cancel := context.WithTimeout(r.life, probeTimeout)
+	defer cancel()
+	var err error
+	if known == nil {
+		known, err = r.identity.dial(ctx, c.address, func(next http.RoundTripper) http.RoundTripper { return observer{next, c} })
+	}
+	if err == nil {
+		err = known.raw.Get().AbsPath("/api").Do(ctx).Error()
+	}
+	c.mu.Lock()
+	c.probing, c.err = false, err
+	if err == nil {
+		c.clients, c.backOff = known, 0
+	} else {
+		c.backOff = min(max(2*c.backOff, time.Second), maxProbeWait)
+		c.retryAt = time.Now().Add(c.backOff)
+	}
+	c.mu.Unlock()
+	r.wake(key)
+}
+
+// observer notes whether a cluster answers.
+type observer struct {
+	next       http.RoundTripper
+	connection *connection
+}
+
+func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := o.next.RoundTrip(request)
+	if err == nil {
+		o.connection.answered.Store(time.Now().UnixNano())
+	} else {
+		o.connection.answered.Store(0)
+	}
+	return response, err
+}

@@ -1,0 +1,133 @@
+package controller
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	fluxevents "github.com/fluxcd/pkg/runtime/events"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+const (
+	// maxEventMessage is the API server's limit.
+	maxEventMessage = 1024
+	// notificationBacklog is how many events may wait for notification-controller.
+	notificationBacklog = 4096
+	// planMetadata reaches alerts as the field "plan".
+	planMetadata = "event.toolkit.fluxcd.io/plan"
+)
+
+// recorder writes events one by one, since client-go's recorder drops and merges them.
+type recorder struct {
+	client   client.Writer
+	instance string
+	// notifications is nil without --events-addr.
+	notifications chan *corev1.Event
+}
+
+func newRecorder(ctx context.Context, c client.Writer, options Options) (*recorder, error) {
+	instance, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	r := &recorder{client: c, instance: instance}
+	if options.EventsAddr == "" {
+		return r, nil
+	}
+	if address, err := url.Parse(options.EventsAddr); err != nil || address.Host == "" {
+		return nil, fmt.Errorf("--events-addr: %q is not a URL such as http://notification-controller.flux-system/", options.EventsAddr)
+	}
+	flux, err := fluxevents.NewRecorder(options.Logger, options.EventsAddr, v1alpha1.Component, fluxevents.WithScheme(Scheme))
+	if err != nil {
+		return nil, err
+	}
+	// A slow receiver must not lengthen anybody's downtime.
+	r.notifications = make(chan *corev1.Event, notificationBacklog)
+	go func() {
+		for {
+			select {
+			case e := <-r.notifications:
+				flux.AnnotatedEventf(&e.InvolvedObject, nil, e.Annotations, e.Type, e.Reason, e.Action, "%s", e.Message)
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return r, nil
+}
+
+// record names the event after its key, so that writing it again after a crash changes nothing.
+func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, key, planID string, event *corev1.Event) error {
+	sum := sha256.Sum256([]byte(string(hr.UID) + "/" + key))
+	event.Namespace, event.Name = hr.Namespace, fmt.Sprintf("%s.%x", hr.Name, sum[:8])
+	event.InvolvedObject = corev1.ObjectReference{
+		APIVersion: helmv2.GroupVersion.String(), Kind: helmv2.HelmReleaseKind, Namespace: hr.Namespace, Name: hr.Name, UID: hr.UID,
+	}
+	if len(event.Message) > maxEventMessage {
+		event.Message = step.Shorten(event.Message, maxEventMessage)
+	}
+	// kubectl sorts by lastTimestamp where there is one, and its whole seconds would shuffle the story.
+	event.EventTime = metav1.NowMicro()
+	event.Source.Component, event.ReportingController, event.ReportingInstance = v1alpha1.Component, v1alpha1.Component, r.instance
+	event.Action = "Remediate"
+	for name, value := range hr.Annotations {
+		if strings.HasPrefix(name, "event.toolkit.fluxcd.io/") {
+			metav1.SetMetaDataAnnotation(&event.ObjectMeta, name, value)
+		}
+	}
+	if planID != "" {
+		metav1.SetMetaDataAnnotation(&event.ObjectMeta, planMetadata, planID)
+	}
+
+	log := ctrl.LoggerFrom(ctx)
+	switch err := r.client.Create(ctx, event); {
+	case apierrors.IsAlreadyExists(err):
+		return nil
+	case step.IsFinal(err):
+		// As in a namespace that is being deleted. That is no reason to leave an application down.
+		log.Error(err, "An event was refused", "reason", event.Reason)
+	case err != nil:
+		return fmt.Errorf("recording an event: %w", err)
+	}
+	log.Info(event.Message, "reason", event.Reason)
+	if r.notifications != nil {
+		select {
+		case r.notifications <- event:
+		default:
+			log.Info("Too many events wait for notification-controller, so this one is not sent there", "reason", event.Reason)
+		}
+	}
+	return nil
+}
+
+// event records an event on the release, once for each key.
+func (p *pass) event(ctx context.Context, key, planID, eventType, reason, message string) error {
+	if p.release == nil || p.memo.sent[key] {
+		return nil
+	}
+	if err := p.events.record(ctx, p.release, key, planID, &corev1.Event{Type: eventType, Reason: reason, Message: message}); err != nil {
+		return err
+	}
+	if p.memo.sent == nil {
+		p.memo.sent = map[string]bool{}
+	}
+	p.memo.sent[key] = true
+	return nil
+}
+
+// warn records a warning that is about no plan, once.
+func (p *pass) warn(ctx context.Context, reason, message string) error {
+	return p.event(ctx, message, "", corev1.EventTypeWarning, reason, message)
+}

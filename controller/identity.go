@@ -1,0 +1,130 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	fluxclient "github.com/fluxcd/pkg/runtime/client"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/volume"
+)
+
+// Settings are what planning depends on, in the controller and on the command line.
+type Settings struct {
+	// DefaultServiceAccount and KubeConfig must be as helm-controller has them.
+	DefaultServiceAccount string
+	KubeConfig            fluxclient.KubeConfigOptions
+	Mover                 volume.Options
+}
+
+// identity works out where, and as whom, helm-controller acts for a release.
+type identity struct {
+	Settings
+	// home and client are our own, on the cluster that has the HelmReleases.
+	home   *rest.Config
+	client client.Client
+}
+
+// unusableKubeConfig is a spec.kubeConfig that we cannot follow.
+type unusableKubeConfig struct{ error }
+
+// address is what a connection is made from.
+type address struct {
+	// user is the account to impersonate, if any.
+	user string
+	// kubeconfig is empty for our own cluster.
+	kubeconfig string
+}
+
+func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (address, error) {
+	var to address
+	if account := cmp.Or(hr.Spec.ServiceAccountName, id.DefaultServiceAccount); account != "" {
+		to.user = "system:serviceaccount:" + hr.Namespace + ":" + account
+	}
+	if hr.Spec.KubeConfig == nil {
+		return to, nil
+	}
+	ref := hr.Spec.KubeConfig.SecretRef
+	if ref == nil {
+		return to, unusableKubeConfig{errors.New("spec.kubeConfig.configMapRef (workload identity) is not supported: use secretRef")}
+	}
+	var secret corev1.Secret
+	found, err := step.Find(ctx, id.client, hr.Namespace, ref.Name, &secret)
+	if err != nil {
+		return to, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	to.kubeconfig = cmp.Or(string(secret.Data["value"]), string(secret.Data["value.yaml"]))
+	if ref.Key != "" {
+		to.kubeconfig = string(secret.Data[ref.Key])
+	}
+	if !found || to.kubeconfig == "" {
+		return to, unusableKubeConfig{fmt.Errorf("there is no Secret %s with a kubeconfig under the key %s", ref.Name, cmp.Or(ref.Key, "value"))}
+	}
+	return to, nil
+}
+
+// clients are a release's way to its cluster.
+type clients struct {
+	step.Cluster
+	watcher metadata.Interface
+	raw     rest.Interface
+}
+
+// dial builds the clients. For another cluster it makes a request, and may block.
+func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperFunc) (*clients, error) {
+	own, c := id.home, &clients{Cluster: step.Cluster{Own: id.client}}
+	if to.kubeconfig != "" {
+		parsed, err := fluxclient.KubeConfigFromBytes([]byte(to.kubeconfig))
+		if err != nil {
+			// The parser's own words may quote credentials.
+			return nil, unusableKubeConfig{errors.New("the kubeconfig is malformed, or refers to files")}
+		}
+		own = fluxclient.KubeConfig(ctx, parsed, id.KubeConfig)
+		own.UserAgent, own.QPS = v1alpha1.Component, -1
+		own.Wrap(wrap)
+		if c.Own, err = newClient(own, nil); err != nil {
+			return nil, unusableKubeConfig{err}
+		}
+	}
+	acting := rest.CopyConfig(own)
+	if to.user != "" {
+		acting.Impersonate = rest.ImpersonationConfig{UserName: to.user}
+	}
+	core, err := corev1client.NewForConfig(acting)
+	if err != nil {
+		return nil, err
+	}
+	c.Pods, c.raw = core, core.RESTClient()
+	if c.Client, err = newClient(acting, c.Own.RESTMapper()); err != nil {
+		return nil, err
+	}
+	acting.Timeout = 0
+	if c.watcher, err = metadata.NewForConfig(acting); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// requestTimeout is longer than any admission webhook may take.
+const requestTimeout = 35 * time.Second
+
+func newClient(config *rest.Config, mapper meta.RESTMapper) (client.Client, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = cmp.Or(config.Timeout, requestTimeout)
+	// Warnings are about the chart's objects, and Helm has shown them.
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	return client.New(config, client.Options{Scheme: Scheme, Mapper: mapper, FieldOwner: v1alpha1.Component})
+}

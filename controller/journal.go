@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// journal keeps one Remediation's status, events and Secrets.
+type journal struct {
+	*pass
+	rem *v1alpha1.Remediation
+	// stored is the status as the server has it.
+	stored *v1alpha1.RemediationStatus
+	// stuck is set while a running plan needs a person.
+	stuck bool
+}
+
+func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
+	return &journal{pass: p, rem: rem, stored: rem.Status.DeepCopy()}
+}
+
+// Save writes the status if it has changed. It fails if anyone has written since it was read,
+// which is what stops a former leader, and what makes an abort win.
+func (j *journal) Save(ctx context.Context) error {
+	status := &j.rem.Status
+	status.ObservedGeneration = j.rem.Generation
+	status.Message = step.Shorten(status.Message, maxEventMessage)
+	j.setConditions()
+	if equality.Semantic.DeepEqual(status, j.stored) {
+		return nil
+	}
+	sent := j.rem.DeepCopy()
+	if err := j.client.Status().Update(ctx, sent); err != nil {
+		return fmt.Errorf("saving Remediation %s: %w", j.rem.Name, err)
+	}
+	j.rem.ObjectMeta, j.stored = sent.ObjectMeta, status.DeepCopy()
+	return nil
+}
+
+// setConditions derives the kstatus conditions from the phase.
+func (j *journal) setConditions() {
+	status := &j.rem.Status
+	reason, running := string(status.Phase), status.Phase == v1alpha1.PhaseRunning
+	if running && j.stuck {
+		reason = v1alpha1.ReasonStuck
+	}
+	set := func(kind string, holds bool) {
+		condition := metav1.Condition{
+			Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: status.Message, ObservedGeneration: j.rem.Generation,
+		}
+		if holds {
+			condition.Status = metav1.ConditionTrue
+		}
+		if holds || kind == meta.ReadyCondition {
+			apimeta.SetStatusCondition(&status.Conditions, condition)
+		} else {
+			apimeta.RemoveStatusCondition(&status.Conditions, kind)
+		}
+	}
+	set(meta.ReadyCondition, status.Phase == v1alpha1.PhaseSucceeded)
+	set(meta.ReconcilingCondition, running && !j.stuck)
+	set(meta.StalledCondition, running && j.stuck || !running && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
+}
+
+// Event records an event of this plan, once for each key.
+func (j *journal) Event(ctx context.Context, key, eventType, reason, message string) error {
+	return j.event(ctx, string(j.rem.UID)+"/"+key, j.rem.Status.PlanID, eventType, reason, message)
+}
+
+// tell records a Normal event, once for each message.
+func (j *journal) tell(ctx context.Context, reason, format string, args ...any) error {
+	message := fmt.Sprintf(format, args...)
+	return j.Event(ctx, message, corev1.EventTypeNormal, reason, message)
+}
+
+// alarm records a Warning event, once for each message.
+func (j *journal) alarm(ctx context.Context, reason, format string, args ...any) error {
+	message := fmt.Sprintf(format, args...)
+	return j.Event(ctx, message, corev1.EventTypeWarning, reason, message)
+}
+
+// finish ends the plan.
+func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message string) error {
+	eventType, reason := corev1.EventTypeWarning, v1alpha1.ReasonFailed
+	switch phase {
+	case v1alpha1.PhaseSucceeded:
+		eventType, reason = corev1.EventTypeNormal, v1alpha1.ReasonSucceeded
+	case v1alpha1.PhaseSuperseded:
+		eventType, reason = corev1.EventTypeNormal, v1alpha1.ReasonSuperseded
+	case v1alpha1.PhaseAborted:
+		reason = v1alpha1.ReasonAborted
+	default:
+		phase = v1alpha1.PhaseFailed
+	}
+	status := &j.rem.Status
+	text := fmt.Sprintf("Plan %s %s: %s", status.PlanID, outcomeWords[phase], message)
+	if phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted {
+		text += ". To permit another attempt, delete Remediation " + j.rem.Name
+	}
+	if err := j.Event(ctx, "end", eventType, reason, text); err != nil {
+		return err
+	}
+	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.Now()), nil
+	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded
+	if err := j.Save(ctx); err != nil {
+		return err
+	}
+	countOutcome(status)
+	return nil
+}
+
+var outcomeWords = map[v1alpha1.Phase]string{
+	v1alpha1.PhaseSucceeded: "succeeded", v1alpha1.PhaseFailed: "failed",
+	v1alpha1.PhaseAborted: "was aborted", v1alpha1.PhaseSuperseded: "is superseded",
+}

@@ -1,0 +1,46 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// memo spares requests for one release. Losing it loses nothing. Only that release's pass touches it.
+type memo struct {
+	// failure identifies the failure that plan was made for.
+	failure string
+	plan    *remediate.Plan
+	// recheckAt and backOff pace the checks of a Blocked plan.
+	recheckAt time.Time
+	backOff   time.Duration
+
+	// frozen is the stored plan of the Remediation frozenFor.
+	frozen    *remediate.Plan
+	frozenFor types.UID
+
+	// advised identifies the annotations and spec that were last checked.
+	advised string
+	// prunableAt is when backups were last found to keep an old Remediation, plus a pause.
+	prunableAt time.Time
+	sent       map[string]bool
+	connection *connection
+	watches    map[step.Watch]context.CancelFunc
+}
+
+func (m *memo) stopWatching() {
+	for _, cancel := range m.watches {
+		cancel()
+	}
+	m.watches = nil
+}
+
+// rest lets go of all that only a failing release needs.
+func (m *memo) rest() {
+	m.stopWatching()
+	*m = memo{advised: m.advised, prunableAt: m.prunableAt}
+}

@@ -1,0 +1,97 @@
+package controller
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+var (
+	outcomes = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "helm_remediator_outcomes_total", Help: "Plans that ran, counted once for each of their remedies.",
+	}, []string{"remedy", "phase"})
+	copiedBytes = promauto.With(metrics.Registry).NewCounter(prometheus.CounterOpts{
+		Name: "helm_remediator_copied_bytes_total", Help: "Size of the data on migrated volumes.",
+	})
+	downtime = promauto.With(metrics.Registry).NewHistogram(prometheus.HistogramOpts{
+		Name: "helm_remediator_downtime_seconds", Help: "Longest stop of a claim's consumers, for each plan that stopped any.",
+		Buckets: prometheus.ExponentialBuckets(1, 2, 12),
+	})
+	plansDesc = prometheus.NewDesc("helm_remediator_plans", "Remediations by phase.", []string{"phase"}, nil)
+	needsDesc = prometheus.NewDesc("helm_remediator_needs_attention",
+		"1 for each release that needs a person. The reason is AwaitingApproval, Blocked, Stuck or Failed.",
+		[]string{"release_namespace", "release", "reason"}, nil)
+)
+
+func countOutcome(status *v1alpha1.RemediationStatus) {
+	if status.Run == nil {
+		return
+	}
+	for _, remedy := range v1alpha1.Remedies() {
+		if strings.Contains(status.Remedies, string(remedy)) {
+			outcomes.WithLabelValues(string(remedy), string(status.Phase)).Inc()
+		}
+	}
+	copiedBytes.Add(float64(max(status.BytesCopied, 0)))
+	if status.Downtime != nil {
+		downtime.Observe(status.Downtime.Seconds())
+	}
+}
+
+// planCollector reads the gauges off the cache, so that they survive a restart.
+type planCollector struct{ cache client.Reader }
+
+// registerMetrics returns what takes the gauges away again. Of several controllers in one process, the first has them.
+func registerMetrics(cache client.Reader) func() {
+	collector := planCollector{cache}
+	if metrics.Registry.Register(collector) != nil {
+		return func() {}
+	}
+	return func() { metrics.Registry.Unregister(collector) }
+}
+
+func (planCollector) Describe(descs chan<- *prometheus.Desc) {
+	descs <- plansDesc
+	descs <- needsDesc
+}
+
+func (c planCollector) Collect(samples chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	var list v1alpha1.RemediationList
+	if c.cache.List(ctx, &list) != nil {
+		return
+	}
+	phases := map[v1alpha1.Phase]float64{
+		v1alpha1.PhaseAwaitingApproval: 0, v1alpha1.PhaseBlocked: 0, v1alpha1.PhaseRunning: 0, v1alpha1.PhaseSucceeded: 0,
+		v1alpha1.PhaseFailed: 0, v1alpha1.PhaseAborted: 0, v1alpha1.PhaseSuperseded: 0,
+	}
+	needs := map[[3]string]bool{}
+	for _, rem := range list.Items {
+		// Each shard reports its own releases.
+		if rem.Status.Phase == "" || c.cache.Get(ctx, client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}, &helmv2.HelmRelease{}) != nil {
+			continue
+		}
+		phases[rem.Status.Phase]++
+		stalled := apimeta.FindStatusCondition(rem.Status.Conditions, meta.StalledCondition)
+		if stalled != nil && !rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseAborted {
+			needs[[3]string{rem.Namespace, rem.Spec.Release, stalled.Reason}] = true
+		}
+	}
+	for phase, count := range phases {
+		samples <- prometheus.MustNewConstMetric(plansDesc, prometheus.GaugeValue, count, string(phase))
+	}
+	for labels := range needs {
+		samples <- prometheus.MustNewConstMetric(needsDesc, prometheus.GaugeValue, 1, labels[:]...)
+	}
+}

@@ -1,0 +1,197 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// A Blocked plan is checked again at growing intervals, since its cure may be anywhere in the cluster.
+const (
+	firstRecheck = 2 * time.Second
+	lastRecheck  = 5 * time.Minute
+)
+
+// propose keeps one Remediation in step with the release's failure, and starts it once it may.
+func (p *pass) propose(ctx context.Context) error {
+	if !isFailed(p.release) {
+		p.memo.failure = ""
+		return p.supersede(ctx, nil, "the release no longer fails")
+	}
+	plan, err := p.standingPlan(ctx)
+	if err != nil {
+		return err
+	}
+	if plan == nil {
+		return p.supersede(ctx, nil, "no object blocks the release any more")
+	}
+	summary := plan.Summary.DeepCopy()
+	summary.PlanID = freshID(summary.PlanID, p.remediations)
+	rem, err := p.remediationFor(ctx, summary.PlanID)
+	if rem == nil {
+		return err
+	}
+	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
+		return err
+	}
+
+	j := p.journalOf(rem)
+	rem.Status.Plan, rem.Status.ReleaseUID = *summary, p.release.UID
+	if rem.Spec.Abort {
+		return j.finish(ctx, v1alpha1.PhaseAborted, "spec.abort was set before it ran")
+	}
+	if err := j.announce(ctx); err != nil {
+		return err
+	}
+	if summary.Blocked() {
+		rem.Status.Phase, rem.Status.Message = v1alpha1.PhaseBlocked, firstObstacle(summary)
+		return j.Save(ctx)
+	}
+	return j.startIfAllowed(ctx)
+}
+
+// standingPlan diagnoses a failure once, however often Flux repeats it.
+func (p *pass) standingPlan(ctx context.Context) (*remediate.Plan, error) {
+	m, key := p.memo, failureKey(p.release)
+	blocked := func() bool { return m.plan != nil && m.plan.Summary.Blocked() }
+	if key != m.failure || blocked() && !time.Now().Before(m.recheckAt) {
+		plan, err := p.diagnose(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if key != m.failure {
+			m.backOff = 0
+		}
+		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
+		m.failure, m.plan, m.recheckAt = key, plan, time.Now().Add(m.backOff)
+	}
+	if blocked() {
+		p.lookAgain(time.Until(m.recheckAt))
+	}
+	return m.plan, nil
+}
+
+func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
+	failure := failureOf(p.release)
+	if !remediate.Suspicious(failure) {
+		return nil, nil
+	}
+	connection, err := p.connect(ctx)
+	if errors.As(err, &unusableKubeConfig{}) {
+		return remediate.Unconfirmed(ownerOf(p.release), failure, err), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan, err := remediate.Diagnose(ctx, p.requestFor(p.release, connection.Cluster), failure)
+	if plan != nil {
+		if _, err := encode(plan); err != nil {
+			plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
+		}
+	}
+	return plan, err
+}
+
+// remediationFor finds or creates a plan's Remediation. It returns nil while a predecessor is on its way out.
+func (p *pass) remediationFor(ctx context.Context, planID string) (*v1alpha1.Remediation, error) {
+	name := p.release.Name + "-" + planID
+	if i := slices.IndexFunc(p.remediations, func(rem *v1alpha1.Remediation) bool { return rem.Name == name }); i >= 0 {
+		rem := p.remediations[i]
+		if rem.Status.Phase == v1alpha1.PhaseSuperseded || rem.DeletionTimestamp != nil {
+			// It never ran, and the plan is wanted again.
+			return nil, step.Delete(ctx, p.client, rem)
+		}
+		return rem, nil
+	}
+	rem := &v1alpha1.Remediation{
+		ObjectMeta: metav1.ObjectMeta{Namespace: p.release.Namespace, Name: name, Labels: map[string]string{v1alpha1.ReleaseLabel: p.release.Name}},
+		Spec:       v1alpha1.RemediationSpec{Release: p.release.Name},
+	}
+	if err := p.client.Create(ctx, rem); err != nil {
+		return nil, err
+	}
+	p.remediations = append(p.remediations, rem)
+	return rem, nil
+}
+
+// supersede ends every plan that has not run, but one.
+func (p *pass) supersede(ctx context.Context, except *v1alpha1.Remediation, why string) error {
+	for _, rem := range p.remediations {
+		if rem != except && !rem.Status.Phase.Finished() && rem.DeletionTimestamp == nil {
+			if err := p.journalOf(rem).finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
+func (j *journal) announce(ctx context.Context) error {
+	plan := &j.rem.Status.Plan
+	if equality.Semantic.DeepEqual(plan, &j.stored.Plan) {
+		return nil
+	}
+	for _, b := range plan.Blockers {
+		if err := j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b)); err != nil {
+			return err
+		}
+	}
+	for _, outage := range plan.Outages {
+		if err := j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage); err != nil {
+			return err
+		}
+	}
+	if !plan.Blocked() {
+		var unchecked string
+		if len(plan.Unchecked) > 0 {
+			unchecked = fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
+		}
+		return j.tell(ctx, v1alpha1.ReasonPlanReady, "Plan %s is ready: %s.%s To approve it: %s", plan.PlanID,
+			strings.ReplaceAll(plan.Remedies, ",", ", "), unchecked, ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, plan.PlanID))
+	}
+	obstacles := plan.Problems
+	if len(obstacles) == 0 {
+		obstacles = []string{firstObstacle(plan)}
+	}
+	for _, obstacle := range obstacles {
+		if err := j.alarm(ctx, v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeBlocker(b v1alpha1.Blocker) string {
+	what := b.Fields
+	if len(b.Changes) > 0 {
+		what = nil
+		for _, change := range b.Changes {
+			what = append(what, fmt.Sprintf("%s from %s to %s", change.Field, change.Old, change.New))
+		}
+	}
+	text := fmt.Sprintf("%s cannot change %s. ", b, strings.Join(what, "; "))
+	if b.Remedy == "" {
+		return text + b.Advice
+	}
+	return text + "Remedy: " + string(b.Remedy) + ". " + b.Impact
+}
+
+func firstObstacle(plan *v1alpha1.Plan) string {
+	for _, b := range plan.Blockers {
+		if b.Remedy == "" {
+			return b.String() + " has no remedy. " + b.Advice
+		}
+	}
+	return plan.Problems[0]
+}

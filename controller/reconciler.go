@@ -1,0 +1,191 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// reconciler takes one HelmRelease at a time, with all of its Remediations. It never waits: watches wake it.
+type reconciler struct {
+	Options
+	// life ends with the controller, and bounds what runs between passes.
+	life context.Context
+	// cache only tells which releases need nothing. Every decision is made on what client reads afresh.
+	cache    client.Reader
+	client   client.Client
+	selector labels.Selector
+	identity identity
+	events   *recorder
+	queue    workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+	memos      sync.Map
+	migrations slots
+}
+
+// pass is one look at one release.
+type pass struct {
+	*reconciler
+	key  client.ObjectKey
+	memo *memo
+	// release is nil once the HelmRelease is gone.
+	release      *helmv2.HelmRelease
+	remediations []*v1alpha1.Remediation
+	// again is how soon to look again, if nothing happens before.
+	again time.Duration
+}
+
+// urgent is the priority of a release whose plan is running, since its application may be down.
+const urgent = 100
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	p := &pass{reconciler: r, key: request.NamespacedName}
+	if idle, err := p.idle(ctx); idle || err != nil {
+		return reconcile.Result{RequeueAfter: p.again}, err
+	}
+	err := p.look(ctx)
+	switch {
+	case errors.Is(err, errConnecting):
+		err = nil
+	case apierrors.IsConflict(err):
+		// Somebody else wrote first, which is no fault.
+		p.lookAgain(10 * time.Millisecond)
+		err = nil
+	}
+	result := reconcile.Result{Priority: new(0)}
+	if p.running() != nil {
+		result.Priority = new(urgent)
+	}
+	if err == nil {
+		result.RequeueAfter = p.again
+	}
+	return result, err
+}
+
+func (p *pass) lookAgain(after time.Duration) {
+	if after = max(after, time.Millisecond); p.again == 0 || after < p.again {
+		p.again = after
+	}
+}
+
+// wake asks for a pass ahead of the queue.
+func (r *reconciler) wake(key client.ObjectKey) {
+	request := reconcile.Request{NamespacedName: key}
+	if queue, ok := r.queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok {
+		queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(urgent)}, request)
+	} else {
+		r.queue.Add(request)
+	}
+}
+
+// idle reports, from the cache alone, whether the release needs nothing now.
+func (p *pass) idle(ctx context.Context) (bool, error) {
+	release := &helmv2.HelmRelease{}
+	found, err := step.Find(ctx, p.cache, p.key.Namespace, p.key.Name, release)
+	if err != nil {
+		return false, err
+	}
+	var list v1alpha1.RemediationList
+	if err := p.cache.List(ctx, &list, client.InNamespace(p.key.Namespace), client.MatchingFields{releaseIndex: p.key.Name}); err != nil {
+		return false, err
+	}
+	if len(list.Items) == 0 && !isFailed(release) && !isMarked(release) && len(release.Annotations) == 0 {
+		p.forget()
+		return true, nil
+	}
+	stored, _ := p.memos.LoadOrStore(p.key, &memo{})
+	p.memo = stored.(*memo)
+	if !found || isFailed(release) || isMarked(release) || p.memo.advised != adviceKey(release) ||
+		release.Annotations[v1alpha1.AbortedAnnotation] != "" {
+		return false, nil
+	}
+	for i := range list.Items {
+		if rem := &list.Items[i]; !isSettled(rem) || !p.keepsFor(rem) {
+			return false, nil
+		}
+	}
+	p.memo.rest()
+	return true, nil
+}
+
+func (p *pass) look(ctx context.Context) error {
+	release := &helmv2.HelmRelease{}
+	found, err := step.Find(ctx, p.client, p.key.Namespace, p.key.Name, release)
+	if err != nil {
+		return err
+	}
+	if found && !p.selector.Matches(labels.Set(release.Labels)) {
+		// It is another shard's.
+		p.forget()
+		return nil
+	}
+	if found {
+		p.release = release
+	}
+	if p.remediations, err = Remediations(ctx, p.client, p.key); err != nil {
+		return err
+	}
+
+	if rem := p.running(); rem != nil {
+		if err := p.advance(ctx, rem); err != nil || rem.Status.Phase == v1alpha1.PhaseRunning {
+			return err
+		}
+	}
+	p.memo.stopWatching()
+	p.migrations.release(p.key)
+	if err := p.tidy(ctx); err != nil {
+		return err
+	}
+	if p.release == nil || p.release.DeletionTimestamp != nil {
+		return p.supersede(ctx, nil, "the HelmRelease has been deleted")
+	}
+	return errors.Join(p.advise(ctx), p.propose(ctx))
+}
+
+// Remediations returns a release's Remediations, oldest first.
+func Remediations(ctx context.Context, c client.Reader, release client.ObjectKey) ([]*v1alpha1.Remediation, error) {
+	var list v1alpha1.RemediationList
+	if err := c.List(ctx, &list, client.InNamespace(release.Namespace), client.MatchingLabels{v1alpha1.ReleaseLabel: release.Name}); err != nil {
+		return nil, err
+	}
+	var all []*v1alpha1.Remediation
+	for i := range list.Items {
+		if list.Items[i].Spec.Release == release.Name {
+			all = append(all, &list.Items[i])
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	return all, nil
+}
+
+// running returns the plan that is under way. Should somebody have written a second, the hold says which is ours.
+func (p *pass) running() *v1alpha1.Remediation {
+	var found *v1alpha1.Remediation
+	for _, rem := range p.remediations {
+		if rem.Status.Phase == v1alpha1.PhaseRunning &&
+			(found == nil || p.release != nil && p.release.Annotations[v1alpha1.HoldAnnotation] == rem.Name) {
+			found = rem
+		}
+	}
+	return found
+}
+
+func (p *pass) forget() {
+	if stored, ok := p.memos.LoadAndDelete(p.key); ok {
+		stored.(*memo).rest()
+	}
+	p.migrations.release(p.key)
+}

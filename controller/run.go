@@ -1,0 +1,144 @@
+// Package controller is all that knows Flux: it notices a failed HelmRelease, gets consent, holds the release
+// while package remediate repairs it, and has Flux retry.
+package controller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	fluxcontroller "github.com/fluxcd/pkg/runtime/controller"
+	"github.com/fluxcd/pkg/runtime/leaderelection"
+	"github.com/fluxcd/pkg/runtime/pprof"
+	"github.com/fluxcd/pkg/runtime/probes"
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Options are the controller's settings.
+type Options struct {
+	Settings
+	MetricsAddr, HealthAddr, EventsAddr string
+	// Namespace is where the controller runs.
+	Namespace      string
+	Watch          fluxcontroller.WatchOptions
+	LeaderElection leaderelection.Options
+	Concurrent     int
+	// ConcurrentMigrations bounds the plans that move data at one time.
+	ConcurrentMigrations int
+	Limits               step.Limits
+	// Retention is how long a finished Remediation is kept.
+	Retention time.Duration
+	Logger    logr.Logger
+}
+
+// Scheme knows every type that the controller reads.
+var Scheme = func() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
+	utilruntime.Must(helmv2.AddToScheme(scheme))
+	utilruntime.Must(v1alpha1.AddToScheme(scheme))
+	return scheme
+}()
+
+// releaseIndex finds a release's Remediations in the cache.
+const releaseIndex = "release"
+
+// Run runs the controller until ctx ends.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	config = rest.CopyConfig(config)
+	config.UserAgent = v1alpha1.Component
+	selector, err := fluxcontroller.GetWatchSelector(options.Watch)
+	if err != nil {
+		return fmt.Errorf("--watch-label-selector: %w", err)
+	}
+	managerOptions := options.manager()
+	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{
+		&helmv2.HelmRelease{}:   {Label: selector, Transform: stripRelease},
+		&v1alpha1.Remediation{}: {Transform: stripRemediation},
+	}
+	manager, err := ctrl.NewManager(config, managerOptions)
+	if err != nil {
+		return fmt.Errorf("starting (are the HelmRelease and Remediation CRDs installed?): %w", err)
+	}
+	probes.SetupChecks(manager, options.Logger)
+
+	direct, err := newClient(config, manager.GetRESTMapper())
+	if err != nil {
+		return err
+	}
+	events, err := newRecorder(ctx, direct, options)
+	if err != nil {
+		return err
+	}
+	r := &reconciler{
+		Options: options, life: ctx, cache: manager.GetCache(), client: direct, events: events, selector: selector,
+		identity: identity{Settings: options.Settings, home: config, client: direct},
+	}
+	defer registerMetrics(r.cache)()
+	if err := manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Remediation{}, releaseIndex, func(obj client.Object) []string {
+		return []string{obj.GetLabels()[v1alpha1.ReleaseLabel]}
+	}); err != nil {
+		return err
+	}
+	err = ctrl.NewControllerManagedBy(manager).
+		Named(v1alpha1.Component).
+		For(&helmv2.HelmRelease{}).
+		Watches(&v1alpha1.Remediation{}, handler.EnqueueRequestsFromMapFunc(releaseOf)).
+		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			r.queue = queue
+			return nil
+		})).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: options.Concurrent, SkipNameValidation: new(true),
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, time.Minute),
+		}).
+		Complete(r)
+	if err != nil {
+		return err
+	}
+	return manager.Start(ctx)
+}
+
+func (o Options) manager() ctrl.Options {
+	election := v1alpha1.Component + "-leader-election"
+	if o.Watch.LabelSelector != "" {
+		election = leaderelection.GenerateID(election, o.Watch.LabelSelector)
+	}
+	options := ctrl.Options{
+		Scheme: Scheme, Logger: o.Logger, HealthProbeBindAddress: o.HealthAddr,
+		Metrics:        metricsserver.Options{BindAddress: o.MetricsAddr, ExtraHandlers: pprof.GetHandlers()},
+		LeaderElection: o.LeaderElection.Enable, LeaderElectionID: election, LeaderElectionNamespace: o.Namespace,
+		LeaderElectionReleaseOnCancel: o.LeaderElection.ReleaseOnCancel, LeaseDuration: &o.LeaderElection.LeaseDuration,
+		RenewDeadline: &o.LeaderElection.RenewDeadline, RetryPeriod: &o.LeaderElection.RetryPeriod,
+	}
+	options.Cache.ReaderFailOnMissingInformer = true
+	if !o.Watch.AllNamespaces {
+		options.Cache.DefaultNamespaces = map[string]cache.Config{o.Namespace: {}}
+	}
+	return options
+}
+
+func releaseOf(_ context.Context, obj client.Object) []reconcile.Request {
+	name := obj.GetLabels()[v1alpha1.ReleaseLabel]
+	if name == "" {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: obj.GetNamespace(), Name: name}}}
+}

@@ -1,0 +1,44 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// watch wakes the release whenever one of the objects changes, until its plan ends. Nothing is kept of them.
+func (p *pass) watch(c *clients, watches []step.Watch) {
+	if p.memo.watches == nil {
+		p.memo.watches = map[step.Watch]context.CancelFunc{}
+	}
+	r, key := p.reconciler, p.key
+	for _, w := range watches {
+		if p.memo.watches[w] != nil {
+			continue
+		}
+		var options metav1.ListOptions
+		if w.Name != "" {
+			options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, w.Name).String()
+		}
+		ctx, cancel := context.WithCancel(r.life)
+		p.memo.watches[w] = cancel
+		go wait.UntilWithContext(ctx, func(ctx context.Context) {
+			stream, err := c.watcher.Resource(w.Resource).Namespace(w.Namespace).Watch(ctx, options)
+			if err != nil {
+				// A waiting step is also looked at on a timer.
+				return
+			}
+			defer stream.Stop()
+			// What is awaited may have happened before the watch began.
+			r.wake(key)
+			for range stream.ResultChan() {
+				r.wake(key)
+			}
+		}, time.Second)
+	}
+}
