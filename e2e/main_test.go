@@ -7,6 +7,9 @@ import (
 	"os"
 	"testing"
 
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
@@ -17,5 +20,6 @@ const shardLabel = "sharding.fluxcd.io/key"
 var controllerArgs = []string{"--watch-label-selector=!" + shardLabel}
 
 func TestMain(m *testing.M) {
+	utilruntime.Must(v1alpha1.AddToScheme(harness.Scheme))
 	os.Exit(harness.Main(m, controllerArgs...))
 }

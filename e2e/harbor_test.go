@@ -1,0 +1,127 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+)
+
+var harborClaims = []string{"harbor-registry", "harbor-jobservice"}
+
+func harborChart() harness.Chart { return harness.ChartDir(filepath.Join("testdata", "harbor")) }
+
+func harborValues(accessMode, more string) harness.Edit {
+	return harness.Values(fmt.Sprintf("{storageClass: %s, accessMode: %s, %s}", provisioner.Shared, accessMode, more))
+}
+
+// TestHarbor is set up as on Sylva, so its two runs take turns with the namespaces.
+func TestHarbor(t *testing.T) {
+	t.Parallel()
+	for _, helm := range []harness.Helm{harness.Helm3, harness.Helm4} {
+		t.Run(fmt.Sprint(helm), func(t *testing.T) {
+			testHarbor(newFixture(t, helm, harness.Options{Name: "harbor", Namespace: "sylva-system", Target: "harbor", Restricted: true}))
+		})
+	}
+}
+
+func testHarbor(f *fixture) {
+	f.Install(harborChart(), harborValues(rwo, "tier: gold"), harness.Retries(3))
+	before := f.baseline()
+	for _, name := range harborClaims {
+		before.hammer(name, name)
+	}
+
+	changes := f.changes()
+	f.Publish(harborChart(), harborValues(rwx, "tier: gold"))
+	f.Expect(conditions.GetMessage(f.WaitStalled(), meta.StalledCondition)).To(Equal("Failed to upgrade after 4 attempt(s)"))
+	plan := f.await(v1alpha1.PhaseAwaitingApproval)
+	f.Expect(f.remediations()).To(HaveLen(1), "one plan for all four attempts, though the Secret differs in each")
+	f.Expect(plan.Status.Blockers).To(HaveLen(2))
+	f.Expect(plan.Status.Blockers).To(HaveEach(And(
+		HaveField("Kind", "PersistentVolumeClaim"), HaveField("Namespace", "harbor"), HaveField("Name", BeElementOf(harborClaims)),
+		HaveField("Remedy", v1alpha1.MigratePVC), HaveField("Changes", ConsistOf(v1alpha1.Change{Field: "spec.accessModes", Old: rwo, New: rwx})))))
+	f.Expect(changes()).To(BeEmpty())
+
+	// The command in the event is run as it stands.
+	command := controller.ApproveCommand(f.Namespace, f.Name, plan.Status.PlanID)
+	f.awaitEvent(v1alpha1.ReasonPlanReady, command)
+	harness.Kubectl(f.t, strings.Fields(command)[1:]...)
+	done := f.repaired()
+	before.intact()
+	f.Expect(changes()).NotTo(BeEmpty(), "the audit sees the controller")
+	f.Expect(done.Status.Approval).To(And(HaveField("Annotation", v1alpha1.ApproveAnnotation), HaveField("Manager", controller.ApprovalManager)))
+	f.Expect(done.Status.Backups).To(HaveLen(2))
+	for _, backup := range done.Status.Backups {
+		f.Expect(f.claim(backup.Claim).Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+		kept := f.claim(backup.Name)
+		f.Expect(kept.Spec.VolumeName).To(Equal(before.volumes[backup.Claim].Name))
+		f.Expect(fmt.Sprint(kept.Labels, kept.Annotations)).NotTo(MatchRegexp(`helm\.sh|Helm|fluxcd`))
+	}
+	expectWholeStory(f, done)
+
+	f.Install(harborChart(), harborValues(rwx, ""))
+	for _, name := range harborClaims {
+		f.Expect(f.claim(name).Labels).NotTo(HaveKey("tier"))
+	}
+}
+
+func expectWholeStory(f *fixture, done *v1alpha1.Remediation) {
+	var printed corev1.EventList
+	output := harness.Kubectl(f.t, "events", "-n", f.Namespace, "--for", "helmrelease/harbor", "-o", "json")
+	f.Expect(json.Unmarshal([]byte(output), &printed)).To(Succeed())
+	var reasons []string
+	for _, event := range printed.Items {
+		if event.Source.Component == v1alpha1.Component && event.InvolvedObject.UID == done.Status.ReleaseUID {
+			reasons = append(reasons, event.Reason)
+		}
+	}
+	warm := []string{"VolumeRetained", "ClaimCreated", "CopyStarted", "Copied", "VolumeRetained", "CleanedUp"}
+	cutOver := []string{"ClaimCreated", "ConsumerStopped", "Fenced", "CopyStarted", "Copied", "CutOver", "ConsumerStarted",
+		"CleanedUp", "CleanedUp", "CleanedUp", "CleanedUp"}
+	// On a slow machine a warm copy ages, and is caught up with before the backup claim is made.
+	told := strings.ReplaceAll(strings.Join(reasons, " "), "CleanedUp Copied ClaimCreated", "CleanedUp ClaimCreated")
+	f.Expect(strings.Fields(told)).To(Equal(slices.Concat(
+		[]string{"BlockerFound", "BlockerFound", "PlanReady", "Approved", "Suspended", "Confirmed"},
+		warm, warm, cutOver, cutOver, []string{"Confirmed", "RetryRequested", "RemediationSucceeded"})))
+	f.Expect(len(reasons)).To(BeNumerically(">=", 40))
+
+	status, err := json.Marshal(done)
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(output+string(status)+harness.ControllerLog()).NotTo(MatchRegexp("random-[A-Za-z0-9]{16}|cmFuZG9tL"), "the Secret's value")
+}
+
+// Going back to ReadWriteOnce takes Recreate too, which server-side apply refuses over the defaulted rollingUpdate.
+func TestHarborBackToReadWriteOnce(t *testing.T) {
+	t.Parallel()
+	harness.ForEachHelm(t, func(t *testing.T, helm harness.Helm) {
+		f := newFixture(t, helm, harness.Options{Name: "harbor", Restricted: true})
+		f.Install(harborChart(), harborValues(rwx, ""), allow("migrate-pvc=harbor-*, switch-strategy"))
+		before := f.baseline().hammer("harbor-registry", "harbor-registry")
+		f.Publish(harborChart(), harborValues(rwo, "strategy: Recreate"))
+		done := f.repaired()
+		before.intact()
+		if helm == harness.Helm4 {
+			f.Expect(done.Status.Remedies).To(Equal("migrate-pvc,switch-strategy"))
+		}
+		for _, name := range harborClaims {
+			f.Expect(f.claim(name).Status.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
+			f.Expect(harness.Object[appsv1.Deployment](f.Release, name).Spec.Strategy).To(Equal(appsv1.DeploymentStrategy{Type: "Recreate"}))
+		}
+	})
+}
