@@ -36,14 +36,19 @@ bin/redis.tar: $(TOOLS) $(wildcard e2e/image/*.go)
 tools: ## Install the pinned test programs into .tools/
 	@$(TOOLS)
 
-generate: ## Generate the API's deep copies and the CRD
+# A chart cannot read files outside its directory, so it gets copies.
+CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml components/rbac-objects/rbac-objects.yaml monitoring/prometheus-*.yaml)
+
+generate: ## Generate the API's deep copies, the CRD and the chart's copies of manifests
 	@$(TOOLS) generator
 	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
+	cp $(CHART_FILES) config/chart/files/
 
 check-generated: ## Fail if generated files are out of date
 	@$(TOOLS) generator
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir="$$fresh/crd" output:object:dir="$$fresh" && \
+	mkdir "$$fresh/chart" && cp $(CHART_FILES) "$$fresh/chart" && diff -ru config/chart/files "$$fresh/chart" && \
 	diff -ru config/crd/bases "$$fresh/crd" && diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh" || \
 	{ echo "Generated files are out of date: run make generate." >&2; exit 1; }
 
@@ -55,7 +60,7 @@ lint: ## Run go vet and golangci-lint
 test: test-unit test-e2e ## Run the unit and e2e tests
 
 test-unit: ## Run the tests that need no cluster
-	@$(TOOLS) rsync promtool
+	@$(TOOLS) rsync promtool cluster
 	PATH="$(CURDIR)/.tools/bin:$$PATH" go test ./...
 
 test-e2e: test-images ## Run the e2e tests, as root (RUN=regex, CLUSTER=name to keep the cluster)

@@ -16,6 +16,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
+        helm-remediator.dev/mover-image: helm-remediator:dev
     spec:
       serviceAccountName: helm-remediator
       terminationGracePeriodSeconds: 10
@@ -34,7 +35,8 @@ spec:
             - --mover-image=$(MOVER_IMAGE)
           env:
             - name: MOVER_IMAGE
-              value: helm-remediator:dev
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.annotations['helm-remediator.dev/mover-image']"}
             - name: RUNTIME_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}

@@ -5,4 +5,7 @@ resources:
   - namespace.yaml
   - ../crd
   - rbac.yaml
+  - rbac-users.yaml
   - deployment.yaml
+configurations:
+  - images.yaml

@@ -1,0 +1,451 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: remediations.helm-remediator.dev
+spec:
+  group: helm-remediator.dev
+  names:
+    kind: Remediation
+    listKind: RemediationList
+    plural: remediations
+    shortNames:
+    - rem
+    singular: remediation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.release
+      name: Release
+      type: string
+    - jsonPath: .status.planID
+      name: Plan
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.remedies
+      name: Remedies
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Remediation is one plan for getting a HelmRelease unstuck, and the record of its run.
+          The controller creates it. It grants nothing: consent is given on the HelmRelease.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec names the release, and lets you abort.
+            properties:
+              abort:
+                description: Abort stops the plan and puts things back. Once a claim
+                  has been cut over, the plan runs to its end.
+                type: boolean
+              release:
+                description: Release is the name of the HelmRelease, which is in the
+                  same namespace.
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: release is immutable
+                  rule: self == oldSelf
+            required:
+            - release
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Status holds the plan and its progress.
+            properties:
+              approval:
+                description: Approval records what allowed the plan.
+                properties:
+                  annotation:
+                    description: Annotation is the key of the HelmRelease's annotation
+                      that gave consent.
+                    type: string
+                  manager:
+                    description: Manager is the field manager that had written the
+                      annotation.
+                    type: string
+                  time:
+                    description: Time is when the controller acted on it.
+                    format: date-time
+                    type: string
+                  value:
+                    description: Value is that annotation's value at the time.
+                    type: string
+                required:
+                - annotation
+                - time
+                - value
+                type: object
+              backups:
+                description: Backups are the claims that hold the old volumes. They
+                  stay until a person deletes them.
+                items:
+                  description: Backup is a claim that holds a migrated claim's old
+                    volume.
+                  properties:
+                    claim:
+                      description: Claim is the name of the claim that was migrated.
+                      type: string
+                    createdAt:
+                      description: CreatedAt is when the application stopped writing
+                        to the old volume.
+                      format: date-time
+                      type: string
+                    name:
+                      description: Name of the backup claim.
+                      type: string
+                    namespace:
+                      description: Namespace of both claims, on the release's cluster.
+                      type: string
+                    size:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Size is the old volume's capacity.
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - claim
+                  - createdAt
+                  - name
+                  - namespace
+                  - size
+                  type: object
+                type: array
+              blockers:
+                description: Blockers are the objects whose update the API server
+                  refuses.
+                items:
+                  description: Blocker is an object whose update is refused over a
+                    value that a create would accept.
+                  properties:
+                    advice:
+                      description: Advice says what to change where there is no remedy.
+                      type: string
+                    changes:
+                      description: Changes give the refused fields' values, except
+                        for Secrets, ConfigMaps and Jobs.
+                      items:
+                        description: Change is one field's old and new value, shortened
+                          for reading.
+                        properties:
+                          field:
+                            description: Field is the field's path.
+                            type: string
+                          new:
+                            description: New is the value that the chart wants.
+                            type: string
+                          old:
+                            description: Old is the live value.
+                            type: string
+                        required:
+                        - field
+                        - new
+                        - old
+                        type: object
+                      type: array
+                    fields:
+                      description: Fields are the paths of the refused fields.
+                      items:
+                        type: string
+                      type: array
+                    impact:
+                      description: 'Impact is the remedy''s cost: what stops, what
+                        changes address, how much is copied.'
+                      type: string
+                    kind:
+                      description: Kind of the object.
+                      type: string
+                    name:
+                      description: Name of the object.
+                      type: string
+                    namespace:
+                      description: Namespace of the object, if it has one.
+                      type: string
+                    remedy:
+                      description: Remedy is what would be done. It is empty where
+                        nothing can be.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+              bytesCopied:
+                description: BytesCopied is the size of the data on the migrated volumes.
+                format: int64
+                type: integer
+              conditions:
+                description: |-
+                  Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs,
+                  Stalled while it needs a person.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              downtime:
+                description: Downtime is the longest time for which a claim's consumers
+                  were stopped. Their own start-up comes on top.
+                type: string
+              finishedAt:
+                description: FinishedAt is when the plan ended.
+                format: date-time
+                type: string
+              message:
+                description: Message says in one line what is happening, or how the
+                  plan ended.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the generation that the controller
+                  last saw.
+                format: int64
+                type: integer
+              outages:
+                description: Outages are what the half-applied upgrade has broken.
+                items:
+                  type: string
+                type: array
+              phase:
+                description: Phase is AwaitingApproval, Blocked, Running, Succeeded,
+                  Failed, Aborted or Superseded.
+                enum:
+                - AwaitingApproval
+                - Blocked
+                - Running
+                - Succeeded
+                - Failed
+                - Aborted
+                - Superseded
+                type: string
+              planID:
+                description: PlanID names the plan in the helm-remediator.dev/approve
+                  annotation. It holds across Flux's retries.
+                type: string
+              problems:
+                description: Problems are other reasons why the plan cannot run, each
+                  with what to change.
+                items:
+                  type: string
+                type: array
+              progress:
+                description: Progress measures the copy that is under way.
+                properties:
+                  activity:
+                    description: Activity is scanning, copying or verifying.
+                    type: string
+                  bytesDone:
+                    description: BytesDone is how much of this activity is done.
+                    format: int64
+                    type: integer
+                  bytesTotal:
+                    description: BytesTotal is how much there is to do, as far as
+                      is known.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: Claim is the name of the claim that is being copied.
+                    type: string
+                required:
+                - bytesDone
+                - bytesTotal
+                - claim
+                type: object
+              releaseRecovered:
+                description: |-
+                  ReleaseRecovered is true once the release has been Ready after the plan ended.
+                  Until then, a Failed or Aborted plan keeps standing consent from starting another.
+                type: boolean
+              releaseUID:
+                description: ReleaseUID is the UID of the HelmRelease that the plan
+                  was made for.
+                type: string
+              remedies:
+                description: Remedies lists the plan's remedies, as the helm-remediator.dev/allow
+                  annotation takes them.
+                type: string
+              run:
+                description: Run is the controller's own record of a plan that has
+                  started.
+                properties:
+                  holdGeneration:
+                    description: HoldGeneration is the HelmRelease's generation once
+                      the controller has suspended it.
+                    format: int64
+                    type: integer
+                  notes:
+                    additionalProperties:
+                      type: string
+                    description: Notes are what steps write down before a change,
+                      such as a replica count to restore.
+                    type: object
+                  revision:
+                    description: Revision is the newest Helm revision before the retry.
+                    type: integer
+                  stage:
+                    description: Stage is Holding, Repairing, Retrying, Verifying
+                      or Releasing.
+                    enum:
+                    - Holding
+                    - Repairing
+                    - Retrying
+                    - Verifying
+                    - Releasing
+                    type: string
+                  stop:
+                    description: Stop is set once the plan is ending early.
+                    properties:
+                      cause:
+                        description: Cause names what went wrong, or who stopped the
+                          plan.
+                        type: string
+                      phase:
+                        description: Phase is the phase that the plan will end in.
+                        enum:
+                        - AwaitingApproval
+                        - Blocked
+                        - Running
+                        - Succeeded
+                        - Failed
+                        - Aborted
+                        - Superseded
+                        type: string
+                    required:
+                    - cause
+                    - phase
+                    type: object
+                required:
+                - holdGeneration
+                - stage
+                type: object
+              steps:
+                description: Steps are the plan's steps, in order.
+                items:
+                  description: Step is one step of a plan.
+                  properties:
+                    message:
+                      description: Message says what the step waits for, or what it
+                        did.
+                      type: string
+                    name:
+                      description: Name says what the step does.
+                      type: string
+                    startedAt:
+                      description: StartedAt is when the step began.
+                      format: date-time
+                      type: string
+                    state:
+                      description: State is Pending, Running, Done, Undoing or Undone.
+                      enum:
+                      - Pending
+                      - Running
+                      - Done
+                      - Undoing
+                      - Undone
+                      type: string
+                    updatedAt:
+                      description: UpdatedAt is when the step last got further. Its
+                        time limit counts from here.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              unchecked:
+                description: Unchecked lists the release's objects that may not be
+                  read, and so could be blockers too.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

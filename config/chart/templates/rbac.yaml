@@ -1,0 +1,25 @@
+{{- if and .Values.lockdown.enabled .Values.rbacObjects }}
+  {{- fail "rbacObjects has no effect with lockdown.enabled: give the right to the release's service account" }}
+{{- end }}
+{{- /* make generate copies files/ from the kustomize manifests. */}}
+{{- range $path := list "files/rbac.yaml" "files/rbac-users.yaml" }}
+{{- range $.Files.Get $path | replace "\r" "" | splitList "\n---\n" }}
+  {{- $object := fromYaml . }}
+  {{- $repairs := eq $object.metadata.name "helm-remediator-repair" }}
+  {{- if not (hasPrefix "Cluster" $object.kind) }}
+    {{- $_ := set $object.metadata "namespace" $.Release.Namespace }}
+  {{- end }}
+  {{- range $object.subjects }}
+    {{- $_ := set . "namespace" $.Release.Namespace }}
+  {{- end }}
+  {{- if and $.Values.rbacObjects $repairs $object.rules }}
+    {{- range $.Files.Get "files/rbac-objects.yaml" | fromYamlArray }}
+      {{- $_ := set $object "rules" (append $object.rules .value) }}
+    {{- end }}
+  {{- end }}
+  {{- if not (and $repairs $.Values.lockdown.enabled) }}
+---
+{{ toYaml $object }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+# Add to the management cluster's environment values, with your own repository, tag and image.
+# This has not been run on Sylva.
+source_templates:
+  helm-remediator:
+    kind: GitRepository
+    spec:
+      url: https://git.example.com/platform/helm-remediator.git
+      ref: {tag: v0.1.0}
+
+units:
+  helm-remediator:
+    info:
+      description: repairs HelmReleases that are stuck on an immutable field
+    enabled: true
+    # No base-deps: a stuck release must not keep its own remedy from being installed.
+    unit_templates: []
+    repo: helm-remediator
+    helmrelease_spec:
+      chart:
+        spec:
+          chart: config/chart
+      targetNamespace: helm-remediator-system
+      install:
+        createNamespace: true
+      values:
+        image:
+          repository: registry.example.com/helm-remediator
+          tag: v0.1.0
+
+  harbor:
+    annotations:
+      helm-remediator.dev/allow: migrate-pvc=harbor-*, switch-strategy, orphan-statefulset

@@ -1,0 +1,178 @@
+package controller
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	notificationv1 "github.com/fluxcd/notification-controller/api/v1beta3"
+	eventv1 "github.com/fluxcd/pkg/apis/event/v1"
+	"github.com/go-logr/logr/funcr"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// eventStore takes the place of the API server, for events and status writes.
+type eventStore struct {
+	client.Client
+	names map[string]bool
+}
+
+func (s *eventStore) Create(_ context.Context, obj client.Object, _ ...client.CreateOption) error {
+	if s.names[obj.GetName()] {
+		return apierrors.NewAlreadyExists(corev1.Resource("events"), obj.GetName())
+	}
+	s.names[obj.GetName()] = true
+	return nil
+}
+
+func (*eventStore) Status() client.SubResourceWriter { return droppedStatus{} }
+
+type droppedStatus struct{ client.SubResourceWriter }
+
+func (droppedStatus) Update(context.Context, client.Object, ...client.SubResourceUpdateOption) error {
+	return nil
+}
+
+// notifier is a plan's journal, whose events are posted to a server on loopback.
+type notifier struct {
+	*journal
+	store  *eventStore
+	bodies chan []byte
+}
+
+func newNotifier(t *testing.T, answer func() int) notifier {
+	n := notifier{store: &eventStore{names: map[string]bool{}}, bodies: make(chan []byte, 2*notificationBacklog)}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if body, err := io.ReadAll(r.Body); err == nil && r.Method == http.MethodPost && r.URL.Path == "/" {
+			n.bodies <- body
+		}
+		w.WriteHeader(answer())
+	}))
+	t.Cleanup(server.Close)
+	events, err := newRecorder(t.Context(), n.store, Options{EventsAddr: server.URL, Logger: funcr.New(func(_, _ string) {}, funcr.Options{})})
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+
+	p := &pass{reconciler: &reconciler{client: n.store, events: events}, memo: &memo{}}
+	p.release = &helmv2.HelmRelease{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "harbor", UID: "release", Annotations: map[string]string{
+		eventv1.Group + "/team": "registry", "example.com/private": "not for alerts",
+	}}}
+	n.journal = p.journalOf(&v1alpha1.Remediation{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "harbor-0a1b2c3d", UID: "plan"}, Spec: v1alpha1.RemediationSpec{Release: "harbor"},
+	})
+	n.rem.Status.PlanID = "0a1b2c3d"
+	return n
+}
+
+func answerWith(status int) func() int { return func() int { return status } }
+
+// next decodes a posted event into notification-controller's own type.
+func (n notifier) next(g Gomega) (event eventv1.Event) {
+	var body []byte
+	g.Eventually(n.bodies).WithTimeout(30 * time.Second).Should(Receive(&body))
+	g.Expect(yaml.UnmarshalStrict(body, &event)).To(Succeed())
+	return event
+}
+
+func TestNotificationsFollowFluxSchema(t *testing.T) {
+	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
+	g.Expect(n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", "100%s copied")).To(Succeed())
+	event := n.next(g)
+	g.Expect(event.Timestamp.IsZero()).To(BeFalse())
+	g.Expect(event.ReportingInstance).NotTo(BeEmpty())
+	g.Expect(event.InvolvedObject).To(Equal(corev1.ObjectReference{
+		APIVersion: "helm.toolkit.fluxcd.io/v2", Kind: "HelmRelease", Namespace: "apps", Name: "harbor", UID: "release",
+	}))
+	g.Expect(event).To(And(HaveField("Severity", eventv1.EventSeverityInfo), HaveField("Reason", v1alpha1.ReasonCopied),
+		HaveField("Message", "100%s copied"), HaveField("Action", "Remediate"), HaveField("ReportingController", "helm-remediator")))
+	g.Expect(event.Metadata).To(And(
+		HaveKeyWithValue(eventv1.Group+"/plan", "0a1b2c3d"), HaveKeyWithValue(eventv1.Group+"/team", "registry")))
+	for key := range event.Metadata {
+		g.Expect(key).To(MatchRegexp(`^(event|helm)\.toolkit\.fluxcd\.io/`), "notification-controller drops any other key")
+	}
+
+	g.Expect(n.alarm(t.Context(), v1alpha1.ReasonStuck, "%s", strings.Repeat("long ", 10000))).To(Succeed())
+	event = n.next(g)
+	g.Expect(event.Severity).To(Equal(eventv1.EventSeverityError))
+	g.Expect(len(event.Message)).To(BeNumerically("<=", maxEventMessage))
+}
+
+func TestExampleAlertRoutesPlansAndOutcomes(t *testing.T) {
+	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
+	example, err := os.ReadFile("../config/examples/flux/alert.yaml")
+	g.Expect(err).NotTo(HaveOccurred())
+	_, document, _ := strings.Cut(string(example), "\n---\n")
+	var alert notificationv1.Alert
+	g.Expect(yaml.UnmarshalStrict([]byte(document), &alert)).To(Succeed())
+	g.Expect(alert.Spec.EventSeverity).To(Equal(eventv1.EventSeverityInfo))
+	included := regexp.MustCompile(strings.Join(alert.Spec.InclusionList, "|"))
+	expectRouted := func(reason string) {
+		event := n.next(g)
+		g.Expect(event.Reason).To(Equal(reason))
+		g.Expect(event.InvolvedObject).To(And(HaveField("Kind", alert.Spec.EventSources[0].Kind), HaveField("Namespace", alert.Namespace)))
+		g.Expect(included.MatchString(event.Message)).To(BeTrue(), event.Message)
+	}
+
+	g.Expect(n.announce(t.Context())).To(Succeed())
+	expectRouted(v1alpha1.ReasonPlanReady)
+	n.rem.Status.Problems = []string{"The quota has no room"}
+	g.Expect(n.announce(t.Context())).To(Succeed())
+	expectRouted(v1alpha1.ReasonPlanBlocked)
+	g.Expect(n.finish(t.Context(), v1alpha1.PhaseFailed, "the target is full")).To(Succeed())
+	expectRouted(v1alpha1.ReasonFailed)
+}
+
+// notification-controller answers 429 to a message that it has just had.
+func TestNoNotificationIsPostedTwice(t *testing.T) {
+	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusTooManyRequests))
+	for _, message := range []string{"first", "first", "second"} {
+		n.memo = &memo{} // as after a restart
+		g.Expect(n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", message)).To(Succeed())
+	}
+	g.Expect([]string{n.next(g).Message, n.next(g).Message}).To(Equal([]string{"first", "second"}))
+}
+
+func TestSlowReceiverBlocksNothing(t *testing.T) {
+	g, resume := NewWithT(t), make(chan struct{})
+	n := newNotifier(t, func() int {
+		select {
+		case <-resume:
+		case <-t.Context().Done():
+		}
+		return http.StatusAccepted
+	})
+	// More than the backlog holds, while the receiver answers none.
+	const count = notificationBacklog + 100
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < count && err == nil; i++ {
+			err = n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", strconv.Itoa(i))
+		}
+		done <- err
+	}()
+	g.Eventually(done).WithTimeout(time.Minute).Should(Receive(BeNil()))
+	g.Expect(n.store.names).To(HaveLen(count), "Kubernetes gets every event")
+
+	close(resume)
+	g.Eventually(func() string { return n.next(g).Message }).WithTimeout(time.Minute).Should(Equal("3"), "the backlog is sent")
+}
+
+func TestEventsAddrMustBeAURL(t *testing.T) {
+	_, err := newRecorder(t.Context(), nil, Options{EventsAddr: "localhost:9090"})
+	NewWithT(t).Expect(err).To(MatchError(ContainSubstring("--events-addr")))
+}
