@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
@@ -109,12 +108,10 @@ func (p *planner) repair(b *blocker, verbs ...string) {
 }
 
 // replacement adds the repair that recreates an object, once the server has accepted its graft.
+// The delete is not dry-run: an audit log would show it as a real one, made without consent.
 func (p *planner) replacement(ctx context.Context, b *blocker) error {
 	if _, err := replace.Probe(ctx, p.Cluster.Client, b.graft(), b.live); err != nil {
 		return fmt.Errorf("its replacement is refused: %w", step.Redact(b.Kind, err))
-	}
-	if err := step.Delete(ctx, p.Cluster.Client, b.live.DeepCopy(), client.DryRunAll); err != nil {
-		return step.Redact(b.Kind, err)
 	}
 	p.repair(b, "get", "watch", "delete", "create", "patch")
 	p.needs = append(p.needs, b.RelabelNeeds()...)

@@ -5,16 +5,11 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-func planJob(ctx context.Context, p *planner, b *blocker) (string, error) {
-	if err := step.Delete(ctx, p.Cluster.Client, b.live.DeepCopy(), client.DryRunAll); err != nil {
-		return "", err
-	}
+func planJob(_ context.Context, p *planner, b *blocker) (string, error) {
 	// Helm creates the Job, so the plan need not carry it.
 	b.Target = nil
 	p.repair(b, "get", "watch", "delete")
