@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+type approveCommand struct {
+	cluster *clusterFlags
+	output  *format
+	wait    waitFlags
+	yes     bool
+}
+
+func newApproveCommand(dial dialer) *cobra.Command {
+	var a approveCommand
+	cmd := &cobra.Command{
+		Use:   "approve RELEASE",
+		Short: "Allow a release's plan to run",
+		Long: `Approve shows the controller's plan for a HelmRelease, asks, and writes the plan's ID into the
+annotation ` + v1alpha1.ApproveAnnotation + `. Name a Remediation to approve that plan or none.
+
+Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked;
+5 failed; 6 aborted; 7 superseded; 8 timed out.`,
+		Example: `  helm-remediator approve harbor -n flux-system --wait
+  helm-remediator approve remediation/harbor-c41f09e2b7d3 -n flux-system --yes --wait --timeout 1h`,
+		Args: oneRelease,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0]) },
+	}
+	a.cluster, a.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
+	cmd.ValidArgsFunction = a.cluster.completeWithPlan(v1alpha1.PhaseAwaitingApproval)
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+	a.wait.bind(cmd)
+	return cmd
+}
+
+func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
+	c, err := a.cluster.connect(cmd, controller.Settings{})
+	if err != nil {
+		return err
+	}
+	of, err := c.findWithHistory(cmd.Context(), arg)
+	if err != nil {
+		return err
+	}
+	s, rem := newScreen(a.output.textStream(cmd)), of.current()
+	if needsNoApproval(of, rem) {
+		s.line(plain, "Plan %s is already running.", rem.Status.PlanID)
+	} else if rem, err = a.review(cmd, c, s, of); err != nil {
+		return err
+	}
+	if !a.wait.wait {
+		s.line(plain, "Follow it with: %s", c.command(of.key.Namespace, "status", of.key.Name, "--wait"))
+		return errors.Join(s.err, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
+	}
+	if rem, err = a.wait.follow(cmd, c, a.output, rem); err != nil {
+		return err
+	}
+	return outcome(rem)
+}
+
+// needsNoApproval excepts a stuck plan, which may be waiting for consent that somebody has removed.
+func needsNoApproval(of *subject, rem *v1alpha1.Remediation) bool {
+	return rem != nil && rem.Status.Phase == v1alpha1.PhaseRunning && (!isStuck(rem) || of.approves(rem))
+}
+
+func (s *subject) approves(rem *v1alpha1.Remediation) bool {
+	return s.release != nil && strings.EqualFold(strings.TrimSpace(s.release.Annotations[v1alpha1.ApproveAnnotation]), rem.Status.PlanID)
+}
+
+// review shows the plan, asks, and approves it.
+func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *subject) (*v1alpha1.Remediation, error) {
+	rem := of.current()
+	if err := c.whyNotApprove(of, rem); err != nil {
+		return nil, err
+	}
+	writeHeadline(s, of, &rem.Status.Plan)
+	writePlan(s, &rem.Status.Plan, a.wait.allSteps)
+	s.write("\n")
+	if rem.Status.Blocked() {
+		s.line(red, "A blocked plan cannot be approved. The controller looks again by itself once you have changed that.")
+		return nil, errors.Join(exitBlocked, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
+	}
+	if s.err != nil {
+		return nil, s.err
+	}
+	if !a.yes {
+		if !printers.IsTerminal(cmd.InOrStdin()) {
+			return nil, errors.New("not approved: there is no terminal to ask on. Pass --yes to approve without being asked")
+		}
+		if !ask(cmd.InOrStdin(), cmd.ErrOrStderr(), "Approve plan "+printable(rem.Status.PlanID)+"?") {
+			return nil, errors.New("not approved, and nothing was changed")
+		}
+	}
+	rem, err := c.approve(cmd.Context(), of, rem)
+	if err == nil {
+		s.item(green, "✔ ", "Approved plan "+rem.Status.PlanID)
+	}
+	return rem, err
+}
+
+func ask(in io.Reader, out io.Writer, question string) bool {
+	if _, err := fmt.Fprintf(out, "%s [y/N] ", question); err != nil {
+		return false
+	}
+	answer, err := bufio.NewReader(in).ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return err == nil && (answer == "y" || answer == "yes")
+}
+
+func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
+	switch {
+	case of.release == nil:
+		return fmt.Errorf("HelmRelease %s is gone", of.key)
+	case rem != nil && rem.Status.Phase == "":
+		return fmt.Errorf("the controller is still writing Remediation %s: try again", rem.Name)
+	case !of.isOpen(rem) && of.named != nil:
+		return fmt.Errorf("plan %s is no longer wanted, and is %s: %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message)
+	case !of.isOpen(rem) && of.isFailing():
+		return fmt.Errorf("HelmRelease %s has no plan: no object is in its way, or the controller has not looked. To find out:\n  %s",
+			of.key, h.command(of.key.Namespace, "plan", of.key.Name))
+	case !of.isOpen(rem):
+		return fmt.Errorf("HelmRelease %s has no plan to approve, and no failed install or upgrade", of.key)
+	case rem.Status.Phase.Finished():
+		why, command := h.anotherAttempt(of, rem)
+		return fmt.Errorf("plan %s ended as %s: %s\n%s\n  %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message, why, command)
+	case rem.Status.Phase != v1alpha1.PhaseRunning && (rem.Spec.Abort || rem.DeletionTimestamp != nil):
+		return fmt.Errorf("plan %s is being aborted", rem.Status.PlanID)
+	}
+	return nil
+}
+
+// anotherAttempt says what to do after a Failed or Aborted plan.
+func (h hints) anotherAttempt(of *subject, rem *v1alpha1.Remediation) (advice, command string) {
+	advice = "A plan runs once. For another attempt, deal with the cause, delete its Remediation, and approve again:"
+	if approval := rem.Status.Approval; of.approves(rem) ||
+		approval != nil && of.release != nil && of.release.Annotations[approval.Annotation] == approval.Value {
+		advice = "A plan runs once. Its consent is still on the HelmRelease, so another attempt starts as soon as you delete its Remediation:"
+	}
+	return advice, h.kubectl(rem.Namespace, "delete", "remediation", rem.Name)
+}
+
+// approve looks again first, as the user may have read for long. An approval that came too late would stay on
+// the release, and allow the plan should it ever come back.
+func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Remediation) (*v1alpha1.Remediation, error) {
+	rem := &v1alpha1.Remediation{}
+	if err := c.Client.Get(ctx, client.ObjectKeyFromObject(shown), rem); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Status.Blocked() || rem.Spec.Abort != shown.Spec.Abort {
+		return nil, fmt.Errorf("not approved: plan %s has changed since it was shown. Run the command again", shown.Status.PlanID)
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{
+		v1alpha1.ApproveAnnotation: rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil,
+	}}})
+	if err != nil {
+		return nil, err
+	}
+	return rem, c.Client.Patch(ctx, of.release, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(controller.ApprovalManager))
+}

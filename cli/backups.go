@@ -1,0 +1,224 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// backup is a backup claim as status lists it.
+type backup struct {
+	v1alpha1.Backup
+	PlanID string `json:"planID"`
+	// Release and ReleaseNamespace are empty where nothing says whose backup it is any more.
+	Release          string `json:"release"`
+	ReleaseNamespace string `json:"releaseNamespace"`
+	Remote           bool   `json:"remote"`
+	// State is the claim's phase, or one of the states below.
+	State string `json:"state"`
+}
+
+const (
+	// stateInUse marks a claim that may hold the only good copy, since its plan has not ended.
+	stateInUse       = "InUse"
+	stateTerminating = "Terminating"
+	// stateUnknown marks a claim that a Remediation records, and that could not be looked for.
+	stateUnknown = "Unknown"
+)
+
+// backupTimeout bounds the whole search, on all clusters at once.
+var backupTimeout = 5 * time.Second
+
+// place is a namespace to search, or "" for all, on our own cluster or on that of a remote release.
+type place struct {
+	remote    *helmv2.HelmRelease
+	namespace string
+}
+
+func (s *subject) placeOf(namespace string) place {
+	if s.release != nil && s.release.Spec.KubeConfig != nil {
+		return place{s.release, namespace}
+	}
+	return place{nil, namespace}
+}
+
+func (s *subject) places() (places []place) {
+	for _, rem := range s.remediations {
+		for _, b := range rem.Status.Backups {
+			places = append(places, s.placeOf(b.Namespace))
+		}
+		for _, b := range rem.Status.Blockers {
+			// A backup claim exists before it is recorded.
+			if b.Remedy == v1alpha1.MigratePVC && rem.Status.Run != nil {
+				places = append(places, s.placeOf(b.Namespace))
+			}
+		}
+	}
+	return places
+}
+
+// backupsOf returns one release's backup claims, and what could not be read.
+func (c *cluster) backupsOf(ctx context.Context, of *subject) ([]backup, []string) {
+	places := of.places()
+	if of.release != nil {
+		places = append(places, of.placeOf(of.release.GetReleaseNamespace()))
+	}
+	backups, gaps := c.searchBackups(ctx, []*subject{of}, places)
+	return slices.DeleteFunc(backups, func(b backup) bool {
+		return b.Release != of.key.Name || b.ReleaseNamespace != of.key.Namespace
+	}), gaps
+}
+
+// backupsAround returns the backup claims in a namespace, and those of its releases wherever they are.
+func (c *cluster) backupsAround(ctx context.Context, subjects []*subject, namespace string) ([]backup, []string) {
+	places := []place{{nil, namespace}}
+	for _, of := range subjects {
+		places = append(places, slices.DeleteFunc(of.places(), func(p place) bool { return p.remote == nil && namespace == "" })...)
+	}
+	backups, gaps := c.searchBackups(ctx, subjects, places)
+	return slices.DeleteFunc(backups, func(b backup) bool {
+		return namespace != "" && b.ReleaseNamespace != namespace && (b.Remote || b.Namespace != namespace)
+	}), gaps
+}
+
+func (c *cluster) searchBackups(ctx context.Context, subjects []*subject, places []place) (backups []backup, gaps []string) {
+	ctx, cancel := context.WithTimeout(ctx, backupTimeout)
+	defer cancel()
+	var unique []place
+	for _, p := range places {
+		if !slices.Contains(unique, p) {
+			unique = append(unique, p)
+		}
+	}
+	found, errs := make([][]backup, len(unique)), make([]error, len(unique))
+	var searches sync.WaitGroup
+	for i, p := range unique {
+		searches.Go(func() { found[i], errs[i] = c.searchInTime(ctx, p) })
+	}
+	searches.Wait()
+
+	for i, p := range unique {
+		if errs[i] != nil {
+			gaps = append(gaps, fmt.Sprintf("backup claims in %s are listed from the records alone: %v", p, clarify(errs[i])))
+			found[i] = recorded(subjects, p)
+		}
+		backups = append(backups, found[i]...)
+	}
+	for i := range backups {
+		attribute(&backups[i], subjects)
+	}
+	// Releases that share a remote cluster find each other's claims. A name holds its plan's ID.
+	slices.SortFunc(backups, func(a, b backup) int {
+		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name), strings.Compare(a.State, b.State))
+	})
+	return slices.CompactFunc(backups, func(a, b backup) bool { return a.Namespace == b.Namespace && a.Name == b.Name }), gaps
+}
+
+func (p place) String() string {
+	text := "namespace " + p.namespace
+	if p.namespace == "" {
+		text = "all namespaces"
+	}
+	if p.remote != nil {
+		text += " on the cluster of " + client.ObjectKeyFromObject(p.remote).String()
+	}
+	return text
+}
+
+// searchInTime leaves a search behind when time is up, since API discovery heeds no context.
+func (c *cluster) searchInTime(ctx context.Context, p place) ([]backup, error) {
+	var backups []backup
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		backups, err = c.search(ctx, p)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return backups, err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("no answer in %s", backupTimeout)
+	}
+}
+
+func (c *cluster) search(ctx context.Context, p place) (backups []backup, err error) {
+	var reader client.Reader = c.Client
+	if p.remote != nil {
+		if reader, err = c.ClusterOf(ctx, p.remote); err != nil {
+			return nil, err
+		}
+	}
+	var claims corev1.PersistentVolumeClaimList
+	if err := reader.List(ctx, &claims, client.InNamespace(p.namespace), client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleBackup}); err != nil {
+		return nil, err
+	}
+	for i := range claims.Items {
+		b := backupFrom(&claims.Items[i])
+		b.Remote = p.remote != nil
+		// Once the Remediation is gone, only the migrated claim's labels name the release.
+		var served corev1.PersistentVolumeClaim
+		if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) == nil {
+			b.Release, b.ReleaseNamespace = served.Labels[step.NameLabel], served.Labels[step.NamespaceLabel]
+		}
+		backups = append(backups, b)
+	}
+	return backups, nil
+}
+
+func backupFrom(claim *corev1.PersistentVolumeClaim) backup {
+	b := backup{
+		Backup: v1alpha1.Backup{
+			Namespace: claim.Namespace, Name: claim.Name, Claim: claim.Annotations[v1alpha1.ClaimAnnotation],
+			Size: *claim.Spec.Resources.Requests.Storage(), CreatedAt: claim.CreationTimestamp,
+		},
+		PlanID: claim.Labels[v1alpha1.PlanLabel], State: string(claim.Status.Phase),
+	}
+	if capacity, bound := claim.Status.Capacity[corev1.ResourceStorage]; bound {
+		b.Size = capacity
+	}
+	if claim.DeletionTimestamp != nil {
+		b.State = stateTerminating
+	}
+	return b
+}
+
+// recorded returns the backups that Remediations put in a place.
+func recorded(subjects []*subject, p place) (backups []backup) {
+	for _, of := range subjects {
+		for _, rem := range of.remediations {
+			for _, b := range rem.Status.Backups {
+				if of.placeOf(cmp.Or(p.namespace, b.Namespace)) == (place{p.remote, b.Namespace}) {
+					backups = append(backups, backup{Backup: b, PlanID: rem.Status.PlanID, Remote: p.remote != nil, State: stateUnknown})
+				}
+			}
+		}
+	}
+	return backups
+}
+
+// attribute gives a backup to the release whose plan made it.
+func attribute(b *backup, subjects []*subject) {
+	for _, of := range subjects {
+		for _, rem := range of.remediations {
+			if b.PlanID == "" || rem.Status.PlanID != b.PlanID {
+				continue
+			}
+			b.Release, b.ReleaseNamespace = of.key.Name, of.key.Namespace
+			if rem.Status.Phase == v1alpha1.PhaseRunning {
+				b.State = stateInUse
+			}
+		}
+	}
+}

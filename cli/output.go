@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// format is the value of --output.
+type format string
+
+const (
+	formatText format = "text"
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+)
+
+var formats = []string{string(formatText), string(formatJSON), string(formatYAML)}
+
+func bindFormat(cmd *cobra.Command) *format {
+	f := formatText
+	cmd.Flags().VarP(&f, "output", "o", "text, json or yaml")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
+	return &f
+}
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	if !slices.Contains(formats, value) {
+		return errors.New("use text, json or yaml")
+	}
+	*f = format(value)
+	return nil
+}
+
+// encode writes a value as JSON or YAML, and nothing in text format.
+func (f *format) encode(w io.Writer, value any) error {
+	switch *f {
+	case formatJSON:
+		encoder := json.NewEncoder(w)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(value)
+	case formatYAML:
+		text, err := yaml.Marshal(value)
+		if err == nil {
+			_, err = w.Write(text)
+		}
+		return err
+	}
+	return nil
+}
+
+// textStream is where text goes while a command works: out of the way of JSON and YAML.
+func (f *format) textStream(cmd *cobra.Command) io.Writer {
+	if *f == formatText {
+		return cmd.OutOrStdout()
+	}
+	return cmd.ErrOrStderr()
+}
+
+// withKind restores what the typed client drops.
+func withKind(rem *v1alpha1.Remediation) *v1alpha1.Remediation {
+	rem = rem.DeepCopy()
+	rem.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("Remediation"))
+	rem.ManagedFields = nil
+	return rem
+}
+
+// orEmpty makes an absent list encode as [], not null.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/utils/ptr"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+type planCommand struct {
+	cluster  *clusterFlags
+	output   *format
+	settings settingsFlags
+	manifest string
+	allSteps bool
+}
+
+func newPlanCommand(dial dialer) *cobra.Command {
+	var p planCommand
+	cmd := &cobra.Command{
+		Use:   "plan RELEASE",
+		Short: "Show what blocks a release, and what would be done",
+		Long: `Plan finds the objects that block a HelmRelease, by dry runs with your own credentials.
+It changes nothing, and needs no controller.
+
+With --manifest, it checks a change before it is merged.
+
+Exit codes: 0 nothing is in the way, or the failure can be repaired; 1 error;
+3 the --manifest would need a repair; 4 blocked, and the plan says what to change.`,
+		Example: `  helm-remediator plan harbor -n flux-system
+  helm template harbor ./chart -n harbor | helm-remediator plan harbor -n flux-system --manifest -`,
+		Args: oneRelease,
+		RunE: func(cmd *cobra.Command, args []string) error { return p.run(cmd, args[0]) },
+	}
+	p.cluster, p.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
+	cmd.ValidArgsFunction = p.cluster.completeReleases
+	cmd.Flags().StringVarP(&p.manifest, "manifest", "f", "", "check this rendered `file`, or - for standard input")
+	bindAllSteps(cmd, &p.allSteps)
+
+	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
+	p.settings.bind(planning)
+	planning.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "default-service-account" })
+	planning.Lookup("default-service-account").Usage = "helm-controller's flag of this name, if it has it set"
+	cmd.Flags().AddFlagSet(planning)
+	return cmd
+}
+
+func (p *planCommand) run(cmd *cobra.Command, arg string) error {
+	settings, err := p.settings.parse()
+	if err != nil {
+		return err
+	}
+	// An empty --manifest is an error: in CI it comes from an unset variable, and must not pass.
+	var manifest string
+	if cmd.Flags().Changed("manifest") {
+		if manifest, err = readManifest(cmd.InOrStdin(), p.manifest); err != nil {
+			return err
+		}
+	}
+	c, err := p.cluster.connect(cmd, settings)
+	if err != nil {
+		return err
+	}
+	view, err := c.planFor(cmd.Context(), arg, manifest)
+	if err != nil {
+		return err
+	}
+	if *p.output == formatText {
+		s := newScreen(cmd.OutOrStdout())
+		view.write(s, p.allSteps)
+		err = s.err
+	} else {
+		err = p.output.encode(cmd.OutOrStdout(), view.document())
+	}
+	if err != nil {
+		return err
+	}
+	return view.exit()
+}
+
+// planView is the answer of the plan command.
+type planView struct {
+	hints
+	*subject
+	plan v1alpha1.Plan
+	// preview is set for a change that Flux has not tried yet.
+	preview bool
+}
+
+func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView, error) {
+	s, err := c.find(ctx, arg)
+	if err != nil {
+		return nil, err
+	}
+	if s.release == nil {
+		return nil, c.noSuchRelease(ctx, s.key)
+	}
+	view := &planView{hints: c.hints, subject: s, preview: manifest != ""}
+	var plan *v1alpha1.Plan
+	if view.preview {
+		plan, err = c.Preview(ctx, s.release, manifest)
+	} else {
+		plan, err = c.Plan(ctx, s.release)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.key, err)
+	}
+	view.plan = ptr.Deref(plan, v1alpha1.Plan{})
+	// They only add to the advice, and the controller need not be installed.
+	s.remediations, _ = controller.Remediations(ctx, c.Client, s.key)
+	return view, nil
+}
+
+// The verdicts on a plan.
+const (
+	verdictClear      = "Clear"
+	verdictRepairable = "Repairable"
+	verdictBlocked    = "Blocked"
+)
+
+func (v *planView) verdict() string {
+	switch {
+	case v.plan.Blocked():
+		return verdictBlocked
+	case len(v.plan.Blockers) > 0:
+		return verdictRepairable
+	}
+	return verdictClear
+}
+
+// exit takes a repairable failure as good news, and a change that would need a repair as something for CI to notice.
+func (v *planView) exit() error {
+	switch verdict := v.verdict(); {
+	case verdict == verdictBlocked:
+		return exitBlocked
+	case verdict == verdictRepairable && v.preview:
+		return exitRepairable
+	}
+	return nil
+}
+
+// planDocument has every key, whatever the verdict.
+type planDocument struct {
+	Namespace string             `json:"namespace"`
+	Release   string             `json:"release"`
+	Verdict   string             `json:"verdict"`
+	PlanID    string             `json:"planID"`
+	Remedies  string             `json:"remedies"`
+	Blockers  []v1alpha1.Blocker `json:"blockers"`
+	Problems  []string           `json:"problems"`
+	Outages   []string           `json:"outages"`
+	Unchecked []string           `json:"unchecked"`
+	Steps     []v1alpha1.Step    `json:"steps"`
+}
+
+func (v *planView) document() planDocument {
+	plan := v.plan
+	return planDocument{
+		Namespace: v.key.Namespace, Release: v.key.Name, Verdict: v.verdict(), PlanID: plan.PlanID, Remedies: plan.Remedies,
+		Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
+		Unchecked: orEmpty(plan.Unchecked), Steps: orEmpty(plan.Steps),
+	}
+}

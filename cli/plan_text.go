@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/runtime/conditions"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+func (v *planView) write(s *screen, allSteps bool) {
+	if v.verdict() == verdictClear {
+		v.writeClear(s)
+	} else {
+		writeHeadline(s, v.subject, &v.plan)
+	}
+	writePlan(s, &v.plan, allSteps)
+
+	stored := v.stored()
+	switch {
+	case stored != nil:
+		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
+		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+	case v.verdict() == verdictBlocked:
+		s.heading("Nothing will be touched until that is changed.")
+	case v.verdict() == verdictRepairable:
+		v.writeHowToApprove(s, v.subject, v.plan.PlanID, v.preview)
+	}
+}
+
+// stored returns the Remediation, if there is one, that makes approving this plan pointless.
+func (v *planView) stored() *v1alpha1.Remediation {
+	for _, rem := range v.remediations {
+		phase := rem.Status.Phase
+		ended := (phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted) && rem.Status.PlanID == v.plan.PlanID
+		if ended || phase == v1alpha1.PhaseRunning {
+			return rem
+		}
+	}
+	return nil
+}
+
+func (v *planView) writeClear(s *screen) {
+	switch {
+	case v.preview:
+		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.key))
+	case v.isFailing():
+		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.key))
+		s.item(plain, "  ", conditions.GetMessage(v.release, helmv2.ReleasedCondition))
+	default:
+		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
+		s.line(plain, "To check a change before it is merged, add --manifest.")
+	}
+}
+
+func writeHeadline(s *screen, of *subject, plan *v1alpha1.Plan) {
+	verdict := count(len(plan.Blockers), "blocker") + ", repairable"
+	if plan.Blocked() {
+		verdict = "blocked"
+	}
+	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.key, verdict))
+}
+
+// writePlan puts first what is broken now.
+func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
+	s.list(red, "Outages", plan.Outages)
+	for _, b := range plan.Blockers {
+		writeBlocker(s, b)
+	}
+	s.list(red, "Problems", plan.Problems)
+	s.list(yellow, "Not checked, for lack of the right to read them", plan.Unchecked)
+	writeSteps(s, plan.Steps, allSteps)
+}
+
+func writeBlocker(s *screen, b v1alpha1.Blocker) {
+	s.heading("%s", b)
+	for _, change := range b.Changes {
+		s.field(plain, "Field", change.Field)
+		s.item(red, "            - ", cmp.Or(change.Old, `""`))
+		s.item(green, "            + ", cmp.Or(change.New, `""`))
+	}
+	// Some kinds' values are never recorded.
+	bare := slices.DeleteFunc(slices.Clone(b.Fields), func(field string) bool {
+		return slices.ContainsFunc(b.Changes, func(c v1alpha1.Change) bool { return strings.HasPrefix(c.Field, field) })
+	})
+	s.field(plain, "Field", strings.Join(bare, ", "))
+	s.field(plain, "Remedy", cmp.Or(string(b.Remedy), "none"))
+	s.field(plain, "Impact", b.Impact)
+	if advice, command, found := strings.Cut(b.Advice, ": kubectl "); found && !strings.Contains(command, ". ") {
+		s.field(yellow, "Advice", advice+":")
+		s.line(plain, "            kubectl %s", command)
+	} else {
+		s.field(yellow, "Advice", b.Advice)
+	}
+}
+
+func (h hints) writeHowToApprove(s *screen, of *subject, planID string, preview bool) {
+	command, git := "To approve", "or in Git, on the HelmRelease"
+	if preview {
+		command, git = "To approve, once the upgrade has failed", "or ahead of that in Git, on the HelmRelease"
+	}
+	s.heading("%s", command)
+	s.line(plain, "  %s", h.command(of.key.Namespace, "approve", of.key.Name, "--wait"))
+	s.line(bold, "%s", git)
+	s.line(plain, "  metadata:\n    annotations:\n      %s: %q", v1alpha1.ApproveAnnotation, planID)
+}

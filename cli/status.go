@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+type statusCommand struct {
+	cluster       *clusterFlags
+	output        *format
+	wait          waitFlags
+	allNamespaces bool
+}
+
+func newStatusCommand(dial dialer) *cobra.Command {
+	var st statusCommand
+	cmd := &cobra.Command{
+		Use:   "status [RELEASE]",
+		Short: "Show plans, their progress, and backup claims",
+		Long: `Status lists the releases that have a plan or a failure, and the backup claims.
+For one release it tells the whole story, and what to do next.
+
+With --wait, its exit codes are those of approve.`,
+		Example: `  helm-remediator status -A
+  helm-remediator status harbor -n flux-system`,
+		Args: func(_ *cobra.Command, args []string) error {
+			switch {
+			case len(args) > 1:
+				return errors.New("name one HelmRelease, or none to list them")
+			case len(args) == 1 && st.allNamespaces:
+				return errors.New("a release is named in one namespace: use -n, not -A")
+			case len(args) == 0 && st.wait.wait:
+				return errors.New("--wait needs the name of a release")
+			}
+			return nil
+		},
+		RunE: st.run,
+	}
+	st.cluster, st.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
+	cmd.ValidArgsFunction = st.cluster.completeReleases
+	cmd.Flags().BoolVarP(&st.allNamespaces, "all-namespaces", "A", false, "list all namespaces")
+	st.wait.bind(cmd)
+	return cmd
+}
+
+func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
+	c, err := st.cluster.connect(cmd, controller.Settings{})
+	if err != nil {
+		return err
+	}
+	if st.allNamespaces {
+		c.namespace = ""
+	}
+	view := &statusView{hints: c.hints, namespace: c.namespace}
+	if len(args) == 0 {
+		if err := view.readAll(cmd.Context(), c); err != nil {
+			return err
+		}
+		return st.print(cmd, view, view.writeList)
+	}
+	of, err := c.findWithHistory(cmd.Context(), args[0])
+	if err != nil {
+		return err
+	}
+	if st.wait.wait {
+		return st.follow(cmd, c, of)
+	}
+	view.readOne(cmd.Context(), c, of)
+	return st.print(cmd, view, func(s *screen) { view.writeStory(s, st.wait.allSteps) })
+}
+
+func (st *statusCommand) print(cmd *cobra.Command, view *statusView, write func(*screen)) error {
+	if *st.output != formatText {
+		return st.output.encode(cmd.OutOrStdout(), view.document())
+	}
+	s := newScreen(cmd.OutOrStdout())
+	write(s)
+	for _, gap := range view.gaps {
+		cmd.PrintErrln("warning:", printable(gap))
+	}
+	return s.err
+}
+
+func (st *statusCommand) follow(cmd *cobra.Command, c *cluster, of *subject) error {
+	rem := of.shown()
+	if rem == nil {
+		return fmt.Errorf("HelmRelease %s has no plan to follow", of.key)
+	}
+	if rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !of.approves(rem) {
+		newScreen(st.output.textStream(cmd)).line(yellow, "Plan %s has not started. %s", rem.Status.PlanID, rem.Status.Message)
+		// The controller has nothing to react to.
+		rem.ResourceVersion = ""
+	}
+	rem, err := st.wait.follow(cmd, c, st.output, rem)
+	if err != nil {
+		return err
+	}
+	return outcome(rem)
+}
+
+// statusView is the answer of the status command.
+type statusView struct {
+	hints
+	// namespace is empty for all.
+	namespace string
+	subjects  []*subject
+	backups   []backup
+	warnings  []corev1.Event
+	// gaps say what could not be read.
+	gaps []string
+}
+
+func (v *statusView) readAll(ctx context.Context, c *cluster) error {
+	var remediations v1alpha1.RemediationList
+	if err := c.Client.List(ctx, &remediations, client.InNamespace(v.namespace)); err != nil {
+		return ifNoMatch(err, errNoCRD)
+	}
+	var releases helmv2.HelmReleaseList
+	if err := c.Client.List(ctx, &releases, client.InNamespace(v.namespace)); err != nil {
+		return ifNoMatch(err, errNoFlux)
+	}
+	all := map[client.ObjectKey]*subject{}
+	for i := range releases.Items {
+		key := client.ObjectKeyFromObject(&releases.Items[i])
+		all[key] = &subject{key: key, release: &releases.Items[i]}
+	}
+	slices.SortStableFunc(remediations.Items, func(a, b v1alpha1.Remediation) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	for i := range remediations.Items {
+		rem := &remediations.Items[i]
+		key := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
+		if all[key] == nil {
+			all[key] = &subject{key: key}
+		}
+		all[key].remediations = append(all[key].remediations, rem)
+	}
+	maps.DeleteFunc(all, func(_ client.ObjectKey, s *subject) bool { return len(s.remediations) == 0 && !s.isFailing() })
+	v.subjects = slices.SortedFunc(maps.Values(all), func(a, b *subject) int { return strings.Compare(a.key.String(), b.key.String()) })
+	v.backups, v.gaps = c.backupsAround(ctx, v.subjects, v.namespace)
+	return nil
+}
+
+// unrecordedReasons are those of the warnings that no Remediation's status holds.
+var unrecordedReasons = []string{
+	v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonRollbackRefused,
+	v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonGoingForward, v1alpha1.ReasonStuck,
+}
+
+func (v *statusView) readOne(ctx context.Context, c *cluster, of *subject) {
+	v.subjects = []*subject{of}
+	v.backups, v.gaps = c.backupsOf(ctx, of)
+	if of.release == nil {
+		return
+	}
+	var events corev1.EventList
+	if err := c.Client.List(ctx, &events, client.InNamespace(of.key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.release.UID)}); err != nil {
+		v.gaps = append(v.gaps, fmt.Sprintf("events are left out: %v", clarify(err)))
+	}
+	v.warnings = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
+		return e.Source.Component != v1alpha1.Component || !slices.Contains(unrecordedReasons, e.Reason)
+	})
+	slices.SortStableFunc(v.warnings, func(a, b corev1.Event) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+}
+
+type statusDocument struct {
+	Releases []releaseDocument `json:"releases"`
+	Backups  []backup          `json:"backups"`
+	Warnings []string          `json:"warnings"`
+}
+
+type releaseDocument struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Failing   bool   `json:"failing"`
+	// Current names the Remediation that Phase and Message are from.
+	Current      string                  `json:"current"`
+	Phase        v1alpha1.Phase          `json:"phase"`
+	Message      string                  `json:"message"`
+	Remediations []*v1alpha1.Remediation `json:"remediations"`
+}
+
+func (v *statusView) document() statusDocument {
+	doc := statusDocument{Releases: []releaseDocument{}, Backups: orEmpty(v.backups), Warnings: orEmpty(v.gaps)}
+	for _, event := range v.warnings {
+		doc.Warnings = append(doc.Warnings, event.Message)
+	}
+	for _, of := range v.subjects {
+		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.isFailing(), Remediations: []*v1alpha1.Remediation{}}
+		if rem := of.shown(); rem != nil {
+			release.Current, release.Phase, release.Message = rem.Name, rem.Status.Phase, rem.Status.Message
+		}
+		for _, rem := range of.remediations {
+			release.Remediations = append(release.Remediations, withKind(rem))
+		}
+		doc.Releases = append(doc.Releases, release)
+	}
+	return doc
+}

@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/runtime/conditions"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+func (v *statusView) writeList(s *screen) {
+	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "PHASE", "AGE", "STATUS"}}
+	for _, of := range v.subjects {
+		row := []string{of.key.Namespace, of.key.Name}
+		if rem := of.shown(); rem != nil {
+			row = append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), summaryOf(rem))
+		} else {
+			released := conditions.Get(of.release, helmv2.ReleasedCondition)
+			row = append(row, "-", "-", age(released.LastTransitionTime.Time), released.Reason+", with no plan")
+		}
+		rows = append(rows, row)
+	}
+	switch {
+	case len(v.subjects) == 0 && v.namespace == "":
+		s.line(plain, "No release has a plan or a failure.")
+	case len(v.subjects) == 0:
+		s.line(plain, "No release in namespace %s has a plan or a failure. -A looks in all namespaces.", v.namespace)
+	case v.namespace == "":
+		s.table("", rows)
+	default:
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
+		s.table("", rows)
+	}
+	writeBackups(s, v.backups)
+}
+
+func phaseOf(rem *v1alpha1.Remediation) string {
+	if isStuck(rem) {
+		return "Running (stuck)"
+	}
+	return cmp.Or(string(rem.Status.Phase), "Planning")
+}
+
+func phaseStyle(phase v1alpha1.Phase) style {
+	return map[v1alpha1.Phase]style{
+		v1alpha1.PhaseSucceeded: green, v1alpha1.PhaseFailed: red, v1alpha1.PhaseBlocked: red,
+		v1alpha1.PhaseAwaitingApproval: yellow, v1alpha1.PhaseAborted: yellow,
+	}[phase]
+}
+
+// lacksConsent tells a plan that waits for a person from one that is allowed, and waits for something else.
+func lacksConsent(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && strings.Contains(rem.Status.Message, v1alpha1.ApproveAnnotation+"=")
+}
+
+func summaryOf(rem *v1alpha1.Remediation) string {
+	switch status := &rem.Status; {
+	case status.Progress != nil:
+		return describeProgress(status.Progress, 0, 0)
+	case lacksConsent(rem) && len(status.Outages) > 0:
+		return "Outage. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+	case lacksConsent(rem):
+		return "Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+	}
+	return rem.Status.Message
+}
+
+func (v *statusView) writeStory(s *screen, allSteps bool) {
+	of := v.subjects[0]
+	rem := of.shown()
+	writeRelease(s, of)
+	if rem != nil {
+		writeRun(s, rem)
+		plan := rem.Status.Plan
+		if rem.Status.Phase.Finished() && !of.isOpen(rem) {
+			plan.Outages = nil
+		}
+		writePlan(s, &plan, allSteps)
+	}
+	rows := [][]string{{"PLAN", "PHASE", "AGE", "STATUS"}}
+	for _, other := range slices.Backward(of.remediations) {
+		if rem == nil || other.Name != rem.Name {
+			rows = append(rows, []string{other.Status.PlanID, phaseOf(other), age(other.CreationTimestamp.Time), summaryOf(other)})
+		}
+	}
+	if len(rows) > 1 {
+		s.heading("Other plans")
+		s.table("  ", rows)
+	}
+	writeBackups(s, v.backups)
+	var warnings []string
+	for _, event := range v.warnings {
+		warnings = append(warnings, age(event.CreationTimestamp.Time)+" ago: "+event.Message)
+	}
+	s.list(yellow, "Recent warnings", warnings)
+	v.writeNext(s, of, rem)
+}
+
+func writeRelease(s *screen, of *subject) {
+	s.line(bold, "HelmRelease %s", of.key)
+	hr := of.release
+	if hr == nil {
+		s.field(yellow, "State", "deleted")
+		return
+	}
+	state, st := "not reconciled yet", yellow
+	switch ready := conditions.Get(hr, meta.ReadyCondition); {
+	case conditions.IsReady(hr):
+		state, st = "Ready", green
+	case of.isFailing():
+		state, st = conditions.GetReason(hr, helmv2.ReleasedCondition), red
+	case ready != nil:
+		state = "not Ready (" + ready.Reason + ")"
+	}
+	if holder := hr.Annotations[v1alpha1.HoldAnnotation]; hr.Spec.Suspend && holder != "" {
+		state += ", suspended for Remediation " + holder
+	} else if hr.Spec.Suspend {
+		state += ", suspended"
+	}
+	s.field(st, "State", state)
+	s.field(plain, "Chart", hr.Status.LastAttemptedRevision)
+	if ref := hr.Spec.KubeConfig; ref != nil && ref.SecretRef != nil {
+		s.field(plain, "Cluster", "remote, through Secret "+ref.SecretRef.Name)
+	}
+	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
+	if of.isFailing() && of.shown() == nil {
+		s.field(plain, "Error", cut(conditions.GetMessage(hr, helmv2.ReleasedCondition), 600))
+	}
+}
+
+func writeRun(s *screen, rem *v1alpha1.Remediation) {
+	status := &rem.Status
+	s.heading("Remediation %s", rem.Name)
+	s.field(phaseStyle(status.Phase), "Phase", phaseOf(rem))
+	s.field(plain, "Status", summaryOf(rem))
+	s.field(plain, "Found", age(rem.CreationTimestamp.Time)+" ago")
+	if approval := status.Approval; approval != nil {
+		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, written by %s",
+			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), cmp.Or(approval.Manager, "an unknown manager")))
+	}
+	if status.FinishedAt != nil {
+		s.field(plain, "Ended", age(status.FinishedAt.Time)+" ago")
+	} else if status.Run != nil && status.Run.Stop != nil {
+		s.field(yellow, "Stopping", status.Run.Stop.Cause)
+	} else if rem.Spec.Abort {
+		s.field(yellow, "Abort", "requested")
+	}
+	if status.BytesCopied > 0 {
+		s.field(plain, "Copied", size(status.BytesCopied))
+	}
+	if status.Downtime != nil {
+		s.field(plain, "Downtime", status.Downtime.Duration.String())
+	}
+}
+
+func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
+	namespace, name := of.key.Namespace, of.key.Name
+	switch {
+	case of.release == nil:
+	case rem == nil && of.isFailing():
+		s.heading("There is no plan: no object is in the way, or the controller has not looked. To find out")
+		s.line(plain, "  %s", h.command(namespace, "plan", name))
+	case !of.isOpen(rem):
+	case rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && (!of.approves(rem) || of.release.Annotations[v1alpha1.AbortedAnnotation] != ""):
+		h.writeHowToApprove(s, of, rem.Status.PlanID, false)
+	case rem.Status.Phase == v1alpha1.PhaseRunning:
+		s.heading("To follow it, or to stop it")
+		s.line(plain, "  %s\n  %s", h.command(namespace, "status", name, "--wait"), h.command(namespace, "abort", name, "--wait"))
+	case rem.Status.Phase.Finished():
+		advice, command := h.anotherAttempt(of, rem)
+		s.write("\n")
+		s.item(bold, "", advice)
+		s.line(plain, "  %s", command)
+	}
+}
+
+func writeBackups(s *screen, backups []backup) {
+	if len(backups) == 0 {
+		return
+	}
+	rows := [][]string{{"NAMESPACE", "NAME", "OF CLAIM", "RELEASE", "SIZE", "AGE", "STATE"}}
+	for _, b := range backups {
+		state := b.State
+		if b.Remote {
+			state += ", remote"
+		}
+		rows = append(rows, []string{b.Namespace, b.Name, b.Claim, cmp.Or(b.Release, "-"), b.Size.String(), age(b.CreatedAt.Time), state})
+	}
+	s.heading("Backup claims")
+	s.table("  ", rows)
+}

@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+// subject is a release with its Remediations.
+type subject struct {
+	key client.ObjectKey
+	// release is nil once the HelmRelease is gone.
+	release *helmv2.HelmRelease
+	// remediations are oldest first.
+	remediations []*v1alpha1.Remediation
+	// named is set if the user named one of them.
+	named *v1alpha1.Remediation
+}
+
+// reference is an argument: NAME, or KIND/NAME as kubectl takes and prints it.
+type reference struct {
+	name                 string
+	release, remediation bool
+}
+
+func parseReference(arg string) (reference, error) {
+	ref := reference{name: arg, release: true, remediation: true}
+	if kind, name, found := strings.Cut(arg, "/"); found {
+		kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
+		ref = reference{
+			name:        name,
+			release:     slices.Contains([]string{"hr", "helmrelease", "helmreleases"}, kind),
+			remediation: slices.Contains([]string{"rem", "remediation", "remediations"}, kind),
+		}
+	}
+	if !ref.release && !ref.remediation || len(validation.IsDNS1123Subdomain(ref.name)) > 0 {
+		return ref, fmt.Errorf("%q is not NAME, helmrelease/NAME or remediation/NAME. A namespace goes after -n", arg)
+	}
+	return ref, nil
+}
+
+// find reads what an argument names. A bare name is a HelmRelease's before it is a Remediation's.
+func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
+	ref, err := parseReference(arg)
+	if err != nil {
+		return nil, err
+	}
+	s := &subject{key: client.ObjectKey{Namespace: c.namespace, Name: ref.name}}
+	if ref.release {
+		if s.release, err = c.getRelease(ctx, s.key); s.release != nil || err != nil {
+			return s, err
+		}
+	}
+	if !ref.remediation {
+		return s, nil
+	}
+	rem := &v1alpha1.Remediation{}
+	switch err := ifNoMatch(c.Client.Get(ctx, s.key, rem), errNoCRD); {
+	case err == nil:
+		s.named, s.key.Name = rem, rem.Spec.Release
+		s.release, err = c.getRelease(ctx, s.key)
+		return s, err
+	case ref.release && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || errors.Is(err, errNoCRD)):
+		return s, nil
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("there is no Remediation %s in namespace %s", ref.name, c.namespace)
+	default:
+		return nil, err
+	}
+}
+
+// findWithHistory also reads the Remediations, which may outlive their release.
+func (c *cluster) findWithHistory(ctx context.Context, arg string) (*subject, error) {
+	s, err := c.find(ctx, arg)
+	if err != nil {
+		return nil, err
+	}
+	if s.remediations, err = controller.Remediations(ctx, c.Client, s.key); err != nil {
+		return nil, ifNoMatch(err, errNoCRD)
+	}
+	if s.release == nil && s.current() == nil {
+		return nil, c.noSuchRelease(ctx, s.key)
+	}
+	return s, nil
+}
+
+func (c *cluster) getRelease(ctx context.Context, key client.ObjectKey) (*helmv2.HelmRelease, error) {
+	hr := &helmv2.HelmRelease{}
+	if err := c.Client.Get(ctx, key, hr); err != nil {
+		return nil, client.IgnoreNotFound(ifNoMatch(err, errNoFlux))
+	}
+	return hr, nil
+}
+
+// noSuchRelease looks in other namespaces, since a HelmRelease is often not beside its objects.
+func (c *cluster) noSuchRelease(ctx context.Context, key client.ObjectKey) error {
+	missing := fmt.Errorf("there is no HelmRelease %s in namespace %s", key.Name, key.Namespace)
+	var list helmv2.HelmReleaseList
+	if c.Client.List(ctx, &list, client.MatchingFields{"metadata.name": key.Name}) != nil || len(list.Items) == 0 {
+		return missing
+	}
+	var flags []string
+	for _, hr := range list.Items[:min(len(list.Items), 5)] {
+		flags = append(flags, "-n "+hr.Namespace)
+	}
+	return fmt.Errorf("%w. Try %s", missing, strings.Join(flags, " or "))
+}
+
+// current returns the Remediation that matters most, or nil.
+func (s *subject) current() *v1alpha1.Remediation {
+	if s.named != nil {
+		return s.named
+	}
+	var best *v1alpha1.Remediation
+	for _, rem := range s.remediations {
+		if best == nil || s.weight(rem) >= s.weight(best) {
+			best = rem
+		}
+	}
+	return best
+}
+
+// shown is current, but for an earlier plan's outcome, which says nothing of a new failure.
+func (s *subject) shown() *v1alpha1.Remediation {
+	if rem := s.current(); s.named != nil || !s.isFailing() || s.isOpen(rem) {
+		return rem
+	}
+	return nil
+}
+
+func (s *subject) weight(rem *v1alpha1.Remediation) int {
+	switch phase := rem.Status.Phase; {
+	case phase == v1alpha1.PhaseRunning:
+		return 3
+	case phase == v1alpha1.PhaseSuperseded, s.isFormer(rem):
+		return 0
+	case phase.Finished():
+		return 1
+	}
+	return 2
+}
+
+// isFormer reports whether a plan was made for an earlier HelmRelease of the same name.
+func (s *subject) isFormer(rem *v1alpha1.Remediation) bool {
+	return s.release != nil && rem.Status.ReleaseUID != "" && rem.Status.ReleaseUID != s.release.UID
+}
+
+// isOpen reports whether a plan runs, waits, or has ended without the release recovering.
+func (s *subject) isOpen(rem *v1alpha1.Remediation) bool {
+	return rem != nil && s.weight(rem) > 0 && !rem.Status.ReleaseRecovered
+}
+
+func (s *subject) isFailing() bool {
+	return s.release != nil && conditions.IsFalse(s.release, helmv2.ReleasedCondition)
+}
