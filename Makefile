@@ -73,7 +73,7 @@ test-faults: test-images ## Stop the controller at every API write, not just a s
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
-bench: test-images ## Measure downtime and scale beside their baselines
+bench: test-images ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
 	E2E_BENCH=1 $(E2E)
 
 demo: ## Play the Harbor case on a throwaway cluster

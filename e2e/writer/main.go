@@ -20,7 +20,11 @@ import (
 func main() {
 	addr := flag.String("addr", ":8080", "address to listen on")
 	linger := flag.Duration("linger", 0, "how long to keep serving after SIGTERM")
+	busy := flag.String("rewrite", "", "an existing file, parts of which are rewritten constantly")
 	flag.Parse()
+	if *busy != "" {
+		go func() { log.Fatal(rewrite(*busy)) }()
+	}
 	if err := serve(*addr, *linger, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
