@@ -27,6 +27,8 @@ const (
 	notificationBacklog = 4096
 	// planMetadata reaches alerts as the field "plan".
 	planMetadata = "event.toolkit.fluxcd.io/plan"
+	// tokenMetadata keeps notification-controller from dropping a second attempt's events as repeats.
+	tokenMetadata = "helm.toolkit.fluxcd.io/token"
 )
 
 // recorder writes events one by one, since client-go's recorder drops and merges them.
@@ -87,6 +89,7 @@ func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, key, plan
 			metav1.SetMetaDataAnnotation(&event.ObjectMeta, name, value)
 		}
 	}
+	metav1.SetMetaDataAnnotation(&event.ObjectMeta, tokenMetadata, event.Name)
 	if planID != "" {
 		metav1.SetMetaDataAnnotation(&event.ObjectMeta, planMetadata, planID)
 	}

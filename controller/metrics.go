@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,6 +54,12 @@ type planCollector struct{ cache client.Reader }
 
 // registerMetrics returns what takes the gauges away again. Of several controllers in one process, the first has them.
 func registerMetrics(cache client.Reader) func() {
+	// increase() misses the first rise of a counter that did not start at 0.
+	for _, remedy := range v1alpha1.Remedies() {
+		for phase := range outcomeWords {
+			outcomes.WithLabelValues(string(remedy), string(phase))
+		}
+	}
 	collector := planCollector{cache}
 	if metrics.Registry.Register(collector) != nil {
 		return func() {}
@@ -86,6 +93,16 @@ func (c planCollector) Collect(samples chan<- prometheus.Metric) {
 		stalled := apimeta.FindStatusCondition(rem.Status.Conditions, meta.StalledCondition)
 		if stalled != nil && !rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseAborted {
 			needs[[3]string{rem.Namespace, rem.Spec.Release, stalled.Reason}] = true
+		}
+	}
+	var releases helmv2.HelmReleaseList
+	if c.cache.List(ctx, &releases, client.UnsafeDisableDeepCopy) == nil {
+		for _, hr := range releases.Items {
+			if holder := hr.Annotations[v1alpha1.HoldAnnotation]; holder != "" && !slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool {
+				return rem.Namespace == hr.Namespace && rem.Name == holder && rem.Status.Phase == v1alpha1.PhaseRunning
+			}) {
+				needs[[3]string{hr.Namespace, hr.Name, v1alpha1.ReasonStuck}] = true
+			}
 		}
 	}
 	for phase, count := range phases {

@@ -32,6 +32,12 @@ func (shardCache) Get(_ context.Context, key client.ObjectKey, _ client.Object, 
 }
 
 func (c shardCache) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	if releases, ok := list.(*helmv2.HelmReleaseList); ok {
+		releases.Items = []helmv2.HelmRelease{{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "apps", Name: "abandoned", Annotations: map[string]string{v1alpha1.HoldAnnotation: "gone"},
+		}}}
+		return nil
+	}
 	list.(*v1alpha1.RemediationList).Items = c
 	return nil
 }
@@ -91,6 +97,7 @@ func TestGaugesTellWhoNeedsAPerson(t *testing.T) {
 		"reason=AwaitingApproval release=waiting release_namespace=apps": 1,
 		"reason=Blocked release=blocked release_namespace=apps":          1,
 		"reason=Stuck release=stuck release_namespace=apps":              1,
+		"reason=Stuck release=abandoned release_namespace=apps":          1,
 		"reason=Failed release=failed release_namespace=apps":            1,
 	}))
 }

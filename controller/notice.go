@@ -67,7 +67,7 @@ func failureKey(hr *helmv2.HelmRelease) string {
 	slices.Sort(refused)
 	status := hr.Status
 	return fmt.Sprint(hr.UID, status.LastAttemptedGeneration, status.LastAttemptedRevision, status.LastAttemptedRevisionDigest,
-		status.LastAttemptedConfigDigest, migratesClaims(hr), refused)
+		status.LastAttemptedConfigDigest, migratesClaims(hr), uninstallArmed(hr), refused)
 }
 
 // uninstallArmed names the setting by which a failure uninstalls the release, or "".

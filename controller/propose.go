@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/runtime/conditions"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -28,7 +30,12 @@ func (p *pass) propose(ctx context.Context) error {
 		p.memo.failure = ""
 		return p.supersede(ctx, nil, "the release no longer fails")
 	}
-	plan, err := p.standingPlan(ctx)
+	key := failureKey(p.release)
+	if key != p.memo.failure && conditions.IsUnknown(p.release, meta.ReadyCondition) && !p.release.Spec.Suspend {
+		// A new attempt is under way, and Released still tells of the one before.
+		return nil
+	}
+	plan, err := p.standingPlan(ctx, key)
 	if err != nil {
 		return err
 	}
@@ -61,8 +68,8 @@ func (p *pass) propose(ctx context.Context) error {
 }
 
 // standingPlan diagnoses a failure once, however often Flux repeats it.
-func (p *pass) standingPlan(ctx context.Context) (*remediate.Plan, error) {
-	m, key := p.memo, failureKey(p.release)
+func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, error) {
+	m := p.memo
 	blocked := func() bool { return m.plan != nil && m.plan.Summary.Blocked() }
 	if key != m.failure || blocked() && !time.Now().Before(m.recheckAt) {
 		plan, err := p.diagnose(ctx)

@@ -60,8 +60,8 @@ func (j *journal) verify(ctx context.Context) error {
 		return j.finish(ctx, v1alpha1.PhaseAborted, "the HelmRelease was deleted after the repair")
 	case retryFailed(hr):
 		return j.finish(ctx, v1alpha1.PhaseFailed, "the objects were repaired, but Flux's retry failed: "+retryError(hr))
-	case j.rem.Spec.Abort || j.rem.DeletionTimestamp != nil:
-		return j.finish(ctx, v1alpha1.PhaseAborted, "the repair was done and Flux had been asked to retry, so nothing is put back")
+	case j.rem.DeletionTimestamp != nil:
+		return j.finish(ctx, v1alpha1.PhaseAborted, "the Remediation was deleted after the repair, so nothing is put back")
 	case why != "":
 		status.Message = "Repaired, but " + why
 		return j.tell(ctx, v1alpha1.ReasonWaitingForFlux, "The retry has to wait: %s", why)

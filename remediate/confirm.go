@@ -59,9 +59,10 @@ func (p *planner) findBlockers(ctx context.Context) ([]*blocker, error) {
 	return blockers, nil
 }
 
+// hintFor leaves namespaces aside: most errors give none, and a dry run too many does no harm.
 func (p *planner) hintFor(obj *unstructured.Unstructured) *message.Refusal {
 	for i, hint := range p.hints {
-		if hint.Kind == obj.GetKind() && hint.Name == obj.GetName() && (hint.Namespace == "" || hint.Namespace == obj.GetNamespace()) {
+		if hint.Kind == obj.GetKind() && hint.Name == obj.GetName() {
 			return &p.hints[i]
 		}
 	}

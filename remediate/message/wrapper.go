@@ -10,7 +10,7 @@ import (
 var (
 	helmPatch  = pattern(`^[Cc]annot patch (?:["']* ([^"']{0,253}?) ["']*) with kind ([A-Z][A-Za-z0-9]*)`)
 	helm2Patch = pattern(`^Cannot patch ([A-Z][A-Za-z0-9]*) : "+ ([^"]*) "+ \(`)
-	helmApply  = pattern(`^[a-z]+ object ([a-z0-9-]*) / ([^/,]+) / v[a-z0-9]+ , Kind = ([A-Za-z0-9]+) :`)
+	helmApply  = pattern(`^[a-z]+? object ([a-z0-9-]*) / ([^/,]+) / v[a-z0-9]+ , Kind = ([A-Za-z0-9]+) :`)
 	kubectl    = pattern(`^GroupVersionKind: "+ ([^/"]*) / [^"]* Kind = ([A-Za-z0-9]+) "+
 		Name: "+ ([^"]*) "+ , Namespace: "([^"]*)"`)
 )

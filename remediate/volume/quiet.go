@@ -24,6 +24,13 @@ func (g *Group) isOurs(ctx context.Context, env *step.Env) (bool, error) {
 	return true, nil
 }
 
+func (g *Group) mustBeOurs(ctx context.Context, env *step.Env) error {
+	if ours, err := g.isOurs(ctx, env); !ours {
+		return cmp.Or(err, step.Failf("the volumes of %s are not marked as this release's", g.name()))
+	}
+	return nil
+}
+
 func (g *Group) pods(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
 	return podsMounting(ctx, env.Client, g.namespace(), g.names()...)
 }
@@ -106,8 +113,8 @@ func (g *Group) awaitStopped(ctx context.Context, env *step.Env) (step.Result, e
 // finalCheck clears the way for the cut-over. A claim cannot be deleted while any scheduled pod names it,
 // even a finished one.
 func (g *Group) finalCheck(ctx context.Context, env *step.Env) (step.Result, error) {
-	if ours, err := g.isOurs(ctx, env); !ours {
-		return step.Result{}, cmp.Or(err, step.Failf("the volumes of %s have lost our mark", g.name()))
+	if err := g.mustBeOurs(ctx, env); err != nil {
+		return step.Result{}, err
 	}
 	if result, err := g.awaitStopped(ctx, env); !result.Done {
 		return result, err

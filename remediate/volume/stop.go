@@ -31,13 +31,13 @@ type stopping struct {
 // key is per group: a StatefulSet is stopped once for each replica.
 func (s stopping) key() string { return s.String() + " for " + s.group.name() }
 
-// get returns the consumer, provided that the group's claims are the release's and that it does use one of them.
+// get returns the consumer, provided that it is the release's, or uses a claim that is.
 func (s stopping) get(ctx context.Context, env *step.Env) (*unstructured.Unstructured, error) {
-	if ours, err := s.group.isOurs(ctx, env); !ours {
-		return nil, err
-	}
 	live, err := s.Get(ctx, env.Client)
-	if live == nil || s.Namespace != s.group.namespace() {
+	if live == nil || env.Owner.Owns(live) {
+		return live, err
+	}
+	if ours, err := s.group.isOurs(ctx, env); !ours || s.Namespace != s.group.namespace() {
 		return nil, err
 	}
 	if s.uses(live) {
@@ -45,7 +45,7 @@ func (s stopping) get(ctx context.Context, env *step.Env) (*unstructured.Unstruc
 	}
 	// In a rollout that is stuck, only the old pods may mount the claim.
 	pods, err := podsMounting(ctx, env.Client, s.Namespace, s.group.names()...)
-	if err != nil || !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) }) && !s.stoppedByUs(env, live) {
+	if err != nil || !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) }) && !stoppedByUs(live) {
 		return nil, err
 	}
 	return live, nil
@@ -64,8 +64,8 @@ func (s stopping) uses(live *unstructured.Unstructured) bool {
 }
 
 // stoppedByUs goes by the field's manager, which a tenant cannot forge on an object that is not its own.
-func (s stopping) stoppedByUs(env *step.Env, live *unstructured.Unstructured) bool {
-	return env.Owner.Owns(live) || slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+func stoppedByUs(live *unstructured.Unstructured) bool {
+	return replace.Value(live, "spec.replicas") == int64(0) && slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == v1alpha1.Component
 	})
 }
@@ -92,6 +92,9 @@ func (s stopping) remember(ctx context.Context, env *step.Env, value string) err
 }
 
 func (s stopping) stop(ctx context.Context, env *step.Env) (step.Result, error) {
+	if err := s.group.mustBeOurs(ctx, env); err != nil {
+		return step.Result{}, err
+	}
 	if s.Orphan {
 		return s.withdraw(ctx, env)
 	}
@@ -173,9 +176,6 @@ func scale(ctx context.Context, env *step.Env, live *unstructured.Unstructured, 
 
 // withdraw orphan-deletes a StatefulSet, and deletes those of its pods that mount the group's claims.
 func (s stopping) withdraw(ctx context.Context, env *step.Env) (step.Result, error) {
-	if ours, err := s.group.isOurs(ctx, env); !ours {
-		return step.Result{Done: err == nil}, err
-	}
 	live, err := s.Get(ctx, env.Client)
 	if err != nil {
 		return step.Result{}, err
@@ -209,9 +209,6 @@ func (s stopping) withdraw(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (s stopping) reinstate(ctx context.Context, env *step.Env) (step.Result, error) {
-	if ours, err := s.group.isOurs(ctx, env); !ours {
-		return step.Result{Done: err == nil}, err
-	}
 	snapshot, err := s.Snapshot(ctx, env, s.key())
 	if len(snapshot) == 0 {
 		return step.Result{Done: err == nil}, err

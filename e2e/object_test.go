@@ -1,0 +1,115 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+)
+
+// statelessObjects is one object of each kind that recreate-object covers, bindings aside. n is 1 or 2.
+func statelessObjects(name string, n int) []string {
+	pick := func(first, second string) string { return []string{first, second}[n-1] }
+	return []string{
+		configMapYAML("settings", fmt.Sprint(n)),
+		"apiVersion: v1\nkind: Secret\nmetadata: {name: sealed}\nimmutable: true\nstringData: {key: 'random-{{ randAlphaNum 16 }}'}",
+		"apiVersion: v1\nkind: Secret\nmetadata: {name: typed}\n" +
+			pick("data: {note: YQ==}", "type: kubernetes.io/basic-auth\nstringData: {password: 'random-{{ randAlphaNum 16 }}'}"),
+		fmt.Sprintf("apiVersion: storage.k8s.io/v1\nkind: StorageClass\nmetadata: {name: %s}\nprovisioner: example.com/none\nparameters: {tier: '%d'}", name, n),
+		fmt.Sprintf("apiVersion: storage.k8s.io/v1\nkind: CSIDriver\nmetadata: {name: %s}\nspec: {attachRequired: %t}", name, n == 1),
+		fmt.Sprintf("apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata: {name: %s}\nvalue: %d", name, n),
+		fmt.Sprintf("apiVersion: networking.k8s.io/v1\nkind: IngressClass\nmetadata: {name: %s}\nspec: {controller: example.com/v%d}", name, n),
+	}
+}
+
+func TestRecreateObjects(t *testing.T) {
+	underBothHelms(t, harness.Options{}, func(f *fixture) {
+		name := f.Namespace
+		f.t.Cleanup(func() {
+			harness.Kubectl(f.t, "delete", "storageclass,csidriver,priorityclass,ingressclass", name, "--ignore-not-found")
+		})
+		f.Install(harness.Templates(statelessObjects(name, 1)...), allow("recreate-object"))
+		f.Publish(harness.Templates(statelessObjects(name, 2)...))
+		done := f.repaired()
+		f.Expect(done.Status.Blockers).To(HaveLen(7))
+		f.Expect(harness.Object[corev1.ConfigMap](f.Release, "settings").Data).To(HaveKeyWithValue("key", "2"))
+		f.Expect(harness.Object[corev1.Secret](f.Release, "sealed").Immutable).To(HaveValue(BeTrue()))
+		f.Expect(harness.Object[corev1.Secret](f.Release, "typed")).To(And(HaveField("Type", corev1.SecretTypeBasicAuth), HaveField("Data", Not(HaveKey("note")))))
+		f.Expect(harness.Object[storagev1.StorageClass](f.Release, name).Parameters).To(HaveKeyWithValue("tier", "2"))
+		f.Expect(harness.Object[storagev1.CSIDriver](f.Release, name).Spec.AttachRequired).To(HaveValue(BeFalse()))
+		f.Expect(harness.Object[schedulingv1.PriorityClass](f.Release, name).Value).To(BeEquivalentTo(2))
+		f.Expect(harness.Object[networkingv1.IngressClass](f.Release, name).Spec.Controller).To(Equal("example.com/v2"))
+
+		status, err := json.Marshal(done)
+		f.Expect(err).NotTo(HaveOccurred())
+		f.Expect(fmt.Sprint(string(status), f.story(), harness.ControllerLog())).NotTo(MatchRegexp("random-[A-Za-z0-9]{16}|cmFuZG9tL"))
+
+		// The snapshots can be read as docs/safety.md says.
+		var snapshots corev1.SecretList
+		f.list(&snapshots, client.MatchingLabels{v1alpha1.PlanLabel: done.Status.PlanID})
+		f.Expect(snapshots.Items).To(HaveLen(8), "the plan, and one for each object")
+		i := slices.IndexFunc(snapshots.Items, func(s corev1.Secret) bool {
+			return s.Annotations["helm-remediator.dev/holds"] == "ConfigMap "+f.Target+"/settings"
+		})
+		f.Expect(release.Gunzip(snapshots.Items[i].Data["content.json.gz"])).To(ContainSubstring(`"data":{"key":"1"}`))
+	})
+}
+
+func bindingYAML(kind, name, role, subject string) string {
+	return fmt.Sprintf(`apiVersion: rbac.authorization.k8s.io/v1
+kind: %s
+metadata: {name: %s}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %s}
+subjects: [%s]
+`, kind, name, role, subject)
+}
+
+func (f *fixture) subject(account string) string {
+	return fmt.Sprintf("{kind: ServiceAccount, name: %s, namespace: %s}", account, f.Namespace)
+}
+
+// actAs creates an account with a cluster role in the release's namespace, and returns the edit that uses it.
+func (f *fixture) actAs(account, role string) harness.Edit {
+	f.t.Helper()
+	f.Kubectl("create", "serviceaccount", account)
+	f.Apply(bindingYAML("RoleBinding", account, role, f.subject(account)))
+	return func(hr *helmv2.HelmRelease) { hr.Spec.ServiceAccountName = account }
+}
+
+func TestRecreateBindings(t *testing.T) {
+	underBothHelms(t, harness.Options{}, func(f *fixture) {
+		name := f.Namespace
+		f.t.Cleanup(func() {
+			harness.Kubectl(f.t, "delete", "clusterrolebinding", name, name+"-deployer", "--ignore-not-found")
+		})
+		chart := func(role string) harness.Chart {
+			return harness.Templates(bindingYAML("RoleBinding", "app", role, f.subject("app")), bindingYAML("ClusterRoleBinding", name, role, f.subject("app")))
+		}
+		f.Install(chart("system:discovery"), allow("recreate-object"))
+		f.Publish(chart("system:basic-user"))
+		blocked := f.await(v1alpha1.PhaseBlocked)
+		f.Expect(blocked.Status.Problems).To(ConsistOf(ContainSubstring("opt-in"), ContainSubstring("opt-in")))
+
+		deployer := f.actAs("deployer", "view")
+		f.Apply(bindingYAML("ClusterRoleBinding", name+"-deployer", "cluster-admin", f.subject("deployer")))
+		f.Update(deployer)
+		f.repaired(blocked)
+		f.Expect(harness.Object[rbacv1.RoleBinding](f.Release, "app").RoleRef.Name).To(Equal("system:basic-user"))
+		f.Expect(harness.Object[rbacv1.ClusterRoleBinding](f.Release, name).RoleRef.Name).To(Equal("system:basic-user"))
+	})
+}
