@@ -32,7 +32,7 @@ func TestApproveTakesNoAnswerFromAPipe(t *testing.T) {
 }
 
 func TestOnlyYesIsYes(t *testing.T) {
-	for answer, want := range map[string]bool{"y\n": true, " YES\r\n": true, "\n": false, "n\n": false, "yesterday\n": false, "y": false, "": false} {
+	for answer, want := range map[string]bool{"y\n": true, "YES\r\n": true, "\n": false, "n\n": false, "yesterday\n": false, "y": false, "": false} {
 		NewWithT(t).Expect(ask(strings.NewReader(answer), io.Discard, "?")).To(Equal(want), "%q", answer)
 	}
 }

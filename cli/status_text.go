@@ -145,11 +145,12 @@ func writeRun(s *screen, rem *v1alpha1.Remediation) {
 		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, written by %s",
 			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), cmp.Or(approval.Manager, "an unknown manager")))
 	}
-	if status.FinishedAt != nil {
+	switch {
+	case status.FinishedAt != nil:
 		s.field(plain, "Ended", age(status.FinishedAt.Time)+" ago")
-	} else if status.Run != nil && status.Run.Stop != nil {
+	case status.Run != nil && status.Run.Stop != nil:
 		s.field(yellow, "Stopping", status.Run.Stop.Cause)
-	} else if rem.Spec.Abort {
+	case rem.Spec.Abort:
 		s.field(yellow, "Abort", "requested")
 	}
 	if status.BytesCopied > 0 {
