@@ -54,11 +54,14 @@ func TestCLIFromPreviewToRepair(t *testing.T) {
 	before, after := serviceYAML("peers"), serviceYAML("peers", headless)
 	f.Install(harness.Templates(before))
 
+	f.Kubectl("create", "role", "reader", "--verb=get,list", "--resource=helmreleases,secrets")
+	f.Kubectl("create", "rolebinding", "reader", "--role=reader", "--user=reader")
 	version := f.service("peers").ResourceVersion
 	f.Expect(f.cli("", "plan", "app")).To(exitsWith(0, "no failed install or upgrade"))
 	f.Expect(f.cli(before, "plan", "app", "--manifest=-", "-o=json")).To(exitsWith(0, `"blockers": []`))
 	f.Expect(f.cli(edited(after, "port: 80", "port: 0"), "plan", "app", "--manifest=-")).To(exitsWith(4, "spec.ports[0].port"))
 	f.Expect(f.cli("kind: [unclosed", "plan", "app", "--manifest=-")).To(exitsWith(1, "document 1"))
+	f.Expect(f.cli(after, "plan", "app", "--manifest=-", "--as=reader")).To(exitsWith(4, "/peers cannot be checked"), "what cannot be seen does not pass")
 	preview := f.cli("\ufeff"+strings.ReplaceAll(after, "\n", "\r\n"), "plan", "hr/app", "--manifest=-", "-o=json")
 	f.Expect(preview).To(exitsWith(3, `"verdict": "Repairable"`))
 	f.Expect(f.service("peers").ResourceVersion).To(Equal(version))

@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -123,5 +124,48 @@ func TestHarborBackToReadWriteOnce(t *testing.T) {
 			f.Expect(f.claim(name).Status.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
 			f.Expect(harness.Object[appsv1.Deployment](f.Release, name).Spec.Strategy).To(Equal(appsv1.DeploymentStrategy{Type: "Recreate"}))
 		}
+	})
+}
+
+// TestRealHarborChart runs only with HARBOR_CHART set to a copy of Harbor's own chart. Its images are not pulled,
+// so the pods mount their claims and never start.
+func TestRealHarborChart(t *testing.T) {
+	dir := os.Getenv("HARBOR_CHART")
+	if dir == "" {
+		t.Skip("set HARBOR_CHART to the chart's directory")
+	}
+	underBothHelms(t, harness.Options{Name: "harbor", SeparateTarget: true}, func(f *fixture) {
+		values := func(mode, strategy, databaseSize string) harness.Edit {
+			return harness.Values(fmt.Sprintf(`{imagePullPolicy: Never, expose: {type: clusterIP, tls: {auto: {commonName: harbor}}},
+updateStrategy: {type: %[3]s}, persistence: {persistentVolumeClaim: {database: {size: %[4]s},
+registry: {storageClass: %[1]s, accessMode: %[2]s}, jobservice: {jobLog: {storageClass: %[1]s, accessMode: %[2]s}}}}}`,
+				provisioner.Shared, mode, strategy, databaseSize))
+		}
+		f.Install(harness.ChartDir(dir), values(rwo, "Recreate", "1Gi"), harness.NoWait, harness.Retries(1))
+		for _, name := range harborClaims {
+			f.Expect(os.WriteFile(filepath.Join(f.ClaimDir(name), "file"), []byte(name), 0o600)).To(Succeed())
+		}
+		expectClaims := func(mode corev1.PersistentVolumeAccessMode) {
+			f.expectNoLeftovers()
+			for _, name := range harborClaims {
+				f.Expect(f.claim(name).Status.AccessModes).To(ConsistOf(mode))
+				f.Expect(os.ReadFile(filepath.Join(f.ClaimDir(name), "file"))).To(BeEquivalentTo(name))
+			}
+		}
+
+		f.Publish(harness.ChartDir(dir), values(rwx, "RollingUpdate", "2Gi"))
+		f.WaitStalled()
+		plan := f.await(v1alpha1.PhaseAwaitingApproval)
+		f.Expect(f.remediations()).To(HaveLen(1))
+		f.Expect(plan.Status.Blockers).To(ConsistOf(
+			HaveField("Name", "harbor-registry"), HaveField("Name", "harbor-jobservice"),
+			And(HaveField("Name", "harbor-database"), HaveField("Fields", ConsistOf("spec.volumeClaimTemplates")))))
+		f.approve(plan)
+		first := f.repaired()
+		expectClaims(corev1.ReadWriteMany)
+
+		f.Publish(harness.ChartDir(dir), values(rwo, "Recreate", "2Gi"), allow("migrate-pvc=harbor-*, switch-strategy"))
+		f.repaired(first)
+		expectClaims(corev1.ReadWriteOnce)
 	})
 }

@@ -35,7 +35,8 @@ func (p *planner) findBlockers(ctx context.Context) ([]*blocker, error) {
 		case meta.IsNoMatchError(err):
 			// The release brings this kind itself.
 			continue
-		case apierrors.IsForbidden(err) && hint == nil:
+		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
+			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
 			if unchecked := &p.plan.Summary.Unchecked; len(*unchecked) < maxListed {
 				*unchecked = append(*unchecked, replace.RefTo(obj.Want).String())
 			}

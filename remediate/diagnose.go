@@ -50,6 +50,7 @@ func Diagnose(ctx context.Context, request Request, failure string) (*Plan, erro
 }
 
 // Preview plans the repair that an upgrade to a rendered manifest would need, as Diagnose does.
+// With no object in the way, it still returns a plan if some could not be checked.
 func Preview(ctx context.Context, request Request, manifest string) (*Plan, error) {
 	target, err := release.Proposed(ctx, request.Cluster.Client, request.Release, manifest, request.Owner.Labels())
 	if err != nil {
@@ -98,6 +99,9 @@ func (p *planner) run(ctx context.Context, target *release.Target) (*Plan, error
 	}
 	p.checkHooks()
 	if len(blockers) == 0 && !p.doubtful {
+		if p.checkAll && len(p.plan.Summary.Unchecked) > 0 {
+			return p.plan, nil
+		}
 		return nil, nil
 	}
 	for _, b := range blockers {
