@@ -19,7 +19,10 @@ import (
 
 func benchServiceRelease(t *testing.T, edits ...harness.Edit) *fixture {
 	f := newFixture(t, harness.Helm3, harness.Options{})
-	f.Install(harness.Templates(benchBalancer("edge", 0)), append(edits, harness.NoWait)...)
+	f.Install(harness.Templates(benchBalancer("edge", 0)), append(edits, harness.NoWait, allow("typo"))...)
+	// A controller that was deployed just now may not be the leader yet. Its answer to the typo shows that it is.
+	f.awaitEvent(v1alpha1.ReasonInvalidAnnotation)
+	f.Update(allow(""))
 	return f
 }
 

@@ -32,6 +32,8 @@ func (f *fixture) fleetController(edit ...func(*controller.Options)) (requests f
 	}
 }
 
+func fleetEverywhere(o *controller.Options) { o.Watch.AllNamespaces = true }
+
 type fleetAgent struct {
 	next http.RoundTripper
 	name string
@@ -60,7 +62,7 @@ func (f *fixture) fleetProlongMigration() (letEnd func()) {
 func TestFleetIsSharedByShards(t *testing.T) {
 	a := underOneHelm(t, harness.Options{})
 	b := newFixture(t, harness.Helm3, harness.Options{})
-	requests := map[*fixture]func() []harness.Request{a: a.fleetController(), b: b.fleetController()}
+	requests := map[*fixture]func() []harness.Request{a: a.fleetController(fleetEverywhere), b: b.fleetController(fleetEverywhere)}
 	for f := range requests {
 		f.Install(harness.Templates(serviceYAML("peers")), f.ownShard(), allow("recreate-service"))
 	}
@@ -70,11 +72,15 @@ func TestFleetIsSharedByShards(t *testing.T) {
 	for f := range requests {
 		f.repaired()
 	}
-	for f, made := range requests {
-		f.Expect(made()).To(ContainElement(And(HaveField("Verb", "delete"), HaveField("ObjectRef.Resource", "services"))))
+	for f, all := range requests {
+		// Tests that run meanwhile have releases of their own.
+		made := slices.DeleteFunc(all(), func(r harness.Request) bool {
+			return r.ObjectRef.Namespace != a.Namespace && r.ObjectRef.Namespace != b.Namespace
+		})
+		f.Expect(made).To(ContainElement(And(HaveField("Verb", "delete"), HaveField("ObjectRef.Resource", "services"))))
 		// Another shard's Remediation makes it read that release's label, and no more.
 		readsRelease := And(HaveField("Verb", "get"), HaveField("ObjectRef.Resource", "helmreleases"))
-		f.Expect(made()).To(HaveEach(Or(HaveField("ObjectRef.Namespace", BeElementOf("", f.Namespace)), readsRelease)))
+		f.Expect(made).To(HaveEach(Or(HaveField("ObjectRef.Namespace", f.Namespace), readsRelease)))
 	}
 }
 
@@ -106,7 +112,7 @@ func TestFleetMigrationsTakeTurns(t *testing.T) {
 	first := underOneHelm(t, harness.Options{})
 	second, other := newFixture(t, harness.Helm3, harness.Options{}), newFixture(t, harness.Helm3, harness.Options{})
 	// With one worker, a migration that kept it busy would stop the other releases.
-	shard := first.ownController(func(o *controller.Options) { o.ConcurrentMigrations, o.Concurrent = 1, 1 })
+	shard := first.ownController(fleetEverywhere, func(o *controller.Options) { o.ConcurrentMigrations, o.Concurrent = 1, 1 })
 	for _, f := range []*fixture{first, second} {
 		f.Publish(dataChart(provisioner.Shared, rwo), shard, allow("migrate-pvc"))
 	}
