@@ -122,7 +122,7 @@ func (c *benchClaim) migrate() float64 {
 		done = c.repaired(known...)
 	})
 	c.Expect(done.Status.Backups).To(HaveLen(1))
-	c.Expect(c.Client.Delete(c.t.Context(), c.fixture.claim(done.Status.Backups[0].Name))).To(Succeed())
+	c.Expect(c.Client.Delete(c.t.Context(), c.claim(done.Status.Backups[0].Name))).To(Succeed())
 	c.notePhases(done.Status.Steps, gap)
 	return gap
 }

@@ -58,8 +58,8 @@ func (c *benchClaim) runbook(checksums bool) float64 {
 	ctx, name := c.t.Context(), "copy-"+rand.String(5)
 	c.Apply(harness.Claim(name, provisioner.Shared, c.mode, "2Gi"))
 	c.ClaimDir(name)
-	staging := c.fixture.claim(name)
-	old := harness.Object[corev1.PersistentVolume](c.Release, c.fixture.claim("data").Spec.VolumeName)
+	staging := c.claim(name)
+	old := harness.Object[corev1.PersistentVolume](c.Release, c.claim("data").Spec.VolumeName)
 	fresh := harness.Object[corev1.PersistentVolume](c.Release, staging.Spec.VolumeName)
 	reclaim := func(policy corev1.PersistentVolumeReclaimPolicy) {
 		for _, volume := range []client.Object{old, fresh} {
@@ -122,7 +122,7 @@ func (c *benchClaim) runJob(job *batchv1.Job) {
 // rebind puts "data" on another volume. Like the controller, it names the claim's UID in the volume and touches the
 // claim, so as not to wait for a resync.
 func (c *benchClaim) rebind(volume *corev1.PersistentVolume) {
-	ctx, old := c.t.Context(), c.fixture.claim("data")
+	ctx, old := c.t.Context(), c.claim("data")
 	c.patch(volume, `{"spec": {"claimRef": {"name": "data", "uid": null, "resourceVersion": null}}}`)
 	c.Expect(c.Client.Delete(ctx, old)).To(Succeed())
 	c.benchPoll("the old claim to go", func() bool {
@@ -137,7 +137,7 @@ func (c *benchClaim) rebind(volume *corev1.PersistentVolume) {
 	c.Expect(c.Client.Create(ctx, claim)).To(Succeed())
 	c.patch(volume, `{"spec": {"claimRef": {"uid": %q}}}`, claim.UID)
 	c.benchPoll("the new claim to be bound", func() bool {
-		if c.fixture.claim("data").Status.Phase == corev1.ClaimBound {
+		if c.claim("data").Status.Phase == corev1.ClaimBound {
 			return true
 		}
 		c.patch(claim, `{"metadata": {"annotations": {"example.com/touched": %q}}}`, time.Now().String())
