@@ -1,21 +1,54 @@
 package controller
 
 import (
+	"context"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// stripRelease keeps only what tells a release that needs nothing. The others are read in full from the server.
-func stripRelease(obj any) (any, error) {
-	full, ok := obj.(*helmv2.HelmRelease)
-	if !ok {
-		return obj, nil
+// pageSize bounds how many whole HelmReleases are in memory at once.
+const pageSize = 100
+
+// newInformer strips HelmReleases page by page. Where the server cannot stream the first list,
+// an informer would decode all of it before stripping any.
+func newInformer(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	if _, ok := example.(*helmv2.HelmRelease); ok {
+		whole := toolscache.ToListerWatcherWithContext(source)
+		source = &toolscache.ListWatch{
+			WatchFuncWithContext: whole.WatchWithContext,
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				// The server does not page a list of any version.
+				options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
+				page, err := whole.ListWithContext(ctx, options)
+				if list, ok := page.(*helmv2.HelmReleaseList); ok {
+					for i := range list.Items {
+						list.Items[i] = *strip(&list.Items[i])
+					}
+				}
+				return page, err
+			},
+		}
 	}
+	return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
+}
+
+func stripRelease(obj any) (any, error) {
+	if full, ok := obj.(*helmv2.HelmRelease); ok {
+		return strip(full), nil
+	}
+	return obj, nil
+}
+
+// strip keeps only what tells a release that needs nothing. The others are read in full from the server.
+func strip(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 	kept := &helmv2.HelmRelease{ObjectMeta: stripMeta(full.ObjectMeta)}
 	for key, value := range full.Annotations {
 		if strings.HasPrefix(key, annotationPrefix) {
@@ -26,9 +59,10 @@ func stripRelease(obj any) (any, error) {
 		kept.Status.Conditions = []metav1.Condition{{Type: released.Type, Status: released.Status, Reason: released.Reason}}
 	}
 	if uninstallArmed(full) != "" {
-		kept.Spec.Upgrade, kept.Status.LastAttemptedRevision = full.Spec.Upgrade, full.Status.LastAttemptedRevision
+		kept.Spec.Install, kept.Spec.Upgrade = full.Spec.Install, full.Spec.Upgrade
+		kept.Status.LastAttemptedRevision = full.Status.LastAttemptedRevision
 	}
-	return kept, nil
+	return kept
 }
 
 func stripRemediation(obj any) (any, error) {

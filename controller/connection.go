@@ -36,7 +36,9 @@ type connection struct {
 	probing bool
 	err     error
 	backOff time.Duration
-	retryAt time.Time
+	// downSince is when the probes began to fail.
+	downSince time.Time
+	retryAt   time.Time
 }
 
 // connect returns the release's clients, or errConnecting.
@@ -90,6 +92,9 @@ func (r *reconciler) probe(key client.ObjectKey, c *connection, known *clients) 
 		err = known.raw.Get().AbsPath("/api").Do(ctx).Error()
 	}
 	c.mu.Lock()
+	if c.err == nil {
+		c.downSince = time.Now()
+	}
 	c.probing, c.err = false, err
 	if err == nil {
 		c.clients, c.backOff = known, 0
@@ -99,6 +104,16 @@ func (r *reconciler) probe(key client.ObjectKey, c *connection, known *clients) 
 	}
 	c.mu.Unlock()
 	r.wake(key)
+}
+
+// downFor returns for how long the cluster has not answered.
+func (c *connection) downFor() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		return 0
+	}
+	return time.Since(c.downSince)
 }
 
 // observer notes whether a cluster answers.

@@ -25,6 +25,9 @@ func (j *journal) repair(ctx context.Context) error {
 	if err == nil {
 		connection, err = j.connect(ctx)
 	}
+	if errors.Is(err, errConnecting) && j.memo.connection.downFor() > j.Limits.Step {
+		err = step.Failf("the release's cluster has not answered for over %s", j.Limits.Step)
+	}
 	if step.IsFinal(err) || errors.As(err, &unusableKubeConfig{}) {
 		return j.cannotGoOn(ctx, err)
 	}

@@ -73,6 +73,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		&helmv2.HelmRelease{}:   {Label: selector, Transform: stripRelease},
 		&v1alpha1.Remediation{}: {Transform: stripRemediation},
 	}
+	managerOptions.Cache.NewInformer = newInformer
 	manager, err := ctrl.NewManager(config, managerOptions)
 	if err != nil {
 		return fmt.Errorf("starting (are the HelmRelease and Remediation CRDs installed?): %w", err)

@@ -21,7 +21,8 @@ func (p *pass) watch(c *clients, watches []step.Watch) {
 		if p.memo.watches[w] != nil {
 			continue
 		}
-		var options metav1.ListOptions
+		// Asking for the newest version would fail on servers whose cache cannot tell that it is current.
+		options := metav1.ListOptions{ResourceVersion: "0"}
 		if w.Name != "" {
 			options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, w.Name).String()
 		}

@@ -54,11 +54,21 @@ func TestBlockedObjects(t *testing.T) {
 		device := volume(name+"-block", "/absent", "volumeMode: Block, storageClassName: "+provisioner.Shared)
 		f.Install(harness.Templates(
 			serviceYAML("peers"), serviceYAML("taken"), podYAML("bare", shellPodSpec("Always", idleScript)), volume(name, "/absent/a", "storageClassName: none"),
-			claim("moved"), claim("mode"), claim("emptied"), claim("dropped"), claim("nowhere"), block, device, configMapYAML("theirs", "a"),
+			claim("moved"), claim("mode"), claim("emptied"), claim("dropped"), claim("nowhere"), claim("finalized"), claim("pinned"), serviceYAML("guard"), block, device, configMapYAML("theirs", "a"),
 		), harness.NoWait, allowAll)
-		for _, name := range []string{"moved", "mode", "emptied", "dropped", "nowhere", "block"} {
+		for _, name := range []string{"moved", "mode", "emptied", "dropped", "nowhere", "finalized", "pinned", "block"} {
 			f.eventually("the claims to bind", func(g Gomega) { g.Expect(f.claim(name).Status.Phase).To(Equal(corev1.ClaimBound)) })
 		}
+		f.Kubectl("patch", "pvc", "finalized", "--type=json", "-p", `[{"op":"add","path":"/metadata/finalizers/-","value":"example.com/backup"}]`)
+		defer f.Kubectl("patch", "pvc", "finalized", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+		// The condition keeps the webhook, which nothing serves, from ever being called.
+		f.Apply(fmt.Sprintf(`apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: %[1]s}
+webhooks: [{name: guard.example.com, admissionReviewVersions: [v1], sideEffects: None, matchConditions: [{name: never, expression: "false"}],
+  rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [services]}], clientConfig: {service: {namespace: %[1]s, name: guard}}}]
+`, name))
+		defer f.Kubectl("delete", "validatingwebhookconfiguration", name)
 		f.Kubectl("label", "configmap", "theirs", "--overwrite", "helm.toolkit.fluxcd.io/name=other")
 
 		blocked := f.expectBlocked(harness.Templates(
@@ -66,6 +76,8 @@ func TestBlockedObjects(t *testing.T) {
 			podYAML("bare", shellPodSpec("Always", "true")), volume(name, "/absent/b", "storageClassName: none"),
 			claim("moved", modes, "  volumeName: other\n"+modes), claim("mode", modes, "  volumeMode: Block\n"+modes),
 			claim("emptied", provisioner.Shared, `""`), claim("dropped", "  storageClassName: "+provisioner.Shared+"\n", ""),
+			claim("finalized", rwo, rwx), serviceYAML("guard", headless),
+			claim("pinned", modes, "  volumeName: "+f.claim("pinned").Spec.VolumeName+"\n"+modes, rwo, rwx),
 			claim("nowhere", provisioner.Shared, "absent"), edited(block, rwo, rwx), device, configMapYAML("theirs", "b"),
 		))
 		f.Expect(blocked.Status.Blockers).To(ConsistOf(
@@ -78,6 +90,9 @@ func TestBlockedObjects(t *testing.T) {
 			advised("emptied", "empties or drops spec.storageClassName", provisioner.Shared),
 			advised("dropped", "empties or drops spec.storageClassName", provisioner.Shared),
 			advised("nowhere", "storage class absent does not exist"),
+			advised("finalized", "example.com/backup"),
+			advised("pinned", "ties it to a volume"),
+			advised("guard", "webhook guard.example.com"),
 			advised("block", "block volume"),
 			advised("theirs", "belongs to HelmRelease", "/other"),
 		))

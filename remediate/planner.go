@@ -110,8 +110,8 @@ func (p *planner) repair(b *blocker, verbs ...string) {
 // replacement adds the repair that recreates an object, once the server has accepted its graft.
 // The delete is not dry-run: an audit log would show it as a real one, made without consent.
 func (p *planner) replacement(ctx context.Context, b *blocker) error {
-	if _, err := replace.Probe(ctx, p.Cluster.Client, b.graft(), b.live); err != nil {
-		return fmt.Errorf("its replacement is refused: %w", step.Redact(b.Kind, err))
+	if err := replace.Accepted(ctx, p.Cluster.Client, b.graft(), b.live); err != nil {
+		return fmt.Errorf("its replacement is refused: %w", err)
 	}
 	p.repair(b, "get", "watch", "delete", "create", "patch")
 	p.needs = append(p.needs, b.RelabelNeeds()...)

@@ -48,6 +48,5 @@ func checkBinding(ctx context.Context, p *planner, b *blocker) error {
 				"give the binding a new name in the chart", self.Username)
 		}
 	}
-	_, err := replace.Probe(ctx, p.Cluster.Client, b.live, b.live)
-	return err
+	return replace.Accepted(ctx, p.Cluster.Client, b.live, b.live)
 }

@@ -21,6 +21,12 @@ func planService(ctx context.Context, p *planner, b *blocker) (string, error) {
 	if err := checkAddresses(ctx, p, old, graft); err != nil {
 		return "", err
 	}
+	if name, err := guardingWebhook(ctx, p, b); err != nil {
+		return "", err
+	} else if name != "" {
+		return "", step.Failf("it serves webhook %s, which must approve every new Service, so nothing could create it again: "+
+			"exempt its namespace from that webhook, or set the webhook's failurePolicy to Ignore for this upgrade", name)
+	}
 	if len(old.Selector) == 0 {
 		endpoints, err := replace.Ref{APIVersion: "v1", Kind: "Endpoints", Namespace: b.Namespace, Name: b.Name}.Get(ctx, p.Cluster.Client)
 		if err != nil {

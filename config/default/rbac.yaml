@@ -37,6 +37,13 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
     verbs: [get]
+  # To see whether a Service could be created again without the webhook behind it.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -227,7 +227,7 @@ func BenchmarkParse(b *testing.B) {
 // With white space taken out, a namespace can look like the words before it.
 func TestNamespaceThatReadsLikeTheWrapper(t *testing.T) {
 	for _, namespace := range []string{"object-storage", "objects", "failed-for-object"} {
-		NewWithT(t).Expect(Parse(`server-side apply failed for object `+namespace+`/web /v1, Kind=Service: `+
+		NewWithT(t).Expect(Parse(`server-side apply failed for object ` + namespace + `/web /v1, Kind=Service: ` +
 			`Service "web" is invalid: spec.clusterIPs[0]: Invalid value: ["None"]: may not change once set`)).To(
 			ConsistOf(And(HaveField("Namespace", namespace), HaveField("Name", "web"), HaveField("Immutable", true))))
 	}

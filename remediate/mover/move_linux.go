@@ -54,7 +54,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	}
 	defer m.src.close()
 	if m.src.overlaps(m.dst) {
-		return errors.New("the source and the target are the same directory, or one holds the other")
+		return foreignTarget{errors.New("the source and the target are the same directory, or one holds the other")}
 	}
 	if err := claim(m.dst, opts.ID); err != nil {
 		return err

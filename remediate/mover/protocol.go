@@ -34,6 +34,8 @@ type Progress struct {
 type Report struct {
 	// Error names the cause of a failure in one short line.
 	Error string `json:"error,omitempty"`
+	// ForeignTarget is set when the mover refused the target because it holds data that is not the copy.
+	ForeignTarget bool `json:"foreignTarget,omitempty"`
 	// Files and Bytes measure the whole source.
 	Files int64 `json:"files"`
 	Bytes int64 `json:"bytes"`

@@ -46,6 +46,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	}
 	if err != nil {
 		report.Error = shorten(strings.ReplaceAll(err.Error(), "\n", "; "), maxError)
+		report.ForeignTarget = errors.As(err, &foreignTarget{})
 	}
 	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }
@@ -140,3 +141,6 @@ func shorten(s string, limit int) string {
 	half := (limit - len("...")) / 2
 	return strings.ToValidUTF8(s[:half]+"..."+s[len(s)-half:], "")
 }
+
+// foreignTarget is the refusal of a target that holds somebody's data.
+type foreignTarget struct{ error }

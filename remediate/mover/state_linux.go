@@ -31,7 +31,7 @@ func claim(dst *volume, id string) error {
 	case err == nil && string(owner) == id:
 		return dst.failed("write to", top, unix.Faccessat(dst.fd, top, unix.W_OK, 0))
 	case err == nil:
-		return fmt.Errorf("the target belongs to another migration, %s", quote(string(owner)))
+		return foreignTarget{fmt.Errorf("the target belongs to another migration, %s", quote(string(owner)))}
 	case !isGone(err):
 		return dst.failed("read", idFile, cause(err))
 	}
@@ -50,7 +50,7 @@ func requireEmpty(dst *volume) error {
 		if name == lostAndFound && holdsNothing(dst) || name == stateDir && isHalfMarked(dst) {
 			continue
 		}
-		return fmt.Errorf("the target is not empty: it holds %s, and only an empty volume is written to", describe(name))
+		return foreignTarget{fmt.Errorf("the target is not empty: it holds %s, and only an empty volume is written to", describe(name))}
 	}
 	return nil
 }

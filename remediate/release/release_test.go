@@ -142,3 +142,11 @@ items:
 	g.Expect(target.Objects).To(ConsistOf(HaveField("Want", And(HaveField("GetName()", "listed"),
 		HaveField("GetNamespace()", "elsewhere"), HaveField("GetLabels()", HaveKey("added"))))))
 }
+
+func TestFailureBeforeASuccessIsNoTarget(t *testing.T) {
+	g := NewWithT(t)
+	s := captured(g, "v1.6.2")
+	s.add(10, "deployed", []byte(`{"info": {"description": "Upgrade complete"}, "chart": {"metadata": {"version": "1.2.0"}}}`))
+	_, err := Failed(t.Context(), s, harbor)
+	g.Expect(err).To(MatchError(ContainSubstring("no failed revision")))
+}

@@ -60,14 +60,15 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		return nil, err
 	}
 	for _, r := range records {
-		if r.status() == "deployed" || slices.Contains(ref.OtherValues, r.version) {
-			continue
-		}
 		rev, err := r.read()
 		if err != nil {
 			return nil, err
 		}
-		if !rev.isFailureOf(ref) {
+		if rev.Info.Description == "Upgrade complete" || rev.Info.Description == "Install complete" {
+			// An install or upgrade has succeeded since any older failure, which nobody wants any more.
+			break
+		}
+		if !rev.isFailureOf(ref) || slices.Contains(ref.OtherValues, r.version) {
 			continue
 		}
 		wanted, err := parse(rev.Manifest, ref.Namespace)

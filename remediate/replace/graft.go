@@ -19,8 +19,8 @@ func Graft(live, target *unstructured.Unstructured, refused []string) *unstructu
 			relabel(graft, "spec.template.metadata.labels", selectorKeys(target), templateLabels(target))
 		}
 		graftClaimMounts(graft, live, target)
-	case "Secret":
-		graftSecret(graft, target, refused)
+	case "ConfigMap", "Secret":
+		graftData(graft, target, refused)
 	case "PersistentVolumeClaim":
 		if slices.Contains(refused, "spec.storageClassName") {
 			// This old annotation would win over the field.
@@ -30,8 +30,8 @@ func Graft(live, target *unstructured.Unstructured, refused []string) *unstructu
 	return graft
 }
 
-func graftSecret(graft, target *object, refused []string) {
-	// The retry may render other random values, so sealing the Secret is left to Helm.
+func graftData(graft, target *object, refused []string) {
+	// The retry may render other random values, so sealing the object is left to Helm.
 	remove(graft, "immutable")
 	if slices.Contains(refused, "type") {
 		// A type demands its keys.

@@ -48,19 +48,22 @@ func (c *Change) DeleteJob() step.Step {
 
 func (c *Change) deleteJob(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := c.Get(ctx, env.Client)
-	if err == nil && live != nil && live.GetUID() == c.UID && live.GetDeletionTimestamp() == nil {
+	if err != nil {
+		return step.Result{}, step.Unsure(err)
+	}
+	if live != nil && live.GetUID() == c.UID && live.GetDeletionTimestamp() == nil {
 		if !env.Owner.Owns(live) {
 			return step.Result{}, step.Failf("%s is not labelled as this release's", c)
 		}
 		if JobRunning(As[batchv1.Job](live)) {
 			return step.Result{}, step.Failf("%s is running again", c)
 		}
-		if err = Remove(ctx, env, c.String(), false, live); err == nil {
-			live, err = c.Get(ctx, env.Client)
+		if err := Remove(ctx, env, c.String(), false, live); err != nil {
+			return step.Result{}, err
 		}
-	}
-	if err != nil {
-		return step.Result{}, err
+		if live, err = c.Get(ctx, env.Client); err != nil {
+			return step.Result{}, step.Unsure(err)
+		}
 	}
 	if live != nil && live.GetUID() == c.UID {
 		return waitGone(live)

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // Probe dry-runs the creation of an object that would take the live one's place, under another name,
@@ -25,7 +27,17 @@ func Probe(ctx context.Context, c client.Writer, obj, live *unstructured.Unstruc
 		remove(probe, "globalDefault")
 	}
 	name := probe.GetName()
-	if err := c.Create(ctx, probe, client.DryRunAll); err != nil {
+	err := c.Create(ctx, probe, client.DryRunAll)
+	if overQuota(err) && probe.GetKind() == "Service" {
+		// A quota of one load balancer has no room for a probe, and these are all the defaults that matter.
+		for path, fallback := range map[string]any{
+			"spec.type": "ClusterIP", "spec.ipFamilies": Value(live, "spec.ipFamilies"), "spec.ipFamilyPolicy": Value(live, "spec.ipFamilyPolicy"),
+		} {
+			if Value(probe, path) == nil {
+				set(probe, path, fallback)
+			}
+		}
+	} else if err != nil {
 		return nil, renamed(err, name, obj.GetName())
 	}
 	probe = Fresh(probe)
@@ -35,6 +47,19 @@ func Probe(ctx context.Context, c client.Writer, obj, live *unstructured.Unstruc
 		Take(probe, obj, "spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.ports")
 	}
 	return probe, nil
+}
+
+// Accepted returns why the server would refuse an object in the live one's place, or nil.
+// The quota, which is checked last, would be freed by then.
+func Accepted(ctx context.Context, c client.Writer, obj, live *unstructured.Unstructured) error {
+	if _, err := Probe(ctx, c, obj, live); !overQuota(err) {
+		return step.Redact(obj.GetKind(), err)
+	}
+	return nil
+}
+
+func overQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 }
 
 // otherName is valid wherever name is, and no longer unless name is short.

@@ -56,7 +56,10 @@ func (c *Change) recreate(ctx context.Context, env *step.Env) (step.Result, erro
 		if snapshot, err = c.remove(ctx, env, live); err != nil {
 			return step.Result{}, err
 		}
-		if live, err = c.Get(ctx, env.Client); err != nil {
+		if !c.orphans() && len(live.GetFinalizers()) == 0 {
+			// It has gone, and every request before the create keeps it absent for longer.
+			live = nil
+		} else if live, err = c.Get(ctx, env.Client); err != nil {
 			return step.Result{}, err
 		}
 	}
@@ -92,8 +95,8 @@ func (c *Change) remove(ctx context.Context, env *step.Env, live *object) ([]*ob
 	if c.Kind == "PersistentVolumeClaim" && text(live, "spec.volumeName") != "" {
 		return nil, step.Failf("%s has been bound since the plan was made, and may hold data", c)
 	}
-	if _, err := Probe(ctx, env.Client, c.Graft(live, env.Status.PlanID), live); err != nil {
-		return nil, step.Redact(c.Kind, err)
+	if err := Accepted(ctx, env.Client, c.Graft(live, env.Status.PlanID), live); err != nil {
+		return nil, err
 	}
 	snapshot := []*object{live}
 	if c.relabels() {
@@ -140,6 +143,11 @@ func (c *Change) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	if live != nil && IsGraft(env, live) {
 		if c.Kind == "PersistentVolumeClaim" && text(live, "spec.volumeName") != "" {
 			return step.Done("Kept the new %s: it has been bound, and may hold data", c)
+		}
+		if c.Kind == "StatefulSet" {
+			if result, err := disarm(ctx, env, live); !result.Done {
+				return result, err
+			}
 		}
 		if err := deleteAsRead(ctx, env, live, c.orphans()); err != nil {
 			return step.Result{}, err

@@ -96,7 +96,7 @@ func Create(ctx context.Context, env *step.Env, obj *unstructured.Unstructured) 
 	created := Fresh(obj)
 	// The server frees the old object's ports and quota a moment after it has gone.
 	lagging := func(err error) bool {
-		return strings.Contains(err.Error(), "already allocated") || strings.Contains(err.Error(), "exceeded quota")
+		return strings.Contains(err.Error(), "already allocated") || overQuota(err)
 	}
 	err := retry.OnError(wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Steps: 9}, lagging, func() error {
 		return env.Client.Create(ctx, created)

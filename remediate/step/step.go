@@ -70,6 +70,10 @@ type failure struct{ error }
 // Failf returns an error that trying again would not cure.
 func Failf(format string, args ...any) error { return failure{fmt.Errorf(format, args...)} }
 
+// Unsure makes an error one to try again, whatever it was. A commit step that cannot look does not know
+// whether it has taken effect, and so must not fail.
+func Unsure(err error) error { return errors.New(err.Error()) }
+
 // IsFinal reports whether trying again would not cure err.
 func IsFinal(err error) bool {
 	return errors.As(err, &failure{}) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||

@@ -139,6 +139,8 @@ type usage struct {
 	pod *corev1.PodSpec
 	// jobs is set if a Job's pod mounts the claim.
 	jobs bool
+	// rolling names a Deployment that still runs pods of an earlier template.
+	rolling string
 }
 
 // usageOf fails for a consumer that we cannot stop and start again.
@@ -177,6 +179,9 @@ func (inv *inventory) usageOf(claim string, owner step.Owner) (usage, error) {
 		consumer, err := w.consumer(claim, owner)
 		if err != nil {
 			return use, err
+		}
+		if d, ok := w.Object.(*appsv1.Deployment); ok && d.Status.UpdatedReplicas < d.Status.Replicas {
+			use.rolling = d.Name
 		}
 		if !slices.Contains(use.consumers, consumer) {
 			use.consumers = append(use.consumers, consumer)

@@ -85,16 +85,35 @@ func (c copying) start(ctx context.Context, env *step.Env) (step.Result, error) 
 	}[c.pass])
 }
 
-// node returns where a consumer runs. A ReadWriteOnce volume can be shared only there.
+// node returns where the mover should run: beside the consumer, or for the last pass where the one before ran.
 func (c copying) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.pass == mover.Final {
-		return "", nil
+		return env.Noted("node/" + c.String()), nil
 	}
 	pods, err := podsMounting(ctx, env.Client, c.Namespace, c.Name)
-	if i := slices.IndexFunc(pods, mayWrite); i >= 0 {
-		return pods[i].Spec.NodeName, nil
+	return attachedTo(pods), err
+}
+
+// attachedTo returns the node on which a ReadWriteOnce volume can be shared. A rollout may have put a second pod
+// on another node, where it waits for the volume for ever.
+func attachedTo(pods []corev1.Pod) string {
+	rank := func(pod corev1.Pod) int {
+		mounted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
+		})
+		switch {
+		case pod.Status.Phase != corev1.PodRunning && !mounted:
+			return 0
+		case pod.DeletionTimestamp != nil:
+			return 1
+		}
+		return 2
 	}
-	return "", err
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !mayWrite(pod) })
+	if len(pods) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(pods, func(a, b corev1.Pod) int { return rank(a) - rank(b) }).Spec.NodeName
 }
 
 // finish goes on as soon as the container has exited, which is well before the Job says so.
@@ -122,6 +141,7 @@ func (c copying) finish(ctx context.Context, env *step.Env) (step.Result, error)
 	}
 	switch {
 	case state.Terminated != nil:
+		env.Note("node/"+c.String(), pod.Spec.NodeName)
 		return c.ended(env, state.Terminated)
 	case pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
 		return step.Result{}, step.Failf("the pod of mover %s was deleted or evicted %s", job.Name, pod.Status.Message)
@@ -135,6 +155,9 @@ func (c copying) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (st
 	env.Status.Progress = nil
 	var report mover.Report
 	unreadable := json.Unmarshal([]byte(exit.Message), &report)
+	if report.ForeignTarget {
+		c.note(env, "foreign", 1)
+	}
 	switch {
 	case report.Error != "":
 		return step.Result{}, step.Failf("the mover failed: %s", report.Error)

@@ -39,6 +39,9 @@ func (c *Claim) checkCutOver(ctx context.Context, env *step.Env) error {
 	if live == nil || live.GetUID() != c.UID || live.GetDeletionTimestamp() != nil {
 		return step.Failf("somebody else has deleted or replaced %s", c)
 	}
+	if finalizer := foreignFinalizer(live); finalizer != "" {
+		return step.Failf("the finalizer %s would keep %s from being replaced", finalizer, c)
+	}
 	if phase := replace.Value(live, "status.phase"); phase != string(corev1.ClaimLost) {
 		return step.Failf("somebody else has lifted the fence: %s is %v", c, phase)
 	}
@@ -52,15 +55,24 @@ func (c *Claim) checkCutOver(ctx context.Context, env *step.Env) error {
 	if err := step.Delete(ctx, env.Client, live.DeepCopy(), client.DryRunAll); err != nil {
 		return err
 	}
-	_, err = replace.Probe(ctx, env.Client, c.successor(live, env), live)
-	return err
+	return replace.Accepted(ctx, env.Client, c.successor(live, env), live)
+}
+
+// foreignFinalizer returns a finalizer that could hold the claim for any time, with the application down.
+func foreignFinalizer(claim metav1.Object) string {
+	for _, finalizer := range claim.GetFinalizers() {
+		if finalizer != "kubernetes.io/pvc-protection" {
+			return finalizer
+		}
+	}
+	return ""
 }
 
 // cutOver takes effect when the new claim exists: from then on a pod may write to the new volume.
 func (c *Claim) cutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := c.Get(ctx, env.Client)
 	if err != nil {
-		return step.Result{}, err
+		return step.Result{}, step.Unsure(err)
 	}
 	if live == nil || replace.Value(live, "spec.volumeName") != c.newVolume(env) {
 		if result, err := c.takeName(ctx, env, live); !result.Done {

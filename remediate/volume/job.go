@@ -89,7 +89,7 @@ func (c *Claim) admit(ctx context.Context, cluster step.Cluster, options Options
 	return nil
 }
 
-// job returns a mover. If node is set, it runs there.
+// job returns a mover, for a node if one is given.
 func (c *Claim) job(options Options, planID, name string, pass mover.Pass, node string) *batchv1.Job {
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
@@ -99,7 +99,7 @@ func (c *Claim) job(options Options, planID, name string, pass mover.Pass, node 
 		NodeSelector:                  labels.Merge(c.Mover.NodeSelector, options.NodeSelector),
 		Tolerations:                   slices.Concat(c.Mover.Tolerations, options.Tolerations),
 		ImagePullSecrets:              slices.Clone(c.Mover.PullSecrets),
-		Affinity:                      &corev1.Affinity{NodeAffinity: c.Mover.affinity(node)},
+		Affinity:                      &corev1.Affinity{NodeAffinity: c.Mover.affinity(node, pass)},
 		Containers: []corev1.Container{{
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
 			Args: []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
@@ -139,16 +139,22 @@ func (c *Claim) job(options Options, planID, name string, pass mover.Pass, node 
 	}
 }
 
-// affinity never uses nodeName: a WaitForFirstConsumer class needs the scheduler.
-func (p Placement) affinity(node string) *corev1.NodeAffinity {
+// affinity never uses nodeName: a WaitForFirstConsumer class needs the scheduler. The final mover only prefers
+// its node, which has the image and may still have the volumes, but may also have been drained since.
+func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
 	if node == "" {
 		return p.NodeAffinity
 	}
-	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{
-			{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
-		}}},
+	there := corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
+		{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
 	}}
+	affinity := ptr.Deref(p.NodeAffinity, corev1.NodeAffinity{})
+	if pass == mover.Final {
+		affinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: there}}
+	} else {
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{there}}
+	}
+	return &affinity
 }
 
 func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityContext) {

@@ -40,7 +40,7 @@ func (p *Planner) Add(ctx context.Context, change replace.Change, live *corev1.P
 	if err != nil {
 		return "", err
 	}
-	if err := p.checkStorage(ctx, live, staging); err != nil {
+	if err := p.checkStorage(ctx, live, staging, replace.Value(c.Target, "spec.volumeName") != nil); err != nil {
 		return "", err
 	}
 	if p.inventories == nil {
@@ -71,13 +71,18 @@ func (p *Planner) Add(ctx context.Context, change replace.Change, live *corev1.P
 	return impact(c, live, use), nil
 }
 
-func (p *Planner) checkStorage(ctx context.Context, live, staging *corev1.PersistentVolumeClaim) error {
+func (p *Planner) checkStorage(ctx context.Context, live, staging *corev1.PersistentVolumeClaim, pinned bool) error {
 	class := ptr.Deref(staging.Spec.StorageClassName, "")
 	switch {
 	case live.Status.Phase != corev1.ClaimBound:
 		return step.Failf("it is %s: bind it to its volume %s again, or delete it", live.Status.Phase, live.Spec.VolumeName)
 	case ptr.Deref(live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock:
 		return step.Failf("it is a block volume, and we copy only files: copy the device to a claim of another name and use that in the chart")
+	case pinned || staging.Spec.Selector != nil:
+		return step.Failf("the chart ties it to a volume by volumeName or a selector, so it cannot move to a new one: " +
+			"provide that volume yourself, under a claim of another name")
+	case foreignFinalizer(live) != "":
+		return step.Failf("the finalizer %s would keep it from being replaced: wait for its controller to take it off, or ask it to", foreignFinalizer(live))
 	case class == "":
 		return step.Failf("it has no storage class to provide a new volume: set storageClassName in the chart's values")
 	}
@@ -144,6 +149,9 @@ func impact(c *Claim, live *corev1.PersistentVolumeClaim, use usage) string {
 		text = fmt.Sprintf("Copies up to %s. No workload has to stop.", size)
 	} else if c.Exclusive {
 		text = fmt.Sprintf("Stops %s for the whole copy of up to %s, because the claim is ReadWriteOncePod.", who, size)
+	}
+	if use.rolling != "" {
+		text += " Deployment " + use.rolling + " is in the middle of a rollout, and only its new pods will start again."
 	}
 	if use.jobs {
 		text += " Waits for Jobs that use it, and deletes their finished pods."

@@ -61,6 +61,13 @@ func (g *Group) awaitCalm(ctx context.Context, env *step.Env) (step.Result, erro
 		return step.Result{}, err
 	}
 	for _, c := range g.Claims {
+		claim, err := c.original(ctx, env)
+		if err != nil {
+			return step.Result{}, err
+		}
+		if finalizer := foreignFinalizer(claim); finalizer != "" {
+			return step.Wait("the finalizer %s to be taken off claim %s", finalizer, c.Name)
+		}
 		use, err := inventory.usageOf(c.Name, env.Owner)
 		if err != nil {
 			return step.Wait("claim %s to be free to move: %v", c.Name, err)
@@ -68,22 +75,47 @@ func (g *Group) awaitCalm(ctx context.Context, env *step.Env) (step.Result, erro
 		for _, consumer := range use.consumers {
 			if !slices.ContainsFunc(g.Consumers, func(planned Consumer) bool { return planned.Ref == consumer.Ref }) ||
 				consumer.Orphan && !slices.Contains(g.Consumers, consumer) {
+				if consumer.Kind == "ReplicaSet" {
+					return step.Wait("%s, which uses %s, to be adopted by its Deployment", consumer, c.Name)
+				}
 				return step.Result{}, step.Failf("%s has begun to use %s, or has changed, since the plan was made", consumer, c.Name)
 			}
 		}
 	}
 	for _, w := range inventory.workloads {
 		set, ok := w.Object.(*appsv1.StatefulSet)
-		if !ok || !slices.ContainsFunc(g.names(), w.ownsClaim) {
+		if !ok || !slices.Contains(g.Consumers, Consumer{Ref: w.ref, Orphan: true}) {
 			continue
 		}
-		replicas, err := replace.Replicas(ctx, env.Client, set)
-		if err != nil {
-			return step.Result{}, err
+		if result, err := g.awaitSettled(ctx, env, set); !result.Done {
+			return result, err
 		}
-		for _, replica := range replicas {
-			if !replica.Ready() && (replica.Pod == nil || !mountsAny(&replica.Pod.Spec, g.names())) {
-				return step.Wait("pod %s to be ready before another replica stops", replica.Name)
+	}
+	return step.Skip()
+}
+
+// awaitSettled waits until a StatefulSet can be orphan-deleted.
+func (g *Group) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.StatefulSet) (step.Result, error) {
+	replicas, err := replace.Replicas(ctx, env.Client, set)
+	if err != nil {
+		return step.Result{}, err
+	}
+	for _, replica := range replicas {
+		if !replica.Ready() && (replica.Pod == nil || !mountsAny(&replica.Pod.Spec, g.names())) {
+			return step.Wait("pod %s to be ready before another replica stops", replica.Name)
+		}
+		if replica.Pod == nil || !replace.DeletesClaims(set) {
+			continue
+		}
+		// Should the set make itself a claim's owner just as it is orphan-deleted, the claim would be collected.
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			claim, err := g.Claims[0].claim(ctx, env, template.Name+"-"+replica.Name)
+			if err != nil {
+				return step.Result{}, err
+			}
+			if claim != nil && metav1.GetControllerOf(claim) == nil &&
+				!slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == set.UID }) {
+				return step.Wait("StatefulSet %s to take up claim %s", set.Name, claim.Name)
 			}
 		}
 	}

@@ -108,7 +108,7 @@ func (c *Claim) removeStaging(ctx context.Context, env *step.Env) (step.Result, 
 		return step.Done("Removed staging claim %s/%s", c.Namespace, name)
 	}
 	if staging.Spec.VolumeName != "" {
-		if err := spare(ctx, env, staging); err != nil {
+		if err := c.spare(ctx, env, staging); err != nil {
 			return step.Result{}, err
 		}
 	}

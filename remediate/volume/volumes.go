@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -115,16 +116,29 @@ func (c *Claim) released(ctx context.Context, env *step.Env, name string) (step.
 	return step.Done("Set volume %s of claim %s back to %s", name, holder.Name, volume.Spec.PersistentVolumeReclaimPolicy)
 }
 
-// spare keeps a volume that the staging claim found ready-made from being reclaimed: it may hold somebody's data.
-func spare(ctx context.Context, env *step.Env, staging *corev1.PersistentVolumeClaim) error {
+// spare keeps the staging claim's volume from being reclaimed, unless it is clear that it holds only our copy.
+// It may have been ready-made, and some classes give two claims the same directory.
+func (c *Claim) spare(ctx context.Context, env *step.Env, staging *corev1.PersistentVolumeClaim) error {
 	volume := &corev1.PersistentVolume{}
 	if found, err := step.Find(ctx, env.Own, "", staging.Spec.VolumeName, volume); !found || !refersTo(volume, staging) {
 		return err
 	}
-	if volume.Annotations["pv.kubernetes.io/provisioned-by"] != "" && !volume.CreationTimestamp.Before(&staging.CreationTimestamp) {
+	old, err := c.marked(ctx, env, c.Volume)
+	if old == nil {
+		return err
+	}
+	readyMade := volume.Annotations["pv.kubernetes.io/provisioned-by"] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
+	// A driver's handle does not show where the data lies, so there only a mover's success does.
+	unproven := volume.Spec.CSI != nil && c.noted(env, "copied") == 0
+	if !readyMade && !unproven && c.noted(env, "foreign") == 0 &&
+		!equality.Semantic.DeepEqual(volume.Spec.PersistentVolumeSource, old.Spec.PersistentVolumeSource) {
 		return nil
 	}
-	return step.Patch(ctx, env.Own, volume, func() { volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
+	if err := step.Patch(ctx, env.Own, volume, func() { volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }); err != nil {
+		return err
+	}
+	return env.Event(ctx, "spared/"+volume.Name, corev1.EventTypeWarning, v1alpha1.ReasonVolumeRetained, fmt.Sprintf(
+		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name))
 }
 
 // point hands a marked volume to a claim beside this one. Without a UID, it is reserved for the name.
