@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	. "github.com/onsi/gomega"
@@ -154,8 +155,10 @@ registry: {storageClass: %[1]s, accessMode: %[2]s}, jobservice: {jobLog: {storag
 		}
 
 		f.Publish(harness.ChartDir(dir), values(rwx, "RollingUpdate", "2Gi"))
-		f.WaitStalled()
 		plan := f.await(v1alpha1.PhaseAwaitingApproval)
+		// Under server-side apply the rollback to Recreate is refused too. Flux then rolls back for ever, which prunes
+		// the failed revision. Our first hold ends without a repair, and lifting it makes Flux attempt the upgrade anew.
+		f.WaitFor("stalled or looping", func(hr *helmv2.HelmRelease) bool { return conditions.IsStalled(hr) || hr.Status.Failures >= 7 })
 		f.Expect(f.remediations()).To(HaveLen(1))
 		f.Expect(plan.Status.Blockers).To(ConsistOf(
 			HaveField("Name", "harbor-registry"), HaveField("Name", "harbor-jobservice"),

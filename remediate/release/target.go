@@ -83,7 +83,8 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		return target, nil
 	}
 	return nil, UnusableError(fmt.Sprintf("Helm's storage in %s holds no failed revision of %s with chart version %s, "+
-		"so what the chart wants is not known. If Helm has pruned it, raise spec.maxHistory to 3 or more; "+
+		"so what the chart wants is not known. If Helm has pruned it, have Flux attempt it again (flux reconcile helmrelease --reset --force), "+
+		"and keep spec.maxHistory at 3 or more; "+
 		"if an uninstall removed it, set spec.install.remediation.retries to 0",
 		ref.StorageNamespace, ref.Name, ref.ChartVersion))
 }

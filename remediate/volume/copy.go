@@ -240,6 +240,9 @@ func lastWarning(ctx context.Context, env *step.Env, obj client.Object) string {
 
 // discard deletes the mover without waiting, for where the application is down.
 func (c copying) discard(ctx context.Context, env *step.Env) (step.Result, error) {
+	if old, err := c.marked(ctx, env, c.Volume); old == nil {
+		return step.Result{Done: err == nil}, err
+	}
 	job, _, err := c.find(ctx, env)
 	if job != nil {
 		err = step.Delete(ctx, env.Client, job)
@@ -249,6 +252,9 @@ func (c copying) discard(ctx context.Context, env *step.Env) (step.Result, error
 
 // remove also waits for the pod, which holds the claims that it mounts even once it has finished.
 func (c copying) remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	if old, err := c.marked(ctx, env, c.Volume); old == nil {
+		return step.Result{Done: err == nil}, err
+	}
 	job, pods, err := c.find(ctx, env)
 	switch {
 	case err != nil:

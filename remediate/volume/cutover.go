@@ -169,11 +169,11 @@ func (c *Claim) returnToStaging(ctx context.Context, env *step.Env) error {
 	return c.point(ctx, env, volume, staging.Name, staging.UID)
 }
 
-// bind sees the new claim Bound, and records its backup.
+// bind hurries the new claim's binding. Where it cannot, the consumers are started all the same.
 func (c *Claim) bind(ctx context.Context, env *step.Env) (step.Result, error) {
-	volume, err := c.mustBeMarked(ctx, env, c.newVolume(env))
-	if err != nil {
-		return step.Result{}, err
+	volume, err := c.marked(ctx, env, c.newVolume(env))
+	if volume == nil {
+		return step.Result{Done: err == nil}, err
 	}
 	claim, err := c.claim(ctx, env, c.Name)
 	if err != nil {
