@@ -27,6 +27,12 @@ func isReady(hr *helmv2.HelmRelease) bool {
 	return conditions.IsTrue(hr, meta.ReadyCondition) && hr.Status.LastAttemptedGeneration == hr.Generation
 }
 
+// isAttempting reports whether a Helm action may be under way. Ready also stays Unknown on a release that
+// has no retries left, once a dependency has come back.
+func isAttempting(hr *helmv2.HelmRelease) bool {
+	return conditions.IsUnknown(hr, meta.ReadyCondition) && !conditions.IsStalled(hr) && !hr.Spec.Suspend
+}
+
 func failureOf(hr *helmv2.HelmRelease) string {
 	return conditions.GetMessage(hr, helmv2.ReleasedCondition)
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fluxcd/pkg/apis/meta"
-	"github.com/fluxcd/pkg/runtime/conditions"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -31,7 +29,7 @@ func (p *pass) propose(ctx context.Context) error {
 		return p.supersede(ctx, nil, "the release no longer fails")
 	}
 	key := failureKey(p.release)
-	if key != p.memo.failure && conditions.IsUnknown(p.release, meta.ReadyCondition) && !p.release.Spec.Suspend {
+	if key != p.memo.failure && isAttempting(p.release) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
 	}

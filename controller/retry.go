@@ -90,7 +90,7 @@ func retryFailed(hr *helmv2.HelmRelease) bool {
 	token := hr.Annotations[meta.ReconcileRequestAnnotation]
 	taken := hr.Status.LastAttemptedGeneration == hr.Generation &&
 		(hr.Annotations[meta.ForceRequestAnnotation] != token || hr.Status.LastHandledForceAt == token)
-	return taken && hr.Status.Failures > 0 && conditions.IsFalse(hr, meta.ReadyCondition) && waitingFor(hr) == ""
+	return taken && hr.Status.Failures > 0 && (conditions.IsFalse(hr, meta.ReadyCondition) || conditions.IsStalled(hr)) && waitingFor(hr) == ""
 }
 
 func retryError(hr *helmv2.HelmRelease) string {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +21,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
 
+// The steps before which a plan is held.
+const (
+	beforeFence = "Fence"
+	whenFenced  = "Start the final copy"
+	whenCutOver = "Bind"
+)
+
 // midway is a plan that replaces a Service and migrates a claim under load, held at a point.
 type midway struct {
 	*fixture
@@ -38,10 +44,10 @@ func midwayChart(changed bool) harness.Chart {
 	return dataChart(provisioner.Shared, rwo, serviceYAML("peers"))
 }
 
-func interfere(t *testing.T, point func(*http.Request, string) bool, meanwhile func(*midway)) *midway {
+func interfere(t *testing.T, step string, meanwhile func(*midway)) *midway {
 	m := &midway{fixture: underOneHelm(t, harness.Options{})}
-	shard, at := m.gatedController(point)
-	m.Install(midwayChart(false), shard, allow("recreate-service, migrate-pvc"))
+	at := m.controllerHeldAt(step)
+	m.Install(midwayChart(false), m.ownShard(), allow("recreate-service, migrate-pvc"))
 	m.before, m.serviceIP = m.baseline().hammer("web", "data"), m.service("peers").Spec.ClusterIP
 	m.Publish(midwayChart(true))
 	at(func() {
@@ -238,8 +244,8 @@ func TestWaitsForDependency(t *testing.T) {
 	f := underOneHelm(t, harness.Options{})
 	root := harness.NewRelease(t, harness.Helm3, harness.Options{Name: "root", Namespace: f.Namespace})
 	root.Install(harness.Templates(serviceYAML("root")))
-	shard, at := f.gatedController(func(request *http.Request, _ string) bool { return request.Method == http.MethodDelete })
-	f.Install(harness.Templates(serviceYAML("peers")), shard, allow("recreate-service"), func(hr *helmv2.HelmRelease) {
+	at := f.controllerHeldAt("Recreate")
+	f.Install(harness.Templates(serviceYAML("peers")), f.ownShard(), allow("recreate-service"), func(hr *helmv2.HelmRelease) {
 		hr.Spec.DependsOn = []helmv2.DependencyReference{{Name: "root"}}
 	})
 	f.Publish(harness.Templates(serviceYAML("peers", headless)))

@@ -21,9 +21,9 @@ import (
 
 var shellBlock = regexp.MustCompile("(?ms)^( *)```sh\n(.*?)^ *```")
 
-// backupsPage returns the shell blocks of docs/backups.md, joined under each heading.
-func (f *fixture) backupsPage() map[string]string {
-	page, err := os.ReadFile(filepath.Join(harness.ProjectDir, "docs", "backups.md"))
+// shellBlocks returns the shell blocks of a page of the manual, joined under each heading.
+func (f *fixture) shellBlocks(name string) map[string]string {
+	page, err := os.ReadFile(filepath.Join(harness.ProjectDir, "docs", name))
 	f.Expect(err).NotTo(HaveOccurred())
 	scripts := map[string]string{}
 	for section := range strings.SplitSeq(string(page), "\n## ") {
@@ -39,7 +39,7 @@ func (f *fixture) backupsPage() map[string]string {
 
 // followBackupsPage returns what runs one section in a directory. The page's example names give way to the test's.
 func (f *fixture) followBackupsPage(dir, backup string) func(heading string) string {
-	scripts := f.backupsPage()
+	scripts := f.shellBlocks("backups.md")
 	f.Expect(scripts).To(HaveLen(4), "the variables, and three sections that the test runs")
 	const ours = "RELEASE=$1 RELEASE_NS=$2 NS=$3 BACKUP=$4 SHELL_IMAGE=$5\n"
 	return func(heading string) string {

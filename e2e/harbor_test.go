@@ -43,7 +43,9 @@ func TestHarbor(t *testing.T) {
 }
 
 func testHarbor(f *fixture) {
-	f.Install(harborChart(), harborValues(rwo, "tier: gold"), harness.Retries(3))
+	f.Install(harborChart(), harborValues(rwo, "tier: gold"), harness.Retries(3), func(hr *helmv2.HelmRelease) {
+		hr.Spec.DriftDetection = &helmv2.DriftDetection{Mode: helmv2.DriftDetectionEnabled}
+	})
 	before := f.baseline()
 	for _, name := range harborClaims {
 		before.hammer(name, name)

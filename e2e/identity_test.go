@@ -248,11 +248,13 @@ func TestUnreachableClusterDelaysNobody(t *testing.T) {
 	f.repaired()
 }
 
-func TestLongReleaseName(t *testing.T) {
+func TestLongNamesInThreeNamespaces(t *testing.T) {
 	f := underOneHelm(t, harness.Options{Name: strings.Repeat("long-", 12) + "one", SeparateTarget: true})
 	claim := strings.Repeat("claim-", 15) + "one"
 	// Flux then names the release after its target namespace too, and shortens that.
-	f.Install(harness.Templates(sharedClaim(claim, rwo)), allowAll, func(hr *helmv2.HelmRelease) { hr.Spec.ReleaseName = "" })
+	f.Install(harness.Templates(sharedClaim(claim, rwo)), allowAll, func(hr *helmv2.HelmRelease) {
+		hr.Spec.ReleaseName, hr.Spec.StorageNamespace = "", harness.NewNamespace(t)
+	})
 	f.Publish(harness.Templates(sharedClaim(claim, rwx)))
 	f.repaired()
 	f.expectNoLeftovers()

@@ -3,15 +3,13 @@
 package e2e
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
-	"strings"
-	"sync"
 	"sync/atomic"
 
 	. "github.com/onsi/gomega"
@@ -24,63 +22,31 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
-// gate holds a controller's request until the test has done something else.
-type gate struct {
-	next    http.RoundTripper
-	matches func(*http.Request, string) bool
-	once    *sync.Once
-	reached chan struct{}
-	opened  chan struct{}
-}
-
-func (g gate) RoundTrip(request *http.Request) (*http.Response, error) {
-	var body []byte
-	if request.GetBody != nil {
-		if reader, err := request.GetBody(); err == nil {
-			body, _ = io.ReadAll(reader)
-		}
-	}
-	if !request.URL.Query().Has("dryRun") && g.matches(request, string(body)) {
-		g.once.Do(func() {
-			close(g.reached)
-			<-g.opened
-		})
-	}
-	return g.next.RoundTrip(request)
-}
-
-// The points at which a plan can be held.
-func whenFenced(request *http.Request, body string) bool {
-	return request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/jobs") && strings.Contains(body, "-final-")
-}
-
-func beforeFence(request *http.Request, body string) bool {
-	return request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/persistentvolumes/") && strings.Contains(body, "-backup-")
-}
-
-func whenCutOver(request *http.Request, body string) bool {
-	return request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/events") && strings.Contains(body, v1alpha1.ReasonCutOver)
-}
-
-// gatedController runs a controller for this release that stops at a point. at waits for it to get there,
-// calls meanwhile, and lets it go on.
-func (f *fixture) gatedController(point func(*http.Request, string) bool) (shard harness.Edit, at func(meanwhile func())) {
+// controllerHeldAt runs a controller that stands still just before a step. meanwhile waits for that, and then lets it go on.
+func (f *fixture) controllerHeldAt(step string) (meanwhile func(do func())) {
 	f.t.Helper()
-	g := gate{matches: point, once: &sync.Once{}, reached: make(chan struct{}), opened: make(chan struct{})}
-	open := sync.OnceFunc(func() { close(g.opened) })
-	config := harness.ControllerConfig(f.t, v1alpha1.Component)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		wrapped := g
-		wrapped.next = next
-		return wrapped
+	var reached atomic.Bool
+	open := make(chan struct{})
+	config := interceptWrites(harness.ControllerConfig(f.t, v1alpha1.Component), func(ctx context.Context, w *apiWrite, send sendFunc) (*http.Response, error) {
+		if w.begins(step) {
+			reached.Store(true)
+			select {
+			case <-open:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
+		return send()
 	})
 	startController(f.t, config, f.ownOptions())
-	f.t.Cleanup(open)
-	return f.ownShard(), func(meanwhile func()) {
+	return func(do func()) {
 		f.t.Helper()
-		f.Eventually(g.reached, harness.Timeout).Should(BeClosed(), "the plan did not get to the point")
-		meanwhile()
-		open()
+		f.eventually("the step "+step, func(g Gomega) {
+			f.await(v1alpha1.PhaseRunning)
+			g.Expect(reached.Load()).To(BeTrue())
+		})
+		do()
+		close(open)
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -58,34 +57,6 @@ func (f *fixture) expectFailedSafely(before *baseline, cause ...string) {
 	f.Expect(f.story()).To(ContainElement(And(HavePrefix(v1alpha1.ReasonFailed), containing(cause...), containing("Everything was put back"))))
 	f.expectOldVolumes(before)
 	before.intact()
-}
-
-// controllerHeldAt runs a controller that stands still just before a step. meanwhile waits for that, and then lets it go on.
-func (f *fixture) controllerHeldAt(step string) (meanwhile func(do func())) {
-	f.t.Helper()
-	var reached atomic.Bool
-	open := make(chan struct{})
-	config := interceptWrites(harness.ControllerConfig(f.t, v1alpha1.Component), func(ctx context.Context, w *apiWrite, send sendFunc) (*http.Response, error) {
-		if w.begins(step) {
-			reached.Store(true)
-			select {
-			case <-open:
-			case <-ctx.Done():
-				return nil, ctx.Err()
-			}
-		}
-		return send()
-	})
-	startController(f.t, config, f.ownOptions())
-	return func(do func()) {
-		f.t.Helper()
-		f.eventually("the step "+step, func(g Gomega) {
-			f.await(v1alpha1.PhaseRunning)
-			g.Expect(reached.Load()).To(BeTrue())
-		})
-		do()
-		close(open)
-	}
 }
 
 // shortStepLimit is less than a pod may take to start on a busy machine, so a test sets it only once its fault shows.
