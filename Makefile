@@ -11,13 +11,18 @@ TIMEOUT ?= 20m
 IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 E2E = go test -tags e2e -count=1 -v -parallel $(PARALLEL) -timeout $(TIMEOUT) -exec '$(IN_CLUSTER)' ./e2e -run '$(RUN)'
 
-.PHONY: help build image test-images tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
+.PHONY: help build cross image test-images tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/helm-remediator
 	go build -o bin/helm-remediator .
+
+cross: ## Check that the program builds for macOS, Windows and arm64
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build -o /dev/null .
+	GOOS=linux GOARCH=arm64 go build -o /dev/null .
 
 image: build ## Write bin/image.tar, tagged helm-remediator:dev
 	@$(TOOLS) rsync

@@ -2,11 +2,13 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/runtime/conditions"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -28,6 +30,10 @@ func newInformer(source toolscache.ListerWatcher, example runtime.Object, resync
 				// The server does not page a list of any version.
 				options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
 				page, err := whole.ListWithContext(ctx, options)
+				if apierrors.IsResourceExpired(err) {
+					// Seeing that error, the pager would ask for the whole list, and take our one page for it.
+					return nil, errors.New(err.Error())
+				}
 				if list, ok := page.(*helmv2.HelmReleaseList); ok {
 					for i := range list.Items {
 						list.Items[i] = *strip(&list.Items[i])

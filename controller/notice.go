@@ -1,8 +1,6 @@
 package controller
 
 import (
-	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -10,10 +8,7 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
@@ -91,55 +86,4 @@ func uninstallArmed(hr *helmv2.HelmRelease) string {
 		return "set spec.install.remediation.retries to 0, and remediateLastFailure to false"
 	}
 	return ""
-}
-
-func ownerOf(hr *helmv2.HelmRelease) step.Owner {
-	return step.Owner{Namespace: hr.Namespace, Name: hr.Name, UID: hr.UID}
-}
-
-// requestFor translates a HelmRelease into Helm's terms.
-func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster step.Cluster) remediate.Request {
-	upgrade := hr.GetUpgrade()
-	ref := release.Ref{
-		Name: shortName(hr.GetReleaseName()), Namespace: hr.GetReleaseNamespace(),
-		StorageNamespace: cmp.Or(hr.Status.StorageNamespace, hr.GetStorageNamespace()),
-		ChartVersion:     hr.Status.LastAttemptedRevision, Force: upgrade.Force,
-	}
-	if mode := upgrade.ServerSideApply; mode == helmv2.ServerSideApplyEnabled || mode == helmv2.ServerSideApplyDisabled {
-		ref.ServerSide = new(mode == helmv2.ServerSideApplyEnabled)
-	}
-	for _, snapshot := range hr.Status.History {
-		// With preserved values, a revision holds more than was attempted.
-		if snapshot != nil && snapshot.ConfigDigest != hr.Status.LastAttemptedConfigDigest && !upgrade.PreserveValues {
-			ref.OtherValues = append(ref.OtherValues, snapshot.Version)
-		}
-	}
-	return remediate.Request{
-		Cluster: cluster, Owner: ownerOf(hr), Release: ref, Mover: s.Mover,
-		MigrateClaims: migratesClaims(hr), UninstallArmed: uninstallArmed(hr),
-	}
-}
-
-// shortName fits a release's name into Helm's 53 characters, as helm-controller does.
-func shortName(name string) string {
-	if len(name) <= 53 {
-		return name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%s-%x", name[:40], sum[:6])
-}
-
-// freshID moves a plan's ID past those that have run and that the release has recovered from,
-// so that meeting the same change again is a new plan, which an old approval does not match.
-func freshID(id string, past []*v1alpha1.Remediation) string {
-	for range past {
-		i := slices.IndexFunc(past, func(rem *v1alpha1.Remediation) bool {
-			return rem.Status.PlanID == id && rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseSuperseded
-		})
-		if i < 0 {
-			break
-		}
-		id = remediate.NewID(id, string(past[i].UID))
-	}
-	return id
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
@@ -41,4 +43,16 @@ func TestGraft(t *testing.T) {
 			g.Expect(live).To(Equal(parse(c.live)), "the live object is left as it is")
 		})
 	}
+}
+
+// Going back, a pod that is always a misfit would be deleted for ever.
+func TestAClaimOfThePodTemplateIsNotSpare(t *testing.T) {
+	g := NewWithT(t)
+	volumes := []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-db-0"},
+	}}}
+	replica, set := Replica{Name: "db-0", Pod: &corev1.Pod{Spec: corev1.PodSpec{Volumes: volumes}}}, &appsv1.StatefulSet{}
+	g.Expect(replica.hasSpareClaim(set)).To(BeTrue())
+	set.Spec.Template.Spec.Volumes = volumes
+	g.Expect(replica.hasSpareClaim(set)).To(BeFalse())
 }

@@ -23,7 +23,7 @@ func (c *Change) patch(ctx context.Context, env *step.Env) (step.Result, error) 
 	if live == nil || live.GetUID() != c.UID || !env.Owner.Owns(live) {
 		return step.Result{}, step.Failf("somebody else has deleted, replaced or relabelled %s", c)
 	}
-	if len(snapshot) == 0 || !IsGraft(env, live) {
+	if len(snapshot) == 0 || !isGraft(env, live) {
 		snapshot = []*object{live.DeepCopy()}
 		if err := env.PutSnapshot(ctx, c.String(), snapshot); err != nil {
 			return step.Result{}, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,15 +18,7 @@ import (
 // Probe dry-runs the creation of an object that would take the live one's place, under another name,
 // and returns it as the server defaults it.
 func Probe(ctx context.Context, c client.Writer, obj, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	probe := Fresh(obj)
-	probe.SetName(otherName(obj.GetName()))
-	switch probe.GetKind() {
-	case "Service":
-		dropAllocated(probe, live)
-	case "PriorityClass":
-		// There can be only one default.
-		remove(probe, "globalDefault")
-	}
+	probe := probeFor(obj, live)
 	name := probe.GetName()
 	err := c.Create(ctx, probe, client.DryRunAll)
 	if overQuota(err) && probe.GetKind() == "Service" {
@@ -49,11 +42,36 @@ func Probe(ctx context.Context, c client.Writer, obj, live *unstructured.Unstruc
 	return probe, nil
 }
 
+func probeFor(obj, live *object) *object {
+	probe := Fresh(obj)
+	probe.SetName(otherName(obj.GetName()))
+	switch probe.GetKind() {
+	case "Service":
+		dropAllocated(probe, live)
+	case "PriorityClass":
+		// There can be only one default.
+		remove(probe, "globalDefault")
+	}
+	return probe
+}
+
 // Accepted returns why the server would refuse an object in the live one's place, or nil.
-// The quota, which is checked last, would be freed by then.
-func Accepted(ctx context.Context, c client.Writer, obj, live *unstructured.Unstructured) error {
-	if _, err := Probe(ctx, c, obj, live); !overQuota(err) {
-		return step.Redact(obj.GetKind(), err)
+// A quota that is just full is no reason: it is checked last, and the delete makes room.
+func Accepted(ctx context.Context, c client.Client, obj, live *unstructured.Unstructured) error {
+	refusal := c.Create(ctx, probeFor(obj, live), client.DryRunAll)
+	if !overQuota(refusal) {
+		return step.Redact(obj.GetKind(), renamed(refusal, otherName(obj.GetName()), obj.GetName()))
+	}
+	var quotas corev1.ResourceQuotaList
+	if err := c.List(ctx, &quotas, client.InNamespace(obj.GetNamespace())); err != nil {
+		return err
+	}
+	for _, quota := range quotas.Items {
+		for name, hard := range quota.Status.Hard {
+			if used := quota.Status.Used[name]; used.Cmp(hard) > 0 && strings.Contains(refusal.Error(), string(name)+"=") {
+				return step.Failf("quota %s is overdrawn on %s, so nothing could take its place: raise the quota", quota.Name, name)
+			}
+		}
 	}
 	return nil
 }

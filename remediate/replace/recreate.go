@@ -29,8 +29,8 @@ func (c *Change) Graft(live *unstructured.Unstructured, planID string) *unstruct
 	return graft
 }
 
-// IsGraft reports whether an object is the one that this plan put in the original's place.
-func IsGraft(env *step.Env, live *unstructured.Unstructured) bool {
+// isGraft reports whether an object is the one that this plan put in the original's place.
+func isGraft(env *step.Env, live *unstructured.Unstructured) bool {
 	return live.GetAnnotations()[v1alpha1.PlanAnnotation] == env.Status.PlanID
 }
 
@@ -66,7 +66,7 @@ func (c *Change) recreate(ctx context.Context, env *step.Env) (step.Result, erro
 	switch {
 	case len(snapshot) == 0:
 		return step.Result{}, step.Failf("somebody else has deleted or replaced %s", c)
-	case live != nil && live.GetUID() != c.UID && !IsGraft(env, live):
+	case live != nil && live.GetUID() != c.UID && !isGraft(env, live):
 		return step.Result{}, step.Failf("somebody else has created %s again", c)
 	}
 	if result, err := c.settle(ctx, env, live, c.Graft(snapshot[0], env.Status.PlanID), snapshot); !result.Done {
@@ -140,7 +140,7 @@ func (c *Change) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	if len(snapshot) == 0 || live != nil && live.GetDeletionTimestamp() == nil && (live.GetUID() == c.UID || !env.Owner.Owns(live)) {
 		return step.Skip()
 	}
-	if live != nil && IsGraft(env, live) {
+	if live != nil && isGraft(env, live) {
 		if c.Kind == "PersistentVolumeClaim" && text(live, "spec.volumeName") != "" {
 			return step.Done("Kept the new %s: it has been bound, and may hold data", c)
 		}

@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -104,6 +105,7 @@ func (c *Change) refitPods(ctx context.Context, env *step.Env) (step.Result, err
 func (r Replica) hasSpareClaim(set *appsv1.StatefulSet) bool {
 	return slices.ContainsFunc(r.Pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == v.Name+"-"+r.Name &&
+			!slices.ContainsFunc(set.Spec.Template.Spec.Volumes, func(own corev1.Volume) bool { return equality.Semantic.DeepEqual(own, v) }) &&
 			!slices.ContainsFunc(set.Spec.VolumeClaimTemplates, func(t corev1.PersistentVolumeClaim) bool { return t.Name == v.Name })
 	})
 }

@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -28,12 +27,6 @@ type copying struct {
 	name string
 	pass mover.Pass
 }
-
-const (
-	// progressInterval is how often a running mover's last line is read.
-	progressInterval = time.Second
-	logTimeout       = 3 * time.Second
-)
 
 func (c *Claim) noted(env *step.Env, what string) int64 {
 	number, _ := strconv.ParseInt(env.Noted(what+"/"+c.String()), 10, 64)
@@ -183,65 +176,10 @@ func (c copying) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (st
 	return step.Done("%s", message)
 }
 
-// progress reads the mover's last line. Where logs cannot be had, the mover's own stall timeout is the limit.
-func (c copying) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {
-	result := step.Result{Message: "the mover is running", Again: progressInterval}
-	if since := time.Since(time.UnixMilli(c.noted(env, "looked"))); since < progressInterval {
-		return result, nil
-	}
-	c.note(env, "looked", time.Now().UnixMilli())
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
-	defer cancel()
-	line, err := env.Pods.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
-		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
-	}).DoRaw(ctx)
-	result.Progressed = err != nil
-	var progress mover.Progress
-	if err == nil && json.Unmarshal(bytes.TrimSpace(line), &progress) == nil && progress.Activity != "" {
-		result.Progressed = progress.Work != c.noted(env, "work")
-		c.note(env, "work", progress.Work)
-		env.Status.Progress = &v1alpha1.Progress{
-			Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal,
-		}
-	}
-	return result, nil
-}
-
-// pending says what keeps the mover from starting.
-func (c copying) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) (step.Result, error) {
-	// A mover normally starts within this time, during which the application may be down: spare the requests.
-	if time.Since(pod.CreationTimestamp.Time) < 2*time.Second {
-		return step.Wait("the mover to start")
-	}
-	if waiting != nil && waiting.Message != "" {
-		return step.Wait("the mover to start: %s: %s", waiting.Reason, step.Shorten(waiting.Message, 300))
-	}
-	staging, err := c.helper(ctx, env, c.stagingName(env))
-	if err != nil {
-		return step.Result{}, err
-	}
-	if staging != nil && staging.Status.Phase == corev1.ClaimPending {
-		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, Describe(staging),
-			lastWarning(ctx, env, staging), lastWarning(ctx, env, pod))
-	}
-	return step.Wait("the mover to start%s", lastWarning(ctx, env, pod))
-}
-
-// lastWarning is only an aid, so it returns "" where events cannot be read.
-func lastWarning(ctx context.Context, env *step.Env, obj client.Object) string {
-	var events corev1.EventList
-	if env.Client.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
-		"involvedObject.uid": string(obj.GetUID()), "type": corev1.EventTypeWarning,
-	}) != nil || len(events.Items) == 0 {
-		return ""
-	}
-	return ": " + step.Shorten(events.Items[len(events.Items)-1].Message, 250)
-}
-
 // discard deletes the mover without waiting, for where the application is down.
 func (c copying) discard(ctx context.Context, env *step.Env) (step.Result, error) {
 	if old, err := c.marked(ctx, env, c.Volume); old == nil {
-		return step.Result{Done: err == nil}, err
+		return c.leave(c.jobName(env), err)
 	}
 	job, _, err := c.find(ctx, env)
 	if job != nil {
@@ -253,7 +191,7 @@ func (c copying) discard(ctx context.Context, env *step.Env) (step.Result, error
 // remove also waits for the pod, which holds the claims that it mounts even once it has finished.
 func (c copying) remove(ctx context.Context, env *step.Env) (step.Result, error) {
 	if old, err := c.marked(ctx, env, c.Volume); old == nil {
-		return step.Result{Done: err == nil}, err
+		return c.leave(c.jobName(env), err)
 	}
 	job, pods, err := c.find(ctx, env)
 	switch {

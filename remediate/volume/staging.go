@@ -100,7 +100,7 @@ func (c *Claim) createHelper(ctx context.Context, env *step.Env, claim *corev1.P
 // removeStaging serves both directions: after a cut-over the staging claim is Lost, and before it holds only a copy.
 func (c *Claim) removeStaging(ctx context.Context, env *step.Env) (step.Result, error) {
 	if old, err := c.marked(ctx, env, c.Volume); old == nil {
-		return step.Result{Done: err == nil}, err
+		return c.leave(c.stagingName(env), err)
 	}
 	name := c.stagingName(env)
 	staging, err := c.helper(ctx, env, name)

@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
@@ -45,6 +43,14 @@ func (c *Claim) mustBeMarked(ctx context.Context, env *step.Env, name string) (*
 		err = step.Failf("volume %q is gone, or is not marked as part of the migration of %s", name, c)
 	}
 	return volume, err
+}
+
+// leave ends a clean-up that the old volume's mark does not vouch for.
+func (c *Claim) leave(name string, err error) (step.Result, error) {
+	if err != nil {
+		return step.Result{}, err
+	}
+	return step.Done("Left %s/%s, if it exists, for you to delete: volume %s is gone or no longer bears our mark", c.Namespace, name, c.Volume)
 }
 
 func refersTo(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
@@ -152,36 +158,4 @@ func (c *Claim) point(ctx context.Context, env *step.Env, volume *corev1.Persist
 			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: name, UID: uid,
 		}
 	})
-}
-
-const (
-	nudgeAnnotation = "helm-remediator.dev/nudge"
-	nudgeInterval   = 50 * time.Millisecond
-)
-
-// await waits for a claim to reach a phase. The volume controller does not look at a claim when only its volume
-// has changed, so the claim is touched until it does.
-func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase) (step.Result, error) {
-	annotate := func(value string) error {
-		patch := fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:%s}}}`, claim.UID, nudgeAnnotation, value)
-		return env.Client.Patch(ctx, claim, client.RawPatch(types.MergePatchType, []byte(patch)))
-	}
-	last, nudged := claim.Annotations[nudgeAnnotation]
-	if claim.Status.Phase == phase {
-		if nudged {
-			if err := annotate("null"); err != nil {
-				return step.Result{}, err
-			}
-		}
-		return step.Skip()
-	}
-	// Our own touch wakes us, so it must not lead straight to the next.
-	if at, err := time.Parse(time.RFC3339Nano, last); err != nil || time.Since(at).Abs() >= nudgeInterval {
-		if err := annotate(`"` + time.Now().UTC().Format(time.RFC3339Nano) + `"`); err != nil {
-			return step.Result{}, err
-		}
-	}
-	result, err := step.Wait("claim %s to be %s", claim.Name, phase)
-	result.Again = nudgeInterval
-	return result, err
 }

@@ -1,0 +1,71 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
+func (j *journal) announce(ctx context.Context) error {
+	plan := &j.rem.Status.Plan
+	if equality.Semantic.DeepEqual(plan, &j.stored.Plan) {
+		return nil
+	}
+	for _, b := range plan.Blockers {
+		if err := j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b)); err != nil {
+			return err
+		}
+	}
+	for _, outage := range plan.Outages {
+		if err := j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage); err != nil {
+			return err
+		}
+	}
+	if !plan.Blocked() {
+		var unchecked string
+		if len(plan.Unchecked) > 0 {
+			unchecked = fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
+		}
+		return j.tell(ctx, v1alpha1.ReasonPlanReady, "Plan %s is ready: %s.%s To approve it: %s", plan.PlanID,
+			strings.ReplaceAll(plan.Remedies, ",", ", "), unchecked, ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, plan.PlanID))
+	}
+	obstacles := plan.Problems
+	if len(obstacles) == 0 {
+		obstacles = []string{firstObstacle(plan)}
+	}
+	for _, obstacle := range obstacles {
+		if err := j.alarm(ctx, v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeBlocker(b v1alpha1.Blocker) string {
+	what := b.Fields
+	if len(b.Changes) > 0 {
+		what = nil
+		for _, change := range b.Changes {
+			what = append(what, fmt.Sprintf("%s from %s to %s", change.Field, change.Old, change.New))
+		}
+	}
+	text := fmt.Sprintf("%s cannot change %s. ", b, strings.Join(what, "; "))
+	if b.Remedy == "" {
+		return text + b.Advice
+	}
+	return text + "Remedy: " + string(b.Remedy) + ". " + b.Impact
+}
+
+func firstObstacle(plan *v1alpha1.Plan) string {
+	for _, b := range plan.Blockers {
+		if b.Remedy == "" {
+			return b.String() + " has no remedy. " + b.Advice
+		}
+	}
+	return plan.Problems[0]
+}
