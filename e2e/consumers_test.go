@@ -87,7 +87,7 @@ func TestEveryKindOfClaim(t *testing.T) {
 		before := f.baseline().hammer("web", "data")
 
 		f.Publish(harness.Templates(
-			harness.Claim("smaller", provisioner.Standard, rwo, "1Gi"), harness.Claim("larger", provisioner.Standard, rwo, "2Gi"),
+			harness.Claim("smaller", provisioner.LateShared, rwx, "1Gi"), harness.Claim("larger", provisioner.Standard, rwo, "2Gi"),
 			harness.Claim("unbound", provisioner.Standard, rwo, "1Gi"),
 			harness.Claim("data", provisioner.Late, exclusive, "1Gi"), harness.Writer("web", "data"),
 		))

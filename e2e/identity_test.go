@@ -27,16 +27,25 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 )
 
+// accountWith returns the credentials of a new account that has these cluster roles.
+func (f *fixture) accountWith(roles ...string) *rest.Config {
+	f.t.Helper()
+	f.Kubectl("create", "serviceaccount", "remediator")
+	for _, role := range roles {
+		binding := f.Namespace + "-" + role
+		f.Apply(bindingYAML("ClusterRoleBinding", binding, role, f.subject("remediator")))
+		f.t.Cleanup(func() { harness.Kubectl(f.t, "delete", "clusterrolebinding", binding) })
+	}
+	config := rest.AnonymousClientConfig(harness.Config)
+	config.BearerToken = strings.TrimSpace(f.Kubectl("create", "token", "remediator"))
+	return config
+}
+
 // lockedDown runs a controller with only the rights of config/lockdown's account, as it has them under Flux's
 // multi-tenancy lockdown, and returns the edit that hands the release to it.
 func (f *fixture) lockedDown(defaultAccount string) harness.Edit {
 	f.t.Helper()
-	f.Kubectl("create", "serviceaccount", "remediator")
-	f.Apply(bindingYAML("ClusterRoleBinding", f.Namespace, "helm-remediator", f.subject("remediator")))
-	f.t.Cleanup(func() { harness.Kubectl(f.t, "delete", "clusterrolebinding", f.Namespace) })
-	config := rest.AnonymousClientConfig(harness.Config)
-	config.BearerToken = strings.TrimSpace(f.Kubectl("create", "token", "remediator"))
-	startController(f.t, config, f.ownOptions(func(o *controller.Options) { o.DefaultServiceAccount = defaultAccount }))
+	startController(f.t, f.accountWith("helm-remediator"), f.ownOptions(func(o *controller.Options) { o.DefaultServiceAccount = defaultAccount }))
 	return f.ownShard()
 }
 

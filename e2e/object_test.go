@@ -5,6 +5,8 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -15,7 +17,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
@@ -91,11 +95,28 @@ func (f *fixture) actAs(account, role string) harness.Edit {
 	return func(hr *helmv2.HelmRelease) { hr.Spec.ServiceAccountName = account }
 }
 
+// optedInController runs a controller with the default roles and the rules of the rbac-objects component.
+func (f *fixture) optedInController() harness.Edit {
+	f.t.Helper()
+	patch, err := os.ReadFile(filepath.Join(harness.ProjectDir, "config", "components", "rbac-objects", "rbac-objects.yaml"))
+	f.Expect(err).NotTo(HaveOccurred())
+	var additions []struct{ Value rbacv1.PolicyRule }
+	f.Expect(yaml.Unmarshal(patch, &additions)).To(Succeed())
+	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}}
+	for _, addition := range additions {
+		role.Rules = append(role.Rules, addition.Value)
+	}
+	f.Expect(f.Client.Create(f.t.Context(), role)).To(Succeed())
+	f.t.Cleanup(func() { harness.Kubectl(f.t, "delete", "clusterrole", role.Name) })
+	startController(f.t, f.accountWith("helm-remediator", "helm-remediator-repair", role.Name), f.ownOptions())
+	return f.ownShard()
+}
+
 func TestRecreateBindings(t *testing.T) {
 	underBothHelms(t, harness.Options{}, func(f *fixture) {
 		name := f.Namespace
 		f.t.Cleanup(func() {
-			harness.Kubectl(f.t, "delete", "clusterrolebinding", name, name+"-deployer", "--ignore-not-found")
+			harness.Kubectl(f.t, "delete", "clusterrolebinding", name, "--ignore-not-found")
 		})
 		chart := func(role string) harness.Chart {
 			return harness.Templates(bindingYAML("RoleBinding", "app", role, f.subject("app")), bindingYAML("ClusterRoleBinding", name, role, f.subject("app")))
@@ -105,9 +126,7 @@ func TestRecreateBindings(t *testing.T) {
 		blocked := f.await(v1alpha1.PhaseBlocked)
 		f.Expect(blocked.Status.Problems).To(ConsistOf(ContainSubstring("opt-in"), ContainSubstring("opt-in")))
 
-		deployer := f.actAs("deployer", "view")
-		f.Apply(bindingYAML("ClusterRoleBinding", name+"-deployer", "cluster-admin", f.subject("deployer")))
-		f.Update(deployer)
+		f.Update(f.optedInController())
 		f.repaired(blocked)
 		f.Expect(harness.Object[rbacv1.RoleBinding](f.Release, "app").RoleRef.Name).To(Equal("system:basic-user"))
 		f.Expect(harness.Object[rbacv1.ClusterRoleBinding](f.Release, name).RoleRef.Name).To(Equal("system:basic-user"))

@@ -34,9 +34,6 @@ const HelmLabel = standin.Label
 // realHelm is the Helm of the helm-controller in HELM_CONTROLLER_BIN, and empty under the stand-in.
 var realHelm Helm
 
-// RealHelmController tells whether a real helm-controller runs instead of the stand-in.
-func RealHelmController() bool { return realHelm != "" }
-
 // ForEachHelm runs test as the parallel subtests helm3 and helm4.
 func ForEachHelm(t *testing.T, test func(t *testing.T, helm Helm)) {
 	t.Helper()
