@@ -74,7 +74,7 @@ test-e2e: test-images ## Run the e2e tests, as root (RUN=regex, CLUSTER=name to 
 test-faults: RUN = TestCrash
 test-faults: TIMEOUT = 8h
 test-faults: test-images ## Stop the controller at every API write, not just a sample
-	E2E_FAULTS=all $(E2E)
+	E2E_FAULTS=all E2E_WAIT=$(or $(E2E_WAIT),6m) $(E2E)
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
