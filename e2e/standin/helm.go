@@ -72,7 +72,7 @@ func (p *pass) helm(ctx context.Context, args []string) error {
 	if err := os.WriteFile(kubeconfig, fmt.Appendf(nil, kubeconfigFormat, proxy.URL), 0o600); err != nil {
 		return err
 	}
-	values, err := json.Marshal(p.hr.GetValues())
+	values, err := json.Marshal(p.values)
 	if err != nil {
 		return err
 	}

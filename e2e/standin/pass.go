@@ -23,6 +23,7 @@ type pass struct {
 	*reconciler
 	hr, saved *helmv2.HelmRelease
 	chart     *sourcev1.HelmChart
+	values    map[string]any
 	target    *target
 }
 
@@ -38,11 +39,11 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 		return 0, errWaiting
 	}
 	if conditions.HasAnyReason(hr, meta.ReadyCondition,
-		helmv2.DependencyNotReadyReason, helmv2.ArtifactFailedReason, "SourceNotReady", "RESTClientError") {
+		helmv2.DependencyNotReadyReason, helmv2.ArtifactFailedReason, "SourceNotReady", "ValuesError", "RESTClientError") {
 		conditions.MarkUnknown(hr, meta.ReadyCondition, meta.ProgressingReason, "reconciliation in progress")
 	}
 
-	status, version, digest := &hr.Status, p.chart.Status.Artifact.Revision, configDigest(hr.GetValues())
+	status, version, digest := &hr.Status, p.chart.Status.Artifact.Revision, configDigest(p.values)
 	if helmv2.ShouldHandleResetRequest(hr) || status.LastAttemptedGeneration != hr.Generation ||
 		status.LastAttemptedRevision != version || status.LastAttemptedConfigDigest != digest {
 		status.ClearFailures()
@@ -72,6 +73,9 @@ func (p *pass) prepare(ctx context.Context) (reason string, err error) {
 	}
 	if p.chart.Status.Artifact == nil || p.chart.Status.ObservedGeneration != p.chart.Generation {
 		return "SourceNotReady", fmt.Errorf("HelmChart '%s' is not ready", chartKey(p.hr))
+	}
+	if p.values, err = p.composeValues(ctx); err != nil {
+		return "ValuesError", err
 	}
 	if p.target, err = p.connect(ctx); err != nil {
 		return "RESTClientError", err

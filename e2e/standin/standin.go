@@ -2,7 +2,9 @@
 // and writes a HelmRelease's status as helm-controller does.
 //
 // It takes charts only from a chartRef to a HelmChart, and has no drift detection, Helm tests,
-// valuesFrom, post-renderers, inventory, or handling of a changed release name or namespace.
+// post-renderers, inventory, or handling of a changed release name or namespace.
+//
+// It reads valuesFrom's ConfigMaps and Secrets in each pass, and does not watch them. It refuses a targetPath.
 package standin
 
 import (
