@@ -8,7 +8,7 @@ linters:
     rules:
       # Gomega's matchers are made to be dot-imported.
       - linters: [revive, staticcheck]
-        path: _test\.go
+        path: _test\.go|e2e/(fixture|crash)/
         text: dot.imports
 formatters:
   enable: [gofmt]

@@ -4,14 +4,17 @@ export CGO_ENABLED := 0
 TOOLS := e2e/cluster/tools.sh
 PACK := go run ./e2e/image
 
-# RUN picks tests by regular expression. CLUSTER names a cluster that stays up between runs.
+# RUN picks tests by regular expression, and TOPIC the packages in e2e/ to take them from (default: all).
+# CLUSTER names a cluster that stays up between runs. TIMEOUT is for each topic.
 RUN ?= .
+TOPIC ?=
 PARALLEL ?= 6
 TIMEOUT ?= 20m
 IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
-E2E = go test -tags e2e -count=1 -v -parallel $(PARALLEL) -timeout $(TIMEOUT) -exec '$(IN_CLUSTER)' ./e2e -run '$(RUN)'
+TOPICS := e2e/cluster/topics.sh
+E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help build cross image test-images tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
+.PHONY: help build cross image test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +32,9 @@ image: build ## Write bin/image.tar, tagged helm-remediator:dev
 	$(PACK) -tag helm-remediator:dev -out bin/image.tar -libs .tools/rsync bin/helm-remediator .tools/rsync/usr/bin/rsync
 
 test-images: $(if $(wildcard main.go),image) bin/writer.tar bin/redis.tar
+
+test-programs: test-images ## Compile the e2e tests that RUN and TOPIC pick, and start no cluster
+	@$(TOPICS) build '$(TOPIC)' '$(RUN)'
 
 bin/writer.tar: $(wildcard e2e/writer/*.go e2e/image/*.go)
 	go build -o bin/writer ./e2e/writer
@@ -68,24 +74,23 @@ test-unit: ## Run the tests that need no cluster
 	@$(TOOLS) rsync promtool cluster
 	PATH="$(CURDIR)/.tools/bin:$$PATH" go test ./...
 
-test-e2e: test-images ## Run the e2e tests, as root (RUN=regex, CLUSTER=name to keep the cluster)
+test-e2e: test-programs ## Run the e2e tests, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
 	$(E2E)
 
 test-faults: RUN = TestCrash
 test-faults: TIMEOUT = 8h
-test-faults: test-images ## Stop the controller at every API write, not just a sample
+test-faults: test-programs ## Stop the controller at every API write, not just a sample
 	E2E_FAULTS=all E2E_WAIT=$(or $(E2E_WAIT),6m) $(E2E)
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
-bench: test-images ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
+bench: test-programs ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
 	E2E_BENCH=1 $(E2E)
 
 demo: ## Play the Harbor case on a throwaway cluster
 	@echo "Building, and starting a cluster..."
-	@$(MAKE) --silent test-images
-	@go test -tags e2e -c -o bin/e2e.test ./e2e
-	@cd e2e && E2E_DEMO=1 $(IN_CLUSTER) ../bin/e2e.test -test.run '^TestDemo$$' -test.timeout $(TIMEOUT)
+	@$(MAKE) --silent test-programs TOPIC=remedies RUN=TestDemo
+	@cd e2e/remedies && E2E_DEMO=1 $(IN_CLUSTER) ../../bin/e2e/remedies.test -test.run '^TestDemo$$' -test.timeout $(TIMEOUT)
 
 shell: ## Open a shell in the cluster named CLUSTER (default: dev)
 	@e2e/cluster/dev.sh enter

@@ -1,0 +1,159 @@
+//go:build e2e
+
+package bench
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+)
+
+// benchClaim is a writer, "web", whose claim "data" is moved again and again.
+type benchClaim struct {
+	*fixture.Fixture
+	bench *bench
+	data  benchFiles
+	// busy has the writer rewrite the one file.
+	busy   bool
+	mode   string
+	phases [5]benchSamples
+}
+
+const benchBusyFile = "d000/f00000"
+
+func (b *bench) newClaim(t *testing.T, data benchFiles, busy bool) *benchClaim {
+	c := &benchClaim{Fixture: fixture.New(t, harness.Helm3, harness.Options{}), bench: b, data: data, mode: charts.RWO}
+	c.Install(c.chart(), fixture.Allow("migrate-pvc"))
+	data.write(c.WithT, c.ClaimDir("data"))
+	if c.busy = busy; busy {
+		c.Install(c.chart())
+		benchSettled(c.Fixture, "web", 1)
+	}
+	return c
+}
+
+func (c *benchClaim) chart() harness.Chart {
+	writer := harness.Writer("web", "data")
+	if c.busy {
+		writer = charts.Edited(writer, "args: [", "args: [-rewrite=/data/"+benchBusyFile+", ")
+	}
+	return harness.Templates(harness.Claim("data", provisioner.Shared, c.mode, "2Gi"), writer)
+}
+
+func (b *bench) claim(t *testing.T, data benchFiles) {
+	c := b.newClaim(t, data, false)
+	var ours, restart, runbook, checked benchSamples
+	for range b.runs {
+		restart.add(c.downtime(c.restart))
+		runbook.add(c.runbook(false))
+		checked.add(c.runbook(true))
+		ours.add(c.migrate())
+	}
+	c.finish("Migration downtime, "+data.String(), ours,
+		benchRow{against: "Restart", baseline: restart, goal: "At most 4 s more", limit: restart.median() + 4},
+		benchRow{against: "Runbook", baseline: runbook, goal: "Aim: a fifth", limit: runbook.median() / 5},
+		benchRow{against: "Runbook with checksums", baseline: checked, goal: "Aim: a fifth", limit: checked.median() / 5})
+}
+
+func (b *bench) busyClaim(t *testing.T) {
+	mib := b.shrunk(500)
+	c := b.newClaim(t, benchFiles{count: 1, size: mib << 20}, true)
+	var ours, checked benchSamples
+	for range b.runs {
+		checked.add(c.runbook(true))
+		ours.add(c.migrate())
+	}
+	c.finish(fmt.Sprintf("Migration downtime, one %d MiB file under constant writes", mib), ours,
+		benchRow{against: "Runbook with checksums", baseline: checked, goal: "No slower", limit: checked.median()})
+}
+
+func (c *benchClaim) finish(name string, ours benchSamples, rows ...benchRow) {
+	for _, row := range rows {
+		row.name, row.unit, row.ours = name, "s", ours
+		c.bench.report(c.T, row)
+	}
+	cells := []string{name}
+	for _, phase := range c.phases {
+		cells = append(cells, phase.text("s"))
+	}
+	c.bench.breakdowns = append(c.bench.breakdowns, cells)
+	c.stopWriter()
+	c.bench.discard(c.WithT, c.ClaimDir("data"))
+}
+
+// downtime returns the longest gap that a client sees over an action. If that has moved the data, the copy is checked
+// and the old volume discarded.
+func (c *benchClaim) downtime(action func()) float64 {
+	benchSettled(c.Fixture, "web", 1)
+	c.bench.flush(c.WithT)
+	old, load := c.ClaimDir("data"), harness.Hammer(c.T, c.ServiceAddress("web"))
+	action()
+	report, current := load.Stop(), c.ClaimDir("data")
+	c.Expect(report.Verify(current)).To(Succeed())
+	if current != old {
+		if c.busy {
+			benchCheckRewritten(c.WithT, filepath.Join(old, benchBusyFile), filepath.Join(current, benchBusyFile))
+		} else {
+			c.data.check(c.WithT, current)
+		}
+		c.bench.discard(c.WithT, old)
+	}
+	return report.LongestGap.Seconds()
+}
+
+func (c *benchClaim) publishOtherMode() {
+	c.mode = map[string]string{charts.RWO: charts.RWX, charts.RWX: charts.RWO}[c.mode]
+	c.Publish(c.chart())
+}
+
+func (c *benchClaim) migrate() float64 {
+	var done *v1alpha1.Remediation
+	known := c.Remediations()
+	gap := c.downtime(func() {
+		c.publishOtherMode()
+		done = c.Repaired(known...)
+	})
+	c.Expect(done.Status.Backups).To(HaveLen(1))
+	c.Expect(c.Client.Delete(c.T.Context(), c.Claim(done.Status.Backups[0].Name))).To(Succeed())
+	c.notePhases(done.Status.Steps, gap)
+	return gap
+}
+
+// benchPhases each last from the start of one of benchPhaseSteps to that of the next. The last is the rest of the gap:
+// the pod's start, its readiness probe and the Service's routing.
+var (
+	benchPhases     = []string{"Stop", "Fence", "Final mover", "Cut-over", "Start"}
+	benchPhaseSteps = []string{"Stop Deployment", "Fence ", "Start the final copy", "Check the way is clear", "Start Deployment"}
+)
+
+func (c *benchClaim) notePhases(steps []v1alpha1.Step, gap float64) {
+	var bounds []int
+	for _, prefix := range benchPhaseSteps {
+		i := slices.IndexFunc(steps, func(s v1alpha1.Step) bool { return strings.HasPrefix(s.Name, prefix) })
+		c.Expect(i).NotTo(Equal(-1), "no step's name starts with %q", prefix)
+		bounds = append(bounds, i)
+	}
+	last := len(bounds) - 1
+	for i := range last {
+		took := steps[bounds[i+1]].StartedAt.Sub(steps[bounds[i]].StartedAt.Time).Seconds()
+		c.phases[i].add(took)
+		gap -= took
+	}
+	c.phases[last].add(gap)
+
+	var profile []string
+	for _, s := range steps[bounds[0] : bounds[last]+1] {
+		profile = append(profile, fmt.Sprintf("%s %d ms", s.Name, s.UpdatedAt.Sub(s.StartedAt.Time).Milliseconds()))
+	}
+	c.T.Log(strings.Join(profile, "; "))
+}

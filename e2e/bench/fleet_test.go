@@ -1,0 +1,145 @@
+//go:build e2e
+
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/synthetic"
+)
+
+// benchFleet is releases on a shard of their own, which no Helm serves.
+type benchFleet struct {
+	*WithT
+	t          *testing.T
+	namespaces []string
+	releases   []*synthetic.Release
+}
+
+func benchNewFleet(t *testing.T) *benchFleet {
+	benchPauseDeployed(t)
+	f := &benchFleet{WithT: NewWithT(t), t: t}
+	for range 10 {
+		f.namespaces = append(f.namespaces, harness.NewNamespace(t))
+	}
+	return f
+}
+
+func (f *benchFleet) shard() string { return f.namespaces[0] }
+
+// grow adds healthy releases until there are so many. One in five has standing consent, for another remedy than it will need.
+func (f *benchFleet) grow(total int) {
+	first := len(f.releases)
+	for i := first; i < total; i++ {
+		edits := []harness.Edit{harness.Label(fixture.ShardLabel, f.shard())}
+		if i%5 == 0 {
+			edits = append(edits, fixture.Allow("rerun-job"))
+		}
+		f.releases = append(f.releases, synthetic.New(f.namespaces[i%len(f.namespaces)], fmt.Sprintf("unit-%04d", i), edits...))
+	}
+	f.each(f.releases[first:], (*synthetic.Release).Install)
+}
+
+func (f *benchFleet) each(releases []*synthetic.Release, do func(*synthetic.Release, context.Context) error) {
+	f.t.Helper()
+	errs := make([]error, len(releases))
+	workqueue.ParallelizeUntil(f.t.Context(), 8, len(releases), func(i int) { errs[i] = do(releases[i], f.t.Context()) })
+	f.Expect(cmp.Or(errs...)).To(Succeed())
+}
+
+func (b *bench) healthyFleet(t *testing.T) {
+	f := benchNewFleet(t)
+	for _, count := range []int{b.shrunk(500), b.shrunk(5_000)} {
+		f.grow(count)
+		var resident, peak, touches benchSamples
+		for range b.runs {
+			requests := harness.Audit(t)
+			c := benchStartController(t, f.shard(), count)
+			time.Sleep(3 * time.Second)
+			resident.add(c.mebibytes("VmRSS"))
+			peak.add(c.mebibytes("VmHWM"))
+			f.Expect(requests()).To(ContainElement(HaveField("ObjectRef.Resource", "helmreleases")), "the controller is audited")
+			touches.add(benchCount(requests(), fixture.WritesOrReadsSecret))
+			c.stop()
+		}
+		name := fmt.Sprintf("%d healthy releases, ", count)
+		b.report(t, benchRow{name: name + "resident when idle", unit: "MiB", ours: resident, goal: "At most 100 MiB", limit: 100},
+			benchRow{name: name + "peak resident", unit: "MiB", ours: peak, goal: "At most 100 MiB", limit: 100},
+			benchRow{name: name + "writes and Secret reads since the start", ours: touches, goal: "None", strict: true})
+	}
+}
+
+func (b *bench) failingFleet(t *testing.T) {
+	f, count := benchNewFleet(t), b.shrunk(200)
+	f.grow(count)
+	f.each(f.releases, (*synthetic.Release).AttemptUpgrade)
+	f.awaitCalm()
+	var took, peak, perRelease benchSamples
+	for range b.runs {
+		c, requests := benchStartController(t, f.shard(), count), harness.Audit(t)
+		took.add(f.failAtOnce())
+		peak.add(c.mebibytes("VmHWM"))
+		c.stop()
+		perRelease.add(float64(len(requests())) / float64(count))
+		f.reset()
+	}
+	name := fmt.Sprintf("%d releases of %d objects failing at once, ", count, len(f.releases[0].Objects(false)))
+	b.report(t, benchRow{name: name + "all planned", unit: "s", ours: took, goal: "30 s", limit: 30},
+		benchRow{name: name + "peak resident", unit: "MiB", ours: peak},
+		benchRow{name: name + "requests for each", ours: perRelease})
+}
+
+// awaitCalm waits until Kubernetes' own controllers have caught up with the new objects.
+func (f *benchFleet) awaitCalm() {
+	for _, namespace := range f.namespaces {
+		harness.Eventually(f.t, "the Deployments to be reconciled", func(g Gomega) {
+			var list appsv1.DeploymentList
+			g.Expect(harness.Client.List(f.t.Context(), &list, client.InNamespace(namespace))).To(Succeed())
+			g.Expect(slices.ContainsFunc(list.Items, func(d appsv1.Deployment) bool { return d.Status.ObservedGeneration == 0 })).To(BeFalse())
+		})
+	}
+}
+
+// failAtOnce returns the seconds from the first failure's write until every release has its plan.
+func (f *benchFleet) failAtOnce() float64 {
+	plans := map[types.UID]v1alpha1.RemediationStatus{}
+	planned := benchWhen(f.t, "every plan", &v1alpha1.RemediationList{}, func(_ watch.EventType, rem *v1alpha1.Remediation) bool {
+		if rem.Status.Phase != "" && slices.Contains(f.namespaces, rem.Namespace) {
+			plans[rem.UID] = rem.Status
+		}
+		return len(plans) == len(f.releases)
+	})
+	start := time.Now()
+	f.each(f.releases, (*synthetic.Release).MarkFailed)
+	took := planned().Sub(start)
+	for _, plan := range plans {
+		f.Expect(plan.Phase).To(Equal(v1alpha1.PhaseAwaitingApproval), plan.Message)
+		f.Expect(plan.Blockers).To(ConsistOf(HaveField("Kind", "Service"), HaveField("Kind", "StatefulSet")))
+	}
+	return took.Seconds()
+}
+
+func (f *benchFleet) reset() {
+	f.each(f.releases, (*synthetic.Release).MarkReady)
+	for _, namespace := range f.namespaces {
+		for _, kind := range []client.Object{&v1alpha1.Remediation{}, &corev1.Event{}} {
+			f.Expect(harness.Client.DeleteAllOf(f.t.Context(), kind, client.InNamespace(namespace))).To(Succeed())
+		}
+	}
+}

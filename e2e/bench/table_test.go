@@ -1,0 +1,104 @@
+//go:build e2e
+
+package bench
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+)
+
+// benchSamples holds one figure for each run.
+type benchSamples []float64
+
+func (s *benchSamples) add(value float64) { *s = append(*s, value) }
+
+func (s benchSamples) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+func (s benchSamples) text(unit string) string {
+	if len(s) == 0 {
+		return ""
+	}
+	number := func(value float64) string {
+		if unit == "s" {
+			return fmt.Sprintf("%.2f", value)
+		}
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0")
+	}
+	return fmt.Sprintf("%s (%s to %s)", strings.TrimSpace(number(s.median())+" "+unit), number(slices.Min(s)), number(slices.Max(s)))
+}
+
+// A benchRow with no goal is only for information.
+type benchRow struct {
+	name, unit string
+	ours       benchSamples
+	against    string
+	baseline   benchSamples
+	goal       string
+	// limit is the greatest median that meets the goal.
+	limit float64
+	// strict holds every run to the limit.
+	strict bool
+}
+
+func (r benchRow) cells() []string {
+	var ratio, result string
+	if len(r.baseline) > 0 && r.baseline.median() > 0 {
+		ratio = fmt.Sprintf("%.2f", r.ours.median()/r.baseline.median())
+	}
+	switch {
+	case r.goal == "":
+	case r.ours.median() > r.limit || r.strict && slices.Max(r.ours) > r.limit:
+		result = "missed"
+	default:
+		result = "met"
+	}
+	return []string{r.name, r.ours.text(r.unit), r.against, r.baseline.text(r.unit), ratio, r.goal, result}
+}
+
+// report also logs the rows, so that a run which is cut short has shown them.
+func (b *bench) report(t *testing.T, rows ...benchRow) {
+	t.Helper()
+	for _, row := range rows {
+		t.Log(strings.Join(row.cells(), " | "))
+	}
+	b.rows = append(b.rows, rows...)
+}
+
+func (b *bench) markdown() string {
+	var rows [][]string
+	for _, row := range b.rows {
+		rows = append(rows, row.cells())
+	}
+	return benchTable(append([]string{"Where the downtime goes"}, benchPhases...), b.breakdowns) +
+		benchTable([]string{"Case", "Median (range)", "Baseline", "Its median (range)", "Ratio", "Goal", "Result"}, rows) +
+		fmt.Sprintf("\nRuns of each case: %d. CPUs: %d.\n\n", b.runs, runtime.NumCPU())
+}
+
+func benchTable(header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	text := "\n"
+	for _, cells := range append([][]string{header, slices.Repeat([]string{"---"}, len(header))}, rows...) {
+		text += "| " + strings.Join(cells, " | ") + " |\n"
+	}
+	return text
+}
+
+func TestVerdictsOfTheBenchmarks(t *testing.T) {
+	g := NewWithT(t)
+	row := benchRow{name: "a", unit: "s", ours: benchSamples{9, 1, 2}, against: "b", baseline: benchSamples{3, 5}, goal: "2 s", limit: 2}
+	g.Expect(row.cells()).To(HaveExactElements("a", "2.00 s (1.00 to 9.00)", "b", "4.00 s (3.00 to 5.00)", "0.50", "2 s", "met"))
+	row.limit = 1.9
+	g.Expect(row.cells()).To(ContainElement("missed"))
+	never := benchRow{name: "a", ours: benchSamples{0, 0, 1}, baseline: benchSamples{0}, goal: "None", strict: true}
+	g.Expect(never.cells()).To(HaveExactElements("a", "0 (0 to 1)", "", "0 (0 to 0)", "", "None", "missed"))
+}

@@ -1,0 +1,51 @@
+#!/bin/bash
+# Builds or runs the e2e topics: the packages in e2e/ whose TestMain is fixture.Main.
+#
+#   topics.sh build TOPICS RUN              compiles them into bin/e2e/, outside the cluster
+#   topics.sh run TOPICS RUN [FLAG...]      runs them one after the other, inside it
+#
+# TOPICS are separated by spaces or commas; none means all. A topic with no test that RUN matches is left out.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+die() {
+  echo "$*" >&2
+  exit 2
+}
+
+[[ $# -ge 3 && $1 =~ ^(build|run)$ ]] || die "Usage: topics.sh build|run TOPICS RUN [FLAG...]"
+action=$1 wanted=${2//,/ } run=$3
+shift 3
+
+# may_match reads the source, so that what is left out is not even compiled. It ignores RUN's parts for
+# subtests, and says yes if grep cannot read the rest.
+may_match() {
+  local names status=0
+  names=$(sed -nE '/^func TestMain\(/d; s/^func (Test\w*)\(.*/\1/p' "$1"/*_test.go)
+  grep -qP -- "$(sed 's#/[^|]*##g' <<<"$run")" <<<"$names" 2>/dev/null || status=$?
+  ((status != 1))
+}
+
+all=$(grep -l 'fixture\.Main(' -- */main_test.go | cut -d/ -f1 | xargs)
+topics=()
+for topic in ${wanted:-$all}; do
+  [[ " $all " == *" $topic "* ]] || die "There is no topic $topic. There are: $all."
+  if may_match "$topic"; then topics+=("$topic"); fi
+done
+((${#topics[@]})) || die "No test matches $run in: ${wanted:-$all}."
+
+if [[ $action == build ]]; then
+  # Without debug data, as go test links what it runs itself.
+  exec go test -tags e2e -c -ldflags='-s -w' -o ../bin/e2e/ "${topics[@]/#/./}"
+fi
+
+failed=()
+for topic in "${topics[@]}"; do
+  SECONDS=0 verdict=ok
+  env -C "$topic" "../../bin/e2e/$topic.test" -test.paniconexit0 -test.run "$run" "$@" || verdict=FAIL failed+=("$topic")
+  printf '%-4s\te2e/%s\t%ds\n' $verdict "$topic" $SECONDS
+done
+if ((${#failed[@]})); then
+  echo "Failed topics: ${failed[*]}" >&2
+  exit 1
+fi

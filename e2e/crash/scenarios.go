@@ -1,0 +1,156 @@
+// Package crash stops the controller in the middle of a plan. Other topics may reuse its scenarios.
+package crash
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+)
+
+// Scenario is an upgrade that needs a plan.
+type Scenario struct {
+	Name     string
+	Helm     harness.Helm
+	From, To harness.Chart
+	Allow    string
+	Edits    []harness.Edit
+	// Load is a writer's Service, followed by its claims.
+	Load []string
+	// KeepsPodsOf is the label app of pods that must run throughout.
+	KeepsPodsOf string
+	// Meddle is the crasher's. It sends the plan back, to end as EndsAs.
+	Meddle func(context.Context, *fixture.Fixture, *fixture.Write) (*http.Response, error)
+	EndsAs v1alpha1.Phase
+	Check  func(*fixture.Fixture)
+}
+
+// Scenarios lists the longest first, so that the short ones fill the end of a parallel run.
+func Scenarios() []Scenario {
+	tiered := func(tier string) harness.Chart {
+		web := charts.Edited(harness.Writer("web"), "abels: {app: web}", "abels: {app: web, tier: "+tier+"}")
+		return harness.Templates(web)
+	}
+	recreate := charts.Edited(charts.Workload("Deployment", "idle"), "spec:\n  selector:", "spec:\n  strategy: {type: Recreate}\n  selector:")
+	onOldClaim := func(f *fixture.Fixture) {
+		f.Expect(f.Claim("data").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
+	}
+	return []Scenario{{
+		Name: "statefulset-claims", Allow: "orphan-statefulset, migrate-pvc", Edits: []harness.Edit{fixture.MigrateClaims},
+		From: harness.Templates(charts.StatefulSet("db", 2, charts.SmallData)), To: harness.Templates(charts.StatefulSet("db", 2, charts.LargeData)),
+		Load: []string{"db", "data-db-0"},
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Backups).To(HaveLen(2))
+			for _, claim := range []string{"data-db-0", "data-db-1"} {
+				f.Expect(f.Claim(claim).Status.Capacity.Storage().String()).To(Equal("2Gi"))
+			}
+		},
+	}, {
+		Name: "migrate-pvc", Allow: "migrate-pvc", Load: []string{"web", "data"},
+		From: charts.Data(provisioner.Shared, charts.RWO), To: charts.Data(provisioner.Shared, charts.RWX),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Backups).To(HaveLen(1))
+			f.Expect(f.Claim("data").Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+		},
+	}, {
+		Name: "back-from-abort", Allow: "migrate-pvc, recreate-service", Load: []string{"web", "data"},
+		From: charts.Data(provisioner.Shared, charts.RWO, charts.Service("peers")), To: charts.Data(provisioner.Shared, charts.RWX, charts.Service("peers", charts.Headless)),
+		Meddle: abortBeforeCutOver, EndsAs: v1alpha1.PhaseAborted,
+		Check: func(f *fixture.Fixture) {
+			onOldClaim(f)
+			f.Expect(f.Service("peers").Spec.ClusterIP).NotTo(Equal("None"))
+			f.Expect(f.Story()).To(ContainElements(fixture.Containing("Gave volume"), fixture.Containing("peers back from its snapshot")))
+		},
+	}, {
+		Name: "back-from-cut-over", Allow: "migrate-pvc", Load: []string{"web", "data"},
+		From: charts.Data(provisioner.Shared, charts.RWO), To: charts.Data(provisioner.Shared, charts.RWX),
+		Meddle: refuseNewClaim, EndsAs: v1alpha1.PhaseFailed,
+		Check: func(f *fixture.Fixture) {
+			onOldClaim(f)
+			f.Expect(f.Story()).To(ContainElement(fixture.Containing("data back from its snapshot")))
+		},
+	}, {
+		Name: "orphan-statefulset", Allow: "orphan-statefulset", Load: []string{"db", "data-db-0"}, KeepsPodsOf: "db",
+		From: harness.Templates(charts.StatefulSet("db", 1, charts.SmallData), charts.StatefulSet("cache", 1)),
+		To: harness.Templates(charts.WithLabel(charts.StatefulSet("db", 1, charts.LargeData), "db", "tier: db"),
+			charts.Edited(charts.StatefulSet("cache", 1), "serviceName: cache", "serviceName: peers")),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.StatefulSet("db").Spec.Selector.MatchLabels).To(HaveKeyWithValue("tier", "db"))
+			f.Expect(harness.Object[corev1.Pod](f.Release, "cache-0").Spec.Subdomain).To(Equal("peers"))
+		},
+	}, {
+		Name: "orphan-workload", Allow: "orphan-workload", From: tiered("old"), To: tiered("new"), KeepsPodsOf: "web",
+		Check: func(f *fixture.Fixture) {
+			var replicaSets appsv1.ReplicaSetList
+			f.List(&replicaSets)
+			f.Expect(replicaSets.Items).To(ConsistOf(HaveField("OwnerReferences", HaveLen(1))))
+			f.Expect(f.Pods(nil)).To(ConsistOf(And(HaveField("Labels", HaveKeyWithValue("tier", "new")), HaveField("OwnerReferences", HaveLen(1)))))
+		},
+	}, {
+		Name: "rerun-job", Allow: "rerun-job",
+		From: harness.Templates(charts.Job("setup", "echo first")), To: harness.Templates(charts.Job("setup", "echo second")),
+		Check: func(f *fixture.Fixture) {
+			f.WaitUntil("the new Job to have run once", func(g Gomega) {
+				g.Expect(f.Pods(nil)).To(ConsistOf(HaveField("Status.Phase", corev1.PodSucceeded)))
+			})
+			f.Expect(f.Logs("job/setup")).To(ContainSubstring("second"))
+		},
+	}, {
+		Name: "switch-strategy", Allow: "switch-strategy", Helm: harness.Helm4, KeepsPodsOf: "idle",
+		From: harness.Templates(charts.Workload("Deployment", "idle")), To: harness.Templates(recreate),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(harness.Object[appsv1.Deployment](f.Release, "idle").Spec.Strategy.Type).To(Equal(appsv1.RecreateDeploymentStrategyType))
+		},
+	}, {
+		Name: "recreate-service", Allow: "recreate-service", Helm: harness.Helm4,
+		From: harness.Templates(charts.Service("peers")), To: harness.Templates(charts.Service("peers", charts.Headless)),
+		Check: func(f *fixture.Fixture) { f.Expect(f.Service("peers").Spec.ClusterIP).To(Equal("None")) },
+	}, {
+		Name: "recreate-object", Allow: "recreate-object",
+		From: harness.Templates(charts.ConfigMap("settings", "a")), To: harness.Templates(charts.ConfigMap("settings", "b")),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(harness.Object[corev1.ConfigMap](f.Release, "settings").Data).To(HaveKeyWithValue("key", "b"))
+		},
+	}}
+}
+
+// abortBeforeCutOver sets spec.abort at the last moment, so that the write which would commit the plan meets a conflict.
+func abortBeforeCutOver(ctx context.Context, f *fixture.Fixture, w *fixture.Write) (*http.Response, error) {
+	if !w.Begins("Cut over") {
+		return nil, nil
+	}
+	rem := &v1alpha1.Remediation{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: w.Text("metadata", "name")}}
+	return nil, harness.Client.Patch(ctx, rem, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"abort":true}}`)))
+}
+
+// refuseNewClaim answers as a webhook would that lets the dry run pass, once the old claim has been deleted.
+func refuseNewClaim(_ context.Context, _ *fixture.Fixture, w *fixture.Write) (*http.Response, error) {
+	modes, _, _ := unstructured.NestedStringSlice(w.Body, "spec", "accessModes")
+	if w.Method != http.MethodPost || w.Target != "persistentvolumeclaims/data" || !slices.Contains(modes, charts.RWX) {
+		return nil, nil
+	}
+	status := apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), "data", errors.New("a policy says no")).Status()
+	status.APIVersion, status.Kind = "v1", "Status"
+	answer := httptest.NewRecorder()
+	answer.Header().Set("Content-Type", "application/json")
+	answer.WriteHeader(http.StatusForbidden)
+	err := json.NewEncoder(answer).Encode(status)
+	return answer.Result(), err
+}

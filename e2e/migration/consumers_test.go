@@ -1,0 +1,122 @@
+//go:build e2e
+
+package migration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+)
+
+func cronJobYAML(name, claim string) string {
+	return fmt.Sprintf("apiVersion: batch/v1\nkind: CronJob\nmetadata: {name: %s}\nspec:\n  schedule: '0 0 29 2 *'\n  jobTemplate: {spec: {template: {spec: %s}}}\n",
+		name, charts.ShellPodSpec("Never", "true", claim))
+}
+
+// One pod has two claims. One of them is also used by a StatefulSet that would lose its own claim on being scaled
+// down, by a CronJob, by a running and a finished Job, and by a Deployment outside the release.
+func TestEveryConsumer(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	db := charts.Edited(charts.StatefulSet("db", 1, charts.SmallData),
+		"serviceName:", "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n  serviceName:",
+		"volumeMounts: [", "volumeMounts: [{name: data2, mountPath: /shared}, ",
+		"      securityContext:", "      volumes: [{name: data2, persistentVolumeClaim: {claimName: data}}]\n      securityContext:")
+	chart := func(mode string) harness.Chart {
+		return harness.Templates(charts.SharedClaim("data", mode), charts.SharedClaim("logs", mode), harness.Writer("web", "data", "logs"), db, cronJobYAML("nightly", "data"))
+	}
+	f.Install(chart(charts.RWO), fixture.Allow("migrate-pvc"))
+	f.Apply(charts.Workload("Deployment", "outsider", "data"))
+	f.Apply(charts.Job("finished", "true", "data"))
+	f.Apply(charts.Job("running", "until [ -e /data/go ]; do sleep 0.1; done; echo done >/data/job", "data"))
+	f.Kubectl("wait", "--for=condition=Complete", "job/finished", "--timeout=2m")
+	before := f.Baseline().Hammer("web", "data", "logs").Hammer("db", "data-db-0")
+	ownClaim := f.Claim("data-db-0").UID
+
+	f.Publish(chart(charts.RWX))
+	f.AwaitStep("Wait for Jobs")
+	f.Expect(harness.Object[batchv1.CronJob](f.Release, "nightly").Spec.Suspend).To(HaveValue(BeTrue()))
+	f.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeEquivalentTo(1)), "the application runs while a Job does")
+	f.Expect(os.WriteFile(filepath.Join(f.ClaimDir("data"), "go"), nil, 0o600)).To(Succeed())
+	done := f.Repaired()
+	before.Intact()
+	f.Expect(os.ReadFile(filepath.Join(f.ClaimDir("data"), "job"))).To(BeEquivalentTo("done\n"))
+	f.Expect(harness.Object[batchv1.CronJob](f.Release, "nightly").Spec.Suspend).To(HaveValue(BeFalse()))
+	f.Expect(f.Claim("data-db-0").UID).To(Equal(ownClaim))
+	f.Expect(fixture.StepOrder(done, "Stop Deployment "+f.Target+"/web", "Copy and verify the changes", "Cut over")).To(HaveExactElements(
+		HavePrefix("Stop"), HavePrefix("Copy"), HavePrefix("Copy"), HavePrefix("Cut over"), HavePrefix("Cut over")), "one stop for both claims")
+}
+
+// Each claim has another kind of change, and none has a consumer but the last.
+func TestEveryKindOfClaim(t *testing.T) {
+	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
+		const exclusive = "ReadWriteOncePod"
+		f.Install(harness.Templates(
+			harness.Claim("smaller", provisioner.Standard, charts.RWO, "2Gi"), harness.Claim("larger", provisioner.Standard, charts.RWO, "1Gi"),
+			harness.Claim("unbound", provisioner.Never, charts.RWO, "1Gi"),
+			harness.Claim("data", provisioner.Standard, exclusive, "1Gi"), harness.Writer("web", "data"),
+		), harness.NoWait, fixture.Allow("migrate-pvc"))
+		for _, name := range []string{"smaller", "larger"} {
+			f.Expect(os.WriteFile(filepath.Join(f.ClaimDir(name), "file"), []byte(name), 0o600)).To(Succeed())
+		}
+		f.ClaimDir("data")
+		before := f.Baseline().Hammer("web", "data")
+
+		f.Publish(harness.Templates(
+			harness.Claim("smaller", provisioner.LateShared, charts.RWX, "1Gi"), harness.Claim("larger", provisioner.Standard, charts.RWO, "2Gi"),
+			harness.Claim("unbound", provisioner.Standard, charts.RWO, "1Gi"),
+			harness.Claim("data", provisioner.Late, exclusive, "1Gi"), harness.Writer("web", "data"),
+		))
+		done := f.Repaired()
+		before.Intact()
+		for name, size := range map[string]string{"smaller": "1Gi", "larger": "2Gi"} {
+			f.Expect(os.ReadFile(filepath.Join(f.ClaimDir(name), "file"))).To(BeEquivalentTo(name))
+			f.Expect(f.Claim(name).Status.Capacity.Storage().String()).To(Equal(size))
+		}
+		f.Expect(f.FilesIn(f.ClaimDir("unbound"))).To(BeEmpty())
+		f.Expect(done.Status.Backups).To(HaveLen(3))
+		f.Expect(done.Status.Blockers).To(ContainElement(HaveField("Impact", fixture.Containing("whole copy", exclusive))))
+	})
+}
+
+func TestUnboundStatefulSetClaim(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	f.Install(harness.Templates(charts.StatefulSet("db", 1, "data "+provisioner.Never+" "+charts.RWO+" 1Gi")),
+		harness.NoWait, fixture.MigrateClaims, fixture.Allow("orphan-statefulset, migrate-pvc"))
+	f.WaitUntil("the claim", func(g Gomega) { g.Expect(f.PodUIDs("db")).To(HaveLen(1)) })
+	f.Publish(harness.Templates(charts.StatefulSet("db", 1, charts.SmallData)))
+	f.Repaired()
+	harness.Hammer(t, f.ServiceAddress("db")).Stop()
+	f.Expect(f.Claim("data-db-0").Spec.StorageClassName).To(HaveValue(Equal(provisioner.Standard)))
+}
+
+func TestConsumersThatCannotBeStopped(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	names := []string{"bare", "daemon", "operated"}
+	chart := func(mode string) (chart harness.Chart) {
+		for _, name := range names {
+			chart.Templates = append(chart.Templates, charts.SharedClaim(name, mode))
+		}
+		return chart
+	}
+	f.Install(chart(charts.RWO), fixture.Allow("migrate-pvc"))
+	f.Apply(charts.Pod("bare", charts.ShellPodSpec("Always", charts.IdleScript, "bare")))
+	f.Apply(charts.Workload("DaemonSet", "daemon", "daemon"))
+	f.Apply(charts.ConfigMap("operator", ""))
+	f.Apply(charts.Edited(charts.Workload("Deployment", "operated", "operated"), "{name: operated}\nspec", fmt.Sprintf(
+		"{name: operated, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: operator, uid: %s, controller: true}]}\nspec",
+		harness.Object[corev1.ConfigMap](f.Release, "operator").UID)))
+	f.WaitUntil("the pods", func(g Gomega) { g.Expect(f.Pods(nil)).To(HaveLen(3)) })
+
+	f.Expect(f.ExpectBlocked(chart(charts.RWX)).Status.Blockers).To(ConsistOf(
+		fixture.Advised("bare", "has no controller"), fixture.Advised("daemon", "DaemonSet daemon"), fixture.Advised("operated", "ConfigMap operator would start that again")))
+}
