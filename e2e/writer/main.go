@@ -21,16 +21,18 @@ func main() {
 	addr := flag.String("addr", ":8080", "address to listen on")
 	linger := flag.Duration("linger", 0, "how long to keep serving after SIGTERM")
 	busy := flag.String("rewrite", "", "an existing file, parts of which are rewritten constantly")
+	hold := flag.String("hold", "", "a file: while it exists, serving neither begins nor ends")
 	flag.Parse()
 	if *busy != "" {
 		go func() { log.Fatal(rewrite(*busy)) }()
 	}
-	if err := serve(*addr, *linger, flag.Args()); err != nil {
+	if err := serve(*addr, *linger, *hold, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func serve(addr string, linger time.Duration, dirs []string) error {
+func serve(addr string, linger time.Duration, hold string, dirs []string) error {
+	awaitRemoval(hold)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 
@@ -58,7 +60,16 @@ func serve(addr string, linger time.Duration, dirs []string) error {
 		return err
 	case <-ctx.Done():
 		time.Sleep(linger)
+		awaitRemoval(hold)
 		return server.Shutdown(context.Background())
+	}
+}
+
+func awaitRemoval(path string) {
+	for ; ; time.Sleep(50 * time.Millisecond) {
+		if _, err := os.Stat(path); err != nil {
+			return
+		}
 	}
 }
 
