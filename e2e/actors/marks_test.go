@@ -12,7 +12,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
-	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
 
 func TestMigrationMarkRemoved(t *testing.T) {
@@ -31,7 +30,11 @@ func TestMigrationMarkRemoved(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := fixture.UnderOneHelm(t, harness.Options{})
 			meanwhile := f.ControllerHeldAt(c.step)
-			before := f.StartOwnMigration(provisioner.Shared, "1Gi", nil)
+			f.Install(harness.Templates(charts.SharedClaim("data", charts.RWO)), f.OwnShard(), fixture.Allow("migrate-pvc"))
+			// Only the claim ties this consumer to the release.
+			f.Apply(harness.Writer("web", "data"))
+			before := f.Baseline().Hammer("web", "data")
+			f.Publish(harness.Templates(charts.SharedClaim("data", charts.RWX)))
 			meanwhile(func() {
 				volumes := []string{before.Volumes["data"].Name}
 				if c.alsoNew {
