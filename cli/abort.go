@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 )
 
 type abortCommand struct {
@@ -40,11 +39,7 @@ Exit codes: 0 requested, or with --wait put back; 1 error; 5 failed; 7 supersede
 }
 
 func (a *abortCommand) run(cmd *cobra.Command, arg string) error {
-	c, err := a.cluster.connect(cmd, controller.Settings{})
-	if err != nil {
-		return err
-	}
-	of, err := c.findWithHistory(cmd.Context(), arg)
+	c, of, err := a.cluster.lookUp(cmd, arg)
 	if err != nil {
 		return err
 	}
@@ -72,7 +67,7 @@ func (a *abortCommand) run(cmd *cobra.Command, arg string) error {
 
 // abortOutcome succeeds only if nothing has stayed changed.
 func abortOutcome(rem *v1alpha1.Remediation) error {
-	changed := slices.ContainsFunc(rem.Status.Steps, func(step v1alpha1.Step) bool { return step.State == v1alpha1.StepDone })
+	changed := slices.ContainsFunc(rem.Status.Steps, func(step v1alpha1.Step) bool { return step.State == v1alpha1.StepDone || step.Left })
 	switch phase := rem.Status.Phase; {
 	case phase == v1alpha1.PhaseSucceeded, phase == v1alpha1.PhaseAborted && changed:
 		return exitTooLate

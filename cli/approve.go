@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 type approveCommand struct {
@@ -48,11 +48,7 @@ Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked
 }
 
 func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
-	c, err := a.cluster.connect(cmd, controller.Settings{})
-	if err != nil {
-		return err
-	}
-	of, err := c.findWithHistory(cmd.Context(), arg)
+	c, of, err := a.cluster.lookUp(cmd, arg)
 	if err != nil {
 		return err
 	}
@@ -74,11 +70,7 @@ func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
 
 // needsNoApproval excepts a stuck plan, which may be waiting for consent that somebody has removed.
 func needsNoApproval(of *subject, rem *v1alpha1.Remediation) bool {
-	return rem != nil && rem.Status.Phase == v1alpha1.PhaseRunning && (!isStuck(rem) || of.approves(rem))
-}
-
-func (s *subject) approves(rem *v1alpha1.Remediation) bool {
-	return s.release != nil && strings.EqualFold(strings.TrimSpace(s.release.Annotations[v1alpha1.ApproveAnnotation]), rem.Status.PlanID)
+	return rem != nil && rem.Status.Phase == v1alpha1.PhaseRunning && (!policy.IsStuck(rem) || policy.Approves(of.Release, rem.Status.PlanID))
 }
 
 // review shows the plan, asks, and approves it.
@@ -123,16 +115,16 @@ func ask(in io.Reader, out io.Writer, question string) bool {
 
 func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
 	switch {
-	case of.release == nil:
+	case of.Release == nil:
 		return fmt.Errorf("HelmRelease %s is gone", of.key)
 	case rem != nil && rem.Status.Phase == "":
 		return fmt.Errorf("the controller is still writing Remediation %s: try again", rem.Name)
-	case !of.isOpen(rem) && of.named != nil:
+	case !of.IsOpen(rem) && of.named != nil:
 		return fmt.Errorf("plan %s is no longer wanted, and is %s: %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message)
-	case !of.isOpen(rem) && of.isFailing():
+	case !of.IsOpen(rem) && of.IsFailing():
 		return fmt.Errorf("HelmRelease %s has no plan: no object is in its way, or the controller has not looked. To find out:\n  %s",
 			of.key, h.command(of.key.Namespace, "plan", of.key.Name))
-	case !of.isOpen(rem):
+	case !of.IsOpen(rem):
 		return fmt.Errorf("HelmRelease %s has no plan to approve, and no failed install or upgrade", of.key)
 	case rem.Status.Phase.Finished():
 		why, command := h.anotherAttempt(of, rem)
@@ -146,8 +138,7 @@ func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
 // anotherAttempt says what to do after a Failed or Aborted plan.
 func (h hints) anotherAttempt(of *subject, rem *v1alpha1.Remediation) (advice, command string) {
 	advice = "A plan runs once. For another attempt, deal with the cause, delete its Remediation, and approve again:"
-	if approval := rem.Status.Approval; of.approves(rem) ||
-		approval != nil && of.release != nil && of.release.Annotations[approval.Annotation] == approval.Value {
+	if of.Release != nil && policy.ConsentTo(of.Release, &rem.Status.Plan) != "" {
 		advice = "A plan runs once. Its consent is still on the HelmRelease, so another attempt starts as soon as you delete its Remediation:"
 	}
 	return advice, h.kubectl(rem.Namespace, "delete", "remediation", rem.Name)
@@ -169,5 +160,5 @@ func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Reme
 	if err != nil {
 		return nil, err
 	}
-	return rem, c.Client.Patch(ctx, of.release, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(controller.ApprovalManager))
+	return rem, c.Client.Patch(ctx, of.Release, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(policy.ApprovalManager))
 }

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // backup is a backup claim as status lists it.
@@ -47,14 +47,14 @@ type place struct {
 }
 
 func (s *subject) placeOf(namespace string) place {
-	if s.release != nil && s.release.Spec.KubeConfig != nil {
-		return place{s.release, namespace}
+	if s.Release != nil && s.Release.Spec.KubeConfig != nil {
+		return place{s.Release, namespace}
 	}
 	return place{nil, namespace}
 }
 
 func (s *subject) places() (places []place) {
-	for _, rem := range s.remediations {
+	for _, rem := range s.Remediations {
 		for _, b := range rem.Status.Backups {
 			places = append(places, s.placeOf(b.Namespace))
 		}
@@ -71,8 +71,8 @@ func (s *subject) places() (places []place) {
 // backupsOf returns one release's backup claims, and what could not be read.
 func (c *cluster) backupsOf(ctx context.Context, of *subject) ([]backup, []string) {
 	places := of.places()
-	if of.release != nil {
-		places = append(places, of.placeOf(of.release.GetReleaseNamespace()))
+	if of.Release != nil {
+		places = append(places, of.placeOf(of.Release.GetReleaseNamespace()))
 	}
 	backups, gaps := c.searchBackups(ctx, []*subject{of}, places)
 	return slices.DeleteFunc(backups, func(b backup) bool {
@@ -170,7 +170,7 @@ func (c *cluster) search(ctx context.Context, p place) (backups []backup, err er
 		// Once the Remediation is gone, only the migrated claim's labels name the release.
 		var served corev1.PersistentVolumeClaim
 		if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) == nil {
-			b.Release, b.ReleaseNamespace = served.Labels[step.NameLabel], served.Labels[step.NamespaceLabel]
+			b.Release, b.ReleaseNamespace = served.Labels[kube.NameLabel], served.Labels[kube.NamespaceLabel]
 		}
 		backups = append(backups, b)
 	}
@@ -197,7 +197,7 @@ func backupFrom(claim *corev1.PersistentVolumeClaim) backup {
 // recorded returns the backups that Remediations put in a place.
 func recorded(subjects []*subject, p place) (backups []backup) {
 	for _, of := range subjects {
-		for _, rem := range of.remediations {
+		for _, rem := range of.Remediations {
 			for _, b := range rem.Status.Backups {
 				if of.placeOf(cmp.Or(p.namespace, b.Namespace)) == (place{p.remote, b.Namespace}) {
 					backups = append(backups, backup{Backup: b, PlanID: rem.Status.PlanID, Remote: p.remote != nil, State: stateUnknown})
@@ -211,7 +211,7 @@ func recorded(subjects []*subject, p place) (backups []backup) {
 // attribute gives a backup to the release whose plan made it.
 func attribute(b *backup, subjects []*subject) {
 	for _, of := range subjects {
-		for _, rem := range of.remediations {
+		for _, rem := range of.Remediations {
 			if b.PlanID == "" || rem.Status.PlanID != b.PlanID {
 				continue
 			}

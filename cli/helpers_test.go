@@ -19,6 +19,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 const testKubeconfig = `
@@ -112,7 +113,7 @@ func remediation(id string, phase v1alpha1.Phase, edits ...func(*v1alpha1.Remedi
 	}
 	switch phase {
 	case v1alpha1.PhaseAwaitingApproval:
-		rem.Status.Message = "Approve with: " + controller.ApproveCommand("flux", "shop", id)
+		rem.Status.Message = "Approve with: " + policy.ApproveCommand("flux", "shop", id)
 	case v1alpha1.PhaseBlocked:
 		rem.Status.Problems, rem.Status.Steps = []string{"The quota has no room"}, nil
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 const (
@@ -70,8 +72,11 @@ func (n *narrator) update(rem *v1alpha1.Remediation, now time.Time) {
 	if run := status.Run; run != nil && run.Stop != nil && n.first("stop") {
 		n.s.item(yellow, "! ", "Stopping: "+run.Stop.Cause)
 	}
+	if run := status.Run; run != nil && run.Retreat != nil && n.first(fmt.Sprint("retreat", run.Retreats)) {
+		n.s.item(yellow, "! ", "Going back some steps, to try again later: "+run.Retreat.Cause)
+	}
 	n.tellSteps(slices.Backward(status.Steps), v1alpha1.StepUndone)
-	if !isStuck(rem) {
+	if !policy.IsStuck(rem) {
 		delete(n.told, "stuck")
 	} else if n.first("stuck") {
 		n.s.item(red, "! ", "Needs a person, and keeps trying: "+status.Message)
@@ -80,7 +85,7 @@ func (n *narrator) update(rem *v1alpha1.Remediation, now time.Time) {
 
 func (n *narrator) tellSteps(steps iter.Seq2[int, v1alpha1.Step], state v1alpha1.StepState) {
 	for _, step := range steps {
-		if step.State == state && (n.allSteps || !isRoutine(step)) && n.first(string(state)+"/"+step.Name) {
+		if step.State == state && (n.allSteps || step.Left || !remediate.IsRoutine(step)) && n.first(fmt.Sprint(state, step.Name, step.StartedAt)) {
 			writeStep(n.s, "", step)
 		}
 	}

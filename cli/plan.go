@@ -97,22 +97,22 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 	if err != nil {
 		return nil, err
 	}
-	if s.release == nil {
+	if s.Release == nil {
 		return nil, c.noSuchRelease(ctx, s.key)
 	}
 	view := &planView{hints: c.hints, subject: s, preview: manifest != ""}
 	var plan *v1alpha1.Plan
 	if view.preview {
-		plan, err = c.Preview(ctx, s.release, manifest)
+		plan, err = c.Preview(ctx, s.Release, manifest)
 	} else {
-		plan, err = c.Plan(ctx, s.release)
+		plan, err = c.Plan(ctx, s.Release)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.key, err)
 	}
 	view.plan = ptr.Deref(plan, v1alpha1.Plan{})
 	// They only add to the advice, and the controller need not be installed.
-	s.remediations, _ = controller.Remediations(ctx, c.Client, s.key)
+	s.Remediations, _ = controller.Remediations(ctx, c.Client, s.key)
 	return view, nil
 }
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
-	"github.com/helm-remediator/helm-remediator/remediate/volume"
 )
 
 func viewOf(plan v1alpha1.Plan, preview bool) *planView {

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	"github.com/fluxcd/pkg/runtime/conditions"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 func (v *planView) write(s *screen, allSteps bool) {
@@ -34,10 +33,8 @@ func (v *planView) write(s *screen, allSteps bool) {
 
 // stored returns the Remediation, if there is one, that makes approving this plan pointless.
 func (v *planView) stored() *v1alpha1.Remediation {
-	for _, rem := range v.remediations {
-		phase := rem.Status.Phase
-		ended := (phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted) && rem.Status.PlanID == v.plan.PlanID
-		if ended || phase == v1alpha1.PhaseRunning {
+	for _, rem := range v.Remediations {
+		if policy.EndedBadly(rem) && rem.Status.PlanID == v.plan.PlanID || rem == v.Running() {
 			return rem
 		}
 	}
@@ -48,9 +45,9 @@ func (v *planView) writeClear(s *screen) {
 	switch {
 	case v.preview:
 		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.key))
-	case v.isFailing():
+	case v.IsFailing():
 		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.key))
-		s.item(plain, "  ", conditions.GetMessage(v.release, helmv2.ReleasedCondition))
+		s.item(plain, "  ", flux.Failure(v.Release))
 	default:
 		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
 		s.line(plain, "To check a change before it is merged, add --manifest.")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 type statusCommand struct {
@@ -98,7 +99,7 @@ func (st *statusCommand) follow(cmd *cobra.Command, c *cluster, of *subject) err
 	if rem == nil {
 		return fmt.Errorf("HelmRelease %s has no plan to follow", of.key)
 	}
-	if rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !of.approves(rem) {
+	if rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !policy.Approves(of.Release, rem.Status.PlanID) {
 		newScreen(st.output.textStream(cmd)).line(yellow, "Plan %s has not started. %s", rem.Status.PlanID, rem.Status.Message)
 		// The controller has nothing to react to.
 		rem.ResourceVersion = ""
@@ -134,7 +135,7 @@ func (v *statusView) readAll(ctx context.Context, c *cluster) error {
 	all := map[client.ObjectKey]*subject{}
 	for i := range releases.Items {
 		key := client.ObjectKeyFromObject(&releases.Items[i])
-		all[key] = &subject{key: key, release: &releases.Items[i]}
+		all[key] = &subject{key: key, Subject: policy.Subject{Release: &releases.Items[i]}}
 	}
 	slices.SortStableFunc(remediations.Items, func(a, b v1alpha1.Remediation) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
@@ -145,9 +146,9 @@ func (v *statusView) readAll(ctx context.Context, c *cluster) error {
 		if all[key] == nil {
 			all[key] = &subject{key: key}
 		}
-		all[key].remediations = append(all[key].remediations, rem)
+		all[key].Remediations = append(all[key].Remediations, rem)
 	}
-	maps.DeleteFunc(all, func(_ client.ObjectKey, s *subject) bool { return len(s.remediations) == 0 && !s.isFailing() })
+	maps.DeleteFunc(all, func(_ client.ObjectKey, s *subject) bool { return len(s.Remediations) == 0 && !s.IsFailing() })
 	v.subjects = slices.SortedFunc(maps.Values(all), func(a, b *subject) int { return strings.Compare(a.key.String(), b.key.String()) })
 	v.backups, v.gaps = c.backupsAround(ctx, v.subjects, v.namespace)
 	return nil
@@ -156,17 +157,17 @@ func (v *statusView) readAll(ctx context.Context, c *cluster) error {
 // unrecordedReasons are those of the warnings that no Remediation's status holds.
 var unrecordedReasons = []string{
 	v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonRollbackRefused,
-	v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonGoingForward, v1alpha1.ReasonStuck,
+	v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonGoingForward, v1alpha1.ReasonPostponed, v1alpha1.ReasonStuck,
 }
 
 func (v *statusView) readOne(ctx context.Context, c *cluster, of *subject) {
 	v.subjects = []*subject{of}
 	v.backups, v.gaps = c.backupsOf(ctx, of)
-	if of.release == nil {
+	if of.Release == nil {
 		return
 	}
 	var events corev1.EventList
-	if err := c.Client.List(ctx, &events, client.InNamespace(of.key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.release.UID)}); err != nil {
+	if err := c.Client.List(ctx, &events, client.InNamespace(of.key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.Release.UID)}); err != nil {
 		v.gaps = append(v.gaps, fmt.Sprintf("events are left out: %v", clarify(err)))
 	}
 	v.warnings = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
@@ -198,11 +199,11 @@ func (v *statusView) document() statusDocument {
 		doc.Warnings = append(doc.Warnings, event.Message)
 	}
 	for _, of := range v.subjects {
-		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.isFailing(), Remediations: []*v1alpha1.Remediation{}}
+		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
 		if rem := of.shown(); rem != nil {
 			release.Current, release.Phase, release.Message = rem.Name, rem.Status.Phase, rem.Status.Message
 		}
-		for _, rem := range of.remediations {
+		for _, rem := range of.Remediations {
 			release.Remediations = append(release.Remediations, withKind(rem))
 		}
 		doc.Releases = append(doc.Releases, release)

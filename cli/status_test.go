@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 var threeDaysAgo = metav1.NewTime(time.Now().Add(-72*time.Hour - time.Minute))
@@ -83,7 +83,7 @@ func TestAnOldSuccessDoesNotHideANewFailure(t *testing.T) {
 
 func TestStatusListsLiveBackups(t *testing.T) {
 	served := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
-		Namespace: "apps", Name: "old", Labels: map[string]string{step.NameLabel: "shop", step.NamespaceLabel: "flux"},
+		Namespace: "apps", Name: "old", Labels: map[string]string{kube.NameLabel: "shop", kube.NamespaceLabel: "flux"},
 	}}
 	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded, withBackups), remediation("a2", v1alpha1.PhaseRunning), served,
 		backupClaim("apps", "data", "a1"), backupClaim("apps", "data", "a2"), backupClaim("apps", "old", "a0"), backupClaim("apps", "stray", "b1"))

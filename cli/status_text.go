@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 func (v *statusView) writeList(s *screen) {
@@ -18,9 +21,9 @@ func (v *statusView) writeList(s *screen) {
 	for _, of := range v.subjects {
 		row := []string{of.key.Namespace, of.key.Name}
 		if rem := of.shown(); rem != nil {
-			row = append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), summaryOf(rem))
+			row = append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), of.summaryOf(rem))
 		} else {
-			released := conditions.Get(of.release, helmv2.ReleasedCondition)
+			released := conditions.Get(of.Release, helmv2.ReleasedCondition)
 			row = append(row, "-", "-", age(released.LastTransitionTime.Time), released.Reason+", with no plan")
 		}
 		rows = append(rows, row)
@@ -42,7 +45,7 @@ func (v *statusView) writeList(s *screen) {
 }
 
 func phaseOf(rem *v1alpha1.Remediation) string {
-	if isStuck(rem) {
+	if policy.IsStuck(rem) {
 		return "Running (stuck)"
 	}
 	return cmp.Or(string(rem.Status.Phase), "Planning")
@@ -55,18 +58,14 @@ func phaseStyle(phase v1alpha1.Phase) style {
 	}[phase]
 }
 
-// lacksConsent tells a plan that waits for a person from one that is allowed, and waits for something else.
-func lacksConsent(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && strings.Contains(rem.Status.Message, v1alpha1.ApproveAnnotation+"=")
-}
-
-func summaryOf(rem *v1alpha1.Remediation) string {
+func (s *subject) summaryOf(rem *v1alpha1.Remediation) string {
+	lacksConsent := rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && s.MayStart(rem, time.Now()).Reason == policy.NoConsent
 	switch status := &rem.Status; {
 	case status.Progress != nil:
 		return describeProgress(status.Progress, 0, 0)
-	case lacksConsent(rem) && len(status.Outages) > 0:
+	case lacksConsent && len(status.Outages) > 0:
 		return "Outage. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
-	case lacksConsent(rem):
+	case lacksConsent:
 		return "Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
 	}
 	return rem.Status.Message
@@ -77,17 +76,17 @@ func (v *statusView) writeStory(s *screen, allSteps bool) {
 	rem := of.shown()
 	writeRelease(s, of)
 	if rem != nil {
-		writeRun(s, rem)
+		writeRun(s, of, rem)
 		plan := rem.Status.Plan
-		if rem.Status.Phase.Finished() && !of.isOpen(rem) {
+		if rem.Status.Phase.Finished() && !of.IsOpen(rem) {
 			plan.Outages = nil
 		}
 		writePlan(s, &plan, allSteps)
 	}
 	rows := [][]string{{"PLAN", "PHASE", "AGE", "STATUS"}}
-	for _, other := range slices.Backward(of.remediations) {
+	for _, other := range slices.Backward(of.Remediations) {
 		if rem == nil || other.Name != rem.Name {
-			rows = append(rows, []string{other.Status.PlanID, phaseOf(other), age(other.CreationTimestamp.Time), summaryOf(other)})
+			rows = append(rows, []string{other.Status.PlanID, phaseOf(other), age(other.CreationTimestamp.Time), of.summaryOf(other)})
 		}
 	}
 	if len(rows) > 1 {
@@ -105,7 +104,7 @@ func (v *statusView) writeStory(s *screen, allSteps bool) {
 
 func writeRelease(s *screen, of *subject) {
 	s.line(bold, "HelmRelease %s", of.key)
-	hr := of.release
+	hr := of.Release
 	if hr == nil {
 		s.field(yellow, "State", "deleted")
 		return
@@ -114,12 +113,12 @@ func writeRelease(s *screen, of *subject) {
 	switch ready := conditions.Get(hr, meta.ReadyCondition); {
 	case conditions.IsReady(hr):
 		state, st = "Ready", green
-	case of.isFailing():
+	case of.IsFailing():
 		state, st = conditions.GetReason(hr, helmv2.ReleasedCondition), red
 	case ready != nil:
 		state = "not Ready (" + ready.Reason + ")"
 	}
-	if holder := hr.Annotations[v1alpha1.HoldAnnotation]; hr.Spec.Suspend && holder != "" {
+	if holder := flux.Holder(hr); hr.Spec.Suspend && holder != "" {
 		state += ", suspended for Remediation " + holder
 	} else if hr.Spec.Suspend {
 		state += ", suspended"
@@ -130,16 +129,16 @@ func writeRelease(s *screen, of *subject) {
 		s.field(plain, "Cluster", "remote, through Secret "+ref.SecretRef.Name)
 	}
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
-	if of.isFailing() && of.shown() == nil {
-		s.field(plain, "Error", cut(conditions.GetMessage(hr, helmv2.ReleasedCondition), 600))
+	if of.IsFailing() && of.shown() == nil {
+		s.field(plain, "Error", cut(flux.Failure(hr), 600))
 	}
 }
 
-func writeRun(s *screen, rem *v1alpha1.Remediation) {
+func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	status := &rem.Status
 	s.heading("Remediation %s", rem.Name)
 	s.field(phaseStyle(status.Phase), "Phase", phaseOf(rem))
-	s.field(plain, "Status", summaryOf(rem))
+	s.field(plain, "Status", of.summaryOf(rem))
 	s.field(plain, "Found", age(rem.CreationTimestamp.Time)+" ago")
 	if approval := status.Approval; approval != nil {
 		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, written by %s",
@@ -164,12 +163,12 @@ func writeRun(s *screen, rem *v1alpha1.Remediation) {
 func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	namespace, name := of.key.Namespace, of.key.Name
 	switch {
-	case of.release == nil:
-	case rem == nil && of.isFailing():
+	case of.Release == nil:
+	case rem == nil && of.IsFailing():
 		s.heading("There is no plan: no object is in the way, or the controller has not looked. To find out")
 		s.line(plain, "  %s", h.command(namespace, "plan", name))
-	case !of.isOpen(rem):
-	case rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && (!of.approves(rem) || of.release.Annotations[v1alpha1.AbortedAnnotation] != ""):
+	case !of.IsOpen(rem):
+	case of.needsApproval(rem):
 		h.writeHowToApprove(s, of, rem.Status.PlanID, false)
 	case rem.Status.Phase == v1alpha1.PhaseRunning:
 		s.heading("To follow it, or to stop it")

@@ -3,25 +3,13 @@ package cli
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
-
-// routineSteps are how the names of checks and housekeeping begin. Any other step is always shown.
-var routineSteps = []string{
-	"Retain the ", "Create a staging claim ", "Start the warm copy ", "Start the final copy ", "Catch up on ",
-	"Check who uses ", "Wait until no pod mounts ", "Wait for Jobs that use ", "Fence ", "See that no pod ", "Check the way is clear ",
-	"Bind ", "Record the backup ", "Remove the warm mover ", "Remove the final mover ", "Remove the staging claim ",
-	"Restore the reclaim policy ", "Note the ready pods ",
-}
-
-func isRoutine(step v1alpha1.Step) bool {
-	return slices.ContainsFunc(routineSteps, func(prefix string) bool { return strings.HasPrefix(step.Name, prefix) })
-}
 
 func isActive(step v1alpha1.Step) bool {
 	return step.State == v1alpha1.StepRunning || step.State == v1alpha1.StepUndoing
@@ -36,7 +24,9 @@ func writeSteps(s *screen, steps []v1alpha1.Step, all bool) {
 	if len(steps) == 0 {
 		return
 	}
-	shown := slices.DeleteFunc(slices.Clone(steps), func(step v1alpha1.Step) bool { return !all && isRoutine(step) && !isActive(step) })
+	shown := slices.DeleteFunc(slices.Clone(steps), func(step v1alpha1.Step) bool {
+		return !all && remediate.IsRoutine(step) && !isActive(step) && !step.Left
+	})
 	begun := slices.ContainsFunc(steps, func(step v1alpha1.Step) bool { return step.State != v1alpha1.StepPending })
 	s.heading("Steps")
 	for i, step := range shown {
@@ -68,7 +58,10 @@ func writeStep(s *screen, indent string, step v1alpha1.Step) {
 	case v1alpha1.StepUndone:
 		mark, st, text = "↩", yellow, "Undone: "+text
 	}
-	if isActive(step) && step.Message != "" {
+	if step.Left {
+		mark, st = "!", yellow
+	}
+	if (isActive(step) || step.Left) && step.Message != "" {
 		text += ": " + step.Message
 	}
 	s.item(st, indent+mark+" ", text)

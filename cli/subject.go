@@ -1,29 +1,29 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	"github.com/fluxcd/pkg/runtime/conditions"
+	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
-// subject is a release with its Remediations.
+// subject is what a command is about.
 type subject struct {
 	key client.ObjectKey
-	// release is nil once the HelmRelease is gone.
-	release *helmv2.HelmRelease
-	// remediations are oldest first.
-	remediations []*v1alpha1.Remediation
+	policy.Subject
 	// named is set if the user named one of them.
 	named *v1alpha1.Remediation
 }
@@ -58,7 +58,7 @@ func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
 	}
 	s := &subject{key: client.ObjectKey{Namespace: c.namespace, Name: ref.name}}
 	if ref.release {
-		if s.release, err = c.getRelease(ctx, s.key); s.release != nil || err != nil {
+		if s.Release, err = c.getRelease(ctx, s.key); s.Release != nil || err != nil {
 			return s, err
 		}
 	}
@@ -69,7 +69,7 @@ func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
 	switch err := ifNoMatch(c.Client.Get(ctx, s.key, rem), errNoCRD); {
 	case err == nil:
 		s.named, s.key.Name = rem, rem.Spec.Release
-		s.release, err = c.getRelease(ctx, s.key)
+		s.Release, err = c.getRelease(ctx, s.key)
 		return s, err
 	case ref.release && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || errors.Is(err, errNoCRD)):
 		return s, nil
@@ -80,16 +80,26 @@ func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
 	}
 }
 
+// lookUp connects, and reads what an argument names with its Remediations.
+func (f *clusterFlags) lookUp(cmd *cobra.Command, arg string) (*cluster, *subject, error) {
+	c, err := f.connect(cmd, controller.Settings{})
+	if err != nil {
+		return nil, nil, err
+	}
+	of, err := c.findWithHistory(cmd.Context(), arg)
+	return c, of, err
+}
+
 // findWithHistory also reads the Remediations, which may outlive their release.
 func (c *cluster) findWithHistory(ctx context.Context, arg string) (*subject, error) {
 	s, err := c.find(ctx, arg)
 	if err != nil {
 		return nil, err
 	}
-	if s.remediations, err = controller.Remediations(ctx, c.Client, s.key); err != nil {
+	if s.Remediations, err = controller.Remediations(ctx, c.Client, s.key); err != nil {
 		return nil, ifNoMatch(err, errNoCRD)
 	}
-	if s.release == nil && s.current() == nil {
+	if s.Release == nil && s.current() == nil {
 		return nil, c.noSuchRelease(ctx, s.key)
 	}
 	return s, nil
@@ -119,48 +129,18 @@ func (c *cluster) noSuchRelease(ctx context.Context, key client.ObjectKey) error
 
 // current returns the Remediation that matters most, or nil.
 func (s *subject) current() *v1alpha1.Remediation {
-	if s.named != nil {
-		return s.named
-	}
-	var best *v1alpha1.Remediation
-	for _, rem := range s.remediations {
-		if best == nil || s.weight(rem) >= s.weight(best) {
-			best = rem
-		}
-	}
-	return best
+	return cmp.Or(s.named, s.Current())
 }
 
 // shown is current, but for an earlier plan's outcome, which says nothing of a new failure.
 func (s *subject) shown() *v1alpha1.Remediation {
-	if rem := s.current(); s.named != nil || !s.isFailing() || s.isOpen(rem) {
+	if rem := s.current(); s.named != nil || !s.IsFailing() || s.IsOpen(rem) {
 		return rem
 	}
 	return nil
 }
 
-func (s *subject) weight(rem *v1alpha1.Remediation) int {
-	switch phase := rem.Status.Phase; {
-	case phase == v1alpha1.PhaseRunning:
-		return 3
-	case phase == v1alpha1.PhaseSuperseded, s.isFormer(rem):
-		return 0
-	case phase.Finished():
-		return 1
-	}
-	return 2
-}
-
-// isFormer reports whether a plan was made for an earlier HelmRelease of the same name.
-func (s *subject) isFormer(rem *v1alpha1.Remediation) bool {
-	return s.release != nil && rem.Status.ReleaseUID != "" && rem.Status.ReleaseUID != s.release.UID
-}
-
-// isOpen reports whether a plan runs, waits, or has ended without the release recovering.
-func (s *subject) isOpen(rem *v1alpha1.Remediation) bool {
-	return rem != nil && s.weight(rem) > 0 && !rem.Status.ReleaseRecovered
-}
-
-func (s *subject) isFailing() bool {
-	return s.release != nil && conditions.IsFalse(s.release, helmv2.ReleasedCondition)
+// needsApproval tells a plan that waits for a person from one that is allowed, and waits for something else.
+func (s *subject) needsApproval(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && s.MayStart(rem, time.Now()).NeedsApproval()
 }

@@ -7,9 +7,7 @@ import (
 	"os/signal"
 	"time"
 
-	fluxmeta "github.com/fluxcd/pkg/apis/meta"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
@@ -70,10 +68,6 @@ func (f *waitFlags) follow(cmd *cobra.Command, c *cluster, output *format, rem *
 // hasEnded counts a Blocked plan too, which may wait for ever, unless it is about to be aborted.
 func hasEnded(rem *v1alpha1.Remediation) bool {
 	return rem.Status.Phase.Finished() || rem.Status.Phase == v1alpha1.PhaseBlocked && !rem.Spec.Abort
-}
-
-func isStuck(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseRunning && meta.IsStatusConditionTrue(rem.Status.Conditions, fluxmeta.StalledCondition)
 }
 
 func outcome(rem *v1alpha1.Remediation) error {

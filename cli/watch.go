@@ -3,11 +3,15 @@ package cli
 import (
 	"context"
 	"errors"
-	"time"
+	"slices"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -21,9 +25,6 @@ type news struct {
 
 var errDeleted = errors.New("the Remediation was deleted")
 
-// reconnectAfter spaces the watches out, should each end at once.
-const reconnectAfter = time.Second
-
 // watch sends a Remediation's states until ctx ends. It outlasts restarts of the API server, since a copy may take hours.
 func (c *cluster) watch(ctx context.Context, rem *v1alpha1.Remediation) <-chan news {
 	updates := make(chan news)
@@ -33,50 +34,43 @@ func (c *cluster) watch(ctx context.Context, rem *v1alpha1.Remediation) <-chan n
 		case <-ctx.Done():
 		}
 	}
+	only := func(options metav1.ListOptions) []client.ListOption {
+		return []client.ListOption{&client.ListOptions{Raw: &options, Namespace: rem.Namespace}, client.MatchingFields{"metadata.name": rem.Name}}
+	}
+	// The informer tries again by itself, and would only log why.
+	source := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			// A cached state may be older than the one that we have shown.
+			list := &v1alpha1.RemediationList{}
+			options.ResourceVersion = ""
+			err := c.Client.List(ctx, list, only(options)...)
+			if err == nil && !slices.ContainsFunc(list.Items, func(found v1alpha1.Remediation) bool { return found.UID == rem.UID }) {
+				err = errDeleted
+			}
+			send(news{err: err})
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			watcher, err := c.watcher.Watch(ctx, &v1alpha1.RemediationList{}, only(options)...)
+			send(news{err: err})
+			return watcher, err
+		},
+	}
 	go func() {
-		for ctx.Err() == nil {
-			pause := time.After(reconnectAfter)
-			if err := c.watchOnce(ctx, rem, send); err != nil && ctx.Err() == nil {
-				send(news{err: err})
+		_, _ = watchtools.UntilWithSync(logr.NewContext(ctx, logr.Discard()), listFirst{source}, rem, nil, func(event watch.Event) (bool, error) {
+			if send(news{rem: event.Object.(*v1alpha1.Remediation)}); event.Type == watch.Deleted {
+				send(news{err: errDeleted})
 			}
-			select {
-			case <-pause:
-			case <-ctx.Done():
-			}
-		}
+			return false, nil
+		})
 	}()
 	return updates
 }
 
-// watchOnce starts from a list, since the version of an object that has waited for long is too old to watch from.
-func (c *cluster) watchOnce(ctx context.Context, rem *v1alpha1.Remediation, send func(news)) error {
-	var list v1alpha1.RemediationList
-	namespace, name := client.InNamespace(rem.Namespace), client.MatchingFields{"metadata.name": rem.Name}
-	if err := c.Client.List(ctx, &list, namespace, name); err != nil {
-		return err
-	}
-	if len(list.Items) == 0 || list.Items[0].UID != rem.UID {
-		return errDeleted
-	}
-	send(news{rem: &list.Items[0]})
-	from := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}}
-	watcher, err := c.watcher.Watch(ctx, &v1alpha1.RemediationList{}, from, namespace, name)
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		changed, ok := event.Object.(*v1alpha1.Remediation)
-		if !ok {
-			return nil
-		}
-		send(news{rem: changed})
-		if event.Type == watch.Deleted {
-			return errDeleted
-		}
-	}
-	return nil
-}
+// listFirst has the informer begin with a list, which shows a Remediation that is gone already.
+type listFirst struct{ *cache.ListWatch }
+
+func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
 // endsWatch tells the errors that trying again will not cure.
 func endsWatch(err error) bool {

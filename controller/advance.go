@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -9,7 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // advance takes a running plan through as many stages as it can.
@@ -18,8 +20,12 @@ func (p *pass) advance(ctx context.Context, rem *v1alpha1.Remediation) error {
 	if status.Run == nil {
 		return j.finish(ctx, v1alpha1.PhaseSuperseded, "the controller did not start it")
 	}
-	if p.release == nil || p.release.UID != status.ReleaseUID {
+	if p.Release == nil || p.Release.UID != status.ReleaseUID {
 		return j.orphaned(ctx)
+	}
+	if status.Run.HoldDigest == "" && p.Release.Generation == status.Run.HoldGeneration {
+		// The first release recorded none.
+		status.Run.HoldDigest = flux.Digest(p.Release)
 	}
 	for status.Phase == v1alpha1.PhaseRunning {
 		stage := status.Run.Stage
@@ -51,28 +57,11 @@ func (j *journal) orphaned(ctx context.Context) error {
 	run := j.rem.Status.Run
 	switch {
 	case run.Stage == v1alpha1.StageRepairing:
-		return j.finish(ctx, v1alpha1.PhaseFailed, "the HelmRelease was removed by force in the middle of the repair. "+
-			"See which steps are done, and recover by hand as docs/safety.md describes")
+		return j.giveUp(ctx, "the HelmRelease was removed by force in the middle of the repair")
 	case run.Stop != nil:
 		return j.finish(ctx, run.Stop.Phase, j.stopMessage())
 	}
 	return j.finish(ctx, v1alpha1.PhaseAborted, "the HelmRelease was deleted")
-}
-
-// interruption returns a reason to stop the plan, or nil.
-func (j *journal) interruption(plan *v1alpha1.Plan) *v1alpha1.Stop {
-	cause := j.holdLost()
-	switch {
-	case j.rem.DeletionTimestamp != nil:
-		cause = "the Remediation was deleted"
-	case j.rem.Spec.Abort:
-		cause = "spec.abort was set"
-	case cause == "" && consentTo(j.release, plan) == "":
-		cause = "consent was withdrawn"
-	case cause == "":
-		return nil
-	}
-	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: cause}
 }
 
 func (j *journal) stop(phase v1alpha1.Phase, cause string) {
@@ -82,16 +71,14 @@ func (j *journal) stop(phase v1alpha1.Phase, cause string) {
 // letGo lifts the hold of a plan that has ended early.
 func (j *journal) letGo(ctx context.Context) error {
 	stop := ptr.Deref(j.rem.Status.Run.Stop, v1alpha1.Stop{})
-	deleting := j.release.DeletionTimestamp != nil
+	deleting := j.Release.DeletionTimestamp != nil
 	if deleting {
 		// Without our finalizer the release goes, and no event can be put on it.
-		if err := j.tell(ctx, v1alpha1.ReasonAborted, "The HelmRelease is being deleted while suspended, so Flux leaves its objects in place"); err != nil {
-			return err
-		}
+		j.tell(ctx, v1alpha1.ReasonAborted, "The HelmRelease is being deleted while suspended, so Flux leaves its objects in place")
 	}
 	if j.holds() {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-			lift(hr)
+			flux.Lift(hr)
 			// Otherwise the consent that is still there would start the plan again at once.
 			if j.rem.DeletionTimestamp != nil && stop.Phase != v1alpha1.PhaseSuperseded {
 				metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.AbortedAnnotation, j.rem.Status.PlanID)
@@ -102,12 +89,13 @@ func (j *journal) letGo(ctx context.Context) error {
 	}
 	if !deleting {
 		text := "Lifted our hold on the release"
-		if j.release.Spec.Suspend {
+		if j.Release.Spec.Suspend {
 			text += ". It stays suspended, because somebody else has suspended it too"
 		}
-		if err := j.tell(ctx, v1alpha1.ReasonResumed, "%s", text); err != nil {
-			return err
-		}
+		j.tell(ctx, v1alpha1.ReasonResumed, "%s", text)
+	}
+	if !j.follow(ctx) {
+		return nil
 	}
 	return j.finish(ctx, stop.Phase, j.stopMessage())
 }
@@ -115,16 +103,31 @@ func (j *journal) letGo(ctx context.Context) error {
 // stopMessage gives the cause of an early end, and says what has stayed changed.
 func (j *journal) stopMessage() string {
 	status := &j.rem.Status
-	cause := step.Shorten(ptr.Deref(status.Run.Stop, v1alpha1.Stop{}).Cause, 700)
+	cause := kube.Shorten(ptr.Deref(status.Run.Stop, v1alpha1.Stop{}).Cause, 500)
 	count := map[v1alpha1.StepState]int{}
 	for _, s := range status.Steps {
 		count[s.State]++
 	}
-	switch {
+	switch left := leftAlone(status); {
+	case count[v1alpha1.StepDone] > 0 && left != "":
+		return cause + ". The steps that are marked Done stay done. Note: " + left
 	case count[v1alpha1.StepDone] > 0:
 		return cause + ". The steps that are marked Done stay done"
+	case left != "":
+		return cause + ". Put back, but for this: " + left
 	case count[v1alpha1.StepUndone] > 0:
 		return cause + ". Everything was put back"
 	}
 	return cause + ". Nothing was changed"
+}
+
+// leftAlone says what steps have left as they found it. Each is an event too.
+func leftAlone(status *v1alpha1.RemediationStatus) string {
+	var left []string
+	for _, s := range status.Steps {
+		if s.Left {
+			left = append(left, s.Message)
+		}
+	}
+	return kube.Shorten(strings.Join(left, ". "), 450)
 }

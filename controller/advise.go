@@ -11,6 +11,8 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
@@ -21,9 +23,9 @@ const maxFaults = 10
 // adviceKey changes when advise has something new to look at. It reads the same from the cache.
 func adviceKey(hr *helmv2.HelmRelease) string {
 	ours := maps.Clone(hr.Annotations)
-	maps.DeleteFunc(ours, func(key, _ string) bool { return !strings.HasPrefix(key, annotationPrefix) })
+	maps.DeleteFunc(ours, func(key, _ string) bool { return !strings.HasPrefix(key, policy.AnnotationPrefix) })
 	key := fmt.Sprint(hr.UID, hr.Generation, ours)
-	if uninstallArmed(hr) != "" {
+	if flux.UninstallArmed(hr) != "" {
 		// A new chart may bring the first claim.
 		key += fmt.Sprint(hr.Status.LastAttemptedRevision, conditions.IsTrue(hr, helmv2.ReleasedCondition))
 	}
@@ -35,11 +37,11 @@ func (p *pass) advise(ctx context.Context) error {
 	if err := p.warnOfRollback(ctx); err != nil {
 		return err
 	}
-	key := adviceKey(p.release)
+	key := adviceKey(p.Release)
 	if key == p.memo.advised {
 		return nil
 	}
-	faults := annotationFaults(p.release)
+	faults := policy.AnnotationFaults(p.Release)
 	for _, fault := range faults[:min(len(faults), maxFaults)] {
 		if err := p.warn(ctx, v1alpha1.ReasonInvalidAnnotation, fault); err != nil {
 			return err
@@ -53,8 +55,8 @@ func (p *pass) advise(ctx context.Context) error {
 }
 
 func (p *pass) warnOfUninstall(ctx context.Context) error {
-	hr := p.release
-	cure := uninstallArmed(hr)
+	hr := p.Release
+	cure := flux.UninstallArmed(hr)
 	if cure == "" || hr.Annotations[v1alpha1.AllowAnnotation] == "" && hr.Annotations[v1alpha1.ApproveAnnotation] == "" {
 		return nil
 	}
@@ -71,12 +73,12 @@ func (p *pass) warnOfUninstall(ctx context.Context) error {
 
 // warnOfRollback explains a rollback that fails because we have repaired the release towards its upgrade.
 func (p *pass) warnOfRollback(ctx context.Context) error {
-	if !conditions.HasAnyReason(p.release, helmv2.RemediatedCondition, helmv2.RollbackFailedReason) ||
-		!slices.ContainsFunc(p.remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Run != nil }) {
+	if !conditions.HasAnyReason(p.Release, helmv2.RemediatedCondition, helmv2.RollbackFailedReason) ||
+		!slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Run != nil }) {
 		return nil
 	}
 	var refused []string
-	for _, r := range message.Parse(conditions.GetMessage(p.release, helmv2.RemediatedCondition)) {
+	for _, r := range message.Parse(conditions.GetMessage(p.Release, helmv2.RemediatedCondition)) {
 		if r.Immutable {
 			refused = append(refused, r.Kind+" "+r.Name)
 		}

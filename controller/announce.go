@@ -8,42 +8,37 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 // announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
-func (j *journal) announce(ctx context.Context) error {
+func (j *journal) announce(ctx context.Context) {
 	plan := &j.rem.Status.Plan
 	if equality.Semantic.DeepEqual(plan, &j.stored.Plan) {
-		return nil
+		return
 	}
 	for _, b := range plan.Blockers {
-		if err := j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b)); err != nil {
-			return err
-		}
+		j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b))
 	}
 	for _, outage := range plan.Outages {
-		if err := j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage); err != nil {
-			return err
-		}
+		j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage)
 	}
 	if !plan.Blocked() {
 		var unchecked string
 		if len(plan.Unchecked) > 0 {
 			unchecked = fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
 		}
-		return j.tell(ctx, v1alpha1.ReasonPlanReady, "Plan %s is ready: %s.%s To approve it: %s", plan.PlanID,
-			strings.ReplaceAll(plan.Remedies, ",", ", "), unchecked, ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, plan.PlanID))
+		j.tell(ctx, v1alpha1.ReasonPlanReady, "Plan %s is ready: %s.%s To approve it: %s", plan.PlanID,
+			strings.ReplaceAll(plan.Remedies, ",", ", "), unchecked, policy.ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, plan.PlanID))
+		return
 	}
 	obstacles := plan.Problems
 	if len(obstacles) == 0 {
 		obstacles = []string{firstObstacle(plan)}
 	}
 	for _, obstacle := range obstacles {
-		if err := j.alarm(ctx, v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle); err != nil {
-			return err
-		}
+		j.alarm(ctx, v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle)
 	}
-	return nil
 }
 
 func describeBlocker(b v1alpha1.Blocker) string {

@@ -14,6 +14,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 // pageSize bounds how many whole HelmReleases are in memory at once.
@@ -57,14 +59,14 @@ func stripRelease(obj any) (any, error) {
 func strip(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 	kept := &helmv2.HelmRelease{ObjectMeta: stripMeta(full.ObjectMeta)}
 	for key, value := range full.Annotations {
-		if strings.HasPrefix(key, annotationPrefix) {
+		if strings.HasPrefix(key, policy.AnnotationPrefix) {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
 	}
 	if released := conditions.Get(full, helmv2.ReleasedCondition); released != nil {
 		kept.Status.Conditions = []metav1.Condition{{Type: released.Type, Status: released.Status, Reason: released.Reason}}
 	}
-	if uninstallArmed(full) != "" {
+	if flux.UninstallArmed(full) != "" {
 		kept.Spec.Install, kept.Spec.Upgrade = full.Spec.Install, full.Spec.Upgrade
 		kept.Status.LastAttemptedRevision = full.Status.LastAttemptedRevision
 	}

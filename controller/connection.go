@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // errConnecting ends a pass that has to wait for another cluster. The release is woken when there is news.
@@ -43,7 +43,7 @@ type connection struct {
 
 // connect returns the release's clients, or errConnecting.
 func (p *pass) connect(ctx context.Context) (*clients, error) {
-	to, err := p.identity.addressOf(ctx, p.release)
+	to, err := p.identity.addressOf(ctx, p.Release)
 	if err != nil {
 		return nil, err
 	}
@@ -73,9 +73,9 @@ func (p *pass) connect(ctx context.Context) (*clients, error) {
 	}
 	if c.err != nil {
 		// The key leaves out the error, whose ports and timings differ each time.
-		if err := p.event(ctx, "unreachable", "", corev1.EventTypeWarning, v1alpha1.ReasonClusterUnreachable,
-			"The release's cluster does not answer. We keep trying: "+step.Shorten(c.err.Error(), 300)); err != nil {
-			return nil, err
+		if err := p.event(ctx, "unreachable", v1alpha1.ReasonClusterUnreachable,
+			"The release's cluster does not answer. We keep trying: "+kube.Shorten(c.err.Error(), 300)); err != nil {
+			ctrl.LoggerFrom(ctx).Error(err, "An event could not be written", "reason", v1alpha1.ReasonClusterUnreachable)
 		}
 	}
 	return nil, errConnecting

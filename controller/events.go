@@ -7,22 +7,27 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	fluxevents "github.com/fluxcd/pkg/runtime/events"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 const (
 	// maxEventMessage is the API server's limit.
 	maxEventMessage = 1024
+	// eventTimeout bounds what one event can add to a downtime.
+	eventTimeout = 2 * time.Second
 	// notificationBacklog is how many events may wait for notification-controller.
 	notificationBacklog = 4096
 	// planMetadata reaches alerts as the field "plan".
@@ -70,18 +75,18 @@ func newRecorder(ctx context.Context, c client.Writer, options Options) (*record
 	return r, nil
 }
 
-// record names the event after its key, so that writing it again after a crash changes nothing.
-func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, key, planID string, event *corev1.Event) error {
-	sum := sha256.Sum256([]byte(string(hr.UID) + "/" + key))
-	event.Namespace, event.Name = hr.Namespace, fmt.Sprintf("%s.%x", hr.Name, sum[:8])
+// eventKey is the end of an event's name. Writing it again after a crash so changes nothing.
+func eventKey(release types.UID, cause string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(string(release)+"/"+cause)))
+}
+
+func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, planID string, e v1alpha1.Event) error {
+	// kubectl sorts by lastTimestamp where there is one, and its whole seconds would shuffle the story.
+	event := &corev1.Event{Type: e.Type, Reason: e.Reason, Message: e.Message, EventTime: e.Time}
+	event.Namespace, event.Name = hr.Namespace, hr.Name+"."+e.Key
 	event.InvolvedObject = corev1.ObjectReference{
 		APIVersion: helmv2.GroupVersion.String(), Kind: helmv2.HelmReleaseKind, Namespace: hr.Namespace, Name: hr.Name, UID: hr.UID,
 	}
-	if len(event.Message) > maxEventMessage {
-		event.Message = step.Shorten(event.Message, maxEventMessage)
-	}
-	// kubectl sorts by lastTimestamp where there is one, and its whole seconds would shuffle the story.
-	event.EventTime = metav1.NowMicro()
 	event.Source.Component, event.ReportingController, event.ReportingInstance = v1alpha1.Component, v1alpha1.Component, r.instance
 	event.Action = "Remediate"
 	for name, value := range hr.Annotations {
@@ -95,6 +100,8 @@ func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, key, plan
 	}
 
 	log := ctrl.LoggerFrom(ctx)
+	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
+	defer cancel()
 	switch err := r.client.Create(ctx, event); {
 	case apierrors.IsAlreadyExists(err):
 		return nil
@@ -115,22 +122,40 @@ func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, key, plan
 	return nil
 }
 
-// event records an event on the release, once for each key.
-func (p *pass) event(ctx context.Context, key, planID, eventType, reason, message string) error {
-	if p.release == nil || p.memo.sent[key] {
+func (p *pass) newEvent(release types.UID, cause, eventType, reason, message string) v1alpha1.Event {
+	if len(message) > maxEventMessage {
+		message = kube.Shorten(message, maxEventMessage)
+	}
+	return v1alpha1.Event{
+		Key: eventKey(release, cause), Type: eventType, Reason: reason, Message: message,
+		Time: metav1.NewMicroTime(p.Clock.Now().Truncate(time.Microsecond)),
+	}
+}
+
+// send writes an event, unless it is known to be written.
+func (p *pass) send(ctx context.Context, hr *helmv2.HelmRelease, planID string, e v1alpha1.Event) error {
+	if p.memo.sent[e.Key] {
 		return nil
 	}
-	if err := p.events.record(ctx, p.release, key, planID, &corev1.Event{Type: eventType, Reason: reason, Message: message}); err != nil {
+	if err := p.events.record(ctx, hr, planID, e); err != nil {
 		return err
 	}
 	if p.memo.sent == nil {
 		p.memo.sent = map[string]bool{}
 	}
-	p.memo.sent[key] = true
+	p.memo.sent[e.Key] = true
 	return nil
 }
 
-// warn records a warning that is about no plan, once.
+// event records a warning that is about no plan, once for each cause. It is made again for as long as its cause lasts.
+func (p *pass) event(ctx context.Context, cause, reason, message string) error {
+	if p.Release == nil {
+		return nil
+	}
+	return p.send(ctx, p.Release, "", p.newEvent(p.Release.UID, cause, corev1.EventTypeWarning, reason, message))
+}
+
+// warn is event for a message that is its own cause.
 func (p *pass) warn(ctx context.Context, reason, message string) error {
-	return p.event(ctx, message, "", corev1.EventTypeWarning, reason, message)
+	return p.event(ctx, message, reason, message)
 }

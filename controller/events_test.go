@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -67,8 +68,8 @@ func newNotifier(t *testing.T, answer func() int) notifier {
 	events, err := newRecorder(t.Context(), n.store, Options{EventsAddr: server.URL, Logger: funcr.New(func(_, _ string) {}, funcr.Options{})})
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 
-	p := &pass{reconciler: &reconciler{client: n.store, events: events}, memo: &memo{}}
-	p.release = &helmv2.HelmRelease{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "harbor", UID: "release", Annotations: map[string]string{
+	p := &pass{reconciler: &reconciler{Options: Options{Clock: clock.RealClock{}}, client: n.store, events: events}, memo: &memo{}}
+	p.Release = &helmv2.HelmRelease{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "harbor", UID: "release", Annotations: map[string]string{
 		eventv1.Group + "/team": "registry", "example.com/private": "not for alerts",
 	}}}
 	n.journal = p.journalOf(&v1alpha1.Remediation{
@@ -90,7 +91,7 @@ func (n notifier) next(g Gomega) (event eventv1.Event) {
 
 func TestNotificationsFollowFluxSchema(t *testing.T) {
 	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
-	g.Expect(n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", "100%s copied")).To(Succeed())
+	n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", "100%s copied")
 	event := n.next(g)
 	g.Expect(event.Timestamp.IsZero()).To(BeFalse())
 	g.Expect(event.ReportingInstance).NotTo(BeEmpty())
@@ -105,7 +106,7 @@ func TestNotificationsFollowFluxSchema(t *testing.T) {
 		g.Expect(key).To(MatchRegexp(`^(event|helm)\.toolkit\.fluxcd\.io/`), "notification-controller drops any other key")
 	}
 
-	g.Expect(n.alarm(t.Context(), v1alpha1.ReasonStuck, "%s", strings.Repeat("long ", 10000))).To(Succeed())
+	n.alarm(t.Context(), v1alpha1.ReasonStuck, "%s", strings.Repeat("long ", 10000))
 	event = n.next(g)
 	g.Expect(event.Severity).To(Equal(eventv1.EventSeverityError))
 	g.Expect(len(event.Message)).To(BeNumerically("<=", maxEventMessage))
@@ -127,10 +128,10 @@ func TestExampleAlertRoutesPlansAndOutcomes(t *testing.T) {
 		g.Expect(included.MatchString(event.Message)).To(BeTrue(), event.Message)
 	}
 
-	g.Expect(n.announce(t.Context())).To(Succeed())
+	n.announce(t.Context())
 	expectRouted(v1alpha1.ReasonPlanReady)
 	n.rem.Status.Problems = []string{"The quota has no room"}
-	g.Expect(n.announce(t.Context())).To(Succeed())
+	n.announce(t.Context())
 	expectRouted(v1alpha1.ReasonPlanBlocked)
 	g.Expect(n.finish(t.Context(), v1alpha1.PhaseFailed, "the target is full")).To(Succeed())
 	expectRouted(v1alpha1.ReasonFailed)
@@ -141,7 +142,7 @@ func TestNoNotificationIsPostedTwice(t *testing.T) {
 	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusTooManyRequests))
 	for _, message := range []string{"first", "first", "second"} {
 		n.memo = &memo{} // as after a restart
-		g.Expect(n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", message)).To(Succeed())
+		n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", message)
 	}
 	g.Expect([]string{n.next(g).Message, n.next(g).Message}).To(Equal([]string{"first", "second"}))
 }
@@ -157,15 +158,14 @@ func TestSlowReceiverBlocksNothing(t *testing.T) {
 	})
 	// More than the backlog holds, while the receiver answers none.
 	const count = notificationBacklog + 100
-	done := make(chan error, 1)
+	done := make(chan struct{})
 	go func() {
-		var err error
-		for i := 0; i < count && err == nil; i++ {
-			err = n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", strconv.Itoa(i))
+		defer close(done)
+		for i := range count {
+			n.tell(t.Context(), v1alpha1.ReasonCopied, "%s", strconv.Itoa(i))
 		}
-		done <- err
 	}()
-	g.Eventually(done).WithTimeout(time.Minute).Should(Receive(BeNil()))
+	g.Eventually(done).WithTimeout(time.Minute).Should(BeClosed())
 	g.Expect(n.store.names).To(HaveLen(count), "Kubernetes gets every event")
 
 	close(resume)

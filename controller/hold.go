@@ -1,87 +1,102 @@
 package controller
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"slices"
+	"errors"
+	"fmt"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-// isMarked reports whether a release bears any trace of a hold.
-func isMarked(hr *helmv2.HelmRelease) bool {
-	return hr.Annotations[v1alpha1.HoldAnnotation] != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
-}
-
-// holds reports whether the release bears this plan's mark. Only those who can give consent can write it.
-func (j *journal) holds() bool { return j.release.Annotations[v1alpha1.HoldAnnotation] == j.rem.Name }
-
-// holdLost says how the hold was lost, or "". Any change to the spec moves the generation.
-func (j *journal) holdLost() string {
-	switch hr := j.release; {
-	case hr.DeletionTimestamp != nil || hr.UID != j.rem.Status.ReleaseUID:
-		return "the HelmRelease was deleted"
-	case !hr.Spec.Suspend:
-		return "somebody resumed the release"
-	case hr.Generation != j.rem.Status.Run.HoldGeneration || !j.holds():
-		return "somebody changed the release"
-	}
-	return ""
-}
+// holds reports whether the release bears this plan's mark.
+func (j *journal) holds() bool { return flux.Holder(j.Release) == j.rem.Name }
 
 // changeRelease patches the HelmRelease as it was read. It does nothing if change leaves it as it is.
 func (p *pass) changeRelease(ctx context.Context, change func(*helmv2.HelmRelease)) error {
-	hr := p.release.DeepCopy()
-	if err := step.Patch(ctx, p.client, hr, func() { change(hr) }); err != nil {
+	hr := p.Release.DeepCopy()
+	if err := kube.Patch(ctx, p.client, hr, func() { change(hr) }); err != nil {
 		return err
 	}
-	p.release = hr
+	p.Release = hr
 	return nil
 }
 
-func (j *journal) suspend(ctx context.Context) error {
-	return j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-		hr.Spec.Suspend = true
-		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.HoldAnnotation, j.rem.Name)
-		controllerutil.AddFinalizer(hr, v1alpha1.Finalizer)
-	})
-}
-
-// lift takes off our marks and our suspension. Somebody else's stays, and so does that of a release that is
-// being deleted, which Flux would otherwise uninstall.
-func lift(hr *helmv2.HelmRelease) {
-	if hr.DeletionTimestamp == nil && slices.Equal(managersOf(hr, "spec", "suspend"), []string{v1alpha1.Component}) {
-		hr.Spec.Suspend = false
-	}
-	unmark(hr)
-}
-
-func unmark(hr *helmv2.HelmRelease) {
-	delete(hr.Annotations, v1alpha1.HoldAnnotation)
-	controllerutil.RemoveFinalizer(hr, v1alpha1.Finalizer)
-}
-
-// managersOf returns who has written a field.
-func managersOf(hr *helmv2.HelmRelease, path ...string) []string {
-	keys := make([]string, len(path))
-	for i, name := range path {
-		keys[i] = "f:" + name
-	}
-	var managers []string
-	for _, entry := range hr.ManagedFields {
-		var fields map[string]any
-		if entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
-			continue
+// hold suspends the release, waits until helm-controller has seen that, and confirms the plan.
+func (j *journal) hold(ctx context.Context) error {
+	status := &j.rem.Status
+	if !j.holds() {
+		if j.Release.Generation+1 != status.Run.HoldGeneration || j.MayStart(j.rem, j.Clock.Now()).Reason != policy.None {
+			// Things moved before we suspended anything, so the plan has not run.
+			status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
+			return nil
 		}
-		if _, found, _ := unstructured.NestedFieldNoCopy(fields, keys...); found {
-			managers = append(managers, entry.Manager)
+		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { flux.Suspend(hr, j.rem.Name) }); err != nil {
+			return err
 		}
 	}
-	return managers
+	approval := ptr.Deref(status.Approval, v1alpha1.Approval{})
+	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, written by %s",
+		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.Manager, "an unknown manager"))
+	j.tell(ctx, v1alpha1.ReasonSuspended, "Suspended the release for plan %s", status.PlanID)
+	if stop := policy.Interruption(j.Release, j.rem, &status.Plan, false); stop != nil {
+		j.stop(stop.Phase, stop.Cause)
+		return nil
+	}
+
+	// An upgrade that is under way and its rollback may each take the release's timeout.
+	limit := j.Limits.Step + 2*j.Release.GetUpgrade().GetTimeout(j.Release.GetTimeout()).Duration
+	left := limit - j.Clock.Since(approval.Time.Time)
+	why := errors.New("helm-controller did not observe the suspension")
+	if flux.IsAtRest(j.Release) {
+		if why = j.confirm(ctx); why == nil || left > 0 {
+			return why
+		}
+	}
+	if left <= 0 {
+		j.stop(v1alpha1.PhaseFailed, fmt.Sprintf("the plan could not be confirmed within %s: %v", limit, why))
+	}
+	status.Message = "Waiting for helm-controller to observe the suspension"
+	j.lookAgain(left)
+	return nil
+}
+
+// confirm plans again now that Helm is at rest, and freezes the plan if it is the one that was allowed.
+func (j *journal) confirm(ctx context.Context) error {
+	status := &j.rem.Status
+	var plan *remediate.Plan
+	if flux.IsRefused(j.Release) {
+		var err error
+		if plan, err = j.diagnose(ctx); err != nil {
+			return err
+		}
+	}
+	if plan != nil {
+		if plan.Unsure != nil {
+			return plan.Unsure
+		}
+		plan.Summary.PlanID = j.FreshID(plan.Summary.PlanID)
+	}
+	j.memo.failure = ""
+	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(j.Release, &plan.Summary) == "" {
+		j.stop(v1alpha1.PhaseSuperseded, "with the release suspended, a second look did not give the same plan")
+		return nil
+	}
+	if err := j.put(ctx, planKey, plan); step.IsFinal(err) {
+		j.stop(v1alpha1.PhaseFailed, "the plan cannot be stored: "+err.Error())
+		return nil
+	} else if err != nil {
+		return err
+	}
+	j.tell(ctx, v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan %s", status.PlanID)
+	status.Plan, status.Run.Revision, status.Run.Stage = *plan.Summary.DeepCopy(), plan.Revision, v1alpha1.StageRepairing
+	return nil
 }

@@ -18,8 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
-	"github.com/helm-remediator/helm-remediator/remediate/volume"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
 )
 
 // Settings are what planning depends on, in the controller and on the command line.
@@ -27,7 +30,14 @@ type Settings struct {
 	// DefaultServiceAccount and KubeConfig must be as helm-controller has them.
 	DefaultServiceAccount string
 	KubeConfig            fluxclient.KubeConfigOptions
-	Mover                 volume.Options
+	Mover                 mover.Settings
+}
+
+func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remediate.Request {
+	return remediate.Request{
+		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover,
+		MigrateClaims: policy.MigratesClaims(hr), UninstallArmed: flux.UninstallArmed(hr),
+	}
 }
 
 // identity works out where, and as whom, helm-controller acts for a release.
@@ -62,7 +72,7 @@ func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (addre
 		return to, unusableKubeConfig{errors.New("spec.kubeConfig.configMapRef (workload identity) is not supported: use secretRef")}
 	}
 	var secret corev1.Secret
-	found, err := step.Find(ctx, id.client, hr.Namespace, ref.Name, &secret)
+	found, err := kube.Find(ctx, id.client, hr.Namespace, ref.Name, &secret)
 	if err != nil {
 		return to, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
@@ -78,14 +88,14 @@ func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (addre
 
 // clients are a release's way to its cluster.
 type clients struct {
-	step.Cluster
+	kube.Cluster
 	watcher metadata.Interface
 	raw     rest.Interface
 }
 
 // dial builds the clients. For another cluster it makes a request, and may block.
 func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperFunc) (*clients, error) {
-	own, c := id.home, &clients{Cluster: step.Cluster{Own: id.client}}
+	own, c := id.home, &clients{Cluster: kube.Cluster{Own: id.client}}
 	if to.kubeconfig != "" {
 		parsed, err := fluxclient.KubeConfigFromBytes([]byte(to.kubeconfig))
 		if err != nil {

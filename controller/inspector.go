@@ -10,6 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -28,11 +30,11 @@ func NewInspector(config *rest.Config, settings Settings) (*Inspector, error) {
 
 // Plan returns the plan for a release's failure, or nil if no object is in the way.
 func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*v1alpha1.Plan, error) {
-	if !isFailed(hr) || !remediate.Suspicious(failureOf(hr)) {
+	if !flux.IsRefused(hr) || !remediate.Suspicious(flux.Failure(hr)) {
 		return nil, nil
 	}
 	return i.plan(ctx, hr, func(request remediate.Request) (*remediate.Plan, error) {
-		return remediate.Diagnose(ctx, request, failureOf(hr))
+		return remediate.Diagnose(ctx, request, flux.Failure(hr))
 	})
 }
 
@@ -57,7 +59,7 @@ func (i *Inspector) plan(ctx context.Context, hr *helmv2.HelmRelease, diagnose f
 	if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
-	plan.Summary.PlanID = freshID(plan.Summary.PlanID, past)
+	plan.Summary.PlanID = policy.Subject{Release: hr, Remediations: past}.FreshID(plan.Summary.PlanID)
 	return &plan.Summary, nil
 }
 

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/fluxcd/pkg/apis/meta"
@@ -11,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // journal keeps one Remediation's status, events and Secrets.
@@ -20,8 +21,6 @@ type journal struct {
 	rem *v1alpha1.Remediation
 	// stored is the status as the server has it.
 	stored *v1alpha1.RemediationStatus
-	// stuck is set while a running plan needs a person.
-	stuck bool
 }
 
 func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
@@ -32,8 +31,9 @@ func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
 // which is what stops a former leader, and what makes an abort win.
 func (j *journal) Save(ctx context.Context) error {
 	status := &j.rem.Status
+	j.deliver(ctx)
 	status.ObservedGeneration = j.rem.Generation
-	status.Message = step.Shorten(status.Message, maxEventMessage)
+	status.Message = kube.Shorten(status.Message, maxEventMessage)
 	j.setConditions()
 	if equality.Semantic.DeepEqual(status, j.stored) {
 		return nil
@@ -43,6 +43,11 @@ func (j *journal) Save(ctx context.Context) error {
 		return fmt.Errorf("saving Remediation %s: %w", j.rem.Name, err)
 	}
 	j.rem.ObjectMeta, j.stored = sent.ObjectMeta, status.DeepCopy()
+	if len(status.Steps) > 0 && len(sent.Status.Steps) > 0 && sent.Status.Steps[0].ID != status.Steps[0].ID {
+		// The server has dropped fields without which no step may run.
+		const outdated = "the Remediation CRD is older than the controller. Upgrade it"
+		return errors.Join(errors.New(outdated), j.warn(ctx, v1alpha1.ReasonStuck, "No plan can run: "+withRunbook(outdated, v1alpha1.StuckOutdatedCRD)))
+	}
 	return nil
 }
 
@@ -50,7 +55,8 @@ func (j *journal) Save(ctx context.Context) error {
 func (j *journal) setConditions() {
 	status := &j.rem.Status
 	reason, running := string(status.Phase), status.Phase == v1alpha1.PhaseRunning
-	if running && j.stuck {
+	stuck := running && status.Run != nil && status.Run.Stuck != ""
+	if stuck {
 		reason = v1alpha1.ReasonStuck
 	}
 	set := func(kind string, holds bool) {
@@ -67,25 +73,12 @@ func (j *journal) setConditions() {
 		}
 	}
 	set(meta.ReadyCondition, status.Phase == v1alpha1.PhaseSucceeded)
-	set(meta.ReconcilingCondition, running && !j.stuck)
-	set(meta.StalledCondition, running && j.stuck || !running && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
+	set(meta.ReconcilingCondition, running && !stuck)
+	set(meta.StalledCondition, stuck || !running && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
 }
 
-// Event records an event of this plan, once for each key.
-func (j *journal) Event(ctx context.Context, key, eventType, reason, message string) error {
-	return j.event(ctx, string(j.rem.UID)+"/"+key, j.rem.Status.PlanID, eventType, reason, message)
-}
-
-// tell records a Normal event, once for each message.
-func (j *journal) tell(ctx context.Context, reason, format string, args ...any) error {
-	message := fmt.Sprintf(format, args...)
-	return j.Event(ctx, message, corev1.EventTypeNormal, reason, message)
-}
-
-// alarm records a Warning event, once for each message.
-func (j *journal) alarm(ctx context.Context, reason, format string, args ...any) error {
-	message := fmt.Sprintf(format, args...)
-	return j.Event(ctx, message, corev1.EventTypeWarning, reason, message)
+func withRunbook(message string, reason v1alpha1.StuckReason) string {
+	return message + ". See " + reason.Runbook()
 }
 
 // finish ends the plan.
@@ -106,10 +99,11 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	if phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted {
 		text += ". To permit another attempt, delete Remediation " + j.rem.Name
 	}
-	if err := j.Event(ctx, "end", eventType, reason, text); err != nil {
-		return err
+	j.Event(ctx, "end", eventType, reason, text)
+	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.NewTime(j.Clock.Now())), nil
+	if status.Run != nil {
+		status.Run.Stuck = ""
 	}
-	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.Now()), nil
 	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded
 	if err := j.Save(ctx); err != nil {
 		return err

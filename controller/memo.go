@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // memo spares requests for one release. Losing it loses nothing. Only that release's pass touches it.
@@ -28,8 +28,12 @@ type memo struct {
 	// prunableAt is when backups were last found to keep an old Remediation, plus a pause.
 	prunableAt time.Time
 	sent       map[string]bool
+	// redeliverAt is when events are tried again.
+	redeliverAt time.Time
+	// timers are the steps'.
+	timers     map[string]time.Time
 	connection *connection
-	watches    map[step.Watch]context.CancelFunc
+	watches    map[kube.Ref]context.CancelFunc
 }
 
 func (m *memo) stopWatching() {

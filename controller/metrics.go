@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 var (
@@ -38,7 +40,7 @@ func countOutcome(status *v1alpha1.RemediationStatus) {
 	if status.Run == nil {
 		return
 	}
-	for _, remedy := range v1alpha1.Remedies() {
+	for _, remedy := range remediate.Names() {
 		if strings.Contains(status.Remedies, string(remedy)) {
 			outcomes.WithLabelValues(string(remedy), string(status.Phase)).Inc()
 		}
@@ -55,7 +57,7 @@ type planCollector struct{ cache client.Reader }
 // registerMetrics returns what takes the gauges away again. Of several controllers in one process, the first has them.
 func registerMetrics(cache client.Reader) func() {
 	// increase() misses the first rise of a counter that did not start at 0.
-	for _, remedy := range v1alpha1.Remedies() {
+	for _, remedy := range remediate.Names() {
 		for phase := range outcomeWords {
 			outcomes.WithLabelValues(string(remedy), string(phase))
 		}
@@ -98,7 +100,7 @@ func (c planCollector) Collect(samples chan<- prometheus.Metric) {
 	var releases helmv2.HelmReleaseList
 	if c.cache.List(ctx, &releases, client.UnsafeDisableDeepCopy) == nil {
 		for _, hr := range releases.Items {
-			if holder := hr.Annotations[v1alpha1.HoldAnnotation]; holder != "" && !slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool {
+			if holder := flux.Holder(&hr); holder != "" && !slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool {
 				return rem.Namespace == hr.Namespace && rem.Name == holder && rem.Status.Phase == v1alpha1.PhaseRunning
 			}) {
 				needs[[3]string{hr.Namespace, hr.Name, v1alpha1.ReasonStuck}] = true

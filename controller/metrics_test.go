@@ -54,10 +54,13 @@ func exportPlans(t *testing.T) {
 		{"recovered", v1alpha1.PhaseFailed}, {"aborted", v1alpha1.PhaseAborted}, {"done", v1alpha1.PhaseSucceeded},
 		{"other-shard", v1alpha1.PhaseFailed}, {"new", ""},
 	} {
-		j := &journal{stuck: plan.release == "stuck", rem: &v1alpha1.Remediation{
+		j := &journal{rem: &v1alpha1.Remediation{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "apps"}, Spec: v1alpha1.RemediationSpec{Release: plan.release},
 			Status: v1alpha1.RemediationStatus{Phase: plan.phase, ReleaseRecovered: plan.release == "recovered"},
 		}}
+		if plan.release == "stuck" {
+			j.rem.Status.Run = &v1alpha1.Run{Stuck: v1alpha1.StuckCannotFinish}
+		}
 		j.setConditions()
 		cache = append(cache, *j.rem)
 	}

@@ -10,8 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // A Blocked plan is checked again at growing intervals, since its cure may be anywhere in the cluster.
@@ -22,12 +24,12 @@ const (
 
 // propose keeps one Remediation in step with the release's failure, and starts it once it may.
 func (p *pass) propose(ctx context.Context) error {
-	if !isFailed(p.release) {
+	if !flux.IsRefused(p.Release) {
 		p.memo.failure = ""
 		return p.supersede(ctx, nil, "the release no longer fails")
 	}
-	key := failureKey(p.release)
-	if key != p.memo.failure && isAttempting(p.release) {
+	key := fmt.Sprint(flux.FailureKey(p.Release), policy.MigratesClaims(p.Release))
+	if key != p.memo.failure && flux.IsAttempting(p.Release) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
 	}
@@ -39,7 +41,7 @@ func (p *pass) propose(ctx context.Context) error {
 		return p.supersede(ctx, nil, "no object blocks the release any more")
 	}
 	summary := plan.Summary.DeepCopy()
-	summary.PlanID = freshID(summary.PlanID, p.remediations)
+	summary.PlanID = p.FreshID(summary.PlanID)
 	rem, err := p.remediationFor(ctx, summary.PlanID)
 	if rem == nil {
 		return err
@@ -49,13 +51,11 @@ func (p *pass) propose(ctx context.Context) error {
 	}
 
 	j := p.journalOf(rem)
-	rem.Status.Plan, rem.Status.ReleaseUID = *summary, p.release.UID
+	rem.Status.Plan, rem.Status.ReleaseUID = *summary, p.Release.UID
 	if rem.Spec.Abort {
 		return j.finish(ctx, v1alpha1.PhaseAborted, "spec.abort was set before it ran")
 	}
-	if err := j.announce(ctx); err != nil {
-		return err
-	}
+	j.announce(ctx)
 	if summary.Blocked() {
 		rem.Status.Phase, rem.Status.Message = v1alpha1.PhaseBlocked, firstObstacle(summary)
 		return j.Save(ctx)
@@ -67,36 +67,44 @@ func (p *pass) propose(ctx context.Context) error {
 func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, error) {
 	m := p.memo
 	blocked := func() bool { return m.plan != nil && m.plan.Summary.Blocked() }
-	if key != m.failure || blocked() && !time.Now().Before(m.recheckAt) {
+	if key != m.failure || blocked() && !p.Clock.Now().Before(m.recheckAt) {
 		plan, err := p.diagnose(ctx)
 		if err != nil {
 			return nil, err
+		}
+		if plan != nil && plan.Unsure != nil && slices.ContainsFunc(p.Remediations, awaitsApproval) {
+			// A bad moment of the API server must not supersede a plan that somebody may have approved.
+			return nil, plan.Unsure
 		}
 		if key != m.failure {
 			m.backOff = 0
 		}
 		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
-		m.failure, m.plan, m.recheckAt = key, plan, time.Now().Add(m.backOff)
+		m.failure, m.plan, m.recheckAt = key, plan, p.Clock.Now().Add(m.backOff)
 	}
 	if blocked() {
-		p.lookAgain(time.Until(m.recheckAt))
+		p.lookAgain(p.until(m.recheckAt))
 	}
 	return m.plan, nil
 }
 
+func awaitsApproval(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval
+}
+
 func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
-	failure := failureOf(p.release)
+	failure := flux.Failure(p.Release)
 	if !remediate.Suspicious(failure) {
 		return nil, nil
 	}
 	connection, err := p.connect(ctx)
 	if errors.As(err, &unusableKubeConfig{}) {
-		return remediate.Unconfirmed(ownerOf(p.release), failure, err), nil
+		return remediate.Unconfirmed(flux.Owner(p.Release), failure, err), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	plan, err := remediate.Diagnose(ctx, p.requestFor(p.release, connection.Cluster), failure)
+	plan, err := remediate.Diagnose(ctx, p.requestFor(p.Release, connection.Cluster), failure)
 	if plan != nil {
 		if _, err := encode(plan); err != nil {
 			plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
@@ -107,29 +115,29 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 
 // remediationFor finds or creates a plan's Remediation. It returns nil while a predecessor is on its way out.
 func (p *pass) remediationFor(ctx context.Context, planID string) (*v1alpha1.Remediation, error) {
-	name := p.release.Name + "-" + planID
-	if i := slices.IndexFunc(p.remediations, func(rem *v1alpha1.Remediation) bool { return rem.Name == name }); i >= 0 {
-		rem := p.remediations[i]
+	name := p.Release.Name + "-" + planID
+	if i := slices.IndexFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Name == name }); i >= 0 {
+		rem := p.Remediations[i]
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded || rem.DeletionTimestamp != nil {
 			// It never ran, and the plan is wanted again.
-			return nil, step.Delete(ctx, p.client, rem)
+			return nil, kube.Delete(ctx, p.client, rem)
 		}
 		return rem, nil
 	}
 	rem := &v1alpha1.Remediation{
-		ObjectMeta: metav1.ObjectMeta{Namespace: p.release.Namespace, Name: name, Labels: map[string]string{v1alpha1.ReleaseLabel: p.release.Name}},
-		Spec:       v1alpha1.RemediationSpec{Release: p.release.Name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: p.Release.Namespace, Name: name, Labels: map[string]string{v1alpha1.ReleaseLabel: p.Release.Name}},
+		Spec:       v1alpha1.RemediationSpec{Release: p.Release.Name},
 	}
 	if err := p.client.Create(ctx, rem); err != nil {
 		return nil, err
 	}
-	p.remediations = append(p.remediations, rem)
+	p.Remediations = append(p.Remediations, rem)
 	return rem, nil
 }
 
 // supersede ends every plan that has not run, but one.
 func (p *pass) supersede(ctx context.Context, except *v1alpha1.Remediation, why string) error {
-	for _, rem := range p.remediations {
+	for _, rem := range p.Remediations {
 		if rem != except && !rem.Status.Phase.Finished() && rem.DeletionTimestamp == nil {
 			if err := p.journalOf(rem).finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
 				return err
@@ -137,19 +145,4 @@ func (p *pass) supersede(ctx context.Context, except *v1alpha1.Remediation, why 
 		}
 	}
 	return nil
-}
-
-// freshID moves a plan's ID past those that have run and that the release has recovered from,
-// so that meeting the same change again is a new plan, which an old approval does not match.
-func freshID(id string, past []*v1alpha1.Remediation) string {
-	for range past {
-		i := slices.IndexFunc(past, func(rem *v1alpha1.Remediation) bool {
-			return rem.Status.PlanID == id && rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseSuperseded
-		})
-		if i < 0 {
-			break
-		}
-		id = remediate.NewID(id, string(past[i].UID))
-	}
-	return id
 }

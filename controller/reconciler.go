@@ -9,14 +9,19 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // reconciler takes one HelmRelease at a time, with all of its Remediations. It never waits: watches wake it.
@@ -41,15 +46,34 @@ type pass struct {
 	*reconciler
 	key  client.ObjectKey
 	memo *memo
-	// release is nil once the HelmRelease is gone.
-	release      *helmv2.HelmRelease
-	remediations []*v1alpha1.Remediation
+	policy.Subject
 	// again is how soon to look again, if nothing happens before.
 	again time.Duration
+	// undeliverable is set once an event could not be written in this pass.
+	undeliverable bool
 }
 
 // urgent is the priority of a release whose plan is running, since its application may be down.
 const urgent = 100
+
+// newReconciler leaves the queue to be set.
+func newReconciler(ctx context.Context, config *rest.Config, options Options, selector labels.Selector, cache client.Reader,
+	mapper meta.RESTMapper) (*reconciler, error) {
+	direct, err := newClient(config, mapper)
+	if err != nil {
+		return nil, err
+	}
+	if options.Clock == nil {
+		options.Clock = clock.RealClock{}
+	}
+	events, err := newRecorder(ctx, direct, options)
+	return &reconciler{
+		Options: options, life: ctx, cache: cache, client: direct, events: events, selector: selector,
+		identity: identity{Settings: options.Settings, home: config, client: direct},
+	}, err
+}
+
+func (r *reconciler) until(t time.Time) time.Duration { return -r.Clock.Since(t) }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	p := &pass{reconciler: r, key: request.NamespacedName}
@@ -66,7 +90,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		err = nil
 	}
 	result := reconcile.Result{Priority: new(0)}
-	if p.running() != nil {
+	if p.Running() != nil {
 		result.Priority = new(urgent)
 	}
 	if err == nil {
@@ -94,7 +118,7 @@ func (r *reconciler) wake(key client.ObjectKey) {
 // idle reports, from the cache alone, whether the release needs nothing now.
 func (p *pass) idle(ctx context.Context) (bool, error) {
 	release := &helmv2.HelmRelease{}
-	found, err := step.Find(ctx, p.cache, p.key.Namespace, p.key.Name, release)
+	found, err := kube.Find(ctx, p.cache, p.key.Namespace, p.key.Name, release)
 	if err != nil {
 		return false, err
 	}
@@ -102,13 +126,13 @@ func (p *pass) idle(ctx context.Context) (bool, error) {
 	if err := p.cache.List(ctx, &list, client.InNamespace(p.key.Namespace), client.MatchingFields{releaseIndex: p.key.Name}); err != nil {
 		return false, err
 	}
-	if len(list.Items) == 0 && !isFailed(release) && !isMarked(release) && len(release.Annotations) == 0 {
+	if len(list.Items) == 0 && !flux.IsRefused(release) && !flux.IsMarked(release) && len(release.Annotations) == 0 {
 		p.forget()
 		return true, nil
 	}
 	stored, _ := p.memos.LoadOrStore(p.key, &memo{})
 	p.memo = stored.(*memo)
-	if !found || isFailed(release) || isMarked(release) || p.memo.advised != adviceKey(release) ||
+	if !found || flux.IsRefused(release) || flux.IsMarked(release) || p.memo.advised != adviceKey(release) ||
 		release.Annotations[v1alpha1.AbortedAnnotation] != "" {
 		return false, nil
 	}
@@ -123,7 +147,7 @@ func (p *pass) idle(ctx context.Context) (bool, error) {
 
 func (p *pass) look(ctx context.Context) error {
 	release := &helmv2.HelmRelease{}
-	found, err := step.Find(ctx, p.client, p.key.Namespace, p.key.Name, release)
+	found, err := kube.Find(ctx, p.client, p.key.Namespace, p.key.Name, release)
 	if err != nil {
 		return err
 	}
@@ -133,13 +157,13 @@ func (p *pass) look(ctx context.Context) error {
 		return nil
 	}
 	if found {
-		p.release = release
+		p.Release = release
 	}
-	if p.remediations, err = Remediations(ctx, p.client, p.key); err != nil {
+	if p.Remediations, err = Remediations(ctx, p.client, p.key); err != nil {
 		return err
 	}
 
-	if rem := p.running(); rem != nil {
+	if rem := p.Running(); rem != nil {
 		if err := p.advance(ctx, rem); err != nil || rem.Status.Phase == v1alpha1.PhaseRunning {
 			return err
 		}
@@ -149,7 +173,7 @@ func (p *pass) look(ctx context.Context) error {
 	if err := p.tidy(ctx); err != nil {
 		return err
 	}
-	if p.release == nil || p.release.DeletionTimestamp != nil {
+	if p.Release == nil || p.Release.DeletionTimestamp != nil {
 		return p.supersede(ctx, nil, "the HelmRelease has been deleted")
 	}
 	return errors.Join(p.advise(ctx), p.propose(ctx))
@@ -169,18 +193,6 @@ func Remediations(ctx context.Context, c client.Reader, release client.ObjectKey
 	}
 	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return all, nil
-}
-
-// running returns the plan that is under way. Should somebody have written a second, the hold says which is ours.
-func (p *pass) running() *v1alpha1.Remediation {
-	var found *v1alpha1.Remediation
-	for _, rem := range p.remediations {
-		if rem.Status.Phase == v1alpha1.PhaseRunning &&
-			(found == nil || p.release != nil && p.release.Annotations[v1alpha1.HoldAnnotation] == rem.Name) {
-			found = rem
-		}
-	}
-	return found
 }
 
 func (p *pass) forget() {

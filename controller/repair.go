@@ -1,70 +1,55 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // repair runs the frozen plan's steps.
 func (j *journal) repair(ctx context.Context) error {
 	status := &j.rem.Status
-	plan, err := j.frozenPlan(ctx)
-	if err == nil && !j.holds() && consentTo(j.release, &plan.Summary) == "" {
-		err = step.Failf("the HelmRelease bears neither our hold nor consent. To let the plan finish or go back: %s",
-			ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, status.PlanID))
-	}
-	var connection *clients
-	if err == nil {
-		connection, err = j.connect(ctx)
-	}
+	// Deleting a Remediation aborts it. Only deleting one that is known to be stuck gives it up.
+	givenUp := j.rem.DeletionTimestamp != nil && policy.IsStuck(j.rem) && status.ObservedGeneration < j.rem.Generation
+	runner, connection, err := j.runner(ctx)
 	if errors.Is(err, errConnecting) && j.memo.connection.downFor() > j.Limits.Step {
-		err = step.Failf("the release's cluster has not answered for over %s", j.Limits.Step)
+		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "the release's cluster has not answered for over %s", j.Limits.Step)
 	}
-	if step.IsFinal(err) || errors.As(err, &unusableKubeConfig{}) {
-		return j.cannotGoOn(ctx, err)
+	if reason := step.StuckReason(err); reason != "" {
+		status.Message = "Cannot go on: " + err.Error()
+		j.lookAgain(10 * time.Second)
+		return j.stuck(ctx, reason, "", j.rem.DeletionTimestamp != nil)
 	}
 	if err != nil {
 		return err
 	}
 
-	steps := append(plan.Steps(j.Mover), step.Step{
-		Name: "Confirm that no blocker is left", Reason: v1alpha1.ReasonConfirmed, Unit: "confirm", Do: j.noBlockerLeft,
-	})
-	read := true
-	runner := step.Runner{
-		Env:   &step.Env{Cluster: connection.Cluster, Journal: j, Owner: ownerOf(j.release), Status: status},
-		Steps: steps, Limits: j.Limits,
-		Interrupted: func(ctx context.Context) (*v1alpha1.Stop, error) {
-			if !read {
-				hr := &helmv2.HelmRelease{}
-				if err := j.client.Get(ctx, j.key, hr); err != nil {
-					return nil, err
-				}
-				j.release = hr
-			}
-			read = false
-			if plan.MigratesTemplateClaims() && !migratesClaims(j.release) {
-				return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: "consent to migrate the StatefulSet's claims was withdrawn"}, nil
-			}
-			return j.interruption(&plan.Summary), nil
-		},
-	}
 	pause, err := runner.Run(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	status.Run.Stuck = ""
+	switch {
 	case pause != nil:
-		j.stuck = pause.Stuck
 		j.watch(connection, pause.Watch)
 		j.lookAgain(pause.After)
+		if pause.Stuck != "" {
+			return j.stuck(ctx, pause.Stuck, pause.StuckAt, givenUp)
+		}
 	case status.Run.Stop != nil:
 		status.Run.Stage = v1alpha1.StageReleasing
 	default:
@@ -73,23 +58,75 @@ func (j *journal) repair(ctx context.Context) error {
 	return nil
 }
 
-// cannotGoOn keeps the hold, since Flux could do harm to a repair that is half done.
-// Deleting the Remediation then gives the plan up as it stands.
-func (j *journal) cannotGoOn(ctx context.Context, why error) error {
-	if j.rem.DeletionTimestamp != nil {
-		return j.finish(ctx, v1alpha1.PhaseFailed, "it was deleted while it could go neither on nor back: "+why.Error())
+// runner returns what runs the frozen plan, or an error with the reason why that cannot run.
+func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
+	status := &j.rem.Status
+	plan, err := j.frozenPlan(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	j.stuck, j.rem.Status.Message = true, "Cannot go on: "+why.Error()
-	j.lookAgain(10 * time.Second)
-	return j.alarm(ctx, v1alpha1.ReasonStuck, "Plan %s cannot go on: %v", j.rem.Status.PlanID, why)
+	if status.Run.Stage == v1alpha1.StageRepairing && !j.holds() && policy.ConsentTo(j.Release, &plan.Summary) == "" {
+		return nil, nil, step.Stuckf(v1alpha1.StuckNoConsent, "the HelmRelease bears neither our hold nor consent. To let the plan finish or go back: %s",
+			policy.ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, status.PlanID))
+	}
+	connection, err := j.connect(ctx)
+	if step.IsFinal(err) || errors.As(err, &unusableKubeConfig{}) {
+		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "%w", err)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+
+	plan.Resume(status)
+	notes := step.NewNotes(status.Run.Notes)
+	steps, err := plan.Steps(remedy.Setup{Notes: notes, Mover: j.Mover})
+	if err != nil {
+		return nil, nil, step.Stuckf(v1alpha1.StuckPlanUnreadable, "%w", err)
+	}
+	// The retry is a point of no return too.
+	confirm := step.Step{
+		ID: "confirm", Title: "Confirm that no blocker is left", Reason: v1alpha1.ReasonConfirmed, Unit: "confirm", Disrupts: true, Do: j.noBlockerLeft,
+	}
+	if j.memo.timers == nil {
+		j.memo.timers = map[string]time.Time{}
+	}
+	return &step.Runner{
+		Env: &step.Env{
+			Cluster: connection.Cluster, Journal: j, World: &world{journal: j, plan: plan, cluster: connection.Cluster, fresh: true},
+			PassiveClock: j.Clock, Owner: flux.Owner(j.Release), Remediation: client.ObjectKeyFromObject(j.rem).String(),
+			Status: status, Notes: notes, Timers: j.memo.timers,
+		},
+		Frozen: slices.Concat(plan.Summary.Steps, step.Records(confirm)), Steps: append(steps, confirm), Limits: j.Limits,
+	}, connection, nil
+}
+
+// stuck keeps the hold, since Flux could do harm to a repair that is half done. So does giving the plan up.
+func (j *journal) stuck(ctx context.Context, reason v1alpha1.StuckReason, where string, givenUp bool) error {
+	status := &j.rem.Status
+	if givenUp {
+		return j.giveUp(ctx, "it was deleted while it could go neither on nor back. "+status.Message)
+	}
+	status.Run.Stuck, status.Message = reason, withRunbook(status.Message, reason)
+	j.Event(ctx, "stuck/"+string(reason)+"/"+where, corev1.EventTypeWarning, v1alpha1.ReasonStuck,
+		fmt.Sprintf("Plan %s needs a person, and keeps trying. %s", status.PlanID, status.Message))
+	return nil
+}
+
+// giveUp ends a plan as it stands, and leaves its record beside its snapshots.
+func (j *journal) giveUp(ctx context.Context, why string) error {
+	// In a namespace that is being deleted, nothing can be left.
+	if err := j.put(ctx, recordKey, j.rem.Status); err != nil && !step.IsFinal(err) {
+		return err
+	}
+	return j.finish(ctx, v1alpha1.PhaseFailed, withRunbook(why+". Its snapshots are kept", v1alpha1.StuckAbandonedHold))
 }
 
 func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result, error) {
-	if j.holdLost() != "" {
+	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept {
 		// Flux is at work again, so the failed revision is no longer the target.
 		return step.Skip()
 	}
-	left, err := remediate.Diagnose(ctx, j.requestFor(j.release, env.Cluster), failureOf(j.release))
+	left, err := remediate.Diagnose(ctx, j.requestFor(j.Release, env.Cluster), flux.Failure(j.Release))
 	switch {
 	case err != nil:
 		return step.Result{}, err
@@ -100,4 +137,26 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 		return step.Result{}, step.Failf("%s is still refused over %s", b, strings.Join(b.Fields, ", "))
 	}
 	return step.Wait("a clean dry run: %s", firstObstacle(&left.Summary))
+}
+
+// follow reports whether the plan may end, or has still to see what has come of its steps. That only measures,
+// so a plan that cannot look ends all the same.
+func (j *journal) follow(ctx context.Context) bool {
+	status := &j.rem.Status
+	if status.Downtime == nil || status.Steps == nil || status.Steps[0].ID == "" || j.rem.DeletionTimestamp != nil || j.Release.DeletionTimestamp != nil {
+		return true
+	}
+	runner, connection, err := j.runner(ctx)
+	if err != nil {
+		j.lookAgain(time.Second)
+		return step.IsFinal(err) || step.IsIdle(status, j.Clock.Now().Add(-j.Limits.Step))
+	}
+	pause := runner.Follow(ctx)
+	if pause == nil {
+		return true
+	}
+	status.Message = "The hold is lifted: " + cmp.Or(pause.For, "waiting for the release's cluster")
+	j.watch(connection, pause.Watch)
+	j.lookAgain(pause.After)
+	return false
 }

@@ -1,4 +1,4 @@
-// Package controller is all that knows Flux: it notices a failed HelmRelease, gets consent, holds the release
+// Package controller notices a failed HelmRelease, gets consent, holds the release
 // while package remediate repairs it, and has Flux retry.
 package controller
 
@@ -18,6 +18,7 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,6 +47,8 @@ type Options struct {
 	// Retention is how long a finished Remediation is kept.
 	Retention time.Duration
 	Logger    logr.Logger
+	// Clock is the real one unless it is set.
+	Clock clock.PassiveClock
 }
 
 // Scheme knows every type that the controller reads.
@@ -80,17 +83,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	probes.SetupChecks(manager, options.Logger)
 
-	direct, err := newClient(config, manager.GetRESTMapper())
+	r, err := newReconciler(ctx, config, options, selector, manager.GetCache(), manager.GetRESTMapper())
 	if err != nil {
 		return err
-	}
-	events, err := newRecorder(ctx, direct, options)
-	if err != nil {
-		return err
-	}
-	r := &reconciler{
-		Options: options, life: ctx, cache: manager.GetCache(), client: direct, events: events, selector: selector,
-		identity: identity{Settings: options.Settings, home: config, client: direct},
 	}
 	defer registerMetrics(r.cache)()
 	if err := manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Remediation{}, releaseIndex, func(obj client.Object) []string {

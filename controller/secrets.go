@@ -12,23 +12,22 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-// A Remediation's Secrets each hold one gzipped JSON document: the frozen plan, or a List that starts with an
-// object as it was before we deleted or patched it.
+// A Remediation's Secrets each hold one gzipped JSON document: the frozen plan, the status of a plan that was given up,
+// or a List that starts with an object as it was before we deleted or patched it.
 const (
 	contentKey = "content.json.gz"
-	// holdsAnnotation says which: planKey, or the object's name.
+	// holdsAnnotation says which: planKey, recordKey, or the object's name.
 	holdsAnnotation = "helm-remediator.dev/holds"
 	planKey         = "plan"
+	recordKey       = "record"
 	secretType      = "helm-remediator.dev/snapshot.v1"
 )
 
@@ -52,7 +51,7 @@ func encode(content any) ([]byte, error) {
 // find returns nil if the Secret does not exist. We never read or write one that is not the Remediation's.
 func (j *journal) find(ctx context.Context, key string) (*corev1.Secret, error) {
 	secret := &corev1.Secret{}
-	if found, err := step.Find(ctx, j.client, j.rem.Namespace, j.secretName(key), secret); !found {
+	if found, err := kube.Find(ctx, j.client, j.rem.Namespace, j.secretName(key), secret); !found {
 		return nil, err
 	}
 	if secret.Type != secretType {
@@ -75,16 +74,13 @@ func (j *journal) put(ctx context.Context, key string, content any) error {
 			secret.Data = map[string][]byte{contentKey: data}
 			err = j.client.Update(ctx, secret)
 		}
-		return step.Redact("Secret", err)
+		return kube.Redact("Secret", err)
 	}
-	return step.Redact("Secret", j.client.Create(ctx, &corev1.Secret{
+	return kube.Redact("Secret", j.client.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: j.rem.Namespace, Name: j.secretName(key), Finalizers: []string{v1alpha1.Finalizer},
 			Labels:      map[string]string{v1alpha1.ReleaseLabel: j.rem.Spec.Release, v1alpha1.PlanLabel: j.rem.Status.PlanID},
 			Annotations: map[string]string{holdsAnnotation: key},
-			OwnerReferences: []metav1.OwnerReference{{
-				APIVersion: v1alpha1.GroupVersion.String(), Kind: "Remediation", Name: j.rem.Name, UID: j.rem.UID, Controller: new(true),
-			}},
 		},
 		Type: secretType, Data: map[string][]byte{contentKey: data},
 	}))
@@ -105,19 +101,19 @@ func (j *journal) get(ctx context.Context, key string, into any) (bool, error) {
 // snapshot is a v1 List.
 type snapshot struct {
 	metav1.TypeMeta `json:",inline"`
-	Items           []*unstructured.Unstructured `json:"items"`
+	Items           []*kube.Object `json:"items"`
 }
 
 // PutSnapshot stores objects under a key.
-func (j *journal) PutSnapshot(ctx context.Context, key string, objects []*unstructured.Unstructured) error {
+func (j *journal) PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error {
 	return j.put(ctx, key, snapshot{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, objects})
 }
 
 // Snapshot returns what PutSnapshot stored.
-func (j *journal) Snapshot(ctx context.Context, key string) ([]*unstructured.Unstructured, error) {
+func (j *journal) Snapshot(ctx context.Context, key string) ([]*kube.Object, error) {
 	var stored snapshot
 	_, err := j.get(ctx, key, &stored)
-	return slices.DeleteFunc(stored.Items, func(obj *unstructured.Unstructured) bool { return obj == nil }), err
+	return slices.DeleteFunc(stored.Items, func(obj *kube.Object) bool { return obj == nil }), err
 }
 
 // frozenPlan returns the plan as it was confirmed under the hold.
@@ -125,42 +121,21 @@ func (j *journal) frozenPlan(ctx context.Context) (*remediate.Plan, error) {
 	if j.memo.frozenFor == j.rem.UID {
 		return j.memo.frozen, nil
 	}
-	plan := &remediate.Plan{}
-	found, err := j.get(ctx, planKey, plan)
-	if err != nil {
+	var stored json.RawMessage
+	var plan *remediate.Plan
+	found, err := j.get(ctx, planKey, &stored)
+	if err != nil && !step.IsFinal(err) {
 		return nil, err
 	}
-	if !found || plan.Summary.PlanID != j.rem.Status.PlanID {
-		return nil, step.Failf("Secret %s, which holds the plan, is missing or holds another", j.secretName(planKey))
+	if found {
+		plan, err = remediate.Thaw(stored)
 	}
-	if err := plan.Validate(); err != nil {
-		return nil, step.Failf("%w", err)
+	if err == nil && (!found || plan.Summary.PlanID != j.rem.Status.PlanID) {
+		err = fmt.Errorf("the Secret %s, which holds the plan, is missing or holds another", j.secretName(planKey))
+	}
+	if err != nil {
+		return nil, step.Stuckf(v1alpha1.StuckPlanUnreadable, "%w", err)
 	}
 	j.memo.frozen, j.memo.frozenFor = plan, j.rem.UID
 	return plan, nil
-}
-
-// unpin takes our finalizer off a Remediation that is not running, and off its Secrets.
-func (p *pass) unpin(ctx context.Context, rem *v1alpha1.Remediation) error {
-	if !controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer) {
-		return nil
-	}
-	secrets := &metav1.PartialObjectMetadataList{}
-	secrets.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
-	if err := p.client.List(ctx, secrets, client.InNamespace(rem.Namespace),
-		client.MatchingLabels{v1alpha1.ReleaseLabel: rem.Spec.Release, v1alpha1.PlanLabel: rem.Status.PlanID}); err != nil {
-		return err
-	}
-	var pinned []client.Object
-	for i := range secrets.Items {
-		secrets.Items[i].SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Secret"))
-		pinned = append(pinned, &secrets.Items[i])
-	}
-	for _, obj := range append(pinned, rem) {
-		err := step.Patch(ctx, p.client, obj, func() { controllerutil.RemoveFinalizer(obj, v1alpha1.Finalizer) })
-		if client.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -13,7 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 const (
@@ -25,14 +27,15 @@ const (
 
 // isSettled reports whether a Remediation needs nothing more but to be pruned.
 func isSettled(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase.Finished() && !endedBadly(rem) && !controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer)
+	return rem.Status.Phase.Finished() && !policy.EndedBadly(rem) && len(rem.Status.Undelivered) == 0 &&
+		!controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer)
 }
 
 // keepsFor reports whether a finished Remediation is not yet due for pruning, and asks for a pass when it is.
 func (p *pass) keepsFor(rem *v1alpha1.Remediation) bool {
-	left := time.Until(ptr.Deref(rem.Status.FinishedAt, rem.CreationTimestamp).Add(p.Retention))
+	left := p.until(ptr.Deref(rem.Status.FinishedAt, rem.CreationTimestamp).Add(p.Retention))
 	if len(rem.Status.Backups) > 0 {
-		left = max(left, time.Until(p.memo.prunableAt))
+		left = max(left, p.until(p.memo.prunableAt))
 	}
 	if left > 0 {
 		p.lookAgain(left)
@@ -42,74 +45,87 @@ func (p *pass) keepsFor(rem *v1alpha1.Remediation) bool {
 
 // tidy clears up after plans that have ended. No plan of the release is running.
 func (p *pass) tidy(ctx context.Context) error {
-	ready := p.release != nil && isReady(p.release)
+	ready := p.Release != nil && flux.IsReady(p.Release)
 	superseded := 0
 	var kept []*v1alpha1.Remediation
-	for _, rem := range slices.Backward(p.remediations) {
-		if err := p.unpin(ctx, rem); err != nil {
+	for _, rem := range slices.Backward(p.Remediations) {
+		if err := p.journalOf(rem).settle(ctx, ready); err != nil {
 			return err
-		}
-		if ready && endedBadly(rem) && rem.DeletionTimestamp == nil {
-			j := p.journalOf(rem)
-			rem.Status.ReleaseRecovered = true
-			if err := j.Save(ctx); err != nil {
-				return err
-			}
 		}
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded {
 			superseded++
 		}
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded && superseded > keptSuperseded || p.isPrunable(ctx, rem) {
-			if err := step.Delete(ctx, p.client, rem); err != nil {
+			if err := kube.Delete(ctx, p.client, rem); err != nil {
 				return err
 			}
 			continue
 		}
 		kept = slices.Insert(kept, 0, rem)
 	}
-	p.remediations = kept
-	if p.release == nil {
+	p.Remediations = kept
+	if p.Release == nil {
 		return nil
 	}
 	return p.tidyRelease(ctx, ready)
 }
 
+// settle delivers a plan's last events, lets go of it, and notes when its release has recovered.
+func (j *journal) settle(ctx context.Context, ready bool) error {
+	status := &j.rem.Status
+	if len(status.Undelivered) > 0 {
+		if err := j.Save(ctx); err != nil {
+			return err
+		}
+	}
+	if err := j.unpin(ctx); err != nil || !ready || !policy.EndedBadly(j.rem) || j.rem.DeletionTimestamp != nil {
+		return err
+	}
+	kept := needsRecovery(status)
+	if status.ReleaseRecovered = true; kept {
+		if err := j.settleSecrets(ctx); err != nil {
+			return err
+		}
+	}
+	return j.Save(ctx)
+}
+
 // isPrunable keeps what still means something: a failure that bars standing consent, and the record of a backup.
 func (p *pass) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
-	if !rem.Status.Phase.Finished() || p.barsStandingConsent(rem) || p.keepsFor(rem) {
+	if !rem.Status.Phase.Finished() || p.Bars(rem) || p.keepsFor(rem) {
 		return false
 	}
 	if len(rem.Status.Backups) == 0 {
 		return true
 	}
 	// Without the HelmRelease, it is not known which cluster the backups are on.
-	if p.release != nil && p.release.UID == rem.Status.ReleaseUID {
+	if p.Release != nil && p.Release.UID == rem.Status.ReleaseUID {
 		connection, err := p.connect(ctx)
 		if errors.Is(err, errConnecting) {
 			return false
 		}
 		if err == nil && !slices.ContainsFunc(rem.Status.Backups, func(b v1alpha1.Backup) bool {
-			found, err := step.Find(ctx, connection.Client, b.Namespace, b.Name, &corev1.PersistentVolumeClaim{})
+			found, err := kube.Find(ctx, connection.Client, b.Namespace, b.Name, &corev1.PersistentVolumeClaim{})
 			return found || err != nil
 		}) {
 			return true
 		}
 	}
 	pause := min(backupRecheck, p.Retention)
-	p.memo.prunableAt = time.Now().Add(pause)
+	p.memo.prunableAt = p.Clock.Now().Add(pause)
 	p.lookAgain(pause)
 	return false
 }
 
 // tidyRelease takes off marks that no plan stands behind. A suspension stays: the repair may be half done.
 func (p *pass) tidyRelease(ctx context.Context, ready bool) error {
-	abandoned := isMarked(p.release) && p.release.Spec.Suspend && p.release.DeletionTimestamp == nil
+	abandoned := flux.IsMarked(p.Release) && p.Release.Spec.Suspend && p.Release.DeletionTimestamp == nil
 	if abandoned {
-		return p.warn(ctx, v1alpha1.ReasonStuck, "The release was suspended for Remediation "+p.release.Annotations[v1alpha1.HoldAnnotation]+
-			", which is gone or has given up. Check its objects as docs/safety.md describes, and then resume it")
+		return p.warn(ctx, v1alpha1.ReasonStuck, withRunbook("The release was suspended for Remediation "+flux.Holder(p.Release)+
+			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold))
 	}
 	return client.IgnoreNotFound(p.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-		unmark(hr)
+		flux.Unmark(hr)
 		if ready {
 			delete(hr.Annotations, v1alpha1.AbortedAnnotation)
 		}

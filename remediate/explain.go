@@ -2,10 +2,15 @@ package remediate
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // Explanation is what error text alone tells. With no cluster to ask, it is a hint and never a plan.
@@ -46,52 +51,66 @@ func Explain(text string) Explanation {
 	return e
 }
 
+const hookAdvice = "This object is a Helm hook, which no remedy touches. Give it the annotation " +
+	"helm.sh/hook-delete-policy: before-hook-creation, so that Helm deletes the old one first."
+
 // diagnose gives a blocker's remedy, if one would work, and the advice that goes with it.
 func diagnose(r message.Refusal) (v1alpha1.Remedy, string) {
-	if r.Custom {
-		return "", sentences(customResourceAdvice(r.Fields), alsoInvalidAdvice(r))
+	k := table.Named(r.Kind)
+	var told remedy.Explanation
+	if k != nil {
+		told = k.Owner.Explain(r)
 	}
-	if obstacle := obstacleTo(r); obstacle != "" {
-		return "", sentences(obstacle, alsoInvalidAdvice(r))
+	var faults string
+	if len(r.AlsoInvalid) > 0 && !told.CoversFaults {
+		faults = "The server also found fault with " + strings.Join(r.AlsoInvalid, ", ") + ", which must be put right first."
 	}
-	remedies, incurable := remediesFor(r)
-	if len(remedies) == 0 || len(incurable) > 0 {
-		return "", sentences(adviceFor(r.Kind, incurable), alsoInvalidAdvice(r))
+	needed, incurable := remediesFor(k, r)
+	switch {
+	case r.Custom:
+		return "", kube.Sentences(customResourceAdvice(r.Fields), faults)
+	case r.Hook:
+		return "", kube.Sentences(hookAdvice, faults)
+	case told.Obstacle != "":
+		return "", kube.Sentences(told.Obstacle, faults)
+	case len(needed) == 0 || len(incurable) > 0:
+		return "", kube.Sentences(adviceFor(r.Kind, incurable), faults)
 	}
 	var advice []string
-	for _, remedy := range remedies {
-		advice = append(advice, remedyAdvice[remedy])
+	for _, cure := range needed {
+		advice = append(advice, cure.Explain(r).Does)
 	}
-	advice = append(advice, consentAdvice(remedies, r.Name), causeAdvice(r), alsoInvalidAdvice(r))
-	return remedies[0], sentences(advice...)
+	return needed[0].Name(), kube.Sentences(append(advice, consentAdvice(needed, r.Name), told.Cause, faults)...)
 }
 
-// remediesFor returns the remedies that a blocker's fields need, and the fields that have none.
-func remediesFor(r message.Refusal) (remedies []v1alpha1.Remedy, incurable []string) {
+// remediesFor returns the remedies that a blocker's fields need, by precedence, and the fields that have none.
+func remediesFor(k *remedy.Kind, r message.Refusal) (needed []remedy.Remedy, incurable []string) {
 	refused := slices.Concat(r.Fields, r.Changed)
 	if len(refused) == 0 {
-		refused = []string{unnamedField(r.Kind)}
+		// A paste may have only the server's reason.
+		refused = []string{""}
 	}
 	for _, path := range refused {
-		switch remedy := remedyFor(r.Kind, path); {
+		switch cure := k.RemedyFor(path); {
 		case slices.Contains(r.Changed, "spec."+path): // the server names volumeMode once more, without its parent
-		case remedy == "" && path != "":
+		case cure != nil:
+			needed = append(needed, cure)
+		case path != "":
 			incurable = append(incurable, path)
-		case remedy != "" && !slices.Contains(remedies, remedy):
-			remedies = append(remedies, remedy)
 		}
 	}
-	// An object that is made anew with a new selector is the larger change, and takes the lead.
-	if len(remedies) > 1 && remedies[0] == v1alpha1.SwitchStrategy {
-		remedies = append(remedies[1:], remedies[0])
-	}
-	return remedies, incurable
+	return slices.DeleteFunc(slices.Clone(remedies), func(cure remedy.Remedy) bool { return !slices.Contains(needed, cure) }), incurable
 }
 
-// unnamedField stands in for the path where a paste has only the server's reason.
-func unnamedField(kind string) string {
-	if kind == "StatefulSet" {
-		return "spec"
+// patternSafe matches the names that stand for themselves as a pattern in the annotation.
+var patternSafe = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
+
+func consentAdvice(needed []remedy.Remedy, name string) string {
+	entries := make([]string, len(needed))
+	for i, cure := range needed {
+		if entries[i] = string(cure.Name()); patternSafe.MatchString(name) {
+			entries[i] += "=" + name
+		}
 	}
-	return ""
+	return fmt.Sprintf("To allow it, add %q to the HelmRelease's %s annotation.", strings.Join(entries, ", "), v1alpha1.AllowAnnotation)
 }

@@ -1,13 +1,19 @@
 package remediate
 
 import (
-	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // adviceFor says what an operator should change for an object that has no remedy.
 func adviceFor(kind string, fields []string) string {
+	k := table.Named(kind)
+	if k != nil && k.Advice != nil {
+		return k.Advice(fields)
+	}
 	switch kind {
 	case "Pod":
 		return "A pod's spec is fixed once it is created, and helm-remediator never replaces a bare pod. " +
@@ -15,19 +21,16 @@ func adviceFor(kind string, fields []string) string {
 			"or patch only the labels or the image instead of replacing the whole pod. " +
 			"If the chart holds the pod itself, make it a Job or a hook, or give it a new name."
 	case "PersistentVolume":
-		return "A PersistentVolume stands for real storage, so it is never replaced for you. " + revert(fields) +
+		return "A PersistentVolume stands for real storage, so it is never replaced for you. " + remedy.Revert(fields) +
 			", or add a volume and a claim under new names and copy the data. " +
 			"Set its reclaim policy to Retain before you delete anything."
-	case "PersistentVolumeClaim":
-		return "A migration cannot change " + listOr(fields, "this") + " of a claim. " + revert(fields) +
-			", or add a claim under a new name and move the data yourself. Deleting the claim may erase its volume."
 	case "CustomResourceDefinition":
 		return definitionAdvice(fields)
 	case "":
 		return "The text does not say which object was refused. Paste the whole error, or run `helm-remediator plan`."
 	}
-	if kindNamed(kind) != nil || slices.Contains(statelessKinds, kind) {
-		return "No remedy covers " + listOr(fields, "this change") + " of a " + kind + ". " + revert(fields) +
+	if k != nil || slices.Contains(statelessKinds, kind) {
+		return "No remedy covers " + kube.ListOr(fields, "this change") + " of a " + kind + ". " + remedy.Revert(fields) +
 			", or give the object a new name in the chart, so that Helm creates it and deletes the old one."
 	}
 	return customResourceAdvice(fields)
@@ -45,28 +48,10 @@ func definitionAdvice(fields []string) string {
 		return danger + "Keep the old version in spec.versions until every object is stored in the new one, " +
 			"then take it out of status.storedVersions."
 	}
-	return danger + revert(fields) + ", or export those objects and follow the chart's upgrade notes."
+	return danger + remedy.Revert(fields) + ", or export those objects and follow the chart's upgrade notes."
 }
 
 func customResourceAdvice(fields []string) string {
 	return "Only the controller of this kind knows what deleting the object would destroy, so it is never replaced for you. " +
-		revert(fields) + ", or follow that controller's own procedure, which is often a new object under a new name."
-}
-
-func revert(fields []string) string {
-	// A rule on a custom resource's root has no path.
-	named := slices.DeleteFunc(slices.Clone(fields), func(f string) bool { return f == "" || f == "<nil>" })
-	if len(named) == 0 {
-		return "Revert the change"
-	}
-	return "Revert the change to " + listOr(named, "")
-}
-
-func listOr(items []string, otherwise string) string {
-	return cmp.Or(strings.Join(items, ", "), otherwise)
-}
-
-// sentences joins those that are not empty.
-func sentences(all ...string) string {
-	return strings.Join(slices.DeleteFunc(all, func(s string) bool { return s == "" }), " ")
+		remedy.Revert(fields) + ", or follow that controller's own procedure, which is often a new object under a new name."
 }

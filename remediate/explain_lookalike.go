@@ -3,6 +3,7 @@ package remediate
 import (
 	"cmp"
 
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
 
@@ -45,8 +46,8 @@ var lookAlikes = map[message.Cause]struct{ why, fix string }{
 func lookAlikeAdvice(r message.Refusal) string {
 	words := lookAlikes[r.Cause]
 	useless := "Deleting the " + cmp.Or(r.Kind, "object") + " would not help."
-	if r.Kind == "PersistentVolumeClaim" {
+	if r.Kind == kube.Claims.Kind {
 		useless = "Deleting the claim would not help, and may erase its data."
 	}
-	return sentences(words.why, useless, words.fix)
+	return kube.Sentences(words.why, useless, words.fix)
 }

@@ -13,6 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
 
 // errorText returns the parser's captured error of that name, or the text itself if it is no name.
@@ -106,8 +107,8 @@ func TestExplainLookAlikes(t *testing.T) {
 }
 
 func TestExplainDescribesEveryRemedy(t *testing.T) {
-	for _, remedy := range v1alpha1.Remedies() {
-		NewWithT(t).Expect(remedyAdvice).To(HaveKey(remedy))
+	for _, r := range remedies {
+		NewWithT(t).Expect(r.Explain(message.Refusal{}).Does).NotTo(BeEmpty(), string(r.Name()))
 	}
 }
 

@@ -1,97 +1,95 @@
-// Package remediate finds the objects that block a Helm release, and plans the steps that repair them.
+// Package remediate finds the objects that block a Helm release, and has the remedies plan their repair.
 package remediate
 
 import (
-	"errors"
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/replace"
+	"github.com/helm-remediator/helm-remediator/remediate/format1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
-	"github.com/helm-remediator/helm-remediator/remediate/volume"
+	"github.com/helm-remediator/helm-remediator/remediate/turn"
 )
 
-// planFormat is the version of a stored Plan. Steps' names are part of the format.
-const planFormat = 1
+// planFormat is the version of a stored Plan. Steps' IDs, the remedies' work and their notes are part of the format.
+const planFormat = 2
 
 // Plan is a diagnosis, with all that is needed to carry it out. It is stored as JSON when it starts to run.
 type Plan struct {
 	Format int `json:"format"`
-	// Summary is what users see.
+	// Summary is what users see. Its steps are those that run, in that order.
 	Summary v1alpha1.Plan `json:"summary"`
 	// Revision is the newest Helm revision.
-	Revision   int             `json:"revision"`
-	Repairs    []*repair       `json:"repairs,omitempty"`
-	Migrations []*volume.Group `json:"migrations,omitempty"`
-	// Adjustments are StatefulSets' claims that come to match their template without a copy.
-	Adjustments []*volume.Claim `json:"adjustments,omitempty"`
+	Revision int    `json:"revision"`
+	Parts    []Part `json:"parts,omitempty"`
+	// Shared are the objects that no other plan may work on meanwhile.
+	Shared []kube.Ref `json:"shared,omitempty"`
+	// MigratesTemplateClaims is set if the plan changes claims that a StatefulSet has made.
+	MigratesTemplateClaims bool `json:"migratesTemplateClaims,omitempty"`
+
+	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
+	Unsure error `json:"-"`
+	// former is the plan as format 1 stored it, if it did.
+	former *format1.Plan
 }
 
-// repair is a remedy for one object, other than moving its data.
-type repair struct {
-	replace.Change
+// Part is one remedy's work, in that remedy's own terms.
+type Part struct {
 	Remedy v1alpha1.Remedy `json:"remedy"`
+	Work   json.RawMessage `json:"work"`
 }
 
-// Steps returns the plan's steps. All that can be taken back comes before the first that cannot.
-func (p *Plan) Steps(options volume.Options) []step.Step {
-	var all stages
-	for _, r := range p.Repairs {
-		remedyOf(r.Remedy).steps(&r.Change, &all)
+// Thaw reads a stored plan of any format. It is not held against today's table: it runs as it was frozen.
+func Thaw(stored []byte) (*Plan, error) {
+	plan := &Plan{}
+	if json.Unmarshal(stored, plan) != nil {
+		return nil, remedy.ErrDamaged
 	}
-	spansNamespaces := slices.ContainsFunc(p.Migrations, func(g *volume.Group) bool {
-		return g.Claims[0].Namespace != p.Migrations[0].Claims[0].Namespace
-	})
-	var warm, cutOvers []step.Step
-	for _, group := range p.Migrations {
-		first, second := group.Steps(options, spansNamespaces)
-		warm, cutOvers = append(warm, first...), append(cutOvers, second...)
+	switch plan.Format {
+	case planFormat:
+		return plan, nil
+	case 1:
+		former, err := format1.Read(stored)
+		if err != nil {
+			return nil, remedy.ErrDamaged
+		}
+		plan.former, plan.Summary.Steps, plan.MigratesTemplateClaims = former, former.Steps(), former.MigratesTemplateClaims()
+		for name, work := range former.Work() {
+			plan.Parts = append(plan.Parts, Part{name, work})
+		}
+		return plan, nil
 	}
-	for _, claim := range p.Adjustments {
-		cutOvers = append(cutOvers, claim.Adjust())
-	}
-	return slices.Concat(all.waits, warm, all.replacements, cutOvers, all.deletions)
+	return nil, fmt.Errorf("the stored plan has format %d, and this version reads up to %d", plan.Format, planFormat)
 }
 
-// MigratesTemplateClaims reports whether the plan changes claims that a StatefulSet has made.
-func (p *Plan) MigratesTemplateClaims() bool {
-	return len(p.Adjustments) > 0 || slices.ContainsFunc(p.Migrations, func(g *volume.Group) bool {
-		return slices.ContainsFunc(g.Claims, func(c *volume.Claim) bool { return c.StatefulSet != "" })
-	})
+// Resume brings the record of a run that an earlier version began into today's format.
+func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
+	if p.former != nil {
+		p.former.Convert(status)
+	}
 }
 
-// Validate checks a plan that was read back from storage, where others can write.
-func (p *Plan) Validate() error {
-	if p.Format != planFormat {
-		return fmt.Errorf("the stored plan has format %d, and this version reads %d", p.Format, planFormat)
-	}
-	valid := !slices.ContainsFunc(p.Repairs, func(r *repair) bool { return r == nil || !covers(r.Remedy, &r.Change) })
-	claims := slices.Clone(p.Adjustments)
-	for _, group := range p.Migrations {
-		if valid = valid && group != nil && len(group.Claims) > 0; valid {
-			claims = append(claims, group.Claims...)
-			valid = !slices.ContainsFunc(group.Claims, func(c *volume.Claim) bool {
-				return c == nil || c.Namespace != group.Claims[0].Namespace
-			}) && !slices.ContainsFunc(group.Consumers, func(c volume.Consumer) bool { return c.Orphan && c.Kind != "StatefulSet" })
+// Steps returns the steps that this version has for the plan, which are none for a remedy of a later one.
+func (p *Plan) Steps(setup remedy.Setup) ([]step.Step, error) { return p.steps(remedies, setup) }
+
+func (p *Plan) steps(known []remedy.Remedy, setup remedy.Setup) (all []step.Step, _ error) {
+	for _, part := range p.Parts {
+		if i := slices.IndexFunc(known, func(r remedy.Remedy) bool { return r.Name() == part.Remedy }); i >= 0 {
+			steps, err := known[i].Steps(part.Work, setup)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, steps...)
 		}
 	}
-	if !valid || slices.ContainsFunc(claims, func(c *volume.Claim) bool { return c == nil || !covers(v1alpha1.MigratePVC, &c.Change) }) {
-		return errors.New("the stored plan holds a change that no remedy makes")
-	}
-	return nil
+	all = append(all, turn.Steps(p.Shared)...)
+	slices.SortStableFunc(all, func(a, b step.Step) int { return cmp.Compare(a.Stage, b.Stage) })
+	return all, nil
 }
 
-// covers reports whether the table gives the remedy to this change.
-func covers(remedy v1alpha1.Remedy, change *replace.Change) bool {
-	k := kindOf(schema.FromAPIVersionAndKind(change.APIVersion, change.Kind))
-	if k == nil || len(change.Fields) == 0 || change.Target == nil && remedy != v1alpha1.RerunJob {
-		return false
-	}
-	return remedy != "" && remedyFor(k.name, change.Fields[0]) == remedy &&
-		!slices.ContainsFunc(change.Fields, func(path string) bool {
-			return !slices.ContainsFunc(k.fields, func(f field) bool { return f.path == path && f.remedy != "" })
-		})
-}
+// IsRoutine reports whether a step, of any format, is a check or a piece of housekeeping.
+func IsRoutine(s v1alpha1.Step) bool { return s.Routine || s.ID == "" && format1.IsRoutine(s.Name) }

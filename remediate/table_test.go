@@ -16,11 +16,11 @@ func TestDocsListTheTable(t *testing.T) {
 	g := NewWithT(t)
 	page, err := os.ReadFile("../docs/remedies.md")
 	g.Expect(err).NotTo(HaveOccurred())
-	table := regexp.MustCompile(`\| Kind \| Field \| Remedy \| Cost \|\n.*\n((?:\|.*\n)+)`).FindStringSubmatch(string(page))
-	g.Expect(table).NotTo(BeNil())
+	found := regexp.MustCompile(`\| Kind \| Field \| Remedy \| Cost \|\n.*\n((?:\|.*\n)+)`).FindStringSubmatch(string(page))
+	g.Expect(found).NotTo(BeNil())
 
 	var documented, coded []string
-	for row := range strings.Lines(table[1]) {
+	for row := range strings.Lines(found[1]) {
 		cells := strings.Split(strings.ReplaceAll(row, "`", ""), " | ")
 		g.Expect(strings.Trim(cells[3], " |\n")).NotTo(BeEmpty(), "the cost in %s", row)
 		for kind := range strings.SplitSeq(strings.TrimPrefix(cells[0], "| "), ", ") {
@@ -29,18 +29,14 @@ func TestDocsListTheTable(t *testing.T) {
 			}
 		}
 	}
-	for _, k := range kinds {
-		for _, f := range k.fields {
-			coded = append(coded, k.name+" "+f.path+" "+string(f.remedy))
+	for _, k := range table {
+		for _, f := range k.Fields {
+			var cure v1alpha1.Remedy
+			if f.Remedy != nil {
+				cure = f.Remedy.Name()
+			}
+			coded = append(coded, k.Name+" "+f.Path+" "+string(cure))
 		}
 	}
 	g.Expect(documented).To(ConsistOf(coded))
-}
-
-func TestEveryRemedyIsPlannedAndRun(t *testing.T) {
-	g := NewWithT(t)
-	for _, name := range v1alpha1.Remedies() {
-		g.Expect(remedyOf(name).plan).NotTo(BeNil(), string(name))
-		g.Expect(remedyOf(name).steps).NotTo(BeNil(), string(name))
-	}
 }

@@ -33,11 +33,11 @@ const (
 	ReleaseLabel = "helm-remediator.dev/release"
 	// PlanLabel, on movers, staging claims and backup claims, holds the ID of the plan that made them.
 	PlanLabel = "helm-remediator.dev/plan"
-	// RoleLabel, on the same objects, is RoleMover, RoleStaging or RoleBackup.
+	// RoleLabel, on the same objects, is RoleMover, RoleStaging or RoleBackup. On a Lease it is RoleLock.
 	RoleLabel = "helm-remediator.dev/role"
 	// ClaimAnnotation, on the same objects, names the claim that they serve.
 	ClaimAnnotation = "helm-remediator.dev/claim"
-	// MigrationAnnotation, on a PersistentVolume, ties it to a migration under way:
+	// MigrationAnnotation, on a PersistentVolume or a staging or backup claim, ties it to a migration:
 	// "<HelmRelease UID>/<plan ID>/<claim's namespace>/<claim's name>".
 	MigrationAnnotation = "helm-remediator.dev/migration"
 	// ReclaimPolicyAnnotation, on such a volume, holds the reclaim policy to put back.
@@ -49,4 +49,5 @@ const (
 	RoleMover   = "mover"
 	RoleStaging = "staging"
 	RoleBackup  = "backup"
+	RoleLock    = "lock"
 )

@@ -83,14 +83,20 @@ const (
 
 // Step is one step of a plan.
 type Step struct {
+	// ID identifies the step in its plan, and stays the same in every version. Plans of format 1 have none.
+	ID string `json:"id,omitempty"`
 	// Name says what the step does.
 	Name string `json:"name"`
+	// Routine marks a check or a piece of housekeeping, which a summary can leave out.
+	Routine bool `json:"routine,omitempty"`
 	// State is Pending, Running, Done, Undoing or Undone.
 	State StepState `json:"state"`
 	// Message says what the step waits for, or what it did.
 	Message string `json:"message,omitempty"`
+	// Left is set where the step has left something as it found it, and Message says what.
+	Left bool `json:"left,omitempty"`
 	// StartedAt is when the step began.
 	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
-	// UpdatedAt is when the step last got further. Its time limit counts from here.
+	// UpdatedAt is when the step last got further, or when the grace period of a pod that it waits for ends. Its time limit counts from here.
 	UpdatedAt *metav1.MicroTime `json:"updatedAt,omitempty"`
 }

@@ -14,6 +14,7 @@ const (
 	ReasonWaitingForFlux     = "WaitingForFlux"
 	ReasonResumed            = "Resumed"
 	ReasonPuttingBack        = "PuttingBack"
+	ReasonPostponed          = "Postponed"
 	ReasonGoingForward       = "GoingForward"
 	ReasonStuck              = "Stuck"
 	ReasonSucceeded          = "RemediationSucceeded"
@@ -43,4 +44,5 @@ const (
 	ReasonConsumerStarted = "ConsumerStarted"
 	ReasonCleanedUp       = "CleanedUp"
 	ReasonPutBack         = "PutBack"
+	ReasonLeftAlone       = "LeftAlone"
 )

@@ -98,13 +98,29 @@ type RemediationStatus struct {
 	Backups []Backup `json:"backups,omitempty"`
 	// BytesCopied is the size of the data on the migrated volumes.
 	BytesCopied int64 `json:"bytesCopied,omitempty"`
-	// Downtime is the longest time for which a claim's consumers were stopped. Their own start-up comes on top.
+	// Downtime is the longest time from the stop of a claim's consumer until it was Ready again.
 	Downtime *metav1.Duration `json:"downtime,omitempty"`
 	// FinishedAt is when the plan ended.
 	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
 	// ReleaseRecovered is true once the release has been Ready after the plan ended.
 	// Until then, a Failed or Aborted plan keeps standing consent from starting another.
 	ReleaseRecovered bool `json:"releaseRecovered,omitempty"`
+	// Undelivered are events that the API server has not taken yet, oldest first. The controller keeps trying.
+	Undelivered []Event `json:"undelivered,omitempty"`
+}
+
+// Event is an event that waits to be written.
+type Event struct {
+	// Key makes the event's name, so that it is written once.
+	Key string `json:"key"`
+	// Type is Normal or Warning.
+	Type string `json:"type"`
+	// Reason is the event's reason.
+	Reason string `json:"reason"`
+	// Message is the event's message.
+	Message string `json:"message"`
+	// Time is when it happened.
+	Time metav1.MicroTime `json:"time"`
 }
 
 // Approval records what allowed a plan.
@@ -125,12 +141,28 @@ type Run struct {
 	Stage Stage `json:"stage"`
 	// HoldGeneration is the HelmRelease's generation once the controller has suspended it.
 	HoldGeneration int64 `json:"holdGeneration"`
+	// HoldDigest covers the parts of the HelmRelease's spec that the plan depends on. The others may change.
+	HoldDigest string `json:"holdDigest,omitempty"`
 	// Revision is the newest Helm revision before the retry.
 	Revision int `json:"revision,omitempty"`
 	// Stop is set once the plan is ending early.
 	Stop *Stop `json:"stop,omitempty"`
+	// Retreat is set while steps are undone in order to be tried again.
+	Retreat *Retreat `json:"retreat,omitempty"`
+	// Retreats counts how often that has happened.
+	Retreats int `json:"retreats,omitempty"`
+	// Stuck says why the plan needs a person, if it does. It is a heading in docs/recovery.md.
+	Stuck StuckReason `json:"stuck,omitempty"`
 	// Notes are what steps write down before a change, such as a replica count to restore.
 	Notes map[string]string `json:"notes,omitempty"`
+}
+
+// Retreat says why a plan is going back some steps.
+type Retreat struct {
+	// To is the ID of the step from which the plan will go on.
+	To string `json:"to"`
+	// Cause names what has got in the way.
+	Cause string `json:"cause"`
 }
 
 // Stage is the part of a run that is under way.

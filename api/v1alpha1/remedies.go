@@ -3,7 +3,7 @@ package v1alpha1
 // Remedy names one way of getting an object out of an upgrade's way.
 type Remedy string
 
-// The remedies, spelled as AllowAnnotation takes them.
+// Names of remedies, spelled as AllowAnnotation takes them. Remedies lists them all.
 const (
 	RecreateService   Remedy = "recreate-service"
 	OrphanStatefulSet Remedy = "orphan-statefulset"
@@ -13,10 +13,3 @@ const (
 	RerunJob          Remedy = "rerun-job"
 	RecreateObject    Remedy = "recreate-object"
 )
-
-// Remedies returns every remedy.
-func Remedies() []Remedy {
-	return []Remedy{
-		RecreateService, OrphanStatefulSet, MigratePVC, OrphanWorkload, SwitchStrategy, RerunJob, RecreateObject,
-	}
-}

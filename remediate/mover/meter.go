@@ -1,6 +1,8 @@
 package mover
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+)
 
 type activity int32
 

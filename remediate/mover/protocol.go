@@ -2,6 +2,26 @@
 // This file is what the controller needs to know of it.
 package mover
 
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Settings are the operator's, for movers' pods.
+type Settings struct {
+	Image        string
+	PullSecrets  []string
+	Resources    corev1.ResourceRequirements
+	NodeSelector map[string]string
+	Tolerations  []corev1.Toleration
+	// StallTimeout is how long a mover may go without progress.
+	StallTimeout time.Duration
+}
+
 // Pass selects the work of one mover.
 type Pass string
 
@@ -32,6 +52,9 @@ type Progress struct {
 
 // Report is the mover's termination message, and the last line that it prints.
 type Report struct {
+	// Pass and ID say which work is reported. A mover of format 1 gives neither.
+	Pass Pass   `json:"pass,omitempty"`
+	ID   string `json:"id,omitempty"`
 	// Error names the cause of a failure in one short line.
 	Error string `json:"error,omitempty"`
 	// ForeignTarget is set when the mover refused the target because it holds data that is not the copy.
@@ -44,4 +67,27 @@ type Report struct {
 	CopiedBytes int64 `json:"copiedBytes"`
 	// FullCompare says why every file's contents had to be compared, if they had to.
 	FullCompare string `json:"fullCompare,omitempty"`
+}
+
+// ErrNoReport is for a termination message that is not a mover's.
+var ErrNoReport = errors.New("the mover left no report")
+
+// ReadReport decodes a termination message, provided that it reports this pass of this migration.
+func ReadReport(message string, pass Pass, id string) (Report, error) {
+	var report Report
+	var required struct{ Files, Bytes *int64 }
+	if json.Unmarshal([]byte(message), &report) != nil || json.Unmarshal([]byte(message), &required) != nil ||
+		required.Files == nil || required.Bytes == nil {
+		return Report{}, ErrNoReport
+	}
+	if report.Pass != "" && (report.Pass != pass || report.ID != id) {
+		return Report{}, fmt.Errorf("%w of the %s pass of %s, but of the %s pass of %s", ErrNoReport, pass, id, report.Pass, report.ID)
+	}
+	return report, nil
+}
+
+// ReadProgress decodes a line of a mover's output, and reports whether it tells of progress.
+func ReadProgress(line []byte) (progress Progress, ok bool) {
+	ok = json.Unmarshal(line, &progress) == nil && progress.Activity != ""
+	return progress, ok
 }

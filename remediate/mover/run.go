@@ -48,6 +48,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 		report.Error = shorten(strings.ReplaceAll(err.Error(), "\n", "; "), maxError)
 		report.ForeignTarget = errors.As(err, &foreignTarget{})
 	}
+	report.Pass, report.ID = opts.Pass, opts.ID
 	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }
 

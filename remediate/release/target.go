@@ -64,7 +64,7 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if rev.Info.Description == "Upgrade complete" || rev.Info.Description == "Install complete" {
+		if rev.succeeded() {
 			// An install or upgrade has succeeded since any older failure, which nobody wants any more.
 			break
 		}
@@ -87,6 +87,10 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		"and keep spec.maxHistory at 3 or more; "+
 		"if an uninstall removed it, set spec.install.remediation.retries to 0",
 		ref.StorageNamespace, ref.Name, ref.ChartVersion))
+}
+
+func (r *revision) succeeded() bool {
+	return r.Info.Description == "Upgrade complete" || r.Info.Description == "Install complete"
 }
 
 func (r *revision) isFailureOf(ref Ref) bool {

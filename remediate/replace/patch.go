@@ -4,60 +4,67 @@ import (
 	"context"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // InPlace returns the step that patches the fields, for those that only Helm's way of sending them gets refused.
-func (c *Change) InPlace() step.Step {
-	return step.Step{Name: "Patch " + c.String(), Reason: v1alpha1.ReasonPatched, Do: c.patch, Undo: c.unpatch}
+func (r Replacement) InPlace() step.Step {
+	return step.Step{
+		ID: "patch/" + r.ID(), Title: "Patch " + r.String(), Reason: v1alpha1.ReasonPatched,
+		Stage: step.Replace, Disrupts: true, Do: r.patch, Undo: r.unpatch,
+	}
 }
 
-func (c *Change) patch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := c.look(ctx, env)
+func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, snapshot, err := r.look(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
-	if live == nil || live.GetUID() != c.UID || !env.Owner.Owns(live) {
-		return step.Result{}, step.Failf("somebody else has deleted, replaced or relabelled %s", c)
+	if live == nil || live.GetUID() != r.UID || !env.Owner.Owns(live) {
+		return step.Result{}, step.Failf("somebody else has deleted, replaced or relabelled %s", r)
 	}
 	if len(snapshot) == 0 || !isGraft(env, live) {
-		snapshot = []*object{live.DeepCopy()}
-		if err := env.PutSnapshot(ctx, c.String(), snapshot); err != nil {
+		snapshot = []*kube.Object{live.DeepCopy()}
+		if err := env.PutSnapshot(ctx, r.String(), snapshot); err != nil {
 			return step.Result{}, err
 		}
-		if err := step.Patch(ctx, env.Client, live, func() { *live = *c.Graft(live, env.Status.PlanID) }); err != nil {
+		if err := kube.Patch(ctx, env.Client, live, func() { *live = *r.Marked(live, env.Status.PlanID) }); err != nil {
 			return step.Result{}, err
 		}
 	}
 	if err := RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
 		return step.Result{}, err
 	}
-	return step.Done("Patched %s of %s in place", strings.Join(c.Fields, ", "), c)
+	return step.Done("Patched %s of %s in place", strings.Join(r.Fields, ", "), r)
 }
 
-func (c *Change) unpatch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := c.look(ctx, env)
-	if err != nil {
-		return step.Result{}, err
+func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, snapshot, err := r.look(ctx, env)
+	switch {
+	case err != nil || len(snapshot) == 0:
+		return step.SkipUnless(err)
+	case live == nil || live.GetUID() != r.UID:
+		return step.Leave("Left %s as it is: somebody else has deleted or replaced it", r)
 	}
-	if len(snapshot) == 0 || live == nil || live.GetUID() != c.UID || !env.Owner.Owns(live) {
-		return step.Skip()
-	}
-	if err := step.Patch(ctx, env.Client, live, func() {
-		Take(live, snapshot[0], c.Fields...)
-		mark := []string{"metadata", "annotations", v1alpha1.PlanAnnotation}
-		unstructured.RemoveNestedField(live.Object, mark...)
-		if earlier := snapshot[0].GetAnnotations()[v1alpha1.PlanAnnotation]; earlier != "" {
-			_ = unstructured.SetNestedField(live.Object, earlier, mark...)
+	if isGraft(env, live) || !kube.Same(live, snapshot[0], r.Fields...) {
+		if result, err := r.unlessUpgraded(ctx, env, true); !result.Done || result.Left {
+			return result, err
 		}
-	}); err != nil {
-		return step.Result{}, err
+		want, why := r.reverted(env, live, snapshot[0])
+		if !isGraft(env, live) {
+			want, why = nil, "somebody else has changed it"
+		}
+		if want == nil {
+			return step.Leave("Left %s as it is: %s", r, why)
+		}
+		if err := kube.Patch(ctx, env.Client, live, func() { *live = *want }); err != nil {
+			return step.Result{}, err
+		}
 	}
 	if err := RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
 		return step.Result{}, err
 	}
-	return step.Done("Put %s of %s back", strings.Join(c.Fields, ", "), c)
+	return step.Done("%s of %s is back as it was", strings.Join(r.Fields, ", "), r)
 }

@@ -9,58 +9,53 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-// Probe dry-runs the creation of an object that would take the live one's place, under another name,
-// and returns it as the server defaults it.
-func Probe(ctx context.Context, c client.Writer, obj, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	probe := probeFor(obj, live)
-	name := probe.GetName()
-	err := c.Create(ctx, probe, client.DryRunAll)
-	if overQuota(err) && probe.GetKind() == "Service" {
-		// A quota of one load balancer has no room for a probe, and these are all the defaults that matter.
-		for path, fallback := range map[string]any{
-			"spec.type": "ClusterIP", "spec.ipFamilies": Value(live, "spec.ipFamilies"), "spec.ipFamilyPolicy": Value(live, "spec.ipFamilyPolicy"),
-		} {
-			if Value(probe, path) == nil {
-				set(probe, path, fallback)
-			}
-		}
-	} else if err != nil {
-		return nil, renamed(err, name, obj.GetName())
+// try dry-runs the creation of an object that would take the live one's place, under another name.
+func (h Handling) try(ctx context.Context, c client.Writer, obj, live *kube.Object) (*kube.Object, error) {
+	probe, name := h.Fresh(obj), otherName(obj.GetName())
+	probe.SetName(name)
+	if h.Unique != nil {
+		h.Unique(probe, live)
 	}
-	probe = Fresh(probe)
+	return probe, renamed(c.Create(ctx, probe, client.DryRunAll), name, obj.GetName())
+}
+
+// Probe returns an object that would take the live one's place, as the server defaults it.
+func (h Handling) Probe(ctx context.Context, c client.Writer, obj, live *kube.Object) (*kube.Object, error) {
+	probe, err := h.try(ctx, c, obj, live)
+	if err != nil && (h.Probed == nil || !kube.IsOverQuota(err)) {
+		return nil, err
+	}
+	probe = h.Fresh(probe)
 	probe.SetName(obj.GetName())
-	if probe.GetKind() == "Service" {
-		// What a dry run allocates is made up.
-		Take(probe, obj, "spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.ports")
+	if h.Probed != nil {
+		h.Probed(probe, obj, live, err == nil)
 	}
 	return probe, nil
 }
 
-func probeFor(obj, live *object) *object {
-	probe := Fresh(obj)
-	probe.SetName(otherName(obj.GetName()))
-	switch probe.GetKind() {
-	case "Service":
-		dropAllocated(probe, live)
-	case "PriorityClass":
-		// There can be only one default.
-		remove(probe, "globalDefault")
+// Prove returns why the live object must not be deleted: the server would refuse its successor, or its own return.
+func (h Handling) Prove(ctx context.Context, c client.Client, successor, live *kube.Object) error {
+	if err := h.Accepted(ctx, c, successor, live); err != nil {
+		return fmt.Errorf("its replacement is refused: %w", err)
 	}
-	return probe
+	if err := h.Accepted(ctx, c, live, live); err != nil {
+		return fmt.Errorf("it could not be put back, since it would be refused as it is now: %w", err)
+	}
+	return nil
 }
 
 // Accepted returns why the server would refuse an object in the live one's place, or nil.
 // A quota that is just full is no reason: it is checked last, and the delete makes room.
-func Accepted(ctx context.Context, c client.Client, obj, live *unstructured.Unstructured) error {
-	refusal := c.Create(ctx, probeFor(obj, live), client.DryRunAll)
-	if !overQuota(refusal) {
-		return step.Redact(obj.GetKind(), renamed(refusal, otherName(obj.GetName()), obj.GetName()))
+func (h Handling) Accepted(ctx context.Context, c client.Client, obj, live *kube.Object) error {
+	_, refusal := h.try(ctx, c, obj, live)
+	if !kube.IsOverQuota(refusal) {
+		return kube.Redact(obj.GetKind(), refusal)
 	}
 	var quotas corev1.ResourceQuotaList
 	if err := c.List(ctx, &quotas, client.InNamespace(obj.GetNamespace())); err != nil {
@@ -74,10 +69,6 @@ func Accepted(ctx context.Context, c client.Client, obj, live *unstructured.Unst
 		}
 	}
 	return nil
-}
-
-func overQuota(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 }
 
 // otherName is valid wherever name is, and no longer unless name is short.

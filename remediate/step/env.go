@@ -2,113 +2,93 @@ package step
 
 import (
 	"context"
-	"fmt"
+	"slices"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/utils/clock"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
-
-// The labels that helm-controller puts on every object of a release.
-const (
-	NameLabel      = "helm.toolkit.fluxcd.io/name"
-	NamespaceLabel = "helm.toolkit.fluxcd.io/namespace"
-)
-
-// Cluster is the cluster that a release is on. No client is cached.
-type Cluster struct {
-	// Client has the identity that helm-controller uses for the release.
-	Client client.Client
-	// Pods has the same identity, for logs.
-	Pods corev1client.PodsGetter
-	// Own has our own rights. It writes PersistentVolumes and nothing else.
-	Own client.Client
-}
-
-// Owner is the HelmRelease that we act for.
-type Owner struct {
-	Namespace, Name string
-	UID             types.UID
-}
-
-// Labels returns the labels of the release's objects.
-func (o Owner) Labels() map[string]string {
-	return map[string]string{NameLabel: o.Name, NamespaceLabel: o.Namespace}
-}
-
-// Owns reports whether an object is labelled as the release's.
-func (o Owner) Owns(obj metav1.Object) bool {
-	labels := obj.GetLabels()
-	return labels[NameLabel] == o.Name && labels[NamespaceLabel] == o.Namespace
-}
 
 // Journal stores what must survive a crash.
 type Journal interface {
 	// Save writes the Remediation's status.
 	Save(ctx context.Context) error
-	// Event records an event, once for each key.
-	Event(ctx context.Context, key, eventType, reason, message string) error
+	// Event records an event, once for each key. One that cannot be written now is kept for later.
+	Event(ctx context.Context, key, eventType, reason, message string)
 	// PutSnapshot stores an object, followed by its dependents.
-	PutSnapshot(ctx context.Context, key string, objects []*unstructured.Unstructured) error
+	PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error
 	// Snapshot returns nothing where none was stored.
-	Snapshot(ctx context.Context, key string) ([]*unstructured.Unstructured, error)
+	Snapshot(ctx context.Context, key string) ([]*kube.Object, error)
+}
+
+// World tells what others have done since the plan was frozen.
+type World interface {
+	// Interrupted returns a reason to stop, or nil. It is asked before each run of a step.
+	Interrupted(ctx context.Context) (*v1alpha1.Stop, error)
+	// Outdated returns why Flux would no longer attempt the change, or nil.
+	Outdated(ctx context.Context) (*v1alpha1.Stop, error)
+	// Helm tells whether the release is still as the plan found it.
+	Helm(ctx context.Context) (Helm, error)
+	// IsRunning reports whether the Remediation of that "namespace/name" runs its steps.
+	IsRunning(ctx context.Context, remediation string) (bool, error)
+}
+
+// Helm is what Helm has done since the plan was frozen. That is nothing, while our hold lasts.
+type Helm struct {
+	// Busy is set while an upgrade is under way, or about to be.
+	Busy bool
+	// Upgraded is the number of a newer revision that has been deployed, and Objects are its manifest.
+	Upgraded int
+	Objects  []*kube.Object
+}
+
+// Wants returns an object of the newer revision, or nil.
+func (h Helm) Wants(ref kube.Ref) *kube.Object {
+	if i := slices.IndexFunc(h.Objects, func(obj *kube.Object) bool { return kube.RefTo(obj).ID() == ref.ID() }); i >= 0 {
+		return h.Objects[i]
+	}
+	return nil
 }
 
 // Env is what a step works with. A tenant may have written anything in Status and in the snapshots,
 // so steps check ownership on the live objects.
 type Env struct {
-	Cluster
+	kube.Cluster
 	Journal
-	Owner  Owner
-	Status *v1alpha1.RemediationStatus
+	World
+	clock.PassiveClock
+	Owner kube.Owner
+	// Remediation is the "namespace/name" of the plan's Remediation.
+	Remediation string
+	Status      *v1alpha1.RemediationStatus
+	Notes       *Notes
+	// Timers outlast a pass, but not the process.
+	Timers map[string]time.Time
+	// Late is set once the step is past its time limit, for those that would rather end than fail.
+	Late bool
 }
 
-// Noted returns what Note stored, or "".
-func (e *Env) Noted(key string) string { return e.Status.Run.Notes[key] }
-
-// Note stores a value with the next save.
-func (e *Env) Note(key, value string) {
-	if e.Status.Run.Notes == nil {
-		e.Status.Run.Notes = map[string]string{}
-	}
-	e.Status.Run.Notes[key] = value
+// Save stores the status with the notes.
+func (e *Env) Save(ctx context.Context) error {
+	e.Notes.Store(e.Status.Run)
+	return e.Journal.Save(ctx)
 }
 
-// Find reads an object, and reports whether it exists.
-func Find(ctx context.Context, c client.Reader, namespace, name string, into client.Object) (bool, error) {
-	err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
-	if apierrors.IsNotFound(err) {
-		return false, nil
+// Due reports, at most once an interval, that something may be done.
+func (e *Env) Due(key string, interval time.Duration) bool {
+	if e.Since(e.Timers[key]) < interval {
+		return false
 	}
-	return err == nil, err
+	e.Timers[key] = e.Now()
+	return true
 }
 
-// Delete deletes the object that was read, never a successor under its name, unless it is going already.
-func Delete(ctx context.Context, c client.Writer, obj client.Object, opts ...client.DeleteOption) error {
-	if obj.GetDeletionTimestamp() != nil {
-		return nil
+// Within reports whether the first call with this key was less than a period ago.
+func (e *Env) Within(key string, period time.Duration) bool {
+	if e.Timers[key].IsZero() {
+		e.Timers[key] = e.Now()
 	}
-	uid := obj.GetUID()
-	opts = append([]client.DeleteOption{
-		client.Preconditions{UID: &uid}, client.PropagationPolicy(metav1.DeletePropagationBackground),
-	}, opts...)
-	if err := c.Delete(ctx, obj, opts...); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("deleting %s: %w", obj.GetName(), err)
-	}
-	return nil
-}
-
-// Patch sends what change does to the object that was read, provided that nobody has written to it since.
-func Patch(ctx context.Context, c client.Writer, obj client.Object, change func()) error {
-	before := obj.DeepCopyObject().(client.Object)
-	change()
-	if data, err := client.MergeFrom(before).Data(obj); err != nil || string(data) == "{}" {
-		return err
-	}
-	return c.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	return e.Since(e.Timers[key]) < period
 }

@@ -3,53 +3,92 @@ package step
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // Step looks at the cluster and makes one change. Both directions can be run again at any time.
 type Step struct {
-	// Name is unique in its plan, and is how a stored plan finds its progress.
-	Name string
+	// ID is unique in its plan, and is how a stored plan finds the step. It never changes once released.
+	ID    string
+	Title string
 	// Reason is the reason of the event that reports the step.
 	Reason string
 	Do     Func
 	// Undo is nil where there is nothing to put back. It must cope with a Do that got anywhere, or nowhere.
 	Undo Func
+	// After measures what comes of the step, and changes nothing. It holds up neither other steps nor Flux,
+	// only the plan's end, and gives up once it is late.
+	After Func
+	Stage Stage
 	// Unit names the steps that pass their point of no return together.
 	// Steps without one pass it with the plan's first unit.
 	Unit string
 	// Commit marks that point. Such a step may fail only where it has not taken effect.
 	Commit bool
-	// WaitsForJob gives the step the time limit for users' Jobs.
-	WaitsForJob bool
+	// Disrupts marks a step that users would notice. Like a commit, it begins only while the change is still wanted.
+	Disrupts bool
+	// Routine marks a check or a piece of housekeeping.
+	Routine bool
+	Limit   Limit
 	// Watch lists what may end the step's waiting.
-	Watch []Watch
+	Watch []kube.Ref
 }
+
+// Stage places a step in its plan. All that can be taken back comes before the first step that cannot.
+type Stage int
+
+// The stages, in order.
+const (
+	// Await comes before anything is changed.
+	Await Stage = iota
+	// Prepare is for work that the application does not notice.
+	Prepare
+	Replace
+	CutOver
+	// Delete is for what cannot be created again.
+	Delete
+	// Settle is for looking at the result.
+	Settle
+)
+
+// Limit chooses how long a step may go without progress.
+type Limit int
+
+// The limits.
+const (
+	StepLimit Limit = iota
+	// JobLimit is for steps that wait for a user's Job to end.
+	JobLimit
+	// NoLimit is for waiting while nothing has been changed.
+	NoLimit
+)
 
 // Func is one direction of a step. It never blocks: it returns Wait instead.
 type Func func(context.Context, *Env) (Result, error)
-
-// Watch selects objects of one resource: all in a namespace, or one by name.
-type Watch struct {
-	Resource        schema.GroupVersionResource
-	Namespace, Name string
-}
 
 // Result is how far a step has got.
 type Result struct {
 	Done bool
 	// Message of a finished step becomes an event, so it states what is now true, whichever run made it so.
 	Message string
+	// Left marks a finished step that has left something as it found it.
+	Left bool
 	// Progressed restarts the time limit.
 	Progressed bool
+	// Grace is a time before which nothing can be expected. The limit counts from there.
+	Grace time.Time
 	// Again asks for another run after this long, for what no watch shows.
 	Again time.Duration
+	// Stuck is the reason to give, should the wait become a person's business.
+	Stuck v1alpha1.StuckReason
+	// Retreat is the ID of an earlier step of the unit. The unit is undone as far as that, and tried again.
+	Retreat string
 }
 
 // Done ends a step with an event.
@@ -60,70 +99,41 @@ func Done(format string, args ...any) (Result, error) {
 // Skip ends a step that has nothing to tell.
 func Skip() (Result, error) { return Result{Done: true}, nil }
 
+// SkipUnless ends a step that has nothing to tell, unless there is an error.
+func SkipUnless(err error) (Result, error) { return Result{Done: err == nil}, err }
+
+// Leave ends a step that must not touch something, with a warning that the plan's outcome repeats.
+func Leave(format string, args ...any) (Result, error) {
+	return Result{Done: true, Left: true, Message: fmt.Sprintf(format, args...)}, nil
+}
+
 // Wait says what a step is waiting for.
-func Wait(format string, args ...any) (Result, error) {
-	return Result{Message: "waiting for " + fmt.Sprintf(format, args...)}, nil
+func Wait(format string, args ...any) (Result, error) { return Waiting(format, args...), nil }
+
+// Waiting is Wait for a result that has more to say.
+func Waiting(format string, args ...any) Result {
+	return Result{Message: "waiting for " + fmt.Sprintf(format, args...)}
 }
 
-type failure struct{ error }
-
-// Failf returns an error that trying again would not cure.
-func Failf(format string, args ...any) error { return failure{fmt.Errorf(format, args...)} }
-
-// Unsure makes an error one to try again, whatever it was. A commit step that cannot look does not know
-// whether it has taken effect, and so must not fail.
-func Unsure(err error) error { return errors.New(err.Error()) }
-
-// IsFinal reports whether trying again would not cure err.
-func IsFinal(err error) bool {
-	return errors.As(err, &failure{}) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||
-		apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) || IsDenial(err)
+// WaitForPod is Wait with a time limit that allows for the pod's grace period, if it is shutting down.
+func WaitForPod(pod *corev1.Pod, format string, args ...any) (Result, error) {
+	result := Waiting(format, args...)
+	if pod != nil && pod.DeletionTimestamp != nil {
+		result.Grace, result.Stuck = pod.DeletionTimestamp.Time, v1alpha1.StuckPodNotStopping
+	}
+	return result, nil
 }
 
-// IsDenial reports whether an admission webhook or policy refused the request. They choose their own status codes.
-func IsDenial(err error) bool {
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		return false
-	}
-	text := status.Status().Message
-	return strings.HasPrefix(text, "admission webhook ") || strings.Contains(text, "ValidatingAdmissionPolicy '")
+// Retreat gives way to something that would keep the application down.
+func Retreat(to, format string, args ...any) (Result, error) {
+	return Result{Retreat: to, Message: fmt.Sprintf(format, args...)}, nil
 }
 
-// Redact hides the server's words about a Secret, which may quote its values, and shortens them for other kinds.
-func Redact(kind string, err error) error {
-	var known apierrors.APIStatus
-	if !errors.As(err, &known) {
-		return err
+// Records returns the status of steps that have not begun.
+func Records(steps ...Step) []v1alpha1.Step {
+	records := make([]v1alpha1.Step, len(steps))
+	for i, s := range steps {
+		records[i] = v1alpha1.Step{ID: s.ID, Name: s.Title, Routine: s.Routine, State: v1alpha1.StepPending}
 	}
-	status := known.Status()
-	denial := IsDenial(err)
-	switch {
-	case kind != "Secret":
-		status.Message = Shorten(status.Message, 400)
-	case denial:
-		status.Message = "admission webhook or policy denied the request"
-	case apierrors.IsForbidden(err) && strings.Contains(status.Message, " cannot "):
-		// RBAC's answer names only the user, the verb and the object.
-	default:
-		status.Message = fmt.Sprintf("the API server answered %d %s", status.Code, status.Reason)
-		if status.Details != nil {
-			for _, cause := range status.Details.Causes {
-				status.Message += fmt.Sprintf("; %s: %s", cause.Field, cause.Type)
-			}
-		}
-	}
-	return &apierrors.StatusError{ErrStatus: status}
-}
-
-// Shorten puts text on one line of at most limit bytes, by leaving out its middle.
-func Shorten(text string, limit int) string {
-	text = strings.Join(strings.Fields(text), " ")
-	if len(text) <= limit {
-		return text
-	}
-	const gap = " ... "
-	head := (limit - len(gap)) * 2 / 3
-	tail := limit - len(gap) - head
-	return strings.ToValidUTF8(text[:head]+gap+text[len(text)-tail:], "")
+	return records
 }

@@ -1,0 +1,82 @@
+package flux
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/chartutil"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	"github.com/go-logr/logr"
+	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+)
+
+// Outdated says how the chart or the values differ from those of Flux's last attempt, or "". Both can change with
+// no write to the HelmRelease, and Flux looks at neither while it is suspended or stalled.
+// An error means that it cannot be told.
+func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
+	revision, err := sourceRevision(ctx, c, hr)
+	if err != nil {
+		return "", err
+	}
+	if !attempted(hr, revision) {
+		return fmt.Sprintf("the chart has changed since Flux's last attempt, from %s to %s", hr.Status.LastAttemptedRevision, revision), nil
+	}
+	// Inline values are part of the spec.
+	if len(hr.Spec.ValuesFrom) == 0 || hr.Status.LastAttemptedConfigDigest == "" {
+		return "", nil
+	}
+	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
+	if err != nil {
+		// The library's words may quote a Secret.
+		return "", errors.New("the values of spec.valuesFrom cannot be read")
+	}
+	if !chartutil.VerifyValues(digest.Digest(hr.Status.LastAttemptedConfigDigest), values) {
+		return "the values have changed since Flux's last attempt", nil
+	}
+	return "", nil
+}
+
+func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
+	if ref := hr.Spec.ChartRef; ref != nil {
+		return ref.Kind, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, hr.Namespace), Name: ref.Name}
+	}
+	key.Namespace, key.Name = hr.Status.GetHelmChart()
+	return sourcev1.HelmChartKind, key
+}
+
+// sourceRevision reads the source in whichever version the cluster serves, since all have the artifact in one place.
+func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
+	kind, key := sourceOf(hr)
+	source := &kube.Object{}
+	mapping, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
+	if err == nil {
+		source.SetGroupVersionKind(mapping.GroupVersionKind)
+		err = c.Get(ctx, key, source)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s %s cannot be read: %w", kind, key, err)
+	}
+	revision := kube.Text(source, "status.artifact.revision")
+	if observed, ok := kube.Value(source, "status.observedGeneration").(int64); revision == "" || ok && observed != source.GetGeneration() {
+		return "", fmt.Errorf("%s %s has no artifact for its latest spec", kind, key)
+	}
+	return revision, nil
+}
+
+// attempted reports whether the last attempt was of a source's revision.
+func attempted(hr *helmv2.HelmRelease, revision string) bool {
+	if kind, _ := sourceOf(hr); kind == sourcev1.HelmChartKind {
+		// A registry may offer one chart under both spellings.
+		return strings.TrimPrefix(revision, "v") == strings.TrimPrefix(hr.Status.LastAttemptedRevision, "v")
+	}
+	// Of other sources Flux records only the digest, with or without the tag before it, and only if there is one.
+	return strings.HasSuffix(revision, hr.Status.LastAttemptedRevisionDigest)
+}

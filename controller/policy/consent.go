@@ -1,0 +1,150 @@
+// Package policy decides whether a plan may start, and whether it may go on. It makes no request, so the controller
+// and the command line come to the same answers.
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+)
+
+// AnnotationPrefix begins all of our annotations.
+var AnnotationPrefix = v1alpha1.GroupVersion.Group + "/"
+
+// ApprovalManager is the field manager whose annotations kustomize-controller leaves alone.
+const ApprovalManager = "flux-client-side-apply"
+
+// ApproveCommand returns the kubectl command that approves a plan.
+func ApproveCommand(namespace, release, planID string) string {
+	return fmt.Sprintf("kubectl -n %s annotate helmrelease %s %s=%s --overwrite --field-manager=%s",
+		namespace, release, v1alpha1.ApproveAnnotation, planID, ApprovalManager)
+}
+
+// grant is one entry of the allow annotation.
+type grant struct {
+	remedy  v1alpha1.Remedy
+	pattern string
+}
+
+var aroundEquals = regexp.MustCompile(`\s*=\s*`)
+
+// parseAllow returns what the annotation grants, and what is wrong with the entries that grant nothing.
+func parseAllow(value string) (grants []grant, faults []string) {
+	for entry := range strings.SplitSeq(aroundEquals.ReplaceAllString(value, "="), ",") {
+		// Space separates only whole entries: in "migrate-pvc harbor-*", the first word must not grant every claim.
+		var found []grant
+		var fault string
+		for word := range strings.FieldsSeq(entry) {
+			g, wrong := parseGrant(word)
+			found, fault = append(found, g), cmp.Or(fault, wrong)
+		}
+		if fault == "" {
+			grants = append(grants, found...)
+		} else {
+			faults = append(faults, fmt.Sprintf("%q in %s allows nothing: %s",
+				kube.Shorten(entry, 200), v1alpha1.AllowAnnotation, fault))
+		}
+	}
+	return grants, faults
+}
+
+func parseGrant(word string) (grant, string) {
+	name, pattern, limited := strings.Cut(word, "=")
+	g := grant{v1alpha1.Remedy(strings.ToLower(name)), "*"}
+	if !slices.Contains(remediate.Names(), g.remedy) {
+		return g, fmt.Sprintf("%q is not a remedy. The nearest is %q", kube.Shorten(name, 100), nearest(g.remedy, remediate.Names()))
+	}
+	if limited {
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+			return g, fmt.Sprintf("%q is not a name pattern such as harbor-*", kube.Shorten(pattern, 100))
+		}
+		g.pattern = pattern
+	}
+	return g, ""
+}
+
+func nearest[T ~string](word T, valid []T) T {
+	word = word[:min(len(word), 100)]
+	return slices.MinFunc(valid, func(a, b T) int {
+		return levenshtein.ComputeDistance(string(word), string(a)) - levenshtein.ComputeDistance(string(word), string(b))
+	})
+}
+
+func normalised(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
+
+// MigratesClaims reports whether a StatefulSet's claims are to follow its template.
+func MigratesClaims(hr *helmv2.HelmRelease) bool {
+	return normalised(hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation]) == v1alpha1.ClaimsMigrate
+}
+
+// notAllowed returns the entries that the allow annotation lacks for a plan.
+func notAllowed(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
+	grants, _ := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])
+	var missing []string
+	for _, b := range plan.Blockers {
+		if !slices.ContainsFunc(grants, func(g grant) bool {
+			matches, _ := path.Match(g.pattern, b.Name)
+			return g.remedy == b.Remedy && matches
+		}) {
+			missing = append(missing, string(b.Remedy)+"="+b.Name)
+		}
+	}
+	return missing
+}
+
+// Approves reports whether a release, which may be gone, approves a plan by its ID.
+func Approves(hr *helmv2.HelmRelease, planID string) bool {
+	return hr != nil && planID != "" && normalised(hr.Annotations[v1alpha1.ApproveAnnotation]) == planID
+}
+
+// ConsentTo returns the annotation that allows a plan, or "".
+func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
+	switch {
+	case len(plan.Blockers) == 0 || plan.Blocked() || plan.PlanID == "":
+		return ""
+	case Approves(hr, plan.PlanID):
+		return v1alpha1.ApproveAnnotation
+	case len(notAllowed(hr, plan)) == 0:
+		return v1alpha1.AllowAnnotation
+	}
+	return ""
+}
+
+// ApprovalBy records an annotation that has given consent.
+func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alpha1.Approval {
+	return &v1alpha1.Approval{
+		Annotation: annotation, Value: kube.Shorten(hr.Annotations[annotation], 500), Time: metav1.NewTime(now),
+		Manager: strings.Join(kube.ManagersOf(hr, "metadata", "annotations", annotation), ", "),
+	}
+}
+
+// AnnotationFaults says what is wrong with the annotations that users write.
+func AnnotationFaults(hr *helmv2.HelmRelease) []string {
+	_, faults := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])
+	modes := []string{v1alpha1.ClaimsKeep, v1alpha1.ClaimsMigrate}
+	if value, set := hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation]; set && !slices.Contains(modes, normalised(value)) {
+		faults = append(faults, fmt.Sprintf("%q in %s is not understood, so claims are kept. The nearest valid word is %q",
+			kube.Shorten(value, 100), v1alpha1.StatefulSetClaimsAnnotation, nearest(normalised(value), modes)))
+	}
+	known := []string{v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation}
+	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
+		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&
+			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation {
+			faults = append(faults, fmt.Sprintf("The annotation %s means nothing. The nearest is %s", key, nearest(key, known)))
+		}
+	}
+	return faults
+}

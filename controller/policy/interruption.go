@@ -1,0 +1,41 @@
+package policy
+
+import (
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+)
+
+var lostHolds = map[flux.Hold]string{
+	flux.HoldReleaseDeleted: "the HelmRelease was deleted",
+	flux.HoldResumed:        "somebody resumed the release",
+	flux.HoldSpecChanged:    "somebody changed the release",
+}
+
+// Interruption returns a reason to stop a running plan, or nil. With templateClaims, it changes a StatefulSet's claims.
+func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *v1alpha1.Plan, templateClaims bool) *v1alpha1.Stop {
+	var cause string
+	switch hold := flux.HoldOf(hr, rem); {
+	case rem.DeletionTimestamp != nil:
+		cause = "the Remediation was deleted"
+	case rem.Spec.Abort:
+		cause = "spec.abort was set"
+	case hold != flux.HoldKept:
+		cause = lostHolds[hold]
+	case templateClaims && !MigratesClaims(hr):
+		cause = "consent to migrate the StatefulSet's claims was withdrawn"
+	case ConsentTo(hr, plan) == "":
+		cause = "consent was withdrawn"
+	default:
+		return nil
+	}
+	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: cause}
+}
+
+// IsStuck reports whether a running plan needs a person.
+func IsStuck(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseRunning && apimeta.IsStatusConditionTrue(rem.Status.Conditions, meta.StalledCondition)
+}

@@ -1,0 +1,77 @@
+package controller
+
+import (
+	"context"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// world answers a running plan's questions about Flux and other plans.
+type world struct {
+	*journal
+	plan    *remediate.Plan
+	cluster kube.Cluster
+	// fresh is set until a step has run since the release was read.
+	fresh bool
+}
+
+func (w *world) readRelease(ctx context.Context) error {
+	if w.fresh {
+		w.fresh = false
+		return nil
+	}
+	hr := &helmv2.HelmRelease{}
+	if err := w.client.Get(ctx, w.key, hr); err != nil {
+		return err
+	}
+	w.Release = hr
+	return nil
+}
+
+func (w *world) Interrupted(ctx context.Context) (*v1alpha1.Stop, error) {
+	if err := w.readRelease(ctx); err != nil {
+		return nil, err
+	}
+	return policy.Interruption(w.Release, w.rem, &w.plan.Summary, w.plan.MigratesTemplateClaims), nil
+}
+
+func (w *world) Outdated(ctx context.Context) (*v1alpha1.Stop, error) {
+	why, err := flux.Outdated(ctx, w.client, w.Release)
+	if why == "" {
+		return nil, err
+	}
+	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: why}, nil
+}
+
+func (w *world) Helm(ctx context.Context) (step.Helm, error) {
+	w.fresh = false
+	if err := w.readRelease(ctx); err != nil || flux.HoldOf(w.Release, w.rem) == flux.HoldKept {
+		return step.Helm{}, err
+	}
+	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.Release), w.plan.Revision)
+	return step.Helm{Busy: newer.Pending || !flux.IsAtRest(w.Release), Upgraded: newer.Upgraded, Objects: newer.Objects}, err
+}
+
+func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error) {
+	namespace, name, _ := strings.Cut(remediation, "/")
+	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return false, nil
+	}
+	var rem v1alpha1.Remediation
+	_, err := kube.Find(ctx, w.client, namespace, name, &rem)
+	return isRepairing(&rem.Status), err
+}
+
+func isRepairing(status *v1alpha1.RemediationStatus) bool {
+	return status.Phase == v1alpha1.PhaseRunning && status.Run != nil && status.Run.Stage == v1alpha1.StageRepairing
+}

@@ -1,0 +1,25 @@
+package kube
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// HoldsClaims reports whether an object is a claim, or a workload that makes claims.
+func HoldsClaims(obj *Object) bool {
+	ref := RefTo(obj)
+	return ref.Is(Claims) || ref.Is(StatefulSets) && len(Items(Value(obj, "spec.volumeClaimTemplates"))) > 0
+}
+
+// DescribeClaim gives a claim's size, access modes and class.
+func DescribeClaim(claim *corev1.PersistentVolumeClaim) string {
+	parts := []string{claim.Spec.Resources.Requests.Storage().String()}
+	for _, mode := range claim.Spec.AccessModes {
+		parts = append(parts, string(mode))
+	}
+	if class := claim.Spec.StorageClassName; class != nil && *class != "" {
+		parts = append(parts, "class "+*class)
+	}
+	return strings.Join(parts, ", ")
+}

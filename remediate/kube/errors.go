@@ -1,0 +1,63 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// IsAnswer reports whether the API server has judged a request. One that it was too busy or too broken for,
+// or that lost a race, may pass the next time.
+func IsAnswer(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return false
+	}
+	code := status.Status().Code
+	return IsDenial(err) || code < http.StatusInternalServerError && code != http.StatusTooManyRequests &&
+		code != http.StatusRequestTimeout && !apierrors.IsConflict(err)
+}
+
+// IsOverQuota reports whether a quota refused the request.
+func IsOverQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
+}
+
+// IsDenial reports whether an admission webhook or policy refused the request. They choose their own status codes.
+func IsDenial(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return false
+	}
+	text := status.Status().Message
+	return strings.HasPrefix(text, "admission webhook ") || strings.Contains(text, "ValidatingAdmissionPolicy '")
+}
+
+// Redact hides the server's words about a Secret, which may quote its values, and shortens them for other kinds.
+func Redact(kind string, err error) error {
+	var known apierrors.APIStatus
+	if !errors.As(err, &known) {
+		return err
+	}
+	status := known.Status()
+	denial := IsDenial(err)
+	switch {
+	case kind != "Secret":
+		status.Message = Shorten(status.Message, 400)
+	case denial:
+		status.Message = "admission webhook or policy denied the request"
+	case apierrors.IsForbidden(err) && strings.Contains(status.Message, " cannot "):
+		// RBAC's answer names only the user, the verb and the object.
+	default:
+		status.Message = fmt.Sprintf("the API server answered %d %s", status.Code, status.Reason)
+		if status.Details != nil {
+			for _, cause := range status.Details.Causes {
+				status.Message += fmt.Sprintf("; %s: %s", cause.Field, cause.Type)
+			}
+		}
+	}
+	return &apierrors.StatusError{ErrStatus: status}
+}

@@ -1,0 +1,98 @@
+package kube
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Value returns what lies at a dotted path, or nil.
+func Value(obj *Object, path string) any {
+	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(path, ".")...)
+	return value
+}
+
+// Text returns the string at a dotted path, or "".
+func Text(obj *Object, path string) string {
+	value, _ := Value(obj, path).(string)
+	return value
+}
+
+// IsBlank reports whether a value is absent, or as good as absent.
+func IsBlank(value any) bool { return value == nil || value == "" || value == int64(0) }
+
+// Same reports whether two objects agree at each path.
+func Same(a, b *Object, paths ...string) bool {
+	for _, path := range paths {
+		if !equality.Semantic.DeepEqual(Value(a, path), Value(b, path)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Take makes each path in obj what it is in from, absent included.
+func Take(obj, from *Object, paths ...string) {
+	for _, path := range paths {
+		Set(obj, path, Value(from, path))
+	}
+}
+
+// Set removes the path if value is nil.
+func Set(obj *Object, path string, value any) {
+	parts := strings.Split(path, ".")
+	if value == nil {
+		unstructured.RemoveNestedField(obj.Object, parts...)
+		return
+	}
+	parent := obj.Object
+	for _, part := range parts[:len(parts)-1] {
+		child, ok := parent[part].(map[string]any)
+		if !ok {
+			child = map[string]any{}
+			parent[part] = child
+		}
+		parent = child
+	}
+	parent[parts[len(parts)-1]] = runtime.DeepCopyJSONValue(value)
+}
+
+// Unset removes the paths.
+func Unset(obj *Object, paths ...string) {
+	for _, path := range paths {
+		Set(obj, path, nil)
+	}
+}
+
+// Items returns the mappings in a list, without copying them.
+func Items(list any) []map[string]any {
+	all, _ := list.([]any)
+	var mappings []map[string]any
+	for _, item := range all {
+		if mapping, ok := item.(map[string]any); ok {
+			mappings = append(mappings, mapping)
+		}
+	}
+	return mappings
+}
+
+// As returns a typed copy of an object that the API server has accepted, and which therefore converts.
+func As[T any](obj *Object) *T { return Decode[T](obj.Object) }
+
+// Decode is As for a part of an object.
+func Decode[T any](value any) *T {
+	typed := new(T)
+	content, _ := value.(map[string]any)
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(content, typed)
+	return typed
+}
+
+// Fresh returns a copy without what the server sets, ready to be created.
+func Fresh(obj *Object) *Object {
+	fresh := obj.DeepCopy()
+	Unset(fresh, "status", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields",
+		"metadata.creationTimestamp", "metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds")
+	return fresh
+}

@@ -1,0 +1,39 @@
+package kube
+
+import (
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// ReadySince returns when a pod became Ready, unless it is not serving or is on its way out.
+func ReadySince(pod *corev1.Pod) (time.Time, bool) {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
+			return c.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// PodReady reports whether a pod is serving, and is not on its way out.
+func PodReady(pod *corev1.Pod) bool {
+	_, ready := ReadySince(pod)
+	return ready
+}
+
+// PodEnded reports whether all of a pod's containers have ended for good.
+func PodEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// JobRunning reports whether a Job has pods at work, or will have.
+func JobRunning(job *batchv1.Job) bool {
+	ended := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	})
+	return !ended && (job.Status.Active > 0 || !ptr.Deref(job.Spec.Suspend, false))
+}

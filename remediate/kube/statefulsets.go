@@ -1,0 +1,66 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Replica is one place in a StatefulSet.
+type Replica struct {
+	Name string
+	// Pod is nil while there is none.
+	Pod *corev1.Pod
+}
+
+// Replicas returns the places that a StatefulSet should fill, lowest ordinal first.
+func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]Replica, error) {
+	var pods corev1.PodList
+	if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
+		return nil, err
+	}
+	start := ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+	replicas := make([]Replica, ptr.Deref(set.Spec.Replicas, 1))
+	for i := range replicas {
+		name := fmt.Sprintf("%s-%d", set.Name, int(start)+i)
+		replicas[i].Name = name
+		if j := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == name }); j >= 0 {
+			replicas[i].Pod = &pods.Items[j]
+		}
+	}
+	return replicas, nil
+}
+
+// Ready reports whether the replica's pod is serving, and is not on its way out.
+func (r Replica) Ready() bool { return r.Pod != nil && PodReady(r.Pod) }
+
+// DeletesClaims reports whether a StatefulSet makes itself the owner of its claims.
+func DeletesClaims(set *appsv1.StatefulSet) bool {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil && policy.WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+}
+
+// TemplateOf returns the claim template from which a StatefulSet would make a claim of that name.
+func TemplateOf(set *appsv1.StatefulSet, claim string) (*corev1.PersistentVolumeClaim, bool) {
+	for i, template := range set.Spec.VolumeClaimTemplates {
+		if ordinal, ok := strings.CutPrefix(claim, template.Name+"-"+set.Name+"-"); ok {
+			if number, err := strconv.Atoi(ordinal); err == nil && number >= 0 && strconv.Itoa(number) == ordinal {
+				return &set.Spec.VolumeClaimTemplates[i], true
+			}
+		}
+	}
+	return nil, false
+}
+
+// Ordinal returns the number that ends the name of a StatefulSet's claim.
+func Ordinal(claim string) int {
+	ordinal, _ := strconv.Atoi(claim[strings.LastIndex(claim, "-")+1:])
+	return ordinal
+}

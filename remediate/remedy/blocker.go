@@ -1,0 +1,74 @@
+package remedy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/replace"
+)
+
+// Blocker is an object that is in an upgrade's way. For most, an update is refused over a value that a create
+// would accept.
+type Blocker struct {
+	replace.Change
+	Live *kube.Object
+	// Row is nil for a kind that is not in the table.
+	Row *Kind
+	// Remedy is nil where Advice says what to change instead.
+	Remedy Remedy
+	Advice string
+	// MadeBy is set on an object that is the release's only through the workload of that name.
+	MadeBy string
+}
+
+// NewBlocker returns a blocker for a live object, with no fields yet.
+func (t Table) NewBlocker(live *kube.Object) *Blocker {
+	ref := kube.RefTo(live)
+	return &Blocker{Change: replace.Change{Ref: ref, UID: live.GetUID()}, Live: live, Row: t.Of(ref.GroupKind())}
+}
+
+// Replacement returns the blocker's change with the handling of its kind.
+func (b *Blocker) Replacement() replace.Replacement {
+	return replace.Replacement{Change: &b.Change, Handling: b.Row.Handling}
+}
+
+// Graft returns the live object as the repair would leave it.
+func (b *Blocker) Graft() *kube.Object { return b.Replacement().Graft(b.Live) }
+
+// Changed reports whether the target, with its defaults, differs from the live object in a field.
+func (b *Blocker) Changed(f Field) bool {
+	if plain := b.Row.Comparable; plain != nil {
+		return !kube.Same(plain(b.Live), plain(b.Target), f.Paths()...)
+	}
+	return !kube.Same(b.Live, b.Target, f.Paths()...)
+}
+
+// Revert is the start of most advice.
+func Revert(fields []string) string {
+	// A rule on a custom resource's root has no path.
+	named := slices.DeleteFunc(slices.Clone(fields), func(f string) bool { return f == "" || f == "<nil>" })
+	if len(named) == 0 {
+		return "Revert the change"
+	}
+	return "Revert the change to " + strings.Join(named, ", ")
+}
+
+// OwnershipAdvice says what to do about an object that is not labelled as the release's, or "".
+func (b *Blocker) OwnershipAdvice(owner kube.Owner) string {
+	labels := b.Live.GetLabels()
+	switch {
+	case owner.Owns(b.Live), b.MadeBy != "" && labels[kube.NameLabel] == "":
+		return ""
+	case labels[kube.NameLabel] != "":
+		return fmt.Sprintf("It belongs to HelmRelease %s/%s, so we will not replace it for this one. "+
+			"Give it another name in one of the charts.", labels[kube.NamespaceLabel], labels[kube.NameLabel])
+	}
+	var namespace string
+	if b.Namespace != "" {
+		namespace = " -n " + b.Namespace
+	}
+	return fmt.Sprintf("It is not labelled as this release's. If the release should take it over: kubectl label%s %s %s %s=%s %s=%s",
+		namespace, strings.ToLower(b.Kind), b.Name, kube.NameLabel, owner.Name, kube.NamespaceLabel, owner.Namespace)
+}

@@ -1,0 +1,188 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Stopping is one consumer's part in a stop.
+type Stopping struct {
+	Consumer
+	all  *Stop
+	note *note
+}
+
+type note struct {
+	// Replicas, or for a CronJob Suspended, is what to restore.
+	Replicas  *int64 `json:"replicas,omitempty"`
+	Suspended *bool  `json:"suspended,omitempty"`
+	// Stopped is set from just before the stop until the start.
+	Stopped bool `json:"stopped,omitempty"`
+	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
+	DownSince time.Time `json:"downSince,omitzero"`
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	WasReady  bool      `json:"wasReady,omitempty"`
+}
+
+// Of returns a consumer's part.
+func (s *Stop) Of(c Consumer) Stopping {
+	return Stopping{c, s, step.Note[note](s.Notes, "consumer/"+c.ID()+"/"+s.ID)}
+}
+
+// Key is per stop: a StatefulSet is stopped once for each replica.
+func (s Stopping) Key() string { return s.String() + " for " + s.all.String() }
+
+// lever returns the field by which the consumer is stopped, and its value then.
+func (s Stopping) lever() (path string, off any) {
+	if s.Suspends() {
+		return "spec.suspend", true
+	}
+	return "spec.replicas", int64(0)
+}
+
+// get returns the consumer, provided that it is the release's, or uses a claim that is.
+func (s Stopping) get(ctx context.Context, env *step.Env, pods []corev1.Pod) (*kube.Object, error) {
+	live, err := s.Get(ctx, env.Client)
+	if live == nil || env.Owner.Owns(live) {
+		return live, err
+	}
+	if err := s.all.Vouch(ctx, env); err != nil {
+		return nil, err
+	}
+	// In a rollout that is stuck, only the old pods may mount the claim.
+	if s.note.Stopped || s.uses(live, s.all.Claims...) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) }) {
+		return live, nil
+	}
+	return nil, nil
+}
+
+// uses reports whether the consumer's pods would mount one of the claims.
+func (c Consumer) uses(live *kube.Object, claims ...string) bool {
+	if c.Suspends() {
+		return mountsAny(&kube.As[batchv1.CronJob](live).Spec.JobTemplate.Spec.Template.Spec, claims)
+	}
+	// The other kinds keep their pod template in the same place.
+	set := kube.As[appsv1.StatefulSet](live)
+	return mountsAny(&set.Spec.Template.Spec, claims) || slices.ContainsFunc(claims, func(claim string) bool {
+		_, ok := kube.TemplateOf(set, claim)
+		return ok
+	})
+}
+
+// Stop stops the consumer, unless a Job has come between.
+func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) {
+	pods, err := s.all.pods(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if !s.note.Stopped && !s.Suspends() {
+		if result, err := s.all.unlessJobRuns(ctx, env, pods); !result.Done {
+			return result, err
+		}
+	}
+	return s.stop(ctx, env, pods)
+}
+
+func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
+	if err := s.all.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	if s.Orphan {
+		return s.withdraw(ctx, env, pods)
+	}
+	live, err := s.get(ctx, env, pods)
+	if live == nil {
+		return step.SkipUnless(err)
+	}
+	path, off := s.lever()
+	running := kube.Value(live, path) != off
+	if !running && !s.note.Stopped {
+		if plan, err := s.stoppedByAnother(ctx, env, live); err != nil {
+			return step.Result{}, err
+		} else if plan != "" {
+			return step.Wait("plan %s to start %s again", plan, s)
+		}
+	}
+	// Whoever has started it again since has also said what size it should have.
+	if running || !s.note.Stopped {
+		if err := s.remember(ctx, env, live, pods); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if err := s.set(ctx, env, live, off); err != nil {
+		return step.Result{}, err
+	}
+	if s.Suspends() {
+		return step.Done("Suspended %s", s)
+	}
+	return step.Done("Scaled %s from %d to 0", s, ptr.Deref(s.note.Replicas, 0))
+}
+
+// stoppedByAnother names a plan that is moving another claim of a consumer which stands still. Its lock should
+// have kept us away, but locks can be deleted, and plans of format 1 take none.
+func (s Stopping) stoppedByAnother(ctx context.Context, env *step.Env, live *kube.Object) (string, error) {
+	var staging corev1.PersistentVolumeClaimList
+	if err := env.Client.List(ctx, &staging, client.InNamespace(s.Namespace),
+		client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleStaging}); err != nil && !apierrors.IsForbidden(err) {
+		return "", err
+	}
+	for _, claim := range staging.Items {
+		if plan := claim.Labels[v1alpha1.PlanLabel]; plan != env.Status.PlanID && s.uses(live, claim.Annotations[v1alpha1.ClaimAnnotation]) {
+			return plan, nil
+		}
+	}
+	return "", nil
+}
+
+// remember stores how to restore the consumer, before it is changed.
+func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object, pods []corev1.Pod) error {
+	path, _ := s.lever()
+	if !s.Orphan {
+		// Unlike the note, this outlives the Remediation.
+		size := &kube.Object{}
+		size.SetGroupVersionKind(s.GroupVersionKind())
+		kube.Take(size, live, "metadata.namespace", "metadata.name", path)
+		if err := env.PutSnapshot(ctx, "Size of "+s.String(), []*kube.Object{size}); err != nil {
+			return err
+		}
+	}
+	s.note.Stopped, s.note.StartedAt = true, time.Time{}
+	if s.Suspends() {
+		s.note.Suspended = new(kube.Value(live, path) == true)
+		return env.Save(ctx)
+	}
+	replicas, _ := kube.Value(live, path).(int64)
+	if s.note.Replicas = &replicas; s.note.DownSince.IsZero() && replicas > 0 {
+		_, s.note.WasReady = s.firstReady(pods)
+		s.note.DownSince = env.Now()
+	}
+	return env.Save(ctx)
+}
+
+// set scales through the subresource, since policies refuse low replica counts on the workload itself.
+func (s Stopping) set(ctx context.Context, env *step.Env, live *kube.Object, value any) error {
+	path, _ := s.lever()
+	if s.Suspends() || kube.Value(live, path) == value {
+		return kube.Patch(ctx, env.Client, live, func() { kube.Set(live, path, value) })
+	}
+	answer := &kube.Object{}
+	answer.SetGroupVersionKind(autoscalingv1.SchemeGroupVersion.WithKind("Scale"))
+	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"spec":{"replicas":%d}}`, live.GetResourceVersion(), value)
+	return env.Client.SubResource("scale").Patch(ctx, live, client.RawPatch(types.MergePatchType, []byte(patch)),
+		client.WithSubResourceBody(answer))
+}

@@ -1,0 +1,241 @@
+// Package consumer finds the workloads that mount a claim, stops them and starts them again.
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Consumer is a workload whose pods mount a claim.
+type Consumer struct {
+	kube.Ref
+	// Orphan is set for a StatefulSet that is stopped by orphan-deleting it and deleting the pods concerned.
+	// Left in place, it would create an empty claim under the name, or delete its claims on being scaled down.
+	Orphan bool `json:"orphan,omitempty"`
+}
+
+var cronJobKind = kube.Ref{APIVersion: "batch/v1", Kind: "CronJob"}
+
+// Suspends reports whether the consumer stops without stopping its pods.
+func (c Consumer) Suspends() bool { return c.Is(cronJobKind) }
+
+// Needs lists the permissions that stopping and starting it takes.
+func (c Consumer) Needs() []kube.Need {
+	switch {
+	case c.Orphan:
+		return c.Ref.Needs("get", "watch", "delete", "create", "patch")
+	case c.Suspends():
+		return c.Ref.Needs("get", "patch")
+	}
+	return append(c.Ref.Needs("get"), c.NeedsOn("scale", "patch")...)
+}
+
+// made reports whether a pod is this workload's. Owners cannot tell once it is orphaned, so its name counts too.
+func (c Consumer) made(pod *corev1.Pod) bool {
+	maker := c.Name
+	if c.Is(kube.Deployments) {
+		maker += "-" + pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+	}
+	owner := metav1.GetControllerOf(pod)
+	return !isJobs(pod) && (pod.GenerateName == maker+"-" || owner != nil && owner.Name == maker)
+}
+
+func isJobs(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return owner != nil && owner.Kind == kube.Jobs.Kind
+}
+
+// VolumeFor returns the name under which a pod mounts a claim, or "".
+func VolumeFor(pod *corev1.PodSpec, claim string) string {
+	for _, volume := range pod.Volumes {
+		if volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == claim {
+			return volume.Name
+		}
+	}
+	return ""
+}
+
+func mountsAny(pod *corev1.PodSpec, claims []string) bool {
+	return slices.ContainsFunc(claims, func(claim string) bool { return VolumeFor(pod, claim) != "" })
+}
+
+// PodsMounting leaves out our movers.
+func PodsMounting(ctx context.Context, c client.Reader, namespace string, claims ...string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := c.List(ctx, &pods, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	return mounting(pods.Items, claims), nil
+}
+
+func mounting(pods []corev1.Pod, claims []string) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return isMover(&pod) || !mountsAny(&pod.Spec, claims) })
+}
+
+func isMover(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.RoleLabel] == v1alpha1.RoleMover }
+
+// MayWrite reports whether a pod has, or is about to have, its volumes mounted.
+func MayWrite(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && !kube.PodEnded(&pod) }
+
+// workload is anything that makes pods.
+type workload struct {
+	client.Object
+	ref kube.Ref
+	pod *corev1.PodSpec
+}
+
+// Inventory is what runs in a namespace.
+type Inventory struct {
+	pods      []corev1.Pod
+	workloads []workload
+}
+
+// TakeInventory lists a namespace's pods and workloads.
+func TakeInventory(ctx context.Context, c client.Reader, namespace string) (*Inventory, error) {
+	var (
+		pods        corev1.PodList
+		deployments appsv1.DeploymentList
+		replicaSets appsv1.ReplicaSetList
+		sets        appsv1.StatefulSetList
+		cronJobs    batchv1.CronJobList
+	)
+	for _, list := range []client.ObjectList{&pods, &deployments, &replicaSets, &sets, &cronJobs} {
+		if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
+			return nil, err
+		}
+	}
+	all := &Inventory{pods: pods.Items}
+	add := func(kind kube.Ref, obj client.Object, template *corev1.PodTemplateSpec) {
+		all.workloads = append(all.workloads, workload{obj, kind.In(namespace).Named(obj.GetName()), &template.Spec})
+	}
+	for _, item := range deployments.Items {
+		add(kube.Deployments, &item, &item.Spec.Template)
+	}
+	for _, item := range replicaSets.Items {
+		add(kube.ReplicaSets, &item, &item.Spec.Template)
+	}
+	for _, item := range sets.Items {
+		add(kube.StatefulSets, &item, &item.Spec.Template)
+	}
+	for _, item := range cronJobs.Items {
+		add(cronJobKind, &item, &item.Spec.JobTemplate.Spec.Template)
+	}
+	return all, nil
+}
+
+func (inv *Inventory) byUID(uid types.UID) *workload {
+	if i := slices.IndexFunc(inv.workloads, func(w workload) bool { return w.GetUID() == uid }); i >= 0 {
+		return &inv.workloads[i]
+	}
+	return nil
+}
+
+// top follows an object's controllers as far as we know them. It returns the last one, and the owner beyond it.
+func (inv *Inventory) top(obj metav1.Object) (last *workload, beyond *metav1.OwnerReference) {
+	// Pod, ReplicaSet, Deployment: a longer chain is a loop.
+	for range 3 {
+		if beyond = metav1.GetControllerOf(obj); beyond == nil || inv.byUID(beyond.UID) == nil {
+			break
+		}
+		last = inv.byUID(beyond.UID)
+		obj = last.Object
+	}
+	return last, beyond
+}
+
+// ownsClaim reports whether the workload makes the claim from a template.
+func (w *workload) ownsClaim(claim string) bool {
+	set, ok := w.Object.(*appsv1.StatefulSet)
+	if ok {
+		_, ok = kube.TemplateOf(set, claim)
+	}
+	return ok
+}
+
+// Usage is who mounts a claim.
+type Usage struct {
+	Consumers []Consumer
+	// Pod is one of the consumers' pods or templates, if there is any.
+	Pod *corev1.PodSpec
+	// Jobs is set if a Job's pod mounts the claim.
+	Jobs bool
+	// Rolling names a Deployment that still runs pods of an earlier template.
+	Rolling string
+}
+
+// UsageOf fails for a consumer that we cannot stop and start again.
+func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
+	var use Usage
+	var users []*workload
+	for i, pod := range inv.pods {
+		if isMover(&pod) || VolumeFor(&pod.Spec, claim) == "" {
+			continue
+		}
+		if use.Pod == nil || MayWrite(pod) {
+			use.Pod = &inv.pods[i].Spec
+		}
+		last, beyond := inv.top(&pod)
+		switch {
+		case last != nil:
+			users = append(users, last)
+		case kube.PodEnded(&pod) || isJobs(&pod):
+			use.Jobs = true
+		case pod.DeletionTimestamp != nil:
+		case beyond == nil:
+			return use, step.Failf("pod %s mounts it and has no controller, so we could not start it again: "+
+				"delete that pod, or run it from a Deployment", pod.Name)
+		default:
+			return use, step.Failf("pod %s of %s %s mounts it, and we cannot stop and restart a %[2]s: "+
+				"stop that workload yourself until the migration is over", pod.Name, beyond.Kind, beyond.Name)
+		}
+	}
+	for i, w := range inv.workloads {
+		if last, _ := inv.top(w); last == nil && (VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {
+			users = append(users, &inv.workloads[i])
+			use.Pod = cmp.Or(use.Pod, w.pod)
+		}
+	}
+	for _, w := range users {
+		consumer, err := w.consumer(claim, owner)
+		if err != nil {
+			return use, err
+		}
+		if d, ok := w.Object.(*appsv1.Deployment); ok && d.Status.UpdatedReplicas < d.Status.Replicas {
+			use.Rolling = d.Name
+		}
+		if !slices.Contains(use.Consumers, consumer) {
+			use.Consumers = append(use.Consumers, consumer)
+		}
+	}
+	return use, nil
+}
+
+func (w *workload) consumer(claim string, owner kube.Owner) (Consumer, error) {
+	if operator := metav1.GetControllerOf(w); operator != nil {
+		return Consumer{}, step.Failf("%s mounts it, and %s %s would start that again if we stopped it: "+
+			"have it remove the workload until the migration is over", w.ref, operator.Kind, operator.Name)
+	}
+	consumer := Consumer{Ref: w.ref}
+	if set, ok := w.Object.(*appsv1.StatefulSet); ok {
+		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+		consumer.Orphan = w.ownsClaim(claim) || len(set.Spec.VolumeClaimTemplates) > 0 && policy != nil &&
+			policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	}
+	if consumer.Orphan && !owner.Owns(w) {
+		return Consumer{}, step.Failf("%s mounts it and is not this release's, and scaling it down would lose claims: "+
+			"set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain, or remove it until the migration is over", w.ref)
+	}
+	return consumer, nil
+}

@@ -1,0 +1,52 @@
+package copier
+
+import (
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
+	"github.com/helm-remediator/helm-remediator/remediate/replace"
+)
+
+func TestMoverGoesWhereTheVolumeIsAttached(t *testing.T) {
+	g := NewWithT(t)
+	pod := func(node string, phase corev1.PodPhase) corev1.Pod {
+		return corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{Phase: phase}}
+	}
+	leaving := pod("leaving", corev1.PodRunning)
+	leaving.DeletionTimestamp = new(metav1.Now())
+	g.Expect(attachedTo([]corev1.Pod{pod("stuck", corev1.PodPending), leaving, pod("serving", corev1.PodRunning)})).To(Equal("serving"))
+	g.Expect(attachedTo([]corev1.Pod{pod("stuck", corev1.PodPending), leaving})).To(Equal("leaving"))
+	g.Expect(attachedTo([]corev1.Pod{pod("done", corev1.PodSucceeded), pod("", corev1.PodPending)})).To(BeEmpty())
+}
+
+func TestMoverNeverAltersTheSource(t *testing.T) {
+	g := NewWithT(t)
+	p := Placement{User: new(int64(999)), FSGroup: new(int64(999))}
+	for _, pass := range []mover.Pass{mover.Warm, mover.Final} {
+		pod := p.job(&volume.Claim{}, mover.Settings{}, "id", "name", pass, "node").Spec.Template.Spec
+		g.Expect(pod.Volumes).To(ContainElement(And(HaveField("Name", "source"), HaveField("PersistentVolumeClaim.ReadOnly", true))))
+		g.Expect(pod.SecurityContext.FSGroupChangePolicy).To(HaveValue(Equal(corev1.FSGroupChangeOnRootMismatch)))
+		g.Expect(pod.NodeName).To(BeEmpty())
+		g.Expect(pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil).To(Equal(pass == mover.Final))
+	}
+}
+
+func TestDerivedNamesAreValidAndDistinct(t *testing.T) {
+	g := NewWithT(t)
+	names := map[string]bool{}
+	for _, claim := range []string{"data", strings.Repeat("a.", 60) + "x", strings.Repeat("a.", 60) + "y"} {
+		name := (&volume.Claim{Change: replace.Change{Ref: kube.Claims.Named(claim)}}).Derived("staging", "abcdef123456")
+		g.Expect(validation.IsDNS1123Subdomain(name)).To(BeEmpty())
+		g.Expect(validation.IsValidLabelValue(name)).To(BeEmpty())
+		names[name] = true
+	}
+	g.Expect(names).To(HaveLen(3))
+}

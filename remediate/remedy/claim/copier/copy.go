@@ -1,0 +1,228 @@
+// Package copier runs movers: the Jobs that copy a claim's data and verify the copy.
+package copier
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Copy is one mover's run.
+type Copy struct {
+	volume.Move
+	Placement Placement
+	Settings  mover.Settings
+	// Role tells the claim's movers apart.
+	Role string
+	Pass mover.Pass
+	last *note
+}
+
+// note is what the claim's last mover has left for the next.
+type note struct {
+	Node    string    `json:"node,omitempty"`
+	EndedAt time.Time `json:"endedAt,omitzero"`
+	// Work is the mover's count when it last showed progress.
+	Work    int64   `json:"work,omitempty"`
+	CatchUp catchUp `json:"catchUp,omitempty"`
+}
+
+// New returns what As makes a claim's movers from.
+func New(move volume.Move, placement Placement, setup remedy.Setup) Copy {
+	return Copy{Move: move, Placement: placement, Settings: setup.Mover, last: step.Note[note](setup.Notes, "movers/"+move.ID())}
+}
+
+// As returns one of the claim's movers.
+func (c Copy) As(role string, pass mover.Pass) Copy {
+	c.Role, c.Pass = role, pass
+	return c
+}
+
+func (c Copy) jobName(env *step.Env) string { return c.Derived(c.Role, env.Status.PlanID) }
+
+// find returns the mover's Job and pods, as far as they exist.
+func (c Copy) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := env.Client.List(ctx, &pods, client.InNamespace(c.Namespace),
+		client.MatchingLabels{batchv1.JobNameLabel: c.jobName(env), v1alpha1.PlanLabel: env.Status.PlanID}); err != nil {
+		return nil, nil, err
+	}
+	job := &batchv1.Job{}
+	if found, err := kube.Find(ctx, env.Client, c.Namespace, c.jobName(env), job); !found || job.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+		return nil, pods.Items, err
+	}
+	return job, pods.Items, nil
+}
+
+// Start creates the mover's Job.
+func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
+	if err := c.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	job, _, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if job == nil {
+		node, err := c.node(ctx, env)
+		if err != nil {
+			return step.Result{}, err
+		}
+		job = c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node)
+		if err := env.Client.Create(ctx, job); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
+		mover.Prepare: "check the new volume. ReadWriteOncePod allows no copy while the application runs",
+		mover.Warm:    "copy " + c.Name + " while the application runs",
+		mover.Final:   "copy and verify what has changed in " + c.Name,
+	}[c.Pass])
+}
+
+// node returns where the mover should run: beside the consumer, or for the last pass where the one before ran.
+func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
+	if c.Pass == mover.Final {
+		return c.last.Node, nil
+	}
+	pods, err := consumer.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
+	return attachedTo(pods), err
+}
+
+// attachedTo returns the node on which a ReadWriteOnce volume can be shared. A rollout may have put a second pod
+// on another node, where it waits for the volume for ever.
+func attachedTo(pods []corev1.Pod) string {
+	rank := func(pod corev1.Pod) int {
+		mounted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
+		})
+		switch {
+		case pod.Status.Phase != corev1.PodRunning && !mounted:
+			return 0
+		case pod.DeletionTimestamp != nil:
+			return 1
+		}
+		return 2
+	}
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !consumer.MayWrite(pod) })
+	if len(pods) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(pods, func(a, b corev1.Pod) int { return rank(a) - rank(b) }).Spec.NodeName
+}
+
+// Finish goes on as soon as the container has exited, which is well before the Job says so.
+func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
+	job, pods, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if job == nil {
+		return step.Result{}, step.Failf("somebody else has deleted the mover %s", c.jobName(env))
+	}
+	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
+	if i < 0 {
+		if job.Status.Failed > 0 || job.Status.Succeeded > 0 {
+			return step.Result{}, step.Failf("the pod of mover %s was deleted", job.Name)
+		}
+		return step.Wait("the mover's pod to be created%s", lastWarning(ctx, env, job))
+	}
+	pod := &pods[i]
+	var state corev1.ContainerState
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == moverContainer {
+			state = status.State
+		}
+	}
+	switch {
+	case state.Terminated != nil:
+		c.last.Node = pod.Spec.NodeName
+		return c.ended(env, state.Terminated)
+	case pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
+		return step.Result{}, step.Failf("the pod of mover %s was deleted or evicted %s", job.Name, pod.Status.Message)
+	case state.Running != nil:
+		return c.progress(ctx, env, pod)
+	}
+	return c.pending(ctx, env, pod, state.Waiting)
+}
+
+func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.Result, error) {
+	env.Status.Progress, c.last.Work = nil, 0
+	report, unreadable := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
+	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
+	switch {
+	case report.Error != "":
+		return step.Result{}, step.Failf("the mover failed: %s", report.Error)
+	case exit.ExitCode != 0:
+		return step.Result{}, step.Failf("the mover was killed or crashed: %s, exit code %d %s", exit.Reason, exit.ExitCode, exit.Message)
+	case unreadable != nil:
+		return step.Result{}, step.Failf("%w: is %s this program's image?", unreadable, c.Settings.Image)
+	}
+	c.Note.Bytes, c.Note.Copied, c.last.EndedAt = report.Bytes, true, env.Now()
+	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
+	switch c.Pass {
+	case mover.Prepare:
+		return step.Done("The new volume for %s is ready", c.Name)
+	case mover.Warm:
+		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
+	}
+	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
+		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))
+	if report.FullCompare != "" {
+		message += ". Compared every file's contents: " + report.FullCompare
+	}
+	return step.Done("%s", message)
+}
+
+// Discard deletes the mover without waiting, for where the application is down.
+func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
+	_, err := c.delete(ctx, env)
+	return step.SkipUnless(err)
+}
+
+// Remove also waits for the pod, which holds the claims that it mounts even once it has finished.
+func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	gone, err := c.delete(ctx, env)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case gone:
+		return step.Done("Removed Job %s/%s", c.Namespace, c.jobName(env))
+	}
+	result := step.Waiting("the mover %s to go", c.jobName(env))
+	result.Stuck = v1alpha1.StuckPodNotStopping
+	return result, nil
+}
+
+func (c Copy) delete(ctx context.Context, env *step.Env) (gone bool, err error) {
+	job, pods, err := c.find(ctx, env)
+	if err != nil || job == nil && len(pods) == 0 {
+		return err == nil, err
+	}
+	if err := c.Vouch(ctx, env); err != nil {
+		return false, err
+	}
+	if job != nil {
+		return false, kube.Delete(ctx, env.Client, job)
+	}
+	// Somebody may have deleted the Job without its pod.
+	if metav1.GetControllerOf(&pods[0]) == nil {
+		err = kube.Delete(ctx, env.Client, &pods[0])
+	}
+	return false, err
+}

@@ -1,0 +1,76 @@
+package copier
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+const (
+	// progressInterval is how often a running mover's last line is read.
+	progressInterval = time.Second
+	logTimeout       = 3 * time.Second
+)
+
+// progress reads the mover's last line. Only work that it shows extends the step's time limit.
+func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {
+	result := step.Result{Message: "the mover is running", Again: progressInterval}
+	if !env.Due("progress/"+c.ID(), progressInterval) && !env.Late {
+		return result, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	line, err := env.Pods.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
+		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
+	}).DoRaw(ctx)
+	if err != nil {
+		// While the application runs, the mover's own stall timeout will do, for as long as its node vouches for it.
+		result.Progressed = c.Pass != mover.Final && env.Late && kube.PodReady(pod)
+		return result, nil
+	}
+	if progress, ok := mover.ReadProgress(line); ok && progress.Work != c.last.Work {
+		result.Progressed, c.last.Work = true, progress.Work
+		env.Status.Progress = &v1alpha1.Progress{
+			Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal,
+		}
+	}
+	return result, nil
+}
+
+// pending says what keeps the mover from starting.
+func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) (step.Result, error) {
+	// A mover normally starts within this time, during which the application may be down: spare the requests.
+	if env.Since(pod.CreationTimestamp.Time) < 2*time.Second {
+		return step.Wait("the mover to start")
+	}
+	staging, err := c.CheckHelpers(ctx, env, c.Pass == mover.Final)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if waiting != nil && waiting.Message != "" {
+		return step.Wait("the mover to start: %s: %s", waiting.Reason, kube.Shorten(waiting.Message, 300))
+	}
+	if staging.Status.Phase == corev1.ClaimPending {
+		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, kube.DescribeClaim(staging),
+			lastWarning(ctx, env, staging), lastWarning(ctx, env, pod))
+	}
+	return step.Wait("the mover to start%s", lastWarning(ctx, env, pod))
+}
+
+// lastWarning is only an aid, so it returns "" where events cannot be read.
+func lastWarning(ctx context.Context, env *step.Env, obj client.Object) string {
+	var events corev1.EventList
+	if env.Client.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
+		"involvedObject.uid": string(obj.GetUID()), "type": corev1.EventTypeWarning,
+	}) != nil || len(events.Items) == 0 {
+		return ""
+	}
+	return ": " + kube.Shorten(events.Items[len(events.Items)-1].Message, 250)
+}

@@ -1,0 +1,94 @@
+package claim
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/copier"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// strategy is one way of bringing a claim to its new spec.
+type strategy interface {
+	// name is stored in plans.
+	name() string
+	// fits reports whether the strategy suits the claim's volumes.
+	fits(context.Context, *candidate) (bool, error)
+	// plan adds the claim to the work, alone or in a group that shares a stop, and returns the impact.
+	plan(context.Context, *candidate) (string, error)
+	share(*planned, remedy.Setup) share
+}
+
+// strategies come cheapest first. A claim gets the first that fits.
+var strategies = []strategy{discard{}, recreate{}, expand{}, copying{warm: true}, copying{}}
+
+// work is what a plan does to claims.
+type work struct {
+	Groups []*group `json:"groups,omitempty"`
+	// Alone are the claims for which nothing has to stop.
+	Alone []*planned `json:"alone,omitempty"`
+
+	inventories map[string]*consumer.Inventory
+	// demand is the quota that the migrations so far take, by namespace.
+	demand map[string]corev1.ResourceList
+}
+
+// planned is a claim with its strategy.
+type planned struct {
+	volume.Claim
+	Strategy string           `json:"strategy"`
+	Mover    copier.Placement `json:"mover,omitzero"`
+}
+
+func incomplete(c *planned) bool {
+	return c == nil || remedy.Incomplete(&c.Change) || !c.Is(kube.Claims)
+}
+
+// share returns nothing for a strategy of a later version, whose steps the runner then reports as unknown.
+func (c *planned) share(setup remedy.Setup) share {
+	if i := slices.IndexFunc(strategies, func(s strategy) bool { return s.name() == c.Strategy }); i >= 0 {
+		return strategies[i].share(c, setup)
+	}
+	return share{}
+}
+
+// candidate is a claim that is being planned.
+type candidate struct {
+	*planned
+	draft   *remedy.Draft
+	blocker *remedy.Blocker
+	live    *corev1.PersistentVolumeClaim
+	work    *work
+}
+
+// share is one claim's part in a plan.
+type share struct {
+	steps map[phase][]step.Step
+	// beforeStop, beforeCutOver and atEnd are its part in the checks of its group.
+	beforeStop, beforeCutOver, atEnd step.Func
+}
+
+// phase is a place among a group's steps. All of its claims go through one before any begins the next,
+// so that their movers run side by side.
+type phase int
+
+const (
+	// alone is for a claim outside any group.
+	alone phase = iota
+	launch
+	prepared
+	beforeStop
+	fence
+	launchLast
+	transfer
+	cutOver
+	bind
+	tidy
+	release
+)

@@ -1,0 +1,95 @@
+package volume
+
+import (
+	"context"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Staging returns the claim that provides the new volume: a graft of the live one that is not Helm's.
+func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*corev1.PersistentVolumeClaim, error) {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
+	if err != nil {
+		return nil, err
+	}
+	obj := &kube.Object{Object: content}
+	graft := kube.As[corev1.PersistentVolumeClaim](Handling.Fresh(c.Replacement().Graft(obj)))
+
+	staging := &corev1.PersistentVolumeClaim{
+		ObjectMeta: c.Meta(c.StagingName(planID), v1alpha1.RoleStaging, planID),
+		Spec:       graft.Spec,
+	}
+	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
+	// Provisioners read their settings from annotations.
+	maps.DeleteFunc(graft.Annotations, func(key, _ string) bool {
+		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/")
+	})
+	maps.Copy(staging.Annotations, graft.Annotations)
+	return staging, nil
+}
+
+// CreateStaging asks for the new volume.
+func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, err := m.Original(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	staging, err := m.Staging(live, env.Status.PlanID)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if err := m.createHelper(ctx, env, staging); err != nil {
+		return step.Result{}, err
+	}
+	return step.Done("Created staging claim %s/%s (%s)", m.Namespace, staging.Name, kube.DescribeClaim(staging))
+}
+
+func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
+	existing, err := m.claim(ctx, env, claim.Name)
+	switch {
+	case err != nil:
+		return err
+	case existing == nil:
+		claim.Annotations[v1alpha1.MigrationAnnotation] = m.mark(env)
+		return env.Client.Create(ctx, claim)
+	case existing.Labels[v1alpha1.PlanLabel] != env.Status.PlanID || existing.DeletionTimestamp != nil ||
+		claim.Spec.VolumeName != "" && existing.Spec.VolumeName != claim.Spec.VolumeName:
+		return step.Failf("another claim has the name %s", claim.Name)
+	}
+	return nil
+}
+
+// RemoveStaging serves both directions: after a cut-over the staging claim is Lost, and before it holds only a copy.
+func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, error) {
+	name := m.StagingName(env.Status.PlanID)
+	staging, err := m.helper(ctx, env, name)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if staging == nil {
+		return step.Done("Removed staging claim %s/%s", m.Namespace, name)
+	}
+	if err := m.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	if pods, err := consumer.PodsMounting(ctx, env.Client, m.Namespace, name); err != nil {
+		return step.Result{}, err
+	} else if len(pods) > 0 {
+		return step.Leave("Kept staging claim %s/%s: pod %s uses it", m.Namespace, name, pods[0].Name)
+	}
+	if err := m.spare(ctx, env, staging); err != nil {
+		return step.Result{}, err
+	}
+	if err := kube.Delete(ctx, env.Client, staging); err != nil {
+		return step.Result{}, err
+	}
+	return step.Wait("claim %s to go", name)
+}

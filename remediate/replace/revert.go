@@ -1,0 +1,37 @@
+package replace
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// revert takes our change, from original to ours, out of live. All else in live stays. It returns the path of a field
+// that both we and somebody else have changed, in which case live is of no use. Lists count as one field.
+func revert(live, ours, original map[string]any) (conflict string) {
+	keys := slices.Concat(slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(original)))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		now, made, before := live[key], ours[key], original[key]
+		inner, isMap := now.(map[string]any)
+		switch same := equality.Semantic.DeepEqual; {
+		case same(made, before), same(now, before):
+		case same(now, made) && before == nil:
+			delete(live, key)
+		case same(now, made):
+			live[key] = runtime.DeepCopyJSONValue(before)
+		case !isMap:
+			return key
+		default:
+			madeInner, _ := made.(map[string]any)
+			beforeInner, _ := before.(map[string]any)
+			if path := revert(inner, madeInner, beforeInner); path != "" {
+				return strings.Join([]string{key, path}, ".")
+			}
+		}
+	}
+	return ""
+}

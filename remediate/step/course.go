@@ -1,0 +1,105 @@
+package step
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// course is a frozen plan's steps beside their records. It decides what comes next, and touches nothing.
+type course struct {
+	// steps are in the order of status.Steps. One that this program does not know has only its ID.
+	steps  []Step
+	known  []bool
+	status *v1alpha1.RemediationStatus
+}
+
+// newCourse gives each frozen step its record. A record that has begun and belongs to no step is an error:
+// something may have been changed that nothing here would finish or put back.
+func newCourse(frozen []v1alpha1.Step, catalogue []Step, status *v1alpha1.RemediationStatus) (*course, error) {
+	byID, stored := map[string]Step{}, map[string]v1alpha1.Step{}
+	for _, s := range catalogue {
+		byID[s.ID] = s
+	}
+	for _, record := range status.Steps {
+		stored[record.ID] = record
+	}
+	c, records, listed := &course{status: status}, slices.Clone(frozen), map[string]bool{}
+	for i, planned := range frozen {
+		if record, ok := stored[planned.ID]; ok {
+			records[i] = record
+		}
+		s, known := byID[planned.ID]
+		s.ID, listed[planned.ID] = planned.ID, known
+		c.steps, c.known = append(c.steps, s), append(c.known, known)
+	}
+	for _, record := range status.Steps {
+		if begun(record) && !listed[record.ID] {
+			return nil, fmt.Errorf("the step %q has begun, and this version of the controller does not know it", record.Name)
+		}
+	}
+	status.Steps = records
+	return c, nil
+}
+
+func begun(record v1alpha1.Step) bool {
+	return record.State != v1alpha1.StepPending && record.State != v1alpha1.StepUndone
+}
+
+func (c *course) record(i int) *v1alpha1.Step { return &c.status.Steps[i] }
+
+func (c *course) index(id string) int {
+	return slices.IndexFunc(c.steps, func(s Step) bool { return s.ID == id })
+}
+
+// committed reports whether a unit has reached its point of no return. "" stands for any unit.
+func (c *course) committed(unit string) bool {
+	for i, s := range c.steps {
+		state := c.record(i).State
+		if s.Commit && (unit == "" || s.Unit == unit) && (state == v1alpha1.StepRunning || state == v1alpha1.StepDone) {
+			return true
+		}
+	}
+	return false
+}
+
+// retreating returns the steps that are being undone in order to be tried again.
+func (c *course) retreating() (steps []int) {
+	if retreat := c.status.Run.Retreat; retreat != nil {
+		for from, i := c.index(retreat.To), 0; from >= 0 && i < len(c.steps); i++ {
+			if i >= from && c.steps[i].Unit == c.steps[from].Unit {
+				steps = append(steps, i)
+			}
+		}
+	}
+	return steps
+}
+
+// next chooses the step to run, or -1. A stopped plan first puts back what it can, as something may be down,
+// and then finishes the units that are past their point of no return.
+func (c *course) next() (index int, back bool) {
+	stopped, retreating := c.status.Run.Stop != nil, c.retreating()
+	for i, s := range slices.Backward(c.steps) {
+		if begun(*c.record(i)) && (stopped || slices.Contains(retreating, i)) && !c.committed(s.Unit) {
+			return i, true
+		}
+	}
+	if !stopped {
+		for _, i := range retreating {
+			c.reset(i, v1alpha1.StepPending)
+		}
+	}
+	c.status.Run.Retreat = nil
+	for i, s := range c.steps {
+		if c.record(i).State != v1alpha1.StepDone && (!stopped || c.committed(s.Unit)) {
+			return i, false
+		}
+	}
+	return -1, false
+}
+
+func (c *course) reset(i int, state v1alpha1.StepState) {
+	record := c.record(i)
+	*record = v1alpha1.Step{ID: record.ID, Name: record.Name, Routine: record.Routine, State: state}
+}

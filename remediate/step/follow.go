@@ -1,0 +1,45 @@
+package step
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// Follow runs the steps' After once no step is left, and returns nil when they have all ended.
+// They have one step's time limit between them.
+func (r *Runner) Follow(ctx context.Context) *Pause {
+	var err error
+	if r.course, err = newCourse(r.Frozen, r.Steps, r.Env.Status); err != nil || r.Env.Notes.Err() != nil {
+		return nil
+	}
+	defer r.Env.Notes.Store(r.status.Run)
+	return r.follow(ctx, IsIdle(r.status, r.Env.Now().Add(-r.Limits.Step)))
+}
+
+// IsIdle reports whether no step has got further since a time.
+func IsIdle(status *v1alpha1.RemediationStatus, since time.Time) bool {
+	return !slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.UpdatedAt != nil && s.UpdatedAt.After(since) })
+}
+
+func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
+	r.Env.Late = late
+	for i, s := range r.steps {
+		if s.After == nil {
+			continue
+		}
+		result, err := s.After(ctx, r.Env)
+		switch {
+		case result.Left:
+			r.record(i).Left, r.record(i).Message = true, result.Message
+			r.Env.Event(ctx, "after/"+s.ID, corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, result.Message)
+		case !result.Done && !late && !IsFinal(err):
+			pause = &Pause{Watch: s.Watch, After: look, For: result.Message}
+		}
+	}
+	return pause
+}

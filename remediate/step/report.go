@@ -1,0 +1,40 @@
+package step
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// key tells one run of a step from every other in the plan.
+func (r *Runner) key(i int) string {
+	return fmt.Sprintf("%s/%s/%d", r.record(i).State, r.steps[i].ID, r.status.Run.Retreats)
+}
+
+// report tells of a step that has ended.
+func (r *Runner) report(ctx context.Context, i int, back bool) {
+	record := r.record(i)
+	eventType, reason := corev1.EventTypeNormal, r.steps[i].Reason
+	switch {
+	case record.Message == "":
+		return
+	case record.Left:
+		eventType, reason = corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone
+	case back:
+		reason = v1alpha1.ReasonPutBack
+	}
+	r.Env.Event(ctx, r.key(i), eventType, reason, record.Message)
+}
+
+func (r *Runner) tellOfGoingBack(ctx context.Context) {
+	run := r.status.Run
+	if run.Stop != nil {
+		r.Env.Event(ctx, "back", corev1.EventTypeWarning, v1alpha1.ReasonPuttingBack, "Putting things back: "+run.Stop.Cause)
+		return
+	}
+	r.Env.Event(ctx, fmt.Sprint("retreat/", run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonPostponed,
+		"Going back some steps, to try again later: "+run.Retreat.Cause)
+}
