@@ -50,17 +50,19 @@ tools: ## Install the pinned test programs into .tools/
 # A chart cannot read files outside its directory, so it gets copies.
 CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml components/rbac-objects/rbac-objects.yaml monitoring/prometheus-*.yaml)
 
-generate: ## Generate the API's deep copies, the CRD and the chart's copies of manifests
+generate: ## Generate the API's deep copies and list of remedies, the CRD and the chart's copies of manifests
 	@$(TOOLS) generator
 	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	cp $(CHART_FILES) config/chart/files/
+	list=$$(go run ./remediate/internal/listgen) && echo "$$list" >api/v1alpha1/zz_generated.remedies.go
 
 check-generated: ## Fail if generated files are out of date
 	@$(TOOLS) generator
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	.tools/bin/controller-gen object crd paths=./api/... output:crd:dir="$$fresh/crd" output:object:dir="$$fresh" && \
 	mkdir "$$fresh/chart" && cp $(CHART_FILES) "$$fresh/chart" && diff -ru config/chart/files "$$fresh/chart" && \
-	diff -ru config/crd/bases "$$fresh/crd" && diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh" || \
+	diff -ru config/crd/bases "$$fresh/crd" && diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh" && \
+	go run ./remediate/internal/listgen | diff -u api/v1alpha1/zz_generated.remedies.go - || \
 	{ echo "Generated files are out of date: run make generate." >&2; exit 1; }
 
 lint: ## Run go vet and golangci-lint

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
@@ -53,8 +53,8 @@ func TestCLIFromPreviewToRepair(t *testing.T) {
 
 	f.Annotate(v1alpha1.AbortedAnnotation, waiting.Status.PlanID)
 	f.Expect(f.CLI("", "approve", waiting.Name, "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "✔ Recreate Service", "✔ Succeeded"))
-	f.Expect(f.Repaired().Status.Approval.Manager).To(Equal(controller.ApprovalManager))
-	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "State:    Ready", "written by "+controller.ApprovalManager))
+	f.Expect(f.Repaired().Status.Approval.Manager).To(Equal(policy.ApprovalManager))
+	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "State:    Ready", "written by "+policy.ApprovalManager))
 }
 
 // No pod runs on the second cluster, so the backup claim and its record are made here. No controller sees the release.

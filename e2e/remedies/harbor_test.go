@@ -19,7 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
@@ -65,13 +65,13 @@ func testHarbor(f *fixture.Fixture) {
 	f.Expect(changes()).To(BeEmpty())
 
 	// The command in the event is run as it stands.
-	command := controller.ApproveCommand(f.Namespace, f.Name, plan.Status.PlanID)
+	command := policy.ApproveCommand(f.Namespace, f.Name, plan.Status.PlanID)
 	f.AwaitEvent(v1alpha1.ReasonPlanReady, command)
 	harness.Kubectl(f.T, strings.Fields(command)[1:]...)
 	done := f.Repaired()
 	before.Intact()
 	f.Expect(changes()).NotTo(BeEmpty(), "the audit sees the controller")
-	f.Expect(done.Status.Approval).To(And(HaveField("Annotation", v1alpha1.ApproveAnnotation), HaveField("Manager", controller.ApprovalManager)))
+	f.Expect(done.Status.Approval).To(And(HaveField("Annotation", v1alpha1.ApproveAnnotation), HaveField("Manager", policy.ApprovalManager)))
 	f.Expect(done.Status.Backups).To(HaveLen(2))
 	for _, backup := range done.Status.Backups {
 		f.Expect(f.Claim(backup.Claim).Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))

@@ -267,8 +267,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               downtime:
-                description: Downtime is the longest time for which a claim's consumers
-                  were stopped. Their own start-up comes on top.
+                description: Downtime is the longest time from the stop of a claim's
+                  consumer until it was Ready again.
                 type: string
               finishedAt:
                 description: FinishedAt is when the plan ended.
@@ -350,6 +350,10 @@ spec:
                 description: Run is the controller's own record of a plan that has
                   started.
                 properties:
+                  holdDigest:
+                    description: HoldDigest covers the parts of the HelmRelease's
+                      spec that the plan depends on. The others may change.
+                    type: string
                   holdGeneration:
                     description: HoldGeneration is the HelmRelease's generation once
                       the controller has suspended it.
@@ -361,6 +365,24 @@ spec:
                     description: Notes are what steps write down before a change,
                       such as a replica count to restore.
                     type: object
+                  retreat:
+                    description: Retreat is set while steps are undone in order to
+                      be tried again.
+                    properties:
+                      cause:
+                        description: Cause names what has got in the way.
+                        type: string
+                      to:
+                        description: To is the ID of the step from which the plan
+                          will go on.
+                        type: string
+                    required:
+                    - cause
+                    - to
+                    type: object
+                  retreats:
+                    description: Retreats counts how often that has happened.
+                    type: integer
                   revision:
                     description: Revision is the newest Helm revision before the retry.
                     type: integer
@@ -396,6 +418,10 @@ spec:
                     - cause
                     - phase
                     type: object
+                  stuck:
+                    description: Stuck says why the plan needs a person, if it does.
+                      It is a heading in docs/recovery.md.
+                    type: string
                 required:
                 - holdGeneration
                 - stage
@@ -405,6 +431,14 @@ spec:
                 items:
                   description: Step is one step of a plan.
                   properties:
+                    id:
+                      description: ID identifies the step in its plan, and stays the
+                        same in every version. Plans of format 1 have none.
+                      type: string
+                    left:
+                      description: Left is set where the step has left something as
+                        it found it, and Message says what.
+                      type: boolean
                     message:
                       description: Message says what the step waits for, or what it
                         did.
@@ -412,6 +446,10 @@ spec:
                     name:
                       description: Name says what the step does.
                       type: string
+                    routine:
+                      description: Routine marks a check or a piece of housekeeping,
+                        which a summary can leave out.
+                      type: boolean
                     startedAt:
                       description: StartedAt is when the step began.
                       format: date-time
@@ -426,7 +464,8 @@ spec:
                       - Undone
                       type: string
                     updatedAt:
-                      description: UpdatedAt is when the step last got further. Its
+                      description: UpdatedAt is when the step last got further, or
+                        when the grace period of a pod that it waits for ends. Its
                         time limit counts from here.
                       format: date-time
                       type: string
@@ -440,6 +479,37 @@ spec:
                   read, and so could be blockers too.
                 items:
                   type: string
+                type: array
+              undelivered:
+                description: Undelivered are events that the API server has not taken
+                  yet, oldest first. The controller keeps trying.
+                items:
+                  description: Event is an event that waits to be written.
+                  properties:
+                    key:
+                      description: Key makes the event's name, so that it is written
+                        once.
+                      type: string
+                    message:
+                      description: Message is the event's message.
+                      type: string
+                    reason:
+                      description: Reason is the event's reason.
+                      type: string
+                    time:
+                      description: Time is when it happened.
+                      format: date-time
+                      type: string
+                    type:
+                      description: Type is Normal or Warning.
+                      type: string
+                  required:
+                  - key
+                  - message
+                  - reason
+                  - time
+                  - type
+                  type: object
                 type: array
             type: object
         required:

@@ -464,7 +464,8 @@ spec:
                       - Undone
                       type: string
                     updatedAt:
-                      description: UpdatedAt is when the step last got further. Its
+                      description: UpdatedAt is when the step last got further, or
+                        when the grace period of a pod that it waits for ends. Its
                         time limit counts from here.
                       format: date-time
                       type: string
