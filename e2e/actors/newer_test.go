@@ -19,8 +19,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
 
-const leftAlone = "LeftAlone"
-
 // everyKind is a chart of one object for each remedy that replaces or patches. Version 1 needs those remedies.
 // Version 2 is a further change that the API server accepts.
 func everyKind(version int) harness.Chart {
@@ -100,7 +98,7 @@ func TestUpgradedWhileWeAreDown(t *testing.T) {
 			f.ExpectNoLeftovers()
 			f.Expect(aborted.Status.Message).To(And(ContainSubstring("Left "), Not(ContainSubstring("Everything was put back"))))
 			for _, blocker := range blockers {
-				f.AwaitEvent(leftAlone, blocker.String())
+				f.AwaitEvent(v1alpha1.ReasonLeftAlone, blocker.String())
 			}
 		})
 	}
@@ -133,7 +131,7 @@ func TestResizedByHelmWhileWeAreDown(t *testing.T) {
 			f.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(Equal(c.want)))
 			f.Expect(strings.Contains(aborted.Status.Message, "Everything was put back")).To(Equal(!c.left), aborted.Status.Message)
 			if c.left {
-				f.AwaitEvent(leftAlone, "Deployment "+f.Target+"/web")
+				f.AwaitEvent(v1alpha1.ReasonLeftAlone, "Deployment "+f.Target+"/web")
 				// The shared check wants the old size.
 				f.Kubectl("scale", "deployment/web", "--replicas=1")
 			}
@@ -167,7 +165,7 @@ func TestEditedByHandWhileWeAreDown(t *testing.T) {
 	f.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeEquivalentTo(2)))
 	f.ExpectNoLeftovers()
 	f.Expect(aborted.Status.Message).NotTo(ContainSubstring("Everything was put back"))
-	f.AwaitEvent(leftAlone, "ConfigMap "+f.Target+"/settings")
+	f.AwaitEvent(v1alpha1.ReasonLeftAlone, "ConfigMap "+f.Target+"/settings")
 }
 
 // The final copy is done and the cut-over is stored as begun, so the new volume lacks what is written now.

@@ -103,7 +103,7 @@ func TestJobStartsAroundTheStop(t *testing.T) {
 				letEnd = f.ProlongMigration()
 			})
 
-			f.AwaitEvent("Postponed", "long")
+			f.AwaitEvent(v1alpha1.ReasonPostponed, "long")
 			awaitServing(before)
 			harness.Consistently(t, 2*time.Second, "the application to run beside the Job", func(g Gomega) {
 				g.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeEquivalentTo(1)))
