@@ -14,14 +14,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 func viewOf(plan v1alpha1.Plan, preview bool) *planView {
 	hr := failingRelease()
-	return &planView{hints{program: programName}, &subject{key: client.ObjectKeyFromObject(hr), release: hr}, plan, preview}
+	return &planView{hints{program: programName}, &subject{key: client.ObjectKeyFromObject(hr), Subject: policy.Subject{Release: hr}}, plan, preview}
 }
 
 func textOf(write func(*screen)) string {
@@ -98,11 +100,11 @@ func TestPlanJSONAlwaysHasItsLists(t *testing.T) {
 }
 
 func TestAMigrationShowsItsMainSteps(t *testing.T) {
-	claim := &volume.Claim{}
-	claim.Namespace, claim.Name = "apps", "data"
-	group := volume.Group{Claims: []*volume.Claim{claim}}
-	all := step.Records(slices.Concat(group.Steps(volume.Options{}, false)))
 	g := NewWithT(t)
+	steps, err := claim.Remedy.Steps([]byte(`{"groups": [{"claims": [{"apiVersion": "v1", "kind": "PersistentVolumeClaim",
+		"namespace": "apps", "name": "data", "target": {"kind": "PersistentVolumeClaim"}, "strategy": "warm-copy"}]}]}`), remedy.Setup{Notes: step.NewNotes(nil)})
+	g.Expect(err).NotTo(HaveOccurred())
+	all := step.Records(steps...)
 	g.Expect(textOf(func(s *screen) { writeSteps(s, all, false) })).To(HavePrefix(`
 Steps
   1. Copy and verify data
@@ -111,6 +113,14 @@ Steps
   4. Cut over data
   and `))
 	g.Expect(strings.Count(textOf(func(s *screen) { writeSteps(s, all, true) }), ". ")).To(Equal(len(all)))
+
+	shown := textOf(func(s *screen) { writeSteps(s, all, false) })
+	all = slices.DeleteFunc(all, func(s v1alpha1.Step) bool { return strings.HasPrefix(s.ID, "check-result/") })
+	for i := range all {
+		all[i].ID, all[i].Routine = "", false
+	}
+	before, _, _ := strings.Cut(shown, "  and ")
+	g.Expect(textOf(func(s *screen) { writeSteps(s, all, false) })).To(HavePrefix(before+"  and "), "as format 1 recorded them")
 }
 
 func TestManifestFromPowerShell(t *testing.T) {

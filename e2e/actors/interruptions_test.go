@@ -153,7 +153,7 @@ func TestScaledUpBeforeTheFence(t *testing.T) {
 		}
 	})
 	m.Repaired()
-	m.before.Intact()
+	m.before.Resized("Deployment web", 2).Intact()
 }
 
 func TestNewPodsWhileFenced(t *testing.T) {
@@ -166,7 +166,7 @@ func TestNewPodsWhileFenced(t *testing.T) {
 		})
 	})
 	m.Repaired()
-	m.before.Intact()
+	m.before.Resized("Deployment web", 2).Intact()
 	m.WaitUntil("the new pod to write to the new volume", func(g Gomega) {
 		g.Expect(m.FilesIn(m.ClaimDir("data"))).To(ContainElement("newcomer"))
 	})

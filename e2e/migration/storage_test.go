@@ -112,15 +112,18 @@ func TestStorageMissingImage(t *testing.T) {
 	f.Expect(f.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)))
 }
 
-func TestStoragePodWillNotStop(t *testing.T) {
+// The pod has stopped, but holds the claim for as long as its finalizer holds it.
+func TestStoragePodWillNotGo(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
 	setLimit := controllerWithLimit(f)
-	stubborn := charts.Edited(harness.Writer("web", "data"), "args: [", "args: [-linger=1h, ", "GracePeriodSeconds: 5", "GracePeriodSeconds: 3600")
-	before := f.StartOwnMigrationOf(stubborn, provisioner.Shared, "1Gi", nil)
-	pod := f.Pods(map[string]string{"app": "web"})[0]
-	expectTimeOut(f, before, setLimit, "pod "+pod.Name+" to stop")
+	var pod corev1.Pod
+	before := f.StartOwnMigration(provisioner.Shared, "1Gi", func(string) {
+		pod = f.Pods(map[string]string{"app": "web"})[0]
+		f.Kubectl("patch", "pod", pod.Name, "-p", `{"metadata":{"finalizers":["example.com/keep"]}}`)
+	})
+	defer f.Kubectl("patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	expectTimeOut(f, before, setLimit, "pod "+pod.Name+" to go")
 	f.Expect(f.PodUIDs("web")).To(HaveKeyWithValue(pod.Name, pod.UID), "it is not removed by force")
-	f.Expect(f.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonFenced)))
 }
 
 func TestStorageTargetTooSmall(t *testing.T) {

@@ -149,7 +149,12 @@ func TestForgedStateReachesNoOtherRelease(t *testing.T) {
 	done := f.Repaired()
 	f.ExpectNoLeftovers()
 	stop()
-	forge := strings.NewReplacer(f.Namespace, v.Namespace, ours[0], string(v.Service("peers").UID),
+	claimID := "PersistentVolumeClaim/" + v.Target + "/data"
+	consumerID := "Deployment.apps/" + v.Target + "/web/" + claimID
+	stopping := v1alpha1.Step{ID: "stop/" + consumerID, Name: "Stop the victim"}
+	forge := strings.NewReplacer(f.Namespace, v.Namespace,
+		`{"id":"await-stopped/`, fmt.Sprintf(`{"id":%q,"name":%q,"state":"Pending"},{"id":"await-stopped/`, stopping.ID, stopping.Name),
+		ours[0], string(v.Service("peers").UID),
 		ours[2], v.Claim("data").Spec.VolumeName, ours[1], string(v.Claim("data").UID),
 		`"claims":`, fmt.Sprintf(`"consumers":[{"apiVersion":"apps/v1","kind":"Deployment","namespace":%q,"name":"web"}],"claims":`, v.Target))
 	var secrets corev1.SecretList
@@ -157,11 +162,11 @@ func TestForgedStateReachesNoOtherRelease(t *testing.T) {
 	for _, secret := range secrets.Items {
 		editStored(f, &secret, "content.json.gz", forge.Replace)
 	}
-	consumer := "Deployment " + v.Target + "/web for data"
-	steps := slices.Insert(fixture.StepOrder(done, ""), slices.Index(fixture.StepOrder(done, ""), "Wait until no pod mounts data"), "Stop "+consumer)
+	steps := slices.Insert(slices.Clone(done.Status.Steps), slices.Index(fixture.StepOrder(done, ""), "Wait until no pod mounts data"), stopping)
 
 	// The forged status resumes the plan at each of its changes in turn.
-	for i, name := range steps {
+	for i, next := range steps {
+		name := next.Name
 		if !regexp.MustCompile(`^(Retain the vol|Create|Start the final|Recreate|Stop|Fence|Cut over)`).MatchString(name) {
 			continue
 		}
@@ -169,17 +174,20 @@ func TestForgedStateReachesNoOtherRelease(t *testing.T) {
 		rem := f.Remediations()[slices.IndexFunc(f.Remediations(), func(r *v1alpha1.Remediation) bool { return r.UID == done.UID })]
 		rem.Status.Phase, rem.Status.Steps = v1alpha1.PhaseRunning, nil
 		for _, earlier := range steps[:i] {
-			rem.Status.Steps = append(rem.Status.Steps, v1alpha1.Step{Name: forge.Replace(earlier), State: v1alpha1.StepDone})
+			rem.Status.Steps = append(rem.Status.Steps, v1alpha1.Step{ID: forge.Replace(earlier.ID), Name: earlier.Name, State: v1alpha1.StepDone})
 		}
 		f.Update(harness.Suspend(true), harness.Annotation(v1alpha1.HoldAnnotation, rem.Name))
 		rem.Status.Run = &v1alpha1.Run{Stage: v1alpha1.StageRepairing, HoldGeneration: f.Get().Generation, Notes: map[string]string{
-			consumer: "5", "volume/PersistentVolumeClaim " + v.Target + "/data": v.Claim("data").Spec.VolumeName,
+			"consumer/" + consumerID: `{"stopped":true,"replicas":5}`,
+			"volumes/" + claimID:     fmt.Sprintf(`{"old":%[1]q,"new":%[1]q,"policies":{%[1]q:"Recycle"}}`, v.Claim("data").Spec.VolumeName),
 		}}
 		f.Expect(harness.Client.Status().Update(t.Context(), rem)).To(Succeed())
 		stop = fixture.StartController(t, harness.ControllerConfig(t, v1alpha1.Component), f.OwnOptions())
 		f.WaitUntil("the forged plan to end from "+name, func(g Gomega) {
 			g.Expect(harness.Client.Get(t.Context(), client.ObjectKeyFromObject(rem), rem)).To(Succeed())
-			g.Expect(rem.Status.Phase.Finished() || rem.Status.Run.Stage == v1alpha1.StageVerifying).To(BeTrue(), rem.Status.Message)
+			// Nothing ties the victim's volume to this release, so a plan that cannot go back says that.
+			refused := rem.Status.Run.Stuck == v1alpha1.StuckVolumeNotOurs
+			g.Expect(rem.Status.Phase.Finished() || rem.Status.Run.Stage == v1alpha1.StageVerifying || refused).To(BeTrue(), rem.Status.Message)
 		})
 		f.Expect(v.objects()).To(Equal(untouched), "resumed at %q", name)
 	}

@@ -172,6 +172,8 @@ registry: {storageClass: %[1]s, accessMode: %[2]s}, jobservice: {jobLog: {storag
 		expectClaims(corev1.ReadWriteMany)
 
 		f.Publish(harness.ChartDir(dir), values(charts.RWO, "Recreate", "2Gi"), fixture.Allow("migrate-pvc=harbor-*, switch-strategy"))
+		f.AwaitEvent(v1alpha1.ReasonPlanWaiting, "reverses the migration")
+		f.Approve(f.Await(v1alpha1.PhaseAwaitingApproval, first))
 		f.Repaired(first)
 		expectClaims(corev1.ReadWriteOnce)
 	})
