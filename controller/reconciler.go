@@ -169,6 +169,7 @@ func (p *pass) look(ctx context.Context) error {
 		}
 	}
 	p.memo.stopWatching()
+	p.memo.timers = nil
 	p.migrations.release(p.key)
 	if err := p.tidy(ctx); err != nil {
 		return err

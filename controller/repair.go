@@ -143,7 +143,8 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 // so a plan that cannot look ends all the same.
 func (j *journal) follow(ctx context.Context) bool {
 	status := &j.rem.Status
-	if status.Downtime == nil || status.Steps == nil || status.Steps[0].ID == "" || j.rem.DeletionTimestamp != nil || j.Release.DeletionTimestamp != nil {
+	// Only downtime is measured, and a run of format 1 has counted its own.
+	if status.Downtime == nil || len(status.Steps) == 0 || status.Steps[0].ID == "" || j.rem.DeletionTimestamp != nil || j.Release.DeletionTimestamp != nil {
 		return true
 	}
 	runner, connection, err := j.runner(ctx)
