@@ -14,7 +14,7 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help build cross image test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults bench demo shell down
+.PHONY: help build cross image test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo shell down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -81,6 +81,12 @@ test-faults: RUN = TestCrash
 test-faults: TIMEOUT = 8h
 test-faults: test-programs ## Stop the controller at every API write, not just a sample
 	E2E_FAULTS=all E2E_WAIT=$(or $(E2E_WAIT),6m) $(E2E)
+
+test-actors: RUN = TestSchedules
+test-actors: TOPIC = schedules
+test-actors: TIMEOUT = 8h
+test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=number, E2E_SEED=first seed)
+	E2E_SCHEDULES=$(or $(E2E_SCHEDULES),400) $(E2E)
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
