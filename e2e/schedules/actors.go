@@ -23,6 +23,8 @@ type actor struct {
 	weight int
 	// early keeps a move out of the plan's last third, where it would find nothing to act on.
 	early bool
+	// gentle is set if the plan should go on afterwards.
+	gentle bool
 	// can reports whether there is something to act on now.
 	can func(*play, *view) bool
 	act func(p *play, v *view, choice int)
@@ -36,7 +38,7 @@ var actors = []*actor{
 
 func always(*play, *view) bool { return true }
 
-var crash = &actor{name: "crash", can: always, act: func(*play, *view, int) {}}
+var crash = &actor{name: "crash", gentle: true, can: always, act: func(*play, *view, int) {}}
 
 var abort = &actor{
 	name: "abort", weight: 3,
@@ -64,12 +66,12 @@ var otherValues = &actor{name: "commit: other values", can: always, act: func(p 
 	p.throughFlux(func() { p.Update(harness.Values("offset: 10")) })
 }}
 
-var harmlessChange = &actor{name: "commit: harmless", can: always, act: func(p *play, _ *view, _ int) {
+var harmlessChange = &actor{name: "commit: harmless", gentle: true, can: always, act: func(p *play, _ *view, _ int) {
 	p.throughFlux(func() { p.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Interval.Duration += time.Minute }) })
 }}
 
 var scale = &actor{
-	name: "scale", weight: 2,
+	name: "scale", gentle: true, weight: 2,
 	fits: func(s *scenario) bool { return s.replicas > 0 },
 	can:  func(p *play, v *view) bool { return v.objects[p.scenario.workload] != nil },
 	act: func(p *play, v *view, choice int) {
@@ -83,7 +85,7 @@ var scale = &actor{
 
 // secondPlan lets the other release get some way, or as far as it can, before the first goes on.
 var secondPlan = &actor{
-	name: "second plan", weight: 3, early: true, can: always,
+	name: "second plan", gentle: true, weight: 3, early: true, can: always,
 	fits: func(s *scenario) bool { return s.writers != nil },
 	act: func(p *play, _ *view, choice int) {
 		second := p.second

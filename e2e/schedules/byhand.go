@@ -71,6 +71,7 @@ var putBackByHand = &actor{
 
 func (p *play) create(o *object) {
 	p.T.Helper()
+	o.SetResourceVersion("")
 	must(p.T, client.IgnoreAlreadyExists(p.Client.Create(p.T.Context(), o, client.FieldOwner("kubectl-create"))))
 }
 

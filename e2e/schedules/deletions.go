@@ -24,7 +24,7 @@ var (
 	deleteMoverPod = deleter("mover's pod", migrates, &corev1.PodList{}, v1alpha1.RoleMover)
 	deleteStaging  = deleter("staging claim", migrates, &corev1.PersistentVolumeClaimList{}, v1alpha1.RoleStaging)
 	deleteBackup   = deleter("backup claim", migrates, &corev1.PersistentVolumeClaimList{}, v1alpha1.RoleBackup)
-	deleteLease    = deleter("Lease", func(s *scenario) bool { return s.writers != nil }, &coordinationv1.LeaseList{}, "lock")
+	deleteLease    = deleter("Lease", func(s *scenario) bool { return s.writers != nil }, &coordinationv1.LeaseList{}, v1alpha1.RoleLock)
 )
 
 // deleter deletes one of the objects that have a role.
@@ -33,7 +33,7 @@ func deleter(what string, fits func(*scenario) bool, kind client.ObjectList, rol
 		return p.standing(kind, client.MatchingLabels{v1alpha1.RoleLabel: role})
 	}
 	return &actor{
-		name: "delete: " + what, fits: fits, early: true, weight: 2,
+		name: "delete: " + what, fits: fits, early: true, weight: 2, gentle: role == v1alpha1.RoleLock,
 		can: func(p *play, _ *view) bool { return len(find(p)) > 0 },
 		act: func(p *play, _ *view, choice int) {
 			if found := find(p); len(found) > 0 {
@@ -76,7 +76,7 @@ var deleteReplacement = &actor{
 }
 
 var removeVolumeMark = &actor{
-	name: "delete: mark on a volume", fits: migrates, early: true, weight: 2,
+	name: "delete: mark on a volume", fits: migrates, early: true, weight: 2, gentle: true,
 	can: func(_ *play, v *view) bool { return len(markedVolumes(v)) > 0 },
 	act: func(p *play, v *view, choice int) {
 		marked := markedVolumes(v)

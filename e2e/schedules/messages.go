@@ -43,8 +43,12 @@ var statements = []statement{
 		return errors.Join(t.asAtTheStart(v), unless(len(t.changes) == 0, "the plan has written %v", t.changes))
 	}},
 	{says(`succeeded: the release is Ready on revision (\d+)`), func(t *telling, v *view, m []string) error {
-		deployed := slices.ContainsFunc(v.revisions, func(r revision) bool { return r.deployed && strconv.Itoa(r.number) == m[1] })
-		return errors.Join(unless(deployed, "Helm has not deployed it"), t.nothingLeft(v), t.workloadStarted(v))
+		return errors.Join(wasDeployed(v, m[1]), t.nothingLeft(v), t.workloadStarted(v))
+	}},
+	{says(`Helm has deployed revision (\d+) since`), func(_ *telling, v *view, m []string) error { return wasDeployed(v, m[1]) }},
+	{says(`Set volume ([\w-]+) of claim [\w-]+ (?:back )?to (\w+)`), func(_ *telling, v *view, m []string) error {
+		volume := v.volumes[m[1]]
+		return unless(volume == nil || string(volume.Spec.PersistentVolumeReclaimPolicy) == m[2], "it has another policy")
 	}},
 	{says(`Lifted our hold`), func(_ *telling, v *view, _ []string) error {
 		return unless(!v.release.Spec.Suspend, "the release is suspended, and no actor suspends it")
@@ -57,7 +61,7 @@ var statements = []statement{
 	{says(`Cut OBJECT over .*Backup claim ([\w-]+) holds the old volume`), func(t *telling, v *view, m []string) error {
 		return hasVolume(v, m[3], t.start.claims[m[2]].Spec.VolumeName)
 	}},
-	{says(`Kept backup claim [\w-]+/([\w-]+): it holds the data of ([\w-]+)`), func(t *telling, v *view, m []string) error {
+	{says(`Kept backup claim [\w-]+/([\w-]+): it holds the old volume of ([\w-]+)`), func(t *telling, v *view, m []string) error {
 		return hasVolume(v, m[1], t.start.claims[m[2]].Spec.VolumeName)
 	}},
 	{says(`volume ([\w-]+) now belongs to backup claim ([\w-]+)`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[1]) }},
@@ -68,14 +72,17 @@ var statements = []statement{
 	{says(`Recreated OBJECT with`), func(t *telling, v *view, m []string) error {
 		return unless(t.made(v.objects[ref{m[1], m[2]}]), "it is missing, or not the plan's")
 	}},
-	{says(`Put OBJECT back from its snapshot`), func(t *telling, v *view, m []string) error {
+	{says(`(?:Put|Found) OBJECT back`), func(t *telling, v *view, m []string) error {
 		live := v.objects[ref{m[1], m[2]}]
 		return unless(live != nil && !t.made(live), "it is missing, or still the plan's")
 	}},
-	{says(`Created OBJECT again`), func(_ *telling, v *view, m []string) error {
+	{says(`OBJECT is there again`), func(_ *telling, v *view, m []string) error {
 		return unless(v.objects[ref{m[1], m[2]}] != nil, "it is missing")
 	}},
 }
+
+// alwaysChecked are reasons whose events must make a known statement, so that a new wording cannot switch the checks off.
+var alwaysChecked = []string{v1alpha1.ReasonSucceeded, v1alpha1.ReasonResumed, v1alpha1.ReasonFenced, v1alpha1.ReasonCutOver, v1alpha1.ReasonConsumerStarted}
 
 // statementsIn returns those that a message makes.
 func statementsIn(message string) []statement {
@@ -99,6 +106,10 @@ func unless(holds bool, format string, args ...any) error {
 		return nil
 	}
 	return fmt.Errorf(format, args...)
+}
+
+func wasDeployed(v *view, number string) error {
+	return unless(slices.ContainsFunc(v.revisions, func(r revision) bool { return r.deployed && strconv.Itoa(r.number) == number }), "Helm has not deployed it")
 }
 
 func hasVolume(v *view, claim, volume string) error {

@@ -91,7 +91,7 @@ func (p *play) setUp(t *testing.T) {
 	p.deeds = deeds{replaced: map[ref]int{}, largest: s.replicas}
 	p.puppet = newPuppet(fixture.New(t, p.helm, harness.Options{}), s, &p.deeds)
 	p.due, p.loads = slices.Clone(p.moves), map[string]*harness.Load{}
-	if p.features().Has(secondPlan.name) {
+	if slices.ContainsFunc(p.moves, func(m move) bool { return m.actor == secondPlan }) {
 		p.commit.shared = true
 		p.second = newPuppet(fixture.New(t, p.helm, harness.Options{Name: "other", Target: p.Target}), nil, &p.deeds)
 		p.second.Install(secondChart(charts.RWO), harness.NoWait, p.second.OwnShard(), fixture.AllowAll)
@@ -175,6 +175,8 @@ func (p *play) pass(from *puppet, w *pending, lose bool) {
 		}
 		from.told.otherPlanRuns = p.second != nil && p.second.status.Phase == v1alpha1.PhaseRunning
 		untrue = messageIsTrue(message, &from.told, views...)
+	} else if slices.Contains(alwaysChecked, w.Text("reason")) {
+		p.T.Errorf("the test knows no statement in %q", message)
 	}
 	if !from.forward(w, lose) {
 		return

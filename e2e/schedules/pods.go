@@ -3,6 +3,7 @@ package schedules
 import (
 	"context"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -72,18 +72,25 @@ func watchPods(ctx context.Context, r *harness.Release) (stop func() *podHistory
 			return r.Client.Watch(ctx, &corev1.PodList{}, &client.ListOptions{Namespace: r.Target, Raw: &o})
 		},
 	}
-	_, _, watcher, _ := watchtools.NewIndexerInformerWatcher(source, &corev1.Pod{})
-	context.AfterFunc(ctx, watcher.Stop)
-	done := make(chan *podHistory, 1)
-	go func() {
-		history := newPodHistory()
-		for event := range watcher.ResultChan() {
-			history.note(event.Object.(*corev1.Pod), event.Type == watch.Deleted)
+	history := newPodHistory()
+	note := func(o any, gone bool) {
+		if unknown, ok := o.(cache.DeletedFinalStateUnknown); ok {
+			o = unknown.Obj
 		}
-		done <- history
-	}()
+		history.note(o.(*corev1.Pod), gone)
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: source, ObjectType: &corev1.Pod{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: func(o any) { note(o, false) }, UpdateFunc: func(_, o any) { note(o, false) }, DeleteFunc: func(o any) { note(o, true) },
+		},
+	})
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { informer.RunWithContext(ctx) })
 	return func() *podHistory {
-		watcher.Stop()
-		return <-done
+		cancel()
+		watching.Wait()
+		return history
 	}
 }

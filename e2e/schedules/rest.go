@@ -18,6 +18,7 @@ const (
 	glance = 400 * time.Millisecond
 	// quietGlances gives a plan that follows the first one time to begin. One that begins later goes unjudged.
 	quietGlances = 3
+	mostWrites   = 1000
 )
 
 // comeToRest serves the controllers until each plan has ended or is Stuck, Flux is idle and the pods have had their
@@ -29,7 +30,7 @@ func (p *play) comeToRest() (v *view, stuck bool, reports map[string]harness.Rep
 	}
 	ticker := time.NewTicker(glance)
 	defer ticker.Stop()
-	quiet, seen, moved, deadline := 0, 0, 0, time.Now().Add(harness.Timeout)
+	quiet, seen, deadline := 0, 0, time.Now().Add(harness.Timeout)
 	for {
 		select {
 		case w := <-p.writes:
@@ -40,8 +41,9 @@ func (p *play) comeToRest() (v *view, stuck bool, reports map[string]harness.Rep
 			continue
 		case <-ticker.C:
 		}
-		if len(p.acted) > moved {
-			moved, deadline = len(p.acted), time.Now().Add(harness.Timeout)
+		// A slow plan gets its time, but not one that writes for ever.
+		if p.accepted > seen && p.accepted < mostWrites {
+			deadline = time.Now().Add(harness.Timeout)
 		}
 		late := time.Now().After(deadline)
 		resting := p.sent > 0 && (seen == p.accepted || isStuck(&p.status) || late)
@@ -60,7 +62,7 @@ func (p *play) comeToRest() (v *view, stuck bool, reports map[string]harness.Rep
 		}
 		if v = p.look(); late || noConsumerLeftStopped(v, p.scenario, &p.deeds, stuck) == nil {
 			if !resting {
-				p.T.Errorf("BROKEN: the plan neither ended nor was Stuck within %s: %s", harness.Timeout, p.status.Message)
+				p.T.Errorf("BROKEN: the plan has neither ended nor is it Stuck: %s", p.status.Message)
 			}
 			return v, stuck, reports
 		}

@@ -68,14 +68,15 @@ func draw(seed uint64) schedule {
 
 // sample picks few schedules that between them have every scenario, every actor and both Helms.
 func sample() (picked []schedule) {
-	const candidates = 400
+	const candidates = 1000
 	covered := sets.New[string]()
 	for {
 		var best schedule
 		var most sets.Set[string]
 		for seed := range uint64(candidates) {
 			s := draw(seed + 1)
-			if gain := s.features().Difference(covered); gain.Len() > most.Len() {
+			if gain := s.features().Difference(covered); gain.Len() > most.Len() ||
+				gain.Len() == most.Len() && gain.Len() > 0 && s.scenario.writes < best.scenario.writes {
 				best, most = s, gain
 			}
 		}
@@ -88,10 +89,13 @@ func sample() (picked []schedule) {
 	}
 }
 
+// features leaves out the moves that may come too late, after one that ends the plan.
 func (s schedule) features() sets.Set[string] {
 	features := sets.New(s.scenario.name, string(s.helm))
 	for _, m := range s.moves {
-		features.Insert(m.actor.name)
+		if features.Insert(m.actor.name); !m.actor.gentle {
+			break
+		}
 	}
 	return features
 }
