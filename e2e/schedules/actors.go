@@ -25,6 +25,8 @@ type actor struct {
 	early bool
 	// gentle is set if the plan should go on afterwards.
 	gentle bool
+	// waits is set if what it acts on is there only for a part of the plan.
+	waits bool
 	// can reports whether there is something to act on now.
 	can func(*play, *view) bool
 	act func(p *play, v *view, choice int)

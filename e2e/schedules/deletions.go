@@ -33,7 +33,7 @@ func deleter(what string, fits func(*scenario) bool, kind client.ObjectList, rol
 		return p.standing(kind, client.MatchingLabels{v1alpha1.RoleLabel: role})
 	}
 	return &actor{
-		name: "delete: " + what, fits: fits, early: true, weight: 2, gentle: role == v1alpha1.RoleLock,
+		name: "delete: " + what, fits: fits, early: true, weight: 2, gentle: role == v1alpha1.RoleLock, waits: role != v1alpha1.RoleLock,
 		can: func(p *play, _ *view) bool { return len(find(p)) > 0 },
 		act: func(p *play, _ *view, choice int) {
 			if found := find(p); len(found) > 0 {
@@ -65,7 +65,7 @@ var deleteRemediation = &actor{
 
 // deleteReplacement never meets a claim: its replacement is the application's.
 var deleteReplacement = &actor{
-	name: "delete: replacement", early: true,
+	name: "delete: replacement", early: true, waits: true,
 	fits: func(s *scenario) bool { return s.recreates },
 	can:  func(p *play, v *view) bool { return p.told.plan != "" && p.told.made(v.objects[p.scenario.blocker]) },
 	act: func(p *play, v *view, _ int) {
@@ -76,7 +76,7 @@ var deleteReplacement = &actor{
 }
 
 var removeVolumeMark = &actor{
-	name: "delete: mark on a volume", fits: migrates, early: true, weight: 2, gentle: true,
+	name: "delete: mark on a volume", fits: migrates, early: true, weight: 2, gentle: true, waits: true,
 	can: func(_ *play, v *view) bool { return len(markedVolumes(v)) > 0 },
 	act: func(p *play, v *view, choice int) {
 		marked := markedVolumes(v)

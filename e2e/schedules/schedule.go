@@ -92,8 +92,11 @@ func sample() (picked []schedule) {
 // features leaves out the moves that may come too late, after one that ends the plan.
 func (s schedule) features() sets.Set[string] {
 	features := sets.New(s.scenario.name, string(s.helm))
-	for _, m := range s.moves {
-		if features.Insert(m.actor.name); !m.actor.gentle {
+	for i, m := range s.moves {
+		if !m.actor.waits || !slices.ContainsFunc(s.moves[i+1:], func(later move) bool { return !later.actor.gentle }) {
+			features.Insert(m.actor.name)
+		}
+		if !m.actor.gentle {
 			break
 		}
 	}
