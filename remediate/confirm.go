@@ -17,12 +17,13 @@ import (
 )
 
 // findBlockers dry-runs the objects that the error names, and those that differ in an immutable field.
-func (p *planner) findBlockers(ctx context.Context) ([]*remedy.Blocker, error) {
+// One that is hindered by another object would only be refused again.
+func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
 	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
 	for _, obj := range p.Target.Objects {
 		hint, k := p.hintFor(obj.Want), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
-		if hint == nil && k == nil && !p.checkAll || obj.Want.GetName() == "" {
+		if hint == nil && k == nil && !p.checkAll || obj.Want.GetName() == "" || slices.Contains(hindered, kube.RefTo(obj.Want)) {
 			continue
 		}
 		live, err := cluster.live(ctx, obj)

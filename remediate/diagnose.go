@@ -41,7 +41,11 @@ func suspicious(failure string, known []remedy.Remedy) bool {
 // Diagnose plans the repair of a release whose last attempt ended with this message.
 // It changes nothing, and returns nil if no object is in the way.
 func Diagnose(ctx context.Context, request Request, failure string) (*Plan, error) {
-	p := newPlanner(request, remedies)
+	return diagnoseWith(ctx, request, failure, remedies)
+}
+
+func diagnoseWith(ctx context.Context, request Request, failure string, known []remedy.Remedy) (*Plan, error) {
+	p := newPlanner(request, known)
 	target, err := release.Failed(ctx, request.Cluster.Client, request.Release)
 	if errors.As(err, new(release.UnusableError)) || apierrors.IsForbidden(err) {
 		return p.withoutTarget(message.Parse(failure), err), nil
@@ -122,10 +126,8 @@ func (p *planner) run(ctx context.Context, target *release.Target, uninstallArme
 
 // detect returns the refused updates, and then what remedies find by themselves.
 func (p *planner) detect(ctx context.Context) ([]*remedy.Blocker, error) {
-	blockers, err := p.findBlockers(ctx)
-	if err != nil {
-		return nil, err
-	}
+	var detected []*remedy.Blocker
+	var hindered []kube.Ref
 	for _, r := range p.remedies {
 		detector, ok := r.(remedy.Detector)
 		if !ok {
@@ -136,11 +138,12 @@ func (p *planner) detect(ctx context.Context) ([]*remedy.Blocker, error) {
 			return nil, err
 		}
 		for _, b := range found {
-			b.Remedy = r
+			b.Remedy, hindered = r, append(hindered, b.Hinders...)
 		}
-		blockers = append(blockers, found...)
+		detected = append(detected, found...)
 	}
-	return blockers, nil
+	refused, err := p.findBlockers(ctx, hindered)
+	return append(refused, detected...), err
 }
 
 func (p *planner) findOutages(ctx context.Context) {

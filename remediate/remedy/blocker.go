@@ -21,6 +21,8 @@ type Blocker struct {
 	Advice string
 	// MadeBy is set on an object that is the release's only through the workload of that name.
 	MadeBy string
+	// Hinders are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
+	Hinders []kube.Ref
 }
 
 // NewBlocker returns a blocker for a live object, with no fields yet.
