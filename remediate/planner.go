@@ -80,7 +80,7 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 		switch {
 		case err == nil:
 		case step.IsFinal(err) && !apierrors.IsForbidden(err):
-			listed.Remedy, listed.Advice = "", fmt.Sprintf("%s would not work: %v.", listed.Remedy, kube.Redact(b.Kind, err))
+			listed.Remedy, listed.Advice = "", fmt.Sprintf("%s would not work: %v.", listed.Remedy, redacted(b.Kind, err))
 		case p.heard(err):
 			p.problem("%s for %s cannot go ahead: %v", listed.Remedy, b, kube.Shorten(err.Error(), 700))
 		default:
@@ -90,6 +90,15 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 	p.plan.Summary.Blockers[at] = listed
 	p.identities = append(p.identities, identity(b, listed, p.Target.Method))
 	return nil
+}
+
+// redacted keeps a remedy's own words around the server's, since only those say which request was refused.
+func redacted(kind string, err error) string {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		return err.Error()
+	}
+	return strings.Replace(err.Error(), status.Error(), kube.Redact(kind, status).Error(), 1)
 }
 
 func (p *planner) checkPermissions(ctx context.Context) error {
