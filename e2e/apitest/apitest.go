@@ -24,6 +24,7 @@
 package apitest
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -55,6 +56,8 @@ var (
 // Main runs the tests, and then stops the control plane if one of them has started it.
 func Main(m *testing.M) {
 	inMain = true
+	// These tests mostly wait, so more of them run at once than there are CPUs. The command line still wins.
+	utilruntime.Must(flag.Set("test.parallel", "16"))
 	code := m.Run()
 	if err := plane.stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "Stopping the control plane:", err)

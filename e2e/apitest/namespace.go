@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -67,6 +68,19 @@ func Get[T any, P interface {
 	obj := P(new(T))
 	must(n.t, n.Client.Get(n.t.Context(), client.ObjectKey{Namespace: n.Name, Name: name}, obj))
 	return obj
+}
+
+// Change updates an object as a user would, as in Change(ns, "web", func(d *appsv1.Deployment) { ... }).
+func Change[T any, P interface {
+	*T
+	client.Object
+}](n *Namespace, name string, change func(P)) {
+	n.t.Helper()
+	must(n.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		obj := Get[T, P](n, name)
+		change(obj)
+		return n.Client.Update(n.t.Context(), obj)
+	}))
 }
 
 // Pods lists the pods that pass all the filters.

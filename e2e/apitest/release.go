@@ -9,8 +9,10 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/chartutil"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	"github.com/go-logr/logr"
 	"github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -159,7 +161,9 @@ func (r *Release) attemptNew(manifest string) (refusal string) {
 func (r *Release) attempt(version, manifest string) (refusal string) {
 	r.t.Helper()
 	hr, records := r.awaitSuspend(false), r.records()
-	rec, base := &record{Name: r.Key.Name, Namespace: r.Key.Namespace, Version: 1, Manifest: manifest, Config: hr.GetValues()}, &record{}
+	values, err := chartutil.ChartValuesFromReferences(r.t.Context(), logr.Discard(), r.flux, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
+	must(r.t, err)
+	rec, base := &record{Name: r.Key.Name, Namespace: r.Key.Namespace, Version: 1, Manifest: manifest, Config: values}, &record{}
 	rec.Chart.Metadata.Name, rec.Chart.Metadata.Version = r.Key.Name, version
 	rec.Info.FirstDeployed, rec.Info.LastDeployed = metav1.Now(), metav1.Now()
 	rec.Info.Status, rec.Info.Description = deployed, "Install complete"

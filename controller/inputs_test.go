@@ -1,0 +1,99 @@
+package controller
+
+import (
+	"net/http"
+	"testing"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+func (r *rig) setValues(values string) {
+	apitest.Change(r.ns, "values", func(c *corev1.ConfigMap) { c.Data["values.yaml"] = values })
+}
+
+// eachInput plays a test with the chart and with valuesFrom. Neither change writes to the HelmRelease.
+func eachInput(t *testing.T, from, to string, play func(r *rig, change, changeBack func(), cause string)) {
+	failed := func(t *testing.T) *rig {
+		r := newRig(t)
+		r.ns.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {values.yaml: "size: 1"}}`)
+		return r.fail(from, to, allowAll, func(hr *helmv2.HelmRelease) {
+			hr.Spec.ValuesFrom = []helmv2.ValuesReference{{Kind: "ConfigMap", Name: "values"}}
+		})
+	}
+	t.Parallel()
+	t.Run("chart", func(t *testing.T) {
+		r := failed(t)
+		play(r, func() { r.release.Publish("1.0.0") }, func() { r.release.Publish("1.1.0") }, "the chart has changed since Flux's last attempt")
+	})
+	t.Run("values", func(t *testing.T) {
+		r := failed(t)
+		play(r, func() { r.setValues("size: 2") }, func() { r.setValues("size: 1") }, "the values have changed since Flux's last attempt")
+	})
+}
+
+func TestInputsChangeBeforeTheStart(t *testing.T) {
+	eachInput(t, withAddress, headless, func(r *rig, change, changeBack func(), cause string) {
+		change()
+		r.Expect(r.try()).To(HaveField("RequeueAfter", inputsRecheck))
+		r.Expect(r.plan().Status).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("Allowed, but waiting: "+cause)))
+		r.expectOnlyRecords()
+		changeBack()
+		r.Expect(r.reconcile()).To(inStage(v1alpha1.StageHolding))
+	})
+}
+
+func TestInputsChangeInAMigration(t *testing.T) {
+	t.Parallel()
+	for next, role := range map[string]string{"stop": "warm", "cut-over": "final"} {
+		t.Run("before "+next, func(t *testing.T) {
+			eachInput(t, exclusiveClaim, sharedClaim, func(r *rig, change, _ func(), cause string) {
+				before := r.claim()
+				r.start()
+				finishCopy := r.runToCopy("data", role)
+				change()
+				finishCopy()
+				r.until(And(inPhase(v1alpha1.PhaseAborted), saying(cause), saying("Everything was put back"), withStep(next, v1alpha1.StepPending)))
+				r.Expect(r.claim()).To(And(HaveField("UID", before.UID), HaveField("Status.Phase", corev1.ClaimBound)))
+				r.Expect(r.replicas()).To(Equal(1))
+			})
+		})
+	}
+}
+
+func TestInputsChangeBeforeTheRetry(t *testing.T) {
+	eachInput(t, withAddress, headless, func(r *rig, change, _ func(), cause string) {
+		before := r.service()
+		r.start()
+		r.server.set(on("^DELETE .*/services/peers$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
+			change()
+			return nil, nil
+		}))
+		r.until(And(inPhase(v1alpha1.PhaseAborted), saying(cause), withStep("recreate", v1alpha1.StepUndone)))
+		r.Expect(r.service().Spec).To(Equal(before.Spec))
+		r.Expect(r.release.Get().Annotations).NotTo(HaveKey(meta.ForceRequestAnnotation))
+	})
+}
+
+func TestUnreadableSourceIsNoConsentToGoOn(t *testing.T) {
+	r := failedService(t, allowAll)
+	before, unreadable := r.service(), on("^GET .*/helmcharts/", failing(http.StatusForbidden))
+	r.server.set(unreadable)
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("it cannot be told whether the change is still wanted")))
+	r.expectOnlyRecords()
+
+	r.server.set(nil)
+	r.start()
+	r.server.set(unreadable)
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseRunning), withStep("recreate", v1alpha1.StepPending)))
+	r.clock.Step(remedytest.StepLimit)
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseFailed), saying("cannot be read"), saying("Nothing was changed")))
+	r.Expect(r.service()).To(Equal(before))
+	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
+}

@@ -1,0 +1,40 @@
+package apitest
+
+import (
+	"fmt"
+
+	"github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// refusal also refuses a ConfigMap of its own name, which shows when it has taken effect.
+const refusal = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], operations: [CREATE], resources: [configmaps, %[2]s]}]
+  validations:
+  - {expression: "object.metadata.name != '%[1]s'"}
+  - {expression: "request.resource.resource != '%[2]s' || !(%[3]s)", message: the test's policy says no}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`
+
+// RefuseToCreate has a ValidatingAdmissionPolicy deny the namespace's new objects of a resource for which a CEL
+// expression holds. A namespace can have one such policy.
+func (n *Namespace) RefuseToCreate(resource, expression string) {
+	n.t.Helper()
+	n.Create(fmt.Sprintf(refusal, n.Name, resource, expression))
+	n.Eventually("the policy to take effect", func(g gomega.Gomega) {
+		probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, Name: n.Name}}
+		g.Expect(n.Client.Create(n.t.Context(), probe, client.DryRunAll)).To(gomega.MatchError(gomega.ContainSubstring("ValidatingAdmissionPolicy")))
+	})
+}

@@ -1,0 +1,53 @@
+package remediate_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+// everything returns a chart whose upgrade needs every remedy, and every kind of step.
+func everything(upgraded bool) string {
+	pick := func(before, after string) string {
+		if upgraded {
+			return after
+		}
+		return before
+	}
+	mode := corev1.PersistentVolumeAccessMode(pick("ReadWriteOnce", "ReadWriteMany"))
+	class := pick(apitest.Never, apitest.Standard)
+	return remedytest.Service(pick("", remedytest.Headless)) +
+		remedytest.Sealed("ConfigMap", pick("a", "b")) +
+		remedytest.Job(pick("", "hostname: other")) +
+		remedytest.Workload("DaemonSet", "agent", pick("old", "new"), "") +
+		remedytest.Workload("Deployment", "idle", "old", pick("", "strategy: {type: Recreate}")) +
+		remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, pick("1Gi", "2Gi"), "data")) +
+		remedytest.Workload("StatefulSet", "queue", "old", remedytest.Templates(class, "1Gi", "data")) +
+		remedytest.Claim("unbound", corev1.ReadWriteOnce, "storageClassName: "+class) +
+		remedytest.Claim("data", mode, "") + remedytest.Claim("logs", mode, "") + remedytest.Web("data", "logs")
+}
+
+// A plan that is running finds its steps by these IDs after an upgrade. Add to the file, but never change an ID.
+func TestStepIDsArePinned(t *testing.T) {
+	r := remedytest.Planned(t, everything(false), everything(true), apitest.ServerSide, remedytest.MigrateClaims)
+	var ids []string
+	for _, s := range r.Status.Steps {
+		id := strings.ReplaceAll(s.ID, r.NS.Name, "NS")
+		r.Expect(ids).NotTo(ContainElement(id))
+		ids = append(ids, id)
+	}
+	for _, name := range remediate.Names() {
+		r.Expect(r.Status.Blockers).To(ContainElement(HaveField("Remedy", name)))
+	}
+	pinned, err := os.ReadFile("testdata/step-ids.txt")
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(ids).To(Equal(strings.Fields(string(pinned))), "the plan has:\n%s", strings.Join(ids, "\n"))
+	r.Finish()
+}

@@ -1,0 +1,107 @@
+package claim_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+func TestPlanGivesWayToAJob(t *testing.T) {
+	for _, name := range []string{"stop", "await-stopped", "check-way"} {
+		t.Run("before "+name, func(t *testing.T) {
+			m := migrationAt(t, name)
+			exit := m.NS.Pause(apitest.Exit, remedytest.JobPods)
+			// With a node's name, it does not wait for the scheduler, which the fence would stop.
+			m.NS.Create(remedytest.Job("nodeName: "+apitest.NodeName, "data"))
+			m.NS.Eventually("the Job's pod", func(g Gomega) { g.Expect(m.NS.Pods(remedytest.JobPods)).To(HaveLen(1)) })
+
+			m.Until(func(*step.Pause) bool { return m.Record("await-jobs").State == v1alpha1.StepRunning })
+			m.Expect(m.Status.Message).To(HaveSuffix("waiting for Job setup to end"))
+			m.Expect(m.Events).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonPostponed), HaveField("Type", corev1.EventTypeWarning))))
+			m.Expect(m.claim()).To(And(HaveField("UID", m.original.UID), HaveField("Status.Phase", corev1.ClaimBound)))
+			m.Expect(m.replicas()).To(Equal(1))
+
+			exit()
+			m.Finish()
+			m.expectMoved(1)
+			m.Expect(m.Status.Run.Retreats).To(Equal(1))
+		})
+	}
+}
+
+func TestJobBehindTheFenceGetsTheNewVolume(t *testing.T) {
+	m := migrationAt(t, "check-way")
+	m.NS.Create(remedytest.Job("", "data"))
+	m.NS.Eventually("the Job's pod to be turned away", func(g Gomega) {
+		g.Expect(m.NS.Pods(remedytest.JobPods)).To(ConsistOf(HaveField("Status.Conditions", ContainElement(HaveField("Message", "claim data is Lost")))))
+	})
+	m.Finish()
+	m.expectMoved(1)
+	m.Expect(m.Status.Run.Retreats).To(BeZero())
+	m.NS.Eventually("the Job to run", func(g Gomega) {
+		g.Expect(apitest.Get[batchv1.Job](m.NS, "setup").Status.Succeeded).To(BeEquivalentTo(1))
+	})
+}
+
+func TestUndoStartsNoPodBesideTheOldOne(t *testing.T) {
+	m := migrationAt(t, "stop")
+	shutDown := m.NS.Pause(apitest.Shutdown)
+	m.Do("stop")
+	m.Expect(m.TryUndo("stop")).To(HaveField("Message", MatchRegexp("waiting for pod web-.* to stop")))
+	m.Expect(m.replicas()).To(BeZero())
+	shutDown()
+	m.Abort()
+	m.expectUnmoved()
+}
+
+func TestConsumerThatIsScaledInTheStopKeepsThatSize(t *testing.T) {
+	m := migrationAt(t, "fence")
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(2)) })
+	m.NS.Eventually("the pods to get in", func(g Gomega) { g.Expect(m.NS.Pods()).To(And(HaveLen(2), HaveEach(Satisfy(consumer.MayWrite)))) })
+	m.DoUpTo("start-final")
+	m.Expect(m.replicas()).To(BeZero())
+	m.Finish()
+	m.expectMoved(2)
+}
+
+// fragile would lose its own claims on being scaled down, so it is deleted for the stop.
+var fragile = remedytest.Workload("StatefulSet", "db", "old",
+	"persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}, "+remedytest.Templates(apitest.Standard, "1Gi", "own"), "data")
+
+func TestStatefulSetThatCouldNotReturnBlocks(t *testing.T) {
+	r := remedytest.Installed(t, exclusive+fragile)
+	r.NS.RefuseToCreate("statefulsets", "true")
+	r.Plan(shared + fragile)
+	r.ExpectBlocked("would be deleted for the stop, and its return is refused")
+}
+
+func TestStatefulSetThatCouldNotReturnIsNotWithdrawn(t *testing.T) {
+	r := remedytest.Planned(t, exclusive+fragile, shared+fragile)
+	before := apitest.Get[appsv1.StatefulSet](r.NS, "db")
+	r.DoUpTo("stop")
+	r.NS.RefuseToCreate("statefulsets", "true")
+	r.ExpectFailure("stop", "its return is refused")
+	r.Expect(apitest.Get[appsv1.StatefulSet](r.NS, "db")).To(And(HaveField("UID", before.UID), HaveField("DeletionTimestamp", BeNil())))
+	r.Expect(apitest.Get[corev1.Pod](r.NS, "db-0")).To(Satisfy(kube.PodReady))
+}
+
+func TestWithdrawnStatefulSetReturnsWithItsClaims(t *testing.T) {
+	r := remedytest.Planned(t, exclusive+fragile, shared+fragile)
+	before, own := apitest.Get[appsv1.StatefulSet](r.NS, "db"), apitest.Get[corev1.PersistentVolumeClaim](r.NS, "own-db-0")
+	r.DoUpTo("fence")
+	r.Expect(r.NS.Pods()).To(BeEmpty())
+	r.Abort()
+	r.NS.Settle()
+	r.Expect(apitest.Get[appsv1.StatefulSet](r.NS, "db").Spec).To(Equal(before.Spec))
+	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.NS, own.Name).UID).To(Equal(own.UID))
+}

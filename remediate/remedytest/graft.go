@@ -1,0 +1,30 @@
+package remedytest
+
+import (
+	"testing"
+
+	"github.com/onsi/gomega"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/replace"
+)
+
+// Graft is a refused field, with the specs of the live object, the target and the graft that they should give.
+type Graft struct{ Field, Live, Target, Want string }
+
+// Check grafts an object of the remedy's first kind. It needs no control plane.
+func (c Graft) Check(t *testing.T, of remedy.Remedy) {
+	t.Helper()
+	g, kind := gomega.NewWithT(t), of.Kinds()[0]
+	parse := func(spec string) *kube.Object {
+		obj := &kube.Object{}
+		g.Expect(yaml.Unmarshal([]byte("{kind: "+kind.Name+", spec: "+spec+"}"), &obj.Object)).To(gomega.Succeed())
+		return obj
+	}
+	live := parse(c.Live)
+	r := replace.Replacement{Change: &replace.Change{Target: parse(c.Target), Fields: []string{c.Field}}, Handling: kind.Handling}
+	g.Expect(r.Graft(live)).To(gomega.Equal(parse(c.Want)))
+	g.Expect(live).To(gomega.Equal(parse(c.Live)), "the live object is left as it is")
+}

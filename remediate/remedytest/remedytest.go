@@ -1,0 +1,147 @@
+// Package remedytest plans a repair on the control plane of package apitest, and runs its real steps one at a time.
+//
+//	r := remedytest.Planned(t, oldYAML, newYAML)
+//	r.Do("recreate")
+//	// Act as somebody else would.
+//	r.Expect(r.Undo("recreate").Left).To(BeTrue())
+//
+// A step is named by its ID, or by the part of that before a slash.
+package remedytest
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+const (
+	// StepLimit is far more than the ticks of any test add up to.
+	StepLimit = 10 * time.Minute
+	// Tick is how far the clock moves between two runs of a step: enough for a claim to be nudged again.
+	Tick = 60 * time.Millisecond
+)
+
+// Mover is the movers' settings. No container runs.
+var Mover = mover.Settings{Image: "mover", StallTimeout: time.Minute}
+
+// Run is one release with its plan.
+type Run struct {
+	*gomega.WithT
+	Memory
+	NS      *apitest.Namespace
+	Release *apitest.Release
+	Clock   *clocktesting.FakeClock
+	// Frozen and Status are set by Plan.
+	Frozen *remediate.Plan
+	Status v1alpha1.RemediationStatus
+	// Diagnose and Steps are those of package remediate, unless a test has remedies of its own.
+	Diagnose func(context.Context, remediate.Request, string) (*remediate.Plan, error)
+	Steps    func(*remediate.Plan, remedy.Setup) ([]step.Step, error)
+
+	t       *testing.T
+	request remediate.Request
+	timers  map[string]time.Time
+}
+
+// Installed returns a release that runs, in a namespace of its own. It makes the test parallel.
+func Installed(t *testing.T, manifest string, edits ...apitest.Edit) *Run {
+	t.Helper()
+	r := New(t)
+	r.Install(manifest, edits...)
+	return r
+}
+
+// New is Installed for a test that has to prepare the namespace before it calls Install.
+func New(t *testing.T) *Run {
+	t.Helper()
+	t.Parallel()
+	return &Run{
+		WithT: gomega.NewWithT(t), Memory: Memory{snapshots: map[string][]*kube.Object{}}, NS: apitest.New(t),
+		Clock: clocktesting.NewFakeClock(time.Now()), Diagnose: remediate.Diagnose, Steps: (*remediate.Plan).Steps,
+		t: t, timers: map[string]time.Time{},
+	}
+}
+
+// Install deploys the release, and waits until it runs.
+func (r *Run) Install(manifest string, edits ...apitest.Edit) {
+	r.t.Helper()
+	r.Release = r.NS.Install(manifest, edits...)
+	r.NS.Settle()
+}
+
+// Planned returns a release whose upgrade has failed, with a plan that can run.
+func Planned(t *testing.T, from, to string, edits ...apitest.Edit) *Run {
+	t.Helper()
+	r := Installed(t, from, edits...)
+	plan := r.Plan(to)
+	r.Expect(plan.Blocked()).To(gomega.BeFalse(), "%+v", plan)
+	return r
+}
+
+// MigrateClaims makes a StatefulSet's claims follow its template.
+var MigrateClaims = apitest.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsMigrate)
+
+// Plan fails an upgrade, and plans its repair. What runs is the plan as it comes back from storage.
+func (r *Run) Plan(manifest string) *v1alpha1.Plan {
+	r.t.Helper()
+	r.Release.FailUpgrade(manifest)
+	hr, c := r.Release.Get(), client.WithFieldOwner(r.NS.Client, v1alpha1.Component)
+	r.request = remediate.Request{
+		Cluster: kube.Cluster{Client: c, Own: c, Pods: corev1client.NewForConfigOrDie(r.NS.Config)},
+		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr),
+	}
+	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))
+	r.Expect(plan, err).NotTo(gomega.BeNil(), "the plan for: %s", flux.Failure(hr))
+	stored, err := json.Marshal(plan)
+	r.Expect(err).NotTo(gomega.HaveOccurred())
+	r.Frozen, err = remediate.Thaw(stored)
+	r.Expect(err).NotTo(gomega.HaveOccurred())
+	r.Status = v1alpha1.RemediationStatus{Plan: *plan.Summary.DeepCopy(), Run: &v1alpha1.Run{}}
+	return &plan.Summary
+}
+
+// ExpectCure asserts that the plan has one blocker, with this remedy and each of these words in its impact.
+func (r *Run) ExpectCure(cure v1alpha1.Remedy, impact ...string) {
+	r.t.Helper()
+	r.Expect(r.Status.Problems).To(gomega.BeEmpty())
+	r.Expect(r.Status.Blockers).To(gomega.ConsistOf(gomega.HaveField("Remedy", cure)))
+	for _, words := range impact {
+		r.Expect(r.Status.Blockers[0].Impact).To(gomega.ContainSubstring(words))
+	}
+}
+
+// ExpectBlocked asserts that the plan has one blocker and no step, with each of these words in its advice.
+func (r *Run) ExpectBlocked(advice ...string) {
+	r.t.Helper()
+	r.Expect(r.Status.Blockers).To(gomega.ConsistOf(gomega.HaveField("Remedy", gomega.BeEmpty())), "problems: %q", r.Status.Problems)
+	r.Expect(r.Status.Steps).To(gomega.BeEmpty())
+	for _, words := range advice {
+		r.Expect(r.Status.Blockers[0].Advice).To(gomega.ContainSubstring(words))
+	}
+}
+
+// PodUIDs tells whether pods have been replaced.
+func (r *Run) PodUIDs() (uids []types.UID) {
+	r.t.Helper()
+	for _, pod := range r.NS.Pods() {
+		uids = append(uids, pod.UID)
+	}
+	return uids
+}
