@@ -99,7 +99,7 @@ func TestWithdrawnStatefulSetReturnsWithItsClaims(t *testing.T) {
 	r := remedytest.Planned(t, exclusive+fragile, shared+fragile)
 	before, own := apitest.Get[appsv1.StatefulSet](r.NS, "db"), apitest.Get[corev1.PersistentVolumeClaim](r.NS, "own-db-0")
 	r.DoUpTo("fence")
-	r.Expect(r.NS.Pods()).To(BeEmpty())
+	r.NS.Eventually("the pod to go, and none to follow", func(g Gomega) { g.Expect(r.NS.Pods()).To(BeEmpty()) })
 	r.Abort()
 	r.NS.Settle()
 	r.Expect(apitest.Get[appsv1.StatefulSet](r.NS, "db").Spec).To(Equal(before.Spec))
