@@ -3,7 +3,6 @@
 package migration
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,16 +22,12 @@ import (
 func followBackupsPage(f *fixture.Fixture, dir, backup string) func(heading string) string {
 	scripts := f.ShellBlocks("backups.md")
 	f.Expect(scripts).To(HaveLen(4), "the variables, and three sections that the test runs")
-	const ours = "RELEASE=$1 RELEASE_NS=$2 NS=$3 BACKUP=$4 SHELL_IMAGE=$5\n"
+	names := scripts["Before you start"] + f.PageNames() + "BACKUP=" + backup + " SHELL_IMAGE=" + harness.BusyboxImage + "\n" +
+		f.ShellBlocks("recovery.md")["Name the clusters"]
 	return func(heading string) string {
 		f.T.Helper()
 		f.Expect(scripts).To(HaveKey(heading))
-		cmd := exec.CommandContext(f.T.Context(), "timeout", fmt.Sprint(harness.Timeout.Seconds()), "sh", "-euc", scripts["Before you start"]+ours+scripts[heading],
-			"sh", f.Name, f.Namespace, f.Target, backup, harness.BusyboxImage)
-		cmd.Dir = dir
-		out, err := cmd.CombinedOutput()
-		f.Expect(err).NotTo(HaveOccurred(), "%s:\n%s", heading, out)
-		return string(out)
+		return f.Shell(dir, names+scripts[heading])
 	}
 }
 
