@@ -76,7 +76,7 @@ func (j *journal) letGo(ctx context.Context) error {
 		// Without our finalizer the release goes, and no event can be put on it.
 		j.tell(ctx, v1alpha1.ReasonAborted, "The HelmRelease is being deleted while suspended, so Flux leaves its objects in place")
 	}
-	if j.holds() {
+	if j.mayLift() {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
 			flux.Lift(hr)
 			// Otherwise the consent that is still there would start the plan again at once.
@@ -89,7 +89,9 @@ func (j *journal) letGo(ctx context.Context) error {
 	}
 	if !deleting {
 		text := "Lifted our hold on the release"
-		if j.Release.Spec.Suspend {
+		if flux.SuspendedByUsAlone(j.Release) {
+			text = "The release stays suspended, because it bears neither this plan's hold nor consent. Resume it by hand"
+		} else if j.Release.Spec.Suspend {
 			text += ". It stays suspended, because somebody else has suspended it too"
 		}
 		j.tell(ctx, v1alpha1.ReasonResumed, "%s", text)

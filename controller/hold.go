@@ -20,6 +20,12 @@ import (
 // holds reports whether the release bears this plan's mark.
 func (j *journal) holds() bool { return flux.Holder(j.Release) == j.rem.Name }
 
+// mayLift reports whether what is left of a hold is this plan's, even if somebody has removed its mark.
+func (j *journal) mayLift() bool {
+	return j.holds() || flux.Holder(j.Release) == "" &&
+		(flux.IsMarked(j.Release) || flux.SuspendedByUsAlone(j.Release) && policy.ConsentTo(j.Release, &j.rem.Status.Plan) != "")
+}
+
 // changeRelease patches the HelmRelease as it was read. It does nothing if change leaves it as it is.
 func (p *pass) changeRelease(ctx context.Context, change func(*helmv2.HelmRelease)) error {
 	hr := p.Release.DeepCopy()
@@ -33,7 +39,7 @@ func (p *pass) changeRelease(ctx context.Context, change func(*helmv2.HelmReleas
 // hold suspends the release, waits until helm-controller has seen that, and confirms the plan.
 func (j *journal) hold(ctx context.Context) error {
 	status := &j.rem.Status
-	if !j.holds() {
+	if suspended := j.Release.Generation >= status.Run.HoldGeneration && j.mayLift(); !j.holds() && !suspended {
 		if j.Release.Generation+1 != status.Run.HoldGeneration || j.MayStart(j.rem, j.Clock.Now()).Reason != policy.None {
 			// Things moved before we suspended anything, so the plan has not run.
 			status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil

@@ -20,7 +20,7 @@ func (j *journal) retry(ctx context.Context) error {
 		return nil
 	}
 	token := string(j.rem.UID)
-	if j.holds() || !flux.RetryRequested(j.Release, token) && policy.ConsentTo(j.Release, &status.Plan) != "" {
+	if j.mayLift() || !flux.RetryRequested(j.Release, token) && policy.ConsentTo(j.Release, &status.Plan) != "" {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
 			flux.Lift(hr)
 			flux.RequestRetry(hr, token)

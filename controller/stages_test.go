@@ -106,3 +106,32 @@ func TestOtherChangesEndAPlan(t *testing.T) {
 		})
 	}
 }
+
+func TestSuspensionIsLiftedWithoutItsMarks(t *testing.T) {
+	stages := map[string]func(*testing.T) *rig{
+		"holding": func(t *testing.T) *rig {
+			r := failedService(t, allowAll)
+			r.start()
+			return r
+		},
+		"repairing": func(t *testing.T) *rig {
+			r, _ := awaitingJob(t)
+			return r
+		},
+	}
+	for removed, edit := range map[string]apitest.Edit{
+		"the annotation": func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.HoldAnnotation) },
+		"both marks":     flux.Unmark,
+	} {
+		for stage, begin := range stages {
+			t.Run(removed+" while "+stage, func(t *testing.T) {
+				r := begin(t)
+				r.release.Update(edit)
+				r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAborted), saying("somebody changed the release")))
+				r.Expect(r.release.Get()).To(And(Not(Satisfy(flux.IsMarked)), HaveField("Spec.Suspend", false)))
+				r.reconcile()
+				r.Expect(r.events()).NotTo(ContainElement(Or(HaveField("Reason", v1alpha1.ReasonStuck), saying("stays suspended"))))
+			})
+		}
+	}
+}

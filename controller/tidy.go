@@ -121,7 +121,11 @@ func (p *pass) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
 func (p *pass) tidyRelease(ctx context.Context, ready bool) error {
 	abandoned := flux.IsMarked(p.Release) && p.Release.Spec.Suspend && p.Release.DeletionTimestamp == nil
 	if abandoned {
-		return p.warn(ctx, v1alpha1.ReasonStuck, withRunbook("The release was suspended for Remediation "+flux.Holder(p.Release)+
+		holder := "a Remediation"
+		if name := flux.Holder(p.Release); name != "" {
+			holder = "Remediation " + name
+		}
+		return p.warn(ctx, v1alpha1.ReasonStuck, withRunbook("The release was suspended for "+holder+
 			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold))
 	}
 	return client.IgnoreNotFound(p.changeRelease(ctx, func(hr *helmv2.HelmRelease) {

@@ -29,10 +29,15 @@ func Suspend(hr *helmv2.HelmRelease, remediation string) {
 	controllerutil.AddFinalizer(hr, v1alpha1.Finalizer)
 }
 
+// SuspendedByUsAlone reports whether a release is suspended, and nobody else has asked for that.
+func SuspendedByUsAlone(hr *helmv2.HelmRelease) bool {
+	return hr.Spec.Suspend && slices.Equal(kube.ManagersOf(hr, "spec", "suspend"), []string{v1alpha1.Component})
+}
+
 // Lift takes off our marks and our suspension. Somebody else's stays, and so does that of a release that is
 // being deleted, which Flux would otherwise uninstall.
 func Lift(hr *helmv2.HelmRelease) {
-	if hr.DeletionTimestamp == nil && slices.Equal(kube.ManagersOf(hr, "spec", "suspend"), []string{v1alpha1.Component}) {
+	if hr.DeletionTimestamp == nil && SuspendedByUsAlone(hr) {
 		hr.Spec.Suspend = false
 	}
 	Unmark(hr)

@@ -76,6 +76,7 @@ func (m *midway) abort() {
 }
 
 func TestInterruptedWhileFenced(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		do    func(*midway)
 		cause string
@@ -174,6 +175,7 @@ func TestNewPodsWhileFenced(t *testing.T) {
 }
 
 func TestCreateRefusedAfterDelete(t *testing.T) {
+	t.Parallel()
 	for _, resource := range []string{"services", "statefulsets", "persistentvolumeclaims"} {
 		t.Run(resource, func(t *testing.T) {
 			f := fixture.UnderOneHelm(t, harness.Options{})

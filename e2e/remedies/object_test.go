@@ -64,7 +64,7 @@ func TestRecreateObjects(t *testing.T) {
 		f.Expect(err).NotTo(HaveOccurred())
 		f.Expect(fmt.Sprint(string(status), f.Story(), harness.ControllerLog())).NotTo(MatchRegexp("random-[A-Za-z0-9]{16}|cmFuZG9tL"))
 
-		// The snapshots can be read as docs/safety.md says.
+		// The snapshots can be read as docs/recovery.md says.
 		var snapshots corev1.SecretList
 		f.List(&snapshots, client.MatchingLabels{v1alpha1.PlanLabel: done.Status.PlanID})
 		f.Expect(snapshots.Items).To(HaveLen(8), "the plan, and one for each object")

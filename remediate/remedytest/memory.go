@@ -39,6 +39,9 @@ func (m *Memory) Snapshot(_ context.Context, key string) ([]*kube.Object, error)
 	return copies(m.snapshots[key]), nil
 }
 
+// LoseSnapshots does what deleting their Secrets by force would.
+func (m *Memory) LoseSnapshots() { clear(m.snapshots) }
+
 func copies(objects []*kube.Object) (all []*kube.Object) {
 	for _, obj := range objects {
 		all = append(all, obj.DeepCopy())

@@ -94,6 +94,11 @@ func isGraft(env *step.Env, live *kube.Object) bool {
 	return live.GetAnnotations()[v1alpha1.PlanAnnotation] == env.Status.PlanID
 }
 
+// stands reports whether an object has our change. The mark alone may be an earlier attempt's.
+func (r Replacement) stands(env *step.Env, live *kube.Object) bool {
+	return isGraft(env, live) && kube.Same(live, r.Marked(live, env.Status.PlanID), r.Fields...)
+}
+
 func (r Replacement) family() Family {
 	if r.Family == nil {
 		return nil

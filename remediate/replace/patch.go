@@ -25,6 +25,9 @@ func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, err
 	if live == nil || live.GetUID() != r.UID || !env.Owner.Owns(live) {
 		return step.Result{}, step.Failf("somebody else has deleted, replaced or relabelled %s", r)
 	}
+	if len(snapshot) == 0 && r.stands(env, live) {
+		return step.Result{}, step.Failf("somebody has deleted the snapshot of %s", r)
+	}
 	if len(snapshot) == 0 || !isGraft(env, live) {
 		snapshot = []*kube.Object{live.DeepCopy()}
 		if err := env.PutSnapshot(ctx, r.String(), snapshot); err != nil {
@@ -43,8 +46,10 @@ func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, err
 func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, snapshot, err := r.look(ctx, env)
 	switch {
-	case err != nil || len(snapshot) == 0:
-		return step.SkipUnless(err)
+	case err != nil:
+		return step.Result{}, err
+	case len(snapshot) == 0:
+		return r.withoutSnapshot(env, live)
 	case live == nil || live.GetUID() != r.UID:
 		return step.Leave("Left %s as it is: somebody else has deleted or replaced it", r)
 	}

@@ -27,8 +27,11 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 		return step.Result{}, err
 	}
 	standing := live != nil && live.GetDeletionTimestamp() == nil
-	if len(snapshot) == 0 || standing && live.GetUID() == u.UID {
+	if standing && live.GetUID() == u.UID {
 		return step.Skip()
+	}
+	if len(snapshot) == 0 {
+		return u.withoutSnapshot(env, live)
 	}
 	if standing && !isGraft(env, live) {
 		return u.replaced(ctx, env, live, snapshot[0])
@@ -60,6 +63,17 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 		return result, err
 	}
 	return step.Done("Put %s back from its snapshot", u)
+}
+
+// withoutSnapshot ends the undo of a change that was never made, or whose snapshot somebody has deleted by force.
+func (r Replacement) withoutSnapshot(env *step.Env, live *kube.Object) (step.Result, error) {
+	switch {
+	case live == nil || live.GetDeletionTimestamp() != nil:
+		return step.Leave("%s is missing, and there is no snapshot to put back. Helm creates it at the next upgrade", r)
+	case r.stands(env, live):
+		return step.Leave("Left %s with our change: its snapshot has been deleted", r)
+	}
+	return step.Skip()
 }
 
 // replaced ends the undo of an object that is neither the original nor our graft.

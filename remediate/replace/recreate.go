@@ -37,7 +37,7 @@ func (r Replacement) recreate(ctx context.Context, env *step.Env) (step.Result, 
 	}
 	switch {
 	case len(snapshot) == 0:
-		return step.Result{}, step.Failf("somebody else has deleted or replaced %s", r)
+		return step.Result{}, step.Failf("somebody else has deleted or replaced %s, or deleted its snapshot", r)
 	case live != nil && live.GetUID() != r.UID && !isGraft(env, live):
 		return step.Result{}, step.Failf("somebody else has created %s again", r)
 	}

@@ -105,3 +105,11 @@ func TestWithdrawnStatefulSetReturnsWithItsClaims(t *testing.T) {
 	r.Expect(apitest.Get[appsv1.StatefulSet](r.NS, "db").Spec).To(Equal(before.Spec))
 	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.NS, own.Name).UID).To(Equal(own.UID))
 }
+
+func TestWithdrawnStatefulSetWithoutItsSnapshotIsStuck(t *testing.T) {
+	r := remedytest.Planned(t, exclusive+fragile, shared+fragile)
+	r.DoUpTo("fence")
+	r.LoseSnapshots()
+	r.Expect(r.Play()).To(Equal(v1alpha1.StuckCannotFinish))
+	r.Expect(r.Status.Message).To(ContainSubstring("is missing, and so is its snapshot"))
+}

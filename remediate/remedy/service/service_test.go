@@ -77,6 +77,7 @@ func TestUndoLeaves(t *testing.T) {
 			r.Expect(r.NS.Client.Delete(context.Background(), peers(r))).To(Succeed())
 			r.NS.Create(headless)
 		},
+		"its snapshot has been deleted": (*remedytest.Run).LoseSnapshots,
 		"no longer labelled": func(r *remedytest.Run) {
 			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Labels[kube.NameLabel] = "another" })
 		},
@@ -102,6 +103,14 @@ func TestUndoWaitsForHelmUnlessTheServiceIsAbsent(t *testing.T) {
 	r.Expect(r.NS.Client.Delete(t.Context(), peers(r))).To(Succeed())
 	r.Undo("recreate")
 	r.Expect(peers(r).Spec).To(Equal(before.Spec))
+}
+
+func TestUndoSaysThatItCannotBringTheServiceBack(t *testing.T) {
+	r := remedytest.Planned(t, withAddress, headless)
+	r.Do("recreate")
+	r.LoseSnapshots()
+	r.Expect(r.NS.Client.Delete(t.Context(), peers(r))).To(Succeed())
+	r.ExpectLeft("recreate", "is missing, and there is no snapshot")
 }
 
 func TestRefusedReturnBlocks(t *testing.T) {

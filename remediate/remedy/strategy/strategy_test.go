@@ -43,7 +43,8 @@ func TestUndoKeepsAnotherFieldsChange(t *testing.T) {
 
 func TestUndoLeaves(t *testing.T) {
 	for words, meanwhile := range map[string]func(*remedytest.Run){
-		"Helm has deployed revision 3": func(r *remedytest.Run) { r.Since.Upgraded = 3 },
+		"Helm has deployed revision 3":  func(r *remedytest.Run) { r.Since.Upgraded = 3 },
+		"its snapshot has been deleted": (*remedytest.Run).LoseSnapshots,
 		"somebody else has changed its spec.strategy": func(r *remedytest.Run) {
 			apitest.Change(r.NS, "web", func(d *appsv1.Deployment) {
 				d.Spec.Strategy = appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt32(3))}}

@@ -94,8 +94,8 @@ func (s Stopping) withdraw(ctx context.Context, env *step.Env, pods []corev1.Pod
 
 func (s Stopping) reinstate(ctx context.Context, env *step.Env) (step.Result, error) {
 	snapshot, err := replace.OwnSnapshot(ctx, env, s.Ref, s.Key())
-	if len(snapshot) == 0 {
-		return step.SkipUnless(err)
+	if err != nil {
+		return step.Result{}, err
 	}
 	live, err := s.Get(ctx, env.Client)
 	switch {
@@ -103,9 +103,11 @@ func (s Stopping) reinstate(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	case live != nil && live.GetDeletionTimestamp() != nil:
 		return step.Wait("%s to let go of its pods", s)
-	case live != nil && live.GetUID() == snapshot[0].GetUID():
+	case live == nil && len(snapshot) == 0:
+		return step.Result{}, step.Failf("%s is missing, and so is its snapshot. Create it from the output of helm get manifest", s)
+	case live != nil && (len(snapshot) == 0 || live.GetUID() == snapshot[0].GetUID()):
 		return step.Skip()
-	case live != nil && !(env.Owner.Owns(live) && kube.Same(live, snapshot[0], "spec")):
+	case live != nil && (!env.Owner.Owns(live) || !kube.Same(live, snapshot[0], "spec")):
 		return step.Leave("Left %s as it is: somebody else has created it again, or changed it", s)
 	case live == nil:
 		if helm, err := env.Helm(ctx); err != nil {
