@@ -42,9 +42,9 @@ func TestReportsSizesAndCountsHardLinkedBytesOnce(t *testing.T) {
 	f.write(f.src+"/d/a", noise(1, 100))
 	f.write(f.src+"/b", noise(2, 20))
 	f.must(os.Link(f.src+"/b", f.src+"/d/c"))
-	f.Expect(f.run(Warm)).To(Equal(Report{Files: 3, Bytes: 120, CopiedFiles: 3, CopiedBytes: 120}))
+	f.Expect(f.run(Warm)).To(Equal(Report{Pass: Warm, ID: "one", Files: 3, Bytes: 120, CopiedFiles: 3, CopiedBytes: 120}))
 	f.overwrite(f.src+"/d/a", 5, "other")
-	f.Expect(f.run(Final)).To(Equal(Report{Files: 3, Bytes: 120, CopiedFiles: 1, CopiedBytes: 100}))
+	f.Expect(f.run(Final)).To(Equal(Report{Pass: Final, ID: "one", Files: 3, Bytes: 120, CopiedFiles: 1, CopiedBytes: 100}))
 	f.expectEqualTrees()
 }
 

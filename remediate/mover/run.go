@@ -48,7 +48,8 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 		report.Error = shorten(strings.ReplaceAll(err.Error(), "\n", "; "), maxError)
 		report.ForeignTarget = errors.As(err, &foreignTarget{})
 	}
-	report.Pass, report.ID = opts.Pass, opts.ID
+	// An unknown pass may be of any length.
+	report.Pass, report.ID = Pass(shorten(string(opts.Pass), 20)), opts.ID
 	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }
 
