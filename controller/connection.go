@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -28,6 +29,7 @@ const (
 // connection reaches another cluster off the workers, so that one which does not answer delays no other release.
 type connection struct {
 	address
+	clock clock.PassiveClock
 	// answered is when the cluster last answered, in Unix nanoseconds. A failed request clears it.
 	answered atomic.Int64
 
@@ -49,7 +51,7 @@ func (p *pass) connect(ctx context.Context) (*clients, error) {
 	}
 	if p.memo.connection == nil || p.memo.connection.address != to {
 		p.memo.stopWatching()
-		p.memo.connection = &connection{address: to}
+		p.memo.connection = &connection{address: to, clock: p.Clock}
 	}
 	c := p.memo.connection
 	c.mu.Lock()
@@ -59,13 +61,13 @@ func (p *pass) connect(ctx context.Context) (*clients, error) {
 			return nil, err
 		}
 	}
-	if to.kubeconfig == "" || c.clients != nil && c.err == nil && time.Since(time.Unix(0, c.answered.Load())) < trustFor {
+	if to.kubeconfig == "" || c.clients != nil && c.err == nil && c.clock.Since(time.Unix(0, c.answered.Load())) < trustFor {
 		return c.clients, nil
 	}
 	if errors.As(c.err, &unusableKubeConfig{}) {
 		return nil, c.err
 	}
-	if wait := time.Until(c.retryAt); wait > 0 {
+	if wait := p.until(c.retryAt); wait > 0 {
 		p.lookAgain(wait)
 	} else if !c.probing {
 		c.probing = true
@@ -93,14 +95,14 @@ func (r *reconciler) probe(key client.ObjectKey, c *connection, known *clients) 
 	}
 	c.mu.Lock()
 	if c.err == nil {
-		c.downSince = time.Now()
+		c.downSince = c.clock.Now()
 	}
 	c.probing, c.err = false, err
 	if err == nil {
 		c.clients, c.backOff = known, 0
 	} else {
 		c.backOff = min(max(2*c.backOff, time.Second), maxProbeWait)
-		c.retryAt = time.Now().Add(c.backOff)
+		c.retryAt = c.clock.Now().Add(c.backOff)
 	}
 	c.mu.Unlock()
 	r.wake(key)
@@ -113,7 +115,7 @@ func (c *connection) downFor() time.Duration {
 	if c.err == nil {
 		return 0
 	}
-	return time.Since(c.downSince)
+	return c.clock.Since(c.downSince)
 }
 
 // observer notes whether a cluster answers.
@@ -125,7 +127,7 @@ type observer struct {
 func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := o.next.RoundTrip(request)
 	if err == nil {
-		o.connection.answered.Store(time.Now().UnixNano())
+		o.connection.answered.Store(o.connection.clock.Now().UnixNano())
 	} else {
 		o.connection.answered.Store(0)
 	}

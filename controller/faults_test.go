@@ -111,3 +111,10 @@ func TestEventsHoldNoApplicationDown(t *testing.T) {
 		})
 	}
 }
+
+func TestRefusedStopIsNoDowntime(t *testing.T) {
+	r := migrating(t)
+	r.server.set(on("^PATCH .*/scale$", failing(http.StatusForbidden)))
+	r.Expect(r.until(inPhase(v1alpha1.PhaseFailed)).Downtime).To(BeNil())
+	r.Expect(r.events()).NotTo(ContainElement(saying("Scaled")))
+}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -96,4 +97,61 @@ func TestUnreadableSourceIsNoConsentToGoOn(t *testing.T) {
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseFailed), saying("cannot be read"), saying("Nothing was changed")))
 	r.Expect(r.service()).To(Equal(before))
 	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
+}
+
+// twoStops returns manifests with two claims, each of which has a consumer of its own.
+func twoStops(mode corev1.PersistentVolumeAccessMode) string {
+	return remedytest.Claim("data", mode, "") + remedytest.Web("data") +
+		remedytest.Claim("logs", mode, "") + remedytest.Workload("Deployment", "shipper", "old", "", "logs")
+}
+
+// runToFirstCutOver returns with the claim data moved, and logs not yet stopped for.
+func (r *rig) runToFirstCutOver() (goOn func()) {
+	r.start()
+	finishCopy := r.runToCopy("data", "final")
+	r.server.set(on("^DELETE .*/jobs/data-final", failing(http.StatusServiceUnavailable)))
+	finishCopy()
+	r.runTo("remove-final")
+	return func() { r.server.set(nil) }
+}
+
+func (r *rig) expectOnlyTheFirstMoved(cause string) {
+	r.t.Helper()
+	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying(cause), saying("stay done")))
+	r.Expect(r.claim().Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.ns, "logs").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
+	r.Expect(r.events()).NotTo(ContainElement(saying("shipper from 1 to 0")))
+}
+
+func TestInputsChangeBetweenTwoStops(t *testing.T) {
+	eachInput(t, twoStops(corev1.ReadWriteOnce), twoStops(corev1.ReadWriteMany), func(r *rig, change, _ func(), cause string) {
+		goOn := r.runToFirstCutOver()
+		change()
+		goOn()
+		r.expectOnlyTheFirstMoved(cause)
+	})
+}
+
+func TestUpgradeBetweenTwoStops(t *testing.T) {
+	r := newRig(t).fail(twoStops(corev1.ReadWriteOnce), twoStops(corev1.ReadWriteMany), allowAll)
+	goOn := r.runToFirstCutOver()
+	r.release.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Suspend = false })
+	r.release.Upgrade(strings.Replace(twoStops(corev1.ReadWriteOnce), "ReadWriteOnce", "ReadWriteMany", 1))
+	goOn()
+	r.expectOnlyTheFirstMoved("Helm has deployed revision 3")
+}
+
+func TestFailedUpgradeThatStandsIsNotReverted(t *testing.T) {
+	r := newRig(t).fail(withAddress+remedytest.Sealed("ConfigMap", "a"), headless+remedytest.Sealed("ConfigMap", "a"), allowAll)
+	r.start()
+	r.server.set(on("^DELETE .*/services/peers$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
+		r.server.set(on("^GET .*/helmcharts/", failing(http.StatusServiceUnavailable)))
+		return nil, nil
+	}))
+	r.until(withStep("recreate", v1alpha1.StepDone))
+	r.server.set(nil)
+	r.release.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Suspend = false })
+	r.release.FailUpgrade(headless + remedytest.Sealed("ConfigMap", "b"))
+	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("Helm has applied revision 3")))
+	r.Expect(r.service().Spec.ClusterIP).To(Equal(corev1.ClusterIPNone))
 }

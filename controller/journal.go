@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -39,15 +42,16 @@ func (j *journal) Save(ctx context.Context) error {
 		return nil
 	}
 	sent := j.rem.DeepCopy()
-	if err := j.client.Status().Update(ctx, sent); err != nil {
-		return fmt.Errorf("saving Remediation %s: %w", j.rem.Name, err)
-	}
-	j.rem.ObjectMeta, j.stored = sent.ObjectMeta, status.DeepCopy()
-	if len(status.Steps) > 0 && len(sent.Status.Steps) > 0 && sent.Status.Steps[0].ID != status.Steps[0].ID {
-		// The server has dropped fields without which no step may run.
+	// An older CRD would otherwise drop fields without which no step may run.
+	err := client.WithFieldValidation(j.client, metav1.FieldValidationStrict).Status().Update(ctx, sent)
+	if err != nil && strings.Contains(err.Error(), "strict decoding error") {
 		const outdated = "the Remediation CRD is older than the controller. Upgrade it"
 		return errors.Join(errors.New(outdated), j.warn(ctx, v1alpha1.ReasonStuck, "No plan can run: "+withRunbook(outdated, v1alpha1.StuckOutdatedCRD)))
 	}
+	if err != nil {
+		return fmt.Errorf("saving Remediation %s: %w", j.rem.Name, err)
+	}
+	j.rem.ObjectMeta, j.stored = sent.ObjectMeta, status.DeepCopy()
 	return nil
 }
 

@@ -9,6 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
 // secrets returns the plan's Secrets by what they hold.
@@ -77,4 +79,21 @@ func TestDeletingARunningPlanPutsThingsBack(t *testing.T) {
 		r.Expect(r.release.Get()).To(And(HaveField("Spec.Suspend", false), HaveField("Annotations", HaveKey(v1alpha1.AbortedAnnotation))))
 		r.ns.Eventually("the Secrets to go", func(g Gomega) { g.Expect(r.secrets()).To(BeEmpty()) })
 	})
+}
+
+func TestPlanThatIsDeletedAndThenStuckCanBeGivenUp(t *testing.T) {
+	r := migrating(t)
+	graceEnds, _ := r.runToShutdown()
+	rem := r.plan()
+	r.Expect(r.ns.Client.Delete(t.Context(), rem)).To(Succeed())
+	r.until(withStep("stop", v1alpha1.StepUndoing))
+	r.clock.SetTime(graceEnds.Add(remedytest.StepLimit))
+	r.expectStuck(v1alpha1.StuckPodNotStopping)
+
+	apitest.Change(r.ns, rem.Name, func(rem *v1alpha1.Remediation) { rem.Spec.Abort = !rem.Spec.Abort })
+	r.ns.Eventually("the Remediation to go", func(g Gomega) {
+		r.reconcile()
+		g.Expect(r.plan().UID).NotTo(Equal(rem.UID))
+	})
+	r.Expect(r.secrets()).To(HaveKey(recordKey))
 }

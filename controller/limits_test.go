@@ -12,6 +12,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -129,4 +130,26 @@ func TestConsumerThatIsNeverReadyDelaysOnlyTheEnd(t *testing.T) {
 	r.clock.Step(remedytest.StepLimit)
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseSucceeded), saying("is not Ready yet")))
 	r.Expect(r.reasons()).To(ContainElement(v1alpha1.ReasonLeftAlone))
+}
+
+func TestSlowStartAfterAnAbortIsStillAPutBack(t *testing.T) {
+	r := migrating(t)
+	r.runToCopy("data", "final")
+	r.ns.Pause(apitest.Ready, apitest.Labelled("app", "web"))
+	apitest.Change(r.ns, r.plan().Name, func(rem *v1alpha1.Remediation) { rem.Spec.Abort = true })
+	r.until(inStage(v1alpha1.StageReleasing))
+	r.clock.Step(remedytest.StepLimit)
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAborted), saying("Everything was put back")))
+	r.Expect(r.events()).To(ContainElement(saying("is not Ready yet")))
+}
+
+func TestAccountThatMayReadNoLogsStillCopies(t *testing.T) {
+	r := migrating(t)
+	r.server.set(on("^GET .*/log$", failing(http.StatusForbidden)))
+	finish := r.runToCopy("data", "final")
+	r.ns.Eventually("the mover to be Ready", func(g Gomega) { g.Expect(kube.PodReady(&r.ns.Pods(apitest.Movers)[0])).To(BeTrue()) })
+	r.clock.Step(2 * remedytest.StepLimit)
+	r.Expect(r.reconcile().Run.Stop).To(BeNil())
+	finish()
+	r.succeed()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -121,7 +122,8 @@ func TestOnlyPlansThatRanAreCounted(t *testing.T) {
 	for name, series := range scrapeOurs(g) {
 		for labels, value := range series {
 			if value != before[name][labels] {
-				grown[name+"{"+labels+"}"] = value - before[name][labels]
+				// Other tests have added fractions to the sums.
+				grown[name+"{"+labels+"}"] = math.Round((value-before[name][labels])*1e6) / 1e6
 			}
 		}
 	}

@@ -59,6 +59,10 @@ func (c liveCache) List(ctx context.Context, list client.ObjectList, options ...
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
+	return newSerialRig(t)
+}
+
+func newSerialRig(t *testing.T) *rig {
 	// The clock begins in the past, so that it can move on and still not be ahead of the node's.
 	r := &rig{WithT: NewWithT(t), t: t, ns: apitest.New(t), clock: clocktesting.NewFakeClock(time.Now().Add(-time.Hour)), server: &faultyServer{}}
 	r.restart()
@@ -157,6 +161,18 @@ func (r *rig) until(matcher OmegaMatcher) (status v1alpha1.RemediationStatus) {
 		}
 		matches, _ := matcher.Match(status)
 		g.Expect(matches).To(BeTrue(), "the plan is %s: %s", status.Phase, status.Message)
+	})
+	return status
+}
+
+// runToItsEnd follows the current plan, even if another comes after it.
+func (r *rig) runToItsEnd() (status v1alpha1.RemediationStatus) {
+	r.t.Helper()
+	name := r.plan().Name
+	r.ns.Eventually("the plan to end", func(g Gomega) {
+		r.reconcile()
+		status = apitest.Get[v1alpha1.Remediation](r.ns, name).Status
+		g.Expect(status.Phase.Finished()).To(BeTrue(), status.Message)
 	})
 	return status
 }

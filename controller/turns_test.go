@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"net/http"
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -70,6 +71,16 @@ func TestDeletedLockLeavesNoConsumerStopped(t *testing.T) {
 	for _, lease := range a.locks() {
 		a.Expect(a.ns.Client.Delete(t.Context(), &lease)).To(Succeed())
 	}
+	b.Expect(b.runTo("stop")).To(saying("waiting for plan " + a.plan().Status.PlanID + " to start Deployment"))
+	finishCopy()
+	a.succeed()
+	b.succeed()
+	b.Expect(b.replicas()).To(Equal(1))
+}
+
+func TestAccountThatMayTakeNoLockStillWaits(t *testing.T) {
+	a, b, finishCopy := twoPlans(t)
+	b.server.set(on("/leases", failing(http.StatusForbidden)))
 	b.Expect(b.runTo("stop")).To(saying("waiting for plan " + a.plan().Status.PlanID + " to start Deployment"))
 	finishCopy()
 	a.succeed()

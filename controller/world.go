@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -45,7 +46,19 @@ func (w *world) Interrupted(ctx context.Context) (*v1alpha1.Stop, error) {
 	return policy.Interruption(w.Release, w.rem, &w.plan.Summary, w.plan.MigratesTemplateClaims), nil
 }
 
-func (w *world) Outdated(ctx context.Context) (*v1alpha1.Stop, error) {
+func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error) {
+	if partlyDone {
+		// A lost hold no longer stops such a plan, so Flux may have been at work.
+		switch helm, err := w.Helm(ctx); {
+		case err != nil:
+			return nil, err
+		case helm.Upgraded > 0:
+			return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: fmt.Sprintf("Helm has deployed revision %d since", helm.Upgraded)}, nil
+		case w.plan.MigratesTemplateClaims || w.Release.DeletionTimestamp != nil:
+			// No upgrade would fail on the claims that are left, so no later plan would move them.
+			return nil, nil
+		}
+	}
 	why, err := flux.Outdated(ctx, w.client, w.Release)
 	if why == "" {
 		return nil, err
@@ -59,7 +72,10 @@ func (w *world) Helm(ctx context.Context) (step.Helm, error) {
 		return step.Helm{}, err
 	}
 	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.Release), w.plan.Revision)
-	return step.Helm{Busy: newer.Pending || !flux.IsAtRest(w.Release), Upgraded: newer.Upgraded, Objects: newer.Objects}, err
+	return step.Helm{
+		Busy: newer.Pending || !flux.IsAtRest(w.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
+		Tried: newer.Tried, TriedObjects: newer.TriedObjects,
+	}, err
 }
 
 func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error) {

@@ -16,7 +16,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
-	"github.com/helm-remediator/helm-remediator/remediate/turn"
 )
 
 // planner builds one plan.
@@ -102,7 +101,7 @@ func redacted(kind string, err error) string {
 }
 
 func (p *planner) checkPermissions(ctx context.Context) error {
-	missing, err := kube.Missing(ctx, p.Client, append(p.Needs, turn.Needs(p.Shared)...))
+	missing, err := kube.Missing(ctx, p.Client, p.Needs)
 	if len(missing) > 0 {
 		p.problem("The account that we act as for this release needs more rights: %s", strings.Join(missing, ", "))
 	}

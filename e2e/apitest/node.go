@@ -72,10 +72,10 @@ func (n node) Reconcile(ctx context.Context, pod *corev1.Pod) (reconcile.Result,
 		return reconcile.Result{}, nil
 	case pod.Status.Phase == corev1.PodPending:
 		return n.admit(ctx, pod)
-	case pod.Spec.RestartPolicy != corev1.RestartPolicyAlways:
-		return unlessPaused(Exit, pod, func() error { return n.end(ctx, pod, exitOf(pod)) })
 	case conditionOf(pod, corev1.PodReady).Status != corev1.ConditionTrue:
 		return unlessPaused(Ready, pod, func() error { return n.run(ctx, pod, true) })
+	case pod.Spec.RestartPolicy != corev1.RestartPolicyAlways:
+		return unlessPaused(Exit, pod, func() error { return n.end(ctx, pod, exitOf(pod)) })
 	}
 	return reconcile.Result{}, nil
 }

@@ -112,7 +112,7 @@ func TestMessageIsTrue(t *testing.T) {
 		"Plan p succeeded: the release is Ready on revision 1":                                                {cutOver, stop},
 		"Scaled Deployment ns/web back to 1":                                                                  {asItIs, stop},
 		"Lifted our hold on the release":                                                                      {asItIs, func(v *view) { v.release.Spec.Suspend = true }},
-		"Removed staging claim ns/data-staging":                                                               {asItIs, func(v *view) { v.objects[ref{claimKind, "data-staging"}] = &object{} }},
+		"Staging claim ns/data-staging is gone":                                                               {asItIs, func(v *view) { v.objects[ref{claimKind, "data-staging"}] = &object{} }},
 		"Gave volume old back to PersistentVolumeClaim ns/data":                                               {asItIs, func(v *view) { bind(v, "data-backup", "old") }},
 		"Cut PersistentVolumeClaim ns/data over to volume new. Backup claim data-backup holds the old volume": {cutOver, func(v *view) { bind(v, "data", "new") }},
 	} {

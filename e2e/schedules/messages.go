@@ -66,7 +66,7 @@ var statements = []statement{
 	}},
 	{says(`volume ([\w-]+) now belongs to backup claim ([\w-]+)`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[1]) }},
 	{says(`Gave volume ([\w-]+) back to OBJECT`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[3], m[1]) }},
-	{says(`Removed [\w ]*(claim|mover|Job) (?:[\w-]+/)?(\w+-[\w-]+)`), func(_ *telling, v *view, m []string) error {
+	{says(`(claim|Job) [\w-]+/(\w+-[\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
 		return unless(v.objects[ref{claimKind, m[2]}] == nil && v.objects[ref{"Job", m[2]}] == nil, "it is there")
 	}},
 	{says(`Recreated OBJECT with`), func(t *telling, v *view, m []string) error {

@@ -15,6 +15,9 @@ type Newer struct {
 	// Upgraded is the newest revision that an upgrade has deployed, if any, and Objects are its manifest.
 	Upgraded int
 	Objects  []*unstructured.Unstructured
+	// Tried is the newest revision, if that is a failed upgrade. With no rollback, what it applied of TriedObjects stands.
+	Tried        int
+	TriedObjects []*unstructured.Unstructured
 }
 
 // Since reads the revisions after one.
@@ -28,6 +31,12 @@ func Since(ctx context.Context, c client.Reader, ref Ref, revision int) (newer N
 		rev, err := r.read()
 		if err != nil {
 			return newer, err
+		}
+		if i == 0 && rev.failed(ref) {
+			newer.Tried = r.version
+			if newer.TriedObjects, err = parse(rev.Manifest, ref.Namespace); err != nil {
+				return newer, err
+			}
 		}
 		if rev.succeeded() {
 			newer.Upgraded = r.version

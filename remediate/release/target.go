@@ -93,10 +93,14 @@ func (r *revision) succeeded() bool {
 	return r.Info.Description == "Upgrade complete" || r.Info.Description == "Install complete"
 }
 
-func (r *revision) isFailureOf(ref Ref) bool {
+// failed tells a failed install or upgrade from a failed rollback.
+func (r *revision) failed(ref Ref) bool {
 	failed := fmt.Sprintf(" %q failed", ref.Name)
-	return r.Chart.Metadata.Version == ref.ChartVersion &&
-		(strings.HasPrefix(r.Info.Description, "Upgrade"+failed) || strings.HasPrefix(r.Info.Description, "Release"+failed))
+	return strings.HasPrefix(r.Info.Description, "Upgrade"+failed) || strings.HasPrefix(r.Info.Description, "Release"+failed)
+}
+
+func (r *revision) isFailureOf(ref Ref) bool {
+	return r.Chart.Metadata.Version == ref.ChartVersion && r.failed(ref)
 }
 
 // Proposed returns the target of an upgrade to a rendered manifest, with the labels that would be added to it.

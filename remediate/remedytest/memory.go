@@ -53,7 +53,7 @@ func copies(objects []*kube.Object) (all []*kube.Object) {
 func (*Memory) Interrupted(context.Context) (*v1alpha1.Stop, error) { return nil, nil }
 
 // Outdated always finds the change wanted.
-func (*Memory) Outdated(context.Context) (*v1alpha1.Stop, error) { return nil, nil }
+func (*Memory) Outdated(context.Context, bool) (*v1alpha1.Stop, error) { return nil, nil }
 
 // Helm returns Since.
 func (m *Memory) Helm(context.Context) (step.Helm, error) { return m.Since, nil }

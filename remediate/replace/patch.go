@@ -54,7 +54,7 @@ func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, e
 		return step.Leave("Left %s as it is: somebody else has deleted or replaced it", r)
 	}
 	if isGraft(env, live) || !kube.Same(live, snapshot[0], r.Fields...) {
-		if result, err := r.unlessUpgraded(ctx, env, true); !result.Done || result.Left {
+		if result, err := r.unlessUpgraded(ctx, env, live, snapshot[0]); !result.Done || result.Left {
 			return result, err
 		}
 		want, why := r.reverted(env, live, snapshot[0])

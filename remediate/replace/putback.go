@@ -2,6 +2,9 @@ package replace
 
 import (
 	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
@@ -36,7 +39,7 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	if standing && !isGraft(env, live) {
 		return u.replaced(ctx, env, live, snapshot[0])
 	}
-	if result, err := u.unlessUpgraded(ctx, env, standing); !result.Done || result.Left {
+	if result, err := u.unlessUpgraded(ctx, env, live, snapshot[0]); !result.Done || result.Left {
 		return result, err
 	}
 	if standing {
@@ -92,7 +95,8 @@ func (u undoing) replaced(ctx context.Context, env *step.Env, live, original *ku
 
 // unlessUpgraded keeps an undo from reverting a newer revision. That may want just what we made, and so leave no
 // trace on the object. One that is absent does not wait for Helm.
-func (r Replacement) unlessUpgraded(ctx context.Context, env *step.Env, standing bool) (step.Result, error) {
+func (r Replacement) unlessUpgraded(ctx context.Context, env *step.Env, live, original *kube.Object) (step.Result, error) {
+	standing := live != nil && live.GetDeletionTimestamp() == nil
 	helm, err := env.Helm(ctx)
 	switch {
 	case err != nil:
@@ -104,7 +108,19 @@ func (r Replacement) unlessUpgraded(ctx context.Context, env *step.Env, standing
 	case helm.Busy && standing:
 		return step.Wait("Flux to end its attempt, which may be using %s", r)
 	}
+	// An upgrade that failed on something else has new pods running on our change. Only one that asks for the old values does not.
+	if sent, revision := helm.Sent(r.Ref); standing && sent != nil && (r.satisfies(live, sent) || !r.satisfies(original, sent)) {
+		return step.Leave("Left %s as it is: Helm has applied revision %d since, which failed and was not rolled back", r, revision)
+	}
 	return step.Skip()
+}
+
+// satisfies reports whether an object has what a manifest sets in the refused fields.
+func (r Replacement) satisfies(obj, manifest *kube.Object) bool {
+	return !slices.ContainsFunc(r.Fields, func(path string) bool {
+		wanted := kube.Value(manifest, path)
+		return wanted != nil && !equality.Semantic.DeepDerivative(wanted, kube.Value(obj, path))
+	})
 }
 
 // reverted returns the live graft without our change, or why that cannot be had.

@@ -64,6 +64,12 @@ func (c *course) committed(unit string) bool {
 	return false
 }
 
+// mayBeLeftOut reports whether the plan can still do without a unit. Once another has committed, that is only so for
+// one whose own point of no return is yet to come.
+func (c *course) mayBeLeftOut(unit string) bool {
+	return !c.committed("") || !c.committed(unit) && slices.ContainsFunc(c.steps, func(s Step) bool { return s.Commit && s.Unit == unit })
+}
+
 // retreating returns the steps that are being undone in order to be tried again.
 func (c *course) retreating() (steps []int) {
 	if retreat := c.status.Run.Retreat; retreat != nil {

@@ -27,8 +27,8 @@ type Journal interface {
 type World interface {
 	// Interrupted returns a reason to stop, or nil. It is asked before each run of a step.
 	Interrupted(ctx context.Context) (*v1alpha1.Stop, error)
-	// Outdated returns why Flux would no longer attempt the change, or nil.
-	Outdated(ctx context.Context) (*v1alpha1.Stop, error)
+	// Outdated returns why Flux would no longer attempt the change, or nil. With partlyDone, some of the plan is there to stay.
+	Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error)
 	// Helm tells whether the release is still as the plan found it.
 	Helm(ctx context.Context) (Helm, error)
 	// IsRunning reports whether the Remediation of that "namespace/name" runs its steps.
@@ -42,12 +42,25 @@ type Helm struct {
 	// Upgraded is the number of a newer revision that has been deployed, and Objects are its manifest.
 	Upgraded int
 	Objects  []*kube.Object
+	// Tried is that of a still newer upgrade, which has failed and has not been rolled back.
+	Tried        int
+	TriedObjects []*kube.Object
 }
 
-// Wants returns an object of the newer revision, or nil.
-func (h Helm) Wants(ref kube.Ref) *kube.Object {
-	if i := slices.IndexFunc(h.Objects, func(obj *kube.Object) bool { return kube.RefTo(obj).ID() == ref.ID() }); i >= 0 {
-		return h.Objects[i]
+// Wants returns an object of the deployed revision, or nil.
+func (h Helm) Wants(ref kube.Ref) *kube.Object { return pick(h.Objects, ref) }
+
+// Sent returns an object as Helm last sent it, and in which revision, or nil.
+func (h Helm) Sent(ref kube.Ref) (*kube.Object, int) {
+	if obj := pick(h.TriedObjects, ref); obj != nil {
+		return obj, h.Tried
+	}
+	return h.Wants(ref), h.Upgraded
+}
+
+func pick(objects []*kube.Object, ref kube.Ref) *kube.Object {
+	if i := slices.IndexFunc(objects, func(obj *kube.Object) bool { return kube.RefTo(obj).ID() == ref.ID() }); i >= 0 {
+		return objects[i]
 	}
 	return nil
 }

@@ -35,7 +35,8 @@ func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
 		result, err := s.After(ctx, r.Env)
 		switch {
 		case result.Left:
-			r.record(i).Left, r.record(i).Message = true, result.Message
+			// What has been undone is back as it was, however slowly it starts.
+			r.record(i).Left, r.record(i).Message = r.record(i).Left || r.record(i).State != v1alpha1.StepUndone, result.Message
 			r.Env.Event(ctx, "after/"+s.ID, corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, result.Message)
 		case !result.Done && !late && !IsFinal(err):
 			pause = &Pause{Watch: s.Watch, After: look, For: result.Message}

@@ -132,7 +132,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		return nil, nil
 	}
 	if r.record(i).State != during {
-		if !back && (s.Disrupts || s.Commit) && !r.committed("") {
+		if !back && (s.Disrupts || s.Commit) && r.mayBeLeftOut(s.Unit) {
 			if wanted, pause, err := r.stillWanted(ctx, i); !wanted {
 				return pause, err
 			}
@@ -185,7 +185,7 @@ func afterFailure(err error) Result {
 // stillWanted keeps a step from beginning for a change that has been taken back. Its record stays Pending,
 // since a commit step that has begun may have taken effect.
 func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
-	stop, err := r.Env.Outdated(ctx)
+	stop, err := r.Env.Outdated(ctx, r.committed(""))
 	if stop == nil && err == nil {
 		return true, nil, nil
 	}

@@ -57,7 +57,7 @@ func (r *rehearsal) Interrupted(context.Context) (*v1alpha1.Stop, error) {
 	return r.after(r.interruptAfter), nil
 }
 
-func (r *rehearsal) Outdated(context.Context) (*v1alpha1.Stop, error) {
+func (r *rehearsal) Outdated(context.Context, bool) (*v1alpha1.Stop, error) {
 	return r.after(r.outdatedAfter), r.unreadable
 }
 
@@ -194,7 +194,8 @@ func TestAChangeThatIsNoLongerWanted(t *testing.T) {
 	for after, trace := range map[string]string{
 		"warm1": "warm1 warm2 replace -replace -warm2 -warm1",
 		"stop1": "warm1 warm2 replace stop1 -stop1 -replace -warm2 -warm1",
-		"cut1":  whole,
+		"cut1":  "warm1 warm2 replace stop1 cut1 start1 -warm2",
+		"cut2":  whole,
 	} {
 		g := NewWithT(t)
 		r := newRehearsal(g)

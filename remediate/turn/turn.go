@@ -1,4 +1,5 @@
-// Package turn makes plans that share a claim or a workload take turns.
+// Package turn makes plans that share a claim or a workload take turns. The locks are Leases beside what they lock,
+// on its cluster, so that every shard sees them.
 package turn
 
 import (
@@ -14,24 +15,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-// leases are the locks. They lie beside what they lock, on its cluster, so that every shard sees them.
-var leases = kube.Ref{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"}
-
 // objectAnnotation says on a Lease what it locks.
 const objectAnnotation = "helm-remediator.dev/locks"
-
-// Needs lists the permissions that locking the objects takes.
-func Needs(shared []kube.Ref) (needs []kube.Need) {
-	for _, ref := range shared {
-		needs = append(needs, leases.In(ref.Namespace).Needs("get", "create", "update", "delete")...)
-	}
-	return needs
-}
 
 // Steps returns the steps that lock the objects before anything is changed, and unlock them at the end.
 func Steps(shared []kube.Ref) []step.Step {
@@ -58,6 +50,10 @@ func leaseFor(ctx context.Context, env *step.Env, ref kube.Ref) (*coordinationv1
 func (l locks) take(ctx context.Context, env *step.Env) (step.Result, error) {
 	for _, ref := range l {
 		holder, err := lock(ctx, env, ref)
+		if apierrors.IsForbidden(err) {
+			// A narrow account goes without. Its plan still waits for a consumer that another has stopped.
+			continue
+		}
 		if err != nil {
 			return step.Result{}, err
 		}

@@ -113,3 +113,19 @@ func TestWithdrawnStatefulSetWithoutItsSnapshotIsStuck(t *testing.T) {
 	r.Expect(r.Play()).To(Equal(v1alpha1.StuckCannotFinish))
 	r.Expect(r.Status.Message).To(ContainSubstring("is missing, and so is its snapshot"))
 }
+
+func TestConsumerThatIsStartedAgainAndAgainEndsThePlan(t *testing.T) {
+	m := migrationAt(t, "await-stopped")
+	for round := 0; m.Status.Run.Stop == nil; round++ {
+		m.Expect(round).To(BeNumerically("<", 5))
+		m.NS.Eventually("the pods to go", func(g Gomega) { g.Expect(m.NS.Pods()).To(BeEmpty()) })
+		shutDown := m.NS.Pause(apitest.Shutdown)
+		apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(1)) })
+		m.NS.Eventually("a pod to get in", func(g Gomega) { g.Expect(m.NS.Pods()).To(ConsistOf(Satisfy(consumer.MayWrite))) })
+		m.Until(func(*step.Pause) bool { return m.replicas() == 0 || m.Status.Run.Stop != nil })
+		shutDown()
+	}
+	m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring("again 4 times in the stop"))
+	m.Expect(m.Play()).To(BeEmpty())
+	m.expectUnmoved()
+}

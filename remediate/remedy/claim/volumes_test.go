@@ -6,9 +6,14 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
+	appsv1 "k8s.io/api/apps/v1"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 func TestAbortPutsEverythingBack(t *testing.T) {
@@ -111,4 +116,40 @@ func TestFinalCopyThatFailsIsNotUsed(t *testing.T) {
 			m.expectUnmoved()
 		})
 	}
+}
+
+func TestWriterOnTheBackupClaimKeepsTheOldVolume(t *testing.T) {
+	for _, name := range []string{"check-way", "cut-over"} {
+		t.Run("before "+name, func(t *testing.T) {
+			m := migrationAt(t, name)
+			backup := "data-backup-" + m.Status.PlanID
+			m.NS.Create(remedytest.Workload("Deployment", "rescue", "old", "", backup))
+			rescue := apitest.Labelled("app", "rescue")
+			m.NS.Eventually("the pod to get in", func(g Gomega) { g.Expect(m.NS.Pods(rescue)).To(ConsistOf(Satisfy(consumer.MayWrite))) })
+
+			m.Until(func(*step.Pause) bool { return m.Record("fence").State == v1alpha1.StepUndoing })
+			m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring("has mounted the backup claim"))
+			m.Clock.Step(remedytest.StepLimit)
+			m.Expect(m.Play()).To(Equal(v1alpha1.StuckCannotPutBack))
+			m.Expect(m.volume(m.original.Spec.VolumeName).Spec.ClaimRef.Name).To(Equal(backup))
+			m.Expect(m.replicas()).To(BeZero(), "there is no second writer")
+
+			apitest.Change(m.NS, "rescue", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+			m.NS.Eventually("the pod to go", func(g Gomega) { g.Expect(m.NS.Pods(rescue)).To(BeEmpty()) })
+			m.Abort()
+			m.expectUnmoved()
+		})
+	}
+}
+
+func TestVolumeIsNotTakenFromAnotherClaim(t *testing.T) {
+	m := migrationAt(t, "cut-over")
+	old := m.original.Spec.VolumeName
+	apitest.Change(m.NS, old, func(volume *corev1.PersistentVolume) {
+		volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: m.NS.Name, Name: "rescue"}
+	})
+	m.NS.Create(remedytest.Claim("rescue", corev1.ReadWriteOnce, "volumeName: "+old))
+	m.Expect(m.Play()).To(Equal(v1alpha1.StuckVolumeNotOurs))
+	m.Expect(m.Status.Message).To(ContainSubstring("to claim " + m.NS.Name + "/rescue"))
+	m.Expect(m.volume(old).Spec.ClaimRef.Name).To(Equal("rescue"))
 }

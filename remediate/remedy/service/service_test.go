@@ -6,11 +6,13 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 var (
@@ -92,6 +94,29 @@ func TestUndoLeaves(t *testing.T) {
 			r.Expect(peers(r)).To(Equal(theirs))
 		})
 	}
+}
+
+func TestUndoAfterAnUpgradeThatFailedOnSomethingElse(t *testing.T) {
+	tried := func(t *testing.T, sent func(original, ours *corev1.Service) string) *remedytest.Run {
+		r := remedytest.Planned(t, withAddress, headless)
+		original := peers(r)
+		r.Do("recreate")
+		manifest := &kube.Object{}
+		r.Expect(yaml.Unmarshal([]byte(remedytest.Service("clusterIP: "+sent(original, peers(r)))), manifest)).To(Succeed())
+		manifest.SetNamespace(r.NS.Name)
+		r.Since = step.Helm{Tried: 3, TriedObjects: []*kube.Object{manifest}}
+		return r
+	}
+	t.Run("it has our change", func(t *testing.T) {
+		r := tried(t, func(_, ours *corev1.Service) string { return ours.Spec.ClusterIP })
+		r.ExpectLeft("recreate", "Helm has applied revision 3")
+		r.Expect(peers(r).Spec.ClusterIP).To(Equal(corev1.ClusterIPNone))
+	})
+	t.Run("it asks for the old value", func(t *testing.T) {
+		r := tried(t, func(original, _ *corev1.Service) string { return original.Spec.ClusterIP })
+		r.Abort()
+		r.Expect(peers(r).Spec.ClusterIP).NotTo(Equal(corev1.ClusterIPNone))
+	})
 }
 
 func TestUndoWaitsForHelmUnlessTheServiceIsAbsent(t *testing.T) {

@@ -33,7 +33,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 		result, err = s.restore(ctx, env, back)
 	}
 	if result.Done {
-		s.note.Stopped = false
+		s.note.Stopped, s.note.Stops = false, 0
 		if !s.note.DownSince.IsZero() {
 			s.note.StartedAt = env.Now()
 			s.count(env, env.Now(), !s.note.WasReady)
@@ -65,9 +65,9 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 		if err != nil {
 			return step.Result{}, err
 		}
-		if wanted := helm.Wants(s.Ref); wanted != nil && kube.Value(wanted, path) == off {
+		if wanted, revision := helm.Sent(s.Ref); wanted != nil && kube.Value(wanted, path) == off {
 			s.note.WasReady = false
-			return step.Leave("Left %s of %s at %v, as revision %d has it", path, s, off, helm.Upgraded)
+			return step.Leave("Left %s of %s at %v, as revision %d has it", path, s, off, revision)
 		}
 		if back {
 			if result, err := s.awaitGone(ctx, env); !result.Done {

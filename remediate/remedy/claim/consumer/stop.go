@@ -33,6 +33,8 @@ type note struct {
 	Suspended *bool  `json:"suspended,omitempty"`
 	// Stopped is set from just before the stop until the start.
 	Stopped bool `json:"stopped,omitempty"`
+	// Stops counts the writes that have stopped it since it was last started by us.
+	Stops int `json:"stops,omitempty"`
 	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
 	DownSince time.Time `json:"downSince,omitzero"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
@@ -95,7 +97,28 @@ func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) 
 			return result, err
 		}
 	}
-	return s.stop(ctx, env, pods)
+	stopped := s.note.Stopped
+	result, err := s.stop(ctx, env, pods)
+	if !stopped && step.IsFinal(err) {
+		// The stop was refused, so there is nothing to start and no downtime.
+		s.note.Stopped, s.note.DownSince = false, time.Time{}
+	}
+	return result, err
+}
+
+// maxStops bounds a fight with an autoscaler, in which each new pod's grace period would extend the time limit.
+const maxStops = 4
+
+// stopBy makes the write that stops a running consumer.
+func (s Stopping) stopBy(write func() error) error {
+	if s.note.Stops >= maxStops {
+		return step.Failf("something has started %s again %d times in the stop", s, s.note.Stops)
+	}
+	err := write()
+	if err == nil {
+		s.note.Stops++
+	}
+	return err
 }
 
 func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
@@ -124,8 +147,10 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 			return step.Result{}, err
 		}
 	}
-	if err := s.set(ctx, env, live, off); err != nil {
-		return step.Result{}, err
+	if running {
+		if err := s.stopBy(func() error { return s.set(ctx, env, live, off) }); err != nil {
+			return step.Result{}, err
+		}
 	}
 	if s.Suspends() {
 		return step.Done("Suspended %s", s)

@@ -69,7 +69,7 @@ func (s Stopping) withdraw(ctx context.Context, env *step.Env, pods []corev1.Pod
 			if err := s.remember(ctx, env, live, pods); err != nil {
 				return step.Result{}, err
 			}
-			if err := (replace.Handling{}).Remove(ctx, env, s.Key(), live); err != nil {
+			if err := s.stopBy(func() error { return replace.Handling{}.Remove(ctx, env, s.Key(), live) }); err != nil {
 				return step.Result{}, err
 			}
 		}

@@ -202,7 +202,7 @@ func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
 	case err != nil:
 		return step.Result{}, err
 	case gone:
-		return step.Done("Removed Job %s/%s", c.Namespace, c.jobName(env))
+		return step.Done("Job %s/%s is gone", c.Namespace, c.jobName(env))
 	}
 	result := step.Waiting("the mover %s to go", c.jobName(env))
 	result.Stuck = v1alpha1.StuckPodNotStopping

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
@@ -31,8 +33,9 @@ func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (ste
 		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
 	}).DoRaw(ctx)
 	if err != nil {
-		// While the application runs, the mover's own stall timeout will do, for as long as its node vouches for it.
-		result.Progressed = c.Pass != mover.Final && env.Late && kube.PodReady(pod)
+		// While the application runs, or where the account may read no logs, the mover's own stall timeout has to do,
+		// for as long as its node vouches for it.
+		result.Progressed = (c.Pass != mover.Final || apierrors.IsForbidden(err)) && env.Late && kube.PodReady(pod)
 		return result, nil
 	}
 	if progress, ok := mover.ReadProgress(line); ok && progress.Work != c.last.Work {

@@ -2,12 +2,15 @@ package volume
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
@@ -42,10 +45,32 @@ func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, err
 	if _, err := m.CheckHelpers(ctx, env, true); err != nil {
 		return step.Result{}, err
 	}
+	if err := m.checkBackupUnused(ctx, env); err != nil {
+		return step.Result{}, err
+	}
 	if err := kube.Delete(ctx, env.Client, live.DeepCopy(), client.DryRunAll); err != nil {
 		return step.Result{}, err
 	}
 	return step.SkipUnless(Handling.Prove(ctx, env.Client, m.successor(live, env), live))
+}
+
+// backupWriters returns the pods that have got past the fence by way of the backup claim, ended or not.
+func (m Move) backupWriters(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
+	backup := m.BackupName(env.Status.PlanID)
+	pods, err := consumer.PodsMounting(ctx, env.Client, m.Namespace, backup)
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return pod.Spec.NodeName == "" || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == backup && !v.PersistentVolumeClaim.ReadOnly
+		})
+	}), err
+}
+
+func (m Move) checkBackupUnused(ctx context.Context, env *step.Env) error {
+	pods, err := m.backupWriters(ctx, env)
+	if len(pods) > 0 {
+		return step.Stuckf(v1alpha1.StuckFenceLifted, "pod %s has mounted the backup claim of %s, so the copy may lack writes", pods[0].Name, m)
+	}
+	return err
 }
 
 // ForeignFinalizer returns a finalizer that could hold the claim for any time, with the application down.

@@ -2,11 +2,13 @@ package volume
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
@@ -42,7 +44,7 @@ func (m Move) RemoveBackup(ctx context.Context, env *step.Env) (step.Result, err
 		return step.Result{}, err
 	}
 	if backup == nil {
-		return step.Done("Removed the unused backup claim %s/%s", m.Namespace, name)
+		return step.Done("The unused backup claim %s/%s is gone", m.Namespace, name)
 	}
 	volume, err := findVolume(ctx, env, backup.Spec.VolumeName)
 	if err != nil {
@@ -109,6 +111,11 @@ func (m Move) Unfence(ctx context.Context, env *step.Env) (step.Result, error) {
 	volume, err := m.ours(ctx, env, m.Volume)
 	if err != nil {
 		return step.Result{}, err
+	}
+	if pods, err := m.backupWriters(ctx, env); err != nil {
+		return step.Result{}, err
+	} else if i := slices.IndexFunc(pods, consumer.MayWrite); i >= 0 {
+		return step.Wait("pod %s, which mounts the backup claim of %s, to be stopped by whoever started it", pods[i].Name, m)
 	}
 	if err := m.point(ctx, env, volume, claim.Name, claim.UID); err != nil {
 		return step.Result{}, err

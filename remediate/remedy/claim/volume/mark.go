@@ -70,7 +70,10 @@ func (m Move) ours(ctx context.Context, env *step.Env, name string) (*corev1.Per
 
 func (m Move) mayWrite(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume) error {
 	recorded := volume.Name == m.Note.Old || volume.Name == m.Note.New
+	ref := volume.Spec.ClaimRef
 	switch mark := m.markOf(volume); {
+	case mark == m.mark(env) && ref != nil && !slices.Contains(m.names(env), m.holderName(volume)) && volume.Status.Phase != corev1.VolumeReleased:
+		return step.Stuckf(v1alpha1.StuckVolumeNotOurs, "somebody has given volume %s of %s to claim %s/%s", volume.Name, m, ref.Namespace, ref.Name)
 	case mark == m.mark(env):
 		return nil
 	case mark == "" && recorded && slices.Contains(m.names(env), m.holderName(volume)):

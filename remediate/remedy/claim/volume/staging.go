@@ -75,7 +75,7 @@ func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	if staging == nil {
-		return step.Done("Removed staging claim %s/%s", m.Namespace, name)
+		return step.Done("Staging claim %s/%s is gone", m.Namespace, name)
 	}
 	if err := m.Vouch(ctx, env); err != nil {
 		return step.Result{}, err
