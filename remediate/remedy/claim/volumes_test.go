@@ -136,6 +136,7 @@ func TestWriterOnTheBackupClaimKeepsTheOldVolume(t *testing.T) {
 
 			apitest.Change(m.NS, "rescue", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
 			m.NS.Eventually("the pod to go", func(g Gomega) { g.Expect(m.NS.Pods(rescue)).To(BeEmpty()) })
+			m.Undo("fence")
 			m.Abort()
 			m.expectUnmoved()
 		})
