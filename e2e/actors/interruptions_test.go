@@ -33,13 +33,13 @@ const (
 type midway struct {
 	*fixture.Fixture
 	before *fixture.Baseline
-	// serviceIP is that of the Service before the plan.
-	serviceIP string
-	rem       *v1alpha1.Remediation
+	// serviceIP and outcome are how the Service and the plan's message should end, if the plan goes back.
+	serviceIP, outcome string
+	rem                *v1alpha1.Remediation
 }
 
 func interfere(t *testing.T, step string, meanwhile func(*midway)) *midway {
-	m := &midway{Fixture: fixture.UnderOneHelm(t, harness.Options{})}
+	m := &midway{Fixture: fixture.UnderOneHelm(t, harness.Options{}), outcome: "Everything was put back"}
 	at := m.ControllerHeldAt(step)
 	m.Install(charts.Midway(false), m.OwnShard(), fixture.Allow("recreate-service, migrate-pvc"))
 	m.before, m.serviceIP = m.Baseline().Hammer("web", "data"), m.Service("peers").Spec.ClusterIP
@@ -56,6 +56,15 @@ func (m *midway) expectPutBack() {
 	m.before.Intact()
 	m.Expect(m.Claim("data").Spec.VolumeName).To(Equal(m.before.Volumes["data"].Name))
 	m.Expect(m.Service("peers").Spec.ClusterIP).To(Equal(m.serviceIP))
+}
+
+// resume lets Flux fail again. That revision takes the new Service, which is then no longer ours to put back.
+func (m *midway) resume() {
+	m.T.Helper()
+	m.Update(harness.Suspend(false))
+	m.WaitUntil("Flux to try again", func(g Gomega) { g.Expect(m.Revisions()).To(Equal(3)) })
+	m.WaitStalled()
+	m.serviceIP, m.outcome = corev1.ClusterIPNone, "peers as it is: Helm has applied revision 3 since"
 }
 
 // expectNoSecondAttempt lets Flux fail again, and sees that we leave the release alone.
@@ -81,7 +90,7 @@ func TestInterruptedWhileFenced(t *testing.T) {
 		do    func(*midway)
 		cause string
 	}{
-		"resumed":   {func(m *midway) { m.Update(harness.Suspend(false)) }, "somebody resumed the release"},
+		"resumed":   {(*midway).resume, "somebody resumed the release"},
 		"changed":   {func(m *midway) { m.Update(harness.Values("{other: 1}")) }, "somebody changed the release"},
 		"reverted":  {func(m *midway) { m.Publish(charts.Midway(false), harness.Values("{}")) }, "somebody changed the release"},
 		"withdrawn": {func(m *midway) { m.Update(fixture.Allow("recreate-service")) }, "consent was withdrawn"},
@@ -89,7 +98,7 @@ func TestInterruptedWhileFenced(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := interfere(t, whenFenced, c.do)
-			m.Expect(m.Await(v1alpha1.PhaseAborted).Status.Message).To(fixture.Containing(c.cause, "Everything was put back"))
+			m.Expect(m.Await(v1alpha1.PhaseAborted).Status.Message).To(fixture.Containing(c.cause, m.outcome))
 			m.expectPutBack()
 			expectNoSecondAttempt(m.Fixture)
 			m.AwaitEvent(v1alpha1.ReasonPuttingBack, c.cause)
@@ -125,7 +134,7 @@ func TestRemediationDeletedWhileFenced(t *testing.T) {
 // Whoever resumes and suspends again means the suspension.
 func TestSuspensionThatIsNotOurs(t *testing.T) {
 	m := interfere(t, whenFenced, func(m *midway) {
-		m.Update(harness.Suspend(false))
+		m.resume()
 		m.Update(harness.Suspend(true))
 	})
 	m.Await(v1alpha1.PhaseAborted)
