@@ -16,6 +16,7 @@ const attempts = 5
 
 // process makes the target equal to the source for each job, by the cheapest means that passes verification.
 func (r *round) process(ctx context.Context, batch []job) error {
+	r.adjust(ctx, batch)
 	var pending []job
 	for _, j := range batch {
 		if err := ctx.Err(); err != nil {
@@ -28,7 +29,7 @@ func (r *round) process(ctx context.Context, batch []job) error {
 		pending = append(pending, j)
 		if !j.src().isDir() {
 			r.copiedFiles.Add(int64(len(j)))
-			r.copiedBytes.Add(j.src().bytes())
+			r.copiedBytes.Add(j.src().stored())
 		}
 	}
 	doubtful, err := r.copyAndVerify(ctx, pending, 1)
@@ -40,36 +41,6 @@ func (r *round) process(ctx context.Context, batch []job) error {
 		}
 	}
 	return err
-}
-
-// reuse reports whether the target's inode is good as it is, or after mending. Any fault leaves the job to rsync.
-func (r *round) reuse(ctx context.Context, j job) bool {
-	if !j.intact() {
-		return false
-	}
-	src, dst := j.src(), j[0].Dst
-	if compareMeta(src, dst) == nil && r.accept(ctx, j) == nil {
-		return true
-	}
-	switch {
-	case compareAccess(src, dst) != nil:
-		return false
-	case src.isDir():
-		return r.dst.setMtime(j.path(), src.Mtime) == nil && r.accept(ctx, j) == nil
-	case src.bytes() < mendSize:
-		return false
-	}
-	written, err := r.mend(ctx, j)
-	if err == nil {
-		err = r.accept(ctx, j)
-	}
-	// A file in use would fare no better with rsync.
-	if err != nil && (r.final || !errors.Is(err, errChanged) && !errors.Is(err, errContents)) {
-		return false
-	}
-	r.copiedFiles.Add(int64(len(j)))
-	r.copiedBytes.Add(written)
-	return true
 }
 
 // copyAndVerify returns the jobs that came out wrong for a reason that may pass.

@@ -3,7 +3,7 @@ package mover
 import (
 	"bytes"
 	"context"
-	"fmt"
+	"iter"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -20,22 +20,41 @@ const (
 
 var buffers = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
 
-// onDifference gets a block that differs. It is called from several goroutines.
-type onDifference func(offset int64, want, got []byte) error
-
 func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
-	return m.diff(ctx, verifying, src, dst, func(int64, []byte, []byte) error { return errContents })
+	return eachStretch(ctx, src, stretches(src, dst, false), func(ctx context.Context, s stretch) error {
+		return eachBlock(ctx, s, func(at int64, want, got []byte) error {
+			if err := src.readFull(want, at); err != nil {
+				return err
+			}
+			if err := dst.readFull(got, at); err != nil {
+				return err
+			}
+			if !bytes.Equal(want, got) {
+				return errContents
+			}
+			m.meter.add(verifying, int64(len(want)))
+			return nil
+		})
+	})
 }
 
-// diff reads two files of src's size side by side.
-func (m *mover) diff(ctx context.Context, a activity, src, dst inode, differs onDifference) error {
-	if src.Size <= spanSize {
-		return m.diffSpan(ctx, a, src, dst, 0, differs)
+// eachStretch works on two files side by side, from several goroutines if they are large.
+func eachStretch(ctx context.Context, src inode, all iter.Seq[stretch], work func(context.Context, stretch) error) error {
+	if src.stored() <= spanSize {
+		for s := range all {
+			if err := work(ctx, s); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	group, inner := errgroup.WithContext(ctx)
 	group.SetLimit(workers())
-	for at := int64(0); at < src.Size && inner.Err() == nil; at += spanSize {
-		group.Go(func() error { return m.diffSpan(inner, a, src, dst, at, differs) })
+	for s := range all {
+		if inner.Err() != nil {
+			break
+		}
+		group.Go(func() error { return work(inner, s) })
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -43,30 +62,15 @@ func (m *mover) diff(ctx context.Context, a activity, src, dst inode, differs on
 	return ctx.Err()
 }
 
-func (m *mover) diffSpan(ctx context.Context, a activity, src, dst inode, at int64, differs onDifference) error {
+// eachBlock lends a buffer for either side.
+func eachBlock(ctx context.Context, s stretch, work func(at int64, want, got []byte) error) error {
 	bufs := buffers.Get().(*[2][blockSize]byte)
 	defer buffers.Put(bufs)
-	for end := min(at+spanSize, src.Size); at < end; at += blockSize {
-		if src.isSparse() {
-			if at = min(src.nextData(at), dst.nextData(at)); at >= end {
-				m.meter.add(a, 1)
-				break
-			}
-		}
-		n := min(blockSize, end-at)
-		want, got := bufs[0][:n], bufs[1][:n]
-		if err := src.readFull(want, at); err != nil {
+	for at, n := s.at, int64(0); at < s.end; at += n {
+		n = min(blockSize, s.end-at)
+		if err := work(at, bufs[0][:n], bufs[1][:n]); err != nil {
 			return err
 		}
-		if err := dst.readFull(got, at); err != nil {
-			return err
-		}
-		if !bytes.Equal(want, got) {
-			if err := differs(at, want, got); err != nil {
-				return err
-			}
-		}
-		m.meter.add(a, n)
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -90,45 +94,6 @@ func (in inode) readFull(buf []byte, at int64) error {
 	return nil
 }
 
-// nextData skips a hole. Where the file system cannot tell, all is data.
-func (in inode) nextData(at int64) int64 {
-	next, err := unix.Seek(in.fd, at, unix.SEEK_DATA)
-	switch {
-	case err == unix.ENXIO:
-		return max(at, in.Size)
-	case err != nil:
-		return at
-	}
-	return next
-}
-
-// extents measures what is not a hole.
-func (in inode) extents() (size, count int64) {
-	for at := in.nextData(0); at < in.Size; count++ {
-		end, err := unix.Seek(in.fd, at, unix.SEEK_HOLE)
-		if err != nil || end <= at {
-			end = in.Size
-		}
-		size += end - at
-		at = in.nextData(end)
-	}
-	return size, count
-}
-
-// compareHoles allows for other block sizes. It goes by both extents and blocks, since some file systems hide the
-// first, and some compress or reserve the second.
-func compareHoles(src, dst inode) error {
-	if !src.isSparse() || dst.Allocated <= src.Allocated {
-		return nil
-	}
-	want, count := src.extents()
-	got, _ := dst.extents()
-	if got = min(got, dst.Allocated); got > want+2*(count+1)*max(dst.BlockSize, pageSize) {
-		return fmt.Errorf("the copy is not sparse: it stores %d bytes, not %d", got, want)
-	}
-	return nil
-}
-
 // quiesce makes a source file's ctime cover all later writes. Writing dirty pages back protects them, so the next write
 // through mmap faults and sets the ctime. Unlike fsync, that costs next to nothing on a clean file.
 func (m *mover) quiesce(ctx context.Context, src inode) error {
@@ -138,18 +103,24 @@ func (m *mover) quiesce(ctx context.Context, src inode) error {
 	// This waits for a buffered write in flight, which set the ctime when it began: ext4 and Btrfs take the inode's
 	// lock here, and XFS does on every read.
 	src.nextData(0)
-	for at := int64(0); at < src.Size; at += spanSize {
-		if err := writeBack(src.fd, at); err != nil {
-			return src.failed(err)
-		}
-		m.meter.add(verifying, 1)
-		if err := ctx.Err(); err != nil {
-			return err
-		}
+	if err := src.writeBack(ctx, func() { m.meter.add(verifying, 1) }); err != nil {
+		return src.failed(err)
 	}
 	return nil
 }
 
-func writeBack(fd int, at int64) error {
-	return uninterrupted(func() error { return unix.SyncFileRange(fd, at, spanSize, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
+// writeBack goes a span of data at a time. It leaves out no hole, but spends no call on one.
+func (in inode) writeBack(ctx context.Context, progress func()) error {
+	for at, n := int64(0), int64(0); at < in.Size && ctx.Err() == nil; at += n {
+		data := at
+		if in.isSparse() {
+			data = in.nextData(at)
+		}
+		n = data - at + min(spanSize, in.Size-data)
+		if err := uninterrupted(func() error { return unix.SyncFileRange(in.fd, at, n, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) }); err != nil {
+			return err
+		}
+		progress()
+	}
+	return ctx.Err()
 }

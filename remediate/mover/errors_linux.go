@@ -14,6 +14,7 @@ var (
 	// errContents alone can come from a write that no timestamp shows.
 	errContents = errors.New("the copy's contents differ")
 	errOwner    = errors.New("the copy's owner differs")
+	errXattr    = errors.New("the copy's extended attributes differ")
 	errMissing  = errors.New("the copy is missing")
 )
 

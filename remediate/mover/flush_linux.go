@@ -30,7 +30,7 @@ type flusher struct {
 func (f *flusher) note(path string, m meta) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if m.bytes() > 4*spanSize {
+	if m.stored() > 4*spanSize {
 		f.large = append(f.large, listed{path, m})
 	}
 	// Other types cannot be opened for fsync.
@@ -98,11 +98,5 @@ func (f *flusher) writeBackLarge(ctx context.Context, file listed) error {
 		return err
 	}
 	defer closeFD(fd)
-	for at := int64(0); at < file.meta.Size && ctx.Err() == nil; at += spanSize {
-		if err := writeBack(fd, at); err != nil {
-			return err
-		}
-		f.meter.add(copying, 1)
-	}
-	return ctx.Err()
+	return inode{meta: file.meta, fd: fd}.writeBack(ctx, func() { f.meter.add(copying, 1) })
 }

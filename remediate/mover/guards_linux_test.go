@@ -115,6 +115,12 @@ func TestFullTarget(t *testing.T) {
 		f.Expect(f.failure(Warm)).To(HavePrefix(full))
 		f.Expect(f.failure(Final)).To(HavePrefix(full))
 	})
+	t.Run("a sparse file", func(t *testing.T) {
+		f := small(t, "size=1m")
+		f.write(f.src+"/file", noise(1, 2<<20))
+		f.must(os.Truncate(f.src+"/file", 1<<30))
+		f.Expect(f.failure(Warm)).To(HavePrefix(full + `: cannot write "file"`))
+	})
 	t.Run("no inodes", func(t *testing.T) {
 		f := small(t, "nr_inodes=20")
 		for i := range 30 {

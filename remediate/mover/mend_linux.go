@@ -11,9 +11,29 @@ import (
 // mendSize is the size from which reading both sides beats writing and flushing the whole file again.
 const mendSize = 1 << 20
 
-var zeroPage [pageSize]byte
+var zeroBlock [blockSize]byte
 
-// mend rewrites the pages of a large file that differ from the source. The result still has to pass the verifier.
+// copySparse makes a sparse file's copy. rsync would read all of its holes.
+func (m *mover) copySparse(ctx context.Context, j job) error {
+	var fd int
+	err := uninterrupted(func() (err error) {
+		fd, err = unix.Openat(m.dst.fd, j.path(), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	closeFD(fd)
+	for _, e := range j[1:] {
+		if err := uninterrupted(func() error { return unix.Linkat(m.dst.fd, j.path(), m.dst.fd, e.Path, 0) }); err != nil {
+			return err
+		}
+	}
+	_, err = m.mend(ctx, j)
+	return err
+}
+
+// mend rewrites the pages of a file that differ from the source, and its attributes. The result still has to pass the verifier.
 func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 	src, err := openInode(m.src, j.path(), j.src(), unix.O_RDONLY)
 	if err != nil {
@@ -23,40 +43,81 @@ func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 	if !src.isFile() {
 		return 0, errChanged
 	}
-	dst, err := openInode(m.dst, j.path(), j.src(), unix.O_RDWR)
+	dst, err := m.openToMend(j)
 	if err != nil {
 		return 0, err
 	}
 	defer dst.close()
-	if err := unix.Ftruncate(dst.fd, src.Size); err != nil {
+	if err := uninterrupted(func() error { return unix.Ftruncate(dst.fd, src.Size) }); err != nil {
 		return 0, err
 	}
-	dst.Size = src.Size
-	var written atomic.Int64
-	err = m.diff(ctx, copying, src, dst, func(at int64, want, got []byte) error {
-		n, err := patch(dst.fd, at, want, got, src.isSparse())
-		written.Add(n)
-		return err
-	})
-	if err == nil {
+	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.distrust() != ""}
+	if err := eachStretch(ctx, src, stretches(src, dst, p.doubtHoles && dst.Size == 0), p.mend); err != nil {
+		return p.written.Load(), err
+	}
+	if m.dst.distrust() != "" {
 		// On a network file system, delayed writes would move the mtime again.
-		err = unix.Fdatasync(dst.fd)
+		if err := uninterrupted(func() error { return unix.Fdatasync(dst.fd) }); err != nil {
+			return p.written.Load(), err
+		}
 	}
-	if err == nil {
-		err = m.dst.setMtime(j.path(), src.Mtime)
-	}
-	return written.Load(), err
+	return p.written.Load(), m.copyAttributes(j)
 }
 
-// patch writes each run of differing pages. In a sparse file, pages of zeros become holes.
-func patch(fd int, at int64, want, got []byte, sparse bool) (written int64, err error) {
+func (m *mover) openToMend(j job) (inode, error) {
+	if !m.root {
+		now, err := m.dst.lstat(j.path())
+		if err == nil {
+			err = inode{meta: now, volume: m.dst, path: j.path()}.unlock()
+		}
+		if err != nil {
+			return inode{}, err
+		}
+	}
+	return openInode(m.dst, j.path(), j.src(), unix.O_RDWR)
+}
+
+// patcher changes one copy, from several goroutines.
+type patcher struct {
+	src, dst inode
+	meter    *meter
+	// guessHoles makes a hole of every page of zeros.
+	guessHoles bool
+	// doubtHoles reads a hole of the source before it makes one, since the file system may be wrong about it.
+	doubtHoles bool
+	written    atomic.Int64
+}
+
+func (p *patcher) mend(ctx context.Context, s stretch) error {
+	// A file system that cannot punch holes may well have this one already.
+	if s.srcHole && !p.doubtHoles && p.punch(s.at, s.end-s.at) == nil {
+		p.meter.add(copying, 1)
+		return nil
+	}
+	return eachBlock(ctx, s, func(at int64, want, got []byte) error {
+		if err := p.src.readFull(want, at); err != nil {
+			return err
+		}
+		if s.dstHole {
+			got = zeroBlock[:len(want)]
+		} else if err := p.dst.readFull(got, at); err != nil {
+			return err
+		}
+		p.meter.add(copying, int64(len(want)))
+		return p.patch(s, at, want, got)
+	})
+}
+
+// patch writes or punches each run of pages that needs it.
+func (p *patcher) patch(s stretch, at int64, want, got []byte) (err error) {
 	const keep, write, punch = 0, 1, 2
 	need := func(i int) int {
 		end := min(i+pageSize, len(want))
+		hole := (s.srcHole || p.guessHoles) && bytes.Equal(want[i:end], zeroBlock[:end-i])
 		switch {
 		case bytes.Equal(want[i:end], got[i:end]):
 			return keep
-		case sparse && bytes.Equal(want[i:end], zeroPage[:]):
+		case hole:
 			return punch
 		}
 		return write
@@ -68,12 +129,34 @@ func patch(fd int, at int64, want, got []byte, sparse bool) (written int64, err 
 		}
 		switch action {
 		case write:
-			// The verifier notices a short write.
-			_, err = unix.Pwrite(fd, want[start:end], at+int64(start))
-			written += int64(end - start)
+			err = p.write(want[start:end], at+int64(start))
 		case punch:
-			err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, at+int64(start), int64(end-start))
+			err = p.punch(at+int64(start), int64(end-start))
 		}
 	}
-	return written, err
+	return err
+}
+
+// write goes on after a short write, so that its cause is reported.
+func (p *patcher) write(data []byte, at int64) error {
+	for len(data) > 0 {
+		n, err := unix.Pwrite(p.dst.fd, data, at)
+		switch {
+		case err == unix.EINTR:
+		case err != nil:
+			return err
+		case n == 0:
+			return unix.EIO
+		default:
+			p.written.Add(int64(n))
+			data, at = data[n:], at+int64(n)
+		}
+	}
+	return nil
+}
+
+func (p *patcher) punch(at, size int64) error {
+	return uninterrupted(func() error {
+		return unix.Fallocate(p.dst.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, at, size)
+	})
 }

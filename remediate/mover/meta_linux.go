@@ -52,6 +52,14 @@ func (m meta) bytes() int64 {
 	return 0
 }
 
+// stored is about the length of a regular file without its holes.
+func (m meta) stored() int64 {
+	if m.isSparse() {
+		return m.Allocated
+	}
+	return m.bytes()
+}
+
 // changedBefore reports whether every change from the time t on must give m another ctime.
 func (m meta) changedBefore(t int64) bool {
 	if m.Ctime%int64(time.Second) == 0 {

@@ -71,7 +71,7 @@ func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) e
 func (q *queue) add(j job) error {
 	q.round.meter.queued.Add(j.src().bytes())
 	q.batch = append(q.batch, j)
-	if q.cost += j.src().bytes() + int64(len(j))*fileCost; q.cost < batchCost {
+	if q.cost += j.src().stored() + int64(len(j))*fileCost; q.cost < batchCost {
 		return nil
 	}
 	return q.flush()

@@ -2,6 +2,7 @@ package mover
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,34 +25,32 @@ var rsyncFlags = []string{
 	"--info=progress2", "--no-human-readable",
 }
 
-// copy runs rsync on exactly the jobs' paths. What rsync says of single entries is only kept to explain a failed verification.
+// copy makes exactly the jobs' paths. What goes wrong with single entries is only kept to explain a failed verification.
 func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
 	said := &complaints{}
 	if jobs[0].path() == top {
 		return said, m.runRsync(ctx, nil, said, "--exclude=*")
 	}
-	var dense, sparse []byte
+	var list []byte
 	for _, j := range jobs {
-		list := &dense
 		if j.src().isSparse() {
-			list = &sparse
+			err := m.copySparse(ctx, j)
+			if isFull(err) || ctx.Err() != nil {
+				return said, cmp.Or(ctx.Err(), m.dst.failed("write", j.path(), err))
+			}
+			said.note(j.path(), err)
+			m.meter.done.Add(j.src().bytes())
+			continue
 		}
 		for _, e := range j {
 			// The slash keeps a leading # or ; from starting a comment.
-			*list = append(append(append(*list, '/'), e.Path...), 0)
+			list = append(append(append(list, '/'), e.Path...), 0)
 		}
 	}
-	flags := []string{"--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args"}
-	if len(dense) > 0 {
-		if err := m.runRsync(ctx, dense, said, flags...); err != nil {
-			return said, err
-		}
+	if len(list) == 0 {
+		return said, nil
 	}
-	// Only where needed: it is slow, and would take away the space that a database has reserved with zeros.
-	if len(sparse) > 0 {
-		return said, m.runRsync(ctx, sparse, said, append(flags, "--sparse")...)
-	}
-	return said, nil
+	return said, m.runRsync(ctx, list, said, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
 }
 
 func (m *mover) runRsync(ctx context.Context, list []byte, said *complaints, flags ...string) error {
@@ -94,10 +93,18 @@ func (m *mover) rsyncProgress() func(string) {
 	}
 }
 
-// complaints are the first lines of rsync's standard error.
+// complaints are the first lines of rsync's standard error, and what failed in the mover's own copies.
 type complaints struct {
 	lines []string
 	full  error
+	own   map[string]error
+}
+
+func (c *complaints) note(path string, err error) {
+	if c.own == nil {
+		c.own = map[string]error{}
+	}
+	c.own[path] = err
 }
 
 func (c *complaints) add(line string) {
@@ -114,6 +121,9 @@ func (c *complaints) add(line string) {
 }
 
 func (c *complaints) about(path string) string {
+	if err := c.own[path]; err != nil {
+		return shorten(err.Error(), 250)
+	}
 	for _, line := range c.lines {
 		if strings.Contains(line, path+`"`) || strings.Contains(line, path+",") {
 			return shorten(line, 250)

@@ -90,7 +90,7 @@ func (v *volume) unlock(dir string) error {
 	}
 	m, err := v.lstat(dir)
 	if err == nil && m.isDir() && m.Mode&0o700 != 0o700 && dir != top {
-		err = unix.Fchmodat(v.fd, dir, m.Mode&0o7777|0o700, 0)
+		err = v.chmod(dir, m.Mode|0o700)
 	}
 	return v.failed("write to", dir, err)
 }
@@ -107,8 +107,15 @@ func (v *volume) remove(path string) error {
 	return v.failed("remove", path, err)
 }
 
+// chmod follows a symlink.
+func (v *volume) chmod(path string, mode uint32) error {
+	return uninterrupted(func() error { return unix.Fchmodat(v.fd, path, mode&0o7777, 0) })
+}
+
 func (v *volume) setMtime(path string, mtime unix.Timespec) error {
-	return unix.UtimesNanoAt(v.fd, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, unix.AT_SYMLINK_NOFOLLOW)
+	return uninterrupted(func() error {
+		return unix.UtimesNanoAt(v.fd, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, unix.AT_SYMLINK_NOFOLLOW)
+	})
 }
 
 func (v *volume) fsync(path string) error {

@@ -35,13 +35,50 @@ func compareXattrs(src, dst inode) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if value, has := got[name]; !has {
-			return fmt.Errorf("the copy lacks the extended attribute %s", quote(name))
+			return fmt.Errorf("%w: it lacks %s", errXattr, quote(name))
 		} else if value != want[name] {
-			return fmt.Errorf("the copy's extended attribute %s differs", quote(name))
+			return fmt.Errorf("%w: %s has another value", errXattr, quote(name))
 		}
 		delete(got, name)
 	}
-	return fmt.Errorf("the copy has the extra extended attribute %s", quote(slices.Min(slices.Collect(maps.Keys(got)))))
+	return fmt.Errorf("%w: it also has %s", errXattr, quote(slices.Min(slices.Collect(maps.Keys(got)))))
+}
+
+// copyXattrs reports whether it had anything to change, which may have changed the mode too.
+func copyXattrs(src, dst inode) (changed bool, err error) {
+	want, err := src.xattrs()
+	if err != nil {
+		return false, err
+	}
+	got, err := dst.xattrs()
+	if err != nil || maps.Equal(want, got) {
+		return false, err
+	}
+	if err := dst.unlock(); err != nil {
+		return true, err
+	}
+	path := dst.volume.abs(dst.path)
+	for name := range got {
+		if _, wanted := want[name]; !wanted && isPortable(name) {
+			if err := uninterrupted(func() error { return unix.Lremovexattr(path, name) }); err != nil {
+				return true, err
+			}
+		}
+	}
+	// Backwards, "user." comes before the ACL, which may take away the right to write.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(want))) {
+		if value, has := got[name]; (!has || value != want[name]) && isPortable(name) {
+			if err := uninterrupted(func() error { return unix.Lsetxattr(path, name, []byte(want[name]), 0) }); err != nil {
+				return true, err
+			}
+		}
+	}
+	return true, nil
+}
+
+// isPortable leaves out the attributes that only mean something to one file system.
+func isPortable(name string) bool {
+	return !strings.HasPrefix(name, "system.") || strings.HasPrefix(name, "system.posix_acl_")
 }
 
 func (in inode) xattrs() (map[string]string, error) {
