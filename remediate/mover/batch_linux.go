@@ -51,7 +51,7 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (dou
 		return nil, err
 	}
 	for _, j := range jobs {
-		fault := r.accept(ctx, j)
+		fault := r.accept(ctx, j, checks{written: true})
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -170,11 +170,11 @@ func (r *round) explain(j job, fault error, said *complaints) error {
 }
 
 // accept verifies a job, and enters its proof in the next manifest if the stamps will show any later change.
-func (r *round) accept(ctx context.Context, j job) error {
+func (r *round) accept(ctx context.Context, j job, c checks) error {
 	src, now := j.src(), fileClock()
 	// Another device is a mount or subvolume inside the source, of which nothing is known.
-	provable := r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.settle))
-	dst, err := r.verify(ctx, j, provable)
+	c.forProof = r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.settle))
+	dst, err := r.verify(ctx, j, c)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (r *round) accept(ctx context.Context, j job) error {
 	if r.final && r.dst.fsType() == unix.FUSE_SUPER_MAGIC && dst.isFile() {
 		return r.dst.fsync(j.path())
 	}
-	if !provable || !dst.changedBefore(now) {
+	if !c.forProof || !dst.changedBefore(now) {
 		return nil
 	}
 	for _, e := range j {

@@ -66,7 +66,8 @@ type stretch struct {
 // counts as a hole.
 func stretches(src, dst inode, all bool) iter.Seq[stretch] {
 	return func(yield func(stretch) bool) {
-		s, d := cursor{inode: src, dense: !src.isSparse()}, cursor{inode: dst, dense: !src.isSparse()}
+		// A file that has all its space is all data, so that the copy gets that space too.
+		s, d := cursor{inode: src, dense: !src.isSparse()}, cursor{inode: dst}
 		for at, end := int64(0), int64(0); at < src.Size; at = end {
 			s.seek(at, src.Size)
 			d.seek(at, src.Size)
@@ -103,4 +104,17 @@ func compareHoles(src, dst inode) error {
 		return fmt.Errorf("the copy is not sparse: it stores %d bytes, not %d", got, want)
 	}
 	return nil
+}
+
+// lacksData reports whether the copy has a hole where the source stores data, be that only zeros.
+func lacksData(src, dst inode) bool {
+	if !src.isFile() || src.Size == 0 || dst.nextHole(0) >= dst.Size || src.hidesHoles() {
+		return false
+	}
+	for s := range stretches(src, dst, false) {
+		if s.dstHole {
+			return true
+		}
+	}
+	return false
 }

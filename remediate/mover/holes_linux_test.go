@@ -74,3 +74,41 @@ func TestWorkFollowsTheDataAndNotTheHoles(t *testing.T) {
 		})
 	}
 }
+
+func TestHolesFollowTheSource(t *testing.T) {
+	zeros := string(make([]byte, 16*pageSize))
+	for name, change := range map[string]func(f *fixture, path string, size int64){
+		"nothing changes":           func(*fixture, string, int64) {},
+		"zeros fill part of a hole": func(f *fixture, p string, size int64) { f.overwrite(p, size/2, zeros) },
+		"zeros fill every hole": func(f *fixture, p string, size int64) {
+			f.overwrite(p, pageSize, string(make([]byte, size-pageSize)))
+		},
+		"zeros are appended":    func(f *fixture, p string, size int64) { f.overwrite(p, size, zeros) },
+		"zeros replace data":    func(f *fixture, p string, _ int64) { f.overwrite(p, 0, zeros[:pageSize]) },
+		"a hole replaces zeros": func(f *fixture, p string, _ int64) { f.punch(p, 8*pageSize, 16*pageSize) },
+		"zeros move": func(f *fixture, p string, size int64) {
+			f.punch(p, 8*pageSize, 16*pageSize)
+			f.overwrite(p, size/2, zeros)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t)
+			sizes := map[string]int64{"/small": mendSize / 2, "/large": 2 * mendSize}
+			for file, size := range sizes {
+				f.write(f.src+file, noise(1, pageSize))
+				f.must(os.Truncate(f.src+file, size))
+				f.overwrite(f.src+file, 8*pageSize, zeros)
+			}
+			f.run(Warm)
+			for file, size := range sizes {
+				change(f, f.src+file, size)
+			}
+			f.run(Final)
+			for file := range sizes {
+				f.Expect(f.islands(f.dst+file)).To(Equal(f.islands(f.src+file)), file)
+			}
+			f.expectEqualTrees()
+		})
+	}
+}

@@ -48,10 +48,11 @@ func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 		return 0, err
 	}
 	defer dst.close()
+	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.distrust() != ""}
+	p.writeZeros = dst.hidesHoles() && dst.Allocated < src.Allocated
 	if err := uninterrupted(func() error { return unix.Ftruncate(dst.fd, src.Size) }); err != nil {
 		return 0, err
 	}
-	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.distrust() != ""}
 	if err := eachStretch(ctx, src, stretches(src, dst, p.doubtHoles && dst.Size == 0), p.mend); err != nil {
 		return p.written.Load(), err
 	}
@@ -85,6 +86,8 @@ type patcher struct {
 	guessHoles bool
 	// doubtHoles reads a hole of the source before it makes one, since the file system may be wrong about it.
 	doubtHoles bool
+	// writeZeros is for a copy in which any page of zeros may be a hole.
+	writeZeros bool
 	written    atomic.Int64
 }
 
@@ -113,14 +116,14 @@ func (p *patcher) patch(s stretch, at int64, want, got []byte) (err error) {
 	const keep, write, punch = 0, 1, 2
 	need := func(i int) int {
 		end := min(i+pageSize, len(want))
-		hole := (s.srcHole || p.guessHoles) && bytes.Equal(want[i:end], zeroBlock[:end-i])
-		switch {
-		case bytes.Equal(want[i:end], got[i:end]):
-			return keep
-		case hole:
+		zeros, equal := bytes.Equal(want[i:end], zeroBlock[:end-i]), bytes.Equal(want[i:end], got[i:end])
+		switch hole := zeros && (s.srcHole || p.guessHoles); {
+		case hole && !equal:
 			return punch
+		case !equal, !hole && zeros && (s.dstHole || p.writeZeros):
+			return write
 		}
-		return write
+		return keep
 	}
 	for start, end := 0, 0; start < len(want) && err == nil; start = end {
 		action := need(start)

@@ -37,9 +37,9 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 		return false
 	}
 	if compareMeta(j.src(), j[0].Dst) == nil {
-		err := r.accept(ctx, j)
+		err := r.accept(ctx, j, checks{})
 		if errors.Is(err, errXattr) && r.copyAttributes(j) == nil {
-			err = r.accept(ctx, j)
+			err = r.accept(ctx, j, checks{})
 		}
 		if err == nil {
 			return true
@@ -50,7 +50,7 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 	}
 	written, err := r.mend(ctx, j)
 	if err == nil {
-		err = r.accept(ctx, j)
+		err = r.accept(ctx, j, checks{written: true})
 	}
 	// A file in use would fare no better with a fresh copy.
 	if err != nil && (r.final || !errors.Is(err, errChanged) && !errors.Is(err, errContents)) {

@@ -46,9 +46,17 @@ func (in inode) failed(err error) error {
 	return fmt.Errorf("it is unreadable on the %s: %w", in.volume.role, err)
 }
 
+// checks are what verify does beyond comparing.
+type checks struct {
+	// forProof first makes sure that any later write will move the source's ctime.
+	forProof bool
+	// written is set if all the source's data has just been written. A hole in its place is then the target's own way
+	// to store zeros.
+	written bool
+}
+
 // verify compares a job's source with its copy, and returns the copy's metadata from before the comparison.
-// With forProof, it first makes sure that any later write will move the source's ctime.
-func (m *mover) verify(ctx context.Context, j job, forProof bool) (meta, error) {
+func (m *mover) verify(ctx context.Context, j job, c checks) (meta, error) {
 	m.meter.add(verifying, 1)
 	src, err := openInode(m.src, j.path(), j.src(), unix.O_RDONLY)
 	if isGone(err) {
@@ -65,12 +73,14 @@ func (m *mover) verify(ctx context.Context, j job, forProof bool) (meta, error) 
 	if src.stamp() != j.src().stamp() {
 		return meta{}, errChanged
 	}
-	if forProof && src.isFile() {
+	if c.forProof && src.isFile() {
 		if err := m.quiesce(ctx, src); err != nil {
 			return meta{}, err
 		}
 	}
-	err = m.compare(ctx, src, dst)
+	if err = m.compare(ctx, src, dst); err == nil && !c.written && lacksData(src, dst) {
+		err = errors.New("the copy has a hole where the source has zeros")
+	}
 	// By path, so that every name is known to lead to the inode that was read.
 	for _, e := range j {
 		if now, err := m.src.lstat(e.Path); err != nil || now.stamp() != src.stamp() || now.stamp() != e.Src.stamp() {

@@ -14,6 +14,7 @@ import (
 // twin makes the same entries on either side, with no help from the mover.
 func (f *fixture) twin(root string, seed uint64, size int) {
 	f.write(root+"/file", noise(seed, size))
+	f.write(root+"/zeros", make([]byte, 4*pageSize))
 	f.write(root+"/linked", noise(seed, 10))
 	f.write(root+"/sparse", noise(seed, 10))
 	f.must(os.Truncate(root+"/sparse", 1<<20), os.Link(root+"/linked", root+"/link"), os.Symlink("one", root+"/symlink"),
@@ -44,7 +45,7 @@ func (f *fixture) verify(paths ...string) (err error) {
 		j[i].Src, err = m.src.lstat(path)
 		f.must(err)
 	}
-	_, err = m.verify(f.t.Context(), j, false)
+	_, err = m.verify(f.t.Context(), j, checks{})
 	return err
 }
 
@@ -80,6 +81,9 @@ func TestVerifierNoticesEachKindOfDifference(t *testing.T) {
 		{"one bit in a hole", "sparse", "contents differ", false, flip},
 		{"size", "file", "size", false, func(p string, r *rand.Rand) error { return os.Truncate(p, r.Int64N(9)) }},
 		{"filled holes", "sparse", "not sparse", false, rewrite},
+		{"a hole for zeros", "zeros", "has a hole", false, func(p string, r *rand.Rand) error {
+			return errors.Join(os.Truncate(p, r.Int64N(4)*pageSize), os.Truncate(p, 4*pageSize))
+		}},
 		{"mode", "dir", "mode", false, func(p string, r *rand.Rand) error {
 			return unix.Chmod(p, 0o755^[]uint32{1, 0o20, 0o1000, 0o4000}[r.IntN(4)])
 		}},
