@@ -35,14 +35,15 @@ func TestRefusesATargetWithOtherData(t *testing.T) {
 	}
 }
 
-func TestPassesCanBeRepeatedUntilTheFinalOneSucceeds(t *testing.T) {
+func TestPassesCanBeRepeated(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 10))
 	f.write(f.dst+"/"+idFile+draftSuffix, []byte("o"))
-	for _, pass := range []Pass{Prepare, Prepare, Warm, Prepare, Warm, Final} {
+	for _, pass := range []Pass{Prepare, Prepare, Warm, Prepare, Warm, Final, Final} {
 		f.run(pass)
 	}
-	f.Expect(f.failure(Final)).To(ContainSubstring("not empty"))
+	f.Expect(f.failure(Prepare)).To(ContainSubstring("not empty"))
+	f.Expect(f.failure(Warm)).To(ContainSubstring("not empty"))
 	f.expectEqualTrees()
 }
 

@@ -136,6 +136,15 @@ func (f *fixture) options(pass Pass) Options {
 	return Options{Pass: pass, ID: "one", Source: f.src, Target: f.dst, StallTimeout: time.Minute, settle: testSettle}
 }
 
+// command is a pass in a process of its own.
+func (f *fixture) command(opts Options) *exec.Cmd {
+	encoded, err := json.Marshal(opts)
+	f.must(err)
+	cmd := exec.Command("/proc/self/exe")
+	cmd.Env = append(os.Environ(), childEnv+"="+string(encoded), "TMPDIR=/tmp")
+	return cmd
+}
+
 // try runs a pass, and checks that its result agrees with its report.
 func (f *fixture) try(opts Options) Report {
 	f.t.Helper()
@@ -144,10 +153,9 @@ func (f *fixture) try(opts Options) Report {
 	if f.start == nil {
 		err = Run(f.t.Context(), opts, &out)
 	} else {
-		encoded, encodeErr := json.Marshal(opts)
-		cmd := exec.Command("/proc/self/exe")
-		cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), childEnv+"="+string(encoded), "TMPDIR=/tmp"), &out, &status
-		f.must(encodeErr, f.start(cmd))
+		cmd := f.command(opts)
+		cmd.Stdout, cmd.Stderr = &out, &status
+		f.must(f.start(cmd))
 		err = cmd.Wait()
 		f.status = status.String()
 	}

@@ -56,11 +56,13 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if m.src.overlaps(m.dst) {
 		return foreignTarget{errors.New("the source and the target are the same directory, or one holds the other")}
 	}
-	if err := claim(m.dst, opts.ID); err != nil {
-		return err
-	}
 	if m.distrust = m.src.distrust(); m.distrust == "" {
 		m.distrust = m.dst.distrust()
+	}
+	if err := claim(m.dst, opts.ID); m.final && errors.Is(err, errNotEmpty) {
+		return m.finishAgain(ctx, err)
+	} else if err != nil {
+		return err
 	}
 	// A warm pass reports it too, so that the longer downtime can be announced.
 	m.report.FullCompare = m.distrust
@@ -92,14 +94,20 @@ func (m *mover) warm(ctx context.Context) error {
 
 // finish makes the last round, and leaves the target as the application will see it.
 func (m *mover) finish(ctx context.Context) error {
-	r, err := m.syncMakingRoom(ctx)
-	if err != nil {
+	if _, err := m.syncMakingRoom(ctx); err != nil {
 		return err
 	}
+	return m.handOver(ctx)
+}
+
+// handOver takes the mark off a whole copy. It is not cancelled, since the next pass would have to read everything.
+func (m *mover) handOver(ctx context.Context) error {
 	if err := release(m.dst); err != nil {
 		return err
 	}
-	if err := r.syncTop(ctx); err != nil {
+	r := &round{mover: m, flusher: flusher{dst: m.dst, meter: m.meter}}
+	defer r.close()
+	if err := r.syncTop(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
 	return m.dst.fsync(top)

@@ -53,11 +53,11 @@ type queue struct {
 }
 
 // drive runs one stage, and waits for all that it queued.
-func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) error) error {
+func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) error, work func(context.Context, []job) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(workers() + 1)
 	q := &queue{round: r, halted: ctx.Err, start: func(batch []job) {
-		group.Go(func() error { return r.process(ctx, batch) })
+		group.Go(func() error { return work(ctx, batch) })
 	}}
 	group.Go(func() error {
 		if err := stage(ctx, q); err != nil {

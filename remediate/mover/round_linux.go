@@ -30,7 +30,7 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 		}
 	}
 	for _, stage := range []func(context.Context, *queue) error{r.scan, r.queueLinks, r.queueDirs} {
-		if err := r.drive(ctx, stage); err != nil {
+		if err := r.drive(ctx, stage, r.process); err != nil {
 			return r, err
 		}
 	}
@@ -55,6 +55,11 @@ func (r *round) close() {
 	if r.draft != nil {
 		r.draft.close()
 	}
+}
+
+func (r *round) spoolLink(e entry) error {
+	// Multiplying spreads inode numbers that are evenly spaced.
+	return r.links[e.Src.Ino*0x9e3779b97f4a7c15>>32%uint64(len(r.links))].add(e)
 }
 
 func (r *round) queueLinks(_ context.Context, q *queue) error {

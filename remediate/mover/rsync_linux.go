@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,14 +55,9 @@ func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
 func (m *mover) runRsync(ctx context.Context, list []byte, said *complaints, flags ...string) error {
 	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
 	cmd.Env = []string{"LC_ALL=C"}
-	cmd.Stdin = bytes.NewReader(list)
 	cmd.Stdout = &lineWriter{end: '\r', line: m.rsyncProgress()}
 	cmd.Stderr = &lineWriter{end: '\n', line: said.add}
-	// rsync forks twice.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
-	cmd.WaitDelay = grace
-	err := cmd.Run()
+	err := runTethered(cmd, list)
 	const partial, vanished = 23, 24
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {

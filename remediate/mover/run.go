@@ -37,7 +37,7 @@ const (
 // Run does one pass. It prints Progress lines and then the Report to out, and returns the failure that it reported.
 func Run(ctx context.Context, opts Options, out io.Writer) error {
 	var report Report
-	// A final pass cannot be repeated, so it must not succeed and then be unable to say so.
+	// No pass should do its work and then be unable to say so.
 	err := errors.Join(opts.validate(), writeReport(opts.ReportFile, nil))
 	if err == nil {
 		report, err = supervise(ctx, opts.StallTimeout, out, func(ctx context.Context, m *meter) (Report, error) {
@@ -146,3 +146,5 @@ func shorten(s string, limit int) string {
 
 // foreignTarget is the refusal of a target that holds somebody's data.
 type foreignTarget struct{ error }
+
+func (f foreignTarget) Unwrap() error { return f.error }

@@ -59,8 +59,7 @@ func (s *scanner) visit(e entry, removed bool) error {
 	s.files++
 	if e.Src.Nlink > 1 {
 		s.touchParent()
-		// Multiplying spreads inode numbers that are evenly spaced.
-		return s.links[e.Src.Ino*0x9e3779b97f4a7c15>>32%uint64(len(s.links))].add(e)
+		return s.spoolLink(e)
 	}
 	s.bytes += e.Src.bytes()
 	if e.Proven && e.Dst.Nlink == 1 {

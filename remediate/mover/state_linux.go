@@ -20,6 +20,8 @@ const (
 	lostAndFound = "lost+found"
 )
 
+var errNotEmpty = errors.New("the target is not empty")
+
 // claim locks the target, and marks it unless it is marked already. It refuses anyone else's data.
 func claim(dst *volume, id string) error {
 	// Other errors mean that the file system has no such locks.
@@ -50,7 +52,7 @@ func requireEmpty(dst *volume) error {
 		if name == lostAndFound && holdsNothing(dst) || name == stateDir && isHalfMarked(dst) {
 			continue
 		}
-		return foreignTarget{fmt.Errorf("the target is not empty: it holds %s, and only an empty volume is written to", describe(name))}
+		return foreignTarget{fmt.Errorf("%w: it holds %s, and only an empty volume is written to", errNotEmpty, describe(name))}
 	}
 	return nil
 }
@@ -72,7 +74,7 @@ func holdsNothing(v *volume) bool {
 	return errors.Is(err, fs.ErrPermission) || err == nil && len(names) == 0
 }
 
-// isHalfMarked recognises what a crash in mark leaves.
+// isHalfMarked recognises what a crash in mark or release leaves.
 func isHalfMarked(dst *volume) bool {
 	names, err := readNames(dst.fd, stateDir)
 	return err == nil && (len(names) == 0 || slices.Equal(names, []string{"id" + draftSuffix}))
