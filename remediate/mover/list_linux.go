@@ -77,7 +77,11 @@ func (l *listing) close() {
 	}
 }
 
-const chunkEntries = 256
+const (
+	chunkEntries = 256
+	// maxPath leaves room for the mount point within the kernel's 4,095 bytes, since rsync puts it in front.
+	maxPath = 4000
+)
 
 type walker struct {
 	mover  *mover
@@ -120,6 +124,9 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 	if err != nil {
 		return w.failed(path, err)
 	}
+	if err := w.checkLength(path); err != nil {
+		return err
+	}
 	w.mover.meter.work.Add(1)
 	if w.chunk = append(w.chunk, listed{path, m}); len(w.chunk) == chunkEntries {
 		if err := w.send(ctx); err != nil {
@@ -130,6 +137,17 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 		return w.walk(ctx, parent, name, path)
 	}
 	return nil
+}
+
+// checkLength lets a path pass that an earlier release has managed to copy.
+func (w *walker) checkLength(path string) error {
+	if len(path) <= maxPath || w.volume != w.mover.src {
+		return nil
+	}
+	if _, err := w.mover.dst.lstat(path); err == nil {
+		return nil
+	}
+	return fmt.Errorf("the path %s has %d bytes, and the mover's limit is %d: shorten or remove it", quote(path), len(path), maxPath)
 }
 
 func (w *walker) send(ctx context.Context) error {
