@@ -16,6 +16,9 @@ const attempts = 5
 
 // process makes the target equal to the source for each job, by the cheapest means that passes verification.
 func (r *round) process(ctx context.Context, batch []job) error {
+	if err := r.takeUp(batch); err != nil {
+		return err
+	}
 	r.adjust(ctx, batch)
 	var pending []job
 	for _, j := range batch {
@@ -41,6 +44,27 @@ func (r *round) process(ctx context.Context, batch []job) error {
 		}
 	}
 	return err
+}
+
+// takeUp withdraws the proofs of what may now be changed, and looks at the copies that the scan has not seen as they are.
+func (r *round) takeUp(batch []job) (err error) {
+	for _, j := range batch {
+		for i, e := range j {
+			if e.Proven && r.draft != nil {
+				if err := r.draft.fill(e.Slot, proof{}); err != nil {
+					return err
+				}
+			}
+			if !e.Unseen {
+				continue
+			}
+			if j[i].Dst, err = r.dst.lstat(e.Path); err != nil && (e.Src.isDir() || !isGone(err)) {
+				return r.dst.failed("read", e.Path, err)
+			}
+			r.meter.add(scanning, 1)
+		}
+	}
+	return nil
 }
 
 // copyAndVerify returns the jobs that came out wrong for a reason that may pass.
@@ -174,16 +198,19 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 	src, now := j.src(), fileClock()
 	// Another device is a mount or subvolume inside the source, of which nothing is known.
 	c.forProof = r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.settle))
+	if c.forProof && r.ledger && src.isDir() {
+		// A copy that failed may have left a name out, or one too many.
+		strays, absent, err := r.compareNames(j.path())
+		c.forProof = err == nil && len(strays)+len(absent) == 0
+	}
+	c.reload = r.dst.isRemote() && (r.final || r.ledger)
 	dst, err := r.verify(ctx, j, c)
 	if err != nil {
 		return err
 	}
 	r.flusher.note(j.path(), dst)
-	// syncfs does not reach most FUSE servers.
-	if r.final && r.dst.fsType() == unix.FUSE_SUPER_MAGIC && dst.isFile() {
-		return r.dst.fsync(j.path())
-	}
-	if !c.forProof || !dst.changedBefore(now) {
+	// A ledger does not rest on the copy's ctime, which comes from the server's clock.
+	if !c.forProof || !r.ledger && !dst.changedBefore(now) {
 		return nil
 	}
 	for _, e := range j {

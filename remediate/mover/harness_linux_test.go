@@ -28,6 +28,9 @@ const (
 	appUser, appGroup, fsGroup = 4001, 4002, 4003
 )
 
+// realRsync is the one on PATH, before any test has wrapped it.
+var realRsync, _ = exec.LookPath("rsync")
+
 func TestMain(m *testing.M) {
 	if encoded := os.Getenv(childEnv); encoded != "" {
 		opts := Options{settle: testSettle}
@@ -38,7 +41,7 @@ func TestMain(m *testing.M) {
 		_, _ = os.Stderr.Write(status)
 		return
 	}
-	if _, err := exec.LookPath("rsync"); err != nil {
+	if realRsync == "" {
 		fmt.Fprintln(os.Stderr, "the mover's tests need rsync on PATH; `make test` provides it")
 		os.Exit(1)
 	}
@@ -54,6 +57,8 @@ type fixture struct {
 	start func(*exec.Cmd) error
 	// status is that process's /proc/self/status at its end.
 	status string
+	// served maps the source or the target to the stand-in through which the mover sees it.
+	served map[string]*standIn
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -133,7 +138,7 @@ func (f *fixture) asWorkload() *fixture {
 }
 
 func (f *fixture) options(pass Pass) Options {
-	return Options{Pass: pass, ID: "one", Source: f.src, Target: f.dst, StallTimeout: time.Minute, settle: testSettle}
+	return Options{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), StallTimeout: time.Minute, settle: testSettle}
 }
 
 // command is a pass in a process of its own.
@@ -203,9 +208,8 @@ func (f *fixture) mount(source, dir, kind string, flags uintptr, data string) {
 
 // wrapRsync puts a script in rsync's place. It finds the real one in $real.
 func (f *fixture) wrapRsync(script string) {
-	rsync, err := exec.LookPath("rsync")
 	dir := f.t.TempDir()
-	f.must(err, os.Symlink(rsync, filepath.Join(dir, "real")))
+	f.must(os.Symlink(realRsync, filepath.Join(dir, "real")))
 	const head = "#!/bin/sh\nPATH=/usr/bin:/bin\nreal=${0%/*}/real\nfor target; do :; done\n"
 	f.must(os.WriteFile(filepath.Join(dir, "rsync"), []byte(head+script), 0o755))
 	f.t.Setenv("PATH", dir+":"+os.Getenv("PATH"))

@@ -44,13 +44,21 @@ type listing struct {
 	failure error
 }
 
-func (m *mover) list(ctx context.Context, v *volume) *listing {
+func emptyListing() *listing {
+	l := &listing{chunks: make(chan []listed), stop: func() {}}
+	close(l.chunks)
+	return l
+}
+
+func (m *mover) list(ctx context.Context, v *volume) *listing { return m.listUnder(ctx, v, top) }
+
+func (m *mover) listUnder(ctx context.Context, v *volume, dir string) *listing {
 	ctx, stop := context.WithCancel(ctx)
 	l := &listing{chunks: make(chan []listed, 8), stop: stop}
 	w := &walker{mover: m, volume: v, out: l.chunks, buf: make([]byte, 32<<10)}
 	go func() {
 		defer close(l.chunks)
-		if l.failure = w.walk(ctx, v.fd, top, top); l.failure == nil {
+		if l.failure = w.walk(ctx, v.fd, dir, dir); l.failure == nil {
 			l.failure = w.send(ctx)
 		}
 	}()
@@ -66,6 +74,14 @@ func (l *listing) peek() (*listed, error) {
 		}
 	}
 	return &l.ready[0], nil
+}
+
+// take returns all entries that are ready, and none only at the end.
+func (l *listing) take() ([]listed, error) {
+	_, err := l.peek()
+	ready := l.ready
+	l.ready = nil
+	return ready, err
 }
 
 func (l *listing) skip() { l.ready = l.ready[1:] }
@@ -117,7 +133,7 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 	switch {
 	case path == stateDir && w.volume == w.mover.src:
 		return fmt.Errorf("the source holds %s, a name that the mover needs for itself: rename or remove it", quote(path))
-	case path == stateDir, path == lostAndFound && holdsNothing(w.volume):
+	case w.volume.ignores(path):
 		return nil
 	}
 	m, err := lstatAt(parent, name)

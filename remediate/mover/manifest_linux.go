@@ -2,6 +2,7 @@ package mover
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"os"
@@ -23,9 +24,12 @@ func proofOf(src, dst meta) (p proof) {
 	return p
 }
 
-func hasManifest(dst *volume) bool {
-	_, err := dst.lstat(manifestFile)
-	return err == nil
+// wasCopiedTo reports whether a round has ended on the target.
+func wasCopiedTo(dst *volume) bool {
+	return slices.ContainsFunc([]string{manifestFile, ledgerFile}, func(path string) bool {
+		_, err := dst.lstat(path)
+		return err == nil
+	})
 }
 
 // manifestReader streams a manifest. Its zero value is an empty one.
@@ -41,17 +45,33 @@ func openManifest(dst *volume) *manifestReader {
 	if err != nil {
 		return &manifestReader{}
 	}
+	return readManifest(file)
+}
+
+func readManifest(file *os.File) *manifestReader {
 	return &manifestReader{file: file, in: bufio.NewReaderSize(file, 64<<10)}
 }
 
 // proves reports whether src and dst are as they were verified. Paths must be asked for in walk order.
 func (r *manifestReader) proves(path string, src, dst meta) bool {
+	return r.find(path) && r.proof == proofOf(src, dst)
+}
+
+// provesSource is proves, for a copy that is known to have been left alone.
+func (r *manifestReader) provesSource(path string, src meta) bool {
+	want := proofOf(src, meta{})
+	return r.find(path) && r.proof != proof{} && [16]byte(r.proof[:]) == [16]byte(want[:])
+}
+
+func (r *manifestReader) exists() bool { return r.file != nil }
+
+func (r *manifestReader) find(path string) bool {
 	for r.in != nil && comparePaths(r.path, path) < 0 {
 		if !r.advance() {
 			r.in = nil
 		}
 	}
-	return r.in != nil && string(r.path) == path && r.proof == proofOf(src, dst)
+	return r.in != nil && string(r.path) == path
 }
 
 func (r *manifestReader) advance() bool {
@@ -77,6 +97,7 @@ func (r *manifestReader) close() {
 }
 
 // manifestWriter drafts the next manifest. The scan appends every path, and proofs are filled in as they are earned.
+// The draft is a temporary file, since on the target each proof might cost a round trip.
 type manifestWriter struct {
 	dst    *volume
 	file   *os.File
@@ -87,9 +108,9 @@ type manifestWriter struct {
 }
 
 func draftManifest(dst *volume) (*manifestWriter, error) {
-	file, err := os.OpenFile(dst.abs(manifestFile+draftSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := tempFile()
 	if err != nil {
-		return nil, dst.failed("write", manifestFile, cause(err))
+		return nil, err
 	}
 	return &manifestWriter{dst: dst, file: file, out: bufio.NewWriterSize(file, 64<<10)}, nil
 }
@@ -109,12 +130,12 @@ func (w *manifestWriter) add(path string, p proof) (slot int64) {
 	return w.size - int64(len(p))
 }
 
-func (w *manifestWriter) flush() error { return w.failed(w.out.Flush()) }
+func (w *manifestWriter) flush() error { return tempError(w.out.Flush()) }
 
 // fill may be called from any goroutine, once the slot has been flushed.
 func (w *manifestWriter) fill(slot int64, p proof) error {
 	_, err := w.file.WriteAt(p[:], slot)
-	return w.failed(err)
+	return tempError(err)
 }
 
 // commit replaces the manifest. The copies that the draft vouches for must be on disk by now.
@@ -122,18 +143,26 @@ func (w *manifestWriter) commit() error {
 	if err := w.flush(); err != nil {
 		return err
 	}
-	if err := w.file.Sync(); err != nil {
-		return w.failed(err)
+	return w.store(manifestFile, w.records())
+}
+
+func (w *manifestWriter) records() io.Reader { return io.NewSectionReader(w.file, 0, w.size) }
+
+func (w *manifestWriter) store(path string, contents io.Reader) error {
+	draft := w.dst.abs(path + draftSuffix)
+	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return w.dst.failed("write", path, cause(err))
 	}
-	return w.failed(os.Rename(w.file.Name(), w.dst.abs(manifestFile)))
+	// The bare Writer makes io use this buffer, and so fewer round trips.
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, contents, make([]byte, 1<<20))
+	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
+		err = os.Rename(draft, w.dst.abs(path))
+	}
+	if err != nil {
+		_ = os.Remove(draft)
+	}
+	return w.dst.failed("write", path, cause(err))
 }
 
-// close drops the draft, unless it was committed.
-func (w *manifestWriter) close() {
-	_ = w.file.Close()
-	_ = os.Remove(w.file.Name())
-}
-
-func (w *manifestWriter) failed(err error) error {
-	return w.dst.failed("write", manifestFile, cause(err))
-}
+func (w *manifestWriter) close() { _ = w.file.Close() }

@@ -23,7 +23,9 @@ type mover struct {
 	settle   time.Duration
 	// distrust says why stamps prove nothing on these volumes, if they do not.
 	distrust string
-	report   Report
+	// ledger is set if the manifest is a ledger, which spares the final pass a walk of the target.
+	ledger bool
+	report Report
 }
 
 func move(ctx context.Context, opts Options, meter *meter) (Report, error) {
@@ -56,7 +58,8 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if m.src.overlaps(m.dst) {
 		return foreignTarget{errors.New("the source and the target are the same directory, or one holds the other")}
 	}
-	if m.distrust = m.src.distrust(); m.distrust == "" {
+	m.distrust = m.src.distrust()
+	if m.ledger = m.distrust == "" && m.dst.isRemote(); m.distrust == "" && !m.ledger {
 		m.distrust = m.dst.distrust()
 	}
 	if err := claim(m.dst, opts.ID); m.final && errors.Is(err, errNotEmpty) {
@@ -74,7 +77,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 
 // warm repeats rounds for as long as each copies clearly less than the one before.
 func (m *mover) warm(ctx context.Context) error {
-	if !hasManifest(m.dst) {
+	if !wasCopiedTo(m.dst) {
 		if err := m.survey(ctx); err != nil {
 			return err
 		}

@@ -12,6 +12,10 @@ type entry struct {
 	Src, Dst meta
 	// Proven is set if the manifest shows that neither side has changed since they were found equal.
 	Proven bool
+	// Unseen is set while Dst is only assumed, or out of date.
+	Unseen bool
+	// Touched is set if the round may change what a directory holds, and with that its mtime.
+	Touched bool
 	// Slot is the place of its proof in the next manifest.
 	Slot int64
 }

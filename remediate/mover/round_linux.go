@@ -2,6 +2,8 @@ package mover
 
 import (
 	"context"
+	"fmt"
+	"path"
 	"sync/atomic"
 )
 
@@ -10,20 +12,27 @@ import (
 // directories until nothing more changes in them.
 type round struct {
 	*mover
+	manifest *manifestReader
 	// draft is nil in a final pass.
 	draft *manifestWriter
 	// links are split by inode, so that only a part of them is in memory at a time.
-	links   [32]spool
-	dirs    spool
-	flusher flusher
+	links [32]spool
+	dirs  spool
+	// relinked are the directories in which a proven name is linked anew.
+	relinked map[string]bool
+	flusher  flusher
 
 	files, bytes             int64
 	copiedFiles, copiedBytes atomic.Int64
 }
 
 func (m *mover) sync(ctx context.Context) (r *round, err error) {
-	r = &round{mover: m, flusher: flusher{dst: m.dst, meter: m.meter}}
+	r = &round{mover: m, relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
 	defer r.close()
+	if r.manifest, err = m.openProofs(); err != nil {
+		return r, err
+	}
+	defer r.manifest.close()
 	if !m.final {
 		if r.draft, err = draftManifest(m.dst); err != nil {
 			return r, err
@@ -41,7 +50,26 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	if err := r.flusher.finish(ctx); err != nil || m.final {
 		return r, err
 	}
+	if m.ledger {
+		return r, r.draft.commitLedger()
+	}
 	return r, r.draft.commit()
+}
+
+// openProofs returns what earlier rounds have left that this one may go by.
+func (m *mover) openProofs() (*manifestReader, error) {
+	switch {
+	case m.ledger:
+		ledger, err := takeLedger(m.dst)
+		if err == nil && m.final && !ledger.exists() {
+			m.report.FullCompare = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
+		}
+		return ledger, err
+	case m.final && m.distrust != "":
+		return &manifestReader{}, nil
+	}
+	// Stamps that cannot be trusted are still good enough to guide a warm pass.
+	return openManifest(m.dst), nil
 }
 
 func (r *round) close() {
@@ -84,6 +112,11 @@ func (r *round) queueLinks(_ context.Context, q *queue) error {
 			if j.proven() {
 				continue
 			}
+			for _, e := range j {
+				if e.Proven {
+					r.relinked[path.Dir(e.Path)] = true
+				}
+			}
 			if err := q.add(j); err != nil {
 				return err
 			}
@@ -94,20 +127,15 @@ func (r *round) queueLinks(_ context.Context, q *queue) error {
 
 func (r *round) queueDirs(_ context.Context, q *queue) error {
 	return r.dirs.each(func(e entry) error {
-		now, err := r.dst.lstat(e.Path)
-		if err != nil {
-			return r.dst.failed("read", e.Path, err)
-		}
-		r.meter.add(scanning, 1)
-		if e.Proven && now.stamp() == e.Dst.stamp() {
+		switch {
+		case e.Proven && !e.Touched && !r.relinked[e.Path]:
 			return nil
-		}
-		if e.Path == lostAndFound && !r.root {
+		case e.Path == lostAndFound && !r.root:
 			// Like the top directory, it is root's.
-			r.flusher.note(e.Path, now)
+			r.flusher.note(e.Path, e.Src)
 			return nil
 		}
-		e.Dst = now
+		e.Unseen = true
 		return q.add(job{e})
 	})
 }

@@ -10,26 +10,28 @@ import (
 // scanner sorts the entries of one walk into the round's stages.
 type scanner struct {
 	*round
-	queue    *queue
-	manifest *manifestReader
+	queue *queue
 	// open are the directories around the current path, outermost first.
 	open []openDir
 }
 
 type openDir struct {
 	entry
-	// touched is set if the round may change what the directory holds, and with that its mtime.
-	touched bool
+	// linked is set if the directory holds a proven hard link, which a change to another of its names would replace.
+	linked bool
 }
 
-func (r *round) scan(ctx context.Context, q *queue) error {
-	s := &scanner{round: r, queue: q, manifest: &manifestReader{}}
-	// Stamps that cannot be trusted are still good enough to guide a warm pass.
-	if !r.final || r.distrust == "" {
-		s.manifest = openManifest(r.dst)
+func (r *round) scan(ctx context.Context, q *queue) (err error) {
+	s := &scanner{round: r, queue: q}
+	if r.final && r.ledger && r.manifest.exists() {
+		err = r.pairByLedger(ctx, r.manifest, s.visit)
+	} else {
+		err = r.pair(ctx, func(e entry, removed bool) error {
+			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && compareMeta(e.Src, e.Dst) == nil
+			return s.visit(e, removed)
+		})
 	}
-	defer s.manifest.close()
-	if err := r.pair(ctx, s.visit); err != nil {
+	if err != nil {
 		return err
 	}
 	return s.leaveDirs("")
@@ -45,7 +47,6 @@ func (s *scanner) visit(e entry, removed bool) error {
 	if !e.Src.exists() {
 		return nil
 	}
-	e.Proven = s.manifest.proves(e.Path, e.Src, e.Dst) && compareMeta(e.Src, e.Dst) == nil
 	if s.draft != nil {
 		var p proof
 		if e.Proven {
@@ -58,7 +59,11 @@ func (s *scanner) visit(e entry, removed bool) error {
 	}
 	s.files++
 	if e.Src.Nlink > 1 {
-		s.touchParent()
+		if !e.Proven {
+			s.touchParent()
+		} else if len(s.open) > 0 {
+			s.open[len(s.open)-1].linked = true
+		}
 		return s.spoolLink(e)
 	}
 	s.bytes += e.Src.bytes()
@@ -91,7 +96,7 @@ func (s *scanner) leaveDirs(next string) error {
 	for len(s.open) > 0 && !isInside(next, s.open[len(s.open)-1].Path) {
 		dir := s.open[len(s.open)-1]
 		s.open = s.open[:len(s.open)-1]
-		if dir.touched || !dir.Proven {
+		if dir.Touched || dir.linked || !dir.Proven {
 			if err := s.dirs.add(dir.entry); err != nil {
 				return err
 			}
@@ -102,6 +107,6 @@ func (s *scanner) leaveDirs(next string) error {
 
 func (s *scanner) touchParent() {
 	if len(s.open) > 0 {
-		s.open[len(s.open)-1].touched = true
+		s.open[len(s.open)-1].Touched = true
 	}
 }

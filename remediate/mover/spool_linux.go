@@ -24,17 +24,14 @@ func (s *spool) add(e entry) (err error) {
 		return nil
 	}
 	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "mover-"); err != nil {
-			return spoolError(err)
-		}
-		if err := os.Remove(s.file.Name()); err != nil {
-			return spoolError(err)
+		if s.file, err = tempFile(); err != nil {
+			return err
 		}
 		s.enc = gob.NewEncoder(s.file)
 	}
 	err = s.enc.Encode(s.held)
 	s.held = s.held[:0]
-	return spoolError(err)
+	return tempError(err)
 }
 
 // each visits the entries in the order in which they were added.
@@ -51,14 +48,14 @@ func (s *spool) each(visit func(entry) error) error {
 		return visitAll(s.held)
 	}
 	if _, err := s.file.Seek(0, io.SeekStart); err != nil {
-		return spoolError(err)
+		return tempError(err)
 	}
 	for dec := gob.NewDecoder(bufio.NewReader(s.file)); ; {
 		var entries []entry
 		if err := dec.Decode(&entries); errors.Is(err, io.EOF) {
 			return visitAll(s.held)
 		} else if err != nil {
-			return spoolError(err)
+			return tempError(err)
 		}
 		if err := visitAll(entries); err != nil {
 			return err
@@ -72,8 +69,21 @@ func (s *spool) close() {
 	}
 }
 
-// spoolError hides the error's identity, or a full temporary directory would pass for a full target.
-func spoolError(err error) error {
+// tempFile has no name, so it goes with the mover.
+func tempFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "mover-")
+	if err != nil {
+		return nil, tempError(err)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		_ = file.Close()
+		return nil, tempError(err)
+	}
+	return file, nil
+}
+
+// tempError hides the error's identity, or a full temporary directory would pass for a full target.
+func tempError(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -15,6 +15,7 @@ const (
 	stateDir     = ".helm-remediator-mover"
 	idFile       = stateDir + "/id"
 	manifestFile = stateDir + "/manifest"
+	ledgerFile   = stateDir + "/ledger"
 	draftSuffix  = ".new"
 
 	lostAndFound = "lost+found"
@@ -74,6 +75,11 @@ func holdsNothing(v *volume) bool {
 	return errors.Is(err, fs.ErrPermission) || err == nil && len(names) == 0
 }
 
+// ignores is true of what is no part of a volume's data.
+func (v *volume) ignores(path string) bool {
+	return path == stateDir || path == lostAndFound && holdsNothing(v)
+}
+
 // isHalfMarked recognises what a crash in mark or release leaves.
 func isHalfMarked(dst *volume) bool {
 	names, err := readNames(dst.fd, stateDir)
@@ -101,7 +107,7 @@ func mark(dst *volume, id string) error {
 
 // release removes the state directory, the mark last.
 func release(dst *volume) error {
-	for _, path := range []string{manifestFile + draftSuffix, manifestFile, idFile} {
+	for _, path := range []string{manifestFile + draftSuffix, manifestFile, ledgerFile + draftSuffix, ledgerFile, idFile} {
 		if err := dst.remove(path); err != nil {
 			return err
 		}

@@ -53,6 +53,8 @@ type checks struct {
 	// written is set if all the source's data has just been written. A hole in its place is then the target's own way
 	// to store zeros.
 	written bool
+	// reload reads the copy from its server.
+	reload bool
 }
 
 // verify compares a job's source with its copy, and returns the copy's metadata from before the comparison.
@@ -72,6 +74,14 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (meta, error) {
 	defer dst.close()
 	if src.stamp() != j.src().stamp() {
 		return meta{}, errChanged
+	}
+	if c.reload {
+		if err := dst.reload(); err != nil {
+			return meta{}, err
+		}
+		if err := compareMeta(j.src(), dst.meta); err != nil {
+			return meta{}, err
+		}
 	}
 	if c.forProof && src.isFile() {
 		if err := m.quiesce(ctx, src); err != nil {
@@ -113,7 +123,7 @@ func (m *mover) openCopy(j job) (inode, error) {
 		return inode{}, fmt.Errorf("the copy has %d hard links, not %d", first.Nlink, len(j))
 	}
 	dst, err := openInode(m.dst, j.path(), first, unix.O_RDONLY)
-	if err == nil && dst.stamp() != first.stamp() && m.distrust == "" {
+	if err == nil && dst.stamp() != first.stamp() && m.dst.distrust() == "" {
 		dst.close()
 		return inode{}, errors.New("something else writes to the target")
 	}

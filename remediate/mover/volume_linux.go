@@ -76,11 +76,14 @@ func (v *volume) distrust() string {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
 		return ""
 	}
-	name, known := fsNames[v.fsType()]
-	if !known {
-		name = fmt.Sprintf("a file system of type %#x", v.fsType())
+	return fmt.Sprintf("the %s is on %s, whose timestamps may not show every write", v.role, v.fsName())
+}
+
+func (v *volume) fsName() string {
+	if name, known := fsNames[v.fsType()]; known {
+		return name
 	}
-	return fmt.Sprintf("the %s is on %s, whose timestamps may not show every write", v.role, name)
+	return fmt.Sprintf("a file system of type %#x", v.fsType())
 }
 
 // unlock lets a mover without root change a read-only directory. The round restores the mode at its end.
