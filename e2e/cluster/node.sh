@@ -1,11 +1,17 @@
 #!/bin/bash
-# Starts the scheduler, containerd, the kubelet and kube-proxy in the background, and returns once
-# the node is ready. Only for use inside run.sh's namespaces, which end them.
+# Starts containerd, the kubelet and kube-proxy in the background, on node1 the scheduler too, and returns
+# once the node is ready. Only for use inside the namespaces of run.sh or extra-node.sh, which end them.
+#
+#   node.sh NUMBER DIR
 set -euo pipefail
 
-cd "$CLUSTER_DIR"
+number=$1 dir=$2
+log=$CLUSTER_DIR/log suffix=
+((number == 1)) || suffix=-node$number
+cd "$dir"
 packages=$PROJECT_DIR/.tools/node
-mkdir cni image
+mkdir bin cni image
+ln -s "$PROJECT_DIR/e2e/cluster/losetup.sh" bin/losetup
 
 # One image serves as the pod sandbox and as a shell for test workloads.
 load_busybox() (
@@ -26,22 +32,22 @@ END
 
 cat >containerd.toml <<END
 version = 2
-root = "$CLUSTER_DIR/containerd"
+root = "$dir/containerd"
 [plugins."io.containerd.internal.v1.opt"]
-path = "$CLUSTER_DIR/containerd/opt"
+path = "$dir/containerd/opt"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "test.local/busybox:1"
 restrict_oom_score_adj = true # works without CAP_SYS_RESOURCE
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "$packages/usr/lib/cni"
-conf_dir = "$CLUSTER_DIR/cni"
+conf_dir = "$dir/cni"
 END
 # Without a MAC address of its own, a bridge changes it as pods come and go, and drops their traffic.
 ip link add cni0 address 02:00:0a:f4:00:01 type bridge
 cat >cni/10.conflist <<END
 {"cniVersion": "0.4.0", "name": "test", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
- "ipam": {"type": "host-local", "subnet": "10.244.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+ "ipam": {"type": "host-local", "subnet": "10.$((243 + number)).0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
 cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -57,7 +63,7 @@ kubeAPIQPS: 500
 kubeAPIBurst: 1000
 eventRecordQPS: 0
 serializeImagePulls: false
-volumePluginDir: $CLUSTER_DIR/flex
+volumePluginDir: $dir/flex
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 imageGCHighThresholdPercent: 100
@@ -65,19 +71,21 @@ evictionHard: {memory.available: 1Mi}
 featureGates: {KubeletInUserNamespace: true} # tolerates rlimits that it may not raise
 END
 
-kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port=0 \
-  --kube-api-qps=500 --kube-api-burst=1000 &>log/scheduler &
-containerd -c containerd.toml &>log/containerd &
+if ((number == 1)); then
+  kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
+    --kube-api-qps=500 --kube-api-burst=1000 &>"$log/scheduler" &
+fi
+containerd -c containerd.toml &>>"$log/containerd$suffix" &
 load_busybox
-kubelet --config kubelet.yaml --kubeconfig kubeconfig --root-dir "$CLUSTER_DIR/kubelet" \
-  --cert-dir "$CLUSTER_DIR/pki" --node-ip 10.99.0.1 --housekeeping-interval=1m &>log/kubelet &
+PATH=$dir/bin:$PATH kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$dir/kubelet" \
+  --cert-dir "$dir/pki" --node-ip "10.99.0.$number" --housekeeping-interval=1m &>>"$log/kubelet$suffix" &
 # Zero leaves the machine's conntrack settings alone. The short sync period keeps one test's
 # endpoints from waiting for another's.
-kube-proxy --kubeconfig kubeconfig --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 \
-  --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 --iptables-min-sync-period=100ms &>log/kube-proxy &
-if ! timeout 180 bash -c 'until kubectl wait node/node1 --for=condition=Ready &>/dev/null &&
+kube-proxy --kubeconfig "$KUBECONFIG" --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 \
+  --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 --iptables-min-sync-period=100ms &>>"$log/kube-proxy$suffix" &
+if ! timeout 180 bash -c 'until kubectl wait "node/$HOSTNAME" --for=condition=Ready &>/dev/null &&
   kubectl get serviceaccount default &>/dev/null; do sleep 0.5; done'; then
   echo "The node did not become ready:" >&2
-  tail log/{containerd,kubelet,controller-manager} >&2
+  tail "$log"/{containerd,kubelet}"$suffix" "$log/controller-manager" >&2
   exit 1
 fi

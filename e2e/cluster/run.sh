@@ -5,24 +5,12 @@
 #
 # Everything lives in new pid, mount, UTS and network namespaces with no route out, and ends with
 # COMMAND, so clusters can run side by side. Pods can use the image test.local/busybox:1. There is
-# no DNS. Logs are in $CLUSTER_DIR/log.
+# no DNS. Logs are in $CLUSTER_DIR/log. extra-node.sh adds nodes.
 set -euo pipefail
 
 die() {
   echo "$*" >&2
   exit 1
-}
-
-# Cgroups are the machine's, and outlive containers that were killed with their runtime.
-remove_cgroups() {
-  local task cgroup
-  shopt -s nullglob
-  for task in "$CLUSTER_DIR"/containerd/io.containerd.runtime.v2.task/k8s.io/*; do
-    for cgroup in /sys/fs/cgroup/k8s.i[o] /sys/fs/cgroup/*/k8s.io; do
-      rmdir "$cgroup/${task##*/}" 2>/dev/null || true
-    done
-  done
-  rmdir /sys/fs/cgroup/k8s.io /sys/fs/cgroup/*/k8s.io 2>/dev/null || true # unless another cluster has pods
 }
 
 clean_up() {
@@ -31,7 +19,8 @@ clean_up() {
   local first
   for first in $(pgrep -P "$holder"); do kill -KILL "$first"; done
   wait "$holder" 2>/dev/null || true
-  remove_cgroups
+  "$(dirname "$0")/remove-cgroups.sh" "$CLUSTER_DIR" "$CLUSTER_DIR"/node*
+  rmdir /sys/fs/cgroup/k8s.io /sys/fs/cgroup/*/k8s.io 2>/dev/null || true # unless another cluster has pods
   rm -rf --one-file-system "$CLUSTER_DIR"
 }
 
@@ -82,6 +71,6 @@ fi
 source "$(dirname "$0")/env.sh"
 isolate
 "$scripts/control-plane.sh" "$CLUSTER_DIR" 6443
-"$scripts/node.sh"
+"$scripts/node.sh" 1 "$CLUSTER_DIR"
 "$@" <&0 &
 wait $!
