@@ -13,6 +13,7 @@ import (
 
 func newMoverCommand() *cobra.Command {
 	var opts mover.Options
+	var accept []string
 	cmd := &cobra.Command{
 		Use:          "mover prepare|warm|final",
 		Short:        "Copy one volume to another and verify the copy (run by the controller, on Linux)",
@@ -23,6 +24,9 @@ func newMoverCommand() *cobra.Command {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			opts.Pass = mover.Pass(args[0])
+			for _, word := range accept {
+				opts.Accept = append(opts.Accept, mover.Loss(word))
+			}
 			return mover.Run(ctx, opts, cmd.OutOrStdout())
 		},
 	}
@@ -30,6 +34,8 @@ func newMoverCommand() *cobra.Command {
 	flags.StringVar(&opts.ID, "id", "", "the migration's ID, with which the target is marked")
 	flags.StringVar(&opts.Source, "source", mover.SourceDir, "the directory to copy")
 	flags.StringVar(&opts.Target, "target", mover.TargetDir, "the directory to copy into, which must start empty")
+	flags.BoolVar(&opts.Block, "block", false, "the source and the target are raw block devices")
+	flags.StringSliceVar(&accept, "accept-loss", nil, "what files may lose where the target cannot keep it")
 	flags.StringVar(&opts.ReportFile, "report", "/dev/termination-log", "the file that receives the report; empty for none")
 	flags.DurationVar(&opts.StallTimeout, "stall-timeout", 5*time.Minute, "give up after this long without progress")
 	return cmd

@@ -1,10 +1,6 @@
 package mover
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // copyAttributes gives a job's copy the source's owner, extended attributes, mode and mtime, and leaves its contents alone.
 // The result still has to pass the verifier.
@@ -19,7 +15,7 @@ func (m *mover) copyAttributes(j job) error {
 		return errMissing
 	}
 	// The owner comes first, since a new one takes away capabilities and the set-ID bits.
-	chown := src.UID != dst.UID || src.GID != dst.GID
+	chown := (src.UID != dst.UID || src.GID != dst.GID) && !m.waives(LoseOwners)
 	if chown {
 		err := uninterrupted(func() error {
 			return unix.Fchownat(m.dst.fd, dst.path, int(src.UID), int(src.GID), unix.AT_SYMLINK_NOFOLLOW)
@@ -28,11 +24,11 @@ func (m *mover) copyAttributes(j job) error {
 			return err
 		}
 	}
-	changed, err := copyXattrs(src, dst)
+	changed, err := m.copyXattrs(src, dst)
 	if err != nil {
 		return err
 	}
-	if (chown || changed || src.Mode != dst.Mode) && src.kind() != unix.S_IFLNK {
+	if (chown || changed || src.Mode != dst.Mode) && src.kind() != unix.S_IFLNK && !m.waives(LoseModes) {
 		if err := m.dst.chmod(dst.path, src.Mode); err != nil {
 			return err
 		}
@@ -45,7 +41,7 @@ func (m *mover) copyAttributes(j job) error {
 
 // unlock lets a mover without root change a read-only copy. copyAttributes restores the mode.
 func (in inode) unlock() error {
-	if os.Geteuid() == 0 || in.Mode&0o600 == 0o600 || !in.isFile() && !in.isDir() {
+	if in.volume.privileged || in.Mode&0o600 == 0o600 || !in.isFile() && !in.isDir() {
 		return nil
 	}
 	return in.volume.chmod(in.path, in.Mode|0o600)

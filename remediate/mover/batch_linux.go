@@ -184,6 +184,10 @@ func (r *round) quietSince(j job, t int64) bool {
 }
 
 func (r *round) explain(j job, fault error, said *complaints) error {
+	var refused lossError
+	if r.weigh(j.path(), j.src(), &refused); refused.counts != nil && !isFull(fault) {
+		return &refused
+	}
 	note := ""
 	if line := said.about(j.path()); line != "" && !errors.Is(fault, fs.ErrPermission) {
 		note = " (" + line + ")"

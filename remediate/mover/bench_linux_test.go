@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
 // Each benchmark reports medians over its iterations. Run them with -benchtime=3x.
@@ -81,6 +83,26 @@ func BenchmarkWarmAgainstRsync(b *testing.B) {
 		warm := s.time("warm-s", func() { f.run(Warm) })
 		s.add("warm/rsync", warm/alone)
 		s.add("warm/(rsync+flush)", warm/(alone+flush))
+	}
+	s.report(b)
+}
+
+// BenchmarkWarmOnANetwork needs root, and a mount namespace of its own.
+func BenchmarkWarmOnANetwork(b *testing.B) {
+	f, s := newFixture(b), samples{}
+	f.fill(20_000, 4<<10)
+	mount := func() string {
+		f.newTarget()
+		return f.serve(f.dst, netfs.Traits{Latency: time.Millisecond}).mounted
+	}
+	for b.Loop() {
+		target := mount()
+		alone := s.time("rsync-s", func() { f.must(exec.Command("rsync", "-aHAX", f.src+"/", target+"/").Run()) })
+		mount()
+		s.add("warm/rsync", s.time("warm-s", func() { f.run(Warm) })/alone)
+		f.overwrite(f.benchPath(0), 0, fmt.Sprint(rand.Uint64()))
+		f.remount()
+		s.time("final-s", func() { f.run(Final) })
 	}
 	s.report(b)
 }

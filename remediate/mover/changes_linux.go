@@ -141,6 +141,12 @@ func (m *mover) compareNames(dir string) (strays, absent []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if m.waives(LoseSymlinks) || m.waives(LoseSpecialFiles) {
+		want = slices.DeleteFunc(want, func(name string) bool {
+			e, err := m.src.lstat(path.Join(dir, name))
+			return err == nil && m.waives(lossOfKind(e))
+		})
+	}
 	got, err := m.dst.names(dir)
 	if err != nil {
 		return nil, nil, err

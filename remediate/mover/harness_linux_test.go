@@ -59,6 +59,7 @@ type fixture struct {
 	status string
 	// served maps the source or the target to the stand-in through which the mover sees it.
 	served map[string]*standIn
+	accept []Loss
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -138,7 +139,7 @@ func (f *fixture) asWorkload() *fixture {
 }
 
 func (f *fixture) options(pass Pass) Options {
-	return Options{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), StallTimeout: time.Minute, settle: testSettle}
+	return Options{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, StallTimeout: time.Minute, settle: testSettle}
 }
 
 // command is a pass in a process of its own.

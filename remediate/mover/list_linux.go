@@ -144,6 +144,14 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 		return err
 	}
 	w.mover.meter.work.Add(1)
+	if w.volume == w.mover.src {
+		if w.mover.waives(lossOfKind(m)) {
+			return nil
+		}
+		if w.mover.waives(LoseHardLinks) && !m.isDir() {
+			m.Nlink = 1
+		}
+	}
 	if w.chunk = append(w.chunk, listed{path, m}); len(w.chunk) == chunkEntries {
 		if err := w.send(ctx); err != nil {
 			return err

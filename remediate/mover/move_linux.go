@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 )
 
@@ -25,17 +26,26 @@ type mover struct {
 	distrust string
 	// ledger is set if the manifest is a ledger, which spares the final pass a walk of the target.
 	ledger bool
-	report Report
+	// limits are the target's, and accepted is what the user will do without.
+	limits   limits
+	accepted []Loss
+	report   Report
 }
 
 func move(ctx context.Context, opts Options, meter *meter) (Report, error) {
-	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == Final, settle: defaultSettle}
+	if opts.Block {
+		return moveDevice(ctx, opts, meter)
+	}
+	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == Final, settle: defaultSettle, accepted: opts.Accept}
 	if opts.settle > 0 {
 		m.settle = opts.settle
 	}
 	err := m.run(ctx, opts)
 	if isFull(err) {
 		err = fmt.Errorf("the target volume is full or too small: %w", err)
+	}
+	if refused, ok := errors.AsType[*lossError](err); ok {
+		m.report.Unaccepted = refused.losses()
 	}
 	return m.report, err
 }
@@ -49,7 +59,10 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	}
 	defer m.dst.close()
 	if opts.Pass == Prepare {
-		return claim(m.dst, opts.ID)
+		if err := claim(m.dst, opts.ID); err != nil {
+			return err
+		}
+		return m.probe()
 	}
 	if m.src, err = openVolume("source", opts.Source); err != nil {
 		return err
@@ -67,21 +80,34 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if err := m.probe(); err != nil {
+		return err
+	}
 	// A warm pass reports it too, so that the longer downtime can be announced.
 	m.report.FullCompare = m.distrust
+	// In the stop, only a likely loss is worth a walk before the copy.
+	if !wasCopiedTo(m.dst) && (!m.final || len(m.limits.Lacks) > 0) {
+		if err := m.survey(ctx); err != nil {
+			return err
+		}
+	}
 	if m.final {
 		return m.finish(ctx)
 	}
 	return m.warm(ctx)
 }
 
+func (m *mover) probe() (err error) {
+	m.limits, err = limitsOf(m.dst)
+	m.report.Lacks = slices.DeleteFunc(Losses(), func(loss Loss) bool { return !m.waives(loss) })
+	// A server that squashes root gives it none of root's rights.
+	m.root = m.root && !m.limits.lacks(LoseOwners)
+	m.dst.privileged = m.root
+	return err
+}
+
 // warm repeats rounds for as long as each copies clearly less than the one before.
 func (m *mover) warm(ctx context.Context) error {
-	if !wasCopiedTo(m.dst) {
-		if err := m.survey(ctx); err != nil {
-			return err
-		}
-	}
 	for last := int64(-1); ; {
 		r, err := m.syncMakingRoom(ctx)
 		if err != nil {

@@ -5,16 +5,19 @@ import (
 	"math/rand/v2"
 	"os"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
+
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
 // onNetwork has a trusted source, and a stand-in for the target.
 func onNetwork(t testing.TB) (*fixture, *standIn) {
 	f := newFixture(t)
 	f.needStamps()
-	return f, f.serve(f.dst)
+	return f, f.serve(f.dst, netfs.Traits{})
 }
 
 // plantFew makes files that only their contents tell apart.
@@ -39,14 +42,14 @@ func TestWorkOnANetworkTargetFollowsWhatChanged(t *testing.T) {
 			f.must(os.Link(dir+"linked", dir+"link"), os.Symlink("file", dir+"symlink"))
 		}
 		f.Expect(f.run(Warm).FullCompare).To(BeEmpty())
-		counts, _ := server.requests()
+		counts, _ := server.Requests()
 		f.Expect(counts["fsync"]).To(BeNumerically(">=", 2*dirs), "the final pass will not flush them")
 		f.overwrite(f.src+"/data/0/file", 3, "other")
 		f.write(f.src+"/data/1/new", nil)
 		f.must(os.Remove(f.src + "/data/2/file"))
 		f.Expect(f.run(Final)).To(And(HaveField("FullCompare", ""), HaveField("CopiedFiles", BeEquivalentTo(2)), HaveField("Files", BeEquivalentTo(4*dirs))))
 		f.expectEqualTrees()
-		counts, _ = server.requests()
+		counts, _ = server.Requests()
 		return counts["all"]
 	}
 	// Caches that expire make the counts vary a little.
@@ -154,7 +157,7 @@ func TestACopyIsVerifiedAsTheServerHasIt(t *testing.T) {
 	}
 	f, server := onNetwork(t)
 	f.write(f.src+"/file", noise(1, 4*pageSize))
-	server.corrupt.Store(true)
+	server.Corrupt.Store(true)
 	f.run(Warm)
 	f.Expect(f.failure(Final)).To(Equal(`cannot copy "file": the copy's contents differ`))
 }
@@ -180,4 +183,18 @@ func TestRandomChangesReachANetworkTarget(t *testing.T) {
 			f.expectEqualTrees()
 		})
 	}
+}
+
+func TestRoundTripsOverlap(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	f := newFixture(t)
+	server := f.serve(f.dst, netfs.Traits{Latency: time.Millisecond})
+	for i := range 8 * remoteBatchCost / fileCost {
+		f.write(fmt.Sprintf("%s/%d/%d", f.src, i/64, i), nil)
+	}
+	f.run(Warm)
+	_, busiest := server.Requests()
+	f.Expect(busiest).To(BeNumerically(">", 6))
 }

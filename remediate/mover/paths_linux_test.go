@@ -45,7 +45,7 @@ func TestALongerPathIsRefusedBeforeAnythingIsCopied(t *testing.T) {
 		f.must(os.WriteFile(f.deepDir(f.src, length)+"f", nil, 0o644))
 		const says = `^the path "ddd.*" has 4\d\d\d bytes, and the mover's limit is 4000`
 		f.Expect(f.failure(Warm)).To(MatchRegexp(says))
-		f.Expect(f.paths(f.dst)).To(ConsistOf(top, stateDir, idFile))
+		f.Expect(f.paths(f.dst)).To(ConsistOf(top, stateDir, idFile, limitsFile))
 		f.Expect(f.failure(Final)).To(MatchRegexp(says))
 	}
 }

@@ -20,6 +20,8 @@ type Settings struct {
 	Tolerations  []corev1.Toleration
 	// StallTimeout is how long a mover may go without progress.
 	StallTimeout time.Duration
+	// Concurrent is how many of a plan's claims are copied at once while the application runs. Zero sets no limit.
+	Concurrent int
 }
 
 // Pass selects the work of one mover.
@@ -34,7 +36,7 @@ const (
 	Final Pass = "final"
 )
 
-// Where the mover's pod mounts the volumes.
+// Where the mover's pod has the volumes, be they directories or devices.
 const (
 	SourceDir = "/source"
 	TargetDir = "/target"
@@ -59,6 +61,10 @@ type Report struct {
 	Error string `json:"error,omitempty"`
 	// ForeignTarget is set when the mover refused the target because it holds data that is not the copy.
 	ForeignTarget bool `json:"foreignTarget,omitempty"`
+	// Unaccepted is set when the mover has failed because files would lose these on the target.
+	Unaccepted []Loss `json:"unaccepted,omitempty"`
+	// Lacks are the accepted losses that the target does make necessary.
+	Lacks []Loss `json:"lacks,omitempty"`
 	// Files and Bytes measure the whole source.
 	Files int64 `json:"files"`
 	Bytes int64 `json:"bytes"`

@@ -12,6 +12,8 @@ const (
 	fileCost = 32 << 10
 	// batchCost is large enough to hide rsync's start, and small enough to be verified from the page cache.
 	batchCost = 64 << 20
+	// remoteBatchCost spreads small files over the streams.
+	remoteBatchCost = 8 << 20
 )
 
 // workers exceeds a small machine's cores, because each batch also waits for its disks.
@@ -47,7 +49,8 @@ type queue struct {
 	round *round
 	start func([]job)
 	batch []job
-	cost  int64
+	// full is the cost at which a batch starts.
+	cost, full int64
 	// halted returns an error once a batch has failed.
 	halted func() error
 }
@@ -55,8 +58,12 @@ type queue struct {
 // drive runs one stage, and waits for all that it queued.
 func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) error, work func(context.Context, []job) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(workers() + 1)
-	q := &queue{round: r, halted: ctx.Err, start: func(batch []job) {
+	width, full := workers(), int64(batchCost)
+	if r.src.isRemote() || r.dst.isRemote() {
+		width, full = streams, remoteBatchCost
+	}
+	group.SetLimit(width + 1)
+	q := &queue{round: r, full: full, halted: ctx.Err, start: func(batch []job) {
 		group.Go(func() error { return work(ctx, batch) })
 	}}
 	group.Go(func() error {
@@ -71,7 +78,7 @@ func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) e
 func (q *queue) add(j job) error {
 	q.round.meter.queued.Add(j.src().bytes())
 	q.batch = append(q.batch, j)
-	if q.cost += j.src().stored() + int64(len(j))*fileCost; q.cost < batchCost {
+	if q.cost += j.src().stored() + int64(len(j))*fileCost; q.cost < q.full {
 		return nil
 	}
 	return q.flush()

@@ -13,7 +13,7 @@ func (r *round) adjust(ctx context.Context, batch []job) {
 	for _, j := range batch {
 		src, dst := j.src(), j[0].Dst
 		written := src.isFile() && (src.Size != dst.Size || src.Mtime != dst.Mtime)
-		if ctx.Err() != nil || written || !j.intact() || compareMeta(src, dst) == nil || r.copyAttributes(j) != nil {
+		if ctx.Err() != nil || written || !j.intact() || r.compareMeta(src, dst) == nil || r.copyAttributes(j) != nil {
 			continue
 		}
 		r.meter.add(copying, 1)
@@ -36,7 +36,7 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 	if !j.intact() {
 		return false
 	}
-	if compareMeta(j.src(), j[0].Dst) == nil {
+	if r.compareMeta(j.src(), j[0].Dst) == nil {
 		err := r.accept(ctx, j, checks{})
 		if errors.Is(err, errXattr) && r.copyAttributes(j) == nil {
 			err = r.accept(ctx, j, checks{})

@@ -53,7 +53,7 @@ func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
 }
 
 func (m *mover) runRsync(ctx context.Context, list []byte, said *complaints, flags ...string) error {
-	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
+	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, m.rsyncLimits(), flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
 	cmd.Env = []string{"LC_ALL=C"}
 	cmd.Stdout = &lineWriter{end: '\r', line: m.rsyncProgress()}
 	cmd.Stderr = &lineWriter{end: '\n', line: said.add}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,6 +19,10 @@ type Options struct {
 	// ID ties the target to one migration.
 	ID             string
 	Source, Target string
+	// Block is set if those are raw block devices, which have no warm pass.
+	Block bool
+	// Accept lists what files may lose where the target cannot keep it.
+	Accept []Loss
 	// ReportFile receives the Report, unless it is empty.
 	ReportFile string
 	// StallTimeout ends a run whose Work has not grown for this long.
@@ -57,6 +62,10 @@ func (o Options) validate() error {
 	switch {
 	case o.Pass != Prepare && o.Pass != Warm && o.Pass != Final:
 		return fmt.Errorf("unknown pass %q: use %s, %s or %s", o.Pass, Prepare, Warm, Final)
+	case o.Pass == Warm && o.Block:
+		return errors.New("a block device cannot be copied while it is in use")
+	case slices.ContainsFunc(o.Accept, func(loss Loss) bool { return !slices.Contains(Losses(), loss) }):
+		return fmt.Errorf("unknown loss among %q: use %s", o.Accept, strings.Join(Words(Losses()), ", "))
 	case o.ID == "":
 		return errors.New("the migration's ID is empty")
 	case o.StallTimeout <= 0:

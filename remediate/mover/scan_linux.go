@@ -27,7 +27,7 @@ func (r *round) scan(ctx context.Context, q *queue) (err error) {
 		err = r.pairByLedger(ctx, r.manifest, s.visit)
 	} else {
 		err = r.pair(ctx, func(e entry, removed bool) error {
-			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && compareMeta(e.Src, e.Dst) == nil
+			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && r.compareMeta(e.Src, e.Dst) == nil
 			return s.visit(e, removed)
 		})
 	}

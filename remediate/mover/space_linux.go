@@ -8,11 +8,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// survey measures the source before a first copy, for the progress lines and to refuse a hopeless target at once.
+// survey measures the source before a first copy, for the progress lines and to refuse at once a target that is
+// too small or would lose something.
 func (m *mover) survey(ctx context.Context) error {
 	src := m.list(ctx, m.src)
 	defer src.close()
 	var size, stored int64
+	var refused lossError
+	if m.root {
+		m.weigh(top, m.src.top, &refused)
+	}
 	for {
 		e, err := src.peek()
 		if err != nil {
@@ -21,6 +26,7 @@ func (m *mover) survey(ctx context.Context) error {
 		if e == nil {
 			break
 		}
+		m.weigh(e.path, e.meta, &refused)
 		links := int64(max(e.meta.Nlink, 1))
 		size += e.meta.bytes() / links
 		// A sparse file's zeros may all become holes.
@@ -28,6 +34,9 @@ func (m *mover) survey(ctx context.Context) error {
 			stored += e.meta.bytes() / links
 		}
 		src.skip()
+	}
+	if refused.counts != nil {
+		return &refused
 	}
 	m.meter.expected.Store(size)
 	switch m.dst.fsType() {

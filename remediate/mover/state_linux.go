@@ -107,7 +107,7 @@ func mark(dst *volume, id string) error {
 
 // release removes the state directory, the mark last.
 func release(dst *volume) error {
-	for _, path := range []string{manifestFile + draftSuffix, manifestFile, ledgerFile + draftSuffix, ledgerFile, idFile} {
+	for _, path := range []string{manifestFile + draftSuffix, manifestFile, ledgerFile + draftSuffix, ledgerFile, limitsFile, idFile} {
 		if err := dst.remove(path); err != nil {
 			return err
 		}

@@ -79,7 +79,7 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (meta, error) {
 		if err := dst.reload(); err != nil {
 			return meta{}, err
 		}
-		if err := compareMeta(j.src(), dst.meta); err != nil {
+		if err := m.compareMeta(j.src(), dst.meta); err != nil {
 			return meta{}, err
 		}
 	}
@@ -116,7 +116,7 @@ func (m *mover) openCopy(j job) (inode, error) {
 			return inode{}, fmt.Errorf("the copy is no hard link of %s", quote(e.Path))
 		}
 	}
-	if err := compareMeta(j.src(), first); err != nil {
+	if err := m.compareMeta(j.src(), first); err != nil {
 		return inode{}, err
 	}
 	if !first.isDir() && first.Nlink != uint64(len(j)) {
@@ -131,14 +131,14 @@ func (m *mover) openCopy(j job) (inode, error) {
 }
 
 func (m *mover) compare(ctx context.Context, src, dst inode) error {
-	if err := compareXattrs(src, dst); err != nil {
+	if err := m.compareXattrs(src, dst); err != nil {
 		return err
 	}
 	switch src.kind() {
 	case unix.S_IFLNK:
 		return compareSymlinks(src, dst)
 	case unix.S_IFREG:
-		if err := m.compareContents(ctx, src, dst); err != nil {
+		if err := m.compareContents(ctx, src, dst); err != nil || m.limits.NoHoles {
 			return err
 		}
 		return compareHoles(src, dst)

@@ -15,10 +15,12 @@ type volume struct {
 	fd        int
 	top       meta
 	fs        unix.Statfs_t
+	// privileged is set where no mode stands in the mover's way.
+	privileged bool
 }
 
 func openVolume(role, dir string) (*volume, error) {
-	v := &volume{role: role}
+	v := &volume{role: role, privileged: os.Geteuid() == 0}
 	if err := v.open(dir); err != nil {
 		return nil, fmt.Errorf("cannot open the %s %s: %w", role, quote(dir), err)
 	}
@@ -88,7 +90,7 @@ func (v *volume) fsName() string {
 
 // unlock lets a mover without root change a read-only directory. The round restores the mode at its end.
 func (v *volume) unlock(dir string) error {
-	if os.Geteuid() == 0 {
+	if v.privileged {
 		return nil
 	}
 	m, err := v.lstat(dir)

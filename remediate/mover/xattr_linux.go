@@ -21,8 +21,8 @@ const (
 )
 
 // compareXattrs covers ACLs and file capabilities too, which Linux shows as extended attributes.
-func compareXattrs(src, dst inode) error {
-	want, err := src.xattrs()
+func (m *mover) compareXattrs(src, dst inode) error {
+	want, err := m.wantedXattrs(src)
 	if err != nil {
 		return src.failed(err)
 	}
@@ -45,8 +45,8 @@ func compareXattrs(src, dst inode) error {
 }
 
 // copyXattrs reports whether it had anything to change, which may have changed the mode too.
-func copyXattrs(src, dst inode) (changed bool, err error) {
-	want, err := src.xattrs()
+func (m *mover) copyXattrs(src, dst inode) (changed bool, err error) {
+	want, err := m.wantedXattrs(src)
 	if err != nil {
 		return false, err
 	}
