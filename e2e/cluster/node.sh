@@ -62,6 +62,7 @@ maxPods: 500
 kubeAPIQPS: 500
 kubeAPIBurst: 1000
 eventRecordQPS: 0
+volumeStatsAggPeriod: $((number == 1 ? 60 : 2))s
 serializeImagePulls: false
 volumePluginDir: $dir/flex
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}

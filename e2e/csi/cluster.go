@@ -117,3 +117,9 @@ func (c *Cluster) Files(t testing.TB, volume string) string {
 	gomega.NewWithT(t).Expect(c.driver.CopyFiles(volume, dir)).To(gomega.Succeed())
 	return dir
 }
+
+// SetUnreachable has a disk's attachments fail from now on, or work again.
+func (c *Cluster) SetUnreachable(t testing.TB, volume string, unreachable bool) {
+	t.Helper()
+	gomega.NewWithT(t).Expect(c.driver.SetUnreachable(volume, unreachable)).To(gomega.Succeed())
+}

@@ -115,6 +115,8 @@ func (d *Driver) ControllerPublishVolume(ctx context.Context, req *csi.Controlle
 		return nil, status.Errorf(codes.FailedPrecondition, "volume %s is attached to %s", req.VolumeId, v.node)
 	case v.Shared || v.device != nil:
 		return &csi.ControllerPublishVolumeResponse{}, nil
+	case v.unreachable:
+		return nil, status.Error(codes.DeadlineExceeded, "the array does not answer")
 	}
 	select {
 	case <-ctx.Done():

@@ -41,6 +41,8 @@ type volume struct {
 	size int64
 	// formatted is the size of the disk's file system.
 	formatted int64
+	// unreachable fails every new attachment.
+	unreachable bool
 	// key is what an encrypted volume was first staged with.
 	key string
 	// device is set while the disk is attached to node.
@@ -69,6 +71,16 @@ func (d *Driver) Close() (err error) {
 	}
 	clear(d.volumes)
 	return errors.Join(err, os.RemoveAll(d.dir))
+}
+
+// SetUnreachable has a disk's attachments fail from now on, or work again.
+func (d *Driver) SetUnreachable(id string, unreachable bool) error {
+	v, err := d.lock(id)
+	if err == nil {
+		v.unreachable = unreachable
+		v.mu.Unlock()
+	}
+	return err
 }
 
 // lock returns a volume, whose mu the caller must unlock.

@@ -12,9 +12,11 @@ import (
 // namespace is the mount namespace of the process with this pid.
 type namespace int
 
-func (ns namespace) run(command ...string) error {
-	return run(append([]string{"nsenter", "--target", strconv.Itoa(int(ns)), "--mount", "--pid"}, command...)...)
+func (ns namespace) enter() []string {
+	return []string{"nsenter", "--target", strconv.Itoa(int(ns)), "--mount", "--pid"}
 }
+
+func (ns namespace) run(command ...string) error { return run(append(ns.enter(), command...)...) }
 
 func (ns namespace) has(path string) (bool, error) {
 	mounts, err := procfs.GetProcMounts(int(ns))

@@ -3,14 +3,18 @@ package driver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
 // A Node is the driver's node service on one node.
@@ -58,6 +62,7 @@ func (n *Node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequ
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{
 		{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}}},
 		{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_EXPAND_VOLUME}}},
+		{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_GET_VOLUME_STATS}}},
 	}}, nil
 }
 
@@ -77,6 +82,8 @@ func (n *Node) NodeStageVolume(_ context.Context, req *csi.NodeStageVolumeReques
 	}
 	switch {
 	case v.block || slices.Contains(n.paths(n.staged, req.VolumeId), req.StagingTargetPath):
+	case v.Network != nil:
+		_, err = netfs.Mount(v.path, req.StagingTargetPath, *v.Network, n.ns.enter()...)
 	case v.Shared:
 		err = n.ns.mount(v.path, req.StagingTargetPath, "bind")
 	default:
@@ -170,6 +177,18 @@ func (n *Node) NodeExpandVolume(_ context.Context, req *csi.NodeExpandVolumeRequ
 		return nil, status.Errorf(codes.FailedPrecondition, "the file system of volume %s cannot grow while it is mounted", req.VolumeId)
 	}
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: v.size}, nil
+}
+
+// NodeGetVolumeStats reports the file system, which for a shared volume holds others too.
+func (n *Node) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(fmt.Sprintf("/proc/%d/root%s", n.ns, req.VolumePath), &fs); err != nil {
+		return nil, err
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
+		{Unit: csi.VolumeUsage_BYTES, Total: int64(fs.Blocks) * fs.Bsize, Used: int64(fs.Blocks-fs.Bfree) * fs.Bsize, Available: int64(fs.Bavail) * fs.Bsize},
+		{Unit: csi.VolumeUsage_INODES, Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+	}}, nil
 }
 
 // lock is Driver.lock for a volume that this node can reach.

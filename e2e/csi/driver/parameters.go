@@ -1,19 +1,23 @@
 package driver
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
 // Parameters are what a storage class asks of the driver. The zero value is a disk that any node can attach.
 type Parameters struct {
-	// Shared makes a directory with every access mode. It stands in for a network file system, but has neither
-	// its latency nor its limits.
+	// Shared makes a directory with every access mode.
 	Shared bool
+	// Network has each node mount that directory through a stand-in for a network file system.
+	Network *netfs.Traits
 	// Directory is where a shared volume is, by default under its own name. Volumes with the same one have the
 	// same files, and deleting either erases them, as with csi-driver-nfs's subDir.
 	Directory string
@@ -49,6 +53,10 @@ func (p Parameters) Map() map[string]string {
 		"shared": strconv.FormatBool(p.Shared), "directory": p.Directory, "zonal": strconv.FormatBool(p.Zonal),
 		"attachDelay": p.AttachDelay.String(), "secondMount": string(p.SecondMount), "encrypted": strconv.FormatBool(p.Encrypted),
 	}
+	if p.Network != nil {
+		traits, _ := json.Marshal(p.Network) // plain fields always encode
+		m["network"] = string(traits)
+	}
 	maps.DeleteFunc(m, func(_, value string) bool { return value == "" || value == "false" || value == "0s" })
 	return m
 }
@@ -58,6 +66,8 @@ func parse(m map[string]string) (p Parameters, err error) {
 		switch key {
 		case "shared":
 			p.Shared, err = strconv.ParseBool(value)
+		case "network":
+			err = json.Unmarshal([]byte(value), &p.Network)
 		case "zonal":
 			p.Zonal, err = strconv.ParseBool(value)
 		case "encrypted":
@@ -82,8 +92,8 @@ func parse(m map[string]string) (p Parameters, err error) {
 	switch {
 	case p.Shared && (p.AttachDelay != 0 || p.SecondMount != Harmless):
 		err = errors.New("attachDelay and secondMount are not for shared volumes")
-	case !p.Shared && p.Directory != "":
-		err = errors.New("directory is only for shared volumes")
+	case !p.Shared && (p.Directory != "" || p.Network != nil):
+		err = errors.New("directory and network are only for shared volumes")
 	}
 	return p, err
 }
