@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // settingsFlags are the flags that planning depends on.
@@ -23,11 +24,16 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.settings.DefaultServiceAccount, "default-service-account", "",
 		"The account to act as for releases that name none. Set it as helm-controller has it.")
 	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "This program's image, which movers run.")
+	flags.StringSliceVar(&f.settings.Drivers.Cold, "cold-copy-drivers", remedy.ColdDrivers(),
+		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop.")
+	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
+		"CSI drivers on which one volume can serve any access mode. On any other, listing it risks corruption.")
 	f.settings.KubeConfig.BindFlags(flags)
 }
 
 func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {
 	mover := &f.settings.Mover
+	flags.IntVar(&mover.Concurrent, "concurrent-copies", 4, "How many claims of one plan are copied at once while the application runs. 0 sets no limit.")
 	flags.StringSliceVar(&mover.PullSecrets, "mover-pull-secrets", nil,
 		"Image pull secrets for movers, in the claim's namespace. The consumer's own are always used.")
 	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "Resource requests of a mover.")

@@ -53,7 +53,7 @@ func (j *journal) hold(ctx context.Context) error {
 	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, written by %s",
 		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.Manager, "an unknown manager"))
 	j.tell(ctx, v1alpha1.ReasonSuspended, "Suspended the release for plan %s", status.PlanID)
-	if stop := policy.Interruption(j.Release, j.rem, &status.Plan, false); stop != nil {
+	if stop := policy.Interruption(j.Release, j.rem, &remediate.Plan{Summary: status.Plan}); stop != nil {
 		j.stop(stop.Phase, stop.Cause)
 		return nil
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // Settings are what planning depends on, in the controller and on the command line.
@@ -31,11 +32,12 @@ type Settings struct {
 	DefaultServiceAccount string
 	KubeConfig            fluxclient.KubeConfigOptions
 	Mover                 mover.Settings
+	Drivers               remedy.Drivers
 }
 
 func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remediate.Request {
 	return remediate.Request{
-		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover,
+		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
 		MigrateClaims: policy.MigratesClaims(hr), UninstallArmed: flux.UninstallArmed(hr),
 	}
 }

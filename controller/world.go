@@ -43,7 +43,7 @@ func (w *world) Interrupted(ctx context.Context) (*v1alpha1.Stop, error) {
 	if err := w.readRelease(ctx); err != nil {
 		return nil, err
 	}
-	return policy.Interruption(w.Release, w.rem, &w.plan.Summary, w.plan.MigratesTemplateClaims), nil
+	return policy.Interruption(w.Release, w.rem, w.plan), nil
 }
 
 func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error) {

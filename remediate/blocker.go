@@ -25,6 +25,9 @@ func identity(b *remedy.Blocker, listed v1alpha1.Blocker, method release.Method)
 			parts = append(parts, kube.Value(b.Target, path))
 		}
 	}
+	for _, cost := range b.Costs {
+		parts = append(parts, cost)
+	}
 	return compact(parts)
 }
 

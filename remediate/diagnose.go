@@ -20,6 +20,8 @@ type Request struct {
 	Owner   kube.Owner
 	Release release.Ref
 	Mover   mover.Settings
+	Drivers remedy.Drivers
+	Terms   remedy.Terms
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
 	// UninstallArmed, if set, is the setting by which a failed retry would uninstall the release.

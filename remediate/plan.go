@@ -30,6 +30,8 @@ type Plan struct {
 	Shared []kube.Ref `json:"shared,omitempty"`
 	// MigratesTemplateClaims is set if the plan changes claims that a StatefulSet has made.
 	MigratesTemplateClaims bool `json:"migratesTemplateClaims,omitempty"`
+	// Terms are those of the release that the plan relies on.
+	Terms remedy.Terms `json:"terms,omitzero"`
 
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
 	Unsure error `json:"-"`

@@ -39,7 +39,7 @@ func newPlanner(request Request, known []remedy.Remedy) *planner {
 	p := &planner{remedies: known, plan: &Plan{Format: planFormat}}
 	p.Draft = remedy.Draft{
 		Cluster: request.Cluster, Owner: request.Owner, Table: remedy.NewTable(known), Mover: request.Mover,
-		MigrateClaims: request.MigrateClaims, Prescribe: p.prescribe,
+		MigrateClaims: request.MigrateClaims, Drivers: request.Drivers, Offered: request.Terms, Prescribe: p.prescribe,
 	}
 	return p
 }
@@ -74,8 +74,8 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 			b.Remedy = b.Row.RemedyFor(b.Fields[0])
 		}
 		var err error
-		listed.Remedy = b.Remedy.Name()
 		listed.Impact, err = b.Remedy.Plan(ctx, &p.Draft, b)
+		listed.Remedy = b.Remedy.Name()
 		switch {
 		case err == nil:
 		case step.IsFinal(err) && !apierrors.IsForbidden(err):
@@ -135,7 +135,7 @@ func (p *planner) freeze() error {
 	if p.plan.Summary.Blocked() {
 		return nil
 	}
-	p.plan.Shared, p.plan.MigratesTemplateClaims = p.Shared, p.MigratesTemplateClaims
+	p.plan.Shared, p.plan.MigratesTemplateClaims, p.plan.Terms = p.Shared, p.MigratesTemplateClaims, p.Used
 	for _, part := range p.Parts {
 		work, err := json.Marshal(part.Work)
 		if err != nil {

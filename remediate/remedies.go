@@ -17,6 +17,7 @@ var remedies = []remedy.Remedy{
 	service.Remedy,
 	statefulset.Remedy,
 	claim.Remedy,
+	claim.Rebind,
 	workload.Remedy,
 	strategy.Remedy,
 	job.Remedy,

@@ -11,7 +11,14 @@ const (
 	ApproveAnnotation = "helm-remediator.dev/approve"
 	// StatefulSetClaimsAnnotation is ClaimsKeep or ClaimsMigrate.
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
+	// AcceptLossAnnotation lists, separated by commas, what files may lose on a new volume that cannot keep it.
+	AcceptLossAnnotation = "helm-remediator.dev/accept-loss"
+	// ColdCopyAnnotation is ColdCopyFallback.
+	ColdCopyAnnotation = "helm-remediator.dev/cold-copy"
 )
+
+// ColdCopyFallback lets a claim be copied wholly during the stop, should its driver refuse a second mount.
+const ColdCopyFallback = "fallback"
 
 // Values of StatefulSetClaimsAnnotation.
 const (
@@ -42,6 +49,8 @@ const (
 	MigrationAnnotation = "helm-remediator.dev/migration"
 	// ReclaimPolicyAnnotation, on such a volume, holds the reclaim policy to put back.
 	ReclaimPolicyAnnotation = "helm-remediator.dev/reclaim-policy"
+	// StoppedSelector, in the node selector of a DaemonSet, stops it: no node has such a label.
+	StoppedSelector = "helm-remediator-stopped"
 )
 
 // Values of RoleLabel.

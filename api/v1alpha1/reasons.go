@@ -7,6 +7,7 @@ const (
 	ReasonPlanReady          = "PlanReady"
 	ReasonPlanBlocked        = "PlanBlocked"
 	ReasonPlanWaiting        = "PlanWaiting"
+	ReasonActionNeeded       = "ActionNeeded"
 	ReasonApproved           = "Approved"
 	ReasonSuspended          = "Suspended"
 	ReasonConfirmed          = "Confirmed"

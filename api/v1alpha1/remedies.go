@@ -8,6 +8,7 @@ const (
 	RecreateService   Remedy = "recreate-service"
 	OrphanStatefulSet Remedy = "orphan-statefulset"
 	MigratePVC        Remedy = "migrate-pvc"
+	RebindPVC         Remedy = "rebind-pvc"
 	OrphanWorkload    Remedy = "orphan-workload"
 	SwitchStrategy    Remedy = "switch-strategy"
 	RerunJob          Remedy = "rerun-job"

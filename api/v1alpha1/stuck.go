@@ -8,6 +8,7 @@ const (
 	StuckCannotFinish       StuckReason = "cannot-finish"
 	StuckCannotPutBack      StuckReason = "cannot-put-back"
 	StuckPodNotStopping     StuckReason = "pod-not-stopping"
+	StuckVolumeNotMounting  StuckReason = "volume-not-mounting"
 	StuckClaimTaken         StuckReason = "claim-taken"
 	StuckClaimMissing       StuckReason = "claim-missing"
 	StuckFenceLifted        StuckReason = "fence-lifted"
@@ -25,7 +26,7 @@ func StuckReasons() []StuckReason {
 	return []StuckReason{
 		StuckCannotFinish, StuckCannotPutBack, StuckPodNotStopping, StuckClaimTaken, StuckClaimMissing, StuckFenceLifted,
 		StuckVolumeNotOurs, StuckUnknownStep, StuckPlanUnreadable, StuckNoConsent, StuckClusterUnreachable, StuckOutdatedCRD,
-		StuckAbandonedHold,
+		StuckAbandonedHold, StuckVolumeNotMounting,
 	}
 }
 

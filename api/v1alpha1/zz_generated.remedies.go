@@ -8,6 +8,7 @@ func Remedies() []Remedy {
 		"recreate-service",
 		"orphan-statefulset",
 		"migrate-pvc",
+		"rebind-pvc",
 		"orphan-workload",
 		"switch-strategy",
 		"rerun-job",

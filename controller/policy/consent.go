@@ -139,7 +139,10 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 		faults = append(faults, fmt.Sprintf("%q in %s is not understood, so claims are kept. The nearest valid word is %q",
 			kube.Shorten(value, 100), v1alpha1.StatefulSetClaimsAnnotation, nearest(normalised(value), modes)))
 	}
-	known := []string{v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation}
+	faults = append(faults, termsFaults(hr)...)
+	known := []string{
+		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
+	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&
 			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 var lostHolds = map[flux.Hold]string{
@@ -15,8 +16,8 @@ var lostHolds = map[flux.Hold]string{
 	flux.HoldSpecChanged:    "somebody changed the release",
 }
 
-// Interruption returns a reason to stop a running plan, or nil. With templateClaims, it changes a StatefulSet's claims.
-func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *v1alpha1.Plan, templateClaims bool) *v1alpha1.Stop {
+// Interruption returns a reason to stop a running plan, or nil.
+func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remediate.Plan) *v1alpha1.Stop {
 	var cause string
 	switch hold := flux.HoldOf(hr, rem); {
 	case rem.DeletionTimestamp != nil:
@@ -25,9 +26,11 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *v1alp
 		cause = "spec.abort was set"
 	case hold != flux.HoldKept:
 		cause = lostHolds[hold]
-	case templateClaims && !MigratesClaims(hr):
+	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
 		cause = "consent to migrate the StatefulSet's claims was withdrawn"
-	case ConsentTo(hr, plan) == "":
+	case TermsOf(hr).Withdrawn(plan.Terms) != "":
+		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
+	case ConsentTo(hr, &plan.Summary) == "":
 		cause = "consent was withdrawn"
 	default:
 		return nil

@@ -129,9 +129,9 @@ func reversal(c candidate) string {
 	return ""
 }
 
-// moved reports whether a plan has given a blocker's data a new volume. Its backup may be gone by now.
+// moved reports whether a plan has given a blocker's data a new volume, or bound it again. Its backup may be gone by now.
 func moved(rem *v1alpha1.Remediation, b v1alpha1.Blocker) bool {
-	return slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
+	return b.Remedy == v1alpha1.RebindPVC && rem.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
 		return backup.Namespace == b.Namespace && backup.Claim == b.Name
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -91,13 +92,15 @@ func TestInterruption(t *testing.T) {
 		plan    = *v1alpha1.Remediation
 	)
 	for cause, change := range map[string]func(release, plan){
-		"":                             func(release, plan) {},
-		"the Remediation was deleted":  func(_ release, rem plan) { rem.DeletionTimestamp = &metav1.Time{} },
-		"spec.abort was set":           func(_ release, rem plan) { rem.Spec.Abort = true },
-		"the HelmRelease was deleted":  func(hr release, _ plan) { hr.DeletionTimestamp = &metav1.Time{} },
-		"somebody resumed the release": func(hr release, _ plan) { hr.Spec.Suspend = false },
-		"somebody changed the release": func(hr release, _ plan) { flux.Unmark(hr) },
-		"consent was withdrawn":        func(hr release, _ plan) { delete(hr.Annotations, v1alpha1.AllowAnnotation) },
+		"":                                     func(release, plan) {},
+		"the Remediation was deleted":          func(_ release, rem plan) { rem.DeletionTimestamp = &metav1.Time{} },
+		"spec.abort was set":                   func(_ release, rem plan) { rem.Spec.Abort = true },
+		"the HelmRelease was deleted":          func(hr release, _ plan) { hr.DeletionTimestamp = &metav1.Time{} },
+		"somebody resumed the release":         func(hr release, _ plan) { hr.Spec.Suspend = false },
+		"somebody changed the release":         func(hr release, _ plan) { flux.Unmark(hr) },
+		"consent was withdrawn":                func(hr release, _ plan) { delete(hr.Annotations, v1alpha1.AllowAnnotation) },
+		"consent to lose acls was withdrawn":   func(hr release, _ plan) { hr.Annotations[v1alpha1.AcceptLossAnnotation] = "xattrs, owners" },
+		"consent to a cold copy was withdrawn": func(hr release, _ plan) { delete(hr.Annotations, v1alpha1.ColdCopyAnnotation) },
 		"consent to migrate the StatefulSet's claims was withdrawn": func(hr release, _ plan) {
 			hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation] = v1alpha1.ClaimsKeep
 		},
@@ -105,11 +108,20 @@ func TestInterruption(t *testing.T) {
 		hr, rem := allowedRelease(), migration("new", "a", "b")
 		hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation], rem.Status.Run = v1alpha1.ClaimsMigrate, &v1alpha1.Run{}
 		flux.Suspend(hr, rem.Name)
+		hr.Annotations[v1alpha1.AcceptLossAnnotation], hr.Annotations[v1alpha1.ColdCopyAnnotation] = "ACLs,\n xattrs", "fallback"
+		frozen := &remediate.Plan{Summary: rem.Status.Plan, MigratesTemplateClaims: true, Terms: TermsOf(hr)}
 		change(hr, rem)
 		var want *v1alpha1.Stop
 		if cause != "" {
 			want = &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: cause}
 		}
-		NewWithT(t).Expect(Interruption(hr, rem, &rem.Status.Plan, true)).To(Equal(want))
+		NewWithT(t).Expect(Interruption(hr, rem, frozen)).To(Equal(want))
 	}
+}
+
+func TestMisspeltTermsAcceptNothing(t *testing.T) {
+	g, hr := NewWithT(t), allowedRelease()
+	hr.Annotations[v1alpha1.AcceptLossAnnotation], hr.Annotations[v1alpha1.ColdCopyAnnotation] = "hardlinks, all", "true"
+	g.Expect(TermsOf(hr)).To(And(HaveField("Losses", BeEmpty()), HaveField("ColdFallback", false)))
+	g.Expect(AnnotationFaults(hr)).To(ConsistOf(HaveSuffix(`is "hard-links"`), HavePrefix(`"all" in`), HaveSuffix(`is "fallback"`)))
 }

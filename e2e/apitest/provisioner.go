@@ -3,6 +3,7 @@ package apitest
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,6 +46,21 @@ func storageClasses() (classes []client.Object) {
 	return classes
 }
 
+const driverParameter = "driver"
+
+// NewClass creates a class whose volumes name a CSI driver, with more parameters as pairs of key and value.
+func (n *Namespace) NewClass(driver string, more ...string) string {
+	n.t.Helper()
+	class := &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "class-"}, Provisioner: provisionerName, Parameters: map[string]string{driverParameter: driver},
+	}
+	for pair := range slices.Chunk(more, 2) {
+		class.Parameters[pair[0]] = pair[1]
+	}
+	must(n.t, n.Client.Create(n.t.Context(), class))
+	return class.Name
+}
+
 // provisioner is a stand-in whose volumes have nothing behind them.
 type provisioner struct{ client.Client }
 
@@ -72,6 +88,14 @@ func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolu
 
 func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	name := "pvc-" + string(claim.UID)
+	class := &storagev1.StorageClass{}
+	if err := p.Get(ctx, client.ObjectKey{Name: *claim.Spec.StorageClassName}, class); err != nil {
+		return err
+	}
+	source := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/volumes/" + name}}
+	if driver := class.Parameters[driverParameter]; driver != "" {
+		source = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: name}}
+	}
 	return client.IgnoreAlreadyExists(p.Create(ctx, &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: provisionerName}},
 		Spec: corev1.PersistentVolumeSpec{
@@ -80,7 +104,7 @@ func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolu
 			ClaimRef: &corev1.ObjectReference{
 				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
 			},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/volumes/" + name}},
+			PersistentVolumeSource: source,
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
 				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
 					{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{NodeName}},

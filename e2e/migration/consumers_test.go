@@ -7,11 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
@@ -101,22 +105,39 @@ func TestUnboundStatefulSetClaim(t *testing.T) {
 
 func TestConsumersThatCannotBeStopped(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
-	names := []string{"bare", "daemon", "operated"}
-	chart := func(mode string) (chart harness.Chart) {
-		for _, name := range names {
-			chart.Templates = append(chart.Templates, charts.SharedClaim(name, mode))
-		}
-		return chart
-	}
-	f.Install(chart(charts.RWO), fixture.Allow("migrate-pvc"))
+	f.Install(harness.Templates(charts.SharedClaim("bare", charts.RWO)), fixture.Allow("migrate-pvc"))
 	f.Apply(charts.Pod("bare", charts.ShellPodSpec("Always", charts.IdleScript, "bare")))
-	f.Apply(charts.Workload("DaemonSet", "daemon", "daemon"))
+	blocked := f.ExpectBlocked(harness.Templates(charts.SharedClaim("bare", charts.RWX)))
+	f.Expect(blocked.Status.Blockers).To(ConsistOf(fixture.Advised("bare", "has no controller")))
+}
+
+func TestConsumersOfOtherOwners(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	f.Install(harness.Templates(charts.SharedClaim("data", charts.RWO), charts.Workload("DaemonSet", "daemon", "data")), fixture.Allow("migrate-pvc"))
 	f.Apply(charts.ConfigMap("operator", ""))
-	f.Apply(charts.Edited(charts.Workload("Deployment", "operated", "operated"), "{name: operated}\nspec", fmt.Sprintf(
+	f.Apply(charts.Edited(charts.Workload("Deployment", "operated", "data"), "{name: operated}\nspec", fmt.Sprintf(
 		"{name: operated, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: operator, uid: %s, controller: true}]}\nspec",
 		harness.Object[corev1.ConfigMap](f.Release, "operator").UID)))
-	f.WaitUntil("the pods", func(g Gomega) { g.Expect(f.Pods(nil)).To(HaveLen(3)) })
+	neighbour := fixture.New(t, harness.Helm3, harness.Options{Name: "neighbour", Namespace: f.Namespace})
+	neighbour.Install(harness.Templates(harness.Writer("web", "data")), func(hr *helmv2.HelmRelease) {
+		// The stand-in for helm-controller corrects no drift.
+		hr.Spec.Interval.Duration, hr.Spec.DriftDetection = 200*time.Millisecond, &helmv2.DriftDetection{Mode: helmv2.DriftDetectionEnabled}
+	})
+	load := harness.Hammer(t, f.ServiceAddress("web"))
+	load.WaitMore(5)
 
-	f.Expect(f.ExpectBlocked(chart(charts.RWX)).Status.Blockers).To(ConsistOf(
-		fixture.Advised("bare", "has no controller"), fixture.Advised("daemon", "DaemonSet daemon"), fixture.Advised("operated", "ConfigMap operator would start that again")))
+	f.Publish(harness.Templates(charts.SharedClaim("data", charts.RWX), charts.Workload("DaemonSet", "daemon", "data")))
+	f.AwaitEvent(v1alpha1.ReasonActionNeeded, "Stop Deployment", "operated")
+	load.WaitMore(5)
+	f.Expect(f.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)), "all else runs while the plan waits")
+	f.Kubectl("scale", "deployment", "operated", "--replicas=0")
+	f.Repaired()
+	f.AwaitEvent(v1alpha1.ReasonActionNeeded, "Start Deployment", "operated")
+
+	f.Expect(load.Stop().Verify(f.ClaimDir("data"))).To(Succeed())
+	f.Expect(f.Pods(map[string]string{"app": "daemon"})).To(ConsistOf(HaveField("Spec.NodeSelector", BeEmpty())))
+	web := harness.Object[appsv1.Deployment](f.Release, "web")
+	f.Expect(web.Annotations).NotTo(HaveKey(helmv2.DriftDetectionMetadataKey))
+	f.Expect(neighbour.Events("helm-controller")).NotTo(ContainElement(HaveField("Reason", "DriftCorrected")))
+	f.ExpectNoLeftovers()
 }

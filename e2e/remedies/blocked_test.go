@@ -61,7 +61,7 @@ webhooks: [{name: guard.example.com, admissionReviewVersions: [v1], sideEffects:
 			claim("emptied", provisioner.Shared, `""`), claim("dropped", "  storageClassName: "+provisioner.Shared+"\n", ""),
 			claim("finalized", charts.RWO, charts.RWX), charts.Service("guard", charts.Headless),
 			claim("pinned", modes, "  volumeName: "+f.Claim("pinned").Spec.VolumeName+"\n"+modes, charts.RWO, charts.RWX),
-			claim("nowhere", provisioner.Shared, "absent"), charts.Edited(block, charts.RWO, charts.RWX), device, charts.ConfigMap("theirs", "b"),
+			claim("nowhere", provisioner.Shared, "absent"), charts.Edited(block, charts.RWO, charts.RWX, "1Gi", "1Mi"), device, charts.ConfigMap("theirs", "b"),
 		))
 		f.Expect(blocked.Status.Blockers).To(ConsistOf(
 			And(HaveField("Name", "peers"), HaveField("Remedy", v1alpha1.RecreateService)),

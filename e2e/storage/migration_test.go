@@ -3,49 +3,180 @@
 package storage
 
 import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/csi/driver"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
-// migrate moves a disk under a busy writer on node2 to another class, and checks that no write is lost.
-func (s site) migrate(to csi.Class, accessMode string) {
+// app is a busy writer, "web", on the claim "data".
+type app struct {
+	site
+	web  string
+	old  *corev1.PersistentVolume
+	load *harness.Load
+}
+
+func (s site) run(web string, class csi.Class, edits ...harness.Edit) app {
 	s.T.Helper()
-	web, from, class := writer(on(s.Node2)), s.NewClass(s.T, csi.Class{}), s.NewClass(s.T, to)
-	s.Install(harness.Templates(web, harness.Claim("data", from, charts.RWO, size)), fixture.Allow("migrate-pvc"))
-	old := s.volume("data")
-	s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node2": true}))
-	load := harness.Hammer(s.T, s.ServiceAddress("web"))
-	load.WaitMore(20)
-	early := load.Report()
+	s.Install(harness.Templates(web, harness.Claim("data", s.NewClass(s.T, class), charts.RWO, size)), edits...)
+	a := app{s, web, s.volume("data"), harness.Hammer(s.T, s.ServiceAddress("web"))}
+	a.load.WaitMore(20)
+	return a
+}
 
-	s.Publish(harness.Templates(web, harness.Claim("data", class, accessMode, size)))
+func (a app) change(class, accessMode, size string) {
+	a.T.Helper()
+	a.Publish(harness.Templates(a.web, harness.Claim("data", class, accessMode, size)))
+}
+
+// expectWhole checks that the writer works, and that its claim has every write.
+func (a app) expectWhole() *corev1.PersistentVolume {
+	a.T.Helper()
+	report, volume := a.load.Stop(), a.volume("data")
+	a.T.Logf("%d writes acknowledged, and none for %s", len(report.Acknowledged), report.LongestGap)
+	a.Expect(report.Verify(a.Files(a.T, volume.Name))).To(Succeed())
+	return volume
+}
+
+func (a app) expectMoved(known ...*v1alpha1.Remediation) *v1alpha1.Remediation {
+	a.T.Helper()
+	rem := a.Repaired(known...)
+	a.Expect(a.expectWhole().Name).NotTo(Equal(a.old.Name))
+	a.ExpectNoLeftovers()
+	return rem
+}
+
+var migrates = fixture.Allow("migrate-pvc")
+
+func network(traits netfs.Traits) csi.Class {
+	return csi.Class{Parameters: driver.Parameters{Shared: true, Network: &traits}}
+}
+
+func TestDiskMigratesToTheNetwork(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node3)), csi.Class{Parameters: driver.Parameters{AttachDelay: time.Second}})
+	early := a.load.Report()
+	s.WaitUntil("the kubelet to measure the volume", func(g Gomega) {
+		g.Expect(harness.Kubectl(t, "get", "--raw", "/api/v1/nodes/node3/proxy/stats/summary")).To(MatchRegexp(`"name": ?"data",\s*"namespace": ?"%s"`, s.Target))
+	})
+	a.change(s.NewClass(t, network(netfs.Traits{Latency: time.Millisecond, NoXattrs: true, CoarseTimes: true})), charts.RWX, size)
+	plan := s.Await(v1alpha1.PhaseAwaitingApproval)
+	s.Expect(plan.Status.Blockers[0].Impact).To(MatchRegexp(`^Copies [\d.]+ .iB in \d+ files .* a restart and roughly 2s\.`))
+	s.Approve(plan)
+	a.expectMoved()
+	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("Compared every file")))
+	s.Expect(early.Verify(s.Files(t, a.old.Name))).To(Succeed(), "the backup")
+}
+
+func TestNewDiskIsInTheConsumersZone(t *testing.T) {
+	for name, late := range map[string]bool{"late": true, "at once": false} {
+		t.Run(name, func(t *testing.T) {
+			s := inParallel(t)
+			a := s.run(writer(on(s.Node2)), csi.Class{}, migrates)
+			a.change(s.NewClass(t, csi.Class{Parameters: driver.Parameters{Zonal: true}, Late: late}), charts.RWO, size)
+			a.expectMoved()
+			s.Expect(s.zones("data")).To(ConsistOf(csi.ZoneA))
+		})
+	}
+}
+
+// The class cannot expand, and the warm mover's mount would make the writer's read-only.
+func TestDelicateDiskGrowsUnharmed(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node2)), csi.Class{Driver: "csi.vsphere.vmware.com", Parameters: driver.Parameters{SecondMount: driver.TurnsReadOnly}}, migrates, s.OwnShard())
+	meanwhile := s.ControllerHeldAt("Stop ")
+	a.change(a.old.Spec.StorageClassName, charts.RWO, "128Mi")
+	meanwhile(func() { a.load.WaitMore(20) })
+	s.Expect(a.expectMoved().Status.Blockers[0].Impact).To(ContainSubstring("for the whole copy"))
+	s.Expect(s.Claim("data").Status.Capacity.Storage().String()).To(Equal("128Mi"))
+}
+
+func TestRefusedSecondMountFallsBack(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node2)), csi.Class{Parameters: driver.Parameters{SecondMount: driver.Refused}}, migrates,
+		harness.Annotation(v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyFallback))
+	a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
+	a.expectMoved()
+	s.AwaitEvent(v1alpha1.ReasonCopyStarted, "refuses a second mount")
+}
+
+func TestLossNeedsConsent(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node3)), csi.Class{}, migrates)
+	s.pod("shell", s.Node3, []string{"data"})
+	s.awaitRunning("shell")
+	s.shell("shell", "echo text >/data/one; ln /data/one /data/two")
+	s.Kubectl("delete", "pod", "shell")
+	pods := s.Pods(nil)
+
+	a.change(s.NewClass(t, network(netfs.Traits{NoLinks: true})), charts.RWX, size)
+	failed := s.Await(v1alpha1.PhaseFailed)
+	s.Expect(failed.Status.Message).To(fixture.Containing(`cannot keep hard-links ("one", "two")`, v1alpha1.AcceptLossAnnotation))
+	s.Expect(s.Pods(nil)).To(ConsistOf(HaveField("UID", pods[0].UID)), "the application is untouched")
+
+	s.Annotate(v1alpha1.AcceptLossAnnotation, "hard-links")
+	s.Approve(s.Await(v1alpha1.PhaseAwaitingApproval, failed))
+	a.expectMoved(failed)
+	s.Expect(os.ReadFile(s.Files(t, s.volume("data").Name) + "/two")).To(BeEquivalentTo("text\n"))
+}
+
+func TestDirectoryNamedAfterTheClaimIsNotShared(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node3)), csi.Class{Parameters: driver.Parameters{Shared: true, Directory: "${pvc.namespace}/${pvc.name}"}}, migrates)
+	a.change(a.old.Spec.StorageClassName, charts.RWX, size)
+	a.expectMoved()
+	s.Expect(a.load.Report().Verify(s.Files(t, a.old.Name))).NotTo(Succeed(), "the last writes are only on the new volume")
+}
+
+// The reply to every write of a claim or a volume is lost, so each step has to find out what it has done.
+func TestSharedVolumeIsBoundAgain(t *testing.T) {
+	s := inParallel(t)
+	lossy := fixture.InterceptWrites(harness.ControllerConfig(t, v1alpha1.Component), func(_ context.Context, w *fixture.Write, send fixture.SendFunc) (*http.Response, error) {
+		response, err := send()
+		if err == nil && strings.HasPrefix(w.Target, "persistentvolume") {
+			return nil, errors.Join(errors.New("the reply is lost"), response.Body.Close())
+		}
+		return response, err
+	})
+	fixture.StartController(t, lossy, s.OwnOptions(func(o *controller.Options) { o.Drivers.Rebind = []string{csi.SharedDriver} }))
+	a := s.run(writer(on(s.Node2)), network(netfs.Traits{}), migrates, s.OwnShard())
+	a.change(a.old.Spec.StorageClassName, charts.RWX, size)
+	s.AwaitEvent(v1alpha1.ReasonPlanWaiting, "does not cover rebind-pvc=data")
+	s.Update(fixture.Allow("rebind-pvc"))
 	s.Repaired()
-	report := load.Stop()
-	s.T.Logf("%d writes acknowledged, and none for %s", len(report.Acknowledged), report.LongestGap)
-
-	volume := s.volume("data")
-	s.Expect(volume.Spec.StorageClassName).To(Equal(class))
-	s.Expect(volume.Spec.AccessModes).To(ConsistOf(corev1.PersistentVolumeAccessMode(accessMode)))
-	s.Expect(report.Verify(s.Files(s.T, volume.Name))).To(Succeed(), "the new volume")
-	s.Expect(early.Verify(s.Files(s.T, old.Name))).To(Succeed(), "the backup")
-	s.Expect(report.Verify(s.Files(s.T, old.Name))).NotTo(Succeed(), "the last writes are only on the new volume")
+	s.Expect(a.expectWhole()).To(And(HaveField("Name", a.old.Name), HaveField("Spec.AccessModes", ConsistOf(corev1.ReadWriteMany))))
 	s.ExpectNoLeftovers()
 }
 
-func TestDiskMigratesToSharedVolume(t *testing.T) {
-	inParallel(t).migrate(csi.Class{Parameters: driver.Parameters{Shared: true}}, charts.RWX)
-}
-
-func TestDiskMigratesToDiskInItsZone(t *testing.T) {
+func TestRawBlockVolumeMigrates(t *testing.T) {
 	s := inParallel(t)
-	s.migrate(csi.Class{Parameters: driver.Parameters{Zonal: true}, Late: true}, charts.RWO)
-	s.Expect(s.zones("data")).To(ConsistOf(csi.ZoneA))
+	class := s.NewClass(t, csi.Class{})
+	chart := func(size string) harness.Chart {
+		return harness.Templates(charts.Edited(harness.Claim("raw", class, charts.RWO, size), asBlock...),
+			charts.Edited(charts.Workload("Deployment", "db", "raw"), "{restartPolicy:", "{"+on(s.Node3)+", restartPolicy:",
+				"volumeMounts: [{name: raw, mountPath: /raw}]", "volumeDevices: [{name: raw, devicePath: /dev/raw}]"))
+	}
+	s.Install(chart(size), migrates)
+	const sum = "head -c 67108864 /dev/raw | md5sum"
+	before := s.shell("deployment/db", "for at in 0 63; do dd if=/dev/urandom of=/dev/raw bs=1M count=1 seek=$at conv=fsync 2>/dev/null; done; "+sum)
+	s.Publish(chart("128Mi"))
+	s.Repaired()
+	s.Expect(s.shell("deployment/db", "blockdev --getsize64 /dev/raw; "+sum)).To(Equal("134217728\n" + before))
+	s.ExpectNoLeftovers()
 }

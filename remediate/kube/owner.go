@@ -17,8 +17,8 @@ const (
 type Cluster struct {
 	// Client has the identity that helm-controller uses for the release.
 	Client client.Client
-	// Pods has the same identity, for logs.
-	Pods corev1client.PodsGetter
+	// Pods has the same identity, for logs and a kubelet's statistics.
+	Pods corev1client.CoreV1Interface
 	// Own has our own rights. It writes PersistentVolumes and nothing else.
 	Own client.Client
 }

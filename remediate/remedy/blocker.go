@@ -16,11 +16,13 @@ type Blocker struct {
 	Live *kube.Object
 	// Row is nil for a kind that is not in the table.
 	Row *Kind
-	// Remedy is nil where Advice says what to change instead.
+	// Remedy is nil where Advice says what to change instead. Its Plan may put another in its place.
 	Remedy Remedy
 	Advice string
 	// MadeBy is set on an object that is the release's only through the workload of that name.
 	MadeBy string
+	// Costs are what the plan's ID covers of the repair, beyond its remedy.
+	Costs []string
 	// Hinders are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
 	Hinders []kube.Ref
 }

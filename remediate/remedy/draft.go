@@ -22,6 +22,9 @@ type Draft struct {
 	Mover mover.Settings
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
+	Drivers       Drivers
+	// Offered are the release's terms, and Used those that the plan relies on.
+	Offered, Used Terms
 	// Prescribe lists a further blocker that a remedy has come upon, and plans its repair.
 	Prescribe func(context.Context, *Blocker) error
 

@@ -48,6 +48,7 @@ type Run struct {
 	NS      *apitest.Namespace
 	Release *apitest.Release
 	Clock   *clocktesting.FakeClock
+	Drivers remedy.Drivers
 	// Frozen and Status are set by Plan.
 	Frozen *remediate.Plan
 	Status v1alpha1.RemediationStatus
@@ -106,6 +107,7 @@ func (r *Run) Plan(manifest string) *v1alpha1.Plan {
 	r.request = remediate.Request{
 		Cluster: kube.Cluster{Client: c, Own: c, Pods: corev1client.NewForConfigOrDie(r.NS.Config)},
 		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr),
+		Drivers: r.Drivers, Terms: policy.TermsOf(hr),
 	}
 	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))
 	r.Expect(plan, err).NotTo(gomega.BeNil(), "the plan for: %s", flux.Failure(hr))

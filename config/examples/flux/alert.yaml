@@ -23,4 +23,5 @@ spec:
   inclusionList:
     - "^Plan [0-9a-z]+ "
     - "^Needs a person"
+    - "through its operator"
     - "^The release was suspended for Remediation"

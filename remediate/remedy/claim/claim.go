@@ -1,4 +1,4 @@
-// Package claim is the remedy migrate-pvc.
+// Package claim is the remedy migrate-pvc, and with it rebind-pvc.
 package claim
 
 import (
@@ -23,7 +23,10 @@ var Remedy remedy.Remedy = migrate{}
 
 type migrate struct{}
 
-const sizeField = "spec.resources.requests.storage"
+const (
+	modesField = "spec.accessModes"
+	sizeField  = "spec.resources.requests.storage"
+)
 
 func (migrate) Name() v1alpha1.Remedy { return v1alpha1.MigratePVC }
 
@@ -31,7 +34,7 @@ func (migrate) Kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Name: kube.Claims.Kind, Unnamed: []string{"spec", ""}, Handling: volume.Handling, Refuses: refusesResize, Advice: advice,
 		Fields: []remedy.Field{
-			{Path: "spec.accessModes"},
+			{Path: modesField},
 			{Path: "spec.storageClassName", Filled: true},
 			{Path: sizeField},
 			{Path: "spec.volumeName", Never: true, Filled: true},
@@ -80,6 +83,12 @@ func (m migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 	c := &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, m), planned: &planned{
 		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
 	}}
+	if c.Volume != "" {
+		// A claim whose volume is gone is Lost, which each strategy refuses.
+		if _, err := kube.Find(ctx, d.Own, "", c.Volume, &c.volume); err != nil {
+			return "", err
+		}
+	}
 	for _, s := range strategies {
 		if fits, err := s.fits(ctx, c); err != nil {
 			return "", err
@@ -88,7 +97,7 @@ func (m migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 			return s.plan(ctx, c)
 		}
 	}
-	return "", step.Failf("it is a block volume, and we copy only files: copy the device to a claim of another name and use that in the chart")
+	return "", step.Failf("no strategy fits its volume")
 }
 
 func (migrate) Steps(frozen json.RawMessage, setup remedy.Setup) (steps []step.Step, _ error) {
@@ -97,8 +106,13 @@ func (migrate) Steps(frozen json.RawMessage, setup remedy.Setup) (steps []step.S
 		return nil, remedy.ErrDamaged
 	}
 	spansNamespaces := slices.ContainsFunc(w.Groups, func(g *group) bool { return g.namespace() != w.Groups[0].namespace() })
+	var stops []*stop
 	for _, g := range w.Groups {
-		steps = append(steps, g.steps(setup, spansNamespaces)...)
+		stops = append(stops, g.stop(setup, spansNamespaces))
+	}
+	steps = prepare(stops, setup.Mover.Concurrent)
+	for _, s := range stops {
+		steps = append(steps, s.cutOver()...)
 	}
 	for _, c := range w.Alone {
 		steps = append(steps, c.share(setup).steps[alone]...)

@@ -1,12 +1,14 @@
 package claim_test
 
 import (
+	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -128,4 +130,61 @@ func TestConsumerThatIsStartedAgainAndAgainEndsThePlan(t *testing.T) {
 	m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring("again 4 times in the stop"))
 	m.Expect(m.Play()).To(BeEmpty())
 	m.expectUnmoved()
+}
+
+func TestDaemonSetComesBackAsItWas(t *testing.T) {
+	daemon := remedytest.Workload("DaemonSet", "agent", "old", "", "data")
+	r := remedytest.Planned(t, exclusive+daemon, shared+daemon)
+	before := apitest.Get[appsv1.DaemonSet](r.NS, "agent")
+	r.DoUpTo("fence")
+	r.NS.Eventually("its pod to go, and none to follow", func(g Gomega) { g.Expect(r.NS.Pods()).To(BeEmpty()) })
+	r.Abort()
+	r.NS.Settle()
+	r.Expect(apitest.Get[appsv1.DaemonSet](r.NS, "agent").Spec).To(Equal(before.Spec))
+}
+
+func TestAnotherReleaseCorrectsNoDriftInTheStop(t *testing.T) {
+	m := migration{Run: remedytest.Installed(t, exclusive)}
+	m.NS.Create(remedytest.Web("data"))
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) {
+		d.Labels = map[string]string{kube.NameLabel: "other", kube.NamespaceLabel: m.NS.Name}
+	})
+	m.NS.Settle()
+	m.Plan(shared)
+	m.DoUpTo("fence")
+	m.Expect(apitest.Get[appsv1.Deployment](m.NS, "web").Annotations).To(HaveKeyWithValue("helm.toolkit.fluxcd.io/driftDetection", "disabled"))
+	m.Abort()
+	m.Expect(apitest.Get[appsv1.Deployment](m.NS, "web").Annotations).NotTo(HaveKey("helm.toolkit.fluxcd.io/driftDetection"))
+	m.Expect(m.replicas()).To(Equal(1))
+}
+
+func TestOperatorsWorkloadIsNeverScaled(t *testing.T) {
+	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Sealed("ConfigMap", "operator"))}
+	m.original = m.claim()
+	m.NS.Create(remedytest.Web("data"))
+	operator := apitest.Get[corev1.ConfigMap](m.NS, "settings")
+	scale := func(replicas int32) {
+		apitest.Change(m.NS, "web", func(d *appsv1.Deployment) {
+			d.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(operator, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
+			d.Spec.Replicas = &replicas
+		})
+		m.NS.Eventually("its pods", func(g Gomega) {
+			g.Expect(slices.DeleteFunc(m.NS.Pods(), func(pod corev1.Pod) bool { return !consumer.MayWrite(pod) })).To(HaveLen(int(replicas)))
+		})
+	}
+	scale(1)
+	m.Plan(shared + remedytest.Sealed("ConfigMap", "operator"))
+	m.ExpectCure(v1alpha1.MigratePVC, "Waits until you have stopped Deployment web")
+	waits := func(*step.Pause) bool { return m.Record("await-user").State == v1alpha1.StepRunning }
+	m.Until(waits)
+	scale(0)
+	m.DoUpTo("await-stopped")
+	// The operator starts it again before the fence.
+	scale(1)
+	m.Until(waits)
+	m.Expect(m.replicas()).To(Equal(1))
+	scale(0)
+	m.Finish()
+	m.expectMoved(0)
+	m.Expect(m.Events).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonActionNeeded), HaveField("Message", HavePrefix("Start Deployment")))))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -35,19 +34,43 @@ func (s copying) name() string {
 }
 
 func (s copying) fits(_ context.Context, c *candidate) (bool, error) {
-	exclusive := slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod)
-	return ptr.Deref(c.live.Spec.VolumeMode, "") != corev1.PersistentVolumeBlock && !(s.warm && exclusive), nil
+	return !s.warm || c.whyCold() == "", nil
+}
+
+// whyCold says why the claim cannot be read beside the application, or returns "".
+func (c *candidate) whyCold() string {
+	switch {
+	case c.isBlock():
+		return "the claim is a raw block volume"
+	case c.draft.Drivers.IsCold(c.driver()):
+		return c.driver() + " may refuse a second mount, or be harmed by one"
+	case slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod):
+		return "the claim is ReadWriteOncePod"
+	}
+	return ""
 }
 
 func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 	d := c.draft
+	if err := checkReplaceable(c.live); err != nil {
+		return "", err
+	}
 	staging, err := c.Staging(c.live, "dry-run")
 	if err != nil {
 		return "", err
 	}
-	if err := checkStorage(ctx, d, c.live, staging, kube.Value(c.Target, "spec.volumeName") != nil); err != nil {
+	if c.isBlock() && staging.Spec.Resources.Requests.Storage().Cmp(*c.live.Status.Capacity.Storage()) < 0 {
+		return "", step.Failf("it is a raw block volume of %s, which cannot be copied to a smaller one: ask for at least that", c.live.Status.Capacity.Storage())
+	}
+	class, err := c.newClass(ctx, staging)
+	if err != nil {
 		return "", err
 	}
+	note, err := checkNames(class, c.volume.Annotations[volume.ProvisionedBy])
+	if err != nil {
+		return "", err
+	}
+	c.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
 	use, err := c.usage(ctx)
 	if err != nil {
 		return "", err
@@ -55,6 +78,7 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 	if use.Pod != nil {
 		c.Mover = copier.PlacementOf(use.Pod, c.Name)
 	}
+	s.setTerms(c, use)
 	if err := c.work.checkQuota(ctx, d.Client, c.live, staging); err != nil {
 		return "", err
 	}
@@ -68,54 +92,26 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 		return "", err
 	}
 	c.join(use.Consumers)
-	d.Need(c.Needs("get", "watch", "create", "patch", "delete"), kube.Jobs.In(c.Namespace).Needs("get", "watch", "create", "delete"))
-	d.OwnNeeds = append(d.OwnNeeds, kube.Ref{APIVersion: "v1", Kind: "PersistentVolume"}.Needs("get", "patch")...)
-	return s.impact(c, use), nil
+	d.Need(kube.Jobs.In(c.Namespace).Needs("get", "watch", "create", "delete"))
+	return s.impact(ctx, c, use) + note, nil
 }
 
-func checkStorage(ctx context.Context, d *remedy.Draft, live, staging *corev1.PersistentVolumeClaim, pinned bool) error {
-	class := ptr.Deref(staging.Spec.StorageClassName, "")
-	switch {
-	case live.Status.Phase != corev1.ClaimBound:
-		return step.Failf("it is %s: bind it to its volume %s again, or delete it", live.Status.Phase, live.Spec.VolumeName)
-	case pinned || staging.Spec.Selector != nil:
-		return step.Failf("the chart ties it to a volume by volumeName or a selector, so it cannot move to a new one: " +
-			"provide that volume yourself, under a claim of another name")
-	case volume.ForeignFinalizer(live) != "":
-		return step.Failf("the finalizer %s would keep it from being replaced: wait for its controller to take it off, or ask it to", volume.ForeignFinalizer(live))
-	case class == "":
-		return step.Failf("it has no storage class to provide a new volume: set storageClassName in the chart's values")
+// setTerms settles how the volumes are mounted, and what the copy may cost. The plan's ID covers each further cost,
+// so that no earlier approval does.
+func (s copying) setTerms(c *candidate, use consumer.Usage) {
+	d, m := c.draft, &c.Mover
+	m.Block, m.NoReadOnly = c.isBlock(), d.Drivers.IsCold(c.driver())
+	m.MayRefuse = s.warm && c.mayRefuse() && len(use.Consumers) > 0
+	if m.NoReadOnly && !slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
 	}
-	found, err := kube.Find(ctx, d.Own, "", class, &storagev1.StorageClass{})
-	if !found && err == nil {
-		return step.Failf("storage class %s does not exist: create it, or name another in the chart's values", class)
+	if m.Fallback = m.MayRefuse && d.Offered.ColdFallback; m.Fallback {
+		d.Used.ColdFallback, c.blocker.Costs = true, append(c.blocker.Costs, "cold fallback")
 	}
-	return err
-}
-
-func (s copying) impact(c *candidate, use consumer.Usage) string {
-	var stopped []string
-	for _, user := range use.Consumers {
-		if c.StatefulSet == user.Name && user.Orphan {
-			stopped = append(stopped, fmt.Sprintf("pod %s-%d", user.Name, kube.Ordinal(c.Name)))
-		} else {
-			stopped = append(stopped, user.Kind+" "+user.Name)
-		}
+	if !m.Block {
+		m.Accept, d.Used.Losses = d.Offered.Losses, d.Offered.Losses
+		c.blocker.Costs = append(c.blocker.Costs, mover.Words(m.Accept)...)
 	}
-	size, who := c.live.Status.Capacity.Storage(), strings.Join(stopped, ", ")
-	text := fmt.Sprintf("Copies up to %s while the application runs, then stops %s for the last changes.", size, who)
-	if len(stopped) == 0 {
-		text = fmt.Sprintf("Copies up to %s. No workload has to stop.", size)
-	} else if !s.warm {
-		text = fmt.Sprintf("Stops %s for the whole copy of up to %s, because the claim is ReadWriteOncePod.", who, size)
-	}
-	if use.Rolling != "" {
-		text += " Deployment " + use.Rolling + " is in the middle of a rollout, and only its new pods will start again."
-	}
-	if use.Jobs {
-		text += " Waits for Jobs that use it, and deletes their finished pods."
-	}
-	return text + " The old volume stays, in a backup claim."
 }
 
 func (s copying) share(c *planned, setup remedy.Setup) share {
@@ -125,26 +121,19 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 	}
 	movers := copier.New(m, c.Mover, setup)
 	warm, again, final := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final)
-	shown := func(action, title, reason string, do, undo step.Func) step.Step {
-		return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Reason: reason, Do: do, Undo: undo}
-	}
-	routine := func(action, title, reason string, do, undo step.Func) step.Step {
-		s := shown(action, title, reason, do, undo)
-		s.Routine = true
-		return s
-	}
+	shown, routine := c.shown, c.routine
 	commit := shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
 	commit.Commit = true
 	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
 			routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld),
 			routine("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging),
-			routine("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.Remove),
+			routine("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst),
 		},
 		prepared: {
-			shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.Finish, nil),
+			shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil),
 			routine("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew),
-			routine("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.Remove, nil),
+			routine("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil),
 		},
 		beforeStop: {
 			routine("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp),

@@ -57,7 +57,8 @@ func (c *candidate) usage(ctx context.Context) (use consumer.Usage, err error) {
 
 // join puts the claim into one group with every claim that shares its stop.
 func (c *candidate) join(consumers []consumer.Consumer) {
-	c.draft.Need(kube.Pods.In(c.Namespace).Needs("list", "watch", "delete"))
+	c.draft.Need(kube.Pods.In(c.Namespace).Needs("list", "watch", "delete"), c.Needs("get", "watch", "create", "patch", "delete"))
+	c.draft.OwnNeeds = append(c.draft.OwnNeeds, kube.Ref{APIVersion: "v1", Kind: "PersistentVolume"}.Needs("get", "patch")...)
 	for _, user := range consumers {
 		c.draft.Need(user.Needs())
 		c.draft.Shared = append(c.draft.Shared, user.Ref)

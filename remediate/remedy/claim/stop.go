@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -16,40 +17,61 @@ import (
 type stop struct {
 	*consumer.Stop
 	shares []share
+	moves  []volume.Move
 	steps  []step.Step
 	// stage and suffix go to the steps that are added next.
 	stage  step.Stage
 	suffix string
 }
 
-// steps returns the group's steps. With qualify, their titles include the namespace.
-func (g *group) steps(setup remedy.Setup, qualify bool) []step.Step {
-	s := g.stop(setup)
-	if qualify {
-		s.suffix = " in " + s.Namespace
+// prepare lays out the first copies of all claims, so that up to width of them run at once. Zero sets no limit.
+func prepare(stops []*stop, width int) (steps []step.Step) {
+	var launches, ends [][]step.Step
+	for _, s := range stops {
+		s.stage = step.Prepare
+		for _, claim := range s.shares {
+			launches, ends = append(launches, s.placed(claim.steps[launch])), append(ends, s.placed(claim.steps[prepared]))
+		}
 	}
-	s.stage = step.Prepare
-	s.claims(launch, prepared)
+	ended := 0
+	for i, launched := range launches {
+		if width > 0 && i >= width {
+			steps, ended = append(steps, ends[ended]...), ended+1
+		}
+		steps = append(steps, launched...)
+	}
+	return append(steps, slices.Concat(ends[ended:]...)...)
+}
 
+// cutOver returns the rest of the group's steps.
+func (s *stop) cutOver() []step.Step {
 	// Whatever may take long comes before the last look, and that right before the stop.
 	s.stage = step.CutOver
-	s.consumers(true, stopStep)
-	s.add(step.Step{ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Routine: true, Limit: step.JobLimit, Do: s.AwaitJobs})
+	s.consumers(consumer.Consumer.Suspends, stopStep)
+	s.add(step.Step{
+		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Routine: true, Limit: step.JobLimit, Do: s.AwaitJobs,
+		// On the way back, this comes after the consumers' start.
+		Undo: s.awaitMounted,
+	})
 	s.claims(beforeStop)
+	s.consumers(byHand, userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
-	s.consumers(false, stopStep)
+	s.consumers(byUs, stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", s.AwaitStopped)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped)
 	s.claims(launchLast, transfer)
-	first := s.steps[0].ID
+	first := "retain-old/" + s.ID
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
 	s.claims(cutOver, bind)
-	s.consumers(false, startStep)
-	s.consumers(true, startStep)
+	s.consumers(byUs, startStep)
+	s.consumers(byHand, userStartStep)
+	s.consumers(consumer.Consumer.Suspends, startStep)
 	s.claims(tidy, release)
+	// After the movers have gone, which may have the new volume attached, and before another group's stop.
+	s.check("await-mounted", "Wait until the consumers have mounted ", s.awaitMounted)
 
 	s.stage = step.Settle
 	results := s.checks(func(c share) step.Func { return c.atEnd })
@@ -60,15 +82,18 @@ func (g *group) steps(setup remedy.Setup, qualify bool) []step.Step {
 	return s.steps
 }
 
-func (g *group) stop(setup remedy.Setup) *stop {
+// stop with qualify puts the namespace into the titles.
+func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
 	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, Later: "await-jobs/" + id}}
-	var moves []volume.Move
+	if qualify {
+		s.suffix = " in " + s.Namespace
+	}
 	for _, c := range g.Claims {
-		s.Claims, s.shares, moves = append(s.Claims, c.Name), append(s.shares, c.share(setup)), append(moves, c.Move(setup.Notes))
+		s.Claims, s.shares, s.moves = append(s.Claims, c.Name), append(s.shares, c.share(setup)), append(s.moves, c.Move(setup.Notes))
 	}
 	s.Vouch = func(ctx context.Context, env *step.Env) error {
-		for _, move := range moves {
+		for _, move := range s.moves {
 			if err := move.Vouch(ctx, env); err != nil {
 				return err
 			}
@@ -78,31 +103,38 @@ func (g *group) stop(setup remedy.Setup) *stop {
 	return s
 }
 
-func (s *stop) add(added step.Step) {
-	added.Title, added.Stage, added.Unit = added.Title+s.suffix, s.stage, s.ID
-	added.Watch = []kube.Ref{kube.Pods.In(s.Namespace), kube.Claims.In(s.Namespace), kube.Jobs.In(s.Namespace)}
+func (s *stop) add(added ...step.Step) { s.steps = append(s.steps, s.placed(added)...) }
+
+// placed makes steps the group's.
+func (s *stop) placed(steps []step.Step) (placed []step.Step) {
+	watch := []kube.Ref{kube.Pods.In(s.Namespace), kube.Claims.In(s.Namespace), kube.Jobs.In(s.Namespace)}
 	for _, user := range s.Consumers {
 		if user.Orphan {
-			added.Watch = append(added.Watch, user.Ref)
+			watch = append(watch, user.Ref)
 		}
 	}
-	s.steps = append(s.steps, added)
+	for _, one := range steps {
+		one.Title, one.Stage, one.Unit, one.Watch = one.Title+s.suffix, s.stage, s.ID, watch
+		placed = append(placed, one)
+	}
+	return placed
 }
 
 func (s *stop) claims(phases ...phase) {
 	for _, p := range phases {
 		for _, claim := range s.shares {
-			for _, added := range claim.steps[p] {
-				s.add(added)
-			}
+			s.add(claim.steps[p]...)
 		}
 	}
 }
 
-// consumers adds a step for each consumer that is suspended, or for each other one.
-func (s *stop) consumers(suspended bool, build func(consumer.Stopping) (string, step.Step)) {
+func byHand(c consumer.Consumer) bool { return c.ByHand }
+func byUs(c consumer.Consumer) bool   { return !c.ByHand && !c.Suspends() }
+
+// consumers adds a step for each consumer of a sort.
+func (s *stop) consumers(sort func(consumer.Consumer) bool, build func(consumer.Stopping) (string, step.Step)) {
 	for _, user := range s.Consumers {
-		if user.Suspends() == suspended {
+		if sort(user) {
 			action, added := build(s.Of(user))
 			added.ID = action + "/" + user.ID() + "/" + s.ID
 			s.add(added)
@@ -118,6 +150,17 @@ func stopStep(c consumer.Stopping) (string, step.Step) {
 	return "stop", step.Step{
 		Title: verb + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
 	}
+}
+
+func userStopStep(c consumer.Stopping) (string, step.Step) {
+	return "await-user", step.Step{
+		Title: "Wait until you have stopped " + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Limit: step.JobLimit,
+		Do: c.AwaitUser, Undo: c.TellUser,
+	}
+}
+
+func userStartStep(c consumer.Stopping) (string, step.Step) {
+	return "tell-user", step.Step{Title: "Tell you to start " + c.Key(), Do: c.TellUser}
 }
 
 func startStep(c consumer.Stopping) (string, step.Step) {

@@ -2,9 +2,11 @@ package claim
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
@@ -26,7 +28,7 @@ type strategy interface {
 }
 
 // strategies come cheapest first. A claim gets the first that fits.
-var strategies = []strategy{discard{}, recreate{}, expand{}, copying{warm: true}, copying{}}
+var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}}
 
 // work is what a plan does to claims.
 type work struct {
@@ -64,7 +66,28 @@ type candidate struct {
 	draft   *remedy.Draft
 	blocker *remedy.Blocker
 	live    *corev1.PersistentVolumeClaim
+	volume  corev1.PersistentVolume
 	work    *work
+}
+
+// driver is that of the claim's volume, or "" if that is no CSI volume.
+func (c *candidate) driver() string {
+	return ptr.Deref(c.volume.Spec.CSI, corev1.CSIPersistentVolumeSource{}).Driver
+}
+
+func (c *candidate) isBlock() bool {
+	return ptr.Deref(c.live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+}
+
+// shown returns a step of the claim, whose name goes into the title.
+func (c *planned) shown(action, title, reason string, do, undo step.Func) step.Step {
+	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Reason: reason, Do: do, Undo: undo}
+}
+
+func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.shown(action, title, reason, do, undo)
+	s.Routine = true
+	return s
 }
 
 // share is one claim's part in a plan.
@@ -74,7 +97,7 @@ type share struct {
 	beforeStop, beforeCutOver, atEnd step.Func
 }
 
-// phase is a place among a group's steps. All of its claims go through one before any begins the next,
+// phase is a place among a group's steps. In the stop, all of its claims go through one before any begins the next,
 // so that their movers run side by side.
 type phase int
 

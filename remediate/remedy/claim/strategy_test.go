@@ -1,6 +1,7 @@
 package claim_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -30,6 +31,9 @@ func TestEachStrategyIsChosenAndRuns(t *testing.T) {
 			"expand", "Nothing stops", "2Gi, ReadWriteOnce, class expandable", 0},
 		"a class that does not": {set(apitest.Standard, "1Gi"), set(apitest.Standard, "2Gi"), "data-db-0",
 			"warm-copy", "then stops pod db-0", "2Gi, ReadWriteOnce, class standard", 1},
+		"a device": {
+			remedytest.Claim("data", corev1.ReadWriteOnce, "volumeMode: Block") + web, remedytest.Claim("data", corev1.ReadWriteMany, "volumeMode: Block") + web,
+			"data", "cold-copy", "because the claim is a raw block volume", "1Gi, ReadWriteMany, class standard", 1},
 		"one pod at a time": {remedytest.Claim("data", corev1.ReadWriteOncePod, "") + web, shared + web, "data",
 			"cold-copy", "Stops Deployment web for the whole copy", "1Gi, ReadWriteMany, class standard", 1},
 	} {
@@ -52,7 +56,8 @@ func TestWhatCannotMoveBlocks(t *testing.T) {
 			"volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}\n"
 	)
 	for words, c := range map[string][2]string{
-		"it is a block volume":        {remedytest.Claim("data", corev1.ReadWriteOnce, block), remedytest.Claim("data", corev1.ReadWriteMany, block)},
+		"cannot be copied to a smaller one": {
+			remedytest.Claim("data", corev1.ReadWriteOnce, block), strings.Replace(remedytest.Claim("data", corev1.ReadWriteOnce, block), "1Gi", "1Mi", 1)},
 		"class absent does not exist": {exclusive, remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: absent")},
 		"has no controller":           {exclusive + pod, shared + pod},
 	} {

@@ -90,7 +90,7 @@ func (s *Stop) AwaitCalm(ctx context.Context, env *step.Env) (step.Result, error
 			return step.Wait("claim %s to be free to move: %v", claim, err)
 		}
 		for _, consumer := range use.Consumers {
-			if !slices.ContainsFunc(s.Consumers, func(planned Consumer) bool { return planned.Ref == consumer.Ref }) ||
+			if !slices.ContainsFunc(s.Consumers, func(planned Consumer) bool { return planned.Ref == consumer.Ref && planned.ByHand == consumer.ByHand }) ||
 				consumer.Orphan && !slices.Contains(s.Consumers, consumer) {
 				if consumer.Is(kube.ReplicaSets) {
 					return step.Wait("%s, which uses %s, to be adopted by its Deployment", consumer, claim)
@@ -125,7 +125,7 @@ func (s *Stop) awaitStopped(ctx context.Context, env *step.Env, pods []corev1.Po
 		return step.Skip()
 	}
 	for _, pod := range writers {
-		if pod.DeletionTimestamp == nil && !slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return c.made(&pod) }) {
+		if pod.DeletionTimestamp == nil && !slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return !c.ByHand && c.made(&pod) }) {
 			if owner := metav1.GetControllerOf(&pod); owner != nil {
 				return step.Retreat(later, "%s %s has begun to use %s", owner.Kind, owner.Name, s)
 			}
@@ -133,7 +133,7 @@ func (s *Stop) awaitStopped(ctx context.Context, env *step.Env, pods []corev1.Po
 		}
 	}
 	for _, c := range s.Consumers {
-		if slices.ContainsFunc(writers, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && c.made(&pod) }) {
+		if slices.ContainsFunc(writers, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && c.made(&pod) }) && !c.ByHand {
 			if _, err := s.Of(c).stop(ctx, env, pods); err != nil {
 				return step.Result{}, err
 			}

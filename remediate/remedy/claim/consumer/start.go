@@ -25,7 +25,7 @@ func (s Stopping) Restart(ctx context.Context, env *step.Env) (step.Result, erro
 func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result step.Result, err error) {
 	switch {
 	case !s.note.Stopped:
-		return step.Skip()
+		return step.SkipUnless(s.unshield(ctx, env))
 	case s.Orphan:
 		// A StatefulSet makes no pod while the old one has the name.
 		result, err = s.reinstate(ctx, env)
@@ -33,6 +33,9 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 		result, err = s.restore(ctx, env, back)
 	}
 	if result.Done {
+		if err := s.unshield(ctx, env); err != nil {
+			return step.Result{}, err
+		}
 		s.note.Stopped, s.note.Stops = false, 0
 		if !s.note.DownSince.IsZero() {
 			s.note.StartedAt = env.Now()
@@ -49,10 +52,7 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 		return step.Result{}, err
 	}
 	path, off := s.lever()
-	var before any = ptr.Deref(s.note.Replicas, 0)
-	if s.Suspends() {
-		before = ptr.Deref(s.note.Suspended, false)
-	}
+	before := s.before()
 	switch {
 	case live == nil:
 		s.note.WasReady = false
@@ -78,8 +78,11 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 			return step.Result{}, err
 		}
 	}
-	if s.Suspends() {
+	switch {
+	case s.Suspends():
 		return step.Done("Set suspend of %s back to %v", s, before)
+	case s.Is(daemonSetKind):
+		return step.Done("Took our node selector off %s", s)
 	}
 	return step.Done("Scaled %s back to %d", s, before)
 }

@@ -33,6 +33,8 @@ type note struct {
 	Suspended *bool  `json:"suspended,omitempty"`
 	// Stopped is set from just before the stop until the start.
 	Stopped bool `json:"stopped,omitempty"`
+	// Shielded is set while we have taken it out of another release's drift correction.
+	Shielded bool `json:"shielded,omitempty"`
 	// Stops counts the writes that have stopped it since it was last started by us.
 	Stops int `json:"stops,omitempty"`
 	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
@@ -51,10 +53,24 @@ func (s Stopping) Key() string { return s.String() + " for " + s.all.String() }
 
 // lever returns the field by which the consumer is stopped, and its value then.
 func (s Stopping) lever() (path string, off any) {
-	if s.Suspends() {
+	switch {
+	case s.Suspends():
 		return "spec.suspend", true
+	case s.Is(daemonSetKind):
+		return "spec.template.spec.nodeSelector." + v1alpha1.StoppedSelector, "true"
 	}
 	return "spec.replicas", int64(0)
+}
+
+// before is the lever's value from before the stop.
+func (s Stopping) before() any {
+	switch {
+	case s.Suspends():
+		return ptr.Deref(s.note.Suspended, false)
+	case s.Is(daemonSetKind):
+		return nil
+	}
+	return ptr.Deref(s.note.Replicas, 0)
 }
 
 // get returns the consumer, provided that it is the release's, or uses a claim that is.
@@ -148,12 +164,18 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 		}
 	}
 	if running {
+		if err := s.shield(ctx, env, live, true); err != nil {
+			return step.Result{}, err
+		}
 		if err := s.stopBy(func() error { return s.set(ctx, env, live, off) }); err != nil {
 			return step.Result{}, err
 		}
 	}
-	if s.Suspends() {
+	switch {
+	case s.Suspends():
 		return step.Done("Suspended %s", s)
+	case s.Is(daemonSetKind):
+		return step.Done("Stopped %s, with the node selector %s", s, v1alpha1.StoppedSelector)
 	}
 	return step.Done("Scaled %s from %d to 0", s, ptr.Deref(s.note.Replicas, 0))
 }
@@ -187,12 +209,13 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 		}
 	}
 	s.note.Stopped, s.note.StartedAt = true, time.Time{}
+	s.note.Shielded = s.note.Shielded || needsShield(env, live)
 	if s.Suspends() {
 		s.note.Suspended = new(kube.Value(live, path) == true)
 		return env.Save(ctx)
 	}
 	replicas, _ := kube.Value(live, path).(int64)
-	if s.note.Replicas = &replicas; s.note.DownSince.IsZero() && replicas > 0 {
+	if s.note.Replicas = &replicas; s.note.DownSince.IsZero() && (replicas > 0 || s.Is(daemonSetKind)) {
 		_, s.note.WasReady = s.firstReady(pods)
 		s.note.DownSince = env.Now()
 	}
@@ -202,7 +225,7 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 // set scales through the subresource, since policies refuse low replica counts on the workload itself.
 func (s Stopping) set(ctx context.Context, env *step.Env, live *kube.Object, value any) error {
 	path, _ := s.lever()
-	if s.Suspends() || kube.Value(live, path) == value {
+	if s.Suspends() || s.Is(daemonSetKind) || kube.Value(live, path) == value {
 		return kube.Patch(ctx, env.Client, live, func() { kube.Set(live, path, value) })
 	}
 	answer := &kube.Object{}

@@ -9,8 +9,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -24,19 +26,26 @@ type Consumer struct {
 	// Orphan is set for a StatefulSet that is stopped by orphan-deleting it and deleting the pods concerned.
 	// Left in place, it would create an empty claim under the name, or delete its claims on being scaled down.
 	Orphan bool `json:"orphan,omitempty"`
+	// ByHand is set for an operator's workload or resource, which only the user can stop.
+	ByHand bool `json:"byHand,omitempty"`
 }
 
-var cronJobKind = kube.Ref{APIVersion: "batch/v1", Kind: "CronJob"}
+var (
+	cronJobKind   = kube.Ref{APIVersion: "batch/v1", Kind: "CronJob"}
+	daemonSetKind = kube.Ref{APIVersion: "apps/v1", Kind: "DaemonSet"}
+)
 
 // Suspends reports whether the consumer stops without stopping its pods.
-func (c Consumer) Suspends() bool { return c.Is(cronJobKind) }
+func (c Consumer) Suspends() bool { return c.Is(cronJobKind) && !c.ByHand }
 
 // Needs lists the permissions that stopping and starting it takes.
 func (c Consumer) Needs() []kube.Need {
 	switch {
+	case c.ByHand:
+		return nil
 	case c.Orphan:
 		return c.Ref.Needs("get", "watch", "delete", "create", "patch")
-	case c.Suspends():
+	case c.Suspends(), c.Is(daemonSetKind):
 		return c.Ref.Needs("get", "patch")
 	}
 	return append(c.Ref.Needs("get"), c.NeedsOn("scale", "patch")...)
@@ -96,6 +105,23 @@ type workload struct {
 	pod *corev1.PodSpec
 }
 
+// wantsPods reports whether the workload would replace a pod that has gone.
+func (w *workload) wantsPods() bool {
+	switch typed := w.Object.(type) {
+	case *appsv1.Deployment:
+		return ptr.Deref(typed.Spec.Replicas, 1) > 0
+	case *appsv1.ReplicaSet:
+		return ptr.Deref(typed.Spec.Replicas, 1) > 0
+	case *appsv1.StatefulSet:
+		return ptr.Deref(typed.Spec.Replicas, 1) > 0
+	case *appsv1.DaemonSet:
+		return typed.Status.DesiredNumberScheduled > 0
+	case *batchv1.CronJob:
+		return !ptr.Deref(typed.Spec.Suspend, false)
+	}
+	return false
+}
+
 // Inventory is what runs in a namespace.
 type Inventory struct {
 	pods      []corev1.Pod
@@ -110,11 +136,16 @@ func TakeInventory(ctx context.Context, c client.Reader, namespace string) (*Inv
 		replicaSets appsv1.ReplicaSetList
 		sets        appsv1.StatefulSetList
 		cronJobs    batchv1.CronJobList
+		daemonSets  appsv1.DaemonSetList
 	)
 	for _, list := range []client.ObjectList{&pods, &deployments, &replicaSets, &sets, &cronJobs} {
 		if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
 			return nil, err
 		}
+	}
+	// An account that may not see DaemonSets leaves them to the user, like any other maker of pods.
+	if err := c.List(ctx, &daemonSets, client.InNamespace(namespace)); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
 	}
 	all := &Inventory{pods: pods.Items}
 	add := func(kind kube.Ref, obj client.Object, template *corev1.PodTemplateSpec) {
@@ -128,6 +159,9 @@ func TakeInventory(ctx context.Context, c client.Reader, namespace string) (*Inv
 	}
 	for _, item := range sets.Items {
 		add(kube.StatefulSets, &item, &item.Spec.Template)
+	}
+	for _, item := range daemonSets.Items {
+		add(daemonSetKind, &item, &item.Spec.Template)
 	}
 	for _, item := range cronJobs.Items {
 		add(cronJobKind, &item, &item.Spec.JobTemplate.Spec.Template)
@@ -169,15 +203,17 @@ type Usage struct {
 	Consumers []Consumer
 	// Pod is one of the consumers' pods or templates, if there is any.
 	Pod *corev1.PodSpec
+	// Node is where the claim is in use, if anywhere.
+	Node string
 	// Jobs is set if a Job's pod mounts the claim.
 	Jobs bool
 	// Rolling names a Deployment that still runs pods of an earlier template.
 	Rolling string
 }
 
-// UsageOf fails for a consumer that we cannot stop and start again.
+// UsageOf fails for a consumer that nobody could safely stop and start again.
 func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
-	var use Usage
+	use := Usage{Node: attachedTo(mounting(inv.pods, []string{claim}))}
 	var users []*workload
 	for i, pod := range inv.pods {
 		if isMover(&pod) || VolumeFor(&pod.Spec, claim) == "" {
@@ -197,8 +233,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 			return use, step.Failf("pod %s mounts it and has no controller, so we could not start it again: "+
 				"delete that pod, or run it from a Deployment", pod.Name)
 		default:
-			return use, step.Failf("pod %s of %s %s mounts it, and we cannot stop and restart a %[2]s: "+
-				"stop that workload yourself until the migration is over", pod.Name, beyond.Kind, beyond.Name)
+			use.add(Consumer{Ref: kube.Ref{APIVersion: beyond.APIVersion, Kind: beyond.Kind}.In(pod.Namespace).Named(beyond.Name), ByHand: true})
 		}
 	}
 	for i, w := range inv.workloads {
@@ -215,17 +250,23 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		if d, ok := w.Object.(*appsv1.Deployment); ok && d.Status.UpdatedReplicas < d.Status.Replicas {
 			use.Rolling = d.Name
 		}
-		if !slices.Contains(use.Consumers, consumer) {
-			use.Consumers = append(use.Consumers, consumer)
-		}
+		use.add(consumer)
 	}
 	return use, nil
 }
 
+func (use *Usage) add(consumer Consumer) {
+	if !slices.Contains(use.Consumers, consumer) {
+		use.Consumers = append(use.Consumers, consumer)
+	}
+}
+
 func (w *workload) consumer(claim string, owner kube.Owner) (Consumer, error) {
-	if operator := metav1.GetControllerOf(w); operator != nil {
-		return Consumer{}, step.Failf("%s mounts it, and %s %s would start that again if we stopped it: "+
+	if operator := metav1.GetControllerOf(w); operator != nil && w.ownsClaim(claim) {
+		return Consumer{}, step.Failf("%s mounts it, and %s %s could have that make an empty claim of the same name: "+
 			"have it remove the workload until the migration is over", w.ref, operator.Kind, operator.Name)
+	} else if operator != nil {
+		return Consumer{Ref: w.ref, ByHand: true}, nil
 	}
 	consumer := Consumer{Ref: w.ref}
 	if set, ok := w.Object.(*appsv1.StatefulSet); ok {

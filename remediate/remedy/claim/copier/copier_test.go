@@ -6,7 +6,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -14,18 +13,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 )
-
-func TestMoverGoesWhereTheVolumeIsAttached(t *testing.T) {
-	g := NewWithT(t)
-	pod := func(node string, phase corev1.PodPhase) corev1.Pod {
-		return corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{Phase: phase}}
-	}
-	leaving := pod("leaving", corev1.PodRunning)
-	leaving.DeletionTimestamp = new(metav1.Now())
-	g.Expect(attachedTo([]corev1.Pod{pod("stuck", corev1.PodPending), leaving, pod("serving", corev1.PodRunning)})).To(Equal("serving"))
-	g.Expect(attachedTo([]corev1.Pod{pod("stuck", corev1.PodPending), leaving})).To(Equal("leaving"))
-	g.Expect(attachedTo([]corev1.Pod{pod("done", corev1.PodSucceeded), pod("", corev1.PodPending)})).To(BeEmpty())
-}
 
 func TestMoverNeverAltersTheSource(t *testing.T) {
 	g := NewWithT(t)

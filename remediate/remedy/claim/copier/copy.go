@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -40,6 +41,8 @@ type note struct {
 	// Work is the mover's count when it last showed progress.
 	Work    int64   `json:"work,omitempty"`
 	CatchUp catchUp `json:"catchUp,omitempty"`
+	// Cold is set once the warm copy has been given up.
+	Cold bool `json:"cold,omitempty"`
 }
 
 // New returns what As makes a claim's movers from.
@@ -83,13 +86,14 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 		if err != nil {
 			return step.Result{}, err
 		}
+		c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.last.Cold
 		job = c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node)
 		if err := env.Client.Create(ctx, job); err != nil {
 			return step.Result{}, err
 		}
 	}
 	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
-		mover.Prepare: "check the new volume. ReadWriteOncePod allows no copy while the application runs",
+		mover.Prepare: "check the new volume. " + c.Name + " cannot be copied while the application runs",
 		mover.Warm:    "copy " + c.Name + " while the application runs",
 		mover.Final:   "copy and verify what has changed in " + c.Name,
 	}[c.Pass])
@@ -100,30 +104,7 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.Pass == mover.Final {
 		return c.last.Node, nil
 	}
-	pods, err := consumer.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
-	return attachedTo(pods), err
-}
-
-// attachedTo returns the node on which a ReadWriteOnce volume can be shared. A rollout may have put a second pod
-// on another node, where it waits for the volume for ever.
-func attachedTo(pods []corev1.Pod) string {
-	rank := func(pod corev1.Pod) int {
-		mounted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
-		})
-		switch {
-		case pod.Status.Phase != corev1.PodRunning && !mounted:
-			return 0
-		case pod.DeletionTimestamp != nil:
-			return 1
-		}
-		return 2
-	}
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !consumer.MayWrite(pod) })
-	if len(pods) == 0 {
-		return ""
-	}
-	return slices.MaxFunc(pods, func(a, b corev1.Pod) int { return rank(a) - rank(b) }).Spec.NodeName
+	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
 }
 
 // Finish goes on as soon as the container has exited, which is well before the Job says so.
@@ -140,7 +121,7 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 		if job.Status.Failed > 0 || job.Status.Succeeded > 0 {
 			return step.Result{}, step.Failf("the pod of mover %s was deleted", job.Name)
 		}
-		return step.Wait("the mover's pod to be created%s", lastWarning(ctx, env, job))
+		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
 	}
 	pod := &pods[i]
 	var state corev1.ContainerState
@@ -166,6 +147,9 @@ func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.
 	report, unreadable := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
 	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
 	switch {
+	case len(report.Unaccepted) > 0:
+		return step.Result{}, step.Failf("%s. Choose another class, or accept that with the annotation %s: %q",
+			report.Error, v1alpha1.AcceptLossAnnotation, strings.Join(mover.Words(slices.Concat(c.Placement.Accept, report.Unaccepted)), ", "))
 	case report.Error != "":
 		return step.Result{}, step.Failf("the mover failed: %s", report.Error)
 	case exit.ExitCode != 0:
@@ -175,11 +159,16 @@ func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.
 	}
 	c.Note.Bytes, c.Note.Copied, c.last.EndedAt = report.Bytes, true, env.Now()
 	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
-	switch c.Pass {
-	case mover.Prepare:
+	if len(report.Lacks) > 0 {
+		all += ", without " + strings.Join(mover.Words(report.Lacks), ", ")
+	}
+	switch {
+	case c.Pass == mover.Prepare:
 		return step.Done("The new volume for %s is ready", c.Name)
-	case mover.Warm:
+	case c.Pass == mover.Warm:
 		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
+	case c.Placement.Block:
+		return step.Done("The new volume matches %s, a device of %s", c.Name, humanize.IBytes(uint64(report.Bytes)))
 	}
 	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
 		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))

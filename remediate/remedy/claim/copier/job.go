@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -35,6 +36,20 @@ type Placement struct {
 	NodeAffinity *corev1.NodeAffinity          `json:"nodeAffinity,omitempty"`
 	Tolerations  []corev1.Toleration           `json:"tolerations,omitempty"`
 	PullSecrets  []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
+	Method
+}
+
+// Method is how the volumes are to be handled.
+type Method struct {
+	// Block is set for raw block volumes.
+	Block bool `json:"block,omitempty"`
+	// NoReadOnly is for drivers that cannot be asked for a read-only mount. The container's is read-only all the same.
+	NoReadOnly bool `json:"noReadOnly,omitempty"`
+	// MayRefuse is set if the driver may refuse the warm mover, and Fallback if a cold copy is then allowed.
+	MayRefuse bool `json:"mayRefuse,omitempty"`
+	Fallback  bool `json:"fallback,omitempty"`
+	// Accept lists what files may lose.
+	Accept []mover.Loss `json:"accept,omitempty"`
 }
 
 const moverContainer = "mover"
@@ -49,7 +64,8 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 	}
 	name := consumer.VolumeFor(pod, claim)
 	for _, container := range slices.Backward(pod.Containers) {
-		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name })
+		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
+			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })
 		if own := container.SecurityContext; own != nil && (mounts || name == "") {
 			p.User, p.Group = cmp.Or(own.RunAsUser, p.User), cmp.Or(own.RunAsGroup, p.Group)
 		}
@@ -100,12 +116,22 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	for _, secret := range options.PullSecrets {
 		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: secret})
 	}
-	pod.SecurityContext, pod.Containers[0].SecurityContext = p.security()
+	container := &pod.Containers[0]
+	pod.SecurityContext, container.SecurityContext = p.security()
+	if p.Block {
+		container.Args = append(container.Args, "--block")
+	}
+	if len(p.Accept) > 0 {
+		container.Args = append(container.Args, "--accept-loss="+strings.Join(mover.Words(p.Accept), ","))
+	}
 
 	mount := func(name, path string, source corev1.VolumeSource) {
 		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-		pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts,
-			corev1.VolumeMount{Name: name, MountPath: path, ReadOnly: path == mover.SourceDir})
+		if p.Block && source.PersistentVolumeClaim != nil {
+			container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: name, DevicePath: path})
+			return
+		}
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: path, ReadOnly: path == mover.SourceDir})
 	}
 	claim := func(name string, readOnly bool) corev1.VolumeSource {
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
@@ -117,7 +143,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	case mover.Warm:
 		mount("source", mover.SourceDir, claim(c.Name, true))
 	case mover.Final:
-		mount("source", mover.SourceDir, claim(c.BackupName(planID), true))
+		mount("source", mover.SourceDir, claim(c.BackupName(planID), !p.NoReadOnly && !p.Block))
 	}
 
 	template := c.Meta("", v1alpha1.RoleMover, planID)

@@ -5,13 +5,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
@@ -62,18 +61,13 @@ func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiti
 	}
 	if staging.Status.Phase == corev1.ClaimPending {
 		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, kube.DescribeClaim(staging),
-			lastWarning(ctx, env, staging), lastWarning(ctx, env, pod))
+			kube.LastWarning(ctx, env.Client, staging), kube.LastWarning(ctx, env.Client, pod))
 	}
-	return step.Wait("the mover to start%s", lastWarning(ctx, env, pod))
-}
-
-// lastWarning is only an aid, so it returns "" where events cannot be read.
-func lastWarning(ctx context.Context, env *step.Env, obj client.Object) string {
-	var events corev1.EventList
-	if env.Client.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
-		"involvedObject.uid": string(obj.GetUID()), "type": corev1.EventTypeWarning,
-	}) != nil || len(events.Items) == 0 {
-		return ""
+	// Attachments are listed for the whole cluster, so only once there is a failure to explain.
+	if env.Late {
+		if why := volume.Unattached(ctx, env, pod.Spec.NodeName, c.Volume, staging.Spec.VolumeName); why != "" {
+			return step.Wait("the mover to start: %s", why)
+		}
 	}
-	return ": " + kube.Shorten(events.Items[len(events.Items)-1].Message, 250)
+	return step.Wait("the mover to start%s", kube.LastWarning(ctx, env.Client, pod))
 }

@@ -85,6 +85,9 @@ func ForeignFinalizer(claim metav1.Object) string {
 
 // CheckHelpers fails if the staging claim or, where it should exist, the backup claim is gone or going.
 func (m Move) CheckHelpers(ctx context.Context, env *step.Env, withBackup bool) (staging *corev1.PersistentVolumeClaim, err error) {
+	if m.InPlace {
+		return nil, nil
+	}
 	if staging, err = m.helper(ctx, env, m.StagingName(env.Status.PlanID)); err != nil {
 		return nil, err
 	}

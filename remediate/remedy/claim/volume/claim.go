@@ -28,6 +28,10 @@ type Claim struct {
 	Volume string `json:"volume"`
 	// StatefulSet is set if the claim is the release's only through that StatefulSet's template.
 	StatefulSet string `json:"statefulSet,omitempty"`
+	// InPlace is set if the new claim gets the same volume.
+	InPlace bool `json:"inPlace,omitempty"`
+	// BindsAtOnce is set if the new volume's class does not wait for the scheduler.
+	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 }
 
 // Move is a claim with the record of its run.
@@ -47,6 +51,8 @@ type Note struct {
 	Copied  bool  `json:"copied,omitempty"`
 	Foreign bool  `json:"foreign,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
+	// Modes are the access modes of a volume that is bound again, from before that.
+	Modes []corev1.PersistentVolumeAccessMode `json:"modes,omitempty"`
 	// PuttingBack tells a claim that we have put back from one that somebody else has.
 	PuttingBack bool `json:"puttingBack,omitempty"`
 }
@@ -62,6 +68,8 @@ var Handling = replace.Handling{
 		if slices.Contains(change.Fields, "spec.storageClassName") {
 			// This old annotation would win over the field.
 			unstructured.RemoveNestedField(graft.Object, "metadata", "annotations", corev1.BetaStorageClassAnnotation)
+			// An attributes class is for one driver.
+			kube.Take(graft, change.Target, "spec.volumeAttributesClassName")
 		}
 	},
 	Strip: func(claim *kube.Object) {
@@ -80,6 +88,12 @@ var Handling = replace.Handling{
 	},
 	Cascade: true,
 }
+
+// Annotations of Kubernetes' volume controllers.
+const (
+	ProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	selectedNode  = "volume.kubernetes.io/selected-node"
+)
 
 var bindPrefixes = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner"}
 

@@ -52,7 +52,7 @@ func (m Move) CutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 }
 
 func (m Move) isOnNewVolume(claim *kube.Object) bool {
-	return m.Note.New != "" && kube.Text(claim, "spec.volumeName") == m.Note.New
+	return m.Note.New != "" && kube.Text(claim, "spec.volumeName") == m.Note.New && (!m.InPlace || kube.Same(claim, m.Target, "spec.accessModes"))
 }
 
 func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (step.Result, error) {
@@ -77,6 +77,11 @@ func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (s
 		}
 		return m.intruder(live)
 	}
+	return m.succeed(ctx, env, volume, live)
+}
+
+// succeed replaces the original claim, if that is still there, with one for the volume.
+func (m Move) succeed(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, live *kube.Object) (step.Result, error) {
 	// Reserved for the name, the new volume also goes to a claim that somebody else creates first.
 	if err := m.point(ctx, env, volume, m.Name, ""); err != nil {
 		return step.Result{}, err
@@ -120,7 +125,11 @@ func (m Move) UndoCutOver(ctx context.Context, env *step.Env) (step.Result, erro
 	if live != nil && m.isOnNewVolume(live) {
 		return step.Leave("Left %s on its new volume, where somebody else has put it", m)
 	}
-	if err := m.returnToStaging(ctx, env); err != nil {
+	takeBack := m.returnToStaging
+	if m.InPlace {
+		takeBack = m.restoreModes
+	}
+	if err := takeBack(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	snapshot, err := replace.Snapshot(ctx, env, m.Ref, m.String())

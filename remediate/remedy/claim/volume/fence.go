@@ -25,6 +25,7 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 			StorageClassName:          &volume.Spec.StorageClassName,
 			VolumeAttributesClassName: volume.Spec.VolumeAttributesClassName,
 			AccessModes:               volume.Spec.AccessModes,
+			VolumeMode:                volume.Spec.VolumeMode,
 			Resources: corev1.VolumeResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceStorage: *volume.Spec.Capacity.Storage()},
 			},

@@ -46,6 +46,14 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
+	if m.BindsAtOnce {
+		// Left to itself, such a class picks any zone. Provisioners heed this in every binding mode.
+		if node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name); err != nil {
+			return step.Result{}, err
+		} else if node != "" {
+			staging.Annotations[selectedNode] = node
+		}
+	}
 	if err := m.createHelper(ctx, env, staging); err != nil {
 		return step.Result{}, err
 	}

@@ -138,7 +138,7 @@ func (m Move) spare(ctx context.Context, env *step.Env, staging *corev1.Persiste
 	if err != nil {
 		return err
 	}
-	readyMade := volume.Annotations["pv.kubernetes.io/provisioned-by"] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
+	readyMade := volume.Annotations[ProvisionedBy] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
 	// A driver's handle does not show where the data lies, so there only a mover's success does.
 	unproven := volume.Spec.CSI != nil && !m.Note.Copied
 	if old != nil && !readyMade && !unproven && !m.Note.Foreign &&
@@ -151,6 +151,11 @@ func (m Move) spare(ctx context.Context, env *step.Env, staging *corev1.Persiste
 	env.Event(ctx, "spared/"+volume.Name, corev1.EventTypeWarning, v1alpha1.ReasonVolumeRetained, fmt.Sprintf(
 		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name))
 	return nil
+}
+
+// setModes replaces the whole list, of which the kubelet passes on only the first.
+func (m Move) setModes(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, modes []corev1.PersistentVolumeAccessMode) error {
+	return kube.Patch(ctx, env.Own, volume, func() { volume.Spec.AccessModes = modes })
 }
 
 // point hands one of our volumes to a claim beside this one. Without a UID, it is reserved for the name.

@@ -1,0 +1,42 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+)
+
+// TermsOf returns what a release's annotations accept.
+func TermsOf(hr *helmv2.HelmRelease) remedy.Terms {
+	words := lossWords(hr)
+	return remedy.Terms{
+		Losses:       slices.DeleteFunc(mover.Losses(), func(loss mover.Loss) bool { return !slices.Contains(words, string(loss)) }),
+		ColdFallback: normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyFallback,
+	}
+}
+
+func lossWords(hr *helmv2.HelmRelease) []string {
+	return strings.Fields(strings.ReplaceAll(normalised(hr.Annotations[v1alpha1.AcceptLossAnnotation]), ",", " "))
+}
+
+func termsFaults(hr *helmv2.HelmRelease) (faults []string) {
+	valid := mover.Words(mover.Losses())
+	for _, word := range lossWords(hr) {
+		if !slices.Contains(valid, word) {
+			faults = append(faults, fmt.Sprintf("%q in %s accepts nothing. The nearest valid word is %q",
+				kube.Shorten(word, 100), v1alpha1.AcceptLossAnnotation, nearest(word, valid)))
+		}
+	}
+	if value, set := hr.Annotations[v1alpha1.ColdCopyAnnotation]; set && !TermsOf(hr).ColdFallback {
+		faults = append(faults, fmt.Sprintf("%q in %s allows nothing. The only valid word is %q",
+			kube.Shorten(value, 100), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyFallback))
+	}
+	return faults
+}

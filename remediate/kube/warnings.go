@@ -1,0 +1,26 @@
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Warnings returns an object's warning events. They are only an aid, so there are none where they cannot be read.
+func Warnings(ctx context.Context, c client.Reader, obj client.Object) []corev1.Event {
+	var events corev1.EventList
+	_ = c.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
+		"involvedObject.uid": string(obj.GetUID()), "type": corev1.EventTypeWarning,
+	})
+	return events.Items
+}
+
+// LastWarning returns the last of them after a colon, or "".
+func LastWarning(ctx context.Context, c client.Reader, obj client.Object) string {
+	events := Warnings(ctx, c, obj)
+	if len(events) == 0 {
+		return ""
+	}
+	return ": " + Shorten(events[len(events)-1].Message, 250)
+}

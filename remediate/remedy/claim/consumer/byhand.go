@@ -1,0 +1,40 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// AwaitUser waits until somebody has stopped a consumer that an operator would start again.
+func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, error) {
+	// Between two of its pods, only the workload shows that it is meant to run.
+	inventory, err := TakeInventory(ctx, env.Client, s.all.Namespace)
+	if err != nil {
+		return step.Result{}, err
+	}
+	running := slices.ContainsFunc(mounting(inventory.pods, s.all.Claims), func(pod corev1.Pod) bool { return s.made(&pod) && !kube.PodEnded(&pod) })
+	if running || slices.ContainsFunc(inventory.workloads, func(w workload) bool { return w.ref == s.Ref && w.wantsPods() }) {
+		env.Event(ctx, fmt.Sprint("stop-by-hand/", s.Key(), env.Status.Run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
+			fmt.Sprintf("Stop %s now, through its operator. The plan then goes on by itself", s))
+		return step.Wait("you to stop %s, through its operator", s)
+	}
+	s.note.Stopped = true
+	return step.Done("%s has been stopped", s)
+}
+
+// TellUser is the start of such a consumer, in either direction.
+func (s Stopping) TellUser(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.note.Stopped {
+		env.Event(ctx, fmt.Sprint("start-by-hand/", s.Key(), env.Status.Run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
+			fmt.Sprintf("Start %s again, through its operator", s))
+	}
+	s.note.Stopped = false
+	return step.Skip()
+}
