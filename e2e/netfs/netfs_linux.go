@@ -34,6 +34,8 @@ type Traits struct {
 	// NoLinks refuses hard links, symlinks and special files, and FixedModes ignores chmod, as SMB may.
 	NoLinks    bool `json:",omitempty"`
 	FixedModes bool `json:",omitempty"`
+	// FoldsCase finds a file under its name in any case, as SMB does.
+	FoldsCase bool `json:",omitempty"`
 }
 
 // Server serves one mount.
@@ -55,7 +57,7 @@ func Mount(dir, point string, traits Traits, enter ...string) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{Traits: traits, counts: map[string]int{}}
-	s.RawFileSystem = fs.NewNodeFS(&node{root.(*fs.LoopbackNode)}, &fs.Options{EntryTimeout: new(time.Second), AttrTimeout: new(time.Second), NullPermissions: true})
+	s.RawFileSystem = fs.NewNodeFS(&node{root.(*fs.LoopbackNode), traits.FoldsCase}, &fs.Options{EntryTimeout: new(time.Second), AttrTimeout: new(time.Second), NullPermissions: true})
 
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {

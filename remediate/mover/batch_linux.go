@@ -207,6 +207,11 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 		strays, absent, err := r.compareNames(j.path())
 		c.forProof = err == nil && len(strays)+len(absent) == 0
 	}
+	if src.isDir() {
+		if err := r.checkNames(j.path()); err != nil {
+			return err
+		}
+	}
 	c.reload = r.dst.isRemote() && (r.final || r.ledger)
 	dst, err := r.verify(ctx, j, c)
 	if err != nil {
@@ -223,4 +228,17 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 		}
 	}
 	return nil
+}
+
+// checkNames finds two names that a server takes for one, as SMB does if only their case differs. The copy of the
+// second has then overwritten the first, and each has passed the verifier in its turn.
+func (r *round) checkNames(dir string) error {
+	if !r.final || !r.dst.isRemote() {
+		return nil
+	}
+	_, absent, err := r.compareNames(dir)
+	if err == nil && len(absent) > 0 {
+		err = fmt.Errorf("the target cannot tell %s from another name", quote(path.Join(dir, absent[0])))
+	}
+	return err
 }

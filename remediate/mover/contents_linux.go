@@ -21,12 +21,15 @@ const (
 var buffers = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
 
 func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
-	return eachStretch(ctx, src, stretches(src, dst, false), func(ctx context.Context, s stretch) error {
+	// A file system that is not trusted may be wrong about its holes too.
+	return eachStretch(ctx, src, stretches(src, dst, m.src.distrust() != ""), func(ctx context.Context, s stretch) error {
 		return eachBlock(ctx, s, func(at int64, want, got []byte) error {
 			if err := src.readFull(want, at); err != nil {
 				return err
 			}
-			if err := dst.readFull(got, at); err != nil {
+			if s.dstHole && s.srcHole {
+				got = zeroBlock[:len(want)]
+			} else if err := dst.readFull(got, at); err != nil {
 				return err
 			}
 			if !bytes.Equal(want, got) {

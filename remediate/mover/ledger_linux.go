@@ -16,7 +16,7 @@ import (
 //   - The copy was flushed, and read back from the server and not from a cache.
 //   - A directory's copy had exactly the source's names.
 //   - No round has begun since. Each takes the ledger off the target first, and only a whole one leaves a new ledger.
-//   - The ledger is undamaged, and the top directory's owner and mode are as they were. A checksum at its start shows both.
+//   - The ledger is undamaged, and the top directory's metadata is as it was. A checksum at its start shows both.
 
 // ledgerSum begins the checksum. The kubelet changes the top directory whenever it applies an fsGroup to the volume.
 func ledgerSum(dst *volume) (hash.Hash, error) {
@@ -25,7 +25,7 @@ func ledgerSum(dst *volume) (hash.Hash, error) {
 		return nil, dst.failed("read", top, err)
 	}
 	sum := sha256.New()
-	_, err = fmt.Fprintf(sum, "ledger 1 %o %d:%d\n", now.Mode, now.UID, now.GID)
+	_, err = fmt.Fprintf(sum, "ledger 1 %o %d:%d %d\n", now.Mode, now.UID, now.GID, now.Ctime)
 	return sum, err
 }
 

@@ -53,7 +53,7 @@ func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 	if err := uninterrupted(func() error { return unix.Ftruncate(dst.fd, src.Size) }); err != nil {
 		return 0, err
 	}
-	if err := eachStretch(ctx, src, stretches(src, dst, p.doubtHoles && dst.Size == 0), p.mend); err != nil {
+	if err := eachStretch(ctx, src, stretches(src, dst, p.doubtHoles), p.mend); err != nil {
 		return p.written.Load(), err
 	}
 	if m.dst.distrust() != "" {

@@ -112,6 +112,7 @@ func TestWithoutASoundLedgerEveryFileIsCompared(t *testing.T) {
 		"damaged":                            func(f *fixture) { f.overwrite(f.dst+"/"+ledgerFile, 100, "x") },
 		"cut short":                          func(f *fixture) { f.must(os.Truncate(f.dst+"/"+ledgerFile, 100)) },
 		"the kubelet has applied an fsGroup": func(f *fixture) { f.must(os.Chown(f.dst, 0, fsGroup)) },
+		"it has tried to":                    func(f *fixture) { f.must(os.Chown(f.dst, -1, -1)) },
 		"a later round has failed": func(f *fixture) {
 			// It removes the copy of a file whose stamp will be the same afterwards.
 			f.must(os.Rename(f.src+"/e/inner", f.src+"/../away"))
@@ -197,4 +198,19 @@ func TestRoundTripsOverlap(t *testing.T) {
 	f.run(Warm)
 	_, busiest := server.Requests()
 	f.Expect(busiest).To(BeNumerically(">", 6))
+}
+
+func TestNamesThatTheServerTakesForOneAreNotLost(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	for _, dir := range []string{"/", "/dir/"} {
+		f := newFixture(t)
+		f.needStamps()
+		f.serve(f.dst, netfs.Traits{FoldsCase: true})
+		f.write(f.src+dir+"Makefile", []byte("first"))
+		f.run(Warm)
+		f.write(f.src+dir+"makefile", []byte("second"))
+		f.Expect(f.failure(Final)).To(MatchRegexp(`cannot tell ".*akefile" from another name`))
+	}
 }

@@ -84,17 +84,34 @@ func (p *probe) run() error {
 		p.NoSymlinkTimes = !kept
 	}
 	p.xattr(LoseXattrs, "user.", "user.probe", []byte("x"))
+	if p.lacks(LoseXattrs) {
+		// These cannot be tried, and a target with no attributes for users has none of them.
+		p.Xattrs = append(p.Xattrs, "btrfs.")
+		if !root {
+			p.Xattrs = append(p.Xattrs, "security.")
+		}
+	}
 	// Version 2, and then the owner, user 1, the group, the mask and the others.
 	p.xattr(LoseACLs, "system.posix_acl_", accessACL, []byte("\x02\x00\x00\x00"+"\x01\x00\x06\x00\xff\xff\xff\xff"+
 		"\x02\x00\x04\x00\x01\x00\x00\x00"+"\x04\x00\x04\x00\xff\xff\xff\xff"+"\x10\x00\x04\x00\xff\xff\xff\xff"+"\x20\x00\x00\x00\xff\xff\xff\xff"))
 	if !root {
 		// What only root may do tells nothing of the target.
-		p.need(LoseOwners, int(born.UID) == os.Geteuid())
+		p.need(LoseOwners, int(born.UID) == os.Geteuid() && p.chown(-1, os.Getegid()))
 		return p.failure
 	}
 	p.xattr(LoseXattrs, "security.", capabilities, append([]byte{0, 0, 0, 2, 1}, make([]byte, 15)...))
-	p.need(LoseOwners, p.works(os.Chown(file, int(born.UID^1), int(born.GID^1))) && p.stat(probeFile).UID == born.UID^1)
+	p.need(LoseOwners, p.chown(int(born.UID^1), int(born.GID^1)))
 	return p.failure
+}
+
+// chown takes -1 for a user that is to stay.
+func (p *probe) chown(uid, gid int) bool {
+	if now := p.stat(probeFile); uid < 0 && int(now.GID) == gid {
+		return true
+	}
+	worked := p.works(os.Chown(p.dst.abs(probeFile), uid, gid))
+	now := p.stat(probeFile)
+	return worked && (uid < 0 || int(now.UID) == uid) && int(now.GID) == gid
 }
 
 func (p *probe) need(loss Loss, kept bool) bool {

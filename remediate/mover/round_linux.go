@@ -44,6 +44,9 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 		}
 	}
 	m.report.Files, m.report.Bytes = r.files, r.bytes
+	if err := r.checkNames(top); err != nil {
+		return r, err
+	}
 	if err := r.syncTop(ctx); err != nil {
 		return r, err
 	}
