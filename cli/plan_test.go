@@ -115,7 +115,9 @@ Steps
 	g.Expect(strings.Count(textOf(func(s *screen) { writeSteps(s, all, true) }), ". ")).To(Equal(len(all)))
 
 	shown := textOf(func(s *screen) { writeSteps(s, all, false) })
-	all = slices.DeleteFunc(all, func(s v1alpha1.Step) bool { return strings.HasPrefix(s.ID, "check-result/") })
+	all = slices.DeleteFunc(all, func(s v1alpha1.Step) bool {
+		return strings.HasPrefix(s.ID, "check-result/") || strings.HasPrefix(s.ID, "await-mounted/")
+	})
 	for i := range all {
 		all[i].ID, all[i].Routine = "", false
 	}

@@ -27,7 +27,7 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.settings.Drivers.Cold, "cold-copy-drivers", remedy.ColdDrivers(),
 		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop.")
 	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
-		"CSI drivers on which one volume can serve any access mode. On any other, listing it risks corruption.")
+		"CSI drivers or provisioners on which one volume can serve any access mode. On any other, listing it risks corruption.")
 	f.settings.KubeConfig.BindFlags(flags)
 }
 

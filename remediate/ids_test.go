@@ -14,7 +14,7 @@ import (
 )
 
 // everything returns a chart whose upgrade needs every remedy, and every kind of step.
-func everything(upgraded bool) string {
+func everything(upgraded bool, rebindable string) string {
 	pick := func(before, after string) string {
 		if upgraded {
 			return after
@@ -31,12 +31,17 @@ func everything(upgraded bool) string {
 		remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, pick("1Gi", "2Gi"), "data")) +
 		remedytest.Workload("StatefulSet", "queue", "old", remedytest.Templates(class, "1Gi", "data")) +
 		remedytest.Claim("unbound", corev1.ReadWriteOnce, "storageClassName: "+class) +
+		remedytest.Claim("shared", mode, "storageClassName: "+rebindable) +
 		remedytest.Claim("data", mode, "") + remedytest.Claim("logs", mode, "") + remedytest.Web("data", "logs")
 }
 
 // A plan that is running finds its steps by these IDs after an upgrade. Add to the file, but never change an ID.
 func TestStepIDsArePinned(t *testing.T) {
-	r := remedytest.Planned(t, everything(false), everything(true), apitest.ServerSide, remedytest.MigrateClaims)
+	r := remedytest.New(t)
+	r.Drivers.Rebind = []string{"nfs.csi.k8s.io"}
+	class := r.NS.NewClass(r.Drivers.Rebind[0])
+	r.Install(everything(false, class), apitest.ServerSide, remedytest.MigrateClaims)
+	r.Plan(everything(true, class))
 	var ids []string
 	for _, s := range r.Status.Steps {
 		id := strings.ReplaceAll(s.ID, r.NS.Name, "NS")

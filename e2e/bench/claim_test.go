@@ -33,7 +33,7 @@ const benchBusyFile = "d000/f00000"
 
 func (b *bench) newClaim(t *testing.T, data benchFiles, busy bool) *benchClaim {
 	c := &benchClaim{Fixture: fixture.New(t, harness.Helm3, harness.Options{}), bench: b, data: data, mode: charts.RWO}
-	c.Install(c.chart(), fixture.Allow("migrate-pvc"))
+	c.Install(c.chart())
 	data.write(c.WithT, c.ClaimDir("data"))
 	if c.busy = busy; busy {
 		c.Install(c.chart())
@@ -111,16 +111,19 @@ func (c *benchClaim) downtime(action func()) float64 {
 	return report.LongestGap.Seconds()
 }
 
-func (c *benchClaim) publishOtherMode() {
+func (c *benchClaim) approveOtherMode() {
 	c.mode = map[string]string{charts.RWO: charts.RWX, charts.RWX: charts.RWO}[c.mode]
+	known := c.Remediations()
 	c.Publish(c.chart())
+	// Standing consent would not cover the way back.
+	c.Approve(c.Await(v1alpha1.PhaseAwaitingApproval, known...))
 }
 
 func (c *benchClaim) migrate() float64 {
 	var done *v1alpha1.Remediation
 	known := c.Remediations()
 	gap := c.downtime(func() {
-		c.publishOtherMode()
+		c.approveOtherMode()
 		done = c.Repaired(known...)
 	})
 	c.Expect(done.Status.Backups).To(HaveLen(1))

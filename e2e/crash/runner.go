@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
@@ -48,7 +49,7 @@ type crasher struct {
 }
 
 // run returns what ends the last controller.
-func (c *crasher) run(f *fixture.Fixture) (stop func()) {
+func (c *crasher) run(f *fixture.Fixture, options controller.Options) (stop func()) {
 	c.namer = pointNamer{f: f, namesakes: map[string][]string{}}
 	config := harness.ControllerConfig(f.T, v1alpha1.Component)
 	ctx, cancel := context.WithCancel(f.T.Context())
@@ -56,7 +57,7 @@ func (c *crasher) run(f *fixture.Fixture) (stop func()) {
 	lives.Go(func() {
 		for ctx.Err() == nil {
 			life, die := context.WithCancel(ctx)
-			stop := fixture.StartController(f.T, c.mortal(life, die, config), f.OwnOptions())
+			stop := fixture.StartController(f.T, c.mortal(life, die, config), options)
 			<-life.Done()
 			stop()
 		}
@@ -147,7 +148,7 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 			}
 		}
 	})
-	stop := c.run(f)
+	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	f.Install(s.From, append(s.Edits[:len(s.Edits):len(s.Edits)], f.OwnShard(), fixture.Allow(s.Allow))...)
 	before, pods := f.Baseline(), f.PodUIDs(s.KeepsPodsOf)
 	if s.Load != nil {

@@ -32,6 +32,8 @@ type Scenario struct {
 	From, To harness.Chart
 	Allow    string
 	Edits    []harness.Edit
+	// Rebinds lists the test cluster's provisioner in --rebind-drivers.
+	Rebinds bool
 	// Load is a writer's Service, followed by its claims.
 	Load []string
 	// KeepsPodsOf is the label app of pods that must run throughout.
@@ -85,6 +87,13 @@ func Scenarios() []Scenario {
 		Check: func(f *fixture.Fixture) {
 			onOldClaim(f)
 			f.Expect(f.Story()).To(ContainElement(fixture.Containing("data back from its snapshot")))
+		},
+	}, {
+		Name: "rebind-pvc", Allow: "rebind-pvc", Rebinds: true, Load: []string{"web", "data"},
+		From: charts.Data(provisioner.Shared, charts.RWO), To: charts.Data(provisioner.Shared, charts.RWX),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Backups).To(BeEmpty())
+			f.Expect(f.Claim("data").Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
 		},
 	}, {
 		Name: "orphan-statefulset", Allow: "orphan-statefulset", Load: []string{"db", "data-db-0"}, KeepsPodsOf: "db",

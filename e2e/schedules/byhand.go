@@ -49,7 +49,7 @@ var putBackByHand = &actor{
 	can: func(p *play, v *view) bool {
 		missing := p.missing(v)
 		restorable := !slices.ContainsFunc(missing, func(r ref) bool { return p.snapshotOf(r) == nil })
-		return restorable && (len(missing) > 0 || len(p.helpers(v)) > 0 || v.release.Spec.Suspend && p.told.changes != nil)
+		return restorable && (p.reserved(v) || len(missing) > 0 || len(p.helpers(v)) > 0 || v.release.Spec.Suspend && p.told.changes != nil)
 	},
 	act: func(p *play, v *view, choice int) {
 		missing, helpers := p.missing(v), p.helpers(v)
@@ -60,7 +60,7 @@ var putBackByHand = &actor{
 				p.create(&o)
 			}
 		}
-		if len(helpers) > 0 {
+		if len(helpers) > 0 || p.reserved(v) {
 			p.settle(helpers)
 		}
 		if choice/2%2 == 0 || len(missing)+len(helpers) == 0 {
@@ -121,6 +121,9 @@ func (p *play) helpers(v *view) (helpers []*corev1.PersistentVolumeClaim) {
 	return helpers
 }
 
+// reserved reports whether a plan is binding a volume again, for which it makes no helper.
+func (p *play) reserved(v *view) bool { return p.scenario.rebinds && len(markedVolumes(v)) > 0 }
+
 // settle gives each claim the volume that it names, and starts the workload.
 func (p *play) settle(helpers []*corev1.PersistentVolumeClaim) {
 	p.Kubectl("delete", "jobs", "--selector", v1alpha1.PlanLabel+"="+p.told.plan, "--cascade=foreground")
@@ -128,6 +131,9 @@ func (p *play) settle(helpers []*corev1.PersistentVolumeClaim) {
 	for name := range maps.Values(p.scenario.writers) {
 		claim := p.Claim(name)
 		inUse[claim.Spec.VolumeName] = true
+		if p.scenario.rebinds {
+			p.patch(p.volume(claim.Spec.VolumeName), fmt.Sprintf(`{"spec":{"accessModes":[%q]}}`, claim.Spec.AccessModes[0]))
+		}
 		p.patch(p.volume(claim.Spec.VolumeName), fmt.Sprintf(`{"spec":{"claimRef":{"name":%q,"uid":%q}}}`, name, claim.UID))
 		// The volume controller would otherwise take until its next round.
 		p.patch(claim, `{"metadata":{"annotations":{"example.com/settled":"yes"}}}`)

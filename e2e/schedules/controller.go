@@ -71,7 +71,8 @@ func (p *puppet) start() {
 			return nil, errEnded
 		}
 	})
-	stop := fixture.StartController(p.T, config, p.OwnOptions(func(o *controller.Options) { o.Limits.Step, o.Limits.Job = stepLimit, stepLimit }))
+	stop := fixture.StartController(p.T, config, p.OwnOptions(fixture.Rebinding(p.told.scenario != nil && p.told.scenario.rebinds),
+		func(o *controller.Options) { o.Limits.Step, o.Limits.Job = stepLimit, stepLimit }))
 	p.end = func() {
 		die()
 		stop()

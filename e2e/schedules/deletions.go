@@ -76,8 +76,9 @@ var deleteReplacement = &actor{
 }
 
 var removeVolumeMark = &actor{
-	name: "delete: mark on a volume", fits: migrates, early: true, weight: 2, gentle: true, waits: true,
-	can: func(_ *play, v *view) bool { return len(markedVolumes(v)) > 0 },
+	name: "delete: mark on a volume", early: true, weight: 2, gentle: true, waits: true,
+	fits: func(s *scenario) bool { return s.migrates || s.rebinds },
+	can:  func(_ *play, v *view) bool { return len(markedVolumes(v)) > 0 },
 	act: func(p *play, v *view, choice int) {
 		marked := markedVolumes(v)
 		volume := v.volumes[marked[choice/2%len(marked)]]

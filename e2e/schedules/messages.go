@@ -65,6 +65,10 @@ var statements = []statement{
 		return hasVolume(v, m[1], t.start.claims[m[2]].Spec.VolumeName)
 	}},
 	{says(`volume ([\w-]+) now belongs to backup claim ([\w-]+)`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[1]) }},
+	{says(`Bound OBJECT to its volume ([\w-]+) again`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[3]) }},
+	{says(`Fenced OBJECT: no pod can mount volume ([\w-]+)`), func(_ *telling, v *view, m []string) error {
+		return unless(!v.holds(m[2], m[3]), "the claim has it")
+	}},
 	{says(`Gave volume ([\w-]+) back to OBJECT`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[3], m[1]) }},
 	{says(`(claim|Job) [\w-]+/(\w+-[\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
 		return unless(v.objects[ref{claimKind, m[2]}] == nil && v.objects[ref{"Job", m[2]}] == nil, "it is there")

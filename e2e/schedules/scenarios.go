@@ -28,6 +28,8 @@ type scenario struct {
 	writers map[string]string
 	// migrates and recreates say what the plan makes.
 	migrates, recreates bool
+	// rebinds has the claim keep its volume.
+	rebinds bool
 }
 
 // A commit is one state of the chart.
@@ -50,14 +52,7 @@ var (
 var scenarios = []*scenario{{
 	name: "migrate-pvc", writes: 100, migrates: true,
 	blocker: ref{claimKind, "data"}, field: "spec.accessModes", workload: web, replicas: 1, writers: map[string]string{"web": "data"},
-	templates: func(c commit) []string {
-		claims := []string{"data"}
-		if c.shared {
-			claims = append(claims, sharedClaim)
-		}
-		writer := charts.Edited(harness.Writer("web", claims...), "spec:\n  selector: {matchLabels", "spec:\n  replicas: 1\n  strategy: {type: Recreate}\n  selector: {matchLabels")
-		return []string{c.stamp(charts.SharedClaim("data", c.pick(charts.RWO, charts.RWX)), "data"), c.stampPods(lingering(writer), "web")}
-	},
+	templates: commit.widenedClaim,
 }, {
 	name: "statefulset-claims", writes: 190, migrates: true, recreates: true, edits: []harness.Edit{fixture.MigrateClaims},
 	blocker: db, field: "spec.volumeClaimTemplates", workload: db, replicas: 2, writers: map[string]string{"db": "data-db-0", "second": "data-db-1"},
@@ -95,6 +90,10 @@ var scenarios = []*scenario{{
 	templates: func(c commit) []string {
 		return []string{c.stamp(charts.ConfigMap("settings", c.pick("a", "b")), "settings")}
 	},
+}, {
+	name: "rebind-pvc", writes: 55, rebinds: true,
+	blocker: ref{claimKind, "data"}, field: "spec.accessModes", workload: web, replicas: 1, writers: map[string]string{"web": "data"},
+	templates: commit.widenedClaim,
 }}
 
 func (s *scenario) chart(c commit) harness.Chart { return harness.Templates(s.templates(c)...) }
@@ -120,6 +119,15 @@ func (c commit) stamp(template, name string) string {
 
 func (c commit) stampPods(workload, name string) string {
 	return charts.Edited(c.stamp(workload, name), "metadata: {labels:", fmt.Sprintf("metadata: {annotations: {edition: '%s'}, labels:", valued(c.edition/2)))
+}
+
+func (c commit) widenedClaim() []string {
+	claims := []string{"data"}
+	if c.shared {
+		claims = append(claims, sharedClaim)
+	}
+	writer := charts.Edited(harness.Writer("web", claims...), "spec:\n  selector: {matchLabels", "spec:\n  replicas: 1\n  strategy: {type: Recreate}\n  selector: {matchLabels")
+	return []string{c.stamp(charts.SharedClaim("data", c.pick(charts.RWO, charts.RWX)), "data"), c.stampPods(lingering(writer), "web")}
 }
 
 func (c commit) statefulSet(replicas int) string {

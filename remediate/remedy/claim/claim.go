@@ -83,12 +83,6 @@ func (m migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 	c := &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, m), planned: &planned{
 		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
 	}}
-	if c.Volume != "" {
-		// A claim whose volume is gone is Lost, which each strategy refuses.
-		if _, err := kube.Find(ctx, d.Own, "", c.Volume, &c.volume); err != nil {
-			return "", err
-		}
-	}
 	for _, s := range strategies {
 		if fits, err := s.fits(ctx, c); err != nil {
 			return "", err

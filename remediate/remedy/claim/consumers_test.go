@@ -2,7 +2,9 @@ package claim_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
@@ -158,12 +160,13 @@ func TestAnotherReleaseCorrectsNoDriftInTheStop(t *testing.T) {
 	m.Expect(m.replicas()).To(Equal(1))
 }
 
-func TestOperatorsWorkloadIsNeverScaled(t *testing.T) {
-	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Sealed("ConfigMap", "operator"))}
+// operated plans for a consumer that an operator owns, and goes on until the user is to stop it.
+func operated(t *testing.T) (m migration, scale func(replicas int32)) {
+	m = migration{Run: remedytest.Installed(t, exclusive+remedytest.Sealed("ConfigMap", "operator"))}
 	m.original = m.claim()
 	m.NS.Create(remedytest.Web("data"))
 	operator := apitest.Get[corev1.ConfigMap](m.NS, "settings")
-	scale := func(replicas int32) {
+	scale = func(replicas int32) {
 		apitest.Change(m.NS, "web", func(d *appsv1.Deployment) {
 			d.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(operator, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
 			d.Spec.Replicas = &replicas
@@ -175,16 +178,62 @@ func TestOperatorsWorkloadIsNeverScaled(t *testing.T) {
 	scale(1)
 	m.Plan(shared + remedytest.Sealed("ConfigMap", "operator"))
 	m.ExpectCure(v1alpha1.MigratePVC, "Waits until you have stopped Deployment web")
-	waits := func(*step.Pause) bool { return m.Record("await-user").State == v1alpha1.StepRunning }
-	m.Until(waits)
+	m.Until(m.awaitsUser)
+	return m, scale
+}
+
+func (m migration) awaitsUser(*step.Pause) bool {
+	return m.Record("await-user").State == v1alpha1.StepRunning
+}
+
+// requests are the first words of what the user has been asked to do.
+func (m migration) requests() (verbs []string) {
+	for _, event := range m.Events {
+		if event.Reason == v1alpha1.ReasonActionNeeded {
+			verbs = append(verbs, strings.Fields(event.Message)[0])
+		}
+	}
+	return verbs
+}
+
+func TestUserIsToldToStartWhatIsStillShuttingDown(t *testing.T) {
+	m, _ := operated(t)
+	m.Status.Run.Stop = &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted}
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.requests()).To(Equal([]string{"Stop", "Start"}))
+	m.Expect(m.Record("await-user")).To(And(HaveField("Left", true), HaveField("Message", ContainSubstring("for you to start"))))
+}
+
+func TestOperatorsWorkloadIsNeverScaled(t *testing.T) {
+	m, scale := operated(t)
 	scale(0)
 	m.DoUpTo("await-stopped")
 	// The operator starts it again before the fence.
 	scale(1)
-	m.Until(waits)
+	m.Until(m.awaitsUser)
 	m.Expect(m.replicas()).To(Equal(1))
 	scale(0)
 	m.Finish()
 	m.expectMoved(0)
-	m.Expect(m.Events).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonActionNeeded), HaveField("Message", HavePrefix("Start Deployment")))))
+	m.Expect(m.requests()).To(Equal([]string{"Stop", "Start", "Stop", "Start"}))
+}
+
+func TestOperatorsStatefulSetThatWouldLoseClaimsBlocks(t *testing.T) {
+	r := remedytest.Installed(t, exclusive+fragile+remedytest.Sealed("ConfigMap", "operator"))
+	operator := apitest.Get[corev1.ConfigMap](r.NS, "settings")
+	apitest.Change(r.NS, "db", func(set *appsv1.StatefulSet) {
+		set.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(operator, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
+	})
+	r.Plan(shared + fragile + remedytest.Sealed("ConfigMap", "operator"))
+	r.ExpectBlocked("scaling it down would lose claims")
+}
+
+func TestCopyThatEndedUnseenIsCaughtUp(t *testing.T) {
+	m := migrationAt(t, "copy-warm")
+	m.NS.Eventually("the mover to end", func(g Gomega) {
+		g.Expect(m.NS.Pods(apitest.Movers)).To(ConsistOf(HaveField("Status.Phase", corev1.PodSucceeded)))
+	})
+	m.Clock.Step(time.Minute)
+	m.Finish()
+	m.Expect(m.Record("catch-up").Message).To(HavePrefix("Copied and verified what had changed"))
 }

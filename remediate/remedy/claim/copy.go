@@ -33,7 +33,10 @@ func (s copying) name() string {
 	return "cold-copy"
 }
 
-func (s copying) fits(_ context.Context, c *candidate) (bool, error) {
+func (s copying) fits(ctx context.Context, c *candidate) (bool, error) {
+	if err := c.readVolume(ctx); err != nil {
+		return false, err
+	}
 	return !s.warm || c.whyCold() == "", nil
 }
 
@@ -107,6 +110,8 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	}
 	if m.Fallback = m.MayRefuse && d.Offered.ColdFallback; m.Fallback {
 		d.Used.ColdFallback, c.blocker.Costs = true, append(c.blocker.Costs, "cold fallback")
+		// Only the kubelet's events tell of a refusal.
+		d.Need(kube.Ref{APIVersion: "v1", Kind: "Event"}.In(c.Namespace).Needs("list"))
 	}
 	if !m.Block {
 		m.Accept, d.Used.Losses = d.Offered.Losses, d.Offered.Losses

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -37,9 +38,17 @@ type rebind struct{}
 
 func (rebind) name() string { return "rebind" }
 
-func (rebind) fits(_ context.Context, c *candidate) (bool, error) {
-	return c.driver() != "" && slices.Contains(c.draft.Drivers.Rebind, c.driver()) && !c.isBlock() &&
+func (rebind) fits(ctx context.Context, c *candidate) (bool, error) {
+	if err := c.readVolume(ctx); err != nil {
+		return false, err
+	}
+	return c.maker() != "" && slices.Contains(c.draft.Drivers.Rebind, c.maker()) && !c.isBlock() &&
 		slices.Equal(c.Fields, []string{modesField}), nil
+}
+
+// maker is the volume's CSI driver, or else its provisioner, as for plain NFS volumes.
+func (c *candidate) maker() string {
+	return cmp.Or(c.driver(), c.volume.Annotations[volume.ProvisionedBy])
 }
 
 func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
@@ -62,7 +71,7 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 		text = fmt.Sprintf("Stops %s until the volume is detached.", who)
 	}
 	return fmt.Sprintf("Binds the same volume again with the new access modes, as --rebind-drivers allows for %s. %s%s "+
-		"Nothing is copied, and there is no backup. Under ReadWriteMany, fsGroup may no longer be applied.", c.driver(), text, besides(use)), nil
+		"Nothing is copied, and there is no backup. Under ReadWriteMany, fsGroup may no longer be applied.", c.maker(), text, besides(use)), nil
 }
 
 func (rebind) share(c *planned, setup remedy.Setup) share {

@@ -70,6 +70,15 @@ type candidate struct {
 	work    *work
 }
 
+// readVolume is left to the strategies that need it, since the others need no right to volumes.
+// A claim whose volume is gone is Lost, which each refuses.
+func (c *candidate) readVolume(ctx context.Context) (err error) {
+	if c.volume.Name == "" {
+		_, err = kube.Find(ctx, c.draft.Own, "", c.Volume, &c.volume)
+	}
+	return err
+}
+
 // driver is that of the claim's volume, or "" if that is no CSI volume.
 func (c *candidate) driver() string {
 	return ptr.Deref(c.volume.Spec.CSI, corev1.CSIPersistentVolumeSource{}).Driver

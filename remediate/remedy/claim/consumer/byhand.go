@@ -19,22 +19,32 @@ func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
+	if !s.note.Stopped {
+		// Once asked, the user has to be told when to start it, however the plan ends.
+		s.note.Stopped, s.note.Asked = true, s.note.Asked+1
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+	}
 	running := slices.ContainsFunc(mounting(inventory.pods, s.all.Claims), func(pod corev1.Pod) bool { return s.made(&pod) && !kube.PodEnded(&pod) })
 	if running || slices.ContainsFunc(inventory.workloads, func(w workload) bool { return w.ref == s.Ref && w.wantsPods() }) {
-		env.Event(ctx, fmt.Sprint("stop-by-hand/", s.Key(), env.Status.Run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
+		env.Event(ctx, fmt.Sprint("stop-by-hand/", s.Key(), s.note.Asked), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
 			fmt.Sprintf("Stop %s now, through its operator. The plan then goes on by itself", s))
 		return step.Wait("you to stop %s, through its operator", s)
 	}
-	s.note.Stopped = true
 	return step.Done("%s has been stopped", s)
 }
 
 // TellUser is the start of such a consumer, in either direction.
 func (s Stopping) TellUser(ctx context.Context, env *step.Env) (step.Result, error) {
-	if s.note.Stopped {
-		env.Event(ctx, fmt.Sprint("start-by-hand/", s.Key(), env.Status.Run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
-			fmt.Sprintf("Start %s again, through its operator", s))
+	if !s.note.Stopped {
+		return step.Skip()
 	}
+	env.Event(ctx, fmt.Sprint("start-by-hand/", s.Key(), s.note.Asked), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
+		fmt.Sprintf("Start %s again, through its operator", s))
 	s.note.Stopped = false
+	if env.Status.Run.Stop != nil {
+		return step.Leave("Left %s for you to start, through its operator", s)
+	}
 	return step.Skip()
 }

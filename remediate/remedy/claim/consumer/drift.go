@@ -2,11 +2,13 @@ package consumer
 
 import (
 	"context"
+	"fmt"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
@@ -20,7 +22,7 @@ func needsShield(env *step.Env, live *kube.Object) bool {
 	return !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
 }
 
-// shield does without where the account may only scale. The fence holds all the same.
+// shield does without where the account may only scale, or a policy refuses the patch. The fence holds all the same.
 func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, on bool) error {
 	if !s.note.Shielded {
 		return nil
@@ -36,7 +38,7 @@ func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, 
 	if err == nil {
 		*live = *patched
 	}
-	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+	if on && step.IsFinal(err) {
 		return nil
 	}
 	return err
@@ -51,6 +53,11 @@ func (s Stopping) unshield(ctx context.Context, env *step.Env) error {
 		if err = s.all.Vouch(ctx, env); err == nil {
 			err = s.shield(ctx, env, live, false)
 		}
+	}
+	if step.IsFinal(err) && step.StuckReason(err) == "" {
+		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,
+			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", helmv2.DriftDetectionMetadataKey, s, err))
+		err = nil
 	}
 	s.note.Shielded = err != nil
 	return err

@@ -4,7 +4,9 @@ import (
 	"context"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -51,7 +53,7 @@ func (s Stopping) IsStarting() bool {
 // Unmounted reports whether a consumer that is meant to run has no pod with its volumes, and returns one that waits, if any.
 func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bool, error) {
 	live, err := s.Get(ctx, env.Client)
-	if path, off := s.lever(); live == nil || kube.Value(live, path) == off || !s.uses(live, s.all.Claims...) {
+	if path, off := s.lever(); live == nil || kube.Value(live, path) == off || !s.uses(live, s.all.Claims...) || s.hasNoPlace(live) {
 		return nil, false, err
 	}
 	pods, err := s.all.pods(ctx, env)
@@ -60,4 +62,18 @@ func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bo
 		return nil, true, err
 	}
 	return &pods[0], !slices.ContainsFunc(pods, HasMounted), nil
+}
+
+// hasNoPlace reports whether a consumer that is not stopped will still make no pod for the claims.
+func (s Stopping) hasNoPlace(live *kube.Object) bool {
+	if s.Is(daemonSetKind) {
+		status := kube.As[appsv1.DaemonSet](live).Status
+		return status.ObservedGeneration == live.GetGeneration() && status.DesiredNumberScheduled == 0
+	}
+	set := kube.As[appsv1.StatefulSet](live)
+	first := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	return !slices.ContainsFunc(s.all.Claims, func(claim string) bool {
+		_, own := kube.TemplateOf(set, claim)
+		return !own || kube.Ordinal(claim) >= first && kube.Ordinal(claim)-first < int(ptr.Deref(set.Spec.Replicas, 1))
+	})
 }

@@ -37,6 +37,8 @@ type note struct {
 	Shielded bool `json:"shielded,omitempty"`
 	// Stops counts the writes that have stopped it since it was last started by us.
 	Stops int `json:"stops,omitempty"`
+	// Asked counts the times that the user was to stop it.
+	Asked int `json:"asked,omitempty"`
 	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
 	DownSince time.Time `json:"downSince,omitzero"`
 	StartedAt time.Time `json:"startedAt,omitzero"`

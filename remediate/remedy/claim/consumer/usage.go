@@ -237,6 +237,10 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		}
 	}
 	for i, w := range inv.workloads {
+		// A DaemonSet that fits no node has been stopped by hand, and no mover could run where it asks to.
+		if w.ref.Is(daemonSetKind) && !w.wantsPods() {
+			continue
+		}
 		if last, _ := inv.top(w); last == nil && (VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {
 			users = append(users, &inv.workloads[i])
 			use.Pod = cmp.Or(use.Pod, w.pod)
@@ -262,19 +266,18 @@ func (use *Usage) add(consumer Consumer) {
 }
 
 func (w *workload) consumer(claim string, owner kube.Owner) (Consumer, error) {
-	if operator := metav1.GetControllerOf(w); operator != nil && w.ownsClaim(claim) {
+	operator := metav1.GetControllerOf(w)
+	if operator != nil && w.ownsClaim(claim) {
 		return Consumer{}, step.Failf("%s mounts it, and %s %s could have that make an empty claim of the same name: "+
 			"have it remove the workload until the migration is over", w.ref, operator.Kind, operator.Name)
-	} else if operator != nil {
-		return Consumer{Ref: w.ref, ByHand: true}, nil
 	}
-	consumer := Consumer{Ref: w.ref}
+	consumer := Consumer{Ref: w.ref, ByHand: operator != nil}
 	if set, ok := w.Object.(*appsv1.StatefulSet); ok {
 		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 		consumer.Orphan = w.ownsClaim(claim) || len(set.Spec.VolumeClaimTemplates) > 0 && policy != nil &&
 			policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	}
-	if consumer.Orphan && !owner.Owns(w) {
+	if consumer.Orphan && (consumer.ByHand || !owner.Owns(w)) {
 		return Consumer{}, step.Failf("%s mounts it and is not this release's, and scaling it down would lose claims: "+
 			"set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain, or remove it until the migration is over", w.ref)
 	}

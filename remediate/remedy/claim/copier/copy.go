@@ -158,6 +158,10 @@ func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.
 		return step.Result{}, step.Failf("%w: is %s this program's image?", unreadable, c.Settings.Image)
 	}
 	c.Note.Bytes, c.Note.Copied, c.last.EndedAt = report.Bytes, true, env.Now()
+	// It may have ended long ago, while the plan waited for another claim's.
+	if at := exit.FinishedAt; !at.IsZero() && at.Time.Before(env.Now()) {
+		c.last.EndedAt = at.Time
+	}
 	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
 	if len(report.Lacks) > 0 {
 		all += ", without " + strings.Join(mover.Words(report.Lacks), ", ")

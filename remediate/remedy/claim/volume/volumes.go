@@ -88,6 +88,10 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 	if volume == nil {
 		return step.SkipUnless(err)
 	}
+	// With its mark gone, nothing may be left to vouch for a step that is run again.
+	if policy := volume.Spec.PersistentVolumeReclaimPolicy; m.InPlace && m.markOf(volume) == "" && m.holderName(volume) == m.Name && policy == m.policyOf(volume) {
+		return step.Done("Set volume %s of claim %s back to %s", name, m.Name, policy)
+	}
 	if err := m.mayWrite(ctx, env, volume); step.StuckReason(err) != "" {
 		return step.Leave("Left volume %s on %s: it is no longer part of this migration", name, volume.Spec.PersistentVolumeReclaimPolicy)
 	} else if err != nil {
