@@ -259,7 +259,10 @@ func TestWaitsForDependency(t *testing.T) {
 		root.WaitFailed()
 	})
 	f.AwaitEvent(v1alpha1.ReasonWaitingForFlux, "a dependency", "root")
-	f.Expect(f.Await(v1alpha1.PhaseRunning).Status.Message).To(ContainSubstring("a dependency"))
+	// The event is written first.
+	f.WaitUntil("the status to say so too", func(g Gomega) {
+		g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Message).To(ContainSubstring("a dependency"))
+	})
 	root.Install(harness.Templates(charts.Service("root")))
 	f.Update(harness.ForceRetry)
 	f.Repaired()

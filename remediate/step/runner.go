@@ -246,7 +246,7 @@ func (r *Runner) wait(ctx context.Context, i int, back bool, result Result, fail
 }
 
 func (r *Runner) limit(i int) time.Duration {
-	if r.steps[i].Limit == JobLimit {
+	if r.steps[i].Limit == JobLimit && r.record(i).State != v1alpha1.StepUndoing {
 		return r.Limits.Job
 	}
 	return r.Limits.Step

@@ -63,7 +63,7 @@ type Limit int
 // The limits.
 const (
 	StepLimit Limit = iota
-	// JobLimit is for steps that wait for a user's Job to end.
+	// JobLimit is for steps that wait for a user's Job to end. Their undo has the usual limit.
 	JobLimit
 	// NoLimit is for waiting while nothing has been changed.
 	NoLimit

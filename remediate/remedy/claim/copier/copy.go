@@ -148,6 +148,8 @@ func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.
 	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
 	switch {
 	case len(report.Unaccepted) > 0:
+		// The mover refuses a loss only on a volume that it has found to be its own.
+		c.Note.Copied = true
 		return step.Result{}, step.Failf("%s. Choose another class, or accept that with the annotation %s: %q",
 			report.Error, v1alpha1.AcceptLossAnnotation, strings.Join(mover.Words(slices.Concat(c.Placement.Accept, report.Unaccepted)), ", "))
 	case report.Error != "":

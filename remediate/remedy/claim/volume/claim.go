@@ -47,7 +47,7 @@ type Note struct {
 	New string `json:"new,omitempty"`
 	// Policies are the reclaim policies to restore, by volume.
 	Policies map[string]corev1.PersistentVolumeReclaimPolicy `json:"policies,omitempty"`
-	// Copied is set once a mover has succeeded on the new volume, and Foreign if one has found other data there.
+	// Copied is set once a mover has shown the new volume to hold only the copy, and Foreign if one has found other data there.
 	Copied  bool  `json:"copied,omitempty"`
 	Foreign bool  `json:"foreign,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
