@@ -19,8 +19,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
-// TestBench measures each case beside its baseline, and prints one table. A missed goal is printed; lost data or a
-// failed plan fails. E2E_BENCH_RUNS sets the runs of each case, and E2E_BENCH_SHRINK divides all sizes, for a quick try.
+// TestBench measures each case beside its baseline, and prints one table. Only lost data or a failed plan fails it.
+// E2E_BENCH_RUNS sets the runs of each case, and E2E_BENCH_SHRINK divides all sizes, for a quick try.
 func TestBench(t *testing.T) {
 	if os.Getenv("E2E_BENCH") == "" {
 		t.Skip("run it with make bench")

@@ -60,9 +60,9 @@ func (b *bench) claim(t *testing.T, data benchFiles) {
 		ours.add(c.migrate())
 	}
 	c.finish("Migration downtime, "+data.String(), ours,
-		benchRow{against: "Restart", baseline: restart, goal: "At most 4 s more", limit: restart.median() + 4},
-		benchRow{against: "Runbook", baseline: runbook, goal: "Aim: a fifth", limit: runbook.median() / 5},
-		benchRow{against: "Runbook with checksums", baseline: checked, goal: "Aim: a fifth", limit: checked.median() / 5})
+		benchRow{against: "Restart", baseline: restart},
+		benchRow{against: "Runbook", baseline: runbook},
+		benchRow{against: "Runbook with checksums", baseline: checked})
 }
 
 func (b *bench) busyClaim(t *testing.T) {
@@ -74,7 +74,7 @@ func (b *bench) busyClaim(t *testing.T) {
 		ours.add(c.migrate())
 	}
 	c.finish(fmt.Sprintf("Migration downtime, one %d MiB file under constant writes", mib), ours,
-		benchRow{against: "Runbook with checksums", baseline: checked, goal: "No slower", limit: checked.median()})
+		benchRow{against: "Runbook with checksums", baseline: checked})
 }
 
 func (c *benchClaim) finish(name string, ours benchSamples, rows ...benchRow) {

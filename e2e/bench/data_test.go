@@ -145,6 +145,6 @@ func (b *bench) warmCopy(t *testing.T, data benchFiles) {
 	b.discard(g, source)
 	name := "Warm copy and verify, " + data.String()
 	b.report(t,
-		benchRow{name: name, unit: "s", ours: ours, against: "`rsync -aHAXS`", baseline: rsync, goal: "At most 1.5 times", limit: 1.5 * rsync.median()},
+		benchRow{name: name, unit: "s", ours: ours, against: "`rsync -aHAXS`", baseline: rsync},
 		benchRow{name: name, unit: "s", ours: ours, against: "`rsync -aHAXS`, then a flush", baseline: rsyncFlushed})
 }

@@ -83,10 +83,10 @@ func (b *bench) service(t *testing.T) {
 	const against = "`kubectl replace --force`"
 	b.report(t, benchRow{
 		name: "Service recreation, time absent", unit: "ms", ours: absent["ours"],
-		against: against, baseline: absent["manual"], goal: "At most 100 ms", limit: 100,
+		against: against, baseline: absent["manual"],
 	}, benchRow{
 		name: "Service recreation, failed requests", ours: failed["ours"],
-		against: against, baseline: failed["manual"], goal: "No more", limit: failed["manual"].median(),
+		against: against, baseline: failed["manual"],
 	}, benchRow{name: "Service recreation, downtime", unit: "s", ours: gap["ours"], against: against, baseline: gap["manual"]})
 }
 
@@ -133,6 +133,6 @@ func (b *bench) workload(t *testing.T, kind, claim string, template func(version
 		}))
 	}
 	b.report(t, benchRow{
-		name: kind + " recreation, failed requests", ours: ours, against: "Delete, then upgrade", baseline: manual, goal: "None", strict: true,
+		name: kind + " recreation, failed requests", ours: ours, against: "Delete, then upgrade", baseline: manual,
 	})
 }

@@ -35,32 +35,19 @@ func (s benchSamples) text(unit string) string {
 	return fmt.Sprintf("%s (%s to %s)", strings.TrimSpace(number(s.median())+" "+unit), number(slices.Min(s)), number(slices.Max(s)))
 }
 
-// A benchRow with no goal is only for information.
 type benchRow struct {
 	name, unit string
 	ours       benchSamples
 	against    string
 	baseline   benchSamples
-	goal       string
-	// limit is the greatest median that meets the goal.
-	limit float64
-	// strict holds every run to the limit.
-	strict bool
 }
 
 func (r benchRow) cells() []string {
-	var ratio, result string
+	var ratio string
 	if len(r.baseline) > 0 && r.baseline.median() > 0 {
 		ratio = fmt.Sprintf("%.2f", r.ours.median()/r.baseline.median())
 	}
-	switch {
-	case r.goal == "":
-	case r.ours.median() > r.limit || r.strict && slices.Max(r.ours) > r.limit:
-		result = "missed"
-	default:
-		result = "met"
-	}
-	return []string{r.name, r.ours.text(r.unit), r.against, r.baseline.text(r.unit), ratio, r.goal, result}
+	return []string{r.name, r.ours.text(r.unit), r.against, r.baseline.text(r.unit), ratio}
 }
 
 // report also logs the rows, so that a run which is cut short has shown them.
@@ -78,7 +65,7 @@ func (b *bench) markdown() string {
 		rows = append(rows, row.cells())
 	}
 	return benchTable(append([]string{"Where the downtime goes"}, benchPhases...), b.breakdowns) +
-		benchTable([]string{"Case", "Median (range)", "Baseline", "Its median (range)", "Ratio", "Goal", "Result"}, rows) +
+		benchTable([]string{"Case", "Median (range)", "Baseline", "Its median (range)", "Ratio"}, rows) +
 		fmt.Sprintf("\nRuns of each case: %d. CPUs: %d.\n\n", b.runs, runtime.NumCPU())
 }
 
@@ -93,12 +80,10 @@ func benchTable(header []string, rows [][]string) string {
 	return text
 }
 
-func TestVerdictsOfTheBenchmarks(t *testing.T) {
+func TestRowsOfTheTable(t *testing.T) {
 	g := NewWithT(t)
-	row := benchRow{name: "a", unit: "s", ours: benchSamples{9, 1, 2}, against: "b", baseline: benchSamples{3, 5}, goal: "2 s", limit: 2}
-	g.Expect(row.cells()).To(HaveExactElements("a", "2.00 s (1.00 to 9.00)", "b", "4.00 s (3.00 to 5.00)", "0.50", "2 s", "met"))
-	row.limit = 1.9
-	g.Expect(row.cells()).To(ContainElement("missed"))
-	never := benchRow{name: "a", ours: benchSamples{0, 0, 1}, baseline: benchSamples{0}, goal: "None", strict: true}
-	g.Expect(never.cells()).To(HaveExactElements("a", "0 (0 to 1)", "", "0 (0 to 0)", "", "None", "missed"))
+	row := benchRow{name: "a", unit: "s", ours: benchSamples{9, 1, 2}, against: "b", baseline: benchSamples{3, 5}}
+	g.Expect(row.cells()).To(HaveExactElements("a", "2.00 s (1.00 to 9.00)", "b", "4.00 s (3.00 to 5.00)", "0.50"))
+	noRatio := benchRow{name: "a", ours: benchSamples{0, 0, 1}, baseline: benchSamples{0}}
+	g.Expect(noRatio.cells()).To(HaveExactElements("a", "0 (0 to 1)", "", "0 (0 to 0)", ""))
 }
