@@ -12,7 +12,7 @@ PARALLEL ?= 6
 TIMEOUT ?= 20m
 IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
-E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
+E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
 .PHONY: help build cross image test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo shell down
 
@@ -70,11 +70,13 @@ lint: ## Run go vet and golangci-lint
 	go vet -tags e2e ./...
 	.tools/bin/golangci-lint run
 
-test: test-unit test-e2e ## Run the unit and e2e tests
+test: SHORT = -test.short
+test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each under one Helm
 
+# The lint target runs go vet.
 test-unit: ## Run the tests that need no cluster
 	@$(TOOLS) rsync promtool cluster
-	PATH="$(CURDIR)/.tools/bin:$$PATH" go test ./...
+	PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off ./...
 
 test-e2e: test-programs ## Run the e2e tests, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
 	$(E2E)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"debug/buildinfo"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"runtime/debug"
@@ -34,10 +35,14 @@ const HelmLabel = standin.Label
 // realHelm is the Helm of the helm-controller in HELM_CONTROLLER_BIN, and empty under the stand-in.
 var realHelm Helm
 
-// ForEachHelm runs test as the parallel subtests helm3 and helm4.
+// ForEachHelm runs test as the parallel subtests helm3 and helm4. With -short it runs one, which the test's name picks.
 func ForEachHelm(t *testing.T, test func(t *testing.T, helm Helm)) {
 	t.Helper()
-	for _, helm := range []Helm{Helm3, Helm4} {
+	helms := []Helm{Helm3, Helm4}
+	if testing.Short() {
+		helms = []Helm{helms[crc32.ChecksumIEEE([]byte(t.Name()))%2]}
+	}
+	for _, helm := range helms {
 		t.Run(string(helm), func(t *testing.T) {
 			t.Parallel()
 			test(t, helm)
