@@ -155,11 +155,12 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 	}
 	record := r.record(i)
 	record.Message = result.Message
-	if result.Done || result.Progressed {
+	switch {
+	case result.Done || result.Progressed:
 		record.UpdatedAt = r.now()
-	} else if result.Grace.After(record.UpdatedAt.Time) {
+	case result.Grace.After(record.UpdatedAt.Time):
 		record.UpdatedAt = new(metav1.NewMicroTime(result.Grace))
-	} else if err == nil && result.Grace.IsZero() && record.UpdatedAt.After(r.Env.Now()) {
+	case err == nil && result.Grace.IsZero() && record.UpdatedAt.After(r.Env.Now()):
 		// The pod has gone within its grace period.
 		record.UpdatedAt = r.now()
 	}

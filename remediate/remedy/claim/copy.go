@@ -109,7 +109,8 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
 	}
 	if m.Fallback = m.MayRefuse && d.Offered.ColdFallback; m.Fallback {
-		d.Used.ColdFallback, c.blocker.Costs = true, append(c.blocker.Costs, "cold fallback")
+		d.Used.ColdFallback = true
+		c.blocker.Costs = append(c.blocker.Costs, "cold fallback")
 		// Only the kubelet's events tell of a refusal.
 		d.Need(kube.Ref{APIVersion: "v1", Kind: "Event"}.In(c.Namespace).Needs("list"))
 	}
