@@ -76,7 +76,7 @@ func Mount(dir, point string, traits Traits, enter ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := fuse.NewServer(s, fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
+	server, err := fuse.NewServer(handler{s}, fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
 		ExplicitDataCacheControl: true, DisableSplice: true, MaxBackground: 64, Logger: log.New(io.Discard, "", 0),
 	})
 	if err != nil {
