@@ -57,7 +57,12 @@ func Mount(dir, point string, traits Traits, enter ...string) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{Traits: traits, counts: map[string]int{}}
-	s.RawFileSystem = fs.NewNodeFS(&node{root.(*fs.LoopbackNode), traits.FoldsCase}, &fs.Options{EntryTimeout: new(time.Second), AttrTimeout: new(time.Second), NullPermissions: true})
+	names := time.Second
+	if traits.FoldsCase {
+		// The kernel would remember a file under one spelling after it has been removed under another.
+		names = 0
+	}
+	s.RawFileSystem = fs.NewNodeFS(&node{root.(*fs.LoopbackNode), traits.FoldsCase}, &fs.Options{EntryTimeout: &names, AttrTimeout: new(time.Second), NullPermissions: true})
 
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {
@@ -77,6 +82,8 @@ func Mount(dir, point string, traits Traits, enter ...string) (*Server, error) {
 		return nil, err
 	}
 	server, err := fuse.NewServer(handler{s}, fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
+		// A lookup that changes a spelling must not overtake another request.
+		SingleThreaded:           traits.FoldsCase,
 		ExplicitDataCacheControl: true, DisableSplice: true, MaxBackground: 64, Logger: log.New(io.Discard, "", 0),
 	})
 	if err != nil {

@@ -188,6 +188,9 @@ func (r *round) explain(j job, fault error, said *complaints) error {
 	if r.weigh(j.path(), j.src(), &refused); refused.counts != nil && !isFull(fault) {
 		return &refused
 	}
+	if r.hasTwin(j.path()) {
+		return sameName(j.path())
+	}
 	note := ""
 	if line := said.about(j.path()); line != "" && !errors.Is(fault, fs.ErrPermission) {
 		note = " (" + line + ")"
@@ -228,17 +231,4 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 		}
 	}
 	return nil
-}
-
-// checkNames finds two names that a server takes for one, as SMB does if only their case differs. The copy of the
-// second has then overwritten the first, and each has passed the verifier in its turn.
-func (r *round) checkNames(dir string) error {
-	if !r.final || !r.dst.isRemote() {
-		return nil
-	}
-	_, absent, err := r.compareNames(dir)
-	if err == nil && len(absent) > 0 {
-		err = fmt.Errorf("the target cannot tell %s from another name", quote(path.Join(dir, absent[0])))
-	}
-	return err
 }

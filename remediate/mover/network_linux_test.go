@@ -213,4 +213,10 @@ func TestNamesThatTheServerTakesForOneAreNotLost(t *testing.T) {
 		f.write(f.src+dir+"makefile", []byte("second"))
 		f.Expect(f.failure(Final)).To(MatchRegexp(`cannot tell ".*akefile" from another name`))
 	}
+
+	f := newFixture(t)
+	f.serve(f.dst, netfs.Traits{FoldsCase: true})
+	f.write(f.src+"/Makefile", []byte("first"))
+	f.write(f.src+"/makefile", []byte("second"))
+	f.Expect(f.failure(Final)).To(MatchRegexp(`cannot tell ".*akefile" from another name`), "both in one batch")
 }
