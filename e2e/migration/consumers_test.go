@@ -118,6 +118,8 @@ func TestConsumersOfOtherOwners(t *testing.T) {
 	f.Apply(charts.Edited(charts.Workload("Deployment", "operated", "data"), "{name: operated}\nspec", fmt.Sprintf(
 		"{name: operated, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: operator, uid: %s, controller: true}]}\nspec",
 		harness.Object[corev1.ConfigMap](f.Release, "operator").UID)))
+	// The kubelet gives a local volume to a pod's fsGroup only if no other pod has mounted it.
+	f.Expect(os.Chmod(f.ClaimDir("data"), 0o777)).To(Succeed())
 	neighbour := fixture.New(t, harness.Helm3, harness.Options{Name: "neighbour", Namespace: f.Namespace})
 	neighbour.Install(harness.Templates(harness.Writer("web", "data")), func(hr *helmv2.HelmRelease) {
 		// The stand-in for helm-controller corrects no drift.
