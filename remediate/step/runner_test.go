@@ -229,6 +229,17 @@ func TestRetreatUndoesOnlyItsUnit(t *testing.T) {
 	g.Expect(r.saved.Run.Stop).To(BeNil())
 }
 
+func TestNoRetreatPastThePointOfNoReturn(t *testing.T) {
+	g := NewWithT(t)
+	r := newRehearsal(g)
+	r.outcomes["start1"] = func(context.Context, *Env) (Result, error) {
+		delete(r.outcomes, "start1")
+		return Retreat("warm1", "a Job")
+	}
+	g.Expect(r.runner.Run(t.Context())).NotTo(BeNil())
+	g.Expect(r.traced()).To(Equal("warm1 warm2 replace stop1 cut1 start1"))
+}
+
 func TestRetreatsComeToAnEnd(t *testing.T) {
 	g := NewWithT(t)
 	r := newRehearsal(g)
