@@ -15,7 +15,7 @@ func newMoverCommand() *cobra.Command {
 	var opts mover.Options
 	var accept []string
 	cmd := &cobra.Command{
-		Use:          "mover prepare|warm|final",
+		Use:          "mover prepare|warm|standby|final",
 		Short:        "Copy one volume to another and verify the copy (run by the controller, on Linux)",
 		Hidden:       true,
 		Args:         cobra.ExactArgs(1),
@@ -23,7 +23,7 @@ func newMoverCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			opts.Pass = mover.Pass(args[0])
+			opts.Pass, opts.Requests = mover.Pass(args[0]), cmd.InOrStdin()
 			for _, word := range accept {
 				opts.Accept = append(opts.Accept, mover.Loss(word))
 			}

@@ -119,7 +119,7 @@ func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperF
 	if err != nil {
 		return nil, err
 	}
-	c.Pods, c.raw = core, core.RESTClient()
+	c.Pods, c.raw, c.Attach = core, core.RESTClient(), kube.AttachWith(acting, core)
 	if c.Client, err = newClient(acting, c.Own.RESTMapper()); err != nil {
 		return nil, err
 	}

@@ -34,6 +34,7 @@ func hangFinalCopy(f *fixture.Fixture, wrappers ...transport.WrapperFunc) (*outa
 	mark := filepath.Join(staging, ".helm-remediator-mover", "id")
 	f.Expect(errors.Join(os.Remove(mark), syscall.Mkfifo(mark, 0o600))).To(Succeed())
 	down.restart(func(o *controller.Options) { o.Mover.StallTimeout = time.Hour })
+	f.AwaitStep("Copy and verify the changes")
 	f.WaitUntil("the final mover to run", func(g Gomega) {
 		g.Expect(f.Pods(map[string]string{v1alpha1.RoleLabel: v1alpha1.RoleMover})).To(ConsistOf(HaveField("Status.Phase", corev1.PodRunning)))
 	})
@@ -52,11 +53,14 @@ func expectGivenUpInTime(f *fixture.Fixture, down *outage) {
 	})
 }
 
-func TestMoverLogsCannotBeRead(t *testing.T) {
+func isLookAtMover(r *http.Request) bool {
+	return strings.HasSuffix(r.URL.Path, "/log") || strings.HasSuffix(r.URL.Path, "/attach")
+}
+
+// The mover that stands by cannot be asked, and then the Job's log cannot be read.
+func TestMoverCannotBeReached(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
-	down, before := hangFinalCopy(f, answering(http.StatusInternalServerError, func(r *http.Request) bool {
-		return strings.HasSuffix(r.URL.Path, "/log")
-	}))
+	down, before := hangFinalCopy(f, answering(http.StatusInternalServerError, isLookAtMover))
 	expectGivenUpInTime(f, down)
 	f.ExpectFailedSafely(before, "Copy and verify the changes", "no progress in")
 }
@@ -76,7 +80,7 @@ func TestStillCopyWritesNoStatus(t *testing.T) {
 	var writes, looks atomic.Int32
 	_, before := hangFinalCopy(f, func(next http.RoundTripper) http.RoundTripper {
 		return fixture.TransportFunc(func(r *http.Request) (*http.Response, error) {
-			if strings.HasSuffix(r.URL.Path, "/log") {
+			if isLookAtMover(r) {
 				looks.Add(1)
 			} else if r.Method != http.MethodGet && strings.Contains(r.URL.Path, "/remediations/") {
 				writes.Add(1)

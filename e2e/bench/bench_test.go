@@ -43,6 +43,9 @@ func TestBench(t *testing.T) {
 	t.Run("ClaimSmall", func(t *testing.T) { b.claim(t, small) })
 	t.Run("ClaimLarge", func(t *testing.T) { b.claim(t, large) })
 	t.Run("ClaimBusy", b.busyClaim)
+	t.Run("ClaimManyFiles", b.manyFiles)
+	t.Run("DiskToDisk", func(t *testing.T) { b.diskToDisk(t, large) })
+	t.Run("DiskToNetwork", func(t *testing.T) { b.diskToNetwork(t, large) })
 	t.Run("WarmCopy", func(t *testing.T) { b.warmCopy(t, large) })
 	t.Run("BesideMigration", func(t *testing.T) { b.besideMigration(t, large) })
 	// The fleets come last, since the cluster is busy removing one for a while. Only the first of them is timed.

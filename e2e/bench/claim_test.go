@@ -13,6 +13,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
@@ -24,15 +25,17 @@ type benchClaim struct {
 	bench *bench
 	data  benchFiles
 	// busy has the writer rewrite the one file.
-	busy   bool
-	mode   string
+	busy        bool
+	class, mode string
+	// cluster is set if the class is the CSI driver's.
+	cluster *csi.Cluster
 	phases [5]benchSamples
 }
 
 const benchBusyFile = "d000/f00000"
 
 func (b *bench) newClaim(t *testing.T, data benchFiles, busy bool) *benchClaim {
-	c := &benchClaim{Fixture: fixture.New(t, harness.Helm3, harness.Options{}), bench: b, data: data, mode: charts.RWO}
+	c := &benchClaim{Fixture: fixture.New(t, harness.Helm3, harness.Options{}), bench: b, data: data, class: provisioner.Shared, mode: charts.RWO}
 	c.Install(c.chart())
 	data.write(c.WithT, c.ClaimDir("data"))
 	if c.busy = busy; busy {
@@ -47,7 +50,7 @@ func (c *benchClaim) chart() harness.Chart {
 	if c.busy {
 		writer = charts.Edited(writer, "args: [", "args: [-rewrite=/data/"+benchBusyFile+", ")
 	}
-	return harness.Templates(harness.Claim("data", provisioner.Shared, c.mode, "2Gi"), writer)
+	return harness.Templates(harness.Claim("data", c.class, c.mode, "2Gi"), writer)
 }
 
 func (b *bench) claim(t *testing.T, data benchFiles) {
@@ -57,12 +60,23 @@ func (b *bench) claim(t *testing.T, data benchFiles) {
 		restart.add(c.downtime(c.restart))
 		runbook.add(c.runbook(false))
 		checked.add(c.runbook(true))
-		ours.add(c.migrate())
+		ours.add(c.migrate(c.otherMode))
 	}
 	c.finish("Migration downtime, "+data.String(), ours,
 		benchRow{against: "Restart", baseline: restart},
 		benchRow{against: "Runbook", baseline: runbook},
 		benchRow{against: "Runbook with checksums", baseline: checked})
+}
+
+// manyFiles shows what each file adds to the stop.
+func (b *bench) manyFiles(t *testing.T) {
+	c := b.newClaim(t, benchFiles{count: b.shrunk(500_000)}, false)
+	var ours, restart benchSamples
+	for range b.runs {
+		restart.add(c.downtime(c.restart))
+		ours.add(c.migrate(c.otherMode))
+	}
+	c.finish("Migration downtime, "+c.data.String(), ours, benchRow{against: "Restart", baseline: restart})
 }
 
 func (b *bench) busyClaim(t *testing.T) {
@@ -71,7 +85,7 @@ func (b *bench) busyClaim(t *testing.T) {
 	var ours, checked benchSamples
 	for range b.runs {
 		checked.add(c.runbook(true))
-		ours.add(c.migrate())
+		ours.add(c.migrate(c.otherMode))
 	}
 	c.finish(fmt.Sprintf("Migration downtime, one %d MiB file under constant writes", mib), ours,
 		benchRow{against: "Runbook with checksums", baseline: checked})
@@ -87,8 +101,10 @@ func (c *benchClaim) finish(name string, ours benchSamples, rows ...benchRow) {
 		cells = append(cells, phase.text("s"))
 	}
 	c.bench.breakdowns = append(c.bench.breakdowns, cells)
-	c.stopWriter()
-	c.bench.discard(c.WithT, c.ClaimDir("data"))
+	if c.cluster == nil {
+		c.stopWriter()
+		c.bench.discard(c.WithT, c.ClaimDir("data"))
+	}
 }
 
 // downtime returns the longest gap that a client sees over an action. If that has moved the data, the copy is checked
@@ -96,6 +112,9 @@ func (c *benchClaim) finish(name string, ours benchSamples, rows ...benchRow) {
 func (c *benchClaim) downtime(action func()) float64 {
 	benchSettled(c.Fixture, "web", 1)
 	c.bench.flush(c.WithT)
+	if c.cluster != nil {
+		return c.downtimeOnCSI(action)
+	}
 	old, load := c.ClaimDir("data"), harness.Hammer(c.T, c.ServiceAddress("web"))
 	action()
 	report, current := load.Stop(), c.ClaimDir("data")
@@ -111,19 +130,23 @@ func (c *benchClaim) downtime(action func()) float64 {
 	return report.LongestGap.Seconds()
 }
 
-func (c *benchClaim) approveOtherMode() {
+func (c *benchClaim) otherMode() {
 	c.mode = map[string]string{charts.RWO: charts.RWX, charts.RWX: charts.RWO}[c.mode]
+}
+
+func (c *benchClaim) approve(change func()) {
+	change()
 	known := c.Remediations()
 	c.Publish(c.chart())
 	// Standing consent would not cover the way back.
 	c.Approve(c.Await(v1alpha1.PhaseAwaitingApproval, known...))
 }
 
-func (c *benchClaim) migrate() float64 {
+func (c *benchClaim) migrate(change func()) float64 {
 	var done *v1alpha1.Remediation
 	known := c.Remediations()
 	gap := c.downtime(func() {
-		c.approveOtherMode()
+		c.approve(change)
 		done = c.Repaired(known...)
 	})
 	c.Expect(done.Status.Backups).To(HaveLen(1))
@@ -135,7 +158,7 @@ func (c *benchClaim) migrate() float64 {
 // benchPhases each last from the start of one of benchPhaseSteps to that of the next. The last is the rest of the gap:
 // the pod's start, its readiness probe and the Service's routing.
 var (
-	benchPhases     = []string{"Stop", "Fence", "Final mover", "Cut-over", "Start"}
+	benchPhases     = []string{"Stop", "Fence", "Last pass", "Cut-over", "Start"}
 	benchPhaseSteps = []string{"Stop Deployment", "Fence ", "Start the final copy", "Check the way is clear", "Start Deployment"}
 )
 

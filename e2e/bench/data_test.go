@@ -104,8 +104,10 @@ func (b *bench) newDir(g *WithT) string {
 }
 
 // flush keeps one run's dirty pages out of the next.
-func (b *bench) flush(g *WithT) {
-	dir, err := os.Open(b.scratch)
+func (b *bench) flush(g *WithT) { benchFlush(g, b.scratch) }
+
+func benchFlush(g *WithT, path string) {
+	dir, err := os.Open(path)
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())).To(Succeed())
 }

@@ -100,7 +100,7 @@ func (b *bench) besideMigration(t *testing.T, data benchFiles) {
 	alone := plans(1)
 	var beside benchSamples
 	c.downtime(func() {
-		c.approveOtherMode()
+		c.approve(c.otherMode)
 		c.AwaitStep("Copy and verify")
 		beside = plans(1 + b.runs)
 		t.Log("After the last run, the migration is at:", c.Await(v1alpha1.PhaseRunning).Status.Message)

@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
-	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
 
 func (c *benchClaim) patch(object client.Object, format string, values ...any) {
@@ -55,8 +54,8 @@ func (c *benchClaim) restart() {
 // runbook returns the downtime of a move by hand: stop, rsync, rebind, start. All else is done before or after.
 func (c *benchClaim) runbook(checksums bool) float64 {
 	ctx, name := c.T.Context(), "copy-"+rand.String(5)
-	c.Apply(harness.Claim(name, provisioner.Shared, c.mode, "2Gi"))
-	c.ClaimDir(name)
+	c.Apply(harness.Claim(name, c.class, c.mode, "2Gi"))
+	benchPoll(c.Fixture, "the new volume", func() bool { return c.Claim(name).Status.Phase == corev1.ClaimBound })
 	staging := c.Claim(name)
 	old := harness.Object[corev1.PersistentVolume](c.Release, c.Claim("data").Spec.VolumeName)
 	fresh := harness.Object[corev1.PersistentVolume](c.Release, staging.Spec.VolumeName)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -142,4 +143,21 @@ func TestConsumersOfOtherOwners(t *testing.T) {
 	f.Expect(web.Annotations).NotTo(HaveKey(helmv2.DriftDetectionMetadataKey))
 	f.Expect(neighbour.Events("helm-controller")).NotTo(ContainElement(HaveField("Reason", "DriftCorrected")))
 	f.ExpectNoLeftovers()
+}
+
+// Such a pod leaves the API at once, and its container writes on until the kubelet kills it.
+func TestConsumerWithoutAGracePeriod(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	db := charts.Edited(charts.Workload("Deployment", "db", "data"), "Seconds: 1", "Seconds: 0",
+		charts.IdleScript, "trap '' TERM; while true; do echo $HOSTNAME >>/data/log; sleep 0.05; done")
+	f.Install(harness.Templates(db, harness.Claim("data", provisioner.Standard, charts.RWO, "1Gi")), fixture.Allow("migrate-pvc"))
+	old, writer := f.ClaimDir("data"), f.Pods(nil)[0].Name
+	f.Publish(harness.Templates(db, harness.Claim("data", provisioner.Shared, charts.RWX, "1Gi")))
+	f.Repaired()
+	writes := func(dir string) int {
+		log, err := os.ReadFile(dir + "/log")
+		f.Expect(err).NotTo(HaveOccurred())
+		return strings.Count(string(log), writer)
+	}
+	f.Expect(writes(f.ClaimDir("data"))).To(And(BeNumerically(">", 0), Equal(writes(old))))
 }

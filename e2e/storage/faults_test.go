@@ -9,6 +9,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
@@ -26,6 +27,8 @@ func TestAttachmentThatHangsInTheStop(t *testing.T) {
 	meanwhile := s.ControllerHeldAt("Start the final copy", impatient)
 	a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
 	meanwhile(func() {
+		// A Job takes its place, for which the volumes attach again.
+		s.Kubectl("delete", "pod", "data-standby-"+s.Remediations()[0].Status.PlanID)
 		backup := "data-backup-" + s.Remediations()[0].Status.PlanID
 		s.WaitUntil("the old volume to be detached", func(g Gomega) { g.Expect(s.attachments(backup)).To(BeEmpty()) })
 		s.SetUnreachable(t, a.old.Name, true)
@@ -37,30 +40,51 @@ func TestAttachmentThatHangsInTheStop(t *testing.T) {
 	s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
 }
 
-// The application's node dies as it is being stopped, so nothing shows that its pod has ended.
-func TestNodeThatDiesInTheStop(t *testing.T) {
-	t.Cleanup(func() { expectOneBareNode(t) })
-	s := newSite(t)
-	s.Kubectl("cordon", "node1", "node3")
-	t.Cleanup(func() { harness.Kubectl(t, "uncordon", "node1") })
-	a := s.run(harness.Writer("web", "data"), csi.Class{}, migrates, s.OwnShard())
-	s.Kubectl("uncordon", "node3")
-	meanwhile := s.ControllerHeldAt("Stop ", impatient)
-	a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
-	meanwhile(func() {
-		s.Node2.Kill(t)
-		s.Node2.MarkLost(t)
-	})
-	s.AwaitEvent(v1alpha1.ReasonStuck, v1alpha1.StuckPodNotStopping.Runbook())
-	s.Expect(s.Pods(nil)).To(ConsistOf(HaveField("Spec.NodeName", "node2")), "there is no second writer")
-	s.Expect(s.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonFenced)))
+// The node has the application and the movers, and nothing shows that their pods have ended.
+func TestNodeThatDies(t *testing.T) {
+	for _, c := range []struct {
+		name, step string
+		stuck      v1alpha1.StuckReason
+		moved      bool
+	}{
+		{name: "in the stop", step: "Stop ", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "in the warm copy", step: "Copy and verify data", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "when fenced", step: "Start the final copy", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "in the last pass", step: "Copy and verify the changes", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "in the cut-over", step: "Cut over", stuck: v1alpha1.StuckVolumeNotMounting, moved: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			if testing.Short() && c.name != "when fenced" {
+				t.Skip("each case takes a minute, and none can run beside it")
+			}
+			t.Cleanup(func() { expectOneBareNode(t) })
+			s := newSite(t)
+			s.Kubectl("cordon", "node1", "node3")
+			t.Cleanup(func() { harness.Kubectl(t, "uncordon", "node1") })
+			a := s.run(harness.Writer("web", "data"), csi.Class{}, migrates, s.OwnShard())
+			s.Kubectl("uncordon", "node3")
+			meanwhile := s.ControllerHeldAt(c.step, impatient)
+			a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
+			meanwhile(func() {
+				s.Node2.Kill(t)
+				s.Node2.MarkLost(t)
+			})
+			s.AwaitEvent(v1alpha1.ReasonStuck, c.stuck.Runbook())
+			s.Expect(s.Pods(nil)).NotTo(ContainElement(And(HaveField("Spec.NodeName", "node3"), HaveField("Status.Phase", corev1.PodRunning))),
+				"there is no second writer")
 
-	s.Node2.MarkOutOfService(t)
-	// That spares the test the wait for the pod garbage collector.
-	s.Kubectl("delete", "pods", "--field-selector=spec.nodeName=node2", "--force")
-	s.Expect(s.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("Everything was put back"))
-	s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
-	s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node3": true}))
+			s.Node2.MarkOutOfService(t)
+			// That spares the test the wait for the pod garbage collector.
+			s.Kubectl("delete", "pods", "--field-selector=spec.nodeName=node2", "--force")
+			if c.moved {
+				a.expectMoved()
+			} else {
+				s.Expect(s.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("Everything was put back"))
+				s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
+			}
+			s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node3": true}))
+		})
+	}
 }
 
 // expectOneBareNode checks what the next topic finds.

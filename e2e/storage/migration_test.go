@@ -77,10 +77,11 @@ func TestDiskMigratesToTheNetwork(t *testing.T) {
 	})
 	a.change(s.NewClass(t, network(netfs.Traits{Latency: time.Millisecond, NoXattrs: true, CoarseTimes: true})), charts.RWX, size)
 	plan := s.Await(v1alpha1.PhaseAwaitingApproval)
-	s.Expect(plan.Status.Blockers[0].Impact).To(MatchRegexp(`^Copies [\d.]+ .iB in \d+ files .* a restart and roughly 2s\.`))
+	s.Expect(plan.Status.Blockers[0].Impact).To(MatchRegexp(`^Copies [\d.]+ .iB in \d+ files .* a restart and roughly 1s\.`))
 	s.Approve(plan)
 	a.expectMoved()
 	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("Compared every file")))
+	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("data-final-")), "no mover starts in the stop")
 	s.Expect(early.Verify(s.Files(t, a.old.Name))).To(Succeed(), "the backup")
 }
 

@@ -19,6 +19,8 @@ type Cluster struct {
 	Client client.Client
 	// Pods has the same identity, for logs and a kubelet's statistics.
 	Pods corev1client.CoreV1Interface
+	// Attach has it too, for talking to a mover.
+	Attach Attach
 	// Own has our own rights. It writes PersistentVolumes and nothing else.
 	Own client.Client
 }

@@ -1,5 +1,5 @@
 // Package mover copies one volume to another and verifies the copy. It runs in the mover's pod, on Linux only.
-// This file is what the controller needs to know of it.
+// This file and dialogue.go are what the controller needs to know of it.
 package mover
 
 import (
@@ -34,6 +34,8 @@ const (
 	Warm Pass = "warm"
 	// Final makes the target equal to a source that nothing writes to, or fails.
 	Final Pass = "final"
+	// Standby makes a warm pass, and then the final one on a Request.
+	Standby Pass = "standby"
 )
 
 // Where the mover's pod has the volumes, be they directories or devices.
@@ -57,6 +59,8 @@ type Report struct {
 	// Pass and ID say which work is reported. A mover of format 1 gives neither.
 	Pass Pass   `json:"pass,omitempty"`
 	ID   string `json:"id,omitempty"`
+	// Stop is that of the Request which began the pass, if one did.
+	Stop string `json:"stop,omitempty"`
 	// Error names the cause of a failure in one short line.
 	Error string `json:"error,omitempty"`
 	// ForeignTarget is set when the mover refused the target because it holds data that is not the copy.

@@ -27,6 +27,8 @@ type Options struct {
 	ReportFile string
 	// StallTimeout ends a run whose Work has not grown for this long.
 	StallTimeout time.Duration
+	// Requests is the input of a Standby mover.
+	Requests io.Reader `json:"-"`
 
 	// settle replaces defaultSettle, which tests cannot wait for.
 	settle time.Duration
@@ -41,11 +43,19 @@ const (
 
 // Run does one pass. It prints Progress lines and then the Report to out, and returns the failure that it reported.
 func Run(ctx context.Context, opts Options, out io.Writer) error {
-	var report Report
+	if opts.Pass == Standby {
+		return standBy(ctx, opts, out)
+	}
+	report, err := runPass(ctx, opts, &meter{}, out)
+	return cmp.Or(err, publish(report, opts.ReportFile, out))
+}
+
+// runPass returns a report even of a failure.
+func runPass(ctx context.Context, opts Options, m *meter, out io.Writer) (report Report, _ error) {
 	// No pass should do its work and then be unable to say so.
 	err := errors.Join(opts.validate(), writeReport(opts.ReportFile, nil))
 	if err == nil {
-		report, err = supervise(ctx, opts.StallTimeout, out, func(ctx context.Context, m *meter) (Report, error) {
+		report, err = supervise(ctx, opts.StallTimeout, m, out, func(ctx context.Context, m *meter) (Report, error) {
 			return move(ctx, opts, m)
 		})
 	}
@@ -55,13 +65,13 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	}
 	// An unknown pass may be of any length.
 	report.Pass, report.ID = Pass(shorten(string(opts.Pass), 20)), opts.ID
-	return cmp.Or(err, publish(report, opts.ReportFile, out))
+	return report, err
 }
 
 func (o Options) validate() error {
 	switch {
 	case o.Pass != Prepare && o.Pass != Warm && o.Pass != Final:
-		return fmt.Errorf("unknown pass %q: use %s, %s or %s", o.Pass, Prepare, Warm, Final)
+		return fmt.Errorf("unknown pass %q: use %s, %s, %s or %s", o.Pass, Prepare, Warm, Standby, Final)
 	case o.Pass == Warm && o.Block:
 		return errors.New("a block device cannot be copied while it is in use")
 	case slices.ContainsFunc(o.Accept, func(loss Loss) bool { return !slices.Contains(Losses(), loss) }):
@@ -75,14 +85,14 @@ func (o Options) validate() error {
 }
 
 // supervise runs work, prints its progress, and gives up on it when it stalls or ctx ends.
-func supervise(parent context.Context, stall time.Duration, out io.Writer, work func(context.Context, *meter) (Report, error)) (Report, error) {
+func supervise(parent context.Context, stall time.Duration, m *meter, out io.Writer, work func(context.Context, *meter) (Report, error)) (Report, error) {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	type result struct {
 		report Report
 		err    error
 	}
-	m, done := &meter{}, make(chan result, 1)
+	done := make(chan result, 1)
 	go func() {
 		report, err := work(ctx, m)
 		done <- result{report, err}

@@ -35,7 +35,7 @@ func TestBadOptionsAreReportedInBothPlacesAndUnderTheKubeletsLimit(t *testing.T)
 func TestCancellationDoesNotWaitForAStuckPass(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := supervise(ctx, time.Hour, io.Discard, func(context.Context, *meter) (Report, error) {
+	_, err := supervise(ctx, time.Hour, &meter{}, io.Discard, func(context.Context, *meter) (Report, error) {
 		cancel()
 		<-t.Context().Done()
 		return Report{}, nil

@@ -49,6 +49,8 @@ type Run struct {
 	Release *apitest.Release
 	Clock   *clocktesting.FakeClock
 	Drivers remedy.Drivers
+	// Attach stands in for a mover's input and output. Without it, none answers.
+	Attach kube.Attach
 	// Frozen and Status are set by Plan.
 	Frozen *remediate.Plan
 	Status v1alpha1.RemediationStatus
@@ -104,8 +106,9 @@ func (r *Run) Plan(manifest string) *v1alpha1.Plan {
 	r.t.Helper()
 	r.Release.FailUpgrade(manifest)
 	hr, c := r.Release.Get(), client.WithFieldOwner(r.NS.Client, v1alpha1.Component)
+	core := corev1client.NewForConfigOrDie(r.NS.Config)
 	r.request = remediate.Request{
-		Cluster: kube.Cluster{Client: c, Own: c, Pods: corev1client.NewForConfigOrDie(r.NS.Config)},
+		Cluster: kube.Cluster{Client: c, Own: c, Pods: core, Attach: kube.AttachWith(r.NS.Config, core)},
 		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr),
 		Drivers: r.Drivers, Terms: policy.TermsOf(hr),
 	}

@@ -29,6 +29,9 @@ func (r *Run) Record(name string) *v1alpha1.Step {
 func (r *Run) runner() *step.Runner {
 	r.t.Helper()
 	r.Clock.Step(Tick)
+	if r.Attach != nil {
+		r.request.Cluster.Attach = r.Attach
+	}
 	notes := step.NewNotes(r.Status.Run.Notes)
 	steps, err := r.Steps(r.Frozen, remedy.Setup{Notes: notes, Mover: Mover})
 	r.Expect(err).NotTo(gomega.HaveOccurred())

@@ -105,6 +105,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log, endpoints]
     verbs: [get]
+  # Optional: to ask a mover that stands by for its last pass, which shortens a migration's stop.
+  - apiGroups: [""]
+    resources: [pods/attach]
+    verbs: [get, create]
   # Optional: to ask a kubelet how much a volume holds. It opens all of the kubelet's API.
   - apiGroups: [""]
     resources: [nodes/proxy]

@@ -82,6 +82,9 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 		c.Mover = copier.PlacementOf(use.Pod, c.Name)
 	}
 	s.setTerms(c, use)
+	if c.Mover.StandBy, err = s.mayStandBy(ctx, c, use); err != nil {
+		return "", err
+	}
 	if err := c.work.checkQuota(ctx, d.Client, c.live, staging); err != nil {
 		return "", err
 	}
@@ -120,17 +123,29 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	}
 }
 
+// mayStandBy reports whether a mover can live through the stop, and would shorten it. It has to see what the
+// application has written through a mount that it made earlier, which takes a file system that they share in one kernel.
+func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usage) (bool, error) {
+	if !s.warm || use.Node == "" || c.isOnNetwork() || use.Pod.RuntimeClassName != nil ||
+		!slices.ContainsFunc(use.Consumers, byUs) || slices.ContainsFunc(use.Consumers, byHand) {
+		return false, nil
+	}
+	pods := kube.Pods.In(c.Namespace)
+	missing, err := kube.Missing(ctx, c.draft.Client, append(pods.Needs("get"), pods.NeedsOn("attach", "get", "create")...))
+	return len(missing) == 0, err
+}
+
 func (s copying) share(c *planned, setup remedy.Setup) share {
 	m, firstPass := c.Move(setup.Notes), mover.Prepare
 	if s.warm {
 		firstPass = mover.Warm
 	}
 	movers := copier.New(m, c.Mover, setup)
-	warm, again, final := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final)
+	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
 	shown, routine := c.shown, c.routine
 	commit := shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
 	commit.Commit = true
-	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
 			routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld),
 			routine("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging),
@@ -146,17 +161,24 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 			shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup),
 		},
 		fence:      {routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)},
-		launchLast: {routine("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, final.Start, final.Discard)},
-		transfer:   {shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, final.Finish, nil)},
+		launchLast: {routine("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)},
+		transfer:   {shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)},
 		cutOver:    {commit},
 		bind:       {routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
 		tidy: {
 			routine("record-backup", "Record the backup of %s", "", m.Record, nil),
-			routine("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, final.Remove, nil),
+			routine("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil),
 			routine("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
 			routine("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
 		},
 		// Last, since the old volumes' marks are the first proof that the group is the release's.
 		release: {routine("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
 	}}
+	if c.Mover.StandBy {
+		all.steps[launchStandby] = []step.Step{routine("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, routine("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
+		all.steps[dismiss] = []step.Step{routine("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
+		all.beforeStop = inTurn(m.CheckStop, last.CheckNode)
+	}
+	return all
 }

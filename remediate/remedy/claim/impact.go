@@ -104,7 +104,7 @@ func (s copying) downtime(c *candidate, data extent, measured bool) (text string
 	case c.isOnNetwork():
 		text = " The old volume is on the network, so every file is compared in the stop." + whole
 	default:
-		text = estimate(data.toScan(), "")
+		text = estimate(data.toScan(c.Mover.StandBy), "")
 	}
 	switch {
 	case c.Mover.Fallback:

@@ -21,8 +21,12 @@ const statsTimeout = 2 * time.Second
 // extent is how much a volume holds. Directories count as files.
 type extent struct{ bytes, files uint64 }
 
-func (e extent) toScan() time.Duration {
-	return moverStart + time.Duration(e.files/scansPerSecond)*time.Second
+func (e extent) toScan(standBy bool) time.Duration {
+	start := moverStart
+	if standBy {
+		start = time.Second
+	}
+	return start + time.Duration(e.files/scansPerSecond)*time.Second
 }
 
 func (e extent) toRead() time.Duration {

@@ -53,15 +53,15 @@ func (s *stop) cutOver() []step.Step {
 		// On the way back, this comes after the consumers' start.
 		Undo: s.awaitMounted,
 	})
-	s.claims(beforeStop)
+	s.claims(launchStandby, beforeStop)
 	s.consumers(byHand, userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
 	s.consumers(byUs, stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", s.AwaitStopped)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
-	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped)
-	s.claims(launchLast, transfer)
+	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
+	s.claims(launchLast, transfer, dismiss)
 	first := "retain-old/" + s.ID
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
@@ -176,9 +176,13 @@ func (s *stop) checks(pick func(share) step.Func) (checks []step.Func) {
 	return checks
 }
 
-// check adds a step that ends once all of its checks pass in one run.
 func (s *stop) check(action, title string, checks ...step.Func) {
-	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Routine: true, Do: func(ctx context.Context, env *step.Env) (step.Result, error) {
+	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Routine: true, Do: inTurn(checks...)})
+}
+
+// inTurn ends once all of its checks pass in one run.
+func inTurn(checks ...step.Func) step.Func {
+	return func(ctx context.Context, env *step.Env) (step.Result, error) {
 		var left []string
 		for _, check := range checks {
 			result, err := check(ctx, env)
@@ -190,5 +194,5 @@ func (s *stop) check(action, title string, checks ...step.Func) {
 			}
 		}
 		return step.Result{Done: true, Left: left != nil, Message: strings.Join(left, ". ")}, nil
-	}})
+	}
 }

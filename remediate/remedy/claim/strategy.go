@@ -115,10 +115,12 @@ const (
 	alone phase = iota
 	launch
 	prepared
+	launchStandby
 	beforeStop
 	fence
 	launchLast
 	transfer
+	dismiss
 	cutOver
 	bind
 	tidy

@@ -2,8 +2,10 @@ package consumer
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -117,6 +119,21 @@ func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	return s.awaitStopped(ctx, env, pods, s.Later)
+}
+
+// killTime outlasts the two seconds that a kubelet gives any container.
+const killTime = 5 * time.Second
+
+// AwaitKilled gives the kubelet time for pods that have gone with no grace period. Nothing in the API tells when it is done.
+func (s *Stop) AwaitKilled(_ context.Context, env *step.Env) (step.Result, error) {
+	for _, c := range s.Consumers {
+		if note := s.Of(c).note; note.Abrupt && env.Within(fmt.Sprint("killed/", s.ID, c.ID(), env.Status.Run.Retreats, note.Stops), killTime) {
+			result := step.Waiting("the containers of %s to be killed: its pods have no grace period", c)
+			result.Again, result.Progressed = killTime/10, env.Late
+			return result, nil
+		}
+	}
+	return step.Skip()
 }
 
 func (s *Stop) awaitStopped(ctx context.Context, env *step.Env, pods []corev1.Pod, later string) (step.Result, error) {

@@ -35,6 +35,8 @@ type note struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// Shielded is set while we have taken it out of another release's drift correction.
 	Shielded bool `json:"shielded,omitempty"`
+	// Abrupt is set if its pods have no grace period, and so leave the API before their containers have ended.
+	Abrupt bool `json:"abrupt,omitempty"`
 	// Stops counts the writes that have stopped it since it was last started by us.
 	Stops int `json:"stops,omitempty"`
 	// Asked counts the times that the user was to stop it.
@@ -211,6 +213,9 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 		}
 	}
 	s.note.Stopped, s.note.StartedAt = true, time.Time{}
+	s.note.Abrupt = s.note.Abrupt || slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		return s.made(&pod) && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) == 0
+	})
 	s.note.Shielded = s.note.Shielded || needsShield(env, live)
 	if s.Suspends() {
 		s.note.Suspended = new(kube.Value(live, path) == true)

@@ -22,7 +22,7 @@ const (
 // CatchUp runs one more warm mover, from start to removal, if the last one ended a while ago.
 func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 	if c.last.CatchUp == "" {
-		if c.Pass != mover.Warm || c.last.Cold || env.Since(c.last.EndedAt) < staleAfter {
+		if c.Pass != mover.Warm || c.last.Cold || c.Standby().isUsed() || env.Since(c.last.EndedAt) < staleAfter {
 			return step.Skip()
 		}
 		c.last.CatchUp = catchingUp

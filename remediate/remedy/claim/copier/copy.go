@@ -1,14 +1,11 @@
-// Package copier runs movers: the Jobs that copy a claim's data and verify the copy.
+// Package copier runs movers: the pods that copy a claim's data and verify the copy.
 package copier
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,7 +39,8 @@ type note struct {
 	Work    int64   `json:"work,omitempty"`
 	CatchUp catchUp `json:"catchUp,omitempty"`
 	// Cold is set once the warm copy has been given up.
-	Cold bool `json:"cold,omitempty"`
+	Cold    bool        `json:"cold,omitempty"`
+	Standby standbyNote `json:"standby,omitzero"`
 }
 
 // New returns what As makes a claim's movers from.
@@ -124,12 +122,7 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
 	}
 	pod := &pods[i]
-	var state corev1.ContainerState
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.Name == moverContainer {
-			state = status.State
-		}
-	}
+	state := stateOf(pod)
 	switch {
 	case state.Terminated != nil:
 		c.last.Node = pod.Spec.NodeName
@@ -142,46 +135,13 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	return c.pending(ctx, env, pod, state.Waiting)
 }
 
-func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.Result, error) {
-	env.Status.Progress, c.last.Work = nil, 0
-	report, unreadable := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
-	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
-	switch {
-	case len(report.Unaccepted) > 0:
-		// The mover refuses a loss only on a volume that it has found to be its own.
-		c.Note.Copied = true
-		return step.Result{}, step.Failf("%s. Choose another class, or accept that with the annotation %s: %q",
-			report.Error, v1alpha1.AcceptLossAnnotation, strings.Join(mover.Words(slices.Concat(c.Placement.Accept, report.Unaccepted)), ", "))
-	case report.Error != "":
-		return step.Result{}, step.Failf("the mover failed: %s", report.Error)
-	case exit.ExitCode != 0:
-		return step.Result{}, step.Failf("the mover was killed or crashed: %s, exit code %d %s", exit.Reason, exit.ExitCode, exit.Message)
-	case unreadable != nil:
-		return step.Result{}, step.Failf("%w: is %s this program's image?", unreadable, c.Settings.Image)
+func stateOf(pod *corev1.Pod) corev1.ContainerState {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == moverContainer {
+			return status.State
+		}
 	}
-	c.Note.Bytes, c.Note.Copied, c.last.EndedAt = report.Bytes, true, env.Now()
-	// It may have ended long ago, while the plan waited for another claim's.
-	if at := exit.FinishedAt; !at.IsZero() && at.Time.Before(env.Now()) {
-		c.last.EndedAt = at.Time
-	}
-	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
-	if len(report.Lacks) > 0 {
-		all += ", without " + strings.Join(mover.Words(report.Lacks), ", ")
-	}
-	switch {
-	case c.Pass == mover.Prepare:
-		return step.Done("The new volume for %s is ready", c.Name)
-	case c.Pass == mover.Warm:
-		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
-	case c.Placement.Block:
-		return step.Done("The new volume matches %s, a device of %s", c.Name, humanize.IBytes(uint64(report.Bytes)))
-	}
-	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
-		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))
-	if report.FullCompare != "" {
-		message += ". Compared every file's contents: " + report.FullCompare
-	}
-	return step.Done("%s", message)
+	return corev1.ContainerState{}
 }
 
 // Discard deletes the mover without waiting, for where the application is down.

@@ -48,6 +48,8 @@ type Method struct {
 	// MayRefuse is set if the driver may refuse the warm mover, and Fallback if a cold copy is then allowed.
 	MayRefuse bool `json:"mayRefuse,omitempty"`
 	Fallback  bool `json:"fallback,omitempty"`
+	// StandBy is set if a mover is to live through the stop.
+	StandBy bool `json:"standBy,omitempty"`
 	// Accept lists what files may lose.
 	Accept []mover.Loss `json:"accept,omitempty"`
 }
@@ -77,9 +79,7 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options mover.Settings) error {
 	try := func() error {
 		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
-		pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
-		pod.Namespace, pod.Name = job.Namespace, job.Name
-		return cmp.Or(cluster.Client.Create(ctx, pod, client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
+		return cmp.Or(cluster.Client.Create(ctx, podOf(job), client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
 	}
 	p.Root = true
 	err := try()
@@ -97,6 +97,13 @@ func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.C
 	return nil
 }
 
+// podOf returns the pod that a Job would make, under the Job's name.
+func podOf(job *batchv1.Job) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
+	pod.Namespace, pod.Name = job.Namespace, job.Name
+	return pod
+}
+
 // job returns a mover, for a node if one is given.
 func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name string, pass mover.Pass, node string) *batchv1.Job {
 	pod := corev1.PodSpec{
@@ -110,6 +117,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		Affinity:                      &corev1.Affinity{NodeAffinity: p.affinity(node, pass)},
 		Containers: []corev1.Container{{
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
+			Stdin: pass == mover.Standby,
 			Args: []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
 		}},
 	}
@@ -140,7 +148,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
 	switch pass {
-	case mover.Warm:
+	case mover.Warm, mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
 	case mover.Final:
 		mount("source", mover.SourceDir, claim(c.BackupName(planID), !p.NoReadOnly && !p.Block))

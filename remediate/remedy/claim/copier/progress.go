@@ -37,13 +37,20 @@ func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (ste
 		result.Progressed = (c.Pass != mover.Final || apierrors.IsForbidden(err)) && env.Late && kube.PodReady(pod)
 		return result, nil
 	}
-	if progress, ok := mover.ReadProgress(line); ok && progress.Work != c.last.Work {
-		result.Progressed, c.last.Work = true, progress.Work
-		env.Status.Progress = &v1alpha1.Progress{
-			Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal,
-		}
+	if progress, ok := mover.ReadProgress(line); ok {
+		result.Progressed = c.show(env, progress)
 	}
 	return result, nil
+}
+
+// show puts progress into the status, and reports whether it is news.
+func (c Copy) show(env *step.Env, progress mover.Progress) bool {
+	if progress.Work == c.last.Work {
+		return false
+	}
+	c.last.Work = progress.Work
+	env.Status.Progress = &v1alpha1.Progress{Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal}
+	return true
 }
 
 // pending says what keeps the mover from starting.

@@ -1,0 +1,103 @@
+package mover
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+)
+
+// standby is a mover that lives through the stop.
+type standby struct {
+	opts Options
+	// asked is closed when the last pass is asked for, and ended when that has its report.
+	asked, ended chan struct{}
+
+	mu     sync.Mutex
+	out    io.Writer
+	state  State
+	meter  *meter
+	stop   string
+	report *Report
+}
+
+// standBy catches up, waits to be asked for the last pass, and then stays to tell of it. It keeps the old volume on
+// its node, so it waits for no longer than the stall timeout.
+func standBy(ctx context.Context, opts Options, out io.Writer) error {
+	s := &standby{opts: opts, out: out, asked: make(chan struct{}), ended: make(chan struct{}), state: CatchingUp, meter: &meter{}}
+	go s.listen()
+	opts.Pass = Warm
+	report, err := runPass(ctx, opts, s.meter, s)
+	// A mount that was made while others wrote may show stale data, unless the file system is local.
+	if err != nil || report.FullCompare != "" || !s.awaitRequest(ctx) {
+		return cmp.Or(err, publish(report, opts.ReportFile, s))
+	}
+	opts.Pass = Final
+	report, err = runPass(ctx, opts, s.meter, s)
+	report.Stop = s.stop
+	err = cmp.Or(err, publish(report, opts.ReportFile, s))
+	s.with(func() { s.state, s.report = Finished, &report })
+	close(s.ended)
+	s.wait(ctx, nil)
+	return err
+}
+
+func (s *standby) with(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+// Write keeps the lines of the pass and of replies apart.
+func (s *standby) Write(line []byte) (n int, err error) {
+	s.with(func() { n, err = s.out.Write(line) })
+	return n, err
+}
+
+func (s *standby) wait(ctx context.Context, until <-chan struct{}) {
+	select {
+	case <-until:
+	case <-ctx.Done():
+	case <-time.After(s.opts.StallTimeout):
+	}
+}
+
+func (s *standby) awaitRequest(ctx context.Context) (asked bool) {
+	s.with(func() { s.state, s.meter = Waiting, &meter{} })
+	s.wait(ctx, s.asked)
+	s.with(func() {
+		if asked = s.state == Finishing; !asked {
+			s.state = Finished
+		}
+	})
+	return asked
+}
+
+func (s *standby) listen() {
+	for lines := bufio.NewScanner(s.opts.Requests); lines.Scan(); {
+		var request Request
+		if json.Unmarshal(lines.Bytes(), &request) == nil && request.ID == s.opts.ID {
+			go s.answer(request)
+		}
+	}
+}
+
+func (s *standby) answer(request Request) {
+	s.with(func() {
+		if request.Stop != "" && s.state == Waiting {
+			s.state, s.stop = Finishing, request.Stop
+			close(s.asked)
+		}
+	})
+	select {
+	case <-s.ended:
+	case <-time.After(request.Hold):
+	}
+	reply := Reply{To: request.Number}
+	s.with(func() { reply.State, reply.Progress, reply.Report = s.state, s.meter.read(), s.report })
+	// Whoever misses a reply asks again.
+	_ = json.NewEncoder(s).Encode(reply)
+}
