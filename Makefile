@@ -95,7 +95,7 @@ test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=num
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
 bench: test-programs ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
-	E2E_BENCH=1 $(E2E)
+	E2E_BENCH=1 E2E_WAIT=$(or $(E2E_WAIT),10m) $(E2E)
 
 demo: ## Play the Harbor case on a throwaway cluster
 	@echo "Building, and starting a cluster..."

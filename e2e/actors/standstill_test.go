@@ -60,7 +60,14 @@ func isLookAtMover(r *http.Request) bool {
 // The mover that stands by cannot be asked, and then the Job's log cannot be read.
 func TestMoverCannotBeReached(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
-	down, before := hangFinalCopy(f, answering(http.StatusInternalServerError, isLookAtMover))
+	down, before := hangFinalCopy(f, func(next http.RoundTripper) http.RoundTripper {
+		return fixture.TransportFunc(func(r *http.Request) (*http.Response, error) {
+			if isLookAtMover(r) {
+				return nil, errors.New("no tunnel to the node")
+			}
+			return next.RoundTrip(r)
+		})
+	})
 	expectGivenUpInTime(f, down)
 	f.ExpectFailedSafely(before, "Copy and verify the changes", "no progress in")
 }

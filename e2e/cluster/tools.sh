@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the pinned programs that the tests need into .tools/, and changes nothing else.
 #
-#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, promtool; all by default
+#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool; all by default
 #
 # Runnable programs end up in .tools/bin. A group is installed again when its recipe changes.
 set -euo pipefail
@@ -135,6 +135,16 @@ install_cluster() {
   wrap redis usr/bin/redis-{server,cli,check-aof,check-rdb}
 }
 
+install_gluster() {
+  debian gluster glusterfs-common=10.3 glusterfs-client=10.3 glusterfs-server=10.3 libglusterfs0=10.3 libgfrpc0=10.3 libgfxdr0=10.3 \
+    libacl1 libaio1 libssl3 libtirpc3 liburcu8 libuuid1
+  wrap gluster usr/sbin/glusterfs{,d}
+  local lib
+  lib=usr/lib/$(uname -m)-linux-gnu
+  mkdir -p "$tools/gluster/plugins/$lib"
+  mv "$tools/gluster/$lib/glusterfs" "$tools/gluster/plugins/$lib/"
+}
+
 ensure() {
   local recipe
   recipe=$(declare -f "install_$1") || die "Unknown group of tools: $1."
@@ -152,5 +162,5 @@ ensure() {
 [[ $(uname -s) == Linux ]] || die "The test tools need Linux: run this in a Debian 12 virtual machine."
 exec 9>"$tools/lock"
 flock 9
-(($#)) || set -- rsync cluster lint promtool crds
+(($#)) || set -- rsync cluster gluster lint promtool crds
 for group; do ensure "$group"; done

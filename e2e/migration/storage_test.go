@@ -182,6 +182,7 @@ func TestStorageMoverKilled(t *testing.T) {
 		mark := filepath.Join(stagingClaimDir(f), ".helm-remediator-mover", "id")
 		f.Expect(errors.Join(os.Remove(mark), syscall.Mkfifo(mark, 0o600))).To(Succeed())
 	})
+	f.AwaitStep("Copy and verify the changes")
 	container := strings.TrimPrefix(runningMoverPod(f).Status.ContainerStatuses[0].ContainerID, "containerd://")
 	f.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost))
 	said, err := exec.CommandContext(t.Context(), "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container).CombinedOutput()

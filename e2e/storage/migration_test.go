@@ -181,3 +181,31 @@ func TestRawBlockVolumeMigrates(t *testing.T) {
 	s.Expect(s.shell("deployment/db", "blockdev --getsize64 /dev/raw; "+sum)).To(Equal("134217728\n" + before))
 	s.ExpectNoLeftovers()
 }
+
+// The way back is from a network source, where every file is compared.
+func TestThroughGlusterFSAndBack(t *testing.T) {
+	s := inParallel(t)
+	a := s.run(writer(on(s.Node2)), csi.Class{}, migrates)
+	inShell := func(script string) string {
+		s.pod("shell", s.Node2, []string{"data"})
+		s.awaitRunning("shell")
+		defer s.Kubectl("delete", "pod", "shell")
+		return s.shell("shell", "mkdir -p /data/tree; cd /data/tree; "+script)
+	}
+	const listing = `find . | sort | while read -r p; do stat -c '%N %F %a %u:%g %y' "$p"; done; stat -c %h one; md5sum one sparse dir/*`
+	before := inShell(`mkdir -m 1750 dir; for i in $(seq 50); do head -c ${i}000 /dev/urandom >"dir/file $i"; done; echo 1 >one; ln one two; ` +
+		`ln -s one link; mkfifo fifo; truncate -s 9M sparse; echo end >>sparse; chown 7:8 sparse; chmod 4711 sparse; ` + listing)
+
+	a.change(s.NewClass(t, csi.Class{Parameters: driver.Parameters{Shared: true, Gluster: true}}), charts.RWX, size)
+	first := s.Repaired()
+	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("Compared every file")))
+	s.Expect(inShell("grep -q ' /data fuse.glusterfs ' /proc/mounts; " + listing)).To(Equal(before))
+
+	a.change(a.old.Spec.StorageClassName, charts.RWO, size)
+	back := s.Await(v1alpha1.PhaseAwaitingApproval, first)
+	s.Expect(back.Status.Blockers[0].Impact).To(ContainSubstring("every file is compared in the stop"))
+	s.Approve(back)
+	a.expectMoved(first)
+	s.AwaitEvent(v1alpha1.ReasonCopied, "Compared every file", "the source is on FUSE")
+	s.Expect(inShell(listing)).To(Equal(before))
+}

@@ -83,7 +83,7 @@ func (d *Driver) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (
 	if v.node != "" {
 		err = status.Errorf(codes.FailedPrecondition, "volume %s is attached to %s", req.VolumeId, v.node)
 	} else {
-		err = os.RemoveAll(v.path)
+		err = errors.Join(v.brick.stop(), os.RemoveAll(v.path))
 	}
 	v.mu.Unlock()
 	if err != nil {

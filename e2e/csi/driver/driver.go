@@ -48,6 +48,8 @@ type volume struct {
 	// device is set while the disk is attached to node.
 	device *os.File
 	node   string
+	// brick is set once a Gluster volume has been staged.
+	brick *brick
 }
 
 // New returns a driver that keeps its volumes in a new directory.
@@ -66,7 +68,7 @@ func (d *Driver) Close() (err error) {
 	defer d.mu.Unlock()
 	for _, v := range d.volumes {
 		v.mu.Lock()
-		err = errors.Join(err, v.detach())
+		err = errors.Join(err, v.detach(), v.brick.stop())
 		v.mu.Unlock()
 	}
 	clear(d.volumes)

@@ -84,6 +84,13 @@ func (n *Node) NodeStageVolume(_ context.Context, req *csi.NodeStageVolumeReques
 	case v.block || slices.Contains(n.paths(n.staged, req.VolumeId), req.StagingTargetPath):
 	case v.Network != nil:
 		_, err = netfs.Mount(v.path, req.StagingTargetPath, *v.Network, n.ns.enter()...)
+	case v.Gluster:
+		if v.brick == nil {
+			v.brick, err = startBrick(v.path)
+		}
+		if err == nil {
+			err = v.brick.mount(n.ns, req.StagingTargetPath)
+		}
 	case v.Shared:
 		err = n.ns.mount(v.path, req.StagingTargetPath, "bind")
 	default:

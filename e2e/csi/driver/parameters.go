@@ -18,6 +18,8 @@ type Parameters struct {
 	Shared bool
 	// Network has each node mount that directory through a stand-in for a network file system.
 	Network *netfs.Traits
+	// Gluster has each node mount it from a real GlusterFS server instead.
+	Gluster bool
 	// Directory is where a shared volume is, by default under its own name. Volumes with the same one have the
 	// same files, and deleting either erases them, as with csi-driver-nfs's subDir.
 	Directory string
@@ -52,6 +54,7 @@ func (p Parameters) Map() map[string]string {
 	m := map[string]string{
 		"shared": strconv.FormatBool(p.Shared), "directory": p.Directory, "zonal": strconv.FormatBool(p.Zonal),
 		"attachDelay": p.AttachDelay.String(), "secondMount": string(p.SecondMount), "encrypted": strconv.FormatBool(p.Encrypted),
+		"gluster": strconv.FormatBool(p.Gluster),
 	}
 	if p.Network != nil {
 		traits, _ := json.Marshal(p.Network) // plain fields always encode
@@ -68,6 +71,8 @@ func parse(m map[string]string) (p Parameters, err error) {
 			p.Shared, err = strconv.ParseBool(value)
 		case "network":
 			err = json.Unmarshal([]byte(value), &p.Network)
+		case "gluster":
+			p.Gluster, err = strconv.ParseBool(value)
 		case "zonal":
 			p.Zonal, err = strconv.ParseBool(value)
 		case "encrypted":
@@ -92,8 +97,8 @@ func parse(m map[string]string) (p Parameters, err error) {
 	switch {
 	case p.Shared && (p.AttachDelay != 0 || p.SecondMount != Harmless):
 		err = errors.New("attachDelay and secondMount are not for shared volumes")
-	case !p.Shared && (p.Directory != "" || p.Network != nil):
-		err = errors.New("directory and network are only for shared volumes")
+	case !p.Shared && (p.Directory != "" || p.Network != nil || p.Gluster):
+		err = errors.New("directory, network and gluster are only for shared volumes")
 	}
 	return p, err
 }
