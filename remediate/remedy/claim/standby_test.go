@@ -112,7 +112,7 @@ func TestJobTakesOverFromTheStandby(t *testing.T) {
 }
 
 func TestStandbyGoesWithAnAbort(t *testing.T) {
-	for _, at := range []string{"check-users", "copy-final", "check-way"} {
+	for _, at := range []string{"check-users", "copy-final", "cut-over"} {
 		t.Run(at, func(t *testing.T) {
 			m, _ := standingAt(t, at)
 			m.Abort()

@@ -61,11 +61,11 @@ func (s *stop) cutOver() []step.Step {
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
-	s.claims(launchLast, transfer, dismiss)
+	s.claims(launchLast, transfer)
 	first := "retain-old/" + s.ID
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
-	s.claims(cutOver, bind)
+	s.claims(dismiss, cutOver, bind)
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)
 	s.consumers(consumer.Consumer.Suspends, startStep)
