@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
@@ -84,20 +85,33 @@ var notText = []struct{ magic, what string }{
 	{"%PDF-", "a PDF"},
 }
 
+type findingDocument struct {
+	Kind    string            `json:"kind"`
+	Name    string            `json:"name"`
+	Fields  []string          `json:"fields"`
+	Changes []v1alpha1.Change `json:"changes,omitempty"`
+	Remedy  v1alpha1.Remedy   `json:"remedy"`
+	Advice  string            `json:"advice"`
+}
+
+func documentsOf(findings []remediate.Finding) []findingDocument {
+	all := make([]findingDocument, len(findings))
+	for i, f := range findings {
+		all[i] = findingDocument{Kind: f.Kind, Name: f.Name, Fields: orEmpty(f.Fields), Remedy: f.Remedy, Advice: f.FullAdvice()}
+		for _, value := range f.Values {
+			all[i].Changes = append(all[i].Changes, v1alpha1.Change(value))
+		}
+	}
+	return all
+}
+
 func writeExplanationJSON(w io.Writer, e remediate.Explanation) error {
-	type blocker struct {
-		Kind   string   `json:"kind"`
-		Name   string   `json:"name"`
-		Fields []string `json:"fields"`
-		Remedy string   `json:"remedy"`
-		Advice string   `json:"advice"`
-	}
-	blockers := make([]blocker, len(e.Blockers))
-	for i, f := range e.Blockers {
-		blockers[i] = blocker{f.Kind, f.Name, append([]string{}, f.Fields...), string(f.Remedy), f.Advice}
-	}
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(map[string][]blocker{"blockers": blockers})
+	return encoder.Encode(struct {
+		Release  string            `json:"release,omitempty"`
+		Blockers []findingDocument `json:"blockers"`
+		Stalls   []findingDocument `json:"stalls,omitempty"`
+	}{e.Release, documentsOf(e.Blockers), documentsOf(e.Stalls)})
 }

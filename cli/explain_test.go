@@ -34,7 +34,7 @@ func TestExplainReadsAFileOrStandardInput(t *testing.T) {
 	g := NewWithT(t)
 	file := filepath.Join(t.TempDir(), "error.txt")
 	g.Expect(os.WriteFile(file, []byte(headlessError), 0o600)).To(Succeed())
-	want := HavePrefix("1 blocker.\n\nService web cannot be updated\n  Fields: spec.clusterIPs[0]\n  Remedy: recreate-service\n  Advice: ")
+	want := HavePrefix("1 blocker.\n\nService web cannot be updated\n  Fields: spec.clusterIPs[0] to None\n  Remedy: recreate-service\n  Advice: ")
 	g.Expect(explainWith(headlessError)).To(want)
 	g.Expect(explainWith(headlessError, "-")).To(want)
 	g.Expect(explainWith("", file)).To(want)
@@ -44,6 +44,20 @@ func TestExplainSaysWhyThereIsNoBlocker(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(explainWith(lookAlikeError)).To(MatchRegexp(`(?s)^No blockers.*is not a blocker.*would\s+not\s+help`))
 	g.Expect(explainWith("timed out")).To(HavePrefix("No blockers: the text names no object"))
+}
+
+func TestExplainSaysACauseOnce(t *testing.T) {
+	text := "Helm upgrade failed for release shop/app with chart app@2.0.0: "
+	for _, name := range []string{"a", "b", "c"} {
+		text += `failed to replace object: Service "` + name + `" is invalid: spec.clusterIP: Invalid value: "": field is immutable && `
+	}
+	text += `PersistentVolumeClaim "d" is invalid: spec: Forbidden: spec is immutable after creation` + "\n- \"StorageClassName\": \"slow\",\n+ \"StorageClassName\": \"quick\","
+	out, err := explainWith(text)
+	g := NewWithT(t)
+	g.Expect(out, err).To(MatchRegexp(`(?s)^4 blockers in release shop/app.*3 objects.*Remedy: none\s+Advice: The request blanks.*Service c: spec.clusterIP to "".*` +
+		`spec.storageClassName from slow to quick`))
+	g.Expect(strings.Count(out, "The request blanks")).To(Equal(1))
+	g.Expect(out).NotTo(ContainSubstring("recreate-service"))
 }
 
 func TestExplainJSON(t *testing.T) {

@@ -48,6 +48,7 @@ func (v *planView) writeClear(s *screen) {
 	case v.IsFailing():
 		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.key))
 		s.item(plain, "  ", flux.Failure(v.Release))
+		s.field(yellow, "Advice", adviceOn(flux.Failure(v.Release)))
 	default:
 		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
 		s.line(plain, "To check a change before it is merged, add --manifest.")
@@ -85,6 +86,7 @@ func writeBlocker(s *screen, b v1alpha1.Blocker) {
 		return slices.ContainsFunc(b.Changes, func(c v1alpha1.Change) bool { return strings.HasPrefix(c.Field, field) })
 	})
 	s.field(plain, "Field", strings.Join(bare, ", "))
+	s.field(plain, "Cause", b.Cause)
 	s.field(plain, "Remedy", cmp.Or(string(b.Remedy), "none"))
 	s.field(plain, "Impact", b.Impact)
 	if advice, command, found := strings.Cut(b.Advice, ": kubectl "); found && !strings.Contains(command, ". ") {

@@ -7,8 +7,10 @@ import (
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
@@ -17,6 +19,7 @@ type settingsFlags struct {
 	settings         controller.Settings
 	requests, limits map[string]string
 	tolerations      []string
+	recreateKinds    []string
 }
 
 func (f *settingsFlags) bind(flags *pflag.FlagSet) {
@@ -28,6 +31,10 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop.")
 	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
 		"CSI drivers or provisioners on which one volume can serve any access mode. On any other, listing it risks corruption.")
+	flags.StringSliceVar(&f.recreateKinds, "recreate-kinds", nil,
+		"Custom kinds that may be deleted and created again, as Kind.group. List one only if you know what its controller does on a delete.")
+	flags.BoolVar(&f.settings.RetriesByDefault, "default-to-retry-on-failure", false,
+		"Set it if helm-controller has the feature gate DefaultToRetryOnFailure.")
 	f.settings.KubeConfig.BindFlags(flags)
 }
 
@@ -49,6 +56,13 @@ func (f *settingsFlags) parse() (settings controller.Settings, err error) {
 	}
 	if settings.Mover.Resources.Limits, err = parseResources("--mover-limits", f.limits); err != nil {
 		return settings, err
+	}
+	for _, text := range f.recreateKinds {
+		kind := schema.ParseGroupKind(strings.TrimSpace(text))
+		if kind.Kind == "" || kind.Kind == strings.ToLower(kind.Kind) || strings.Contains(text, "/") || kube.IsBuiltIn(kind.Group) {
+			return settings, fmt.Errorf("--recreate-kinds: %q is not a custom kind with its group, such as Widget.example.com", text)
+		}
+		settings.RecreateKinds = append(settings.RecreateKinds, kind)
 	}
 	for _, text := range f.tolerations {
 		toleration, err := parseToleration(text)

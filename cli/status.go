@@ -15,6 +15,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
@@ -186,6 +187,9 @@ type releaseDocument struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Failing   bool   `json:"failing"`
+	// Reason and Error are Flux's, for a release that is failing.
+	Reason string `json:"reason,omitempty"`
+	Error  string `json:"error,omitempty"`
 	// Current names the Remediation that Phase and Message are from.
 	Current      string                  `json:"current"`
 	Phase        v1alpha1.Phase          `json:"phase"`
@@ -200,6 +204,9 @@ func (v *statusView) document() statusDocument {
 	}
 	for _, of := range v.subjects {
 		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
+		if of.IsFailing() {
+			release.Reason, release.Error = flux.FailedCondition(of.Release).Reason, flux.SafeFailure(of.Release)
+		}
 		if rem := of.shown(); rem != nil {
 			release.Current, release.Phase, release.Message = rem.Name, rem.Status.Phase, rem.Status.Message
 		}

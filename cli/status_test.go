@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"testing"
 	"time"
 
@@ -52,8 +53,23 @@ func TestStatusList(t *testing.T) {
 	unplanned.Namespace, unplanned.Name, healthy.Name, healthy.Status.Conditions = "other", "blog", "healthy", nil
 	w := newWorld(t, failingRelease(), unplanned, healthy, remediation("a1", v1alpha1.PhaseAwaitingApproval), remediation("a2", v1alpha1.PhaseSuperseded))
 	w.Expect(w.run("status").Out).To(MatchRegexp(`^RELEASE +PLAN +PHASE +AGE +STATUS\nshop +a1 +AwaitingApproval +\ds +Needs migrate-pvc\n$`))
-	w.Expect(w.run("status", "-A").Out).To(MatchRegexp(`^NAMESPACE .*\nflux +shop .*\nother +blog +- +- +\ds +UpgradeFailed, with no plan\n$`))
+	w.Expect(w.run("status", "-A").Out).To(MatchRegexp(`^NAMESPACE .*\nflux +shop .*\nother +blog +- +- +\ds +UpgradeFailed, with no plan: .+\n$`))
 	w.Expect(w.run("status", "-n", "empty", "-o", "json").Out).To(MatchJSON(`{"releases": [], "backups": [], "warnings": []}`))
+}
+
+func TestStatusGivesTheReasonOfAnyStall(t *testing.T) {
+	for reason, c := range map[string]struct{ condition, message, advice string }{
+		"ArtifactFailed": {"Ready", "no chart version found", "no chart version found"},
+		"PendingRelease": {"Released", "Unlocked Helm release flux/shop.v2 in pending-upgrade state", "upgrades again by itself"},
+		"UpgradeFailed":  {"Released", `Secret "a" is invalid: data[key]: Invalid value: "hunter2": must be JSON`, "Correct the chart"},
+	} {
+		hr := failingRelease()
+		hr.Status.Conditions = []metav1.Condition{{Type: c.condition, Status: metav1.ConditionFalse, Reason: reason, Message: c.message}}
+		w := newWorld(t, hr)
+		w.Expect(w.run("status").Out).To(And(ContainSubstring(reason+", with no plan: "), Not(ContainSubstring("hunter2"))))
+		w.Expect(w.run("status", "-o", "json").Out).To(And(ContainSubstring(`"reason": "`+reason), Not(ContainSubstring("hunter2"))))
+		w.Expect(strings.Join(strings.Fields(w.run("status", "shop").Out), " ")).To(ContainSubstring(c.advice))
+	}
 }
 
 func TestStatusStory(t *testing.T) {

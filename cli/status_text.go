@@ -7,13 +7,13 @@ import (
 	"strings"
 	"time"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 func (v *statusView) writeList(s *screen) {
@@ -23,8 +23,8 @@ func (v *statusView) writeList(s *screen) {
 		if rem := of.shown(); rem != nil {
 			row = append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), of.summaryOf(rem))
 		} else {
-			released := conditions.Get(of.Release, helmv2.ReleasedCondition)
-			row = append(row, "-", "-", age(released.LastTransitionTime.Time), released.Reason+", with no plan")
+			failed := flux.FailedCondition(of.Release)
+			row = append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+gist(flux.SafeFailure(of.Release)))
 		}
 		rows = append(rows, row)
 	}
@@ -42,6 +42,23 @@ func (v *statusView) writeList(s *screen) {
 		s.table("", rows)
 	}
 	writeBackups(s, v.backups)
+}
+
+// gist leaves out what Flux puts in front of every error of Helm's.
+func gist(failure string) string {
+	if lead, rest, found := strings.Cut(failure, ": "); found && strings.HasPrefix(lead, "Helm ") {
+		failure = rest
+	}
+	return cut(failure, 200)
+}
+
+// adviceOn is for a failure that has no plan.
+func adviceOn(failure string) string {
+	e := remediate.Explain(failure)
+	if all := slices.Concat(e.Blockers, e.Stalls, e.LookAlikes); len(all) > 0 {
+		return all[0].Advice
+	}
+	return ""
 }
 
 func phaseOf(rem *v1alpha1.Remediation) string {
@@ -114,7 +131,7 @@ func writeRelease(s *screen, of *subject) {
 	case conditions.IsReady(hr):
 		state, st = "Ready", green
 	case of.IsFailing():
-		state, st = conditions.GetReason(hr, helmv2.ReleasedCondition), red
+		state, st = flux.FailedCondition(hr).Reason, red
 	case ready != nil:
 		state = "not Ready (" + ready.Reason + ")"
 	}
@@ -131,6 +148,7 @@ func writeRelease(s *screen, of *subject) {
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
 	if of.IsFailing() && of.shown() == nil {
 		s.field(plain, "Error", cut(flux.Failure(hr), 600))
+		s.field(yellow, "Advice", adviceOn(flux.Failure(hr)))
 	}
 }
 

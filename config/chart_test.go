@@ -17,6 +17,7 @@ func TestChartMatchesKustomize(t *testing.T) {
 		"default":      {namespace, "resources: [config/default]", "{}"},
 		"lockdown":     {namespace, "resources: [config/lockdown]", "lockdown: {enabled: true}"},
 		"rbac-objects": {namespace, withRBACObjects, "rbacObjects: true"},
+		"all-kinds":    {namespace, "{resources: [config/default], components: [config/components/all-kinds]}", "allKinds: true"},
 		"monitoring":   {namespace, "resources: [config/default, config/monitoring]", "monitoring: {enabled: true}"},
 		"elsewhere":    {"tools", "{namespace: tools, resources: [config/default]}", "{}"},
 	} {

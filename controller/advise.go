@@ -56,7 +56,7 @@ func (p *pass) advise(ctx context.Context) error {
 
 func (p *pass) warnOfUninstall(ctx context.Context) error {
 	hr := p.Release
-	cure := flux.UninstallArmed(hr)
+	cure := p.uninstall(hr).AfterUpgrade
 	if cure == "" || hr.Annotations[v1alpha1.AllowAnnotation] == "" && hr.Annotations[v1alpha1.ApproveAnnotation] == "" {
 		return nil
 	}

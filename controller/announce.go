@@ -9,6 +9,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
@@ -49,17 +50,20 @@ func describeBlocker(b v1alpha1.Blocker) string {
 			what = append(what, fmt.Sprintf("%s from %s to %s", change.Field, change.Old, change.New))
 		}
 	}
-	text := fmt.Sprintf("%s cannot change %s. ", b, strings.Join(what, "; "))
-	if b.Remedy == "" {
-		return text + b.Advice
+	text := fmt.Sprintf("%s cannot change %s.", b, strings.Join(what, "; "))
+	if len(what) == 0 {
+		text = b.String() + " is in the way."
 	}
-	return text + "Remedy: " + string(b.Remedy) + ". " + b.Impact
+	if b.Remedy == "" {
+		return kube.Sentences(text, b.Cause, b.Advice)
+	}
+	return kube.Sentences(text, b.Cause, "Remedy: "+string(b.Remedy)+".", b.Impact)
 }
 
 func firstObstacle(plan *v1alpha1.Plan) string {
 	for _, b := range plan.Blockers {
 		if b.Remedy == "" {
-			return b.String() + " has no remedy. " + b.Advice
+			return kube.Sentences(b.String()+" has no remedy.", b.Cause, b.Advice)
 		}
 	}
 	return plan.Problems[0]

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	"github.com/fluxcd/pkg/runtime/conditions"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -63,9 +62,7 @@ func strip(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
 	}
-	if released := conditions.Get(full, helmv2.ReleasedCondition); released != nil {
-		kept.Status.Conditions = []metav1.Condition{{Type: released.Type, Status: released.Status, Reason: released.Reason}}
-	}
+	kept.Status.Conditions = flux.Essentials(full)
 	if flux.UninstallArmed(full) != "" {
 		kept.Spec.Install, kept.Spec.Upgrade = full.Spec.Install, full.Spec.Upgrade
 		kept.Status.LastAttemptedRevision = full.Status.LastAttemptedRevision

@@ -11,6 +11,7 @@ import (
 	fluxclient "github.com/fluxcd/pkg/runtime/client"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -33,13 +34,22 @@ type Settings struct {
 	KubeConfig            fluxclient.KubeConfigOptions
 	Mover                 mover.Settings
 	Drivers               remedy.Drivers
+	// RetriesByDefault is helm-controller's gate DefaultToRetryOnFailure.
+	RetriesByDefault bool
+	// RecreateKinds are the custom kinds that may be recreated.
+	RecreateKinds []schema.GroupKind
 }
 
 func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remediate.Request {
 	return remediate.Request{
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
-		MigrateClaims: policy.MigratesClaims(hr), UninstallArmed: flux.UninstallArmed(hr),
+		MigrateClaims: policy.MigratesClaims(hr), Uninstall: s.uninstall(hr),
+		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr),
 	}
+}
+
+func (s Settings) uninstall(hr *helmv2.HelmRelease) remediate.Uninstall {
+	return flux.Uninstall(hr, s.RetriesByDefault || flux.ShowsRetriesByDefault(hr))
 }
 
 // identity works out where, and as whom, helm-controller acts for a release.

@@ -28,8 +28,8 @@ func (p *pass) propose(ctx context.Context) error {
 		p.memo.failure = ""
 		return p.supersede(ctx, nil, "the release no longer fails")
 	}
-	key := fmt.Sprint(flux.FailureKey(p.Release), policy.MigratesClaims(p.Release), policy.TermsOf(p.Release))
-	if key != p.memo.failure && flux.IsAttempting(p.Release) {
+	key := fmt.Sprint(flux.FailureKey(p.Release), policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
+	if key != p.memo.failure && (flux.IsAttempting(p.Release) || flux.UninstallArmed(p.Release) != "" && flux.IsBusy(p.Release)) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
@@ -134,7 +134,7 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 		return step.Done("The API server now accepts the upgrade's objects")
 	case len(left.Summary.Blockers) > 0:
 		b := left.Summary.Blockers[0]
-		return step.Result{}, step.Failf("%s is still refused over %s", b, strings.Join(b.Fields, ", "))
+		return step.Result{}, step.Failf("%s is still refused over %s", b, kube.ListOr(b.Fields, "being there"))
 	}
 	return step.Wait("a clean dry run: %s", firstObstacle(&left.Summary))
 }

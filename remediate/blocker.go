@@ -15,12 +15,14 @@ import (
 // identity is what a plan's ID covers of a blocker. The mark of the last replacement makes the same change,
 // made again later, a new plan.
 func identity(b *remedy.Blocker, listed v1alpha1.Blocker, method release.Method) string {
-	parts := []any{listed.String(), listed.Remedy, b.Fields, b.Live.GetAnnotations()[v1alpha1.PlanAnnotation]}
+	parts := []any{listed.String(), listed.Remedy, listed.Fields, b.Live.GetAnnotations()[v1alpha1.PlanAnnotation]}
 	// force wipes the mark.
 	if b.Row != nil && b.Row.Unmarked || method == release.Replace {
 		parts = append(parts, b.UID)
 	}
-	if hasPublicValues(b) {
+	if b.Shown != nil {
+		parts = append(parts, b.Shown)
+	} else if hasPublicValues(b) {
 		for _, path := range b.Fields {
 			parts = append(parts, kube.Value(b.Target, path))
 		}
@@ -36,8 +38,8 @@ func hasPublicValues(b *remedy.Blocker) bool {
 }
 
 func changes(b *remedy.Blocker) (changes []v1alpha1.Change) {
-	if !hasPublicValues(b) || b.Row.Unshown {
-		return nil
+	if b.Shown != nil || !hasPublicValues(b) || b.Row.Unshown {
+		return b.Shown
 	}
 	for _, path := range b.Fields {
 		f, _ := b.Row.Field(path)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
@@ -24,17 +25,18 @@ type Request struct {
 	Terms   remedy.Terms
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
-	// UninstallArmed, if set, is the setting by which a failed retry would uninstall the release.
-	UninstallArmed string
+	// RecreateKinds are the custom kinds that the administrator lets us recreate.
+	RecreateKinds []schema.GroupKind
+	Uninstall     Uninstall
+	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
+	Drift bool
 }
 
 // Suspicious reports whether a failure's message is worth a look at the cluster.
-func Suspicious(failure string) bool { return suspicious(failure, remedies) }
-
-func suspicious(failure string, known []remedy.Remedy) bool {
+func Suspicious(failure string) bool {
 	return message.CutShort(failure) || slices.ContainsFunc(message.Parse(failure), func(r message.Refusal) bool {
-		return r.Cause == message.UpdateOnly || r.Cause == message.Invalid || r.Cause == message.Unknown
-	}) || slices.ContainsFunc(known, func(r remedy.Remedy) bool {
+		return r.Cause == message.UpdateOnly || r.Cause == message.Invalid || r.Cause == message.Unknown || r.Taken
+	}) || slices.ContainsFunc(remedies, func(r remedy.Remedy) bool {
 		detector, ok := r.(remedy.Detector)
 		return ok && detector.Suspects(failure)
 	})
@@ -43,21 +45,38 @@ func suspicious(failure string, known []remedy.Remedy) bool {
 // Diagnose plans the repair of a release whose last attempt ended with this message.
 // It changes nothing, and returns nil if no object is in the way.
 func Diagnose(ctx context.Context, request Request, failure string) (*Plan, error) {
-	return diagnoseWith(ctx, request, failure, remedies)
-}
-
-func diagnoseWith(ctx context.Context, request Request, failure string, known []remedy.Remedy) (*Plan, error) {
-	p := newPlanner(request, known)
-	target, err := release.Failed(ctx, request.Cluster.Client, request.Release)
-	if errors.As(err, new(release.UnusableError)) || apierrors.IsForbidden(err) {
-		return p.withoutTarget(message.Parse(failure), err), nil
+	p := newPlanner(request)
+	p.Hints, p.Stalls, p.drift = message.Parse(failure), message.Stalls(failure), request.Drift
+	target, err := p.failedTarget(ctx)
+	if isUnusable(err) {
+		p.unstored = err
+		target, err = release.Unstored(ctx, p.Client, p.Release)
 	}
-	if err != nil {
+	if isUnusable(err) {
+		return p.withoutTarget(p.unstored), nil
+	} else if err != nil {
 		return nil, err
 	}
 	// The condition's message may be cut short. The revision has all of it.
-	p.Hints = message.Parse(target.Description[:min(len(target.Description), message.MaxSize)])
-	return p.run(ctx, target, request.UninstallArmed)
+	if whole := target.Description[:min(len(target.Description), message.MaxSize)]; whole != "" {
+		p.Hints, p.Stalls = message.Parse(whole), message.Stalls(whole)
+	}
+	return p.run(ctx, target, request.Uninstall)
+}
+
+func isUnusable(err error) bool {
+	return errors.As(err, new(release.UnusableError)) || apierrors.IsForbidden(err)
+}
+
+func (p *planner) failedTarget(ctx context.Context) (*release.Target, error) {
+	switch {
+	case p.drift:
+		return release.Standing(ctx, p.Client, p.Release)
+	case slices.ContainsFunc(p.Stalls, message.Stall.PrecedesStorage):
+		// A failed revision that matches would be an earlier attempt's.
+		return nil, release.UnusableError("the attempt ended before Helm had stored it")
+	}
+	return release.Failed(ctx, p.Client, p.Release)
 }
 
 // Preview plans the repair that an upgrade to a rendered manifest would need, as Diagnose does.
@@ -67,42 +86,47 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	p := newPlanner(request, remedies)
+	p := newPlanner(request)
 	p.checkAll = true
-	return p.run(ctx, target, request.UninstallArmed)
+	return p.run(ctx, target, request.Uninstall)
 }
 
 // Unconfirmed returns the Blocked plan for a failure that cannot be looked into, or nil if it only looks alike.
 func Unconfirmed(owner kube.Owner, failure string, why error) *Plan {
-	return newPlanner(Request{Owner: owner}, remedies).withoutTarget(message.Parse(failure), why)
+	p := newPlanner(Request{Owner: owner})
+	p.Hints = message.Parse(failure)
+	return p.withoutTarget(why)
 }
 
-// HasClaims reports whether uninstalling the release would delete a claim, or the workload of one.
-func HasClaims(ctx context.Context, request Request) (bool, error) {
-	objects, err := release.Deployed(ctx, request.Cluster.Client, request.Release)
-	return slices.ContainsFunc(objects, kube.HoldsClaims), err
-}
-
-func (p *planner) withoutTarget(hints []message.Refusal, why error) *Plan {
-	for _, hint := range hints {
-		if hint.Immutable {
-			p.problem("The error names %s %s, which cannot be confirmed: %v", hint.Kind, hint.Name, why)
-			if hint.Kind == "CustomResourceDefinition" {
-				p.problem("%s", adviceFor(hint.Kind, hint.Fields))
-			}
-			return p.name()
-		}
+func (p *planner) withoutTarget(why error) *Plan {
+	if p.doubtHints(why); p.doubtful {
+		return p.name()
 	}
 	return nil
 }
 
-func (p *planner) run(ctx context.Context, target *release.Target, uninstallArmed string) (*Plan, error) {
+// doubtHints tells of a refusal that there is no manifest to dry-run for.
+func (p *planner) doubtHints(why error) {
+	for _, hint := range p.Hints {
+		if hint.Immutable || hint.Exclusive {
+			p.block("The error names %s %s, which cannot be confirmed: %v", hint.Kind, hint.Name, why)
+			if hint.Kind == "CustomResourceDefinition" {
+				p.problem("%s", adviceFor(hint.Kind, hint.Fields))
+			}
+			return
+		}
+	}
+}
+
+func (p *planner) run(ctx context.Context, target *release.Target, armed Uninstall) (*Plan, error) {
 	p.Target, p.plan.Revision = target, target.Latest
 	blockers, err := p.detect(ctx)
-	if err != nil {
+	if err != nil || p.Unrelated {
 		return nil, err
 	}
-	p.checkHooks(blockers)
+	if target.Unknown {
+		p.doubtHints(p.unstored)
+	}
 	if len(blockers) == 0 && !p.doubtful {
 		if p.checkAll && len(p.plan.Summary.Unchecked) > 0 {
 			return p.plan, nil
@@ -114,13 +138,11 @@ func (p *planner) run(ctx context.Context, target *release.Target, uninstallArme
 			return nil, err
 		}
 	}
-	if uninstallArmed != "" && slices.ContainsFunc(target.Objects, func(o release.Object) bool { return kube.HoldsClaims(o.Want) }) {
-		p.problem("If the retry failed, Flux would uninstall the release and delete its claims: %s", uninstallArmed)
-	}
+	p.checkUninstall(armed, blockers)
 	if err := p.checkPermissions(ctx); err != nil {
 		return nil, err
 	}
-	if !p.checkAll {
+	if !p.checkAll && !p.drift {
 		p.findOutages(ctx)
 	}
 	return p.name(), p.freeze()
@@ -130,14 +152,16 @@ func (p *planner) run(ctx context.Context, target *release.Target, uninstallArme
 func (p *planner) detect(ctx context.Context) ([]*remedy.Blocker, error) {
 	var detected []*remedy.Blocker
 	var hindered []kube.Ref
-	for _, r := range p.remedies {
+	for _, r := range remedies {
 		detector, ok := r.(remedy.Detector)
-		if !ok {
+		if !ok || p.drift {
 			continue
 		}
 		found, err := detector.Detect(ctx, &p.Draft)
-		if err != nil {
+		if err != nil && !p.heard(err) || p.Unrelated {
 			return nil, err
+		} else if err != nil {
+			p.block("What %s would repair cannot be checked: %v", r.Name(), kube.Shorten(err.Error(), 500))
 		}
 		for _, b := range found {
 			b.Remedy, hindered = r, append(hindered, b.Hinders...)
@@ -155,17 +179,6 @@ func (p *planner) findOutages(ctx context.Context) {
 			if outage := k.Outage(ctx, &p.Draft, obj); outage != "" {
 				*outages = append(*outages, outage)
 			}
-		}
-	}
-}
-
-// checkHooks reports refused hooks that no remedy has found. They are not part of the manifest, so no dry run has seen them.
-func (p *planner) checkHooks(blockers []*remedy.Blocker) {
-	for _, hint := range p.Hints {
-		found := slices.ContainsFunc(blockers, func(b *remedy.Blocker) bool { return b.Kind == hint.Kind && b.Name == hint.Name })
-		if hint.Immutable && !found && slices.Contains(p.Target.Hooks, release.Hook{Kind: hint.Kind, Name: hint.Name}) {
-			p.doubtful = true
-			p.problem("%s %s was refused. %s", hint.Kind, hint.Name, hookAdvice)
 		}
 	}
 }

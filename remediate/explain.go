@@ -11,51 +11,81 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/custom"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/finished"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/leftover"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/makeway"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/versions"
 )
 
 // Explanation is what error text alone tells. With no cluster to ask, it is a hint and never a plan.
 type Explanation struct {
+	// Release is set where the text names one.
+	Release string
 	// Blockers were refused over a value that a create would accept.
 	Blockers []Finding
 	// LookAlikes were refused for a reason that making them anew would not cure.
 	LookAlikes []Finding
+	// Stalls are the other causes that the text gives.
+	Stalls []Finding
 }
 
-// Finding is one refused object. It holds none of the object's values.
+// Finding is one cause of a failure. It holds no value that could be a secret.
 type Finding struct {
 	// Kind, Namespace and Name are empty where the text does not give them.
 	Kind, Namespace, Name string
 	Fields                []string
+	Values                []message.Value
 	// Remedy is empty where none applies.
 	Remedy v1alpha1.Remedy
 	Advice string
+	// Consent is what the allow annotation needs for the remedy.
+	Consent []string
 }
 
 // Explain diagnoses the refusals in error text.
 func Explain(text string) Explanation {
-	var e Explanation
-	for _, r := range message.Parse(text) {
-		f := Finding{Kind: r.Kind, Namespace: r.Namespace, Name: r.Name, Fields: r.Fields}
-		if !r.Immutable {
+	e := Explanation{Release: message.Release(text)}
+	refusals := message.Parse(text)
+	for _, r := range refusals {
+		f := Finding{Kind: r.Kind, Namespace: r.Namespace, Name: r.Name, Fields: r.Fields, Values: r.Values}
+		switch {
+		case r.Immutable:
+		case r.Taken:
+			e.Stalls = append(e.Stalls, f.curedBy(makeway.Remedy, r, ""))
+			continue
+		case r.Exclusive && !r.Replaced && r.Kind != kube.Claims.Kind:
+			e.Stalls = append(e.Stalls, f.curedBy(leftover.Remedy, r, r.Name))
+			continue
+		default:
 			f.Advice = lookAlikeAdvice(r)
 			e.LookAlikes = append(e.LookAlikes, f)
 			continue
 		}
 		r.Kind = cmp.Or(r.Kind, r.LikelyKind)
-		f.Remedy, f.Advice = diagnose(r)
+		f = diagnose(f, r)
 		if f.Kind == "" && r.Kind != "" {
 			f.Advice = "The text names no object, but this is a " + r.Kind + "'s refusal. " + f.Advice
 		}
 		e.Blockers = append(e.Blockers, f)
 	}
+	for _, stall := range message.Stalls(text) {
+		if f := explainStall(stall, len(refusals) > 0); f.Advice != "" {
+			e.Stalls = append(e.Stalls, f)
+		}
+	}
 	return e
 }
 
-const hookAdvice = "This object is a Helm hook, which no remedy touches. Give it the annotation " +
-	"helm.sh/hook-delete-policy: before-hook-creation, so that Helm deletes the old one first."
+// curedBy gives a finding a remedy that is in no row of the table. Name is that of the object which it would touch.
+func (f Finding) curedBy(cure remedy.Remedy, r message.Refusal, name string) Finding {
+	told := cure.Explain(r)
+	f.Remedy, f.Advice, f.Consent = cure.Name(), kube.Sentences(told.Does, told.Cause), consentTo([]remedy.Remedy{cure}, name)
+	return f
+}
 
-// diagnose gives a blocker's remedy, if one would work, and the advice that goes with it.
-func diagnose(r message.Refusal) (v1alpha1.Remedy, string) {
+// diagnose gives a blocker its remedy, if one would work, and the advice that goes with it.
+func diagnose(f Finding, r message.Refusal) Finding {
 	k := table.Named(r.Kind)
 	var told remedy.Explanation
 	if k != nil {
@@ -68,19 +98,25 @@ func diagnose(r message.Refusal) (v1alpha1.Remedy, string) {
 	needed, incurable := remediesFor(k, r)
 	switch {
 	case r.Custom:
-		return "", kube.Sentences(customResourceAdvice(r.Fields), faults)
+		f.Advice = custom.Advice(anyGroup(r.Kind), r.Fields)
+	case r.Hook && (r.Kind == kube.Jobs.Kind || r.Kind == kube.Pods.Kind):
+		f = f.curedBy(finished.Hook, r, r.Name)
 	case r.Hook:
-		return "", kube.Sentences(hookAdvice, faults)
+		f.Advice = "This object is a Helm hook, which an earlier run has left behind. " + remedy.HookAdvice
+	case r.Kind == kube.Definitions.Kind && versions.Concerns(r.Fields):
+		f = f.curedBy(versions.Remedy, r, r.Name)
 	case told.Obstacle != "":
-		return "", kube.Sentences(told.Obstacle, faults)
+		f.Advice = told.Obstacle
 	case len(needed) == 0 || len(incurable) > 0:
-		return "", kube.Sentences(adviceFor(r.Kind, incurable), faults)
+		f.Advice = adviceFor(r.Kind, incurable)
+	default:
+		f.Remedy, f.Advice, f.Consent = needed[0].Name(), told.Cause, consentTo(needed, r.Name)
+		for _, cure := range needed {
+			f.Advice = kube.Sentences(f.Advice, cure.Explain(r).Does)
+		}
 	}
-	var advice []string
-	for _, cure := range needed {
-		advice = append(advice, cure.Explain(r).Does)
-	}
-	return needed[0].Name(), kube.Sentences(append(advice, consentAdvice(needed, r.Name), told.Cause, faults)...)
+	f.Advice = kube.Sentences(f.Advice, faults)
+	return f
 }
 
 // remediesFor returns the remedies that a blocker's fields need, by precedence, and the fields that have none.
@@ -105,12 +141,20 @@ func remediesFor(k *remedy.Kind, r message.Refusal) (needed []remedy.Remedy, inc
 // patternSafe matches the names that stand for themselves as a pattern in the annotation.
 var patternSafe = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
 
-func consentAdvice(needed []remedy.Remedy, name string) string {
+func consentTo(needed []remedy.Remedy, name string) []string {
 	entries := make([]string, len(needed))
 	for i, cure := range needed {
 		if entries[i] = string(cure.Name()); patternSafe.MatchString(name) {
 			entries[i] += "=" + name
 		}
 	}
-	return fmt.Sprintf("To allow it, add %q to the HelmRelease's %s annotation.", strings.Join(entries, ", "), v1alpha1.AllowAnnotation)
+	return entries
+}
+
+// FullAdvice adds to the advice how to give consent.
+func (f Finding) FullAdvice() string {
+	if len(f.Consent) == 0 {
+		return f.Advice
+	}
+	return f.Advice + fmt.Sprintf(" To allow it, add %q to the HelmRelease's %s annotation.", strings.Join(f.Consent, ", "), v1alpha1.AllowAnnotation)
 }

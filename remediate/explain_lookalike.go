@@ -2,6 +2,7 @@ package remediate
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
@@ -48,6 +49,10 @@ func lookAlikeAdvice(r message.Refusal) string {
 	useless := "Deleting the " + cmp.Or(r.Kind, "object") + " would not help."
 	if r.Kind == kube.Claims.Kind {
 		useless = "Deleting the claim would not help, and may erase its data."
+	}
+	if len(r.Managers) > 0 {
+		words.why = "Another manager owns one of its fields: " + strings.Join(r.Managers, ", ") + "."
+		words.fix = "Let only one side set the field, or have Helm take it with --force-conflicts, as helm-controller does for all but hooks."
 	}
 	return kube.Sentences(words.why, useless, words.fix)
 }

@@ -37,7 +37,7 @@ func TestExplainBlockers(t *testing.T) {
 		{"service-headless-helm3", v1alpha1.RecreateService, `add "recreate-service=web" to the HelmRelease's helm-remediator.dev/allow`},
 		{
 			`failed to replace object: Service "x" is invalid: spec.clusterIP: Invalid value: "": field is immutable`,
-			v1alpha1.RecreateService, `would come back.*old server, force, or clusterIP: "" in the chart`,
+			"", `^The request blanks the address.*Turn off force.*leave an empty clusterIP out`,
 		},
 		{`spec.clusterIP: Invalid value: "None": field is immutable`, v1alpha1.RecreateService, `a Service's refusal.*add "recreate-service" to`},
 		{"statefulset-helm4", v1alpha1.OrphanStatefulSet, "statefulset-claims"},
@@ -47,9 +47,9 @@ func TestExplainBlockers(t *testing.T) {
 		{
 			`Deployment.apps "a" is invalid: [spec.strategy.rollingUpdate: Forbidden: may not be specified when strategy type is 'Recreate', ` +
 				`spec.replicas: Invalid value: -1: must be positive, spec.selector: Invalid value: {}: field is immutable]`,
-			v1alpha1.OrphanWorkload, `"orphan-workload=a, switch-strategy=a".*also found fault with spec.replicas`,
+			v1alpha1.OrphanWorkload, `also found fault with spec.replicas.*"orphan-workload=a, switch-strategy=a"`,
 		},
-		{"job-force-helm3", v1alpha1.RerunJob, `would come back.*Turn off force \([^)]*\)\.$`},
+		{"job-force-helm3", v1alpha1.RerunJob, `^The cause would come back.*Turn off force`},
 		{"role-ref-helm3", v1alpha1.RecreateObject, `add "recreate-object" to`},
 		{"secret-kubectl", v1alpha1.RecreateObject, "snapshot"},
 		{"csi-driver-helm3", v1alpha1.RecreateObject, "recreate-object=disk.example.com"},
@@ -69,21 +69,23 @@ func TestExplainBlockers(t *testing.T) {
 		{"volume-helm3", "", "Retain"},
 		{"cel-mixed-helm4", "", "Revert the change to spec.engine.*fault with spec.tier"},
 		{`Job.batch.example.com "a" is invalid: spec.template: Forbidden: is immutable`, "", "Only the controller of this kind"},
-		{`pre-upgrade hooks failed: Job.batch "a" is invalid: spec.completions: Invalid value: 2: field is immutable`, "", "before-hook-creation"},
+		{`pre-upgrade hooks failed: Job.batch "a" is invalid: spec.completions: Invalid value: 2: field is immutable`, v1alpha1.DeleteHook, "before-hook-creation"},
 		{`cannot patch "a" with kind Service: admission webhook "w" denied the request: owners cannot be changed`, "", "No remedy covers this change"},
 		{`The CustomResourceDefinition "a.b.c" is invalid: spec.scope: Invalid value: "Cluster": field is immutable`, "", "deletes every object"},
 		{
 			`The CustomResourceDefinition "a.b.c" is invalid: status.storedVersions[0]: Invalid value: "v1": must appear in spec.versions`,
-			"", "Keep the old version",
+			v1alpha1.TrimStoredVersions, "Do not delete the definition",
 		},
+		{`Widget.example.com "a" is invalid: spec: Invalid value: "object": zone is immutable`, "", "--recreate-kinds"},
+		{`RuntimeClass.node.k8s.io "a" is invalid: handler: Invalid value: "b": field is immutable`, v1alpha1.RecreateStateless, "snapshot"},
 	} {
 		g := NewWithT(t)
 		e := Explain(errorText(t, c.text))
 		g.Expect(e.LookAlikes).To(BeEmpty(), c.text)
 		g.Expect(e.Blockers).To(HaveLen(1), c.text)
 		g.Expect(e.Blockers[0].Remedy).To(Equal(c.remedy), c.text)
-		g.Expect(e.Blockers[0].Advice).To(MatchRegexp(c.advice), c.text)
-		g.Expect(strings.Contains(e.Blockers[0].Advice, v1alpha1.AllowAnnotation)).To(Equal(c.remedy != ""), c.text)
+		g.Expect(e.Blockers[0].FullAdvice()).To(MatchRegexp(c.advice), c.text)
+		g.Expect(strings.Contains(e.Blockers[0].FullAdvice(), v1alpha1.AllowAnnotation)).To(Equal(c.remedy != ""), c.text)
 	}
 }
 
@@ -97,12 +99,54 @@ func TestExplainLookAlikes(t *testing.T) {
 		"not-policy-helm3":                                            "admission rule",
 		`pods "a" is forbidden: exceeded quota: q`:                    "Raise the quota",
 		`cannot patch "a" with kind Role: EOF`:                        "paste the whole error",
-		`Apply failed with 1 conflict: conflict with "a": .spec.size`: "owns one of its fields",
+		`Apply failed with 1 conflict: conflict with "a": .spec.size`: "owns one of its fields: a.",
 	} {
 		g := NewWithT(t)
 		e := Explain(errorText(t, text))
 		g.Expect(e.Blockers).To(BeEmpty(), text)
 		g.Expect(e.LookAlikes).To(ConsistOf(HaveField("Advice", And(ContainSubstring(advice), ContainSubstring("would not help")))), text)
+	}
+}
+
+func TestExplainOtherStalls(t *testing.T) {
+	for text, want := range map[string]struct {
+		name   string
+		remedy v1alpha1.Remedy
+		advice string
+	}{
+		`cannot patch "a" with kind Service: Service "a" is invalid: spec.ports[1].name: Duplicate value: "http"`: {"a", v1alpha1.DropField, "One patch"},
+		`Deployment.apps "a" is invalid: spec.template.spec.containers[0].env[0].valueFrom: Invalid value: "": may not be specified when value is not empty`: {
+			"a", v1alpha1.DropField, `"drop-field=a"`,
+		},
+		`failed to create resource: Service "b" is invalid: spec.ports[0].nodePort: Invalid value: 30777: provided port is already allocated`: {
+			"b", v1alpha1.MakeWay, `predecessor.*add "make-way" to`,
+		},
+		`admission webhook "w" denied the request: host "a" and path "/" is already defined in ingress shop/old`: {"", v1alpha1.MakeWay, "predecessor"},
+		`pre-upgrade hooks failed: warning: Hook pre-upgrade a/b.yaml failed: 1 error occurred: * jobs.batch "c" already exists`: {
+			"c", v1alpha1.DeleteHook, "before-hook-creation",
+		},
+		`Secret "d" in namespace "e" exists and cannot be imported into the current release: invalid ownership metadata; annotation validation error: ` +
+			`key "meta.helm.sh/release-name" must equal "f": current value is "g"`: {"d", v1alpha1.AdoptObject, "Helm release g"},
+		"pre-upgrade hooks failed: timed out waiting for the condition":               {"", "", "pod's log"},
+		"UPGRADE FAILED: another operation (install/upgrade/rollback) is in progress": {"", "", "upgrades again by itself"},
+		"Failed to perform remediation: missing target release for rollback":          {"", "", "maxHistory"},
+		`no matches for kind "PodSecurityPolicy" in version "policy/v1beta1"`:         {"", "", "does not serve"},
+		"Helm upgrade failed for release a/b: context deadline exceeded":              {"", "", "did not become ready"},
+	} {
+		g, e := NewWithT(t), Explain(text)
+		g.Expect(append(e.Blockers, e.LookAlikes...)).To(BeEmpty(), text)
+		g.Expect(e.Stalls).To(ConsistOf(And(HaveField("Name", want.name), HaveField("Remedy", want.remedy), HaveField("FullAdvice()", MatchRegexp(want.advice)))), text)
+	}
+}
+
+func TestExplainThroughEscapesAndCuts(t *testing.T) {
+	const refusal = `Service "web" is invalid: spec.clusterIP: Invalid value: "None": field is im`
+	for _, text := range []string{
+		"\x1b(B\x1b[m" + refusal + "mutable\n", "\x1b]0;title\x07\x1b[?25l\x1b7" + refusal + "mutable", `\u001b(B\u001b[m` + refusal + "mutable",
+		refusal, "  - message: '" + refusal + "'\n    observedGeneration: 2\n", "    message: |-\n      " + refusal + "\n    reason: UpgradeFailed\n",
+		"    message: '" + strings.Replace(refusal, "field is", "field\n      is", 1) + "...'\n    reason: UpgradeFailed\n",
+	} {
+		NewWithT(t).Expect(Explain(text).Blockers).To(ConsistOf(And(HaveField("Kind", "Service"), HaveField("Name", "web"))), text)
 	}
 }
 
@@ -141,7 +185,10 @@ func TestExplainPublicReports(t *testing.T) {
 		g.Expect(got).To(HaveLen(len(report.Blockers)), report.ID)
 		for i, want := range report.Blockers {
 			g.Expect(got[i].Advice).NotTo(BeEmpty(), report.ID)
-			if want.Remedy != nil {
+			// The label has the remedy for the field, where a plan is Blocked over the blank value.
+			if strings.HasPrefix(got[i].Advice, "The request blanks the address") {
+				g.Expect(got[i].Remedy).To(BeEmpty(), report.ID)
+			} else if want.Remedy != nil {
 				g.Expect(got[i].Remedy).To(Equal(*want.Remedy), report.ID)
 			}
 		}

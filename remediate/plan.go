@@ -76,12 +76,10 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 }
 
 // Steps returns the steps that this version has for the plan, which are none for a remedy of a later one.
-func (p *Plan) Steps(setup remedy.Setup) ([]step.Step, error) { return p.steps(remedies, setup) }
-
-func (p *Plan) steps(known []remedy.Remedy, setup remedy.Setup) (all []step.Step, _ error) {
+func (p *Plan) Steps(setup remedy.Setup) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
-		if i := slices.IndexFunc(known, func(r remedy.Remedy) bool { return r.Name() == part.Remedy }); i >= 0 {
-			steps, err := known[i].Steps(part.Work, setup)
+		if i := slices.IndexFunc(remedies, func(r remedy.Remedy) bool { return r.Name() == part.Remedy }); i >= 0 {
+			steps, err := remedies[i].Steps(part.Work, setup)
 			if err != nil {
 				return nil, err
 			}

@@ -21,9 +21,12 @@ import (
 // planner builds one plan.
 type planner struct {
 	remedy.Draft
-	remedies []remedy.Remedy
 	// checkAll dry-runs every object, for where there is no error to go by.
 	checkAll bool
+	// drift is set where the target is the deployed revision, of which Flux may skip any object that the error does not name.
+	drift bool
+	// unstored says why the target is unknown, if it is.
+	unstored error
 	// doubtful is set when an object that seems to be a blocker could not be shown to be one, or not to be.
 	doubtful bool
 
@@ -35,11 +38,12 @@ type planner struct {
 // maxListed bounds the lists in a Remediation's status that only inform.
 const maxListed = 50
 
-func newPlanner(request Request, known []remedy.Remedy) *planner {
-	p := &planner{remedies: known, plan: &Plan{Format: planFormat}}
+func newPlanner(request Request) *planner {
+	p := &planner{plan: &Plan{Format: planFormat}}
 	p.Draft = remedy.Draft{
-		Cluster: request.Cluster, Owner: request.Owner, Table: remedy.NewTable(known), Mover: request.Mover,
+		Cluster: request.Cluster, Owner: request.Owner, Table: table, Mover: request.Mover,
 		MigrateClaims: request.MigrateClaims, Drivers: request.Drivers, Offered: request.Terms, Prescribe: p.prescribe,
+		Release: request.Release, RecreateKinds: request.RecreateKinds, Block: p.block,
 	}
 	return p
 }
@@ -48,6 +52,12 @@ func (p *planner) problem(format string, args ...any) {
 	if problems := &p.plan.Summary.Problems; len(*problems) < maxListed {
 		*problems = append(*problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
 	}
+}
+
+// block is problem for what makes a plan even where there is no blocker.
+func (p *planner) block(format string, args ...any) {
+	p.doubtful = true
+	p.problem(format, args...)
 }
 
 // heard reports whether an error has come from the API server. If that has not judged the request, the plan is unsure.
@@ -66,8 +76,14 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 	at := len(p.plan.Summary.Blockers)
 	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, v1alpha1.Blocker{})
 	listed := v1alpha1.Blocker{
-		Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Fields: b.Fields, Changes: changes(b),
+		Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Fields: b.Fields, Changes: changes(b), Cause: b.Cause,
 		Advice: cmp.Or(b.Advice, b.OwnershipAdvice(p.Owner)),
+	}
+	if b.Shown != nil {
+		listed.Fields = nil
+		for _, change := range b.Shown {
+			listed.Fields = append(listed.Fields, change.Field)
+		}
 	}
 	if listed.Advice == "" {
 		if b.Remedy == nil {
@@ -77,6 +93,8 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 		listed.Impact, err = b.Remedy.Plan(ctx, &p.Draft, b)
 		listed.Remedy = b.Remedy.Name()
 		switch {
+		case b.Advice != "":
+			listed.Remedy, listed.Advice = "", b.Advice
 		case err == nil:
 		case step.IsFinal(err) && !apierrors.IsForbidden(err):
 			listed.Remedy, listed.Advice = "", fmt.Sprintf("%s would not work: %v.", listed.Remedy, redacted(b.Kind, err))
@@ -117,6 +135,9 @@ func (p *planner) checkPermissions(ctx context.Context) error {
 // name gives the plan its ID, and lists its remedies.
 func (p *planner) name() *Plan {
 	summary := &p.plan.Summary
+	if summary.Drift = p.drift; p.drift {
+		p.identities = append(p.identities, "drift")
+	}
 	slices.Sort(p.identities)
 	summary.PlanID = NewID(append(p.identities, string(p.Owner.UID))...)
 
@@ -143,7 +164,7 @@ func (p *planner) freeze() error {
 		}
 		p.plan.Parts = append(p.plan.Parts, Part{part.Remedy, work})
 	}
-	steps, err := p.plan.steps(p.remedies, remedy.Setup{Notes: step.NewNotes(nil), Mover: p.Mover})
+	steps, err := p.plan.Steps(remedy.Setup{Notes: step.NewNotes(nil), Mover: p.Mover})
 	p.plan.Summary.Steps = step.Records(steps...)
 	return err
 }

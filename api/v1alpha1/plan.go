@@ -8,7 +8,9 @@ type Plan struct {
 	PlanID string `json:"planID,omitempty"`
 	// Remedies lists the plan's remedies, as the helm-remediator.dev/allow annotation takes them.
 	Remedies string `json:"remedies,omitempty"`
-	// Blockers are the objects whose update the API server refuses.
+	// Drift is set if no upgrade has failed, and it is Flux's drift detection that is refused. Only an approval starts such a plan.
+	Drift bool `json:"drift,omitempty"`
+	// Blockers are the objects that are in the way.
 	Blockers []Blocker `json:"blockers,omitempty"`
 	// Problems are other reasons why the plan cannot run, each with what to change.
 	Problems []string `json:"problems,omitempty"`
@@ -30,7 +32,7 @@ func (p *Plan) Blocked() bool {
 	return len(p.Problems) > 0
 }
 
-// Blocker is an object whose update is refused over a value that a create would accept.
+// Blocker is an object that is in an upgrade's way. For most, an update is refused over a value that a create would accept.
 type Blocker struct {
 	// Kind of the object.
 	Kind string `json:"kind"`
@@ -42,6 +44,8 @@ type Blocker struct {
 	Fields []string `json:"fields,omitempty"`
 	// Changes give the refused fields' values, except for Secrets, ConfigMaps and Jobs.
 	Changes []Change `json:"changes,omitempty"`
+	// Cause says why the object is in the way where its fields do not, or who has changed them.
+	Cause string `json:"cause,omitempty"`
 	// Remedy is what would be done. It is empty where nothing can be.
 	Remedy Remedy `json:"remedy,omitempty"`
 	// Impact is the remedy's cost: what stops, what changes address, how much is copied.

@@ -35,6 +35,8 @@ const (
 	ReasonPodsAdopted     = "PodsAdopted"
 	ReasonPodReplaced     = "PodReplaced"
 	ReasonJobDeleted      = "JobDeleted"
+	ReasonDeleted         = "Deleted"
+	ReasonStoredAnew      = "StoredAnew"
 	ReasonVolumeRetained  = "VolumeRetained"
 	ReasonClaimCreated    = "ClaimCreated"
 	ReasonCopyStarted     = "CopyStarted"

@@ -13,4 +13,13 @@ const (
 	SwitchStrategy    Remedy = "switch-strategy"
 	RerunJob          Remedy = "rerun-job"
 	RecreateObject    Remedy = "recreate-object"
+
+	RecreateStateless  Remedy = "recreate-stateless"
+	RecreateCustom     Remedy = "recreate-custom"
+	DropField          Remedy = "drop-field"
+	MakeWay            Remedy = "make-way"
+	DeleteHook         Remedy = "delete-hook"
+	RerunPod           Remedy = "rerun-pod"
+	TrimStoredVersions Remedy = "trim-stored-versions"
+	AdoptObject        Remedy = "adopt-object"
 )

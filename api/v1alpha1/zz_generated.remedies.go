@@ -13,5 +13,13 @@ func Remedies() []Remedy {
 		"switch-strategy",
 		"rerun-job",
 		"recreate-object",
+		"recreate-stateless",
+		"rerun-pod",
+		"delete-hook",
+		"make-way",
+		"adopt-object",
+		"trim-stored-versions",
+		"drop-field",
+		"recreate-custom",
 	}
 }

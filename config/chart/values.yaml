@@ -41,6 +41,9 @@ lockdown:
 # Lets the controller recreate RoleBindings and ClusterRoleBindings, and so bind any role.
 rbacObjects: false
 
+# Lets it repair objects of any kind: custom resources, their definitions' stored versions, any hook.
+allKinds: false
+
 # A PodMonitor and alert rules. Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false

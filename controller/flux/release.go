@@ -3,6 +3,7 @@ package flux
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -23,6 +24,11 @@ func Release(hr *helmv2.HelmRelease) release.Ref {
 		Name: shortName(hr.GetReleaseName()), Namespace: hr.GetReleaseNamespace(),
 		StorageNamespace: cmp.Or(hr.Status.StorageNamespace, hr.GetStorageNamespace()),
 		ChartVersion:     hr.Status.LastAttemptedRevision, Force: upgrade.Force,
+	}
+	if hr.Spec.PostRenderers != nil {
+		// What was decoded from JSON encodes again.
+		text, _ := json.Marshal(hr.Spec.PostRenderers)
+		ref.PostRenderers = string(text)
 	}
 	if mode := upgrade.ServerSideApply; mode == helmv2.ServerSideApplyEnabled || mode == helmv2.ServerSideApplyDisabled {
 		ref.ServerSide = new(mode == helmv2.ServerSideApplyEnabled)

@@ -32,7 +32,8 @@ func NewerDeployed(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatus) *
 	}
 	// A release that was installed again counts its revisions from 1.
 	reinstalled := status.Approval != nil && !latest.FirstDeployed.Before(&status.Approval.Time)
-	if latest.Version > status.Run.Revision || reinstalled {
+	// After drift there was nothing to upgrade, and Flux spends the request on any correction that it has left to make.
+	if latest.Version > status.Run.Revision || reinstalled || status.Drift {
 		return latest
 	}
 	return nil
@@ -44,17 +45,23 @@ func RetryFailed(hr *helmv2.HelmRelease) bool {
 	token := hr.Annotations[meta.ReconcileRequestAnnotation]
 	taken := hr.Status.LastAttemptedGeneration == hr.Generation &&
 		(hr.Annotations[meta.ForceRequestAnnotation] != token || hr.Status.LastHandledForceAt == token)
+	if IsDrifted(hr) {
+		// Flux gets no further than this, so it takes up no force and counts no failure.
+		return hr.Status.LastAttemptedGeneration == hr.Generation && hr.Status.LastHandledReconcileAt == token
+	}
 	return taken && hr.Status.Failures > 0 && (conditions.IsFalse(hr, meta.ReadyCondition) || conditions.IsStalled(hr)) && WaitingFor(hr) == ""
 }
+
+// mayQuoteSecret is for Helm's errors, which can quote a Secret's values.
+func mayQuoteSecret(text string) bool { return strings.Contains(strings.ToLower(text), "secret") }
 
 // RetryError says why the retry has failed.
 func RetryError(hr *helmv2.HelmRelease) string {
 	condition := meta.ReadyCondition
-	if IsRefused(hr) {
+	if IsRefused(hr) && !IsDrifted(hr) {
 		condition = helmv2.ReleasedCondition
 	}
-	// Helm's errors about a Secret can quote its values.
-	if text := conditions.GetMessage(hr, condition); !strings.Contains(strings.ToLower(text), "secret") {
+	if text := conditions.GetMessage(hr, condition); !mayQuoteSecret(text) {
 		return kube.Shorten(text, 500)
 	}
 	return "see the HelmRelease's " + condition + " condition"

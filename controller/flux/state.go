@@ -5,21 +5,62 @@ package flux
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
 
-// IsFailing goes by Released: after a rollback Ready tells of that, and some releases are never Stalled.
-func IsFailing(hr *helmv2.HelmRelease) bool { return conditions.IsFalse(hr, helmv2.ReleasedCondition) }
+const (
+	stateError = "StateError"
+	// driftFailure is what tells that error of drift detection from one of Helm's storage or of the connection.
+	driftFailure = "unable to determine cluster state"
+)
 
-// IsRefused reports whether what has failed is an install or an upgrade.
+// FailedCondition returns the condition that tells of the release's failure, or nil. That is Released where it can be:
+// after a rollback Ready tells of that, and some releases are never Stalled.
+func FailedCondition(hr *helmv2.HelmRelease) *metav1.Condition {
+	switch {
+	case conditions.IsFalse(hr, helmv2.ReleasedCondition):
+		return conditions.Get(hr, helmv2.ReleasedCondition)
+	case conditions.IsStalled(hr) && !conditions.IsFalse(hr, meta.ReadyCondition):
+		return conditions.Get(hr, meta.StalledCondition)
+	case conditions.IsFalse(hr, meta.ReadyCondition) && conditions.GetReason(hr, meta.ReadyCondition) != helmv2.DependencyNotReadyReason:
+		return conditions.Get(hr, meta.ReadyCondition)
+	}
+	return nil
+}
+
+// IsFailing reports whether the release has failed, in whatever way. One that waits for another has not.
+func IsFailing(hr *helmv2.HelmRelease) bool { return FailedCondition(hr) != nil }
+
+// IsRefused reports whether what has failed is an install, an upgrade or drift detection.
 func IsRefused(hr *helmv2.HelmRelease) bool {
-	return IsFailing(hr) && conditions.HasAnyReason(hr, helmv2.ReleasedCondition, helmv2.UpgradeFailedReason, helmv2.InstallFailedReason)
+	return IsDrifted(hr) || conditions.IsFalse(hr, helmv2.ReleasedCondition) &&
+		conditions.HasAnyReason(hr, helmv2.ReleasedCondition, helmv2.UpgradeFailedReason, helmv2.InstallFailedReason)
+}
+
+// IsDrifted reports whether the release is deployed, and its drift detection fails.
+func IsDrifted(hr *helmv2.HelmRelease) bool {
+	failed := FailedCondition(hr)
+	return failed != nil && failed.Reason == stateError && strings.Contains(failed.Message, driftFailure)
+}
+
+// Essentials returns as little of the conditions as IsRefused needs.
+func Essentials(hr *helmv2.HelmRelease) (kept []metav1.Condition) {
+	if released := conditions.Get(hr, helmv2.ReleasedCondition); released != nil {
+		kept = append(kept, metav1.Condition{Type: released.Type, Status: released.Status, Reason: released.Reason})
+	}
+	if IsDrifted(hr) {
+		kept = append(kept, metav1.Condition{Type: meta.ReadyCondition, Status: metav1.ConditionFalse, Reason: stateError, Message: driftFailure})
+	}
+	return kept
 }
 
 // IsReady reports whether the release's latest spec is deployed.
@@ -35,7 +76,16 @@ func IsAttempting(hr *helmv2.HelmRelease) bool {
 
 // Failure returns the last attempt's error.
 func Failure(hr *helmv2.HelmRelease) string {
-	return conditions.GetMessage(hr, helmv2.ReleasedCondition)
+	return ptr.Deref(FailedCondition(hr), metav1.Condition{}).Message
+}
+
+// SafeFailure is Failure for where it may be passed on, as to a log.
+func SafeFailure(hr *helmv2.HelmRelease) string {
+	failure := Failure(hr)
+	if conditions.GetReason(hr, meta.ReadyCondition) == "ValuesError" || mayQuoteSecret(failure) && len(message.Parse(failure)) > 0 {
+		return "it may quote a Secret, so see the HelmRelease's conditions"
+	}
+	return kube.Shorten(failure, 600)
 }
 
 // WaitingFor says what keeps Flux from attempting the release, or "".
@@ -46,11 +96,13 @@ func WaitingFor(hr *helmv2.HelmRelease) string {
 	what := map[string]string{
 		helmv2.DependencyNotReadyReason: "a dependency", "SourceNotReady": "its source", helmv2.ArtifactFailedReason: "its chart",
 		"AccessDenied": "access to its source", "ValuesError": "its values", "RESTClientError": "its cluster",
+		stateError: "its cluster or Helm's storage", "ResourceManagerError": "its cluster", "FactoryError": "Helm's storage",
+		"ChartMutateError": "a chart that it can use", meta.InvalidCELExpressionReason: "valid health checks",
 	}[conditions.GetReason(hr, meta.ReadyCondition)]
-	switch what {
-	case "":
+	switch {
+	case what == "" || IsDrifted(hr):
 		return ""
-	case "its values":
+	case what == "its values", conditions.GetReason(hr, meta.ReadyCondition) == stateError && mayQuoteSecret(conditions.GetMessage(hr, meta.ReadyCondition)):
 		// That message may quote a Secret.
 		return "Flux is waiting for " + what
 	}
@@ -74,22 +126,5 @@ func FailureKey(hr *helmv2.HelmRelease) string {
 	slices.Sort(refused)
 	status := hr.Status
 	return fmt.Sprint(hr.UID, status.LastAttemptedGeneration, status.LastAttemptedRevision, status.LastAttemptedRevisionDigest,
-		status.LastAttemptedConfigDigest, UninstallArmed(hr), refused)
-}
-
-// UninstallArmed names the setting by which a failure uninstalls the release, or "".
-func UninstallArmed(hr *helmv2.HelmRelease) string {
-	armed := func(retry helmv2.Retry, remediation helmv2.Remediation) bool {
-		return retry == nil && remediation.GetStrategy() == helmv2.UninstallRemediationStrategy &&
-			(remediation.GetRetries() != 0 || remediation.MustRemediateLastFailure())
-	}
-	upgrade, install := hr.GetUpgrade(), hr.GetInstall()
-	switch {
-	case armed(upgrade.GetRetry(false), upgrade.GetRemediation()):
-		return "set spec.upgrade.remediation.strategy to rollback"
-	case conditions.GetReason(hr, helmv2.ReleasedCondition) == helmv2.InstallFailedReason &&
-		armed(install.GetRetry(false), install.GetRemediation()):
-		return "set spec.install.remediation.retries to 0, and remediateLastFailure to false"
-	}
-	return ""
+		status.LastAttemptedConfigDigest, UninstallArmed(hr), IsDrifted(hr), refused, message.Stalls(Failure(hr)))
 }

@@ -39,6 +39,11 @@ type grant struct {
 	pattern string
 }
 
+// covers lets the general word stand for its one case that has a word of its own.
+func (g grant) covers(remedy v1alpha1.Remedy) bool {
+	return g.remedy == remedy || g.remedy == v1alpha1.DropField && remedy == v1alpha1.SwitchStrategy
+}
+
 var aroundEquals = regexp.MustCompile(`\s*=\s*`)
 
 // parseAllow returns what the annotation grants, and what is wrong with the entries that grant nothing.
@@ -97,7 +102,7 @@ func notAllowed(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
 	for _, b := range plan.Blockers {
 		if !slices.ContainsFunc(grants, func(g grant) bool {
 			matches, _ := path.Match(g.pattern, b.Name)
-			return g.remedy == b.Remedy && matches
+			return g.covers(b.Remedy) && matches
 		}) {
 			missing = append(missing, string(b.Remedy)+"="+b.Name)
 		}
@@ -117,7 +122,7 @@ func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
 		return ""
 	case Approves(hr, plan.PlanID):
 		return v1alpha1.ApproveAnnotation
-	case len(notAllowed(hr, plan)) == 0:
+	case len(notAllowed(hr, plan)) == 0 && !plan.Drift:
 		return v1alpha1.AllowAnnotation
 	}
 	return ""

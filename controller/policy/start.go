@@ -86,8 +86,11 @@ func withdrawn(c candidate) string {
 }
 
 func noConsent(c candidate) string {
-	if c.consent != "" {
+	switch {
+	case c.consent != "":
 		return ""
+	case c.rem.Status.Drift:
+		return v1alpha1.AllowAnnotation + " is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	}
 	return v1alpha1.AllowAnnotation + " does not cover " + strings.Join(notAllowed(c.Release, &c.rem.Status.Plan), ", ")
 }

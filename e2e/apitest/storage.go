@@ -29,6 +29,7 @@ type record struct {
 	Manifest    string         `json:"manifest"`
 	ApplyMethod string         `json:"apply_method,omitempty"`
 	Config      map[string]any `json:"config,omitempty"`
+	Hooks       []any          `json:"hooks,omitempty"`
 	Info        struct {
 		Status        string      `json:"status"`
 		Description   string      `json:"description"`

@@ -29,7 +29,7 @@ type benchClaim struct {
 	class, mode string
 	// cluster is set if the class is the CSI driver's.
 	cluster *csi.Cluster
-	phases [5]benchSamples
+	phases  [5]benchSamples
 }
 
 const benchBusyFile = "d000/f00000"

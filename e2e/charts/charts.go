@@ -90,6 +90,12 @@ func Job(name, script string, claims ...string) string {
 		name, ShellPodSpec("Never", script, claims...))
 }
 
+// Hook is a Job that runs once before each upgrade, and that Helm deletes only if it has succeeded.
+func Hook(name, script string, claims ...string) string {
+	return fmt.Sprintf("apiVersion: batch/v1\nkind: Job\nmetadata: {name: %s, annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-delete-policy: hook-succeeded}}\n"+
+		"spec: {backoffLimit: 0, template: {spec: %s}}\n", name, ShellPodSpec("Never", script, claims...))
+}
+
 // Workload is a Deployment or DaemonSet of idle pods with the label app=NAME.
 func Workload(kind, name string, claims ...string) string {
 	return fmt.Sprintf(`apiVersion: apps/v1

@@ -6,12 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// HoldsClaims reports whether an object is a claim, or a workload that makes claims.
-func HoldsClaims(obj *Object) bool {
-	ref := RefTo(obj)
-	return ref.Is(Claims) || ref.Is(StatefulSets) && len(Items(Value(obj, "spec.volumeClaimTemplates"))) > 0
-}
-
 // DescribeClaim gives a claim's size, access modes and class.
 func DescribeClaim(claim *corev1.PersistentVolumeClaim) string {
 	parts := []string{claim.Spec.Resources.Requests.Storage().String()}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,18 @@ func IsDenial(err error) bool {
 	}
 	text := status.Status().Message
 	return strings.HasPrefix(text, "admission webhook ") || strings.Contains(text, "ValidatingAdmissionPolicy '")
+}
+
+// NamedPaths returns the paths that the server's validation has refused, each once.
+func NamedPaths(err error) (named []string) {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) && !IsDenial(err) && status.ErrStatus.Details != nil {
+		for _, cause := range status.ErrStatus.Details.Causes {
+			if !slices.Contains(named, cause.Field) {
+				named = append(named, cause.Field)
+			}
+		}
+	}
+	return named
 }
 
 // Redact hides the server's words about a Secret, which may quote its values, and shortens them for other kinds.

@@ -1,6 +1,9 @@
 package kube
 
 import (
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -31,6 +34,39 @@ func Same(a, b *Object, paths ...string) bool {
 		}
 	}
 	return true
+}
+
+// Contains reports whether a value has all that another has, and perhaps more, such as defaults.
+func Contains(whole, part any) bool { return Lacks(whole, part) == "" }
+
+// Lacks returns the path of something in part that whole does not have, "." for the value itself, or "".
+func Lacks(whole, part any) string {
+	inside := func(key, path string) string { return strings.TrimSuffix(key+"."+path, "..") }
+	switch typed := part.(type) {
+	case nil:
+	case map[string]any:
+		have, _ := whole.(map[string]any)
+		for _, key := range slices.Sorted(maps.Keys(typed)) {
+			if path := Lacks(have[key], typed[key]); path != "" {
+				return inside(key, path)
+			}
+		}
+	case []any:
+		have, _ := whole.([]any)
+		if len(have) != len(typed) {
+			return "."
+		}
+		for i := range typed {
+			if path := Lacks(have[i], typed[i]); path != "" {
+				return inside(strconv.Itoa(i), path)
+			}
+		}
+	default:
+		if whole != part {
+			return "."
+		}
+	}
+	return ""
 }
 
 // Take makes each path in obj what it is in from, absent included.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -28,6 +29,8 @@ type Ref struct {
 var (
 	Pods         = Ref{APIVersion: "v1", Kind: "Pod"}
 	Claims       = Ref{APIVersion: "v1", Kind: "PersistentVolumeClaim"}
+	Services     = Ref{APIVersion: "v1", Kind: "Service"}
+	Definitions  = Ref{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition"}
 	Jobs         = Ref{APIVersion: "batch/v1", Kind: "Job"}
 	Deployments  = Ref{APIVersion: "apps/v1", Kind: "Deployment"}
 	ReplicaSets  = Ref{APIVersion: "apps/v1", Kind: "ReplicaSet"}
@@ -99,6 +102,11 @@ func (r Ref) List(ctx context.Context, c client.Reader, options ...client.ListOp
 		objects[i] = &list.Items[i]
 	}
 	return objects, nil
+}
+
+// IsBuiltIn reports whether a group is served by Kubernetes itself.
+func IsBuiltIn(group string) bool {
+	return scheme.Scheme.IsGroupRegistered(group) || group == Definitions.GroupKind().Group || group == "apiregistration.k8s.io"
 }
 
 // HoldsData reports whether deleting the object could destroy more than the object itself.

@@ -5,6 +5,9 @@ import "strings"
 // readBody reads the reasons that follow a subject, and reports whether the two make a refusal.
 func readBody(s subject, body text) (Refusal, bool) {
 	if s.form == settled {
+		if s.Cause == Conflict {
+			s.Managers = managersIn(body)
+		}
 		return s.Refusal, true
 	}
 	var others []string
@@ -12,8 +15,11 @@ func readBody(s subject, body text) (Refusal, bool) {
 	for _, e := range errs {
 		if !e.refusesUpdate(s) {
 			others = addPaths(others, e.path)
+			s.Exclusive = s.Exclusive || !s.created && e.excludesAnother()
+			s.Taken = s.Taken || saysTaken.MatchString(reasonOf(e.detail).s)
 			continue
 		}
+		s.addValue(e)
 		s.Immutable, s.Fields = true, addPaths(s.Fields, e.path)
 		if e.typ == typeInvalid && !e.unclosed && e.emptied() {
 			s.Emptied = addPaths(s.Emptied, e.path)
@@ -21,6 +27,7 @@ func readBody(s subject, body text) (Refusal, bool) {
 	}
 	if !s.Immutable && len(others) == 0 {
 		s.readFreeWords(body)
+		s.Taken = !s.Immutable && s.form != fragment && saysTaken.MatchString(reasonOf(body).s)
 	}
 	if s.Kind == "" {
 		s.LikelyKind = likelyKind(body)

@@ -26,6 +26,7 @@ func (r *Refusal) readClaimDiff(body text) {
 			r.Emptied = addPaths(r.Emptied, path)
 		}
 	}
+	r.readClaimValues(body, request)
 	for _, m := range diffInPieces.FindAllStringSubmatch(body.s, -1) {
 		r.Changed = addPaths(r.Changed, specPath(m[1]))
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/charmbracelet/x/ansi"
 )
 
 // maxLayers is how often a message may have been quoted inside another.
@@ -14,7 +16,7 @@ const maxLayers = 6
 // clean takes off all that was put on a message on its way to us.
 func clean(raw string) text {
 	b := newBuilder(len(raw))
-	b.addString(toUTF8(raw))
+	b.addString(withoutEscapes(toUTF8(raw)))
 	t := b.text()
 	// Each of these can split or hide the next: a margin falls inside an escape, and a colour code starts with one.
 	for _, read := range []reader{marginAt, escapeAt, markupAt} {
@@ -27,6 +29,21 @@ func clean(raw string) text {
 	}
 	return t
 }
+
+// withoutEscapes goes line by line, so that a sequence which a paste has cut short swallows no more than its line.
+func withoutEscapes(s string) string {
+	var plain strings.Builder
+	for line := range strings.Lines(s) {
+		if strings.Contains(line, "\x1b") && !cutEscape.MatchString(line) {
+			line = ansi.Strip(line)
+		}
+		plain.WriteString(line)
+	}
+	return plain.String()
+}
+
+// cutEscape matches a line that was broken inside a sequence, which is read once the lines have been joined.
+var cutEscape = regexp.MustCompile(`\x1b[\[(]?[0-9;:?]*\s*$`)
 
 // A reader returns what the bytes at i stand for and how many they are, which is 0 where they stand for themselves.
 type reader func(t text, i int) (string, int)
@@ -49,8 +66,8 @@ func peel(t text, read reader) text {
 }
 
 var (
-	// The escape character itself is often lost, or shown by a stand-in.
-	colourCode = pattern(`^(?: (?:␛|←|\^\[) \[ [0-9;:?]* [A-Za-z] | \[ [0-9][0-9;]* m )`)
+	// In a quoted message the escape character is itself escaped, and elsewhere often lost or shown by a stand-in.
+	colourCode = pattern(`^(?: (?:␛|←|\^\[) (?: \[ [0-9;:?]* [A-Za-z] | [()][AB0] ) | \[ [0-9][0-9;]* m )`)
 	entity     = pattern(`^& (?:quot|amp|lt|gt|apos|nbsp|[lr][ds]quo|\#[0-9]{2,4}|\#x[0-9a-fA-F]{2,4}) ;`)
 	timestamp  = pattern(`^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8} (?:\.[0-9]+)? Z`)
 	codePoint  = pattern(`^\\ (?: u[0-9a-fA-F]{4} | x[0-9a-fA-F]{2} | 033 )`)

@@ -11,7 +11,7 @@ import "strings"
 const MaxSize = 4 << 20
 
 // Refusal is one object that the API server, or a webhook, would not accept.
-// It holds names and paths only, never a refused value, so it is safe to print for a Secret.
+// It holds no value of a kind that may have secrets, so it is safe to print.
 type Refusal struct {
 	// Kind, Namespace and Name are empty where the text does not give them.
 	Kind, Namespace, Name string
@@ -36,7 +36,16 @@ type Refusal struct {
 	Replaced bool
 	// Hook is set when the object is a Helm hook.
 	Hook bool
+	// Exclusive is set when an update has fields that cannot stand together, and Taken when another object holds a value.
+	Exclusive, Taken bool
+	// Managers are those with whom an apply conflicts.
+	Managers []string
+	// Values are the refused values, where they are short and public.
+	Values []Value
 }
+
+// Value is a field's refused value, and the one before it if the text has that.
+type Value struct{ Field, Old, New string }
 
 // Cause is the sort of a refusal.
 type Cause string

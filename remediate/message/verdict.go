@@ -39,7 +39,7 @@ func (e *fieldError) refusesUpdate(s subject) bool {
 	paths, known := dumpedWhole[s.Kind]
 	known = known && paths.MatchString(e.path)
 	if !e.unclosed {
-		return findUpdateOnly(reason) >= 0 || cutReason(reason.s, known) || known && saysImmutable.MatchString(e.detail.s)
+		return findUpdateOnly(reason) >= 0 || cutReason(reason, known) || known && saysImmutable.MatchString(e.detail.s)
 	}
 	if saysImmutable.MatchString(e.detail.s) {
 		return true
@@ -61,12 +61,20 @@ const wholePatch = "patch"
 var faultAfterDump = pattern(`[})] : (?: empty selector | invalid label selector | .?selector.? (?:does|not) )`)
 
 // cutReason reports whether the text ends within a reason that can only have been about the update.
-func cutReason(reason string, knownPath bool) bool {
-	reason = strings.TrimRight(reason, `."'`)
-	for _, whole := range []string{"fieldisimmutable", "specisimmutable", "updatestostatefulsetspecforfieldsother"} {
-		if strings.HasPrefix(whole, reason) && (knownPath || len(reason) > len("fieldisi")) {
-			return true
+func cutReason(reason text, knownPath bool) bool {
+	// In YAML or a log, more follows the cut message on the next line.
+	for end := range min(len(reason.s), maxKind) + 1 {
+		if end < len(reason.s) && (end == 0 || !reason.breakAt(end) || !nextKey.MatchString(reason.s[end:]) && !isQuote(reason.s[end-1]) && !strings.HasSuffix(reason.s[:end], "...")) {
+			continue
+		}
+		said := strings.TrimRight(reason.s[:end], `."'`)
+		for _, whole := range []string{"fieldisimmutable", "specisimmutable", "updatestostatefulsetspecforfieldsother", "maynotchangeonceset"} {
+			if strings.HasPrefix(whole, said) && (knownPath || len(said) > len("fieldisi")) {
+				return true
+			}
 		}
 	}
 	return false
 }
+
+var nextKey = pattern(`^ -? [A-Za-z]+ :`)

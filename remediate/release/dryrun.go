@@ -16,6 +16,9 @@ import (
 // helmManager is the field manager that Helm writes as inside helm-controller.
 const helmManager = client.FieldOwner("helm-controller")
 
+// IsHelm reports whether a field manager is Helm, inside helm-controller or not.
+func IsHelm(manager string) bool { return manager == string(helmManager) || manager == "helm" }
+
 // ErrUnmergeable stands for the merge library's errors, which print the lists concerned.
 var ErrUnmergeable = errors.New("the chart's object cannot be merged with the live one: a list in it is malformed")
 

@@ -46,12 +46,6 @@ type revision struct {
 	Hooks []Hook `json:"hooks"`
 }
 
-// Hook names an object that Helm creates around an upgrade.
-type Hook struct {
-	Kind string `json:"kind"`
-	Name string `json:"name"`
-}
-
 // record is a stored revision, decoded on first use.
 type record struct {
 	secret  *corev1.Secret
@@ -80,8 +74,8 @@ func (r *record) status() string { return r.secret.Labels["status"] }
 
 func (r *record) read() (*revision, error) {
 	if r.decoded == nil {
-		decoded, err := decode(r.secret.Data["release"])
-		if err != nil {
+		decoded := &revision{}
+		if err := decode(r.secret.Data["release"], decoded); err != nil {
 			return nil, UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, err))
 		}
 		r.decoded = decoded
@@ -89,22 +83,21 @@ func (r *record) read() (*revision, error) {
 	return r.decoded, nil
 }
 
-func decode(stored []byte) (*revision, error) {
+func decode(stored []byte, into any) error {
 	data, err := base64.StdEncoding.AppendDecode(nil, stored)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
 		if data, err = Gunzip(data); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	decoded := &revision{}
-	if json.Unmarshal(data, decoded) != nil {
+	if json.Unmarshal(data, into) != nil {
 		// The decoder's own words may quote the record, which holds Secrets.
-		return nil, UnusableError("it is not a Helm release in JSON")
+		return UnusableError("it is not a Helm release in JSON")
 	}
-	return decoded, nil
+	return nil
 }
 
 // Gunzip decompresses stored data that a tenant may have written, up to a limit.

@@ -3,7 +3,6 @@ package release
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -22,6 +21,8 @@ type Ref struct {
 	// ServerSide overrides the last revision's apply method.
 	ServerSide *bool
 	Force      bool
+	// PostRenderers is their text. Like the values, they may set any field.
+	PostRenderers string
 }
 
 // Method is how Helm sends an update.
@@ -43,6 +44,14 @@ type Target struct {
 	Method      Method
 	Objects     []Object
 	Hooks       []Hook
+	// Dropped are the deployed revision's objects that the upgrade would delete at its end.
+	Dropped []*unstructured.Unstructured
+	// Unknown is set where Helm has not stored what it has attempted, so that there are no Objects.
+	Unknown bool
+
+	ref Ref
+	// source has the chart and the values.
+	source *record
 }
 
 // Object is one object of a target.
@@ -51,6 +60,8 @@ type Object struct {
 	Want *unstructured.Unstructured
 	// Base is what Helm compares it with.
 	Base *unstructured.Unstructured
+	// New is set if the deployed revision lacks the object.
+	New bool
 }
 
 // Failed returns the target of the last attempt. The newest revision need not hold it: that may be a rollback.
@@ -79,7 +90,7 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		target.Description, target.Hooks = rev.Info.Description, rev.Hooks
+		target.Description, target.Hooks, target.source = rev.Info.Description, rev.Hooks, r
 		return target, nil
 	}
 	return nil, UnusableError(fmt.Sprintf("Helm's storage in %s holds no failed revision of %s with chart version %s, "+
@@ -114,7 +125,7 @@ func Proposed(ctx context.Context, c client.Reader, ref Ref, manifest string, ad
 	}
 	// `helm template` prints hooks among the rest, but they are never updated.
 	wanted = slices.DeleteFunc(wanted, func(obj *unstructured.Unstructured) bool {
-		return obj.GetAnnotations()["helm.sh/hook"] != ""
+		return obj.GetAnnotations()[HookAnnotation] != ""
 	})
 	for _, obj := range wanted {
 		obj.SetLabels(labels.Merge(obj.GetLabels(), added))
@@ -124,6 +135,33 @@ func Proposed(ctx context.Context, c client.Reader, ref Ref, manifest string, ad
 		return nil, err
 	}
 	return newTarget(ref, records, wanted)
+}
+
+// Standing returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
+func Standing(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	deployed, err := baseOf(ref, records)
+	if err != nil {
+		return nil, err
+	}
+	ref.ServerSide = new(true)
+	return newTarget(ref, records, deployed)
+}
+
+// Unstored returns the target of an attempt of which Helm has no record.
+func Unstored(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	target, err := newTarget(ref, records, nil)
+	if err == nil {
+		target.Unknown = true
+	}
+	return target, err
 }
 
 // Deployed returns the objects of the revision that the next upgrade starts from.
@@ -148,14 +186,14 @@ func baseOf(ref Ref, records []*record) ([]*unstructured.Unstructured, error) {
 }
 
 func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) (*Target, error) {
-	target := &Target{}
+	target := &Target{ref: ref}
 	serverSide := false
 	if len(records) > 0 {
 		last, err := records[0].read()
 		if err != nil {
 			return nil, err
 		}
-		target.Latest, serverSide = records[0].version, last.ApplyMethod == "ssa"
+		target.Latest, target.source, serverSide = records[0].version, records[0], last.ApplyMethod == "ssa"
 	}
 	if ref.ServerSide != nil {
 		serverSide = *ref.ServerSide
@@ -174,28 +212,20 @@ func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) 
 	for _, obj := range deployed {
 		bases[identity(obj)] = obj
 	}
+	kept := map[string]bool{}
 	for _, want := range wanted {
-		addOwnership(want, ref)
-		base := bases[identity(want)]
-		if base == nil {
+		Own(want, ref.Namespace, ref.Name)
+		obj := Object{Want: want, Base: bases[identity(want)]}
+		if obj.New = obj.Base == nil; obj.New {
 			// Helm adopts an object by making it its own base.
-			base = want.DeepCopy()
+			obj.Base = want.DeepCopy()
 		}
-		target.Objects = append(target.Objects, Object{Want: want, Base: base})
+		target.Objects, kept[identity(want)] = append(target.Objects, obj), true
 	}
+	target.Dropped = slices.DeleteFunc(deployed, func(obj *unstructured.Unstructured) bool { return kept[identity(obj)] })
 	return target, nil
 }
 
 func identity(obj *unstructured.Unstructured) string {
 	return obj.GroupVersionKind().GroupKind().String() + "/" + obj.GetNamespace() + "/" + obj.GetName()
-}
-
-// addOwnership adds what Helm adds when it applies, and leaves out of the manifest.
-func addOwnership(obj *unstructured.Unstructured, ref Ref) {
-	obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{"app.kubernetes.io/managed-by": "Helm"}))
-	annotations := map[string]string{}
-	maps.Copy(annotations, obj.GetAnnotations())
-	annotations["meta.helm.sh/release-name"] = ref.Name
-	annotations["meta.helm.sh/release-namespace"] = ref.Namespace
-	obj.SetAnnotations(annotations)
 }

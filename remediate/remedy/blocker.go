@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 )
@@ -14,11 +15,21 @@ import (
 type Blocker struct {
 	replace.Change
 	Live *kube.Object
+	// Deployed is the object as the deployed revision has it, if that is known.
+	Deployed *kube.Object
 	// Row is nil for a kind that is not in the table.
 	Row *Kind
 	// Remedy is nil where Advice says what to change instead. Its Plan may put another in its place.
 	Remedy Remedy
 	Advice string
+	// Cause says why the object is in the way where its fields do not, or who has changed them.
+	Cause string
+	// Drifted are the refused fields that the chart has not changed, and somebody other than Helm has.
+	Drifted []string
+	// Shown, if set, is what the plan lists and its ID covers, in place of Fields and their values.
+	Shown []v1alpha1.Change
+	// Unlabelled is set where the remedy has other proof than our labels that it may touch the object.
+	Unlabelled bool
 	// MadeBy is set on an object that is the release's only through the workload of that name.
 	MadeBy string
 	// Costs are what the plan's ID covers of the repair, beyond its remedy.
@@ -63,7 +74,7 @@ func Revert(fields []string) string {
 func (b *Blocker) OwnershipAdvice(owner kube.Owner) string {
 	labels := b.Live.GetLabels()
 	switch {
-	case owner.Owns(b.Live), b.MadeBy != "" && labels[kube.NameLabel] == "":
+	case owner.Owns(b.Live), b.Unlabelled, b.MadeBy != "" && labels[kube.NameLabel] == "":
 		return ""
 	case labels[kube.NameLabel] != "":
 		return fmt.Sprintf("It belongs to HelmRelease %s/%s, so we will not replace it for this one. "+

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
@@ -14,19 +16,27 @@ import (
 // Draft is a plan that is being made.
 type Draft struct {
 	kube.Cluster
-	Owner  kube.Owner
-	Target *release.Target
-	// Hints are the refusals that the error names.
-	Hints []message.Refusal
-	Table Table
-	Mover mover.Settings
+	Owner   kube.Owner
+	Release release.Ref
+	Target  *release.Target
+	// Hints are the refusals that the error names, and Stalls its other causes.
+	Hints  []message.Refusal
+	Stalls []message.Stall
+	Table  Table
+	Mover  mover.Settings
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
 	Drivers       Drivers
+	// RecreateKinds are the custom kinds that the administrator lets us recreate.
+	RecreateKinds []schema.GroupKind
 	// Offered are the release's terms, and Used those that the plan relies on.
 	Offered, Used Terms
 	// Prescribe lists a further blocker that a remedy has come upon, and plans its repair.
 	Prescribe func(context.Context, *Blocker) error
+	// Block tells of something that is in the way and has no remedy, with what to change.
+	Block func(format string, args ...any)
+	// Unrelated is set by a Detector that finds the attempt to have failed for a reason which no repair would change.
+	Unrelated bool
 
 	// Needs are used with the release's identity, and OwnNeeds with our own.
 	Needs, OwnNeeds []kube.Need
@@ -52,6 +62,12 @@ func Work[T any](d *Draft, r Remedy) *T {
 	work := new(T)
 	d.Parts = append(d.Parts, Part{r.Name(), work})
 	return work
+}
+
+// Add adds an item to a remedy's work, which is a list of them.
+func Add[T any](d *Draft, r Remedy, item T) {
+	items := Work[[]T](d, r)
+	*items = append(*items, item)
 }
 
 // Need adds permissions that the repair will use.
@@ -81,6 +97,19 @@ func (d *Draft) ProveReplacement(ctx context.Context, b *Blocker) error {
 		d.Need(b.Needs("get", "watch", "delete", "create", "patch"))
 	}
 	return err
+}
+
+// Hint returns what the error says of an object, or nil. It leaves namespaces aside: most errors give none.
+func (d *Draft) Hint(kind, name string) *message.Refusal {
+	if i := slices.IndexFunc(d.Hints, func(r message.Refusal) bool { return r.Kind == kind && r.Name == name }); i >= 0 {
+		return &d.Hints[i]
+	}
+	return nil
+}
+
+// Settle drops a hint that a Detector has dealt with.
+func (d *Draft) Settle(kind, name string) {
+	d.Hints = slices.DeleteFunc(slices.Clone(d.Hints), func(r message.Refusal) bool { return r.Kind == kind && r.Name == name })
 }
 
 // Holds reports whether the chart itself holds an object.

@@ -8,8 +8,10 @@ import (
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
@@ -23,7 +25,7 @@ type Remedy interface {
 	// Explain says what error text alone tells of a refusal.
 	Explain(message.Refusal) Explanation
 	// Plan adds a blocker's repair to the draft, and returns its impact. It changes nothing.
-	// An error from step.Failf says why the remedy would not work, and what to change.
+	// An error from step.Failf says why the remedy would not work, and what to change. So does Advice that it sets.
 	Plan(context.Context, *Draft, *Blocker) (string, error)
 	// Steps returns the steps for work that Plan has frozen, in this version or an earlier one.
 	Steps(work json.RawMessage, setup Setup) ([]step.Step, error)
@@ -35,6 +37,20 @@ type Detector interface {
 	Suspects(failure string) bool
 	// Detect returns the objects that are in the way. It changes nothing.
 	Detect(context.Context, *Draft) ([]*Blocker, error)
+}
+
+// Examiner is a remedy for refused updates that no row of the table describes.
+type Examiner interface {
+	// Examine returns a blocker if it accounts for the whole refusal, and else nil. It changes nothing.
+	Examine(context.Context, *Draft, Refused) (*Blocker, error)
+}
+
+// Refused is an update that the server has refused in a dry run, of an object that it would create.
+type Refused struct {
+	release.Object
+	Live *kube.Object
+	// Paths are those that the server has named.
+	Paths []string
 }
 
 // Explanation is a remedy in words, for one refusal.
@@ -52,6 +68,12 @@ type Explanation struct {
 // TurnOffForce is the advice for what a replacing update blanks.
 const TurnOffForce = "Turn off force (spec.upgrade.force in a HelmRelease, --force or --force-replace in Helm, Replace=true in Argo CD)"
 
+// AllKindsOptIn is the advice for a kind that a default installation has no rights to.
+const AllKindsOptIn = "Rights to further kinds are opt-in (the all-kinds component)."
+
+// HookAdvice is the lasting cure for a hook that is in its own way.
+const HookAdvice = "Give it the annotation helm.sh/hook-delete-policy: before-hook-creation, so that Helm deletes the old one first."
+
 // Setup is what steps are made with, besides their frozen work.
 type Setup struct {
 	Notes *step.Notes
@@ -63,6 +85,22 @@ type Changes []*replace.Change
 
 // ErrDamaged is for frozen work that no version has written. Others can write where it is stored.
 var ErrDamaged = errors.New("the stored plan holds a change that no remedy makes")
+
+// EachItem returns the steps for frozen work that is a list. Steps returns none for an item that is damaged.
+func EachItem[T any](work json.RawMessage, steps func(T) []step.Step) (all []step.Step, _ error) {
+	var items []T
+	if json.Unmarshal(work, &items) != nil {
+		return nil, ErrDamaged
+	}
+	for _, item := range items {
+		some := steps(item)
+		if some == nil {
+			return nil, ErrDamaged
+		}
+		all = append(all, some...)
+	}
+	return all, nil
+}
 
 // EachChange returns the steps for frozen Changes.
 func EachChange(work json.RawMessage, steps func(*replace.Change) []step.Step) (all []step.Step, _ error) {

@@ -26,6 +26,8 @@ type Field struct {
 	Sealed bool
 	// Named marks a field that the server names whenever it refuses it.
 	Named bool
+	// Formerly marks a field that only older servers refuse.
+	Formerly bool
 	// Show prints a value for reading, where its JSON would not do.
 	Show func(value any) string
 	// Otherwise says how two values differ that Show prints alike.
@@ -79,6 +81,8 @@ type Kind struct {
 
 	// Refuses recognises a refusal that is not the server's validation speaking.
 	Refuses func(err error) bool
+	// Rerender gives the chart's object what Helm's next render would look up in the live one.
+	Rerender func(target *release.Target, want, live *kube.Object)
 	// Comparable leaves out what the server derives from an object's name and UID.
 	Comparable func(*kube.Object) *kube.Object
 	// Pins returns more paths that are valid only together with a blocker's refused fields.

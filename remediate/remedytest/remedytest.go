@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	clocktesting "k8s.io/utils/clock/testing"
@@ -28,7 +29,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 const (
@@ -49,14 +49,15 @@ type Run struct {
 	Release *apitest.Release
 	Clock   *clocktesting.FakeClock
 	Drivers remedy.Drivers
+	// RecreateKinds is the flag of that name.
+	RecreateKinds []schema.GroupKind
 	// Attach stands in for a mover's input and output. Without it, none answers.
 	Attach kube.Attach
 	// Frozen and Status are set by Plan.
 	Frozen *remediate.Plan
 	Status v1alpha1.RemediationStatus
-	// Diagnose and Steps are those of package remediate, unless a test has remedies of its own.
+	// Diagnose is that of package remediate, unless a test wraps it.
 	Diagnose func(context.Context, remediate.Request, string) (*remediate.Plan, error)
-	Steps    func(*remediate.Plan, remedy.Setup) ([]step.Step, error)
 
 	t       *testing.T
 	request remediate.Request
@@ -77,7 +78,7 @@ func New(t *testing.T) *Run {
 	t.Parallel()
 	return &Run{
 		WithT: gomega.NewWithT(t), Memory: Memory{snapshots: map[string][]*kube.Object{}}, NS: apitest.New(t),
-		Clock: clocktesting.NewFakeClock(time.Now()), Diagnose: remediate.Diagnose, Steps: (*remediate.Plan).Steps,
+		Clock: clocktesting.NewFakeClock(time.Now()), Diagnose: remediate.Diagnose,
 		t: t, timers: map[string]time.Time{},
 	}
 }
@@ -104,16 +105,28 @@ var MigrateClaims = apitest.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1a
 // Plan fails an upgrade, and plans its repair. What runs is the plan as it comes back from storage.
 func (r *Run) Plan(manifest string) *v1alpha1.Plan {
 	r.t.Helper()
-	r.Release.FailUpgrade(manifest)
+	failure := r.Release.FailUpgrade(manifest)
+	plan := r.Look()
+	r.Expect(plan).NotTo(gomega.BeNil(), "the plan for: %s", failure)
+	return plan
+}
+
+// Look plans the repair of the release's failure as things are now. Where there is nothing to repair, it returns nil
+// and keeps the last plan.
+func (r *Run) Look() *v1alpha1.Plan {
+	r.t.Helper()
 	hr, c := r.Release.Get(), client.WithFieldOwner(r.NS.Client, v1alpha1.Component)
 	core := corev1client.NewForConfigOrDie(r.NS.Config)
 	r.request = remediate.Request{
 		Cluster: kube.Cluster{Client: c, Own: c, Pods: core, Attach: kube.AttachWith(r.NS.Config, core)},
 		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr),
-		Drivers: r.Drivers, Terms: policy.TermsOf(hr),
+		Drivers: r.Drivers, Terms: policy.TermsOf(hr), RecreateKinds: r.RecreateKinds,
 	}
 	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))
-	r.Expect(plan, err).NotTo(gomega.BeNil(), "the plan for: %s", flux.Failure(hr))
+	if r.Expect(err).NotTo(gomega.HaveOccurred()); plan == nil {
+		return nil
+	}
+	r.LoseSnapshots()
 	stored, err := json.Marshal(plan)
 	r.Expect(err).NotTo(gomega.HaveOccurred())
 	r.Frozen, err = remediate.Thaw(stored)

@@ -33,7 +33,7 @@ func (r *Run) runner() *step.Runner {
 		r.request.Cluster.Attach = r.Attach
 	}
 	notes := step.NewNotes(r.Status.Run.Notes)
-	steps, err := r.Steps(r.Frozen, remedy.Setup{Notes: notes, Mover: Mover})
+	steps, err := r.Frozen.Steps(remedy.Setup{Notes: notes, Mover: Mover})
 	r.Expect(err).NotTo(gomega.HaveOccurred())
 	return &step.Runner{Frozen: r.Frozen.Summary.Steps, Steps: steps, Limits: step.Limits{Step: StepLimit, Job: 2 * StepLimit}, Env: &step.Env{
 		Cluster: r.request.Cluster, Journal: &r.Memory, World: &r.Memory, PassiveClock: r.Clock, Owner: r.request.Owner,

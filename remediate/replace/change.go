@@ -30,6 +30,8 @@ type Handling struct {
 	Follow func(graft, live *kube.Object, change *Change)
 	// Strip removes what a new object must not inherit.
 	Strip func(obj *kube.Object)
+	// SameName probes under the object's own name, for a kind whose rules may depend on it. Such a probe is not defaulted.
+	SameName bool
 	// Unique removes from a probe what the live object holds, and no second one could.
 	Unique func(probe, live *kube.Object)
 	// Probed corrects what a dry run has made up. Unless defaulted, a quota had no room for the probe.

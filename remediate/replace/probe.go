@@ -18,6 +18,10 @@ import (
 // try dry-runs the creation of an object that would take the live one's place, under another name.
 func (h Handling) try(ctx context.Context, c client.Writer, obj, live *kube.Object) (*kube.Object, error) {
 	probe, name := h.Fresh(obj), otherName(obj.GetName())
+	if h.SameName {
+		// The name is looked at last.
+		return probe, client.IgnoreAlreadyExists(c.Create(ctx, probe, client.DryRunAll))
+	}
 	probe.SetName(name)
 	if h.Unique != nil {
 		h.Unique(probe, live)

@@ -51,6 +51,8 @@ const (
 	Prepare
 	Replace
 	CutOver
+	// Withdraw is for what stays absent until Helm's retry, and can be put back before that.
+	Withdraw
 	// Delete is for what cannot be created again.
 	Delete
 	// Settle is for looking at the result.

@@ -1,5 +1,8 @@
-{{- if and .Values.lockdown.enabled .Values.rbacObjects }}
-  {{- fail "rbacObjects has no effect with lockdown.enabled: give the right to the release's service account" }}
+{{- $optIns := dict "rbacObjects" "files/rbac-objects.yaml" "allKinds" "files/all-kinds.yaml" }}
+{{- range $value, $_ := $optIns }}
+  {{- if and $.Values.lockdown.enabled (get $.Values $value) }}
+    {{- fail (printf "%s has no effect with lockdown.enabled: give the right to the release's service account" $value) }}
+  {{- end }}
 {{- end }}
 {{- /* make generate copies files/ from the kustomize manifests. */}}
 {{- range $path := list "files/rbac.yaml" "files/rbac-users.yaml" }}
@@ -12,9 +15,11 @@
   {{- range $object.subjects }}
     {{- $_ := set . "namespace" $.Release.Namespace }}
   {{- end }}
-  {{- if and $.Values.rbacObjects $repairs $object.rules }}
-    {{- range $.Files.Get "files/rbac-objects.yaml" | fromYamlArray }}
-      {{- $_ := set $object "rules" (append $object.rules .value) }}
+  {{- range $value, $file := $optIns }}
+    {{- if and (get $.Values $value) $repairs $object.rules }}
+      {{- range $.Files.Get $file | fromYamlArray }}
+        {{- $_ := set $object "rules" (append $object.rules .value) }}
+      {{- end }}
     {{- end }}
   {{- end }}
   {{- if not (and $repairs $.Values.lockdown.enabled) }}

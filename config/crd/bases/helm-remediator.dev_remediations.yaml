@@ -142,14 +142,17 @@ spec:
                   type: object
                 type: array
               blockers:
-                description: Blockers are the objects whose update the API server
-                  refuses.
+                description: Blockers are the objects that are in the way.
                 items:
-                  description: Blocker is an object whose update is refused over a
-                    value that a create would accept.
+                  description: Blocker is an object that is in an upgrade's way. For
+                    most, an update is refused over a value that a create would accept.
                   properties:
                     advice:
                       description: Advice says what to change where there is no remedy.
+                      type: string
+                    cause:
+                      description: Cause says why the object is in the way where its
+                        fields do not, or who has changed them.
                       type: string
                     changes:
                       description: Changes give the refused fields' values, except
@@ -270,6 +273,11 @@ spec:
                 description: Downtime is the longest time from the stop of a claim's
                   consumer until it was Ready again.
                 type: string
+              drift:
+                description: Drift is set if no upgrade has failed, and it is Flux's
+                  drift detection that is refused. Only an approval starts such a
+                  plan.
+                type: boolean
               finishedAt:
                 description: FinishedAt is when the plan ended.
                 format: date-time

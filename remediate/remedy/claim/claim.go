@@ -32,7 +32,7 @@ func (migrate) Name() v1alpha1.Remedy { return v1alpha1.MigratePVC }
 
 func (migrate) Kinds() []remedy.Kind {
 	return []remedy.Kind{{
-		Name: kube.Claims.Kind, Unnamed: []string{"spec", ""}, Handling: volume.Handling, Refuses: refusesResize, Advice: advice,
+		Name: kube.Claims.Kind, Unnamed: []string{"spec", ""}, Handling: volume.Handling, Refuses: refusesResize, Advice: advice, Rerender: lookUpVolume,
 		Fields: []remedy.Field{
 			{Path: modesField},
 			{Path: "spec.storageClassName", Filled: true},
@@ -69,6 +69,8 @@ func (migrate) Explain(r message.Refusal) remedy.Explanation {
 			"Set it in the chart's values to the live claim's class, or to the class that you want to move to. Do not delete the claim."
 	case len(r.Changed) > 0:
 		e.Cause = "The claim differs in " + strings.Join(r.Changed, ", ") + "."
+	case slices.Contains(r.Fields, sizeField):
+		e.Cause = "If the claim was grown by hand and the chart has not kept up, it is never shrunk: set its size in the chart's values instead."
 	case len(r.Fields) == 0:
 		e.Cause = "If the storage can grow in place, setting allowVolumeExpansion on its class avoids the copy."
 	}
@@ -79,6 +81,9 @@ func (m migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 	live := kube.As[corev1.PersistentVolumeClaim](b.Live)
 	if live.DeletionTimestamp != nil {
 		return "", step.Failf("it is being deleted: set its volume %s to Retain now if you need the data", live.Spec.VolumeName)
+	}
+	if b.Advice = unwanted(b, live); b.Advice != "" {
+		return "", nil
 	}
 	c := &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, m), planned: &planned{
 		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},

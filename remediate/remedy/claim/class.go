@@ -39,7 +39,7 @@ func checkReplaceable(live *corev1.PersistentVolumeClaim) error {
 func (c *candidate) newClass(ctx context.Context, staging *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, error) {
 	name := ptr.Deref(staging.Spec.StorageClassName, "")
 	switch {
-	case kube.Value(c.Target, "spec.volumeName") != nil || staging.Spec.Selector != nil:
+	case kube.Value(c.Target, "spec.volumeName") != nil && !isLookedUp(c.draft.Target, c.Target) || staging.Spec.Selector != nil:
 		return nil, step.Failf("the chart ties it to a volume by volumeName or a selector, so it cannot move to a new one: " +
 			"provide that volume yourself, under a claim of another name")
 	case name == "":

@@ -172,7 +172,7 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 			routine("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
 		},
 		// Last, since the old volumes' marks are the first proof that the group is the release's.
-		release: {routine("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
+		releaseOld: {routine("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
 	}}
 	if c.Mover.StandBy {
 		all.steps[launchStandby] = []step.Step{routine("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}

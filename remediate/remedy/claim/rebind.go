@@ -79,12 +79,12 @@ func (rebind) share(c *planned, setup remedy.Setup) share {
 	commit := c.shown("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
 	commit.Commit = true
 	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
-		launch:   {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
-		fence:    {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
-		transfer: {c.shown("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
-		cutOver:  {commit},
-		bind:     {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
-		tidy:     {c.routine("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},
-		release:  {c.routine("release-old", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
+		launch:     {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
+		fence:      {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
+		transfer:   {c.shown("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
+		cutOver:    {commit},
+		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		tidy:       {c.routine("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},
+		releaseOld: {c.routine("release-old", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
 	}}
 }

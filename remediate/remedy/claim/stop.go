@@ -69,7 +69,7 @@ func (s *stop) cutOver() []step.Step {
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)
 	s.consumers(consumer.Consumer.Suspends, startStep)
-	s.claims(tidy, release)
+	s.claims(tidy, releaseOld)
 	// After the movers have gone, which may have the new volume attached, and before another group's stop.
 	s.check("await-mounted", "Wait until the consumers have mounted ", s.awaitMounted)
 

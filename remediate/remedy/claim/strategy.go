@@ -124,5 +124,5 @@ const (
 	cutOver
 	bind
 	tidy
-	release
+	releaseOld
 )

@@ -1,4 +1,4 @@
-// Package object is the remedy recreate-object.
+// Package object is the remedies recreate-object and recreate-stateless.
 package object
 
 import (
@@ -15,9 +15,16 @@ import (
 )
 
 // Remedy deletes an object that holds no state, and creates it again.
-var Remedy remedy.Remedy = recreate{}
+var Remedy remedy.Remedy = recreate{v1alpha1.RecreateObject}
 
-type recreate struct{}
+type recreate struct{ word v1alpha1.Remedy }
+
+func (r recreate) kinds() []kind {
+	if r.word == v1alpha1.RecreateStateless {
+		return statelessKinds
+	}
+	return kinds
+}
 
 // kind is a row of the table, with what its replacement means for others.
 type kind struct {
@@ -69,38 +76,38 @@ var kinds = []kind{
 }
 
 // kindNamed returns the zero kind for one that a frozen plan has, and the table no longer does.
-func kindNamed(name string) kind {
-	if i := slices.IndexFunc(kinds, func(k kind) bool { return k.Name == name }); i >= 0 {
-		return kinds[i]
+func (r recreate) kindNamed(name string) kind {
+	if i := slices.IndexFunc(r.kinds(), func(k kind) bool { return k.Name == name }); i >= 0 {
+		return r.kinds()[i]
 	}
 	return kind{}
 }
 
-func (recreate) Name() v1alpha1.Remedy { return v1alpha1.RecreateObject }
+func (r recreate) Name() v1alpha1.Remedy { return r.word }
 
-func (recreate) Kinds() (rows []remedy.Kind) {
-	for _, k := range kinds {
+func (r recreate) Kinds() (rows []remedy.Kind) {
+	for _, k := range r.kinds() {
 		rows = append(rows, k.Kind)
 	}
 	return rows
 }
 
-func (recreate) Explain(r message.Refusal) remedy.Explanation {
+func (r recreate) Explain(refusal message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
-		Does: kube.Sentences("The object must be deleted and created again; a snapshot of it is kept.", kindNamed(r.Kind).caveat),
+		Does: kube.Sentences("The object must be deleted and created again; a snapshot of it is kept.", r.kindNamed(refusal.Kind).caveat),
 	}
 }
 
-func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	impact, err := kindNamed(b.Kind).impact(ctx, d, b)
+func (r recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	impact, err := r.kindNamed(b.Kind).impact(ctx, d, b)
 	if err != nil {
 		return "", err
 	}
 	return kube.Sentences("Absent for a moment.", impact), d.AddReplacement(ctx, b)
 }
 
-func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+func (r recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change, Handling: kindNamed(change.Kind).Handling}.Recreate(setup.Notes)}
+		return []step.Step{replace.Replacement{Change: change, Handling: r.kindNamed(change.Kind).Handling}.Recreate(setup.Notes)}
 	})
 }

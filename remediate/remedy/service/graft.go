@@ -11,8 +11,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 )
 
-// handling lets a Service's EndpointSlices go with it: orphaning them would keep it absent for longer.
-var handling = replace.Handling{Follow: follow, Unique: dropAllocated, Probed: probed, Assigned: assigned, Cascade: true}
+// Handling lets a Service's EndpointSlices go with it: orphaning them would keep it absent for longer.
+var Handling = replace.Handling{Follow: follow, Unique: dropAllocated, Probed: probed, Assigned: assigned, Cascade: true}
 
 func follow(graft, live *kube.Object, change *replace.Change) {
 	target, refused := change.Target, change.Fields

@@ -24,12 +24,12 @@ var Remedy remedy.Remedy = recreate{}
 
 type recreate struct{}
 
-var services = kube.Ref{APIVersion: "v1", Kind: "Service"}
+var services = kube.Services
 
 func (recreate) Name() v1alpha1.Remedy { return v1alpha1.RecreateService }
 
 func (recreate) Kinds() []remedy.Kind {
-	return []remedy.Kind{{Name: services.Kind, Handling: handling, Pins: pins, Outage: outage, Fields: []remedy.Field{
+	return []remedy.Kind{{Name: services.Kind, Handling: Handling, Pins: pins, Outage: outage, Fields: []remedy.Field{
 		{Path: "spec.clusterIP", With: []string{"spec.clusterIPs"}},
 		{Path: "spec.ipFamilies", With: []string{"spec.ipFamilyPolicy"}},
 		{Path: "spec.loadBalancerClass"},
@@ -50,8 +50,8 @@ func (recreate) Explain(r message.Refusal) remedy.Explanation {
 		"unless they are the change; a load balancer's external address may change."}
 	switch {
 	case slices.ContainsFunc(r.Emptied, isAllocated):
-		e.Cause = `The cause would come back on the next upgrade: on an old server, force, or clusterIP: "" in the chart, ` +
-			"blanks the address that the cluster assigned. " + remedy.TurnOffForce + " and leave an empty clusterIP out of the chart."
+		e.Obstacle = `The request blanks the address that the cluster assigned: force does that, and so does clusterIP: "" in the chart. ` +
+			remedy.TurnOffForce + ", and leave an empty clusterIP out of the chart. A new Service would be refused again at the next upgrade."
 	case slices.Contains(r.Emptied, "spec.loadBalancerClass"):
 		e.Cause = "If a webhook of the cluster set the class, the refusal would come back: set the same loadBalancerClass in the chart."
 	}
@@ -64,7 +64,7 @@ func isAllocated(path string) bool {
 
 func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change, Handling: handling}.Recreate(setup.Notes)}
+		return []step.Step{replace.Replacement{Change: change, Handling: Handling}.Recreate(setup.Notes)}
 	})
 }
 
@@ -78,7 +78,7 @@ func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (s
 	if err := checkAddresses(ctx, d, old, graft); err != nil {
 		return "", err
 	}
-	if name, err := guardingWebhook(ctx, d, b); err != nil {
+	if name, err := GuardingWebhook(ctx, d, b); err != nil {
 		return "", err
 	} else if name != "" {
 		return "", step.Failf("it serves webhook %s, which must approve every new Service, so nothing could create it again: "+

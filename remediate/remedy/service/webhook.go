@@ -16,9 +16,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
-// guardingWebhook names a webhook that is reached through a Service, and without which that Service cannot be
+// GuardingWebhook names a webhook that is reached through a Service, and without which that Service cannot be
 // created. The controller may always look; a person who may not, running plan, is not told.
-func guardingWebhook(ctx context.Context, d *remedy.Draft, service *remedy.Blocker) (string, error) {
+func GuardingWebhook(ctx context.Context, d *remedy.Draft, service *remedy.Blocker) (string, error) {
 	for _, kind := range []string{"ValidatingWebhookConfigurationList", "MutatingWebhookConfigurationList"} {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))

@@ -17,7 +17,7 @@ import (
 )
 
 // planTemplateClaims says how the existing claims differ from the new templates, and migrates them if asked to.
-func planTemplateClaims(ctx context.Context, d *remedy.Draft, live, graft *appsv1.StatefulSet) (string, error) {
+func planTemplateClaims(ctx context.Context, d *remedy.Draft, live, graft, deployed *appsv1.StatefulSet) (string, error) {
 	claims, err := kube.Claims.In(live.Namespace).List(ctx, d.Client)
 	if err != nil {
 		return "", err
@@ -40,6 +40,10 @@ func planTemplateClaims(ctx context.Context, d *remedy.Draft, live, graft *appsv
 			// A claim that the chart itself holds follows the chart.
 		case d.MigrateClaims:
 			d.MigratesTemplateClaims = true
+			if before, found := kube.TemplateOf(deployed, claim.GetName()); found {
+				b.Deployed = &kube.Object{Object: map[string]any{}}
+				kube.Set(b.Deployed, "spec.resources.requests.storage", before.Spec.Resources.Requests.Storage().String())
+			}
 			if err := d.Prescribe(ctx, b); err != nil {
 				return "", err
 			}

@@ -2,6 +2,7 @@
 package statefulset
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -36,6 +37,7 @@ func (orphan) Kinds() []remedy.Kind {
 		Fields: []remedy.Field{
 			{Path: "spec.volumeClaimTemplates", Show: showTemplates, Otherwise: "with other labels, annotations or options"},
 			workload.Selector, {Path: "spec.serviceName"}, {Path: "spec.podManagementPolicy"},
+			{Path: "spec.revisionHistoryLimit", Formerly: true},
 		},
 	}}
 }
@@ -84,6 +86,6 @@ func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 		impact = "These pods are replaced one by one: " + names + "."
 		d.Need(kube.Pods.In(b.Namespace).Needs("delete"))
 	}
-	claims, err := planTemplateClaims(ctx, d, live, graft)
+	claims, err := planTemplateClaims(ctx, d, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
 	return kube.Sentences(impact, claims, workload.Deselected(ctx, d, b)), err
 }

@@ -118,7 +118,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		Containers: []corev1.Container{{
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
 			Stdin: pass == mover.Standby,
-			Args: []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
+			Args:  []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
 		}},
 	}
 	for _, secret := range options.PullSecrets {

@@ -68,4 +68,3 @@ func (c Copy) accept(report mover.Report) (step.Result, error) {
 	}
 	return step.Done("%s", message)
 }
-

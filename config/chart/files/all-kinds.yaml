@@ -1,0 +1,6 @@
+- op: add
+  path: /rules/-
+  value:
+    apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [get, list, watch, create, update, patch, delete]

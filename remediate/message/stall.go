@@ -1,0 +1,99 @@
+package message
+
+import (
+	"regexp"
+	"slices"
+)
+
+// Stall is a cause of failure that Helm or Flux gives, and not the API server. It holds no value of any object.
+type Stall struct {
+	Sort Sort
+	// Kind, Namespace and Name are those of the object concerned, where the text has one.
+	Kind, Namespace, Name string
+	// Owner is the Helm release that an Unowned object is marked with, if any.
+	Owner string
+}
+
+// Sort tells stalls apart.
+type Sort string
+
+// The sorts.
+const (
+	HookExists  Sort = "hook-exists"
+	HookFailed  Sort = "hook-failed"
+	Unowned     Sort = "unowned"
+	Definitions Sort = "definitions"
+	Pending     Sort = "pending"
+	NoRevision  Sort = "no-revision"
+	RemovedAPI  Sort = "removed-api"
+	TooLarge    Sort = "too-large"
+	NotReady    Sort = "not-ready"
+	Drift       Sort = "drift"
+)
+
+// IsHook reports whether the attempt has ended at a hook.
+func (s Stall) IsHook() bool { return s.Sort == HookExists || s.Sort == HookFailed }
+
+// PrecedesStorage reports whether the attempt has ended before Helm stored a revision for it.
+func (s Stall) PrecedesStorage() bool { return s.Sort == Unowned || s.Sort == Definitions }
+
+var (
+	hookFailed = pattern(`(?:pre|post)-(?:install|upgrade|rollback) hooks? failed | Hook (?:pre|post)-(?:install|upgrade|rollback) | failed (?:pre|post)-install`)
+	exists     = pattern(`"+ already exists`)
+	unowned    = pattern(`"+ ([^"]{1,253}) "+ in namespace "+ ([a-z0-9-]{0,63}) "+ exists and cannot be imported`)
+	markedWith = pattern(`release-(name|namespace) "+ must equal "+ [^"]{0,63} "+ : current value is "+ ([a-z0-9.-]{1,63}) "`)
+)
+
+var plainStalls = []struct {
+	sort  Sort
+	words *regexp.Regexp
+}{
+	{Definitions, pattern(`failed to apply CustomResourceDefinitions`)},
+	{Pending, pattern(`another operation \(install/upgrade/rollback\) is in progress | pending-(?:upgrade|install|rollback)`)},
+	{NoRevision, pattern(`has no deployed releases | missing target release for rollback | MissingRollbackTarget | holds no failed revision`)},
+	{RemovedAPI, pattern(`no matches for kind | resource mapping not found | removed kubernetes api`)},
+	{TooLarge, pattern(`sh\.helm\.release\.v1[^:]{0,80} is invalid: data: Too long`)},
+	{Drift, pattern(`unable to determine cluster state`)},
+	{NotReady, pattern(`context deadline exceeded | timed out waiting for the condition | timeout waiting for | failed early due to stalled resources`)},
+}
+
+// Stalls returns the causes that the text gives, each once.
+func Stalls(raw string) (stalls []Stall) {
+	t := clean(raw)
+	add := func(s Stall) {
+		if len(stalls) < maxPaths && !slices.Contains(stalls, s) {
+			stalls = append(stalls, s)
+		}
+	}
+	for _, at := range hookFailed.FindAllStringIndex(t.s, maxPaths) {
+		rest := t.from(at[1]).head(maxLeadIn)
+		if m := exists.FindStringIndex(rest.s); m != nil {
+			var s subject
+			s.readObject(rest.head(m[1] - len("alreadyexists")))
+			add(Stall{Sort: HookExists, Kind: s.Kind, Name: s.Name})
+		} else {
+			add(Stall{Sort: HookFailed})
+		}
+	}
+	for _, m := range unowned.FindAllStringSubmatchIndex(t.s, maxPaths) {
+		s := Stall{Sort: Unowned, Kind: kindBefore(t.slice(0, m[0]).tail(maxKind)).kind, Name: capture(t, m, 1), Namespace: capture(t, m, 2)}
+		owner := map[string]string{"namespace": "", "name": ""}
+		for _, mark := range markedWith.FindAllStringSubmatch(t.from(m[1]).head(maxLeadIn).s, 2) {
+			owner[mark[1]] = mark[2]
+		}
+		switch s.Owner = owner["name"]; {
+		case owner["namespace"] != "" && s.Owner == "":
+			s.Owner = "of the same name in namespace " + owner["namespace"]
+		case owner["namespace"] != "":
+			s.Owner = owner["namespace"] + "/" + s.Owner
+		}
+		add(s)
+	}
+	for _, plain := range plainStalls {
+		// A hook's time-out is the hook's failure.
+		if plain.words.MatchString(t.s) && (plain.sort != NotReady || !slices.ContainsFunc(stalls, Stall.IsHook)) {
+			add(Stall{Sort: plain.sort})
+		}
+	}
+	return stalls
+}

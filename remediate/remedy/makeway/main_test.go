@@ -1,0 +1,9 @@
+package makeway_test
+
+import (
+	"testing"
+
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+)
+
+func TestMain(m *testing.M) { apitest.Main(m) }

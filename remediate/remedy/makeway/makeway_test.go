@@ -1,0 +1,105 @@
+package makeway_test
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+var ports atomic.Int32
+
+// nodePort is so low that the server would pick it last.
+func nodePort() string {
+	return fmt.Sprintf("type: NodePort, ports: [{port: 80, nodePort: %d}]", 30010+ports.Add(1))
+}
+
+func service(name, spec string) string {
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {%s}}\n", name, spec)
+}
+
+func TestRenamedServiceGetsItsNodePort(t *testing.T) {
+	remedytest.UnderBothMethods(t, func(t *testing.T, method apitest.Edit) {
+		spec := nodePort()
+		r := remedytest.Planned(t, service("old", spec), service("new", spec), method)
+		r.ExpectCure(v1alpha1.MakeWay, "as the upgrade would")
+		r.Expect(r.Status.Blockers[0]).To(And(HaveField("Name", "old"), HaveField("Cause", MatchRegexp(`holds node port 300\d\d, which Service .*/new needs`))))
+		before := r.Live(kube.Services, "old")
+		r.Do("make-way")
+		r.Expect(r.Live(kube.Services, "old")).To(BeNil())
+		r.Expect(r.Look()).To(BeNil())
+		r.Undo("make-way")
+		r.Expect(r.Live(kube.Services, "old").Object["spec"]).To(Equal(before.Object["spec"]))
+		r.Look()
+		r.Finish()
+	})
+}
+
+func TestRenamedServiceGetsItsAddress(t *testing.T) {
+	r := remedytest.Installed(t, service("old", "ports: [{port: 80}]"))
+	ip := kube.Text(r.Live(kube.Services, "old"), "spec.clusterIP")
+	r.Plan(service("new", "ports: [{port: 80}], clusterIP: "+ip))
+	r.ExpectCure(v1alpha1.MakeWay)
+	r.Finish()
+	r.Expect(kube.Text(r.Live(kube.Services, "new"), "spec.clusterIP")).To(Equal(ip))
+}
+
+func TestPortMovesToAServiceThatExists(t *testing.T) {
+	spec := nodePort()
+	r := remedytest.Planned(t, service("old", spec)+service("new", "ports: [{port: 80}]"), service("new", spec))
+	r.ExpectCure(v1alpha1.MakeWay)
+	r.Finish()
+}
+
+func TestRenamedDefaultPriorityClass(t *testing.T) {
+	r := remedytest.New(t)
+	class := func(name string) string {
+		return "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: " + r.NS.Name + name + "}, value: 0, globalDefault: true}"
+	}
+	r.Install(class("-old"))
+	r.Plan(class("-new"))
+	r.ExpectCure(v1alpha1.MakeWay)
+	r.Finish()
+	r.Release.Upgrade(service("none", "ports: [{port: 80}]"))
+}
+
+func TestHolderThatIsToStay(t *testing.T) {
+	for advice, change := range map[string]string{
+		"resource-policy: keep": `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`,
+		"not this release's":    `{"op": "add", "path": "/metadata/annotations/meta.helm.sh~1release-name", "value": "other"}`,
+		"Thing t owns it":       `{"op": "add", "path": "/metadata/ownerReferences", "value": [{"apiVersion": "a.b/v1", "kind": "Thing", "name": "t", "uid": "1"}]}`,
+	} {
+		t.Run(advice, func(t *testing.T) {
+			spec := nodePort()
+			r := remedytest.Planned(t, service("old", spec), service("new", spec))
+			r.ByHand(kube.Services, "old", change)
+			if !strings.Contains(advice, "release's") {
+				r.ExpectFailure("make-way", advice)
+			}
+			r.Look()
+			r.ExpectBlocked(advice)
+		})
+	}
+}
+
+func TestHolderThatIsSomebodyElses(t *testing.T) {
+	spec := nodePort()
+	r := remedytest.Installed(t, service("old", "ports: [{port: 80}]"))
+	r.NS.Create(service("theirs", spec))
+	r.Expect(r.Plan(service("new", spec)).Blockers).To(ConsistOf(HaveField("Name", "theirs")))
+	r.ExpectBlocked("not this release's")
+}
+
+func TestSuccessorThatIsInvalidAnyway(t *testing.T) {
+	spec := nodePort()
+	r := remedytest.Installed(t, service("old", spec))
+	r.Plan(service("new", spec+", sessionAffinity: Sometimes"))
+	r.ExpectBlocked("another reason too")
+}

@@ -1,0 +1,90 @@
+package remediate
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/message"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+)
+
+// findBlockers dry-runs the objects that the error names, and those that differ in an immutable field.
+// One that is hindered by another object would only be refused again.
+func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref) ([]*remedy.Blocker, error) {
+	var blockers []*remedy.Blocker
+	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
+	for _, obj := range p.Target.Objects {
+		hint, k := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
+		if hint == nil && (k == nil && !p.checkAll || p.drift) || obj.Want.GetName() == "" || slices.Contains(hindered, kube.RefTo(obj.Want)) {
+			continue
+		}
+		live, err := cluster.live(ctx, obj)
+		if live != nil && k != nil && k.Rerender != nil {
+			k.Rerender(p.Target, obj.Want, live)
+		}
+		var found []*remedy.Blocker
+		switch {
+		case meta.IsNoMatchError(err):
+			// The release brings this kind itself.
+			continue
+		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
+			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
+			if unchecked := &p.plan.Summary.Unchecked; len(*unchecked) < maxListed {
+				*unchecked = append(*unchecked, kube.RefTo(obj.Want).String())
+			}
+			continue
+		case err != nil:
+		case live == nil && hint != nil:
+			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
+		case live != nil && (hint != nil || p.checkAll || p.differs(k, obj, live)):
+			found, err = p.confirm(ctx, obj, live)
+		}
+		blockers = append(blockers, found...)
+		if err != nil && !p.heard(err) && !errors.Is(err, release.ErrUnmergeable) {
+			return nil, err
+		}
+		if err != nil {
+			p.noBlocker(obj.Want, hint, err)
+		}
+	}
+	return blockers, nil
+}
+
+// noBlocker records an object that the upgrade would fail on for another reason, or that could not be checked.
+func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) {
+	ref, answer := kube.RefTo(obj), kube.Redact(obj.GetKind(), err)
+	k := p.Table.Of(ref.GroupKind())
+	p.doubtful = p.doubtful || p.checkAll || hint != nil && hint.Immutable
+	switch {
+	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
+		p.problem("%s is refused for a reason that no remedy cures, so correct it in the chart or its values: %v", ref, answer)
+	case apierrors.IsForbidden(err) && hint != nil && (hint.Immutable || hint.Exclusive) && k == nil:
+		p.block("The error names %s, which we may not check. %s %s", ref, remedy.AllKindsOptIn, uncheckedAdvice(ref, hint))
+	case apierrors.IsForbidden(err) && k != nil && k.OptIn != "":
+		p.problem("%s cannot be checked. %s: %v", ref, k.OptIn, answer)
+	default:
+		p.problem("%s cannot be checked: %v", ref, answer)
+	}
+}
+
+// differs is a cheap look, without defaults, for whether an object is worth a dry run.
+func (p *planner) differs(k *remedy.Kind, obj release.Object, live *kube.Object) bool {
+	sealed := kube.Value(live, "immutable") == true
+	return slices.ContainsFunc(k.Fields, func(f remedy.Field) bool {
+		return (sealed || !f.Sealed) && p.sends(f, obj) && !kube.Same(obj.Want, live, f.Paths()...)
+	})
+}
+
+// sends reports whether Helm's request would set or remove a field, rather than leave it as it is.
+func (p *planner) sends(f remedy.Field, obj release.Object) bool {
+	return p.Target.Method == release.Replace || slices.ContainsFunc(f.Paths(), func(path string) bool {
+		return kube.Value(obj.Want, path) != nil || kube.Value(obj.Base, path) != nil
+	})
+}
