@@ -108,19 +108,19 @@ func awaitRunbook(f *fixture.Fixture, reason v1alpha1.StuckReason) (rem *v1alpha
 func TestRecoveryWithoutController(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		// The controller ends just before it creates this.
-		object   string
+		// The controller ends just before it sends this.
+		write    string
 		sections []string
 	}{
-		"fenced":        {"^Job.*-final-", []string{"Settle a claim", "Start a workload"}},
-		"claim-missing": {"^PersistentVolumeClaim.*name:data ", []string{"Restore a missing object", "Settle a claim", "Start a workload"}},
+		"fenced":        {"^POST Event .*Fenced", []string{"Settle a claim", "Start a workload"}},
+		"claim-missing": {"^POST PersistentVolumeClaim .*name:data ", []string{"Restore a missing object", "Settle a claim", "Start a workload"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fixture.UnderOneHelm(t, harness.Options{})
 			ctx, reached := context.WithCancel(t.Context())
 			defer reached()
 			config := fixture.InterceptWrites(harness.ControllerConfig(t, v1alpha1.Component), func(_ context.Context, w *fixture.Write, send fixture.SendFunc) (*http.Response, error) {
-				if w.Method == http.MethodPost && regexp.MustCompile(c.object).MatchString(fmt.Sprint(w.Body["kind"], w.Body["metadata"])) {
+				if regexp.MustCompile(c.write).MatchString(fmt.Sprintln(w.Method, w.Body["kind"], w.Body["metadata"], w.Body["reason"])) {
 					reached()
 				}
 				if ctx.Err() != nil {

@@ -10,3 +10,5 @@ import (
 func move(context.Context, Options, *meter) (Report, error) {
 	return Report{}, errors.New("the mover needs Linux")
 }
+
+func whyStale(string) string { return "" }

@@ -77,6 +77,8 @@ type Report struct {
 	CopiedBytes int64 `json:"copiedBytes"`
 	// FullCompare says why every file's contents had to be compared, if they had to.
 	FullCompare string `json:"fullCompare,omitempty"`
+	// NoStandby says why a mover has ended rather than stand by.
+	NoStandby string `json:"noStandby,omitempty"`
 }
 
 // ErrNoReport is for a termination message that is not a mover's.

@@ -24,6 +24,9 @@ type standby struct {
 	report *Report
 }
 
+// linger is how long a mover stays to tell of its last pass. If nobody gets through to it, the kubelet then has the report.
+const linger = 5 * time.Second
+
 // standBy catches up, waits to be asked for the last pass, and then stays to tell of it. It keeps the old volume on
 // its node, so it waits for no longer than the stall timeout.
 func standBy(ctx context.Context, opts Options, out io.Writer) error {
@@ -32,7 +35,10 @@ func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	opts.Pass = Warm
 	report, err := runPass(ctx, opts, s.meter, s)
 	// A mount that was made while others wrote may show stale data, unless the file system is local.
-	if err != nil || report.FullCompare != "" || !s.awaitRequest(ctx) {
+	if err == nil {
+		report.NoStandby = whyStale(opts.Source)
+	}
+	if err != nil || report.FullCompare != "" || report.NoStandby != "" || !s.awaitRequest(ctx) {
 		return cmp.Or(err, publish(report, opts.ReportFile, s))
 	}
 	opts.Pass = Final
@@ -41,7 +47,7 @@ func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	err = cmp.Or(err, publish(report, opts.ReportFile, s))
 	s.with(func() { s.state, s.report = Finished, &report })
 	close(s.ended)
-	s.wait(ctx, nil)
+	wait(ctx, nil, linger)
 	return err
 }
 
@@ -57,17 +63,17 @@ func (s *standby) Write(line []byte) (n int, err error) {
 	return n, err
 }
 
-func (s *standby) wait(ctx context.Context, until <-chan struct{}) {
+func wait(ctx context.Context, until <-chan struct{}, limit time.Duration) {
 	select {
 	case <-until:
 	case <-ctx.Done():
-	case <-time.After(s.opts.StallTimeout):
+	case <-time.After(limit):
 	}
 }
 
 func (s *standby) awaitRequest(ctx context.Context) (asked bool) {
 	s.with(func() { s.state, s.meter = Waiting, &meter{} })
-	s.wait(ctx, s.asked)
+	wait(ctx, s.asked, s.opts.StallTimeout)
 	s.with(func() {
 		if asked = s.state == Finishing; !asked {
 			s.state = Finished

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"golang.org/x/sys/unix"
 
 	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
@@ -112,4 +113,16 @@ func TestNoMoverStandsByOnANetworkSource(t *testing.T) {
 	f := newFixture(t)
 	f.serve(f.src, netfs.Traits{})
 	f.Expect(f.standBy(time.Hour).end()).To(And(HaveField("Pass", Warm), HaveField("FullCompare", ContainSubstring("FUSE"))))
+}
+
+func TestOnlyASharedFileSystemIsStoodByOn(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	f := newFixture(t)
+	f.mount("tmpfs", f.src, "tmpfs", 0, "size=1m")
+	f.must(unix.Mount("", f.src, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	f.Expect(whyStale(f.src)).To(BeEmpty())
+	f.must(unix.Mount("", f.src, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	f.Expect(f.standBy(time.Hour).end()).To(HaveField("NoStandby", ContainSubstring("a mount of its own")))
 }

@@ -178,7 +178,8 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 		all.steps[launchStandby] = []step.Step{routine("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
 		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, routine("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
 		all.steps[dismiss] = []step.Step{routine("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
-		all.beforeStop = inTurn(m.CheckStop, last.CheckNode)
+		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
+		all.whileStopping = last.CheckNode
 	}
 	return all
 }

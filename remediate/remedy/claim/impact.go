@@ -3,6 +3,7 @@ package claim
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -29,8 +30,10 @@ func (c *candidate) mayRefuse() bool {
 // isOnNetwork guesses what the mover will find: a file system whose timestamps prove nothing.
 func (c *candidate) isOnNetwork() bool {
 	many := slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteMany)
-	return c.volume.Spec.NFS != nil || c.driver() != "" && (many || strings.Contains(c.driver(), "nfs") || strings.Contains(c.driver(), "cephfs"))
+	return c.volume.Spec.NFS != nil || c.driver() != "" && (many || fileServers.MatchString(c.driver()))
 }
+
+var fileServers = regexp.MustCompile(`nfs|cephfs|smb|gluster|juicefs|fuse|^(efs|file|filestore|blob)\.csi\.`)
 
 func (c *candidate) stopped(use consumer.Usage) string {
 	var stopped []string

@@ -79,24 +79,36 @@ func TestLastPassFromBeforeTheFenceIsRefused(t *testing.T) {
 	m.expectUnmoved()
 }
 
+// moved has the mover seem to be on another node than the application.
+func moved(m migration, _ *standIn) {
+	for key, note := range m.Status.Run.Notes {
+		m.Status.Run.Notes[key] = strings.ReplaceAll(note, apitest.NodeName, "elsewhere")
+	}
+}
+
+func TestPodThatTurnsUpElsewhereInTheStop(t *testing.T) {
+	m, s := standingAt(t, "stop")
+	moved(m, s)
+	m.Try("await-stopped")
+	m.Expect(m.Status.Run.Notes).To(ContainElement(ContainSubstring("is on another node")))
+}
+
 func TestJobTakesOverFromTheStandby(t *testing.T) {
 	deaf := func(m migration, s *standIn) {
 		s.deaf = true
+	}
+	deleted := func(m migration, _ *standIn) {
+		m.Expect(m.NS.Client.Delete(context.Background(), &m.NS.Pods(isStandby)[0])).To(Succeed())
 	}
 	for name, c := range map[string]struct {
 		at    string
 		fault func(migration, *standIn)
 	}{
-		"it never answers":     {"await-standby", deaf},
-		"it no longer answers": {"start-final", deaf},
-		"it is deleted": {"start-final", func(m migration, _ *standIn) {
-			m.Expect(m.NS.Client.Delete(context.Background(), &m.NS.Pods(isStandby)[0])).To(Succeed())
-		}},
-		"the application is on another node": {"check-users", func(m migration, _ *standIn) {
-			for key, note := range m.Status.Run.Notes {
-				m.Status.Run.Notes[key] = strings.ReplaceAll(note, apitest.NodeName, "elsewhere")
-			}
-		}},
+		"it never answers":                   {"await-standby", deaf},
+		"it no longer answers":               {"start-final", deaf},
+		"it is deleted":                      {"start-final", deleted},
+		"it is deleted before the stop":      {"check-users", deleted},
+		"the application is on another node": {"check-users", moved},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, s := standingAt(t, c.at)
@@ -128,4 +140,14 @@ func TestPodWithoutGraceIsGivenTimeToDie(t *testing.T) {
 	r.Expect(r.Try("check-fence")).To(HaveField("Message", ContainSubstring("to be killed")))
 	r.Clock.Step(5 * time.Second)
 	r.Expect(r.Try("check-fence")).To(HaveField("Done", true))
+}
+
+func TestPodWithoutGraceGetsNoSuccessorAtOnce(t *testing.T) {
+	web := strings.Replace(remedytest.Web("data"), "Seconds: 3600", "Seconds: 0", 1)
+	r := remedytest.Planned(t, exclusive+web, shared+web)
+	r.DoUpTo("await-stopped")
+	r.Do("await-stopped")
+	r.Expect(r.TryUndo("stop")).To(HaveField("Message", ContainSubstring("to be killed")))
+	r.Clock.Step(5 * time.Second)
+	r.Expect(r.TryUndo("stop")).To(HaveField("Done", true))
 }

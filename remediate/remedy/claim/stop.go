@@ -57,7 +57,7 @@ func (s *stop) cutOver() []step.Step {
 	s.consumers(byHand, userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
 	s.consumers(byUs, stopStep)
-	s.check("await-stopped", "Wait until no pod mounts ", s.AwaitStopped)
+	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c share) step.Func { return c.whileStopping }), s.AwaitStopped)...)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)

@@ -102,8 +102,8 @@ func (c *planned) routine(action, title, reason string, do, undo step.Func) step
 // share is one claim's part in a plan.
 type share struct {
 	steps map[phase][]step.Step
-	// beforeStop, beforeCutOver and atEnd are its part in the checks of its group.
-	beforeStop, beforeCutOver, atEnd step.Func
+	// These are its part in the checks of its group.
+	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
 }
 
 // phase is a place among a group's steps. In the stop, all of its claims go through one before any begins the next,

@@ -19,6 +19,11 @@ func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
+	var own workload
+	if i := slices.IndexFunc(inventory.workloads, func(w workload) bool { return w.ref == s.Ref }); i >= 0 {
+		own = inventory.workloads[i]
+	}
+	s.noteAbrupt(env, own.pod, inventory.pods)
 	if !s.note.Stopped {
 		// Once asked, the user has to be told when to start it, however the plan ends.
 		s.note.Stopped, s.note.Asked = true, s.note.Asked+1
@@ -27,7 +32,7 @@ func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, er
 		}
 	}
 	running := slices.ContainsFunc(mounting(inventory.pods, s.all.Claims), func(pod corev1.Pod) bool { return s.made(&pod) && !kube.PodEnded(&pod) })
-	if running || slices.ContainsFunc(inventory.workloads, func(w workload) bool { return w.ref == s.Ref && w.wantsPods() }) {
+	if running || own.wantsPods() {
 		env.Event(ctx, fmt.Sprint("stop-by-hand/", s.Key(), s.note.Asked), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
 			fmt.Sprintf("Stop %s now, through its operator. The plan then goes on by itself", s))
 		return step.Wait("you to stop %s, through its operator", s)

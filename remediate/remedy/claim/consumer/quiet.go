@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -124,10 +123,13 @@ func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, er
 // killTime outlasts the two seconds that a kubelet gives any container.
 const killTime = 5 * time.Second
 
+// killTimer runs from when the consumers' pods were first found gone. Whoever sees one deletes it.
+func (s *Stop) killTimer() string { return "killed/" + s.ID }
+
 // AwaitKilled gives the kubelet time for pods that have gone with no grace period. Nothing in the API tells when it is done.
 func (s *Stop) AwaitKilled(_ context.Context, env *step.Env) (step.Result, error) {
 	for _, c := range s.Consumers {
-		if note := s.Of(c).note; note.Abrupt && env.Within(fmt.Sprint("killed/", s.ID, c.ID(), env.Status.Run.Retreats, note.Stops), killTime) {
+		if s.Of(c).note.Abrupt && env.Within(s.killTimer(), killTime) {
 			result := step.Waiting("the containers of %s to be killed: its pods have no grace period", c)
 			result.Again, result.Progressed = killTime/10, env.Late
 			return result, nil
@@ -141,6 +143,7 @@ func (s *Stop) awaitStopped(ctx context.Context, env *step.Env, pods []corev1.Po
 	if len(writers) == 0 {
 		return step.Skip()
 	}
+	delete(env.Timers, s.killTimer())
 	for _, pod := range writers {
 		if pod.DeletionTimestamp == nil && !slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return !c.ByHand && c.made(&pod) }) {
 			if owner := metav1.GetControllerOf(&pod); owner != nil {

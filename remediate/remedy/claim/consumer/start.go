@@ -27,8 +27,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 	case !s.note.Stopped:
 		return step.SkipUnless(s.unshield(ctx, env))
 	case s.Orphan:
-		// A StatefulSet makes no pod while the old one has the name.
-		result, err = s.reinstate(ctx, env)
+		result, err = s.reinstate(ctx, env, back)
 	default:
 		result, err = s.restore(ctx, env, back)
 	}
@@ -90,10 +89,13 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 // awaitGone keeps a new pod from writing beside an old one. A controller waits for that only in a rollout.
 func (s Stopping) awaitGone(ctx context.Context, env *step.Env) (step.Result, error) {
 	pods, err := s.all.pods(ctx, env)
-	if pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !MayWrite(pod) || !s.made(&pod) }); len(pods) == 0 {
-		return step.SkipUnless(err)
+	if pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !MayWrite(pod) || !s.made(&pod) }); len(pods) > 0 {
+		delete(env.Timers, s.all.killTimer())
+		return awaitLast(pods)
+	} else if err != nil {
+		return step.Result{}, err
 	}
-	return awaitLast(pods)
+	return s.all.AwaitKilled(ctx, env)
 }
 
 // Verify looks whether the consumer is still started.

@@ -213,9 +213,7 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 		}
 	}
 	s.note.Stopped, s.note.StartedAt = true, time.Time{}
-	s.note.Abrupt = s.note.Abrupt || slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return s.made(&pod) && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) == 0
-	})
+	s.noteAbrupt(env, &kube.As[appsv1.StatefulSet](live).Spec.Template.Spec, pods)
 	s.note.Shielded = s.note.Shielded || needsShield(env, live)
 	if s.Suspends() {
 		s.note.Suspended = new(kube.Value(live, path) == true)
@@ -227,6 +225,15 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 		s.note.DownSince = env.Now()
 	}
 	return env.Save(ctx)
+}
+
+// noteAbrupt is for a consumer that is about to be stopped. Its template, if known, tells of the pods that we will not see.
+func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []corev1.Pod) {
+	isAbrupt := func(pod *corev1.PodSpec) bool {
+		return pod != nil && ptr.Deref(pod.TerminationGracePeriodSeconds, 1) == 0
+	}
+	s.note.Abrupt = s.note.Abrupt || isAbrupt(template) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) && isAbrupt(&pod.Spec) })
+	delete(env.Timers, s.all.killTimer())
 }
 
 // set scales through the subresource, since policies refuse low replica counts on the workload itself.

@@ -92,7 +92,7 @@ func (s Stopping) withdraw(ctx context.Context, env *step.Env, pods []corev1.Pod
 	return step.Done("Orphan-deleted %s and deleted its pods that mount %s. Its other pods keep running", s, s.all)
 }
 
-func (s Stopping) reinstate(ctx context.Context, env *step.Env) (step.Result, error) {
+func (s Stopping) reinstate(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
 	snapshot, err := replace.OwnSnapshot(ctx, env, s.Ref, s.Key())
 	if err != nil {
 		return step.Result{}, err
@@ -114,6 +114,12 @@ func (s Stopping) reinstate(ctx context.Context, env *step.Env) (step.Result, er
 			return step.Result{}, err
 		} else if helm.Upgraded > 0 && helm.Wants(s.Ref) == nil {
 			return step.Leave("Left %s deleted: revision %d does not have it", s, helm.Upgraded)
+		}
+		// A StatefulSet makes no pod while the old one has the name, which one with no grace period gives up at once.
+		if back {
+			if result, err := s.all.AwaitKilled(ctx, env); !result.Done {
+				return result, err
+			}
 		}
 		if live, err = (replace.Handling{}).Create(ctx, env, snapshot[0]); err != nil {
 			return step.Result{}, err

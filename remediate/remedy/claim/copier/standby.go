@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -97,7 +98,8 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 		if _, err := s.As(s.Role, mover.Warm).ended(env, state.Terminated); err != nil {
 			return step.Result{}, err
 		}
-		return s.giveUp(ctx, env, "it has caught up and ended")
+		report, _ := mover.ReadReport(state.Terminated.Message, mover.Warm, env.Status.PlanID)
+		return s.giveUp(ctx, env, "%s", cmp.Or(report.FullCompare, report.NoStandby, "it has caught up and ended"))
 	case pod.Status.Phase == corev1.PodFailed || isUnschedulable(pod):
 		return s.giveUp(ctx, env, "its node has no room for it")
 	case state.Running == nil:
@@ -111,7 +113,8 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 		// It may be in the middle of a round, which another mover then has to make up for.
 		s.last.EndedAt = time.Time{}
 		return s.giveUp(ctx, env, "it does not answer: %v", err)
-	case reply.State != mover.Waiting:
+	}
+	if delete(env.Timers, "await/"+string(pod.UID)); reply.State != mover.Waiting {
 		return s.running(env, reply.Progress, env.Since(pod.CreationTimestamp.Time)), nil
 	}
 	env.Status.Progress, s.last.Work, s.last.Node = nil, 0, pod.Spec.NodeName
@@ -136,7 +139,19 @@ func (s Standby) running(env *step.Env, progress mover.Progress, age time.Durati
 	}
 }
 
-// CheckNode is the last look before the stop. Only on the application's node is the mover sure to see every write.
+// CheckAlive is the last look before the stop, for which another claim's mover or the user may have been long in coming.
+func (s Standby) CheckAlive(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.isUsed() {
+		if pod, err := s.pod(ctx, env); err != nil {
+			return step.Result{}, err
+		} else if pod == nil || pod.DeletionTimestamp != nil || stateOf(pod).Running == nil {
+			return s.giveUp(ctx, env, "it has ended, or has been deleted")
+		}
+	}
+	return s.CheckNode(ctx, env)
+}
+
+// CheckNode is repeated for as long as pods stop. Only on the application's node is the mover sure to see every write.
 func (s Standby) CheckNode(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
 		return s.awaitGivenUp(ctx, env)
