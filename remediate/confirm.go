@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,8 +37,9 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 		return nil, err
 	}
 	if p.findFields(b, obj, named); b.Advice == "" {
-		if named, err = p.refusedBesides(ctx, b, obj); named != nil {
-			return p.examine(ctx, b, obj, named)
+		var besides []string
+		if besides, err = p.refusedBesides(ctx, b, obj); besides != nil {
+			return p.examine(ctx, b, obj, besides)
 		}
 	}
 	if len(b.Fields) == 0 {
@@ -45,27 +47,48 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 		return nil, err
 	}
 	noteDrift(b, obj)
+	// The second dry run has kept the live pod template, and so hides what is refused in that.
+	inPods := slices.DeleteFunc(named, func(path string) bool { return !strings.HasPrefix(path, "spec.template.spec.") })
+	if err == nil && b.Advice == "" && len(inPods) > 0 && slices.Contains(b.Row.Follows, "spec.template") {
+		if found, err := p.offer(ctx, obj, live, inPods); err != nil {
+			return nil, err
+		} else if found != nil {
+			return []*remedy.Blocker{found, b}, nil
+		}
+	}
 	return []*remedy.Blocker{b}, err
 }
 
-// examine offers the remedies a refusal that the table does not account for, or not all of.
-func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Object, named []string) ([]*remedy.Blocker, error) {
-	noteDrift(b, obj)
+// offer returns the blocker of the first remedy that accounts for a refusal, or nil.
+func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Object, named []string) (*remedy.Blocker, error) {
 	for _, r := range remedies {
 		examiner, ok := r.(remedy.Examiner)
 		if !ok {
 			continue
 		}
-		found, err := examiner.Examine(ctx, &p.Draft, remedy.Refused{Object: obj, Live: b.Live, Paths: named})
-		switch {
-		case err != nil:
+		found, err := examiner.Examine(ctx, &p.Draft, remedy.Refused{Object: obj, Live: live, Paths: named})
+		if err != nil {
 			return nil, err
-		case found == nil:
-			continue
 		}
-		if found.Remedy = r; len(b.Fields) > 0 {
-			return []*remedy.Blocker{found, b}, nil
+		if found != nil {
+			if found.Remedy = r; found.Cause == "" {
+				noteDrift(found, obj)
+			}
+			return found, nil
 		}
+	}
+	return nil, nil
+}
+
+// examine offers the remedies a refusal that the table does not account for, or not all of.
+func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Object, named []string) ([]*remedy.Blocker, error) {
+	noteDrift(b, obj)
+	switch found, err := p.offer(ctx, obj, b.Live, named); {
+	case err != nil:
+		return nil, err
+	case found != nil && len(b.Fields) > 0:
+		return []*remedy.Blocker{found, b}, nil
+	case found != nil:
 		return []*remedy.Blocker{found}, nil
 	}
 	if len(b.Fields) == 0 {

@@ -168,7 +168,7 @@ func (p *planner) detect(ctx context.Context) ([]*remedy.Blocker, error) {
 		}
 		detected = append(detected, found...)
 	}
-	refused, err := p.findBlockers(ctx, hindered)
+	refused, err := p.findBlockers(ctx, hindered, len(detected) > 0)
 	return append(refused, detected...), err
 }
 

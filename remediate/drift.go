@@ -1,6 +1,7 @@
 package remediate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,7 +16,10 @@ import (
 func noteDrift(b *remedy.Blocker, obj release.Object) {
 	var said []string
 	for _, path := range b.Fields {
-		f, _ := b.Row.Field(path)
+		f, listed := cmp.Or(b.Row, &remedy.Kind{}).Field(path)
+		if !listed {
+			f.Path = path
+		}
 		others := slices.DeleteFunc(kube.ManagersOf(b.Live, strings.Split(path, ".")...), func(manager string) bool {
 			return release.IsHelm(manager) || manager == v1alpha1.Component
 		})

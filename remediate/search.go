@@ -16,23 +16,27 @@ import (
 )
 
 // findBlockers dry-runs the objects that the error names, and those that differ in an immutable field.
-// One that is hindered by another object would only be refused again.
-func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref) ([]*remedy.Blocker, error) {
+// One that is hindered by another object would only be refused again. With cutShort, Helm may have given up before it
+// came to the others, so all of Kubernetes' own kinds are tried.
+func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
 	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
 	for _, obj := range p.Target.Objects {
 		hint, k := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
-		if hint == nil && (k == nil && !p.checkAll || p.drift) || obj.Want.GetName() == "" || slices.Contains(hindered, kube.RefTo(obj.Want)) {
+		untried := cutShort && hint == nil && !p.checkAll && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group)
+		if hint == nil && (k == nil && !p.checkAll && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(hindered, kube.RefTo(obj.Want)) {
 			continue
 		}
 		live, err := cluster.live(ctx, obj)
-		if live != nil && k != nil && k.Rerender != nil {
+		if live != nil && k != nil && k.Rerender != nil && !p.checkAll {
 			k.Rerender(p.Target, obj.Want, live)
 		}
 		var found []*remedy.Blocker
 		switch {
 		case meta.IsNoMatchError(err):
 			// The release brings this kind itself.
+			continue
+		case apierrors.IsForbidden(err) && untried && k == nil:
 			continue
 		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
 			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
@@ -43,8 +47,13 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref) ([]*rem
 		case err != nil:
 		case live == nil && hint != nil:
 			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
-		case live != nil && (hint != nil || p.checkAll || p.differs(k, obj, live)):
+		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
 			found, err = p.confirm(ctx, obj, live)
+		case live != nil && untried:
+			// Nothing speaks against it, so only the server's validation counts.
+			if found, err = p.confirm(ctx, obj, live); kube.IsAnswer(err) && kube.NamedPaths(err) == nil {
+				continue
+			}
 		}
 		blockers = append(blockers, found...)
 		if err != nil && !p.heard(err) && !errors.Is(err, release.ErrUnmergeable) {
@@ -61,7 +70,7 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref) ([]*rem
 func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) {
 	ref, answer := kube.RefTo(obj), kube.Redact(obj.GetKind(), err)
 	k := p.Table.Of(ref.GroupKind())
-	p.doubtful = p.doubtful || p.checkAll || hint != nil && hint.Immutable
+	p.doubtful = p.doubtful || p.checkAll || hint != nil && (hint.Immutable || hint.Taken)
 	switch {
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
 		p.problem("%s is refused for a reason that no remedy cures, so correct it in the chart or its values: %v", ref, answer)

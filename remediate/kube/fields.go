@@ -83,6 +83,9 @@ func Set(obj *Object, path string, value any) {
 		unstructured.RemoveNestedField(obj.Object, parts...)
 		return
 	}
+	if obj.Object == nil {
+		obj.Object = map[string]any{}
+	}
 	parent := obj.Object
 	for _, part := range parts[:len(parts)-1] {
 		child, ok := parent[part].(map[string]any)

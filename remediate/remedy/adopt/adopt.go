@@ -85,8 +85,11 @@ func markedAs(obj metav1.Object) client.ObjectKey {
 }
 
 // ownerOf names what still owns an object, or returns "".
-func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self client.ObjectKey) (string, error) {
+func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self client.ObjectKey, owner kube.Owner) (string, error) {
 	labels, notes := obj.GetLabels(), obj.GetAnnotations()
+	applier := slices.IndexFunc(obj.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == "kustomize-controller" || entry.Manager == "argocd-controller"
+	})
 	switch owners := obj.GetOwnerReferences(); {
 	case len(owners) > 0:
 		return owners[0].Kind + " " + owners[0].Name, nil
@@ -94,7 +97,14 @@ func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self c
 		return "Kustomization " + labels["kustomize.toolkit.fluxcd.io/namespace"] + "/" + labels["kustomize.toolkit.fluxcd.io/name"], nil
 	case notes["argocd.argoproj.io/tracking-id"] != "" || labels["argocd.argoproj.io/instance"] != "":
 		return "Argo CD", nil
+	case applier >= 0:
+		return obj.GetManagedFields()[applier].Manager, nil
+	case notes[release.HookAnnotation] != "":
+		return "A Helm hook", nil
 	case markedAs(obj).Name == "" || markedAs(obj) == self:
+		if labels[kube.NameLabel] != "" && !owner.Owns(obj) {
+			return "HelmRelease " + labels[kube.NamespaceLabel] + "/" + labels[kube.NameLabel], nil
+		}
 		if manager := labels[release.ManagedByLabel]; manager != "" && manager != "Helm" {
 			return manager + ", by its label " + release.ManagedByLabel + ",", nil
 		}
@@ -118,14 +128,21 @@ func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self c
 	return "", nil
 }
 
+func isAtRisk(obj *kube.Object) bool { return kube.RefTo(obj).HoldsData() && !release.IsKept(obj) }
+
 func (r adopt) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	self := client.ObjectKey{Namespace: d.Release.Namespace, Name: d.Release.Name}
-	owner, err := ownerOf(ctx, d.Cluster, b.Live, self)
+	owner, err := ownerOf(ctx, d.Cluster, b.Live, self, d.Owner)
 	if err != nil {
 		return "", err
 	}
 	if owner != "" {
 		b.Advice = owner + " owns it, so it is not adopted. Take it out of one of the two, or give it another name."
+		return "", nil
+	}
+	if isAtRisk(b.Live) {
+		b.Advice = "It may hold data, and a rollback or an uninstall would delete it once it is the release's. " +
+			"Give it the annotation helm.sh/resource-policy: keep, here and in the chart."
 		return "", nil
 	}
 	remedy.Add(d, r, adoption{Ref: b.Ref, UID: b.UID, Release: self})

@@ -6,6 +6,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -57,6 +58,8 @@ func TestObjectOfSomethingElse(t *testing.T) {
 		"Kustomization flux/site": "labels: {kustomize.toolkit.fluxcd.io/name: site, kustomize.toolkit.fluxcd.io/namespace: flux}",
 		"Argo CD":                 "annotations: {argocd.argoproj.io/tracking-id: x}",
 		"Thing t":                 "ownerReferences: [{apiVersion: a.b/v1, kind: Thing, name: t, uid: '1'}]",
+		"HelmRelease flux/other":  "labels: {" + kube.NameLabel + ": other, " + kube.NamespaceLabel + ": flux}",
+		"A Helm hook":             "annotations: {helm.sh/hook: pre-install}",
 		"terraform":               "labels: {app.kubernetes.io/managed-by: terraform}",
 	} {
 		t.Run(owner, func(t *testing.T) {
@@ -65,4 +68,17 @@ func TestObjectOfSomethingElse(t *testing.T) {
 			r.ExpectBlocked(owner, "not adopted")
 		})
 	}
+}
+
+func TestClaimIsAdoptedOnlyIfHelmWouldKeepIt(t *testing.T) {
+	r := remedytest.Installed(t, remedytest.Service(""))
+	r.NS.Create(remedytest.Claim("found", corev1.ReadWriteOnce, ""))
+	r.Release.FailUnstored(fmt.Sprintf(`PersistentVolumeClaim "found" in namespace %q exists and cannot be imported into the current release`, r.NS.Name))
+	r.Look()
+	r.ExpectBlocked("may hold data")
+	r.ByHand(kube.Claims, "found", `{"op": "add", "path": "/metadata/annotations", "value": {"helm.sh/resource-policy": "keep"}}`)
+	r.Look()
+	r.ExpectCure(v1alpha1.AdoptObject)
+	r.ByHand(kube.Claims, "found", `{"op": "remove", "path": "/metadata/annotations/helm.sh~1resource-policy"}`)
+	r.ExpectFailure("adopt", "may hold data")
 }

@@ -43,10 +43,13 @@ func (a adoption) mark(ctx context.Context, env *step.Env) (step.Result, error) 
 		return step.Result{}, step.Failf("somebody else has deleted or replaced %s", a)
 	}
 	if !a.isMarked(live) {
-		if owner, err := ownerOf(ctx, env.Cluster, live, a.Release); err != nil {
+		if owner, err := ownerOf(ctx, env.Cluster, live, a.Release, env.Owner); err != nil {
 			return step.Result{}, err
 		} else if owner != "" {
 			return step.Result{}, step.Failf("%s has come to own %s", owner, a)
+		}
+		if isAtRisk(live) {
+			return step.Result{}, step.Failf("%s may hold data, and has lost its helm.sh/resource-policy: keep", a)
 		}
 		// Its contents are not yet the release's to read.
 		before := &kube.Object{}

@@ -16,6 +16,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
@@ -58,6 +59,7 @@ func (recreate) Examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*
 	if b.Target, err = upgraded(r); err != nil {
 		return nil, err
 	}
+	b.Target.SetFinalizers(r.Live.GetFinalizers())
 	b.Row = &remedy.Kind{Unshown: true, Handling: handling}
 	if b.Fields = differences("", r.Live.Object, b.Target.Object); len(b.Fields) == 0 {
 		b.Fields, b.Advice = r.Paths, "Only its metadata changes, which a new object would not cure. "+remedy.Revert(r.Paths)+"."
@@ -112,6 +114,13 @@ func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (s
 	if owner := metav1.GetControllerOf(b.Live); owner != nil {
 		return "", step.Failf("%s %s controls it: make the change there", owner.Kind, owner.Name)
 	}
+	if why := keep(b.Target)(b.Live); why != "" {
+		return "", step.Failf("%s", why)
+	}
+	if len(b.Drifted) > 0 {
+		b.Advice = "It is not deleted to undo that. Set " + strings.Join(b.Drifted, ", ") + " in the chart's values as the object has it."
+		return "", nil
+	}
 	owned, err := ownedBy(ctx, d, b.Live)
 	if err != nil {
 		return "", err
@@ -130,6 +139,23 @@ func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, er
 		if remedy.Incomplete(change) || kube.IsBuiltIn(change.GroupKind().Group) {
 			return nil
 		}
-		return []step.Step{replace.Replacement{Change: change, Handling: handling}.Recreate(setup.Notes)}
+		r := replace.Replacement{Change: change, Handling: handling}
+		r.Keep = keep(change.Target)
+		return []step.Step{r.Recreate(setup.Notes)}
 	})
+}
+
+// keep allows only the finalizers that the plan has shown.
+func keep(planned *kube.Object) func(*kube.Object) string {
+	return func(live *kube.Object) string {
+		if release.IsKept(live) {
+			return "it has helm.sh/resource-policy: keep"
+		}
+		for _, finalizer := range live.GetFinalizers() {
+			if !slices.Contains(planned.GetFinalizers(), finalizer) {
+				return "it has got the finalizer " + finalizer + " since the plan was made"
+			}
+		}
+		return ""
+	}
 }

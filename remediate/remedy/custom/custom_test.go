@@ -81,3 +81,26 @@ func TestRefusalByAdmission(t *testing.T) {
 	r.Look()
 	r.Finish()
 }
+
+func TestWhatHasChangedSinceThePlanKeepsIt(t *testing.T) {
+	for why, patch := range map[string]string{
+		"has got the finalizer": `{"op": "add", "path": "/metadata/finalizers", "value": ["example.com/teardown"]}`,
+		"resource-policy: keep": `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`,
+	} {
+		t.Run(why, func(t *testing.T) {
+			r, widgets := installed(t, fixedZone)
+			r.RecreateKinds = []schema.GroupKind{widgets.GroupKind()}
+			r.Plan(r.Widget("v1", "w", "zone: b"))
+			r.ByHand(widgets, "w", patch)
+			r.ExpectFailure("recreate", why)
+		})
+	}
+}
+
+func TestDriftIsNotUndoneByADelete(t *testing.T) {
+	r, widgets := installed(t, ", x-kubernetes-validations: [{rule: self.zone >= oldSelf.zone}]", apitest.ServerSide)
+	r.RecreateKinds = []schema.GroupKind{widgets.GroupKind()}
+	r.ByHand(widgets, "w", `{"op": "add", "path": "/spec/zone", "value": "b"}`)
+	r.Expect(r.Plan(r.Widget("v1", "w", "zone: a")).Blockers[0].Cause).To(ContainSubstring("kubectl-patch has"))
+	r.ExpectBlocked("Set spec.zone in the chart's values")
+}

@@ -112,3 +112,13 @@ func TestClaimThatIsAHookStays(t *testing.T) {
 	r.Release.FailAtHook(`persistentvolumeclaims "data" already exists`, failed(claim, "hook-succeeded"))
 	r.Expect(r.Look()).To(And(HaveField("Blockers", BeEmpty()), HaveField("Problems", HaveLen(1))))
 }
+
+func TestCustomResourceThatIsAHookStays(t *testing.T) {
+	r := remedytest.Installed(t, remedytest.Service(""))
+	r.NS.Create(r.Definition(remedytest.Version("v1", true, "")))
+	r.Widgets("v1")
+	widget := "{apiVersion: " + r.Group() + "/v1, kind: Widget, metadata: {name: w}}"
+	r.NS.Create(asHook(widget))
+	r.Release.FailAtHook(`widgets "w" already exists`, failed(asHook(widget), "hook-succeeded"))
+	r.Expect(r.Look()).To(And(HaveField("Blockers", BeEmpty()), HaveField("Problems", ConsistOf(ContainSubstring("delete it yourself")))))
+}

@@ -66,9 +66,12 @@ func (hook) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blo
 		case live == nil:
 			continue
 		}
-		if !h.Failed() && d.Target.Method == release.ServerSideApply && !hasFailed(live) &&
-			d.Target.Method.DryRun(ctx, d.Client, release.Object{Want: want}, live) == nil {
-			continue
+		if !h.Failed() && d.Target.Method == release.ServerSideApply && !hasFailed(live) {
+			if err := d.Target.Method.DryRun(ctx, d.Client, release.Object{Want: want}, live); err != nil && !kube.IsAnswer(err) {
+				return nil, err
+			} else if kube.NamedPaths(err) == nil {
+				continue
+			}
 		}
 		if b := hookBlocker(d, h, live); b != nil {
 			blockers = append(blockers, b)
@@ -124,11 +127,17 @@ func hookBlocker(d *remedy.Draft, h release.Hook, live *kube.Object) *remedy.Blo
 			b, remedy.HookAdvice)
 	case !runs(b.Ref) && (!h.GoesOn("succeeded") || b.HoldsData()) || release.IsKept(live):
 		d.Block("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
+	case !isInert(b.Ref):
+		d.Block("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
+			b, managers, remedy.HookAdvice)
 	default:
 		return b
 	}
 	return nil
 }
+
+// isInert reports whether a delete takes no more than the object and its pods.
+func isInert(ref kube.Ref) bool { return kube.IsBuiltIn(ref.GroupKind().Group) && !ref.HoldsData() }
 
 // isOtherInstance goes by the label with which most charts name the release.
 func isOtherInstance(live, want *kube.Object) bool {
@@ -160,7 +169,7 @@ func (r hook) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 
 func (hook) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(t target) []step.Step {
-		if t.HoldsData() {
+		if !isInert(t.Ref) {
 			return nil
 		}
 		return t.steps("delete-hook", func(env *step.Env, live *kube.Object) bool { return isHookOf(env.Owner, live) })

@@ -2,6 +2,7 @@
 package leftover
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"slices"
@@ -57,10 +58,18 @@ func (drop) Examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*re
 	if wanted, strays, err = t.blame(ctx, wanted, strays, r.Paths); len(strays) == 0 {
 		return nil, err
 	}
-	if b.Target, b.Fields, err = t.mend(ctx, wanted, strays); b.Target == nil {
+	var partners []path
+	if b.Target, partners, err = t.mend(ctx, wanted, strays); b.Target == nil {
 		return nil, err
 	}
-	b.Shown, b.Cause = shown(r.Live, wanted, strays, row.Private || row.Unshown), whoSet(r.Live, strays)
+	for _, s := range strays {
+		for _, at := range slices.Concat([]path{s.path}, s.successors(r.Live, wanted), partners) {
+			if !slices.Contains(b.Fields, at.dotted()) {
+				b.Fields = append(b.Fields, at.dotted())
+			}
+		}
+	}
+	b.Shown, b.Cause = shown(r.Live, wanted, strays, partners, row.Private || row.Unshown), whoSet(r.Live, strays)
 	return b, nil
 }
 
@@ -131,35 +140,47 @@ func placesOf(paths []string) (places []string) {
 	return places
 }
 
-// mend returns the live object without the strays, and the paths that differ. What takes their place comes with them,
-// so that no pod starts with neither, and as much more of the chart's object as the server insists on.
-func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (*kube.Object, []string, error) {
-	for _, whole := range []bool{false, true} {
-		mended, paths := t.live.DeepCopy(), []string{}
-		for _, s := range strays {
-			if path := s.mend(mended, wanted, whole); !slices.Contains(paths, path) {
-				paths = append(paths, path)
-			}
+// mend returns the live object without the strays, and what it has taken from the chart besides their successors.
+// A stray goes only together with what excludes it: else a pod would start with neither, or a load balancer stay
+// without its source ranges.
+func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (mended *kube.Object, partners []path, err error) {
+	accepts := func(obj *kube.Object) bool {
+		refusal := t.client.Patch(ctx, obj.DeepCopy(), client.MergeFrom(t.live), client.DryRunAll)
+		err = cmp.Or(err, unlessAnswered(refusal))
+		return refusal == nil
+	}
+	mended = t.live
+	for _, s := range strays {
+		mended = taken(mended, wanted, append(s.successors(t.live, wanted), s.path)...)
+	}
+	for _, s := range strays {
+		if accepts(mended) && !accepts(s.addTo(mended)) {
+			continue
 		}
-		err := t.client.Patch(ctx, mended.DeepCopy(), client.MergeFrom(t.live), client.DryRunAll)
-		if err == nil {
-			return mended, paths, nil
-		} else if unlessAnswered(err) != nil {
-			return nil, nil, err
+		near := s.neighbours(mended, wanted)
+		near = near[:min(len(near), maxStrays)]
+		if i := slices.IndexFunc(near, func(at path) bool {
+			with := taken(mended, wanted, at)
+			return accepts(with) && !accepts(s.addTo(with))
+		}); i >= 0 {
+			mended, partners = taken(mended, wanted, near[i]), append(partners, near[i])
 		}
 	}
-	return nil, nil, nil
+	if !accepts(mended) || slices.ContainsFunc(strays, func(s stray) bool { return accepts(s.addTo(mended)) }) || err != nil {
+		return nil, nil, err
+	}
+	return mended, partners, nil
 }
 
 func (r drop) Plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	p := patch{Ref: b.Ref, Fields: b.Fields, Before: only(b.Live, b.Fields), After: only(b.Target, b.Fields)}
 	for _, change := range b.Shown {
-		p.Dropped = append(p.Dropped, change.Field)
+		p.Changed = append(p.Changed, change.Field)
 	}
 	remedy.Add(d, r, p)
 	d.Need(b.Needs("get", "patch"))
 	if !b.Is(kube.Jobs) && !kube.Same(b.Live, b.Target, "spec.template") && kube.Value(b.Live, "spec.template.spec.containers") != nil {
-		return "One patch, in place. Its pods are replaced, as in any rollout.", nil
+		return "One patch, in place. Its pods are replaced as in any rollout, and have only this change until Helm's retry.", nil
 	}
 	return "One patch, in place.", nil
 }

@@ -57,7 +57,7 @@ func TestLeftoversAreDropped(t *testing.T) {
 		},
 		"env value": {
 			kube.Deployments, "web", web("", ""), add(container+"/env", fixed), web(fromField, ""),
-			"spec.template.spec.containers[name=main].env[name=NODE].value", "fixed", "spec.nodeName", "THEIRS",
+			"spec.template.spec.containers[name=main].env[name=NODE].value", "not shown", "spec.nodeName", "THEIRS",
 		},
 		"probe": {
 			kube.Deployments, "web", web("", ""), add(container+"/livenessProbe", `{"httpGet": {"port": 80}}`), web("livenessProbe: {tcpSocket: {port: 80}}", ""),
@@ -77,7 +77,7 @@ func TestLeftoversAreDropped(t *testing.T) {
 		},
 		"a kind with no row": {
 			kube.Ref{APIVersion: "batch/v1", Kind: "CronJob"}, "web", cronJob(""), add("/spec/jobTemplate"+container+"/env", fixed), cronJob(fromField),
-			"spec.jobTemplate.spec.template.spec.containers[name=main].env[name=NODE].value", "fixed", "spec.nodeName", "THEIRS",
+			"spec.jobTemplate.spec.template.spec.containers[name=main].env[name=NODE].value", "not shown", "spec.nodeName", "THEIRS",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -87,7 +87,7 @@ func TestLeftoversAreDropped(t *testing.T) {
 				before := r.Live(c.kind, c.name)
 				plan := r.Plan(c.to)
 				r.ExpectCure(v1alpha1.DropField, "One patch")
-				r.Expect(plan.Blockers[0].Changes).To(ConsistOf(And(
+				r.Expect(plan.Blockers[0].Changes).To(ContainElement(And(
 					HaveField("Field", c.dropped), HaveField("Old", ContainSubstring(c.old)), HaveField("New", ContainSubstring(c.new)))))
 				r.Expect(plan.Blockers[0].Cause).To(ContainSubstring("kubectl-patch"))
 
@@ -105,7 +105,7 @@ func TestLeftoversAreDropped(t *testing.T) {
 // A three-way patch clears a volume's other sources by itself.
 func TestVolumeSourceUnderServerSideApply(t *testing.T) {
 	r := remedytest.Installed(t, web("", "volumes: [{name: v}]"), apitest.ServerSide)
-	r.ByHand(kube.Deployments, "web", add("/spec/template/spec/volumes/0", `{"name": "v", "hostPath": {"path": "/a"}}`)+","+
+	r.ByHand(kube.Deployments, "web", `{"op": "replace", "path": "/spec/template/spec/volumes/0", "value": {"name": "v", "hostPath": {"path": "/a"}}},`+
 		add("/spec/template/spec/volumes/1", `{"name": "theirs", "emptyDir": {}}`)+","+add(container+"/volumeMounts", `[{"name": "theirs", "mountPath": "/t"}]`))
 	plan := r.Plan(web("", "volumes: [{name: v, configMap: {name: c}}]"))
 	r.ExpectCure(v1alpha1.DropField, "pods are replaced")
@@ -150,6 +150,30 @@ func TestValueThatMovesIntoASecretIsNotShown(t *testing.T) {
 	r := planned(t, web("env: [{name: NODE, valueFrom: {secretKeyRef: {name: s, key: k}}}]", ""))
 	r.ExpectCure(v1alpha1.DropField)
 	r.Expect(json.Marshal(r.Status)).NotTo(ContainSubstring("fixed"))
+}
+
+func TestCommandIsNotShown(t *testing.T) {
+	r := remedytest.Installed(t, web("", ""))
+	r.ByHand(kube.Deployments, "web", add(container+"/livenessProbe", `{"exec": {"command": ["redis-cli", "-a", "hunter2"]}}`))
+	r.Plan(web("livenessProbe: {tcpSocket: {port: 80}}", ""))
+	r.ExpectCure(v1alpha1.DropField)
+	r.Expect(json.Marshal(r.Status)).NotTo(ContainSubstring("hunter2"))
+}
+
+func TestNoLoadBalancerIsLeftOpen(t *testing.T) {
+	typed := func(name string) string {
+		return strings.Replace(service("{port: 80}"), "ports:", "type: "+name+", ports:", 1)
+	}
+	remedytest.UnderBothMethods(t, func(t *testing.T, method apitest.Edit) {
+		r := remedytest.Installed(t, typed("LoadBalancer"), method)
+		r.ByHand(kube.Services, "peers", add("/spec/loadBalancerSourceRanges", `["10.0.0.0/8"]`))
+		r.Expect(r.Plan(typed("ClusterIP")).Blockers[0].Fields).To(ConsistOf("spec.loadBalancerSourceRanges", "spec.type"))
+		r.Do("drop-field")
+		r.Expect(kube.Text(r.Live(kube.Services, "peers"), "spec.type")).To(Equal("ClusterIP"))
+		r.Undo("drop-field")
+		r.Expect(r.Live(kube.Services, "peers").Object["spec"]).To(And(HaveKeyWithValue("type", "LoadBalancer"), HaveKey("loadBalancerSourceRanges")))
+		r.Finish()
+	})
 }
 
 func TestOthersChangesAreKept(t *testing.T) {

@@ -13,26 +13,64 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 )
 
-// A value that is moved into a Secret was one all along.
-var soundsSecret = regexp.MustCompile(`(?i)secret|passw|token|credential|authorization|[_-]key|apikey`)
+// plain are the keys whose texts are names or amounts. Any other may be a password, as in an env value or a command.
+var plain = regexp.MustCompile(`^(name|claimName|secretName|fieldPath|apiVersion|type|protocol|scheme|port|targetPort|cpu|memory|m(in|ax)[A-Z]\w+)$`)
 
-// shown is the plan's diff: each stray, and what takes its place.
-func shown(live, wanted *kube.Object, strays []stray, private bool) (changes []v1alpha1.Change) {
+const notShown = "(not shown)"
+
+// masked returns a value that lies under a key, without the texts that are not plain.
+func masked(key string, value any) any {
+	switch typed := value.(type) {
+	case string:
+		if !plain.MatchString(key) {
+			return notShown
+		}
+	case []any:
+		all := make([]any, len(typed))
+		for i, item := range typed {
+			all[i] = masked(key, item)
+		}
+		return all
+	case map[string]any:
+		all := map[string]any{}
+		for key, field := range typed {
+			all[key] = masked(key, field)
+		}
+		return all
+	}
+	return value
+}
+
+// shown is the plan's diff: each stray with what takes its place, and each partner.
+func shown(live, wanted *kube.Object, strays []stray, partners []path, private bool) (changes []v1alpha1.Change) {
+	text := func(at path, obj *kube.Object) string {
+		switch value := at.get(obj.Object); {
+		case value == nil:
+			return ""
+		case private:
+			return notShown
+		default:
+			return compact(masked(at[len(at)-1].key, value))
+		}
+	}
+	add := func(at path, instead string) {
+		changes = append(changes, v1alpha1.Change{
+			Field: at.String(), Old: kube.Shorten(cmp.Or(text(at, live), "(unset)"), 200), New: kube.Shorten(cmp.Or(instead, "(unset)"), 200),
+		})
+	}
 	for _, s := range strays {
 		var instead []string
 		for _, at := range s.successors(live, wanted) {
-			text := compact(at.get(wanted.Object))
 			if last := at[len(at)-1]; last.item == "" {
-				text = last.key + ": " + text
+				instead = append(instead, last.key+": "+text(at, wanted))
+			} else {
+				instead = append(instead, text(at, wanted))
 			}
-			instead = append(instead, text)
 		}
-		change := v1alpha1.Change{Field: s.name, Old: compact(s.value), New: strings.Join(instead, ", ")}
-		if private || soundsSecret.MatchString(change.Field+change.Old+change.New) {
-			change.Old, change.New = "(not shown)", ""
-		}
-		change.Old, change.New = kube.Shorten(change.Old, 200), kube.Shorten(cmp.Or(change.New, "(unset)"), 200)
-		changes = append(changes, change)
+		add(s.path, strings.Join(instead, ", "))
+	}
+	for _, at := range partners {
+		add(at, text(at, wanted))
 	}
 	return changes
 }

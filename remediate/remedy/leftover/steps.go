@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"strings"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
@@ -15,11 +17,11 @@ import (
 // patch goes by values and not by the object's UID or our mark, since the same plan may also recreate the object.
 type patch struct {
 	kube.Ref
-	// Before and After hold the Fields, which are those around what is Dropped.
+	// Before and After hold the Fields, which are those around what is Changed.
 	Fields  []string     `json:"fields"`
 	Before  *kube.Object `json:"before"`
 	After   *kube.Object `json:"after"`
-	Dropped []string     `json:"dropped"`
+	Changed []string     `json:"changed"`
 }
 
 func (drop) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
@@ -39,6 +41,14 @@ func (p patch) key() string { return p.String() + " with its leftovers" }
 // has allows for what the server has filled in, such as a node port.
 func (p patch) has(live, part, other *kube.Object) bool {
 	return kube.Same(live, part, p.Fields...) || kube.Contains(live.Object, part.Object) && !kube.Contains(live.Object, other.Object)
+}
+
+// isAsWeLeftIt asks the server whether our patch, made again, would change anything.
+func (p patch) isAsWeLeftIt(ctx context.Context, env *step.Env, live *kube.Object) (bool, error) {
+	again := live.DeepCopy()
+	kube.Take(again, p.After, p.Fields...)
+	err := env.Client.Patch(ctx, again, client.MergeFromWithOptions(live, client.MergeFromWithOptimisticLock{}), client.DryRunAll)
+	return err == nil && kube.Same(again, live, p.Fields...), kube.Redact(p.Kind, unlessAnswered(err))
 }
 
 func (p patch) do(ctx context.Context, env *step.Env) (step.Result, error) {
@@ -63,12 +73,12 @@ func (p patch) do(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.Result{}, err
 	}
 	if len(snapshot) == 0 {
-		return step.Done("Somebody else has dropped %s from %s", strings.Join(p.Dropped, ", "), p)
+		return step.Done("Somebody else has mended %s of %s", strings.Join(p.Changed, ", "), p)
 	}
 	if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
 		return step.Result{}, err
 	}
-	return step.Done("Dropped %s from %s", strings.Join(p.Dropped, ", "), p)
+	return step.Done("Dropped what was left over in %s: %s now follows the chart", p, strings.Join(p.Changed, ", "))
 }
 
 func (p patch) set(ctx context.Context, env *step.Env, live, to *kube.Object) error {
@@ -85,7 +95,7 @@ func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
 	case err != nil:
 		return step.Result{}, err
 	case len(snapshot) == 0 && live != nil && p.has(live, p.After, p.Before):
-		return step.Leave("Left %s without %s: there is no snapshot of it", p, strings.Join(p.Dropped, ", "))
+		return step.Leave("Left %s with the chart's %s: there is no snapshot of it", p, strings.Join(p.Changed, ", "))
 	case len(snapshot) == 0:
 		return step.Skip()
 	case live == nil || !env.Owner.Owns(live):
@@ -95,7 +105,9 @@ func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
 		if result, err := replace.UnlessAttempted(ctx, env, p.Ref); !result.Done || result.Left {
 			return result, err
 		}
-		if !p.has(live, p.After, p.Before) {
+		if untouched, err := p.isAsWeLeftIt(ctx, env, live); err != nil {
+			return step.Result{}, err
+		} else if !untouched {
 			return step.Leave("Left %s as it is: somebody else has changed its %s since", p, strings.Join(p.Fields, ", "))
 		}
 		if err := p.set(ctx, env, live, p.Before); err != nil {
@@ -105,5 +117,5 @@ func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
 		return step.Result{}, err
 	}
-	return step.Done("%s has %s again", p, strings.Join(p.Dropped, ", "))
+	return step.Done("%s of %s is back as it was", strings.Join(p.Changed, ", "), p)
 }

@@ -121,6 +121,10 @@ func (s stray) removeFromWanted(wanted *kube.Object) *kube.Object {
 
 // parts returns the fields or items of a stray that has several.
 func (s stray) parts() (parts []stray) {
+	if s.path[len(s.path)-1].item != "" {
+		// What is left of an item would be something that nobody has asked for.
+		return nil
+	}
 	for _, h := range hopsInto(s.value, s.key) {
 		at := s.then(h)
 		parts = append(parts, stray{path: at, name: at.String(), value: path{h}.get(s.value)})
@@ -159,22 +163,26 @@ func (s stray) successors(live, wanted *kube.Object) (paths []path) {
 	return paths
 }
 
-// mend takes the stray off an object, and returns the path that holds the change. With whole, all around it follows the chart.
-func (s stray) mend(obj, wanted *kube.Object, whole bool) string {
-	parent := s.path[:len(s.path)-1]
-	if len(parent) == 0 {
-		s.put(obj.Object, nil)
-		return s.dotted()
+// neighbours returns the paths at which the chart's object differs from another, nearest to the stray first.
+func (s stray) neighbours(obj, wanted *kube.Object) (paths []path) {
+	for depth := len(s.path) - 1; depth > 0; depth-- {
+		parent := s.path[:depth]
+		for _, h := range hopsInto(parent.get(wanted.Object), s.path[depth].key) {
+			if at := parent.then(h); h != s.path[depth] && !kube.Contains(at.get(obj.Object), at.get(wanted.Object)) {
+				paths = append(paths, at)
+			}
+		}
 	}
-	taken := s.successors(obj, wanted)
-	if whole {
-		taken = []path{parent}
-	}
-	s.put(obj.Object, nil)
-	for _, at := range taken {
+	return paths
+}
+
+// taken returns a copy of an object that has the chart's values at some paths.
+func taken(obj, wanted *kube.Object, paths ...path) *kube.Object {
+	obj = obj.DeepCopy()
+	for _, at := range paths {
 		at.put(obj.Object, at.get(wanted.Object))
 	}
-	return parent.dotted()
+	return obj
 }
 
 // straysOf compares a live object with the chart's, as the server has defaulted that.

@@ -170,6 +170,11 @@ func (r early) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (st
 		} else if name != "" {
 			return "", step.Failf("it serves webhook %s, which must approve every new Service: exempt its namespace from that webhook", name)
 		}
+		if endpoints, err := service.WrittenEndpoints(ctx, d, b); err != nil {
+			return "", err
+		} else if endpoints != nil {
+			return "", step.Failf("the server would delete its Endpoints with it, and they could not be put back: delete it yourself")
+		}
 		if kube.Text(b.Live, "spec.type") == string(corev1.ServiceTypeLoadBalancer) {
 			impact += " Its load balancer goes with it, and would be a new one if it were put back."
 		}

@@ -103,3 +103,21 @@ func TestSuccessorThatIsInvalidAnyway(t *testing.T) {
 	r.Plan(service("new", spec+", sessionAffinity: Sometimes"))
 	r.ExpectBlocked("another reason too")
 }
+
+func TestHolderWithEndpointsOfItsOwn(t *testing.T) {
+	spec := nodePort()
+	r := remedytest.Installed(t, service("old", spec))
+	r.NS.Create("{apiVersion: v1, kind: Endpoints, metadata: {name: old}}")
+	r.Plan(service("new", spec))
+	r.ExpectBlocked("its Endpoints")
+}
+
+// Helm gives up at the first create that is refused.
+func TestBlockersThatHelmHasNotComeTo(t *testing.T) {
+	spec := nodePort()
+	r := remedytest.Installed(t, service("old", spec)+service("other", "ports: [{name: http, port: 80}]"))
+	r.ByHand(kube.Services, "other", `{"op": "replace", "path": "/spec/ports/0/port", "value": 8080}`)
+	r.Plan(service("new", spec) + service("other", "ports: [{name: http, port: 90}]"))
+	r.Expect(r.Status.Remedies).To(Equal("drop-field,make-way"))
+	r.Finish()
+}

@@ -84,15 +84,11 @@ func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (s
 		return "", step.Failf("it serves webhook %s, which must approve every new Service, so nothing could create it again: "+
 			"exempt its namespace from that webhook, or set the webhook's failurePolicy to Ignore for this upgrade", name)
 	}
-	if len(old.Selector) == 0 {
-		endpoints, err := kube.Ref{APIVersion: "v1", Kind: "Endpoints", Namespace: b.Namespace, Name: b.Name}.Get(ctx, d.Client)
-		if err != nil {
-			return "", err
-		}
-		if endpoints != nil && !d.Owner.Owns(endpoints) {
-			return "", step.Failf("the server would delete its Endpoints with it, and nothing would bring them back: " +
-				"move them into the chart, or into an EndpointSlice")
-		}
+	if endpoints, err := WrittenEndpoints(ctx, d, b); err != nil {
+		return "", err
+	} else if endpoints != nil && !d.Owner.Owns(endpoints) {
+		return "", step.Failf("the server would delete its Endpoints with it, and nothing would bring them back: " +
+			"move them into the chart, or into an EndpointSlice")
 	}
 	if err := d.AddReplacement(ctx, b); err != nil {
 		return "", err
@@ -115,6 +111,14 @@ func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (s
 		impact += " The load balancer is made anew, and its external address may change."
 	}
 	return impact, nil
+}
+
+// WrittenEndpoints returns those of a Service with no selector, or nil. The server deletes them with it.
+func WrittenEndpoints(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (*kube.Object, error) {
+	if len(kube.As[corev1.Service](b.Live).Spec.Selector) > 0 {
+		return nil, nil
+	}
+	return kube.Ref{APIVersion: "v1", Kind: "Endpoints", Namespace: b.Namespace, Name: b.Name}.Get(ctx, d.Client)
 }
 
 // checkAddresses looks for what a dry run does not: whether a new cluster IP is taken. Servers that keep no

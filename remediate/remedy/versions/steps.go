@@ -1,8 +1,10 @@
 package versions
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,7 +72,15 @@ func (d definition) page(ctx context.Context, c client.Reader, token string) (*u
 
 // checkWhole fails if an object has a field in an old version that it would lose in the new.
 func (d definition) checkWhole(ctx context.Context, c client.Reader, obj *kube.Object) error {
-	for _, version := range d.comparable() {
+	for _, former := range d.former() {
+		version := former.Name
+		if !former.Served {
+			if path := pruned(schemaOf(former), schemaOf(d.storage())); path != "" {
+				return step.Failf("%s has %s, which %s lacks, and is not served, so we cannot see whether an object would lose that: serve it again",
+					version, cmp.Or(strings.TrimPrefix(path, "."), "room for any field"), d.storage().Name)
+			}
+			continue
+		}
 		old, err := d.objectsAt(version).In(obj.GetNamespace()).Named(obj.GetName()).Get(ctx, c)
 		if old == nil {
 			return err
@@ -94,8 +104,10 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 	}
 	crd := definitionOf(live)
 	page, err := crd.page(ctx, env.Client, at.Next)
-	if apierrors.IsResourceExpired(err) {
-		at.Next = ""
+	if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) {
+		// It offers to go on from the same place. What has been written since is in the new version anyway.
+		at.Next = expired.ErrStatus.Continue
+		return step.Result{}, step.Unsure(err)
 	}
 	if err != nil {
 		return step.Result{}, err

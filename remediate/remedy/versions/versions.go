@@ -4,6 +4,7 @@ package versions
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -110,18 +111,52 @@ func (d definition) objectsAt(version string) kube.Ref {
 	return kube.Ref{APIVersion: d.Spec.Group + "/" + version, Kind: d.Spec.Names.Kind}
 }
 
-// comparable returns the old versions in which an object shows what the new one's schema would prune.
+// former returns the old versions whose fields the new one's schema might prune.
 // With a webhook, what becomes of a field is the webhook's business.
-func (d definition) comparable() (versions []string) {
+func (d definition) former() (versions []apiextensionsv1.CustomResourceDefinitionVersion) {
 	if ptr.Deref(d.Spec.Conversion, apiextensionsv1.CustomResourceConversion{}).Strategy == apiextensionsv1.WebhookConverter {
 		return nil
 	}
 	for _, v := range d.Spec.Versions {
-		if v.Served && !v.Storage && slices.Contains(d.Status.StoredVersions, v.Name) {
-			versions = append(versions, v.Name)
+		if !v.Storage && slices.Contains(d.Status.StoredVersions, v.Name) {
+			versions = append(versions, v)
 		}
 	}
 	return versions
+}
+
+func schemaOf(v apiextensionsv1.CustomResourceDefinitionVersion) *apiextensionsv1.JSONSchemaProps {
+	return ptr.Deref(v.Schema, apiextensionsv1.CustomResourceValidation{}).OpenAPIV3Schema
+}
+
+// pruned returns the path of a field that one schema keeps and the next does not, "." for what it leaves open, or "".
+func pruned(old, next *apiextensionsv1.JSONSchemaProps) string {
+	isOpen := func(s *apiextensionsv1.JSONSchemaProps) bool {
+		return s != nil && ptr.Deref(s.XPreserveUnknownFields, false)
+	}
+	switch {
+	case old == nil:
+		return ""
+	case next == nil || isOpen(old) && !isOpen(next):
+		return "."
+	}
+	inside := func(s *apiextensionsv1.JSONSchemaProps) map[string]*apiextensionsv1.JSONSchemaProps {
+		all := map[string]*apiextensionsv1.JSONSchemaProps{
+			"[]": ptr.Deref(s.Items, apiextensionsv1.JSONSchemaPropsOrArray{}).Schema,
+			".*": ptr.Deref(s.AdditionalProperties, apiextensionsv1.JSONSchemaPropsOrBool{}).Schema,
+		}
+		for name, field := range s.Properties {
+			all["."+name] = &field
+		}
+		return all
+	}
+	had, has := inside(old), inside(next)
+	for _, name := range slices.Sorted(maps.Keys(had)) {
+		if path := pruned(had[name], has[name]); path != "" && (has[name] != nil || !isOpen(next)) {
+			return name + strings.TrimSuffix(path, ".")
+		}
+	}
+	return ""
 }
 
 func (r trim) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {

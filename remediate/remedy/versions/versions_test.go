@@ -74,6 +74,16 @@ func TestFieldThatTheNewVersionLacks(t *testing.T) {
 	r.ExpectBlocked("w0 has spec.colour in v1beta1, and would lose that in v1")
 }
 
+func TestOldVersionThatIsNotServed(t *testing.T) {
+	r := withOldObjects(t, 1, "colour: red")
+	r.ByHand(kube.Definitions, "widgets."+r.Group(), `{"op": "add", "path": "/spec/versions/0/served", "value": false}`)
+	r.Plan(r.Definition(current))
+	r.ExpectBlocked("v1beta1 has spec.colour, which v1 lacks")
+	r.ByHand(kube.Definitions, "widgets."+r.Group(), `{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour"}`)
+	r.Look()
+	r.ExpectCure(v1alpha1.TrimStoredVersions)
+}
+
 func TestDefinitionThatChangesMeanwhile(t *testing.T) {
 	r := withOldObjects(t, 1, "size: 3")
 	r.Plan(r.Definition(current))
