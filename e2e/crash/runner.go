@@ -150,6 +150,10 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 	})
 	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	f.Install(s.From, append(s.Edits[:len(s.Edits):len(s.Edits)], f.OwnShard(), fixture.Allow(s.Allow))...)
+	if s.Prepare != nil {
+		s.Prepare(f, &s)
+	}
+	revisions := f.Revisions()
 	before, pods := f.Baseline(), f.PodUIDs(s.KeepsPodsOf)
 	if s.Load != nil {
 		before.Hammer(s.Load[0], s.Load[1:]...)
@@ -158,7 +162,7 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 	f.Publish(s.To)
 	if s.EndsAs == "" {
 		f.Repaired()
-		f.Expect(f.Revisions()).To(Equal(3), "the install, the failure and one retry")
+		f.Expect(f.Revisions()).To(Equal(revisions+2), "the failure and one retry")
 	} else {
 		f.Expect(f.Await(s.EndsAs).Status.Message).To(HaveSuffix("Everything was put back"))
 		f.ExpectOldVolumes(before)

@@ -32,6 +32,8 @@ type Scenario struct {
 	From, To harness.Chart
 	Allow    string
 	Edits    []harness.Edit
+	// Prepare comes after the install, and may change To.
+	Prepare func(*fixture.Fixture, *Scenario)
 	// Rebinds lists the test cluster's provisioner in --rebind-drivers.
 	Rebinds bool
 	// Load is a writer's Service, followed by its claims.
@@ -51,6 +53,9 @@ func Scenarios() []Scenario {
 		return harness.Templates(web)
 	}
 	recreate := charts.Edited(charts.Workload("Deployment", "idle"), "spec:\n  selector:", "spec:\n  strategy: {type: Recreate}\n  selector:")
+	serving := func(port string) string {
+		return charts.Edited(charts.Service("peers"), "port: 80", "name: http, port: "+port)
+	}
 	onOldClaim := func(f *fixture.Fixture) {
 		f.Expect(f.Claim("data").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
 	}
@@ -136,6 +141,29 @@ func Scenarios() []Scenario {
 		From: harness.Templates(charts.ConfigMap("settings", "a")), To: harness.Templates(charts.ConfigMap("settings", "b")),
 		Check: func(f *fixture.Fixture) {
 			f.Expect(harness.Object[corev1.ConfigMap](f.Release, "settings").Data).To(HaveKeyWithValue("key", "b"))
+		},
+	}, {
+		Name: "drop-field-and-make-way", Allow: "drop-field, make-way", From: harness.Templates(serving("80")),
+		Prepare: func(f *fixture.Fixture, s *Scenario) {
+			port := charts.NodePort()
+			f.Publish(harness.Templates(serving("80"), charts.Exposed("old", port)))
+			f.WaitReady()
+			f.Kubectl("patch", "service/peers", "--type=json", "--patch", `[{"op": "replace", "path": "/spec/ports/0/port", "value": 8080}]`)
+			s.To = harness.Templates(serving("90"), charts.Exposed("new", port))
+		},
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Service("peers").Spec.Ports).To(ConsistOf(HaveField("Port", int32(90))))
+			f.Expect(f.Service("new").Spec.Type).To(Equal(corev1.ServiceTypeNodePort))
+		},
+	}, {
+		Name: "delete-hook", Allow: "delete-hook",
+		From: harness.Templates(charts.Service("peers")), To: harness.Templates(charts.Service("peers"), charts.Hook("migrate", "echo second")),
+		Prepare: func(f *fixture.Fixture, _ *Scenario) {
+			f.Apply(charts.Hook("migrate", "echo first"))
+			f.Kubectl("wait", "job/migrate", "--for=condition=Complete", "--timeout="+harness.Timeout.String())
+		},
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Story()).To(ContainElement(fixture.Containing("kept the end of its log")))
 		},
 	}}
 }

@@ -5,10 +5,8 @@ package remedies
 import (
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,11 +14,9 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
@@ -28,11 +24,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 )
 
-var nodePorts atomic.Int32
-
 func TestLeftoversAndPredecessors(t *testing.T) {
 	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
-		port := fmt.Sprint(30040 + nodePorts.Add(1))
+		port := charts.NodePort()
 		chart := func(http, env, exposed, argument string) harness.Chart {
 			return harness.Templates(
 				"{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {ports: [{name: http, port: "+http+"}]}}",
@@ -92,37 +86,15 @@ func TestUnchangedHookUnderServerSideApply(t *testing.T) {
 	f.Repaired()
 }
 
-func asAdmin(f *fixture.Fixture) harness.Edit {
-	f.T.Cleanup(func() { harness.Kubectl(f.T, "delete", "clusterrolebinding", f.Namespace, "--ignore-not-found") })
-	deployer := f.ActAs("deployer", "view")
-	f.Apply(charts.Binding("ClusterRoleBinding", f.Namespace, "cluster-admin", f.Subject("deployer")))
-	return deployer
-}
-
-func widgets(f *fixture.Fixture, versions ...string) string {
-	for i, version := range versions {
-		versions[i] = fmt.Sprintf("{name: %s, served: true, storage: %v, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, "+
-			"properties: {zone: {type: string}}, x-kubernetes-validations: [{rule: self.zone == oldSelf.zone}]}}}}}", version, i == len(versions)-1)
-	}
-	return fmt.Sprintf("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.%s.example.com}, "+
-		"spec: {group: %[1]s.example.com, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}}", f.Namespace, strings.Join(versions, ", "))
-}
-
-func widget(f *fixture.Fixture, version, zone string) string {
-	return fmt.Sprintf("{apiVersion: %s.example.com/%s, kind: Widget, metadata: {name: w}, spec: {zone: %s}}", f.Namespace, version, zone)
-}
-
 func storedVersionIsDropped(f *fixture.Fixture, chart func(definition string) harness.Chart, edits ...harness.Edit) {
-	kind := "widgets." + f.Namespace + ".example.com"
-	f.Install(chart(widgets(f, "v1beta1")), append(edits, asAdmin(f), fixture.Allow("trim-stored-versions"))...)
-	f.T.Cleanup(func() { harness.Kubectl(f.T, "delete", "crd", kind, "--ignore-not-found", "--wait=false") })
-	f.Kubectl("wait", "--for=condition=Established", "crd/"+kind)
-	f.Apply(widget(f, "v1beta1", "a"))
-	f.Publish(chart(widgets(f, "v1beta1", "v1")))
+	f.Install(chart(charts.Widgets(f.Target, "v1beta1")), append(edits, f.AsAdmin(), fixture.Allow("trim-stored-versions"))...)
+	f.Kubectl("wait", "--for=condition=Established", "crd/"+f.WidgetsName())
+	f.Apply(charts.Widget(f.Target, "v1beta1", "a"))
+	f.Publish(chart(charts.Widgets(f.Target, "v1beta1", "v1")))
 	f.WaitReady()
-	f.Publish(chart(widgets(f, "v1")))
+	f.Publish(chart(charts.Widgets(f.Target, "v1")))
 	f.Repaired()
-	f.Expect(f.Kubectl("get", "--raw", "/apis/"+f.Namespace+".example.com/v1/widgets")).To(ContainSubstring(`"zone":"a"`))
+	f.Expect(f.Kubectl("get", "--raw", "/apis/"+f.Target+".example.com/v1/widgets")).To(ContainSubstring(`"zone":"a"`))
 }
 
 func TestStoredVersionIsDropped(t *testing.T) {
@@ -133,14 +105,10 @@ func TestStoredVersionIsDropped(t *testing.T) {
 
 func TestListedKindIsRecreated(t *testing.T) {
 	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
-		kind := schema.GroupKind{Group: f.Namespace + ".example.com", Kind: "Widget"}
-		f.Apply(widgets(f, "v1"))
-		f.T.Cleanup(func() { harness.Kubectl(f.T, "delete", "crd", "widgets."+kind.Group, "--wait=false") })
-		f.Kubectl("wait", "--for=condition=Established", "crd/widgets."+kind.Group)
-		fixture.StartController(f.T, harness.ControllerConfig(f.T, v1alpha1.Component),
-			f.OwnOptions(func(o *controller.Options) { o.RecreateKinds = []schema.GroupKind{kind} }))
-		f.Install(harness.Templates(widget(f, "v1", "a")), asAdmin(f), f.OwnShard(), fixture.Allow("recreate-custom"))
-		f.Publish(harness.Templates(widget(f, "v1", "b")))
+		f.DefineWidgets()
+		fixture.StartController(f.T, harness.ControllerConfig(f.T, v1alpha1.Component), f.OwnOptions(f.RecreatingWidgets))
+		f.Install(harness.Templates(charts.Widget(f.Target, "v1", "a")), f.AsAdmin(), f.OwnShard(), fixture.Allow("recreate-custom"))
+		f.Publish(harness.Templates(charts.Widget(f.Target, "v1", "b")))
 		f.Repaired()
 	})
 }

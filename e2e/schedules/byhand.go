@@ -22,19 +22,27 @@ const holdsAnnotation = "helm-remediator.dev/holds"
 // repairByHand gives the blocker what the failed revision wants. For a claim that would mean to delete it.
 var repairByHand = &actor{
 	name: "by hand: repair", weight: 2, early: true,
-	fits: func(s *scenario) bool { return s.blocker.kind != claimKind },
+	fits: func(s *scenario) bool { return s.blocker.kind != claimKind && !s.unstored },
 	can: func(p *play, v *view) bool {
 		return !v.newest().deployed && p.commit.blocked && p.fluxIsIdle(&v.release)
 	},
 	act: func(p *play, v *view, _ int) {
 		blocker := p.scenario.blocker
 		p.deeds.replaced[blocker] = v.newest().number
+		if p.scenario.repair != nil {
+			p.scenario.repair(p.Fixture)
+			return
+		}
 		if p.scenario.field == "spec.strategy" {
 			p.Kubectl("patch", blocker.String(), "--type=merge", "--patch", `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`)
 			return
 		}
 		p.Kubectl("delete", blocker.String(), "--ignore-not-found", "--cascade="+map[bool]string{true: "orphan", false: "background"}[blocker == db])
 		wanted := v.newest().objects[blocker].DeepCopy()
+		if wanted == nil {
+			// It is a hook, or has an heir.
+			return
+		}
 		wanted.SetNamespace(p.Target)
 		wanted.SetLabels(labels.Merge(wanted.GetLabels(), labels.Set{"app.kubernetes.io/managed-by": "Helm"}))
 		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{"meta.helm.sh/release-name": p.Name, "meta.helm.sh/release-namespace": p.Target}))
@@ -75,14 +83,14 @@ func (p *play) create(o *object) {
 	must(p.T, client.IgnoreAlreadyExists(p.Client.Create(p.T.Context(), o, client.FieldOwner("kubectl-create"))))
 }
 
-// missing returns what the plan has deleted and not yet created. A Job is left to Helm.
+// missing returns what the plan has deleted and not yet created. What runs once is left to Helm.
 func (p *play) missing(v *view) (missing []ref) {
 	wanted := []ref{p.scenario.blocker}
 	for _, claim := range slices.Sorted(maps.Values(p.scenario.writers)) {
 		wanted = append(wanted, ref{claimKind, claim})
 	}
 	for _, r := range slices.Backward(slices.Compact(wanted)) {
-		if v.objects[r] == nil && r.kind != "Job" {
+		if v.objects[r] == nil && r.kind != "Job" && r.kind != "Pod" && v.objects[p.scenario.heir] == nil && !p.scenario.unstored {
 			missing = append(missing, r)
 		}
 	}
@@ -93,6 +101,9 @@ func (p *play) missing(v *view) (missing []ref) {
 func (p *play) snapshotOf(r ref) []object {
 	var latest *corev1.Secret
 	name := fmt.Sprintf("%s %s/%s", r.kind, p.Target, r.name)
+	if r.kind == p.WidgetKind().Kind {
+		name = fmt.Sprintf("%s %s/%s", p.WidgetKind(), p.Target, r.name)
+	}
 	for _, o := range p.snapshots() {
 		holds := o.GetAnnotations()[holdsAnnotation]
 		if (holds == name || strings.HasPrefix(holds, name+" for ")) && (latest == nil || holds > latest.Annotations[holdsAnnotation]) {
@@ -126,7 +137,7 @@ func (p *play) reserved(v *view) bool { return p.scenario.rebinds && len(markedV
 
 // settle gives each claim the volume that it names, and starts the workload.
 func (p *play) settle(helpers []*corev1.PersistentVolumeClaim) {
-	p.Kubectl("delete", "jobs", "--selector", v1alpha1.PlanLabel+"="+p.told.plan, "--cascade=foreground")
+	p.Kubectl("delete", "jobs,pods", "--selector", v1alpha1.PlanLabel+"="+p.told.plan, "--cascade=foreground")
 	inUse := map[string]bool{}
 	for name := range maps.Values(p.scenario.writers) {
 		claim := p.Claim(name)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
@@ -71,7 +72,7 @@ func (p *puppet) start() {
 			return nil, errEnded
 		}
 	})
-	stop := fixture.StartController(p.T, config, p.OwnOptions(fixture.Rebinding(p.told.scenario != nil && p.told.scenario.rebinds),
+	stop := fixture.StartController(p.T, config, p.OwnOptions(fixture.Rebinding(p.told.scenario != nil && p.told.scenario.rebinds), p.RecreatingWidgets,
 		func(o *controller.Options) { o.Limits.Step, o.Limits.Job = stepLimit, stepLimit }))
 	p.end = func() {
 		die()
@@ -81,7 +82,11 @@ func (p *puppet) start() {
 
 func (p *puppet) look() *view {
 	p.T.Helper()
-	v, err := look(p.T.Context(), p.Release)
+	var more []schema.GroupVersionKind
+	if s := p.told.scenario; s != nil && !s.viewed.Empty() {
+		more = append(more, s.viewed)
+	}
+	v, err := look(p.T.Context(), p.Release, more...)
 	must(p.T, err)
 	return v
 }

@@ -79,7 +79,9 @@ func newerRevisionStands(v *view, d *deeds) (err error) {
 		}
 		wrong := differences("", wanted.Object, live.Object)
 		for _, later := range since[1:] {
-			wrong = wrong.Intersection(differences("", later.objects[name].Object, live.Object))
+			if later.objects[name] != nil {
+				wrong = wrong.Intersection(differences("", later.objects[name].Object, live.Object))
+			}
 		}
 		if d.scaled != nil {
 			wrong.Delete(".spec.replicas")

@@ -87,9 +87,12 @@ func (p *play) broken(invariant string, err error) {
 }
 
 func (p *play) setUp(t *testing.T) {
-	s := p.scenario
+	s, f := new(*p.scenario), fixture.New(t, p.helm, harness.Options{})
+	if p.scenario = s; s.localise != nil {
+		s.localise(s, f)
+	}
 	p.deeds = deeds{replaced: map[ref]int{}, largest: s.replicas}
-	p.puppet = newPuppet(fixture.New(t, p.helm, harness.Options{}), s, &p.deeds)
+	p.puppet = newPuppet(f, s, &p.deeds)
 	p.due, p.loads = slices.Clone(p.moves), map[string]*harness.Load{}
 	if slices.ContainsFunc(p.moves, func(m move) bool { return m.actor == secondPlan }) {
 		p.commit.shared = true
@@ -101,6 +104,9 @@ func (p *play) setUp(t *testing.T) {
 		p.WaitUntil("the workload to be ready", func(g gomega.Gomega) {
 			g.Expect(p.Pods(nil)).To(gomega.And(gomega.HaveLen(int(s.replicas)), gomega.HaveEach(gomega.HaveField("Status.ContainerStatuses", gomega.ConsistOf(gomega.HaveField("Ready", true))))))
 		})
+	}
+	if s.prepare != nil {
+		s.prepare(f)
 	}
 	for service := range s.writers {
 		p.loads[service] = harness.Hammer(t, p.ServiceAddress(service))

@@ -2,6 +2,9 @@ package schedules
 
 import (
 	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
@@ -30,6 +33,17 @@ type scenario struct {
 	migrates, recreates bool
 	// rebinds has the claim keep its volume.
 	rebinds bool
+	// viewed is the blocker's kind, if that is not among viewedKinds.
+	viewed schema.GroupVersionKind
+	// localise fits a copy of the scenario to one release, before its install. prepare comes after that.
+	localise func(*scenario, *fixture.Fixture)
+	prepare  func(*fixture.Fixture)
+	// repair is set where a person would not delete the blocker.
+	repair func(*fixture.Fixture)
+	// heir takes the blocker's place in the upgrade.
+	heir ref
+	// unstored is set if Helm stores no revision of the failure.
+	unstored bool
 }
 
 // A commit is one state of the chart.
@@ -49,7 +63,9 @@ var (
 	db  = ref{"StatefulSet", "db"}
 )
 
-var scenarios = []*scenario{{
+var scenarios = slices.Concat(refusals, stalls)
+
+var refusals = []*scenario{{
 	name: "migrate-pvc", writes: 100, migrates: true,
 	blocker: ref{claimKind, "data"}, field: "spec.accessModes", workload: web, replicas: 1, writers: map[string]string{"web": "data"},
 	templates: commit.widenedClaim,

@@ -68,7 +68,7 @@ func draw(seed uint64) schedule {
 
 // sample picks few schedules that between them have every scenario, every actor and both Helms.
 func sample() (picked []schedule) {
-	const candidates = 1000
+	candidates := 200 * len(scenarios)
 	covered := sets.New[string]()
 	for {
 		var best schedule

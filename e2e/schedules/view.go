@@ -3,6 +3,7 @@ package schedules
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -17,7 +18,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
-const claimKind = "PersistentVolumeClaim"
+const (
+	claimKind      = "PersistentVolumeClaim"
+	definitionKind = "CustomResourceDefinition"
+)
 
 // A ref names an object in the release's target namespace.
 type ref struct{ kind, name string }
@@ -41,7 +45,7 @@ var viewedKinds = []schema.GroupVersionKind{
 	appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
 }
 
-func look(ctx context.Context, r *harness.Release) (*view, error) {
+func look(ctx context.Context, r *harness.Release, more ...schema.GroupVersionKind) (*view, error) {
 	v := &view{objects: map[ref]*object{}, claims: map[string]*corev1.PersistentVolumeClaim{}, volumes: map[string]*corev1.PersistentVolume{}}
 	var volumes corev1.PersistentVolumeList
 	var err error
@@ -52,13 +56,13 @@ func look(ctx context.Context, r *harness.Release) (*view, error) {
 			v.volumes[volume.Name] = &volume
 		}
 	}
-	for _, kind := range viewedKinds {
+	for _, kind := range slices.Concat(viewedKinds, more) {
 		var list unstructured.UnstructuredList
 		list.SetGroupVersionKind(kind)
 		err = errors.Join(err, r.Client.List(ctx, &list, client.InNamespace(r.Target)))
 		for _, item := range list.Items {
-			// What is being deleted is as good as gone.
-			if item.GetDeletionTimestamp() != nil {
+			// What is being deleted is as good as gone. Other definitions are other tests'.
+			if item.GetDeletionTimestamp() != nil || kind.Kind == definitionKind && !strings.Contains(item.GetName(), "."+r.Target+".") {
 				continue
 			}
 			v.objects[ref{kind.Kind, item.GetName()}] = &item
