@@ -92,10 +92,20 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 		return []*remedy.Blocker{found}, nil
 	}
 	if len(b.Fields) == 0 {
-		b.Fields = named
+		if b.Fields = named; p.isMergesFault(ctx, obj, b.Live) {
+			b.Advice = "The chart's object is valid, and only Helm's client-side merge spoils it, as it does with one port number for TCP and UDP. " +
+				"Set spec.upgrade.serverSideApply to enabled, where Flux has that, or edit the live object to match the chart."
+			return []*remedy.Blocker{b}, nil
+		}
 	}
 	b.Advice = adviceFor(b.Kind, slices.DeleteFunc(slices.Clone(named), func(path string) bool { return path == "" }))
 	return []*remedy.Blocker{b}, nil
+}
+
+// isMergesFault reports whether the server accepts an update that is sent in either of the other ways.
+func (p *planner) isMergesFault(ctx context.Context, obj release.Object, live *kube.Object) bool {
+	return p.Target.Method == release.ThreeWayPatch &&
+		release.Replace.DryRun(ctx, p.Client, obj, live) == nil && release.ServerSideApply.DryRun(ctx, p.Client, obj, live) == nil
 }
 
 // refusedPaths reports whether an error is the validation of an update speaking, and the paths that it names.

@@ -195,3 +195,22 @@ func TestChartThatRendersBothGetsNoPlan(t *testing.T) {
 	r.Release.FailUpgrade(budget("minAvailable: 1, maxUnavailable: 1"))
 	r.Expect(r.Look()).To(BeNil())
 }
+
+func TestPortThatChangesItsNumberUnderAHostPort(t *testing.T) {
+	exposed := func(port string) string { return web("ports: [{hostPort: 10044, containerPort: "+port+"}]", "") }
+	r := remedytest.Installed(t, exposed("4990"))
+	r.ByHand(kube.Deployments, "web", add(container+"/ports/0/containerPort", "4991"))
+	r.Plan(exposed("8000"))
+	r.ExpectCure(v1alpha1.DropField)
+	r.Finish()
+}
+
+// A three-way patch tells ports apart by their number alone.
+func TestPortsThatOnlyTheMergeConfuses(t *testing.T) {
+	const tcp, udp = "{name: t, port: 53}", "{name: u, port: 53, protocol: UDP}"
+	r := remedytest.Installed(t, service(tcp+", "+udp))
+	r.Plan(service(udp + ", " + tcp))
+	r.ExpectBlocked("spec.upgrade.serverSideApply")
+	r.Release.Update(apitest.ServerSide)
+	r.Release.Retry()
+}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -119,5 +120,29 @@ func TestBlockersThatHelmHasNotComeTo(t *testing.T) {
 	r.ByHand(kube.Services, "other", `{"op": "replace", "path": "/spec/ports/0/port", "value": 8080}`)
 	r.Plan(service("new", spec) + service("other", "ports: [{name: http, port: 90}]"))
 	r.Expect(r.Status.Remedies).To(Equal("drop-field,make-way"))
+	r.Finish()
+}
+
+// A policy stands in for ingress-nginx's webhook, with its words.
+func TestRenamedIngressGetsItsHost(t *testing.T) {
+	ingress := func(name string) string {
+		return "---\n{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: " + name + "}, spec: {rules: [{host: a.example.com}]}}\n"
+	}
+	r := remedytest.Installed(t, ingress("old"))
+	r.NS.Create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %[1]s}, spec: {
+  paramKind: {apiVersion: networking.k8s.io/v1, kind: Ingress},
+  matchConstraints: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+    resourceRules: [{apiGroups: [networking.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [ingresses]}]},
+  validations: [{expression: "object.metadata.name == 'old'", message: 'host "a.example.com" and path "/" is already defined in ingress %[1]s/old'}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {
+  policyName: %[1]s, validationActions: [Deny], paramRef: {name: old, parameterNotFoundAction: Allow}}}`, r.NS.Name))
+	r.NS.Eventually("the policy to hold", func(g Gomega) {
+		second := kube.Fresh(r.Live(kube.Ref{APIVersion: "networking.k8s.io/v1", Kind: "Ingress"}, "old"))
+		second.SetName("second")
+		g.Expect(r.NS.Client.Create(t.Context(), second, client.DryRunAll)).To(MatchError(ContainSubstring("already defined")))
+	})
+	r.Plan(ingress("new"))
+	r.ExpectCure(v1alpha1.MakeWay)
 	r.Finish()
 }
