@@ -98,11 +98,9 @@ func expectWholeStory(f *fixture.Fixture, done *v1alpha1.Remediation) {
 		}
 	}
 	launch, warm := []string{"VolumeRetained", "ClaimCreated", "CopyStarted"}, []string{"Copied", "VolumeRetained", "CleanedUp"}
-	cutOver := []string{"ClaimCreated", "ConsumerStopped", "Fenced", "CopyStarted", "Copied", "CutOver", "ConsumerStarted",
-		"CleanedUp", "CleanedUp", "CleanedUp", "CleanedUp"}
-	// On a slow machine a warm copy ages, and is caught up with before the backup claim is made.
-	told := strings.ReplaceAll(strings.Join(reasons, " "), "CleanedUp Copied ClaimCreated", "CleanedUp ClaimCreated")
-	f.Expect(strings.Fields(told)).To(Equal(slices.Concat(
+	cutOver := []string{"CopyStarted", "ClaimCreated", "ConsumerStopped", "Fenced", "CopyStarted", "Copied", "CleanedUp", "CutOver", "ConsumerStarted",
+		"CleanedUp", "CleanedUp", "CleanedUp"}
+	f.Expect(reasons).To(Equal(slices.Concat(
 		[]string{"BlockerFound", "BlockerFound", "PlanReady", "Approved", "Suspended", "Confirmed"},
 		launch, launch, warm, warm, cutOver, cutOver, []string{"Confirmed", "RetryRequested", "RemediationSucceeded"})))
 	f.Expect(len(reasons)).To(BeNumerically(">=", 40))
