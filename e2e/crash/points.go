@@ -26,6 +26,7 @@ var accidents = []struct {
 	{regexp.MustCompile(`\b\d+(\.\d+){3}\b`), "ADDRESS"},
 	{regexp.MustCompile(`\d+ files, [\d.]+ \w*B`), "DATA"},
 	{regexp.MustCompile(`stopped for \S+`), "stopped for TIME"},
+	{regexp.MustCompile(`node port \d+`), "node port PORT"},
 }
 
 // timeless gives a name or a message as it would be in any run.
