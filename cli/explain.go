@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -37,6 +38,9 @@ It reads standard input when FILE is absent or "-", and exits 0 whether or not i
 			}
 			if strings.TrimSpace(text) == "" {
 				cmd.PrintErrln("The input is empty. Helm and kubectl write errors to standard error: pipe them with 2>&1.")
+			}
+			if !strings.HasPrefix(text, "\xff\xfe") && !strings.HasPrefix(text, "\xfe\xff") && (!utf8.ValidString(text) || strings.Contains(text, "\x00")) {
+				cmd.PrintErrln("The input is not UTF-8, or UTF-16 with a byte order mark, so parts of it may be missed. Save it as UTF-8.")
 			}
 			return write(cmd.OutOrStdout(), remediate.Explain(text))
 		},

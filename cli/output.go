@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -16,28 +17,40 @@ import (
 type format string
 
 const (
-	formatText format = "text"
-	formatJSON format = "json"
-	formatYAML format = "yaml"
+	formatText     format = "text"
+	formatJSON     format = "json"
+	formatYAML     format = "yaml"
+	formatMarkdown format = "markdown"
 )
 
-var formats = []string{string(formatText), string(formatJSON), string(formatYAML)}
-
-func bindFormat(cmd *cobra.Command) *format {
-	f := formatText
-	cmd.Flags().VarP(&f, "output", "o", "text, json or yaml")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
-	return &f
+func bindFormat(cmd *cobra.Command, more ...format) *format {
+	f := &formatFlag{format: formatText}
+	for _, one := range append([]format{formatText, formatJSON, formatYAML}, more...) {
+		f.valid = append(f.valid, string(one))
+	}
+	cmd.Flags().VarP(f, "output", "o", f.choices())
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(f.valid, cobra.ShellCompDirectiveNoFileComp)))
+	return &f.format
 }
 
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
+type formatFlag struct {
+	format
+	valid []string
+}
 
-func (f *format) Set(value string) error {
-	if !slices.Contains(formats, value) {
-		return errors.New("use text, json or yaml")
+func (f *formatFlag) String() string { return string(f.format) }
+func (f *formatFlag) Type() string   { return "format" }
+
+func (f *formatFlag) choices() string {
+	last := len(f.valid) - 1
+	return strings.Join(f.valid[:last], ", ") + " or " + f.valid[last]
+}
+
+func (f *formatFlag) Set(value string) error {
+	if !slices.Contains(f.valid, value) {
+		return errors.New("use " + f.choices())
 	}
-	*f = format(value)
+	f.format = format(value)
 	return nil
 }
 

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 type planCommand struct {
@@ -28,10 +28,10 @@ func newPlanCommand(dial dialer) *cobra.Command {
 		Long: `Plan finds the objects that block a HelmRelease, by dry runs with your own credentials.
 It changes nothing, and needs no controller.
 
-With --manifest, it checks a change before it is merged.
+With --manifest, it checks a render of your own. The command check makes the render too.
 
 Exit codes: 0 nothing is in the way, or the failure can be repaired; 1 error;
-3 the --manifest would need a repair; 4 blocked, and the plan says what to change.`,
+3 the --manifest would need a repair; 4 blocked, or the --manifest would lose data.`,
 		Example: `  helm-remediator plan harbor -n flux-system
   helm template harbor ./chart -n harbor | helm-remediator plan harbor -n flux-system --manifest -`,
 		Args: oneRelease,
@@ -41,12 +41,7 @@ Exit codes: 0 nothing is in the way, or the failure can be repaired; 1 error;
 	cmd.ValidArgsFunction = p.cluster.completeReleases
 	cmd.Flags().StringVarP(&p.manifest, "manifest", "f", "", "check this rendered `file`, or - for standard input")
 	bindAllSteps(cmd, &p.allSteps)
-
-	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
-	p.settings.bind(planning)
-	planning.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "default-service-account" })
-	planning.Lookup("default-service-account").Usage = "helm-controller's flag of this name, if it has it set"
-	cmd.Flags().AddFlagSet(planning)
+	p.settings.bindPlanning(cmd)
 	return cmd
 }
 
@@ -87,7 +82,7 @@ func (p *planCommand) run(cmd *cobra.Command, arg string) error {
 type planView struct {
 	hints
 	*subject
-	plan v1alpha1.Plan
+	plan *remediate.Plan
 	// preview is set for a change that Flux has not tried yet.
 	preview bool
 }
@@ -101,16 +96,14 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 		return nil, c.noSuchRelease(ctx, s.key)
 	}
 	view := &planView{hints: c.hints, subject: s, preview: manifest != ""}
-	var plan *v1alpha1.Plan
 	if view.preview {
-		plan, err = c.Preview(ctx, s.Release, manifest)
+		view.plan, err = c.Preview(ctx, s.Release, manifest)
 	} else {
-		plan, err = c.Plan(ctx, s.Release)
+		view.plan, err = c.Plan(ctx, s.Release)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.key, err)
 	}
-	view.plan = ptr.Deref(plan, v1alpha1.Plan{})
 	// They only add to the advice, and the controller need not be installed.
 	s.Remediations, _ = controller.Remediations(ctx, c.Client, s.key)
 	return view, nil
@@ -123,11 +116,13 @@ const (
 	verdictBlocked    = "Blocked"
 )
 
-func (v *planView) verdict() string {
+func (v *planView) verdict() string { return verdictOf(v.plan) }
+
+func verdictOf(plan *remediate.Plan) string {
 	switch {
-	case v.plan.Blocked():
+	case plan.Summary.Blocked() || len(plan.Deletions) > 0:
 		return verdictBlocked
-	case len(v.plan.Blockers) > 0:
+	case len(plan.Summary.Blockers) > 0:
 		return verdictRepairable
 	}
 	return verdictClear
@@ -156,13 +151,19 @@ type planDocument struct {
 	Outages   []string           `json:"outages"`
 	Unchecked []string           `json:"unchecked"`
 	Steps     []v1alpha1.Step    `json:"steps"`
+	Deletions []string           `json:"deletions"`
+	Notes     []string           `json:"notes"`
+	Pins      []remediate.Pin    `json:"pins"`
 }
 
-func (v *planView) document() planDocument {
-	plan := v.plan
+func (v *planView) document() planDocument { return documentOf(v.key, v.plan) }
+
+func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
+	plan := found.Summary
 	return planDocument{
-		Namespace: v.key.Namespace, Release: v.key.Name, Verdict: v.verdict(), PlanID: plan.PlanID, Remedies: plan.Remedies,
+		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies,
 		Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
 		Unchecked: orEmpty(plan.Unchecked), Steps: orEmpty(plan.Steps),
+		Deletions: orEmpty(found.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim"
@@ -23,7 +24,7 @@ import (
 
 func viewOf(plan v1alpha1.Plan, preview bool) *planView {
 	hr := failingRelease()
-	return &planView{hints{program: programName}, &subject{key: client.ObjectKeyFromObject(hr), Subject: policy.Subject{Release: hr}}, plan, preview}
+	return &planView{hints{program: programName}, &subject{key: client.ObjectKeyFromObject(hr), Subject: policy.Subject{Release: hr}}, &remediate.Plan{Summary: plan}, preview}
 }
 
 func textOf(write func(*screen)) string {
@@ -96,7 +97,7 @@ func TestPlanExitCodes(t *testing.T) {
 func TestPlanJSONAlwaysHasItsLists(t *testing.T) {
 	NewWithT(t).Expect(json.Marshal(viewOf(v1alpha1.Plan{}, true).document())).To(MatchJSON(`{
 		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "",
-		"blockers": [], "problems": [], "outages": [], "unchecked": [], "steps": []}`))
+		"blockers": [], "problems": [], "outages": [], "unchecked": [], "steps": [], "deletions": [], "notes": [], "pins": []}`))
 }
 
 func TestAMigrationShowsItsMainSteps(t *testing.T) {

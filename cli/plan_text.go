@@ -6,35 +6,46 @@ import (
 	"slices"
 	"strings"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/kustomize"
+	"sigs.k8s.io/yaml"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 func (v *planView) write(s *screen, allSteps bool) {
-	if v.verdict() == verdictClear {
+	switch {
+	case v.verdict() == verdictClear:
 		v.writeClear(s)
-	} else {
-		writeHeadline(s, v.subject, &v.plan)
+	case len(v.plan.Deletions) > 0:
+		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.key))
+	default:
+		writeHeadline(s, v.subject, &v.plan.Summary)
 	}
-	writePlan(s, &v.plan, allSteps)
+	writeDeletions(s, v.plan)
+	writePlan(s, &v.plan.Summary, allSteps)
+	writeExtras(s, v.plan)
 
 	stored := v.stored()
 	switch {
 	case stored != nil:
 		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
 		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+	case len(v.plan.Deletions) > 0:
 	case v.verdict() == verdictBlocked:
 		s.heading("Nothing will be touched until that is changed.")
 	case v.verdict() == verdictRepairable:
-		v.writeHowToApprove(s, v.subject, v.plan.PlanID, v.preview)
+		v.writeHowToApprove(s, v.subject, v.plan.Summary.PlanID, v.preview)
 	}
 }
 
 // stored returns the Remediation, if there is one, that makes approving this plan pointless.
 func (v *planView) stored() *v1alpha1.Remediation {
 	for _, rem := range v.Remediations {
-		if policy.EndedBadly(rem) && rem.Status.PlanID == v.plan.PlanID || rem == v.Running() {
+		if policy.EndedBadly(rem) && rem.Status.PlanID == v.plan.Summary.PlanID || rem == v.Running() {
 			return rem
 		}
 	}
@@ -51,7 +62,7 @@ func (v *planView) writeClear(s *screen) {
 		s.field(yellow, "Advice", adviceOn(flux.Failure(v.Release)))
 	default:
 		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
-		s.line(plain, "To check a change before it is merged, add --manifest.")
+		s.line(plain, "To check a change before it is merged, use the command check.")
 	}
 }
 
@@ -72,6 +83,31 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 	s.list(red, "Problems", plan.Problems)
 	s.list(yellow, "Not checked, for lack of the right to read them", plan.Unchecked)
 	writeSteps(s, plan.Steps, allSteps)
+}
+
+func writeDeletions(s *screen, plan *remediate.Plan) {
+	s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Deletions)
+}
+
+// writeExtras writes what only the command line's plans have.
+func writeExtras(s *screen, plan *remediate.Plan) {
+	s.list(yellow, "Notes", plan.Notes)
+	var patches []kustomize.Patch
+	var remarks []string
+	for _, pin := range plan.Pins {
+		if patches = append(patches, pin.Patches...); pin.Obstacle != "" {
+			remarks = append(remarks, pin.Object+" has no patch. "+pin.Obstacle)
+		} else if len(pin.Values) > 0 {
+			remarks = append(remarks, pin.Object+" is also kept by the value "+strings.Join(pin.Values, ", or by "))
+		}
+	}
+	if len(patches) > 0 {
+		s.heading("To keep the live values instead, add this post-renderer to the HelmRelease, after any that it has")
+		text, err := yaml.Marshal(map[string]any{"postRenderers": []helmv2.PostRenderer{{Kustomize: &helmv2.Kustomize{Patches: patches}}}})
+		s.err = cmp.Or(s.err, err)
+		s.line(plain, "  spec:\n    %s", strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n    "))
+	}
+	s.list(plain, "Keeping the live values", remarks)
 }
 
 func writeBlocker(s *screen, b v1alpha1.Blocker) {
@@ -105,5 +141,9 @@ func (h hints) writeHowToApprove(s *screen, of *subject, planID string, preview 
 	s.heading("%s", command)
 	s.line(plain, "  %s", h.command(of.key.Namespace, "approve", of.key.Name, "--wait"))
 	s.line(bold, "%s", git)
+	writeApproval(s, planID)
+}
+
+func writeApproval(s *screen, planID string) {
 	s.line(plain, "  metadata:\n    annotations:\n      %s: %q", v1alpha1.ApproveAnnotation, planID)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -36,6 +37,16 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.settings.RetriesByDefault, "default-to-retry-on-failure", false,
 		"Set it if helm-controller has the feature gate DefaultToRetryOnFailure.")
 	f.settings.KubeConfig.BindFlags(flags)
+}
+
+// bindPlanning is bind for a command that people type, which shows few of the flags.
+func (f *settingsFlags) bindPlanning(cmd *cobra.Command) {
+	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.bind(planning)
+	planning.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "default-service-account" })
+	planning.Lookup("default-service-account").Usage = "helm-controller's flag of this name, if it has it set"
+	planning.BoolVar(&f.settings.Pins, "pin", false, "also print a post-renderer patch that keeps each refused field as it is")
+	cmd.Flags().AddFlagSet(planning)
 }
 
 func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {

@@ -17,7 +17,9 @@ func TestDriftDetectionOnAGrownClaim(t *testing.T) {
 	r, claim := newRig(t), remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: "+apitest.Expandable)
 	r.release = r.ns.Install(claim, allowAll)
 	r.ns.Settle()
-	apitest.Change(r.ns, "data", func(c *corev1.PersistentVolumeClaim) { c.Spec.Resources.Requests["storage"] = resource.MustParse("3Gi") })
+	apitest.Change(r.ns, "data", func(c *corev1.PersistentVolumeClaim) {
+		c.Spec.Resources.Requests["storage"] = resource.MustParse("3Gi")
+	})
 	r.ns.Eventually("the claim to grow", func(g Gomega) { g.Expect(r.claim().Status.Capacity.Storage().String()).To(Equal("3Gi")) })
 	r.release.DetectDrift()
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("The chart has not changed"), saying("Set its size to 3Gi")))

@@ -38,13 +38,15 @@ type Settings struct {
 	RetriesByDefault bool
 	// RecreateKinds are the custom kinds that may be recreated.
 	RecreateKinds []schema.GroupKind
+	// Pins has an Inspector look for the other way out too.
+	Pins bool
 }
 
 func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remediate.Request {
 	return remediate.Request{
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
 		MigrateClaims: policy.MigratesClaims(hr), Uninstall: s.uninstall(hr),
-		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr),
+		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins,
 	}
 }
 
@@ -103,6 +105,7 @@ type clients struct {
 	kube.Cluster
 	watcher metadata.Interface
 	raw     rest.Interface
+	config  *rest.Config
 }
 
 // dial builds the clients. For another cluster it makes a request, and may block.
@@ -133,6 +136,7 @@ func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperF
 	if c.Client, err = newClient(acting, c.Own.RESTMapper()); err != nil {
 		return nil, err
 	}
+	c.config = rest.CopyConfig(acting)
 	acting.Timeout = 0
 	if c.watcher, err = metadata.NewForConfig(acting); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -9,10 +10,10 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // Inspector looks at releases as the controller would, with the caller's own credentials. It changes nothing.
@@ -28,54 +29,86 @@ func NewInspector(config *rest.Config, settings Settings) (*Inspector, error) {
 	return &Inspector{Client: c, identity: identity{Settings: settings, home: config, client: c}}, err
 }
 
-// Plan returns the plan for a release's failure, or nil if no object is in the way.
-func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*v1alpha1.Plan, error) {
-	if !flux.IsRefused(hr) || !remediate.Suspicious(flux.Failure(hr)) {
-		return nil, nil
-	}
-	return i.plan(ctx, hr, func(request remediate.Request) (*remediate.Plan, error) {
-		return remediate.Diagnose(ctx, request, flux.Failure(hr))
-	})
+// Site is one release's way to its cluster. Its plans are never nil.
+type Site struct {
+	kube.Cluster
+	// Config has the identity of the Cluster's Client.
+	Config *rest.Config
+
+	inspector *Inspector
+	hr        *helmv2.HelmRelease
 }
 
-// Preview returns the plan that an upgrade to a rendered manifest would need, or nil.
-func (i *Inspector) Preview(ctx context.Context, hr *helmv2.HelmRelease, manifest string) (*v1alpha1.Plan, error) {
-	return i.plan(ctx, hr, func(request remediate.Request) (*remediate.Plan, error) {
-		return remediate.Preview(ctx, request, manifest)
-	})
-}
-
-func (i *Inspector) plan(ctx context.Context, hr *helmv2.HelmRelease, diagnose func(remediate.Request) (*remediate.Plan, error)) (*v1alpha1.Plan, error) {
-	c, err := i.connect(ctx, hr)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := diagnose(i.identity.requestFor(hr, c.Cluster))
-	if plan == nil {
-		return nil, err
-	}
-	past, err := Remediations(ctx, i.Client, client.ObjectKeyFromObject(hr))
-	// The controller need not be installed.
-	if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
-		return nil, err
-	}
-	plan.Summary.PlanID = policy.Subject{Release: hr, Remediations: past}.FreshID(plan.Summary.PlanID)
-	return &plan.Summary, nil
-}
-
-// ClusterOf returns a reader for the cluster that a release is on, with the caller's own rights there.
-func (i *Inspector) ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Reader, error) {
-	c, err := i.connect(ctx, hr)
-	if err != nil {
-		return nil, err
-	}
-	return c.Own, nil
-}
-
-func (i *Inspector) connect(ctx context.Context, hr *helmv2.HelmRelease) (*clients, error) {
+// Site connects as helm-controller does for a release, which need not exist yet.
+func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, error) {
 	to, err := i.identity.addressOf(ctx, hr)
 	if err != nil {
 		return nil, err
 	}
-	return i.identity.dial(ctx, to, nil)
+	c, err := i.identity.dial(ctx, to, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Site{c.Cluster, c.config, i, hr}, nil
+}
+
+// Plan returns the plan for a release's failure, which is empty if no object is in the way.
+func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediate.Plan, error) {
+	if !flux.IsRefused(hr) || !remediate.Suspicious(flux.Failure(hr)) {
+		return &remediate.Plan{}, nil
+	}
+	s, err := i.Site(ctx, hr)
+	if err != nil {
+		return nil, err
+	}
+	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
+		return remediate.Diagnose(ctx, request, flux.Failure(hr))
+	})
+}
+
+// Preview returns the plan that an upgrade to a manifest of the user's would need.
+func (i *Inspector) Preview(ctx context.Context, hr *helmv2.HelmRelease, manifest string) (*remediate.Plan, error) {
+	s, err := i.Site(ctx, hr)
+	if err != nil {
+		return nil, err
+	}
+	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
+		return remediate.Preview(ctx, request, manifest)
+	})
+}
+
+// Foresee returns the plan that a proposal would need. Inputs is the text that it was rendered from.
+func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs string) (*remediate.Plan, error) {
+	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
+		request.Release.Proposed, request.Onlooker = inputs, true
+		return remediate.Foresee(ctx, request, proposal)
+	})
+}
+
+func (s *Site) plan(ctx context.Context, diagnose func(remediate.Request) (*remediate.Plan, error)) (*remediate.Plan, error) {
+	plan, err := diagnose(s.inspector.identity.requestFor(s.hr, s.Cluster))
+	if err != nil || plan == nil || plan.Summary.PlanID == "" {
+		return cmp.Or(plan, &remediate.Plan{}), err
+	}
+	subject, err := s.inspector.Subject(ctx, s.hr)
+	plan.Summary.PlanID = subject.FreshID(plan.Summary.PlanID)
+	return plan, err
+}
+
+// Subject returns a release with the Remediations that the caller can see. The controller need not be installed.
+func (i *Inspector) Subject(ctx context.Context, hr *helmv2.HelmRelease) (policy.Subject, error) {
+	past, err := Remediations(ctx, i.Client, client.ObjectKeyFromObject(hr))
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		err = nil
+	}
+	return policy.Subject{Release: hr, Remediations: past}, err
+}
+
+// ClusterOf returns a reader for the cluster that a release is on, with the caller's own rights there.
+func (i *Inspector) ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Reader, error) {
+	s, err := i.Site(ctx, hr)
+	if err != nil {
+		return nil, err
+	}
+	return s.Own, nil
 }

@@ -30,6 +30,10 @@ type Request struct {
 	Uninstall     Uninstall
 	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
 	Drift bool
+	// Pins asks for the other way out too.
+	Pins bool
+	// Onlooker is set where the clients' rights are not those with which the plan would run.
+	Onlooker bool
 }
 
 // Suspicious reports whether a failure's message is worth a look at the cluster.
@@ -79,18 +83,6 @@ func (p *planner) failedTarget(ctx context.Context) (*release.Target, error) {
 	return release.Failed(ctx, p.Client, p.Release)
 }
 
-// Preview plans the repair that an upgrade to a rendered manifest would need, as Diagnose does.
-// With no object in the way, it still returns a plan if some could not be checked.
-func Preview(ctx context.Context, request Request, manifest string) (*Plan, error) {
-	target, err := release.Proposed(ctx, request.Cluster.Client, request.Release, manifest, request.Owner.Labels())
-	if err != nil {
-		return nil, err
-	}
-	p := newPlanner(request)
-	p.checkAll = true
-	return p.run(ctx, target, request.Uninstall)
-}
-
 // Unconfirmed returns the Blocked plan for a failure that cannot be looked into, or nil if it only looks alike.
 func Unconfirmed(owner kube.Owner, failure string, why error) *Plan {
 	p := newPlanner(Request{Owner: owner})
@@ -128,14 +120,22 @@ func (p *planner) run(ctx context.Context, target *release.Target, armed Uninsta
 		p.doubtHints(p.unstored)
 	}
 	if len(blockers) == 0 && !p.doubtful {
-		if p.checkAll && len(p.plan.Summary.Unchecked) > 0 {
-			return p.plan, nil
-		}
 		return nil, p.plan.Unsure
 	}
+	return p.repair(ctx, blockers, armed)
+}
+
+func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker, armed Uninstall) (*Plan, error) {
 	for _, b := range blockers {
 		if err := p.prescribe(ctx, b); err != nil {
 			return nil, err
+		}
+		if p.pins {
+			pin, err := p.pin(ctx, b)
+			if err != nil {
+				return nil, err
+			}
+			p.plan.Pins = append(p.plan.Pins, pin)
 		}
 	}
 	p.checkUninstall(armed, blockers)

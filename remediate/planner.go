@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -23,6 +24,11 @@ type planner struct {
 	remedy.Draft
 	// checkAll dry-runs every object, for where there is no error to go by.
 	checkAll bool
+	// respectful is set in a preview if Helm would take over no object.
+	respectful bool
+	// redefined are the kinds whose definition a previewed upgrade changes.
+	redefined      []schema.GroupKind
+	pins, onlooker bool
 	// drift is set where the target is the deployed revision, of which Flux may skip any object that the error does not name.
 	drift bool
 	// unstored says why the target is unknown, if it is.
@@ -39,7 +45,7 @@ type planner struct {
 const maxListed = 50
 
 func newPlanner(request Request) *planner {
-	p := &planner{plan: &Plan{Format: planFormat}}
+	p := &planner{plan: &Plan{Format: planFormat}, pins: request.Pins, onlooker: request.Onlooker}
 	p.Draft = remedy.Draft{
 		Cluster: request.Cluster, Owner: request.Owner, Table: table, Mover: request.Mover,
 		MigrateClaims: request.MigrateClaims, Drivers: request.Drivers, Offered: request.Terms, Prescribe: p.prescribe,
@@ -119,6 +125,9 @@ func redacted(kind string, err error) string {
 }
 
 func (p *planner) checkPermissions(ctx context.Context) error {
+	if p.onlooker {
+		return nil
+	}
 	missing, err := kube.Missing(ctx, p.Client, p.Needs)
 	if len(missing) > 0 {
 		p.problem("The account that we act as for this release needs more rights: %s", strings.Join(missing, ", "))

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
@@ -40,13 +41,19 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 			continue
 		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
 			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
-			if unchecked := &p.plan.Summary.Unchecked; len(*unchecked) < maxListed {
-				*unchecked = append(*unchecked, kube.RefTo(obj.Want).String())
-			}
+			p.uncheck(obj.Want)
 			continue
 		case err != nil:
 		case live == nil && hint != nil:
 			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
+		case live == nil && p.checkAll && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group):
+			// Admission may depend on what the upgrade creates before it.
+			if err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll); kube.IsAnswer(err) && kube.NamedPaths(err) == nil {
+				continue
+			}
+		case live != nil && obj.New && p.respectful && !release.Owns(live, p.Release.Namespace, p.Release.Name):
+			p.block("%s exists and is not marked as this release's, and disableTakeOwnership is set. "+
+				"Helm would refuse it; %s can then mark it, if nothing else owns it.", kube.RefTo(live), v1alpha1.AdoptObject)
 		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
 			found, err = p.confirm(ctx, obj, live)
 		case live != nil && untried:
@@ -56,14 +63,23 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 			}
 		}
 		blockers = append(blockers, found...)
-		if err != nil && !p.heard(err) && !errors.Is(err, release.ErrUnmergeable) {
+		switch {
+		case err == nil:
+		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):
+			p.note("%s is not checked: today's definition refuses it, and the upgrade changes that.", kube.RefTo(obj.Want))
+		case !p.heard(err) && !errors.Is(err, release.ErrUnmergeable):
 			return nil, err
-		}
-		if err != nil {
+		default:
 			p.noBlocker(obj.Want, hint, err)
 		}
 	}
 	return blockers, nil
+}
+
+func (p *planner) uncheck(obj *kube.Object) {
+	if unchecked := &p.plan.Summary.Unchecked; len(*unchecked) < maxListed {
+		*unchecked = append(*unchecked, kube.RefTo(obj).String())
+	}
 }
 
 // noBlocker records an object that the upgrade would fail on for another reason, or that could not be checked.

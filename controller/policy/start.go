@@ -64,9 +64,20 @@ func (s Subject) MayStart(rem *v1alpha1.Remediation, now time.Time) Verdict {
 	if s.Release == nil {
 		return Verdict{Reason: Withdrawn, Message: "the HelmRelease is gone"}
 	}
+	return s.judge(rem, now)
+}
+
+// WouldStart is MayStart for the plan of a failure that is still to come.
+func (s Subject) WouldStart(plan v1alpha1.Plan, now time.Time) Verdict {
+	rem := &v1alpha1.Remediation{Spec: v1alpha1.RemediationSpec{Release: s.Release.Name}, Status: v1alpha1.RemediationStatus{Plan: plan}}
+	rem.Namespace = s.Release.Namespace
+	return s.judge(rem, now, Withdrawn, NotCurrent)
+}
+
+func (s Subject) judge(rem *v1alpha1.Remediation, now time.Time, besides ...Reason) Verdict {
 	c := candidate{s, rem, ConsentTo(s.Release, &rem.Status.Plan), now}
 	for _, against := range startChecks {
-		if message := against.check(c); message != "" {
+		if message := against.check(c); message != "" && !slices.Contains(besides, against.reason) {
 			return Verdict{against.reason, message, c.consent}
 		}
 	}

@@ -94,6 +94,9 @@ func serveCharts() error {
 // serve does source-controller's job: it makes chart the artifact of the named HelmChart.
 func (r *Release) serve(name string, chart Chart) {
 	r.t.Helper()
+	if r.Outgoing != nil && r.published > 0 {
+		r.Outgoing()
+	}
 	chart.Version = cmp.Or(chart.Version, fmt.Sprintf("1.%d.0", r.published))
 	r.published++
 	r.Version = chart.Version
@@ -104,7 +107,8 @@ func (r *Release) serve(name string, chart Chart) {
 	// Parallel tests may publish the same bytes while Helm reads them.
 	partial := filepath.Join(chartsDir(), r.Namespace+"_"+name)
 	must(r.t, os.WriteFile(partial, archive, 0o644))
-	must(r.t, os.Rename(partial, filepath.Join(chartsDir(), path)))
+	r.Archive = filepath.Join(chartsDir(), path)
+	must(r.t, os.Rename(partial, r.Archive))
 
 	source := &sourcev1.HelmChart{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: name}}
 	_, err = controllerutil.CreateOrUpdate(r.t.Context(), Client, source, func() error {

@@ -40,6 +40,10 @@ type Release struct {
 	Name, Namespace, Target string
 	// Version is that of the chart last published.
 	Version string
+	// Archive is the path of that chart.
+	Archive string
+	// Outgoing, if set, is called before a chart takes another's place.
+	Outgoing func()
 	// Client reaches the cluster that holds the release's objects.
 	Client client.WithWatch
 

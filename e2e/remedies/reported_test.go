@@ -136,13 +136,16 @@ func TestVolumeNameIsLookedUp(t *testing.T) {
 	})
 }
 
-// The stand-in has no drift detection, no feature gates and no policy for a chart's crds folder.
-func withRealFlux(t *testing.T) *fixture.Fixture {
+// The stand-in has no drift detection, no feature gates, no post-renderers and no policy for a chart's crds folder.
+func needRealFlux(t *testing.T) {
 	if os.Getenv("HELM_CONTROLLER_BIN") == "" {
 		t.Skip("needs HELM_CONTROLLER_BIN")
 	}
-	t.Parallel()
-	return fixture.New(t, harness.Helm3, harness.Options{})
+}
+
+func withRealFlux(t *testing.T) *fixture.Fixture {
+	needRealFlux(t)
+	return fixture.UnderOneHelm(t, harness.Options{})
 }
 
 func TestStoredVersionInTheCRDsFolder(t *testing.T) {

@@ -86,7 +86,6 @@ func mangle(s string, random *rand.Rand) string {
 	maybe(
 		func(s string) string { return toUTF16("\uFEFF"+s, binary.LittleEndian) },
 		func(s string) string { return toUTF16("\uFEFF"+s, binary.BigEndian) },
-		func(s string) string { return toUTF16(s, binary.LittleEndian) },
 		func(s string) string { return "\uFEFF" + s },
 	)
 	return s
@@ -114,11 +113,6 @@ func TestEveryWidth(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestWindows1252(t *testing.T) {
-	text := strings.NewReplacer(` "`, " \x93", `"`, "\x94").Replace(webRefused)
-	NewWithT(t).Expect(summary(text)).To(Equal(webSummary))
 }
 
 func TestYAMLFoldInAName(t *testing.T) {

@@ -48,7 +48,7 @@ func (h Hook) GoesOn(outcome string) bool { return slices.Contains(h.DeletePolic
 
 // HookObject returns what a hook creates, or nil if that is not one object.
 func (t *Target) HookObject(h Hook) *unstructured.Unstructured {
-	if objects, _ := parse(h.Manifest, t.ref.Namespace); len(objects) == 1 {
+	if objects, _ := Parse(h.Manifest, t.ref.Namespace); len(objects) == 1 {
 		return objects[0]
 	}
 	return nil

@@ -11,24 +11,38 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// parse splits a manifest into objects, and gives the release's namespace to those that name none.
+// Parse splits a manifest into objects, and gives the release's namespace to those that name none.
 // Its errors never quote the text, which holds Secrets.
-func parse(manifest, namespace string) ([]*unstructured.Unstructured, error) {
+func Parse(manifest, namespace string) ([]*unstructured.Unstructured, error) {
+	return parse(manifest, namespace, false)
+}
+
+// Pick is Parse for a file that may hold other things too. It leaves out what has no kind.
+func Pick(text string) ([]*unstructured.Unstructured, error) { return parse(text, "", true) }
+
+func parse(manifest, namespace string, lenient bool) ([]*unstructured.Unstructured, error) {
 	if len(manifest) > MaxManifestSize {
 		return nil, UnusableError(fmt.Sprintf("the manifest is larger than the limit of %d MiB", MaxManifestSize>>20))
 	}
 	var objects []*unstructured.Unstructured
 	documents := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(manifest)))
-	for number := 1; ; number++ {
+	for number, size := 1, 0; ; number++ {
 		text, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
-		var content map[string]any
-		if err != nil || yaml.Unmarshal(text, &content) != nil {
+		if size += expandedSize(text); size > MaxManifestSize {
+			return nil, UnusableError(fmt.Sprintf("with its aliases written out, the manifest is larger than the limit of %d MiB", MaxManifestSize>>20))
+		}
+		var value any
+		if err == nil {
+			err = yaml.Unmarshal(text, &value)
+		}
+		content, isMapping := value.(map[string]any)
+		if err != nil || value != nil && !isMapping && !lenient {
 			return nil, UnusableError(fmt.Sprintf("document %d of the manifest is not a YAML mapping", number))
 		}
-		if len(content) == 0 || isPullNotice(content) {
+		if len(content) == 0 || isPullNotice(content) || lenient && content["kind"] == nil {
 			continue
 		}
 		for _, obj := range flatten(content) {

@@ -31,8 +31,13 @@ func Owns(obj metav1.Object, namespace, name string) bool {
 
 // IsKept reports whether Helm leaves an object in place when its release no longer has it.
 func IsKept(obj metav1.Object) bool {
-	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()["helm.sh/resource-policy"]), "keep")
+	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[policyAnnotation]), "keep")
 }
+
+// IsKeptInUpgrade is IsKept for an upgrade, which takes the word only as it stands.
+func IsKeptInUpgrade(obj metav1.Object) bool { return obj.GetAnnotations()[policyAnnotation] == "keep" }
+
+const policyAnnotation = "helm.sh/resource-policy"
 
 // IsLiveIn reports whether one of Helm's records may be that of an installed release with objects in a namespace.
 func IsLiveIn(ctx context.Context, c client.Reader, record metav1.Object, namespace string) (bool, error) {

@@ -126,7 +126,7 @@ func TestUnusableRecords(t *testing.T) {
 
 func TestProposedManifest(t *testing.T) {
 	g := NewWithT(t)
-	target, err := Proposed(t.Context(), &storage{}, harbor, `Pulled: example.com/chart:1
+	objects, err := Parse(`Pulled: example.com/chart:1
 Digest: sha256:0
 ---
 # Source: empty.yaml
@@ -137,7 +137,9 @@ items:
 - {apiVersion: v1, kind: Service, metadata: {name: listed, namespace: elsewhere}}
 ---
 {apiVersion: batch/v1, kind: Job, metadata: {name: hook, annotations: {helm.sh/hook: pre-upgrade}}}
-`, map[string]string{"added": "yes"})
+`, "harbor")
+	g.Expect(err).NotTo(HaveOccurred())
+	target, err := Proposed(t.Context(), &storage{}, harbor, objects, map[string]string{"added": "yes"})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(target.Objects).To(ConsistOf(HaveField("Want", And(HaveField("GetName()", "listed"),
 		HaveField("GetNamespace()", "elsewhere"), HaveField("GetLabels()", HaveKey("added"))))))

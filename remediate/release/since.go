@@ -34,13 +34,13 @@ func Since(ctx context.Context, c client.Reader, ref Ref, revision int) (newer N
 		}
 		if i == 0 && rev.failed(ref) {
 			newer.Tried = r.version
-			if newer.TriedObjects, err = parse(rev.Manifest, ref.Namespace); err != nil {
+			if newer.TriedObjects, err = Parse(rev.Manifest, ref.Namespace); err != nil {
 				return newer, err
 			}
 		}
 		if rev.succeeded() {
 			newer.Upgraded = r.version
-			newer.Objects, err = parse(rev.Manifest, ref.Namespace)
+			newer.Objects, err = Parse(rev.Manifest, ref.Namespace)
 			return newer, err
 		}
 	}

@@ -19,7 +19,7 @@ func (t *Target) Mentions(text string) bool {
 	if t.source == nil || decode(t.source.secret.Data["release"], &stored) != nil {
 		return true
 	}
-	texts := [][]byte{stored.Config, stored.Chart.Values, []byte(t.ref.PostRenderers)}
+	texts := [][]byte{stored.Config, stored.Chart.Values, []byte(t.ref.PostRenderers), []byte(t.ref.Proposed)}
 	for _, file := range slices.Concat(stored.Chart.Templates, stored.Chart.Files) {
 		texts = append(texts, file.Data)
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -23,6 +22,8 @@ type Ref struct {
 	Force      bool
 	// PostRenderers is their text. Like the values, they may set any field.
 	PostRenderers string
+	// Proposed is the text of a chart and values that Helm has not stored yet.
+	Proposed string
 }
 
 // Method is how Helm sends an update.
@@ -82,7 +83,7 @@ func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 		if !rev.isFailureOf(ref) || slices.Contains(ref.OtherValues, r.version) {
 			continue
 		}
-		wanted, err := parse(rev.Manifest, ref.Namespace)
+		wanted, err := Parse(rev.Manifest, ref.Namespace)
 		if err != nil {
 			return nil, err
 		}
@@ -112,29 +113,6 @@ func (r *revision) failed(ref Ref) bool {
 
 func (r *revision) isFailureOf(ref Ref) bool {
 	return r.Chart.Metadata.Version == ref.ChartVersion && r.failed(ref)
-}
-
-// Proposed returns the target of an upgrade to a rendered manifest, with the labels that would be added to it.
-func Proposed(ctx context.Context, c client.Reader, ref Ref, manifest string, added map[string]string) (*Target, error) {
-	wanted, err := parse(manifest, ref.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	if len(wanted) == 0 {
-		return nil, UnusableError("the manifest holds no objects")
-	}
-	// `helm template` prints hooks among the rest, but they are never updated.
-	wanted = slices.DeleteFunc(wanted, func(obj *unstructured.Unstructured) bool {
-		return obj.GetAnnotations()[HookAnnotation] != ""
-	})
-	for _, obj := range wanted {
-		obj.SetLabels(labels.Merge(obj.GetLabels(), added))
-	}
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
-	return newTarget(ref, records, wanted)
 }
 
 // Standing returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
@@ -177,12 +155,15 @@ func baseOf(ref Ref, records []*record) ([]*unstructured.Unstructured, error) {
 	if len(records) == 0 {
 		return nil, nil
 	}
-	deployed := slices.IndexFunc(records, func(r *record) bool { return r.status() == "deployed" })
-	base, err := records[max(deployed, 0)].read()
+	base, err := baseRecord(records).read()
 	if err != nil {
 		return nil, err
 	}
-	return parse(base.Manifest, ref.Namespace)
+	return Parse(base.Manifest, ref.Namespace)
+}
+
+func baseRecord(records []*record) *record {
+	return records[max(slices.IndexFunc(records, func(r *record) bool { return r.status() == "deployed" }), 0)]
 }
 
 func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) (*Target, error) {

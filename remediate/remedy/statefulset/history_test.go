@@ -49,6 +49,6 @@ func TestRevisionHistoryLimitCountsOnlyWhereItIsRefused(t *testing.T) {
 	r.ExpectCure(v1alpha1.OrphanStatefulSet, "pods keep running")
 	pods := r.PodUIDs()
 	r.Expect(r.Play()).To(BeEmpty())
-	r.Expect(r.Look()).To(BeNil())
+	r.Expect(r.Look().Blockers).To(BeEmpty())
 	r.Expect(r.PodUIDs()).To(Equal(pods))
 }

@@ -1,0 +1,151 @@
+// Package check tells what a merge would do to HelmReleases. It writes nothing.
+package check
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/chartutil"
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/dynamic"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/check/input"
+	"github.com/helm-remediator/helm-remediator/check/render"
+	"github.com/helm-remediator/helm-remediator/check/source"
+	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+)
+
+// Checker checks one release after another.
+type Checker struct {
+	Inspector *controller.Inspector
+	Cluster   *input.Merged
+	Charts    *source.Finder
+	// RenderAll renders even a release that Flux would leave as it is.
+	RenderAll bool
+
+	// capabilities are by the cluster's address.
+	capabilities map[string]render.Capabilities
+}
+
+// Report is what the merge would do to one release.
+type Report struct {
+	Key client.ObjectKey
+	// Err says why the release could not be checked.
+	Err error
+	// Unchanged is set if Flux would make no upgrade, and New if the cluster has no such HelmRelease.
+	Unchanged, New bool
+	// Chart is the name and version of what was rendered into Objects.
+	Chart   string
+	Objects []*kube.Object
+	Plan    remediate.Plan
+	// Start is whether the plan would start by itself.
+	Start policy.Verdict
+}
+
+// Check takes a release of the input, or of the cluster.
+func (c *Checker) Check(ctx context.Context, proposed input.Object, override source.Override) *Report {
+	r := &Report{Key: client.ObjectKeyFromObject(proposed)}
+	c.Cluster.Secrets, c.Cluster.Encrypted = nil, nil
+	r.Err = c.check(ctx, r, proposed, override)
+	for _, name := range slices.Compact(c.Cluster.Encrypted) {
+		r.Plan.Notes = append(r.Plan.Notes, name+" is encrypted in the input, so the cluster's was used. A change to it is not checked.")
+	}
+	return r
+}
+
+func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, override source.Override) error {
+	hr, live, err := c.afterMerge(ctx, proposed)
+	if err != nil {
+		return err
+	}
+	r.New = live == nil
+	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c.Cluster, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
+	if err != nil {
+		return withoutSecrets(err, c.Cluster.Secrets)
+	}
+	chart, err := c.Charts.Find(ctx, hr, override)
+	if err != nil {
+		return err
+	}
+	if r.Unchanged = live != nil && chart.Deployed && flux.Keeps(live, hr.Spec, values) && !c.RenderAll; r.Unchanged {
+		r.Plan.Notes = policy.AnnotationFaults(hr)
+		return nil
+	}
+	fetched, err := chart.Fetch()
+	if err != nil {
+		return err
+	}
+	r.Chart = fetched.Name() + " " + source.WithBuild(fetched.Metadata.Version, chart.Build)
+	site, err := c.Inspector.Site(ctx, hr)
+	if err != nil {
+		return err
+	}
+	job := render.Job{Release: hr, Ref: flux.Release(hr), Chart: chart, Values: values}
+	uninstalls := flux.Reinstalls(hr, fetched.Name())
+	if uninstalls == nil {
+		if job.Past, err = release.PastOf(ctx, site.Client, job.Ref); err != nil {
+			return err
+		}
+	}
+	if job.Cluster, err = c.clusterOf(site); err != nil {
+		return err
+	}
+	rendered, err := job.Run()
+	if err != nil {
+		return fmt.Errorf("rendering %s: %w", r.Chart, withoutSecrets(err, c.Cluster.Secrets))
+	}
+	r.Objects = rendered.Objects
+
+	// What was decoded from JSON encodes again.
+	inputs, _ := json.Marshal(rendered.Values)
+	for _, file := range fetched.Templates {
+		inputs = append(inputs, file.Data...)
+	}
+	plan, err := site.Foresee(ctx, remediate.Proposal{
+		Objects: rendered.Objects, Definitions: rendered.Definitions, Replace: job.Policy() == helmv2.CreateReplace, Uninstalls: uninstalls,
+		Respectful: job.Past.Latest > 0 && hr.GetUpgrade().DisableTakeOwnership || job.Past.Latest == 0 && hr.GetInstall().DisableTakeOwnership,
+	}, string(inputs))
+	if err != nil {
+		return err
+	}
+	r.Plan = *plan
+	r.Plan.Notes = append(r.Plan.Notes, policy.AnnotationFaults(hr)...)
+	for i := range r.Plan.Pins {
+		nameValues(job, rendered, &r.Plan.Pins[i], c.Cluster.Secrets)
+	}
+	if r.New {
+		// It depends on a UID that the HelmRelease has not got yet.
+		r.Plan.Summary.PlanID = ""
+	}
+	if len(plan.Summary.Blockers) == 0 {
+		return nil
+	}
+	subject, err := c.Inspector.Subject(ctx, hr)
+	r.Start = subject.WouldStart(plan.Summary, time.Now())
+	return err
+}
+
+func (c *Checker) clusterOf(site *controller.Site) (cluster *render.Cluster, err error) {
+	capabilities, known := c.capabilities[site.Config.Host]
+	if !known {
+		if capabilities, err = render.Discover(site.Config); err != nil {
+			return nil, err
+		}
+		if c.capabilities == nil {
+			c.capabilities = map[string]render.Capabilities{}
+		}
+		c.capabilities[site.Config.Host] = capabilities
+	}
+	lookups, err := dynamic.NewForConfig(site.Config)
+	return &render.Cluster{Capabilities: capabilities, Mapper: site.Client.RESTMapper(), Client: lookups}, err
+}

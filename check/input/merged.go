@@ -1,0 +1,127 @@
+package input
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+)
+
+type place struct {
+	kind schema.GroupKind
+	client.ObjectKey
+}
+
+// Merged is the cluster as it will be after the merge, for reading what a release refers to.
+type Merged struct {
+	// Client is the cluster as it is.
+	client.Client
+	objects map[place]Object
+	live    map[place]*kube.Object
+	// Releases are the input's, in its order.
+	Releases []Object
+	// Secrets are the values of those that have been read.
+	Secrets []string
+	// Encrypted collects the input's objects in whose place the cluster's were read.
+	Encrypted []string
+}
+
+var releaseKind = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
+
+// Merge fails if the input has two versions of something that matters, as a base and its overlay would.
+func Merge(cluster client.Client, objects []Object) (*Merged, error) {
+	m := &Merged{Client: cluster, objects: map[place]Object{}, live: map[place]*kube.Object{}}
+	for _, obj := range objects {
+		at := place{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		if at.kind != releaseKind && at.kind.Group != sourcev1.GroupVersion.Group && at.kind.String() != "Secret" && at.kind.String() != "ConfigMap" {
+			continue
+		}
+		if first, twice := m.objects[at]; twice && !kube.Same(first.Object, obj.Object, "metadata", "spec", "data", "stringData") {
+			return nil, fmt.Errorf("%s %s is in %s, and differently in %s: pass only what one cluster gets", at.kind.Kind, at.ObjectKey, first.Origin, obj.Origin)
+		} else if !twice && at.kind == releaseKind {
+			m.Releases = append(m.Releases, obj)
+		}
+		m.objects[at] = obj
+	}
+	return m, nil
+}
+
+// Get reads the input before the cluster.
+func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	kind, err := m.GroupVersionKindFor(into)
+	if err != nil {
+		return err
+	}
+	at := place{kind.GroupKind(), key}
+	obj, given := m.objects[at]
+	if given && isEncrypted(obj.Object) {
+		m.Encrypted = append(m.Encrypted, kind.Kind+" "+key.String())
+	}
+	if !given || isEncrypted(obj.Object) {
+		err = m.Live(ctx, key, into)
+	} else if Decode(obj.Object, into) != nil {
+		// The decoder's own words may quote a Secret.
+		err = fmt.Errorf("%s %s in %s is malformed", kind.Kind, key, obj.Origin)
+	}
+	if secret, ok := into.(*corev1.Secret); ok && err == nil {
+		data := map[string][]byte{}
+		maps.Copy(data, secret.Data)
+		for key, value := range secret.StringData {
+			data[key] = []byte(value)
+		}
+		for _, value := range data {
+			m.Secrets = append(m.Secrets, string(value))
+		}
+		secret.Data = data
+	}
+	return err
+}
+
+// Live reads the cluster, each object once, in whichever version it serves.
+func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Object) error {
+	kind, err := m.GroupVersionKindFor(into)
+	if err != nil {
+		return err
+	}
+	at := place{kind.GroupKind(), key}
+	if m.live[at] == nil {
+		mapping, err := m.RESTMapper().RESTMapping(at.kind)
+		if err != nil {
+			return err
+		}
+		live := &kube.Object{}
+		live.SetGroupVersionKind(mapping.GroupVersionKind)
+		if err := m.Client.Get(ctx, key, live); err != nil {
+			return err
+		}
+		m.live[at] = live
+	}
+	return Decode(m.live[at], into)
+}
+
+// isEncrypted recognises a file of SOPS, and what `flux build` makes of one.
+func isEncrypted(obj *kube.Object) bool {
+	return obj.Object["sops"] != nil || slices.ContainsFunc([]string{"data", "stringData"}, func(field string) bool {
+		text := fmt.Sprint(obj.Object[field])
+		return strings.Contains(text, "**SOPS**") || strings.Contains(text, "KipTT1BTKio=")
+	})
+}
+
+// Decode converts an object that no server has validated.
+func Decode(obj *kube.Object, into any) error {
+	text, err := obj.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, into)
+}

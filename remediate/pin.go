@@ -1,0 +1,156 @@
+package remediate
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/fluxcd/pkg/apis/kustomize"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+)
+
+// Pin is the other way out of a blocker: to keep its refused fields as they are.
+type Pin struct {
+	Object string `json:"object"`
+	// Patches are for a post-renderer, and the server has accepted their result in a dry run.
+	Patches []kustomize.Patch `json:"patches,omitempty"`
+	// Values are lines such as "a.b: c", each of which a render has shown to do the same.
+	Values []string `json:"values,omitempty"`
+	// Obstacle says why there is no patch.
+	Obstacle string `json:"obstacle,omitempty"`
+
+	// Kept is the chart's object with the patches, which change it at Paths.
+	Kept  *kube.Object `json:"-"`
+	Paths []string     `json:"-"`
+}
+
+const podLabels = "spec.template.metadata.labels"
+
+// pin prefers the deployed revision's values, which are as the user wrote them, to the live object's.
+func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
+	pin := Pin{Object: b.String(), Obstacle: "No patch of its refused fields makes the server accept it."}
+	i := slices.IndexFunc(p.Target.Objects, func(obj release.Object) bool { return kube.RefTo(obj.Want).ID() == b.ID() })
+	switch {
+	case b.Kind == "Secret":
+		pin.Obstacle = "A patch would hold the Secret's values."
+		return pin, nil
+	case i < 0 || b.Shown != nil || len(b.Fields) == 0:
+		pin.Obstacle = "It is not in the way over a field that the chart changes."
+		return pin, nil
+	}
+	obj := p.Target.Objects[i]
+	for _, paths := range pinnable(b, obj.Want) {
+		for _, from := range []*kube.Object{obj.Base, b.Live} {
+			kept := obj.Want.DeepCopy()
+			kube.Take(kept, from, paths...)
+			if selector, ok := kube.Value(kept, "spec.selector.matchLabels").(map[string]any); ok && slices.Contains(paths, "spec.selector") {
+				if now, ok := kube.Value(kept, podLabels).(map[string]any); ok {
+					maps.Copy(now, selector)
+				}
+			}
+			changed := slices.DeleteFunc(append(slices.Clone(paths), podLabels), func(path string) bool { return kube.Same(kept, obj.Want, path) })
+			if len(changed) == 0 {
+				continue
+			}
+			if err := p.Target.Method.DryRun(ctx, p.Client, release.Object{Want: kept, Base: obj.Base}, b.Live); kube.IsAnswer(err) {
+				continue
+			} else if err != nil {
+				return pin, kube.Redact(b.Kind, err)
+			}
+			patches := append([]kustomize.Patch{p.patchFor(obj.Want, kept, changed...)}, p.reselect(obj.Want, kept)...)
+			return Pin{Object: pin.Object, Patches: patches, Kept: kept, Paths: changed}, nil
+		}
+	}
+	return pin, nil
+}
+
+// pinnable returns the sets of paths that are worth a try, smallest first.
+func pinnable(b *remedy.Blocker, want *kube.Object) [][]string {
+	var fields []string
+	for _, path := range b.Fields {
+		if b.Row != nil {
+			if f, listed := b.Row.Field(path); listed {
+				fields = append(fields, f.Paths()...)
+				continue
+			}
+		}
+		if path, _, _ = strings.Cut(path, "["); strings.Contains(path, ".") {
+			fields = append(fields, path)
+		}
+	}
+	sets := [][]string{fields}
+	if b.Row != nil && len(b.Row.Fields) > 0 {
+		if b.Row.Pins != nil && b.Target != nil {
+			sets = append(sets, slices.Concat(fields, []string{"spec.type"}))
+		}
+		return sets
+	}
+	// A custom kind's rule may name no field.
+	spec, _ := kube.Value(want, "spec").(map[string]any)
+	for _, key := range slices.Sorted(maps.Keys(spec)) {
+		sets = slices.Insert(sets, 0, []string{"spec." + key})
+	}
+	return sets
+}
+
+// reselect keeps the chart's Services on pods whose labels a pin has changed.
+func (p *planner) reselect(want, kept *kube.Object) (patches []kustomize.Patch) {
+	labelsOf := func(obj *kube.Object) labels.Set {
+		set, _, _ := unstructured.NestedStringMap(obj.Object, strings.Split(podLabels, ".")...)
+		return set
+	}
+	for _, obj := range p.Target.Objects {
+		if !kube.RefTo(obj.Want).Is(kube.Services) || obj.Want.GetNamespace() != want.GetNamespace() {
+			continue
+		}
+		keys := kube.As[corev1.Service](obj.Want).Spec.Selector
+		if selector := labels.SelectorFromSet(keys); selector.Matches(labelsOf(want)) && !selector.Matches(labelsOf(kept)) {
+			following, selector := obj.Want.DeepCopy(), map[string]any{}
+			for key := range keys {
+				selector[key] = labelsOf(kept)[key]
+			}
+			kube.Set(following, "spec.selector", selector)
+			patches = append(patches, p.patchFor(obj.Want, following, "spec.selector"))
+		}
+	}
+	return patches
+}
+
+// patchFor returns the JSON patch that gives an object another's values at some paths.
+func (p *planner) patchFor(want, kept *kube.Object, paths ...string) kustomize.Patch {
+	var operations []map[string]any
+	patched := want.DeepCopy()
+	for _, path := range paths {
+		// An add needs its parent.
+		for i := strings.LastIndex(path, "."); i > 0 && kube.Value(patched, path[:i]) == nil; i = strings.LastIndex(path, ".") {
+			path = path[:i]
+		}
+		if kube.Same(patched, kept, path) {
+			continue
+		}
+		operation := map[string]any{"op": "remove", "path": "/" + strings.ReplaceAll(path, ".", "/")}
+		if value := kube.Value(kept, path); value != nil {
+			operation["op"], operation["value"] = "add", value
+		}
+		kube.Take(patched, kept, path)
+		operations = append(operations, operation)
+	}
+	// What was decoded from JSON encodes again.
+	text, _ := yaml.Marshal(operations)
+	kind := want.GroupVersionKind()
+	target := &kustomize.Selector{Group: kind.Group, Kind: kind.Kind, Name: regexp.QuoteMeta(want.GetName())}
+	// Only another namespace than the release's is sure to stand in the render.
+	if namespace := want.GetNamespace(); namespace != p.Release.Namespace {
+		target.Namespace = namespace
+	}
+	return kustomize.Patch{Patch: string(text), Target: target}
+}

@@ -1,0 +1,152 @@
+package remediate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+)
+
+// Proposal is an upgrade that Flux has not tried yet.
+type Proposal struct {
+	Objects []*kube.Object
+	// Definitions are those of the chart's crds folder. With Replace, Flux updates the ones that exist.
+	Definitions []*kube.Object
+	Replace     bool
+	// Uninstalls is the release that Flux would first uninstall, if any.
+	Uninstalls *release.Ref
+	// Respectful is set if Helm takes over no object that exists.
+	Respectful bool
+}
+
+// Preview is Foresee for a manifest that the user has rendered, and may have got wrong.
+func Preview(ctx context.Context, request Request, manifest string) (*Plan, error) {
+	manifest, err := release.Normalise(manifest)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := release.Parse(manifest, request.Release.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, release.UnusableError("the manifest holds no objects")
+	}
+	p, err := newPreview(ctx, request, objects)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(p.Target.Objects, func(obj release.Object) bool {
+		return obj.New && obj.Want.GetKind() == "HelmRelease" && obj.Want.GetName() == p.Owner.Name
+	}) {
+		return nil, release.UnusableError("the manifest is the HelmRelease itself, and not its render: pass it to the command check")
+	}
+	if err := p.findDeletions(ctx); err != nil {
+		return nil, err
+	}
+	if why := p.Target.Foreign(); why != "" {
+		return nil, release.UnusableError(kube.Sentences(fmt.Sprintf(
+			"the manifest seems not to be a render of release %s in namespace %s: %s. Render it under that name and namespace, or use the command check.",
+			p.Release.Name, p.Release.Namespace, why), strings.Join(p.plan.Deletions, " ")))
+	}
+	return p.preview(ctx, request)
+}
+
+// Foresee plans the repair that a proposal would need, as Diagnose does after the failure. It always returns a plan.
+func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
+	if proposal.Uninstalls != nil {
+		p := newPlanner(request)
+		return p.plan, p.foreseeUninstall(ctx, *proposal.Uninstalls)
+	}
+	p, err := newPreview(ctx, request, proposal.Objects)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.findDeletions(ctx); err != nil {
+		return nil, err
+	}
+	p.respectful = proposal.Respectful
+	blockers, err := p.tryDefinitions(ctx, proposal)
+	if err != nil {
+		return nil, err
+	}
+	if len(blockers) > 0 {
+		p.note("Flux would stop at the chart's crds folder, so the rest of the upgrade is not checked.")
+		return p.repair(ctx, blockers, request.Uninstall)
+	}
+	return p.preview(ctx, request)
+}
+
+func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p *planner, err error) {
+	p = newPlanner(request)
+	p.checkAll = true
+	if p.Target, err = release.Proposed(ctx, p.Client, p.Release, objects, p.Owner.Labels()); err != nil {
+		return nil, err
+	}
+	for _, obj := range p.Target.Objects {
+		if kube.RefTo(obj.Want).Is(kube.Definitions) && !kube.Same(obj.Want, obj.Base, "spec") {
+			p.redefine(obj.Want)
+		}
+	}
+	return p, nil
+}
+
+func (p *planner) preview(ctx context.Context, request Request) (*Plan, error) {
+	plan, err := p.run(ctx, p.Target, request.Uninstall)
+	if plan == nil && err == nil {
+		return p.plan, nil
+	}
+	return plan, err
+}
+
+func (p *planner) note(format string, args ...any) {
+	if len(p.plan.Notes) < maxListed {
+		p.plan.Notes = append(p.plan.Notes, fmt.Sprintf(format, args...))
+	}
+}
+
+func (p *planner) redefine(definition *kube.Object) {
+	p.redefined = append(p.redefined, schema.GroupKind{Group: kube.Text(definition, "spec.group"), Kind: kube.Text(definition, "spec.names.kind")})
+}
+
+// tryDefinitions dry-runs what Flux does with the crds folder. Applied on the server's side, even a create updates.
+func (p *planner) tryDefinitions(ctx context.Context, proposal Proposal) (blockers []*remedy.Blocker, _ error) {
+	method := release.Replace
+	if p.Target.Method == release.ServerSideApply {
+		method = release.ServerSideApply
+	} else if !proposal.Replace {
+		return nil, nil
+	}
+	for _, want := range proposal.Definitions {
+		live, err := kube.RefTo(want).Get(ctx, p.Client)
+		if live != nil {
+			if !kube.Contains(kube.Value(live, "spec"), kube.Value(want, "spec")) {
+				p.redefine(want)
+			}
+			err = method.DryRun(ctx, p.Client, release.Object{Want: want}, live)
+		}
+		switch named := kube.NamedPaths(err); {
+		case named != nil:
+			found, err := p.examine(ctx, p.Table.NewBlocker(live), release.Object{Want: want, Base: want, New: true}, named)
+			if err != nil {
+				return nil, err
+			}
+			// Flux names only the first.
+			return found, nil
+		case apierrors.IsForbidden(err) && !kube.IsDenial(err):
+			p.uncheck(want)
+		case err != nil && !p.heard(err):
+			return nil, err
+		case err != nil:
+			p.noBlocker(want, nil, err)
+		}
+	}
+	return nil, nil
+}
