@@ -4,6 +4,7 @@ package check
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/fluxcd/pkg/chartutil"
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/check/input"
@@ -70,8 +72,12 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 	}
 	r.New = live == nil
 	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c.Cluster, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
+	if failed, ok := errors.AsType[*chartutil.ErrValuesReference](err); ok && failed.Kind == "Secret" {
+		// A parser may quote any part of it.
+		failed.Err = nil
+	}
 	if err != nil {
-		return withoutSecrets(err, c.Cluster.Secrets)
+		return err
 	}
 	chart, err := c.Charts.Find(ctx, hr, override)
 	if err != nil {
@@ -102,7 +108,7 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 	}
 	rendered, err := job.Run()
 	if err != nil {
-		return fmt.Errorf("rendering %s: %w", r.Chart, withoutSecrets(err, c.Cluster.Secrets))
+		return fmt.Errorf("rendering %s: %w", r.Chart, errors.New(withoutSecrets(err.Error(), c.Cluster.Secrets)))
 	}
 	r.Objects = rendered.Objects
 
@@ -111,14 +117,23 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 	for _, file := range fetched.Templates {
 		inputs = append(inputs, file.Data...)
 	}
-	plan, err := site.Foresee(ctx, remediate.Proposal{
+	proposal := remediate.Proposal{
 		Objects: rendered.Objects, Definitions: rendered.Definitions, Replace: job.Policy() == helmv2.CreateReplace, Uninstalls: uninstalls,
-		Respectful: job.Past.Latest > 0 && hr.GetUpgrade().DisableTakeOwnership || job.Past.Latest == 0 && hr.GetInstall().DisableTakeOwnership,
-	}, string(inputs))
+		Respectful: hr.GetUpgrade().DisableTakeOwnership, Follows: r.New || len(hr.Spec.DependsOn) > 0,
+	}
+	if install := hr.GetInstall(); job.Past.Latest == 0 {
+		proposal.Respectful, proposal.InstallsServerSide = install.DisableTakeOwnership, new(ptr.Deref(install.ServerSideApply, true))
+	}
+	plan, err := site.Foresee(ctx, proposal, string(inputs))
 	if err != nil {
 		return err
 	}
 	r.Plan = *plan
+	for _, quoting := range [][]string{r.Plan.Summary.Problems, r.Plan.Notes} {
+		for i, text := range quoting {
+			quoting[i] = withoutSecrets(text, c.Cluster.Secrets)
+		}
+	}
 	r.Plan.Notes = append(r.Plan.Notes, policy.AnnotationFaults(hr)...)
 	for i := range r.Plan.Pins {
 		nameValues(job, rendered, &r.Plan.Pins[i], c.Cluster.Secrets)

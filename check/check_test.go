@@ -56,6 +56,7 @@ func TestDataThatWouldGo(t *testing.T) {
 		"set renamed":               {set("db", "") + service, set("new", "") + service, "nothing in the chart would use PersistentVolumeClaim data-db-0"},
 		"set that deletes":          {set("db", deleting) + service, service, "whenDeleted: Delete, which deletes PersistentVolumeClaim data-db-0"},
 		"set that is scaled":        {set("db", "replicas: 2, "+deleting), set("db", "replicas: 1, "+deleting), "which deletes PersistentVolumeClaim data-db-1."},
+		"set whose size is dropped": {set("db", "replicas: 2, "+deleting), set("db", deleting), "which deletes PersistentVolumeClaim data-db-1."},
 		"set whose claim is in use": {set("db", "") + service, remedytest.Web("data-db-0") + service, ""},
 		"namespace":                 {service + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: dropped-by-a-chart}}", service, "Namespace dropped-by-a-chart would be deleted"},
 		"definition":                {service + definition("dropped", "v1"), service, "every object of its kind"},
@@ -90,6 +91,15 @@ func TestOtherTargetIsAnUninstall(t *testing.T) {
 	s.Expect(s.check(helmRelease("upgrade: {chartNameChangeStrategy: InPlaceUpdate}"), renamed)).To(exits(0))
 }
 
+func TestUninstallLeavesASetsClaimsBehind(t *testing.T) {
+	set := func(name string) string {
+		return remedytest.Workload("StatefulSet", name, "old", remedytest.Templates(apitest.Standard, "1Gi", "data"))
+	}
+	s := installed(t, set("app"))
+	s.Expect(s.check(helmRelease("releaseName: other"), s.chart(set("other")))).To(exits(4, "would use PersistentVolumeClaim data-app-0"))
+	s.Expect(s.check(helmRelease("releaseName: other"), s.chart(set("app")))).To(exits(0, "would uninstall it"))
+}
+
 func TestCRDsFolderFollowsItsPolicy(t *testing.T) {
 	s := installed(t, service)
 	s.Create(definition(s.Name, "v1beta1"))
@@ -103,6 +113,17 @@ func TestCRDsFolderFollowsItsPolicy(t *testing.T) {
 func TestNewObjectsAreChecked(t *testing.T) {
 	s := installed(t, exclusive)
 	s.Expect(s.check(helmRelease(""), s.chart(exclusive+remedytest.Service("type: Wrong")))).To(exits(4, "spec.type"))
+	for says, object := range map[string]string{
+		"cannot unmarshal number": "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {port: 80}}",
+		"does not exist":          "{apiVersion: v1, kind: ConfigMap, metadata: {name: c, namespace: absent}}",
+		"in batch/v1beta1":        "{apiVersion: batch/v1beta1, kind: CronJob, metadata: {name: c}}",
+		"install its definition":  "{apiVersion: absent.example.com/v1, kind: Widget, metadata: {name: w}}",
+	} {
+		s.Expect(s.check(helmRelease(""), s.chart(exclusive+"---\n"+object))).To(exits(4, says))
+	}
+	widget := exclusive + "---\n{apiVersion: absent.example.com/v1, kind: Widget, metadata: {name: w}}"
+	s.Expect(s.check(helmRelease(""), s.chart(widget, "crds/w.yaml", definition("absent", "v1")))).To(exits(0))
+	s.Expect(s.check(helmRelease("dependsOn: [{name: operator}]"), s.chart(widget))).To(exits(0, "fails until it does"))
 	s.Create(service)
 	s.Expect(s.check(helmRelease("upgrade: {disableTakeOwnership: true}"), s.chart(exclusive+service))).To(exits(4, "adopt-object"))
 }
@@ -149,6 +170,14 @@ func TestPinsClearTheWay(t *testing.T) {
 	}
 }
 
+func TestNoPinNamesWhatTheUpgradeDeletes(t *testing.T) {
+	governed := func(name string) string {
+		return strings.Replace(headless, "peers", name, 1) + remedytest.Workload("StatefulSet", "db", "old", "serviceName: "+name)
+	}
+	s := installed(t, governed("before"))
+	s.Expect(s.check(helmRelease(""), s.chart(governed("after")), "--pin")).To(exits(3, "would go on naming Service before"))
+}
+
 func TestSecretIsNotPinned(t *testing.T) {
 	s := installed(t, remedytest.Sealed("Secret", "hunter2"))
 	s.release.FailUpgrade(remedytest.Sealed("Secret", "hunter3"))
@@ -160,6 +189,7 @@ func TestSecretIsNotPinned(t *testing.T) {
 func TestMarkdownKeepsTextAsText(t *testing.T) {
 	s := installed(t, service)
 	r := s.check(helmRelease(""), s.chart("{{ fail \"\\n```\\n/merge <img src=x> @all\" }}"), "-o", "markdown")
+	s.Expect(s.check(helmRelease(""), s.chart(headless), "-o", "markdown")).To(exits(3, "\n  metadata:\n    annotations:\n"))
 	s.Expect(r).To(exits(1, "1 not checked"))
 	s.Expect(r.Out).To(MatchRegexp("(?s)\n``````text\n.*/merge <img src=x> @all\n``````\n$"))
 }
@@ -169,7 +199,8 @@ func TestExampleAccountChecksAndCannotWrite(t *testing.T) {
 	set := func(size string) string {
 		return remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Standard, size, "files"))
 	}
-	s := installed(t, exclusive+service+remedytest.Web("data")+set("1Gi"))
+	const binding = "---\n{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: b}, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: r}}\n"
+	s := installed(t, exclusive+service+remedytest.Web("data")+set("1Gi")+binding, apitest.ServerSide)
 	example, err := os.ReadFile("../config/examples/check/rbac.yaml")
 	s.Expect(err).NotTo(HaveOccurred())
 	s.Create("{apiVersion: v1, kind: Namespace, metadata: {name: flux-system}}\n---\n" + string(example))
@@ -181,7 +212,7 @@ func TestExampleAccountChecksAndCannotWrite(t *testing.T) {
 		written := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, GenerateName: "written-"}}
 		g.Expect(as.Create(t.Context(), written)).To(MatchError(ContainSubstring("may only make dry runs")))
 	})
-	chart := s.chart(shared + headless + remedytest.Web("data") + set("2Gi"))
+	chart := s.chart(shared + headless + remedytest.Web("data") + set("2Gi") + binding)
 	s.Expect(s.only(s.check(helmRelease(""), chart, "-o", "json", "--as", user))).To(And(
 		HaveField("Problems", BeEmpty()), HaveField("PlanID", s.only(s.check(helmRelease(""), chart, "-o", "json")).PlanID), HaveField("Blockers", HaveLen(3))))
 }

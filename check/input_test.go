@@ -12,6 +12,9 @@ import (
 
 const first = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: first}\n"
 
+// bomb expands to 2 GB.
+var bomb = first + "data:\n  a: &a " + strings.Repeat("x", 1<<19) + "\n  b: [" + strings.Repeat("*a, ", 4000) + "]\n"
+
 func TestManifestIsReadToItsEnd(t *testing.T) {
 	s := installed(t, first+service)
 	second := strings.TrimPrefix(headless, "---\n")
@@ -29,7 +32,6 @@ func TestManifestIsReadToItsEnd(t *testing.T) {
 	} {
 		s.Expect(s.run(manifest, "plan", "app", "-f", "-")).To(exits(3, "recreate-service"), name)
 	}
-	bomb := first + "data:\n  a: &a " + strings.Repeat("x", 1<<19) + "\n  b: [" + strings.Repeat("*a, ", 4000) + "]\n"
 	for cause, manifest := range map[string]string{
 		"put --- between":         first + first,
 		"is not valid YAML":       second + second,
@@ -72,6 +74,11 @@ func TestFolders(t *testing.T) {
 	s.Expect(check("a.yaml", first)).To(exits(1, "holds no HelmRelease"))
 	s.Expect(check("a.yaml", strings.Replace(hr, "chartRef", "values", 1))).To(exits(1, "is a patch"))
 	s.Expect(check("a.yaml", helmRelease("values: {ip: '${IP}'}"))).To(exits(1, "flux build"))
+	s.Expect(check("a.yaml", hr, "b.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {values.yaml: 'ip: ${IP}'}}")).To(exits(1, "flux build"))
+	const apps = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps}, spec: {path: ./apps}}"
+	s.Expect(check("a.yaml", hr, "b.yaml", apps)).To(exits(0, "were not followed", "(./apps)"))
+	s.Expect(check("b.yaml", apps)).To(exits(1, "pass the path of"))
+	s.Expect(check("b.yaml", bomb, "kustomization.yaml", "resources: [b.yaml]")).To(exits(1, "aliases written out"))
 }
 
 func TestValuesFrom(t *testing.T) {
@@ -84,6 +91,12 @@ func TestValuesFrom(t *testing.T) {
 	s.Expect(s.data(hr+secret+"}", "{{ toJson .Values }}")).To(Equal(map[string]string{"a": "input", "b": "hunter2", "c": "inline"}))
 	s.Expect(s.data(hr+secret+", sops: {}}", "{{ toJson .Values }}")).To(HaveKeyWithValue("a", "cluster"))
 	s.Expect(s.check(hr+secret+", sops: {}}", s.chart(service))).To(exits(0, "is encrypted in the input"))
+	for _, masked := range []string{"(hidden)", "a: ENC[AES256_GCM,data:x]"} {
+		s.Expect(s.data(hr+strings.Replace(secret, "{a: input, c: input}", masked, 1)+"}", "{{ toJson .Values }}")).To(HaveKeyWithValue("a", "cluster"))
+	}
+	s.Expect(s.check(hr+"---\n{apiVersion: v1, kind: Secret, metadata: {name: live}, stringData: {one: 'abc,hunter2'}}", s.chart(service))).To(
+		And(exits(1, "/live"), Not(exits(1, "hunter2"))))
+	s.Expect(s.check(hr, s.chart(remedytest.Service("type: {{ .Values.b }} ")))).To(And(exits(4, "spec.type"), Not(exits(4, "hunter2"))))
 	s.Expect(s.check(hr, s.chart(`{{ fail (print "bad " .Values.b) }}`))).To(exits(1, "bad (hidden)"))
 	s.Expect(s.check(helmRelease("valuesFrom: [{kind: Secret, name: absent}]"), s.chart(service))).To(exits(1, "absent"))
 }

@@ -2,9 +2,7 @@ package check
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,8 +14,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
-
-var variable = regexp.MustCompile(`\$\{[A-Za-z_]\w*[^}"]*\}`)
 
 // afterMerge returns a HelmRelease as the cluster will have it, and as it has it now, or nil.
 func (c *Checker) afterMerge(ctx context.Context, proposed input.Object) (next, live *helmv2.HelmRelease, _ error) {
@@ -36,18 +32,12 @@ func (c *Checker) afterMerge(ctx context.Context, proposed input.Object) (next, 
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := proposed.CheckVariables(live.Spec); err != nil {
+		return nil, nil, err
+	}
 	if !found {
 		next.UID, next.Status = "", helmv2.HelmReleaseStatus{}
 		return next, nil, c.checkNew(ctx, proposed)
-	}
-	// A Kustomization's variable has its value in the cluster. Any other such text is there as it stands,
-	// or has come through flux build, which labels its output.
-	written, _ := json.Marshal(next.Spec)
-	applied, _ := json.Marshal(live.Spec)
-	for _, name := range variable.FindAllString(string(written), -1) {
-		if !strings.Contains(string(applied), name) && proposed.GetLabels()["kustomize.toolkit.fluxcd.io/name"] == "" {
-			return nil, nil, fmt.Errorf("%s has the variable %s: pipe the output of flux build, which fills it in", proposed.Origin, kube.Shorten(name, 60))
-		}
 	}
 	next.UID, next.Generation, next.Status = live.UID, live.Generation, live.Status
 	for key, value := range live.Annotations {

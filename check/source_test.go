@@ -96,10 +96,11 @@ func TestHTTPRepository(t *testing.T) {
 	s.Expect(v.fetched).To(HaveExactElements("/index.yaml", "/app-2.0.0.tgz"))
 
 	s.Expect(s.run(charts+fromRepository("app", "1.0.0"), "check", "-f", "-")).To(exits(0, "1 unchanged"))
+	s.Expect(v.fetched).To(HaveLen(2))
 	s.Expect(s.run(charts+strings.Replace(fromRepository("app", "1.0.0"), "spec: {", "spec: {values: {a: b}, ", 1), "check", "-f", "-")).To(exits(0, "1 clear"))
 	s.Expect(s.run(charts+fromRepository("app", "<2"), "check", "-f", "-")).To(exits(0, "app 1.1.0"))
 	s.Expect(s.run(charts+fromRepository("app", "3.0.0"), "check", "-f", "-")).To(exits(1, "no chart app of version 3.0.0"))
-	s.Expect(s.run(fromRepository("app", "1.0.0"), "check", "-f", "-")).To(exits(1, "neither in the input nor in the cluster"))
+	s.Expect(s.run(fromRepository("app", "1.1.0"), "check", "-f", "-")).To(exits(1, "neither in the input nor in the cluster"))
 	s.Expect(s.run(strings.Replace(charts, "secretRef: {name: login}, ", "", 1)+fromRepository("app", ""), "check", "-f", "-")).To(exits(1, "401"))
 	s.Expect(s.run(charts, "check", "app", "-f", "-", "--version", "2.0.0")).To(exits(3))
 	s.Expect(s.run(source("HelmRepository", "url: 'https://flux:hunter2@"+v.Listener.Addr().String()+"'")+fromRepository("app", ""), "check", "-f", "-")).To(
@@ -122,6 +123,8 @@ func TestOCIRegistry(t *testing.T) {
 		s.Expect(err).NotTo(HaveOccurred())
 		pushed, err := pusher.Push(archive, address+"/app:"+version)
 		s.Expect(err).NotTo(HaveOccurred())
+		_, err = pusher.Push(archive, address+"/prefixed:v"+version, registry.PushOptStrictMode(false))
+		s.Expect(err).NotTo(HaveOccurred())
 		digests[version] = pushed.Manifest.Digest
 	}
 
@@ -130,6 +133,7 @@ func TestOCIRegistry(t *testing.T) {
 	s.Expect(s.run(charts+fromRepository("app", "1.x"), "check", "-f", "-")).To(exits(0, "app 1.1.0"))
 
 	hr := strings.Replace(helmRelease(""), "HelmChart, name: app", "OCIRepository, name: charts", 1)
+	s.Expect(s.run(source("OCIRepository", "url: 'oci://"+address+"/prefixed', ref: {semver: 2.x}, "+login)+hr, "check", "-f", "-")).To(exits(3))
 	for ref, version := range map[string]string{
 		"tag: 2.0.0": "2.0.0", "semver: '*', semverFilter: '^1'": "1.1.0", "tag: 2.0.0, digest: '" + digests["1.0.0"] + "'": "1.0.0",
 	} {

@@ -2,7 +2,6 @@ package check
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/fluxcd/pkg/chartutil"
 	"sigs.k8s.io/yaml"
 
+	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/check/render"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -140,11 +140,10 @@ func secretTexts(secrets []string) (texts []string) {
 	return slices.DeleteFunc(texts, func(text string) bool { return len(text) < 4 })
 }
 
-// withoutSecrets is for the errors of parsers and templates, which quote their input.
-func withoutSecrets(err error, secrets []string) error {
-	text := err.Error()
+// withoutSecrets is for the errors of templates and of the server, which quote their input.
+func withoutSecrets(text string, secrets []string) string {
 	for _, secret := range secretTexts(secrets) {
-		text = strings.ReplaceAll(text, secret, "(hidden)")
+		text = strings.ReplaceAll(text, secret, input.Hidden)
 	}
-	return errors.New(kube.Shorten(text, 1500))
+	return kube.Shorten(text, 1500)
 }

@@ -38,7 +38,7 @@ It reports what would block an upgrade, and data that an upgrade would delete. I
 
 Exit codes: 0 nothing is in the way; 1 error, or a release could not be checked;
 3 a release would need a repair; 4 one is blocked, or would lose data.`,
-		Example: `  helm-remediator check -f clusters/prod
+		Example: `  helm-remediator check -f apps/prod
   flux build kustomization apps --path apps/prod | helm-remediator check -f - -o markdown
   helm-remediator check harbor -n flux-system --version 1.15.0 --pin`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -107,7 +107,7 @@ func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if k.showRender {
 		return view.writeRender(cmd.OutOrStdout())
 	}
-	if err := view.write(cmd.OutOrStdout(), k.output); err != nil {
+	if err := view.write(cmd.OutOrStdout(), k.output, merged.Kustomizations); err != nil {
 		return err
 	}
 	return view.exit()
@@ -115,10 +115,14 @@ func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
 
 // releasesToCheck takes a named release from the input before the cluster.
 func (c *cluster) releasesToCheck(cmd *cobra.Command, merged *input.Merged, args []string) ([]input.Object, error) {
-	if len(args) == 0 && len(merged.Releases) == 0 {
-		return nil, errors.New("the input holds no HelmRelease: see whether its build failed. A chart's render goes to plan --manifest")
-	} else if len(args) == 0 {
+	switch {
+	case len(args) > 0:
+	case len(merged.Releases) > 0:
 		return merged.Releases, nil
+	case len(merged.Kustomizations) > 0:
+		return nil, fmt.Errorf("the input holds no HelmRelease, and Flux Kustomizations are not followed: pass the path of %s", merged.Kustomizations[0])
+	default:
+		return nil, errors.New("the input holds no HelmRelease: see whether its build failed. A chart's render goes to plan --manifest")
 	}
 	s, err := c.find(cmd.Context(), args[0])
 	if err != nil {

@@ -10,14 +10,16 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/check"
+	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // checkView is the answer of the check command.
 type checkView []*check.Report
 
 const verdictError = "Error"
+
+const notFollowed = "Flux Kustomizations whose paths were not followed, and need a check of their own"
 
 // bySeverity has the verdict first that decides the exit code.
 var bySeverity = []string{verdictError, verdictBlocked, verdictRepairable, verdictClear}
@@ -39,7 +41,7 @@ func (v checkView) exit() error {
 	return map[string]error{verdictError: exitError, verdictBlocked: exitBlocked, verdictRepairable: exitRepairable}[v.verdict()]
 }
 
-func (v checkView) write(w io.Writer, output *format) error {
+func (v checkView) write(w io.Writer, output *format, unread []string) error {
 	s := newScreen(w)
 	switch *output {
 	case formatText:
@@ -48,10 +50,14 @@ func (v checkView) write(w io.Writer, output *format) error {
 			s.write("\n")
 		}
 		s.line(bold, "%s", v.summary())
+		s.list(yellow, notFollowed, unread)
 	case formatMarkdown:
 		v.writeMarkdown(s)
+		if len(unread) > 0 {
+			s.write("\n" + notFollowed + ": " + fmt.Sprint(len(unread)) + ".\n")
+		}
 	default:
-		return output.encode(w, v.document())
+		return output.encode(w, v.document(unread))
 	}
 	return s.err
 }
@@ -131,7 +137,7 @@ func (v checkView) writeMarkdown(s *screen) {
 	for i, r := range notable {
 		var text strings.Builder
 		writeReport(newScreen(&text), r)
-		body, fence := kube.Shorten(text.String(), maxComment/2), "```"
+		body, fence := cut(text.String(), maxComment/4), "```"
 		for strings.Contains(body, fence) {
 			fence += fence
 		}
@@ -144,8 +150,9 @@ func (v checkView) writeMarkdown(s *screen) {
 }
 
 type checkDocument struct {
-	Verdict  string           `json:"verdict"`
-	Releases []reportDocument `json:"releases"`
+	Verdict     string           `json:"verdict"`
+	Releases    []reportDocument `json:"releases"`
+	NotFollowed []string         `json:"notFollowed"`
 }
 
 type reportDocument struct {
@@ -159,8 +166,8 @@ type reportDocument struct {
 	Error   string `json:"error"`
 }
 
-func (v checkView) document() checkDocument {
-	all := checkDocument{Verdict: v.verdict()}
+func (v checkView) document(unread []string) checkDocument {
+	all := checkDocument{Verdict: v.verdict(), NotFollowed: orEmpty(unread)}
 	for _, r := range v {
 		one := reportDocument{planDocument: documentOf(r.Key, &r.Plan), Chart: r.Chart, New: r.New, Unchanged: r.Unchanged}
 		if one.Verdict = verdictOn(r); r.Err != nil {
@@ -186,7 +193,7 @@ func (v checkView) writeRender(w io.Writer) error {
 				for _, field := range []string{"data", "stringData"} {
 					values, _ := obj.Object[field].(map[string]any)
 					for key := range values {
-						values[key] = "(hidden)"
+						values[key] = input.Hidden
 					}
 				}
 			}

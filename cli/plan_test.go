@@ -56,7 +56,7 @@ Secret apps/key
   Field:    data, type
   Remedy:   recreate-object
 
-Not checked, for lack of the right to read them
+Not checked, for lack of rights
   - Role apps/r` + "\ufffd" + `[2J
 
 Steps

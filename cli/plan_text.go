@@ -81,7 +81,7 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 		writeBlocker(s, b)
 	}
 	s.list(red, "Problems", plan.Problems)
-	s.list(yellow, "Not checked, for lack of the right to read them", plan.Unchecked)
+	s.list(yellow, "Not checked, for lack of rights", plan.Unchecked)
 	writeSteps(s, plan.Steps, allSteps)
 }
 

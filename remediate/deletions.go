@@ -35,6 +35,10 @@ func (p *planner) findDeletions(ctx context.Context) error {
 		}
 		old, set := kube.As[appsv1.StatefulSet](obj.Base), kube.As[appsv1.StatefulSet](obj.Want)
 		policy := ptr.Deref(set.Spec.PersistentVolumeClaimRetentionPolicy, appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{})
+		if set.Spec.Replicas == nil && old.Spec.Replicas != nil {
+			// A size that the chart drops falls back to the default.
+			set.Spec.Replicas = new(int32(1))
+		}
 		if policy.WhenScaled != appsv1.DeletePersistentVolumeClaimRetentionPolicyType || set.Spec.Replicas == nil {
 			continue
 		}
@@ -52,7 +56,11 @@ func (p *planner) findDeletions(ctx context.Context) error {
 	return nil
 }
 
-func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref) error {
+func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref, next []*kube.Object) error {
+	p.Target = &release.Target{}
+	for _, obj := range next {
+		p.Target.Objects = append(p.Target.Objects, release.Object{Want: obj})
+	}
 	p.note("The release's name, namespace, storage or chart name changes, so Flux would uninstall it and install it anew. No update is checked.")
 	objects, err := release.Deployed(ctx, p.Client, former)
 	for _, old := range objects {
@@ -98,11 +106,9 @@ func (p *planner) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.Statefu
 	claims, err := p.claimsOf(ctx, set)
 	if len(claims) > 0 && kube.DeletesClaims(set) {
 		p.loses("%s would be deleted, and has whenDeleted: Delete, which deletes %s.", ref, listClaims(claims))
-	} else if p.Target != nil {
-		if claims = slices.DeleteFunc(claims, func(name string) bool { return p.isTakenUp(set.Namespace, name) }); len(claims) > 0 {
-			p.loses("%s would be deleted, and nothing in the chart would use %s. The data stays, but a StatefulSet of another name starts empty.",
-				ref, listClaims(claims))
-		}
+	} else if claims = slices.DeleteFunc(claims, func(name string) bool { return p.isTakenUp(set.Namespace, name) }); len(claims) > 0 {
+		p.loses("%s would be deleted, and nothing in the chart would use %s. The data stays, but a StatefulSet of another name starts empty.",
+			ref, listClaims(claims))
 	}
 	return err
 }

@@ -2,12 +2,14 @@ package remediate
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/fluxcd/pkg/apis/kustomize"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -66,11 +68,37 @@ func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
 			} else if err != nil {
 				return pin, kube.Redact(b.Kind, err)
 			}
+			if pin.Obstacle = p.dangling(obj.Want, kept, changed); pin.Obstacle != "" {
+				return pin, nil
+			}
 			patches := append([]kustomize.Patch{p.patchFor(obj.Want, kept, changed...)}, p.reselect(obj.Want, kept)...)
 			return Pin{Object: pin.Object, Patches: patches, Kept: kept, Paths: changed}, nil
 		}
 	}
 	return pin, nil
+}
+
+// dangling looks for what a dry run does not: a kept value that names what the upgrade takes away.
+func (p *planner) dangling(want, kept *kube.Object, paths []string) string {
+	templates := func(obj *kube.Object) (names []string) {
+		for _, template := range kube.As[appsv1.StatefulSet](obj).Spec.VolumeClaimTemplates {
+			names = append(names, template.Name)
+		}
+		return names
+	}
+	if kube.RefTo(want).Is(kube.StatefulSets) && !slices.Equal(templates(want), templates(kept)) {
+		return "Its pods would mount other claims than the kept templates make."
+	}
+	for _, path := range paths {
+		for _, old := range p.Target.Dropped {
+			name := compact(old.GetName())
+			if !strings.Contains(strings.ToLower(path), "selector") && path != podLabels &&
+				strings.Contains(compact(kube.Value(kept, path)), name) && !strings.Contains(compact(kube.Value(want, path)), name) {
+				return fmt.Sprintf("Its %s would go on naming %s %s, which the upgrade deletes.", path, old.GetKind(), old.GetName())
+			}
+		}
+	}
+	return ""
 }
 
 // pinnable returns the sets of paths that are worth a try, smallest first.

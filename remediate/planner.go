@@ -24,8 +24,8 @@ type planner struct {
 	remedy.Draft
 	// checkAll dry-runs every object, for where there is no error to go by.
 	checkAll bool
-	// respectful is set in a preview if Helm would take over no object.
-	respectful bool
+	// proposal is what a preview is of.
+	proposal Proposal
 	// redefined are the kinds whose definition a previewed upgrade changes.
 	redefined      []schema.GroupKind
 	pins, onlooker bool

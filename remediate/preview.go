@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
@@ -24,6 +25,10 @@ type Proposal struct {
 	Uninstalls *release.Ref
 	// Respectful is set if Helm takes over no object that exists.
 	Respectful bool
+	// Follows is set if other releases may first bring kinds or namespaces that this one needs.
+	Follows bool
+	// InstallsServerSide is nil for an upgrade.
+	InstallsServerSide *bool
 }
 
 // Preview is Foresee for a manifest that the user has rendered, and may have got wrong.
@@ -63,7 +68,10 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
 	if proposal.Uninstalls != nil {
 		p := newPlanner(request)
-		return p.plan, p.foreseeUninstall(ctx, *proposal.Uninstalls)
+		return p.plan, p.foreseeUninstall(ctx, *proposal.Uninstalls, proposal.Objects)
+	}
+	if proposal.InstallsServerSide != nil {
+		request.Release.ServerSide, request.Release.Force = proposal.InstallsServerSide, false
 	}
 	p, err := newPreview(ctx, request, proposal.Objects)
 	if err != nil {
@@ -72,7 +80,7 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	if err := p.findDeletions(ctx); err != nil {
 		return nil, err
 	}
-	p.respectful = proposal.Respectful
+	p.proposal = proposal
 	blockers, err := p.tryDefinitions(ctx, proposal)
 	if err != nil {
 		return nil, err
@@ -86,7 +94,7 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 
 func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p *planner, err error) {
 	p = newPlanner(request)
-	p.checkAll = true
+	p.checkAll, p.proposal.Follows = true, true
 	if p.Target, err = release.Proposed(ctx, p.Client, p.Release, objects, p.Owner.Labels()); err != nil {
 		return nil, err
 	}
@@ -113,7 +121,41 @@ func (p *planner) note(format string, args ...any) {
 }
 
 func (p *planner) redefine(definition *kube.Object) {
-	p.redefined = append(p.redefined, schema.GroupKind{Group: kube.Text(definition, "spec.group"), Kind: kube.Text(definition, "spec.names.kind")})
+	p.redefined = append(p.redefined, definedBy(definition))
+}
+
+func definedBy(definition *kube.Object) schema.GroupKind {
+	return schema.GroupKind{Group: kube.Text(definition, "spec.group"), Kind: kube.Text(definition, "spec.names.kind")}
+}
+
+// unserved tells of an object whose kind the cluster lacks. Helm needs it before it applies any template.
+func (p *planner) unserved(obj *kube.Object) {
+	ref := kube.RefTo(obj)
+	switch {
+	case slices.ContainsFunc(p.proposal.Definitions, func(d *kube.Object) bool { return definedBy(d) == ref.GroupKind() }):
+	case p.proposal.Follows && !kube.IsBuiltIn(ref.GroupKind().Group):
+		p.note("%s is not checked: the cluster does not serve %s yet, and the upgrade fails until it does.", ref, ref.APIVersion)
+	default:
+		p.block("The cluster does not serve %s in %s: install its definition, or change the chart.", ref, ref.APIVersion)
+	}
+}
+
+// tryNew returns why the server would refuse a new object. Admission may depend on what the upgrade creates before it.
+func (p *planner) tryNew(ctx context.Context, obj *kube.Object) error {
+	err := p.Client.Create(ctx, obj.DeepCopy(), client.DryRunAll)
+	switch {
+	case kube.IsDenial(err):
+		p.note("%s is refused by admission, as the cluster is now: %v", kube.RefTo(obj), kube.Redact(obj.GetKind(), err))
+	case apierrors.IsNotFound(err):
+		if p.Target.Latest > 0 && !p.proposal.Follows && !slices.ContainsFunc(p.Target.Objects, func(other release.Object) bool {
+			return other.Want.GetKind() == "Namespace" && other.Want.GetName() == obj.GetNamespace()
+		}) {
+			p.block("The namespace of %s does not exist, and the chart does not make it.", kube.RefTo(obj))
+		}
+	case !apierrors.IsForbidden(err):
+		return err
+	}
+	return nil
 }
 
 // tryDefinitions dry-runs what Flux does with the crds folder. Applied on the server's side, even a create updates.

@@ -35,7 +35,10 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 		var found []*remedy.Blocker
 		switch {
 		case meta.IsNoMatchError(err):
-			// The release brings this kind itself.
+			// After a failure, the release has brought this kind itself, or has failed over it.
+			if p.checkAll {
+				p.unserved(obj.Want)
+			}
 			continue
 		case apierrors.IsForbidden(err) && untried && k == nil:
 			continue
@@ -46,12 +49,9 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 		case err != nil:
 		case live == nil && hint != nil:
 			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
-		case live == nil && p.checkAll && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group):
-			// Admission may depend on what the upgrade creates before it.
-			if err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll); kube.IsAnswer(err) && kube.NamedPaths(err) == nil {
-				continue
-			}
-		case live != nil && obj.New && p.respectful && !release.Owns(live, p.Release.Namespace, p.Release.Name):
+		case live == nil && p.checkAll:
+			err = p.tryNew(ctx, obj.Want)
+		case live != nil && obj.New && p.proposal.Respectful && !release.Owns(live, p.Release.Namespace, p.Release.Name):
 			p.block("%s exists and is not marked as this release's, and disableTakeOwnership is set. "+
 				"Helm would refuse it; %s can then mark it, if nothing else owns it.", kube.RefTo(live), v1alpha1.AdoptObject)
 		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
@@ -65,6 +65,9 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 		blockers = append(blockers, found...)
 		switch {
 		case err == nil:
+		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.onlooker && (k == nil || !p.differs(k, obj, live)):
+			// It has been read, and keeps its immutable fields.
+			p.uncheck(obj.Want)
 		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):
 			p.note("%s is not checked: today's definition refuses it, and the upgrade changes that.", kube.RefTo(obj.Want))
 		case !p.heard(err) && !errors.Is(err, release.ErrUnmergeable):

@@ -2,6 +2,7 @@
 package input
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func walk(root string, add func(origin, text string, err error) error) error {
 		case path != root && strings.HasPrefix(entry.Name(), "."), has("Chart.yaml"):
 			return fs.SkipDir
 		case slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), has):
-			text, err := Build(filesys.MakeFsOnDisk(), path)
+			text, err := Build(bounded{filesys.MakeFsOnDisk()}, path)
 			if err != nil {
 				return fmt.Errorf("building %s: %w", filepath.Clean(path), err)
 			}
@@ -131,6 +132,20 @@ func walk(root string, add func(origin, text string, err error) error) error {
 		}
 		return nil
 	})
+}
+
+// bounded refuses a file before kustomize writes out its aliases.
+type bounded struct{ filesys.FileSystem }
+
+func (b bounded) ReadFile(path string) ([]byte, error) {
+	data, err := b.FileSystem.ReadFile(path)
+	size := 0
+	for document := range bytes.SplitSeq(data, []byte("\n---")) {
+		if size += release.ExpandedSize(document); size > release.MaxManifestSize {
+			return nil, fmt.Errorf("with its aliases written out, %s is larger than the limit of %d MiB", path, release.MaxManifestSize>>20)
+		}
+	}
+	return data, err
 }
 
 // Build runs kustomize with the options that Flux gives it.

@@ -2,10 +2,10 @@ package input
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -30,6 +30,8 @@ type Merged struct {
 	live    map[place]*kube.Object
 	// Releases are the input's, in its order.
 	Releases []Object
+	// Kustomizations are Flux's, with their paths.
+	Kustomizations []string
 	// Secrets are the values of those that have been read.
 	Secrets []string
 	// Encrypted collects the input's objects in whose place the cluster's were read.
@@ -43,6 +45,9 @@ func Merge(cluster client.Client, objects []Object) (*Merged, error) {
 	m := &Merged{Client: cluster, objects: map[place]Object{}, live: map[place]*kube.Object{}}
 	for _, obj := range objects {
 		at := place{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		if at.kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
+			m.Kustomizations = append(m.Kustomizations, fmt.Sprintf("%s (%s)", at.ObjectKey, kube.Text(obj.Object, "spec.path")))
+		}
 		if at.kind != releaseKind && at.kind.Group != sourcev1.GroupVersion.Group && at.kind.String() != "Secret" && at.kind.String() != "ConfigMap" {
 			continue
 		}
@@ -72,6 +77,15 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	} else if Decode(obj.Object, into) != nil {
 		// The decoder's own words may quote a Secret.
 		err = fmt.Errorf("%s %s in %s is malformed", kind.Kind, key, obj.Origin)
+	}
+	if _, isConfigMap := into.(*corev1.ConfigMap); isConfigMap && given {
+		var live corev1.ConfigMap
+		if err := m.Live(ctx, key, &live); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if err := obj.CheckVariables(live.Data); err != nil {
+			return err
+		}
 	}
 	if secret, ok := into.(*corev1.Secret); ok && err == nil {
 		data := map[string][]byte{}
@@ -109,12 +123,24 @@ func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Obj
 	return Decode(m.live[at], into)
 }
 
-// isEncrypted recognises a file of SOPS, and what `flux build` makes of one.
+// Hidden stands for a Secret's value in our own output.
+const Hidden = "(hidden)"
+
+// isEncrypted recognises a file of SOPS, a Secret that is generated from one, and what `flux build` or we have masked.
 func isEncrypted(obj *kube.Object) bool {
-	return obj.Object["sops"] != nil || slices.ContainsFunc([]string{"data", "stringData"}, func(field string) bool {
-		text := fmt.Sprint(obj.Object[field])
-		return strings.Contains(text, "**SOPS**") || strings.Contains(text, "KipTT1BTKio=")
-	})
+	for _, field := range []string{"data", "stringData"} {
+		values, _ := obj.Object[field].(map[string]any)
+		for _, value := range values {
+			text := fmt.Sprint(value)
+			if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
+				text = string(decoded)
+			}
+			if text == Hidden || strings.Contains(text, "**SOPS**") || strings.Contains(text, "ENC[AES256_GCM") {
+				return true
+			}
+		}
+	}
+	return obj.Object["sops"] != nil
 }
 
 // Decode converts an object that no server has validated.

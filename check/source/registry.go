@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -19,9 +18,14 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
+	"helm.sh/helm/v3/pkg/helmpath"
 	"helm.sh/helm/v3/pkg/registry"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+	oras "oras.land/oras-go/v2/registry"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+	"oras.land/oras-go/v2/registry/remote/credentials"
 )
 
 // image is a chart's repository in a registry.
@@ -29,28 +33,50 @@ type image struct {
 	access
 	finder *Finder
 	client *registry.Client
+	tags   *remote.Repository
 	name   string
 }
 
-// imageAt falls back on the caller's own login, which also stands in for a cloud's workload identity.
 func (f *Finder) imageAt(a access, plainHTTP bool, name string) (image, error) {
-	client, err := once(f, fmt.Sprint("registry ", a.key(), plainHTTP), func() (*registry.Client, error) {
-		options := []registry.ClientOption{
-			registry.ClientOptHTTPClient(&http.Client{Transport: a.transport, Timeout: timeout}), registry.ClientOptWriter(io.Discard), registry.ClientOptEnableCache(true),
-		}
-		if plainHTTP {
-			options = append(options, registry.ClientOptPlainHTTP())
-		}
-		if config := a.secret[corev1.DockerConfigJsonKey]; config != nil {
-			file, err := f.logins(config)
-			if err != nil {
-				return nil, err
-			}
-			options = append(options, registry.ClientOptCredentialsFile(file))
-		}
-		return registry.NewClient(append(options, registry.ClientOptBasicAuth(string(a.secret["username"]), string(a.secret["password"])))...)
+	i := image{access: a, finder: f, name: path.Join(a.address.Host, a.address.Path, name)}
+	authorised, err := once(f, "login "+a.key(), func() (*auth.Client, error) {
+		login, err := f.login(a)
+		return &auth.Client{Client: &http.Client{Transport: a.transport, Timeout: timeout}, Cache: auth.NewCache(), Credential: login}, err
 	})()
-	return image{a, f, client, path.Join(a.address.Host, a.address.Path, name)}, err
+	if err != nil {
+		return i, err
+	}
+	if i.tags, err = remote.NewRepository(i.name); err != nil {
+		return i, fmt.Errorf("%s is not a repository in a registry: %w", i.name, err)
+	}
+	i.tags.Client, i.tags.PlainHTTP = authorised, plainHTTP
+	options := []registry.ClientOption{registry.ClientOptAuthorizer(*authorised), registry.ClientOptWriter(io.Discard)}
+	if plainHTTP {
+		options = append(options, registry.ClientOptPlainHTTP())
+	}
+	i.client, err = registry.NewClient(options...)
+	return i, err
+}
+
+// login falls back on the caller's own, which also stands in for a cloud's workload identity.
+func (f *Finder) login(a access) (auth.CredentialFunc, error) {
+	if user := a.secret["username"]; user != nil {
+		return auth.StaticCredential(a.address.Host, auth.Credential{Username: string(user), Password: string(a.secret["password"])}), nil
+	}
+	if config := a.secret[corev1.DockerConfigJsonKey]; config != nil {
+		file, err := f.logins(config)
+		if err != nil {
+			return nil, err
+		}
+		store, err := credentials.NewFileStore(file)
+		return credentials.Credential(store), err
+	}
+	helms, err := credentials.NewStore(helmpath.ConfigPath(registry.CredentialsFileBasename), credentials.StoreOptions{})
+	if err != nil {
+		return nil, err
+	}
+	dockers, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
+	return credentials.Credential(credentials.NewStoreWithFallbacks(helms, dockers)), err
 }
 
 // logins stores only the logins of a Docker configuration: the rest could name programs to run.
@@ -66,17 +92,28 @@ func (f *Finder) logins(config []byte) (string, error) {
 	return f.file(config)
 }
 
-func (i image) newest(constraint, filter string) (string, error) {
+// newest returns a tag as the registry has it. Helm's own list leaves out those that begin with v.
+func (i image) newest(ctx context.Context, constraint, filter string) (tag string, _ error) {
 	matches, err := regexp.Compile(filter)
 	if err != nil {
 		return "", fmt.Errorf("semverFilter: %w", err)
 	}
-	tags, err := once(i.finder, "tags "+i.name+i.key(), func() ([]string, error) { return i.client.Tags(i.name) })()
+	allowed, err := semver.NewConstraint(constraint)
+	if err != nil {
+		return "", fmt.Errorf("version %s: %w", constraint, err)
+	}
+	tags, err := once(i.finder, "tags "+i.name+i.key(), func() ([]string, error) { return oras.Tags(ctx, i.tags) })()
 	if err != nil {
 		return "", i.failed("listing the versions", err)
 	}
-	tag, err := registry.GetTagMatchingVersionOrConstraint(slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return !matches.MatchString(tag) }), constraint)
-	if err != nil {
+	var best *semver.Version
+	for _, candidate := range tags {
+		version, err := semver.StrictNewVersion(strings.TrimPrefix(strings.ReplaceAll(candidate, "_", "+"), "v"))
+		if err == nil && matches.MatchString(candidate) && allowed.Check(version) && (best == nil || version.GreaterThan(best)) {
+			best, tag = version, candidate
+		}
+	}
+	if best == nil {
 		return "", fmt.Errorf("%s has no version %s", i.name, constraint)
 	}
 	return tag, nil
@@ -94,12 +131,12 @@ func (i image) at(reference string) *Chart {
 	})}
 }
 
-func (f *Finder) inRegistry(a access, plainHTTP bool, name, version string) (*Chart, string, error) {
+func (f *Finder) inRegistry(ctx context.Context, a access, plainHTTP bool, name, version string) (*Chart, string, error) {
 	i, err := f.imageAt(a, plainHTTP, name)
 	if _, inexact := semver.StrictNewVersion(strings.TrimPrefix(version, "v")); err == nil && inexact != nil {
-		version, err = i.newest(version, "")
+		version, err = i.newest(ctx, version, "")
 	}
-	return i.at(":" + version), version, err
+	return i.at(":" + version), strings.ReplaceAll(version, "_", "+"), err
 }
 
 // artifact returns the chart of an OCIRepository.
@@ -122,13 +159,13 @@ func (f *Finder) artifact(ctx context.Context, hr *helmv2.HelmRelease, version s
 		ref = sourcev1.OCIRepositoryRef{SemVer: version}
 	}
 	if ref.Digest == "" && ref.SemVer != "" {
-		if ref.Tag, err = i.newest(ref.SemVer, ref.SemverFilter); err != nil {
+		if ref.Tag, err = i.newest(ctx, ref.SemVer, ref.SemverFilter); err != nil {
 			return nil, err
 		}
 	}
 	if tagged := i.name + ":" + cmp.Or(ref.Tag, "latest"); ref.Digest == "" {
 		if ref.Digest, err = once(f, "digest "+tagged+a.key(), func() (string, error) {
-			found, err := i.client.Resolve(tagged)
+			found, err := i.tags.Resolve(ctx, cmp.Or(ref.Tag, "latest"))
 			return found.Digest.String(), i.failed("finding "+tagged, err)
 		})(); err != nil {
 			return nil, err

@@ -23,7 +23,7 @@ func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (
 		return nil, "", err
 	}
 	if spec.Type == sourcev1.HelmRepositoryTypeOCI {
-		return f.inRegistry(a, spec.Insecure, name, wanted.Spec.Version)
+		return f.inRegistry(ctx, a, spec.Insecure, name, wanted.Spec.Version)
 	}
 	client, err := getter.NewHTTPGetter(getter.WithURL(spec.URL), getter.WithTransport(a.transport), getter.WithTimeout(timeout),
 		getter.WithBasicAuth(string(a.secret["username"]), string(a.secret["password"])), getter.WithPassCredentialsAll(spec.PassCredentials))

@@ -130,11 +130,22 @@ func (f *Finder) helmChart(ctx context.Context, hr *helmv2.HelmRelease, wanted *
 	case path != "":
 		found = f.local(path)
 	case spec.SourceRef.Kind == sourcev1.HelmRepositoryKind:
-		var version string
-		if found, version, err = f.inRepository(ctx, wanted); err != nil {
-			return nil, err
+		isDeployed := func(version string) bool {
+			return spec.Chart == last.ChartName && strings.TrimPrefix(WithBuild(version, build), "v") == strings.TrimPrefix(last.ChartVersion, "v")
 		}
-		found.Deployed = spec.Chart == last.ChartName && strings.TrimPrefix(WithBuild(version, build), "v") == strings.TrimPrefix(last.ChartVersion, "v")
+		found = &Chart{Deployed: isDeployed(spec.Version), Fetch: func() (*chart.Chart, error) {
+			picked, _, err := f.inRepository(ctx, wanted)
+			if err != nil {
+				return nil, err
+			}
+			return picked.Fetch()
+		}}
+		// The repository of an exact version that is deployed may not be needed at all.
+		if !found.Deployed {
+			var version string
+			_, version, err = f.inRepository(ctx, wanted)
+			found.Deployed = isDeployed(version)
+		}
 	default:
 		found = &Chart{Fetch: func() (*chart.Chart, error) { return nil, needsPath(spec.SourceRef.Kind) }}
 		if same && spec.SourceRef.Kind == sourcev1.GitRepositoryKind {

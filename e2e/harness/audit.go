@@ -63,6 +63,12 @@ func Audit(t testing.TB, namespaces ...string) func() []Request {
 	t.Cleanup(func() { _ = log.Close() })
 	start, err := log.Seek(0, io.SeekEnd)
 	must(t, err)
+	// The server may be in the middle of a line.
+	for last := []byte{0}; start > 0; start-- {
+		if _, err := log.ReadAt(last, start-1); err != nil || last[0] == '\n' {
+			break
+		}
+	}
 	return func() (requests []Request) {
 		t.Helper()
 		for decoder := json.NewDecoder(io.NewSectionReader(log, start, 1<<60)); ; {

@@ -112,6 +112,11 @@ func waitsForItsTurn(status *v1alpha1.RemediationStatus) bool {
 // fluxIsIdle reports whether the release is suspended, or Flux has finished its attempt at the last commit.
 func (p *puppet) fluxIsIdle(hr *helmv2.HelmRelease) bool {
 	status := hr.Status
+	if status.LastAttemptedGeneration == hr.Generation && status.LastAttemptedRevision == p.Version &&
+		strings.Contains(conditions.GetMessage(hr, helmv2.ReleasedCondition), "cannot be imported") {
+		// Flux tries for ever what Helm stores nothing of.
+		return true
+	}
 	return hr.Spec.Suspend || status.ObservedGeneration == hr.Generation && status.LastAttemptedGeneration == hr.Generation &&
 		status.LastAttemptedRevision == p.Version && !conditions.IsReconciling(hr) && (conditions.IsReady(hr) || conditions.IsStalled(hr))
 }

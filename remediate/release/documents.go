@@ -73,8 +73,8 @@ func secondKind(root *yaml.Node) int {
 	return 0
 }
 
-// expandedSize returns how large a document is with its aliases written out, or anything past the limit.
-func expandedSize(document []byte) int {
+// ExpandedSize returns how large a document is with its aliases written out, or anything past the limit.
+func ExpandedSize(document []byte) int {
 	var root yaml.Node
 	if !bytes.Contains(document, []byte("*")) || !bytes.Contains(document, []byte("&")) || yaml.Unmarshal(document, &root) != nil {
 		return len(document)

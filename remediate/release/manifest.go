@@ -31,7 +31,7 @@ func parse(manifest, namespace string, lenient bool) ([]*unstructured.Unstructur
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
-		if size += expandedSize(text); size > MaxManifestSize {
+		if size += ExpandedSize(text); size > MaxManifestSize {
 			return nil, UnusableError(fmt.Sprintf("with its aliases written out, the manifest is larger than the limit of %d MiB", MaxManifestSize>>20))
 		}
 		var value any

@@ -7,7 +7,7 @@ permissions:
 env:
   REMEDIATOR_REPOSITORY: https://git.example.com/platform/helm-remediator.git
   REMEDIATOR_REF: main
-  RELEASES: clusters/prod
+  RELEASES: apps/prod
 jobs:
   check:
     if: github.event.pull_request.head.repo.full_name == github.repository

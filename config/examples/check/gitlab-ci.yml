@@ -5,7 +5,7 @@ helm-remediator:
   variables:
     REMEDIATOR_REPOSITORY: https://git.example.com/platform/helm-remediator.git
     REMEDIATOR_REF: main
-    RELEASES: clusters/prod
+    RELEASES: apps/prod
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:

@@ -38,7 +38,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
-  # A dry run of a binding would need every right that it grants, so one whose role changes cannot be checked.
+  # A dry run of a binding would need every right that it grants, so these are only read. One whose role changes is reported as blocked.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
     verbs: [get, list]
