@@ -71,7 +71,7 @@ lint: ## Run go vet and golangci-lint
 	.tools/bin/golangci-lint run
 
 test: SHORT = -test.short
-test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each under one Helm
+test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each under one Helm, and none of e2e/long.txt
 
 # The lint target runs go vet.
 test-unit: ## Run the tests that need no cluster

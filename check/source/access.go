@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,7 +47,7 @@ func (f *Finder) accessTo(ctx context.Context, address, namespace string, creden
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	// Older sources have the authority among their credentials.
-	if authority := append(pems["ca.crt"], a.secret["caFile"]...); len(authority) > 0 {
+	if authority := slices.Concat(pems["ca.crt"], a.secret["caFile"]); len(authority) > 0 {
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
 			return a, errors.New("the source's certificate authority is not in PEM")
 		}

@@ -93,7 +93,9 @@ func TestSecondReplicaFails(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
 	f.Install(harness.Templates(charts.StatefulSet("db", 2, charts.SmallData)), fixture.MigrateClaims, fixture.AllowAll)
 	before := f.Baseline().Hammer("db", "data-db-0")
-	f.Webhook("jobs", func(job string) bool { return strings.Contains(job, "data-db-1-final") })
+	f.Webhook("jobs, pods", func(mover string) bool {
+		return strings.Contains(mover, "data-db-1-standby") || strings.Contains(mover, "data-db-1-final")
+	})
 	f.Publish(harness.Templates(charts.StatefulSet("db", 2, charts.LargeData)))
 	failed := f.Await(v1alpha1.PhaseFailed)
 	before.Intact()

@@ -109,18 +109,20 @@ func TestRecoveryWithoutController(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		// The controller ends just before it sends this.
-		write    string
+		write    func(*fixture.Write) bool
 		sections []string
 	}{
-		"fenced":        {"^POST Event .*Fenced", []string{"Settle a claim", "Start a workload"}},
-		"claim-missing": {"^POST PersistentVolumeClaim .*name:data ", []string{"Restore a missing object", "Settle a claim", "Start a workload"}},
+		"fenced": {func(w *fixture.Write) bool { return w.Begins("Start the final copy") }, []string{"Settle a claim", "Start a workload"}},
+		"claim-missing": {func(w *fixture.Write) bool {
+			return w.Method == http.MethodPost && w.Target == "persistentvolumeclaims/data"
+		}, []string{"Restore a missing object", "Settle a claim", "Start a workload"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fixture.UnderOneHelm(t, harness.Options{})
 			ctx, reached := context.WithCancel(t.Context())
 			defer reached()
 			config := fixture.InterceptWrites(harness.ControllerConfig(t, v1alpha1.Component), func(_ context.Context, w *fixture.Write, send fixture.SendFunc) (*http.Response, error) {
-				if regexp.MustCompile(c.write).MatchString(fmt.Sprintln(w.Method, w.Body["kind"], w.Body["metadata"], w.Body["reason"])) {
+				if c.write(w) {
 					reached()
 				}
 				if ctx.Err() != nil {

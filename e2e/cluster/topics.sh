@@ -39,6 +39,10 @@ if [[ $action == build ]]; then
   exec go test -tags e2e -c -ldflags='-s -w' -o ../bin/e2e/ "${topics[@]/#/./}"
 fi
 
+if [[ " $* " == *" -test.short "* ]]; then
+  set -- "$@" -test.skip "$(sed -E '/^(#|$)/d; s#[^/]+#^&$#g' long.txt | paste -sd'|')"
+fi
+
 failed=()
 for topic in "${topics[@]}"; do
   SECONDS=0 verdict=ok

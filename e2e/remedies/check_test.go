@@ -74,7 +74,7 @@ func TestRenderOfOtherCharts(t *testing.T) {
 	for dir := range strings.SplitSeq(os.Getenv("E2E_CHARTS"), ":") {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			t.Parallel()
-			f := fixture.New(t, harness.Helm4, harness.Options{Name: filepath.Base(dir)})
+			f := fixture.New(t, harness.Helm3, harness.Options{Name: filepath.Base(dir)})
 			f.Apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: none}, spec: {hard: {pods: 0}}}")
 			f.Install(harness.ChartDir(dir), harness.NoWait, func(hr *helmv2.HelmRelease) {
 				hr.Spec.Install.DisableHooks, hr.Spec.Upgrade.DisableHooks = true, true

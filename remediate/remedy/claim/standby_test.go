@@ -89,12 +89,12 @@ func moved(m migration, _ *standIn) {
 func TestPodThatTurnsUpElsewhereInTheStop(t *testing.T) {
 	m, s := standingAt(t, "stop")
 	moved(m, s)
-	m.Try("await-stopped")
+	m.Expect(m.Try("await-stopped")).Error().NotTo(HaveOccurred())
 	m.Expect(m.Status.Run.Notes).To(ContainElement(ContainSubstring("is on another node")))
 }
 
 func TestJobTakesOverFromTheStandby(t *testing.T) {
-	deaf := func(m migration, s *standIn) {
+	deaf := func(_ migration, s *standIn) {
 		s.deaf = true
 	}
 	deleted := func(m migration, _ *standIn) {

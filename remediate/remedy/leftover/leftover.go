@@ -97,12 +97,12 @@ func (t trial) blame(ctx context.Context, wanted *kube.Object, strays []stray, r
 		var rest []stray
 		for _, s := range strays {
 			with := s.addTo(wanted)
-			_, err := t.Probe(ctx, t.client, with, t.live)
-			if err == nil {
+			switch _, err := t.Probe(ctx, t.client, with, t.live); {
+			case err == nil:
 				wanted = with
-			} else if unlessAnswered(err) != nil {
+			case unlessAnswered(err) != nil:
 				return nil, nil, err
-			} else {
+			default:
 				rest, answers[s.name] = append(rest, s), placesOf(kube.NamedPaths(err))
 			}
 		}
