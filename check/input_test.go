@@ -32,6 +32,7 @@ func TestManifestIsReadToItsEnd(t *testing.T) {
 	} {
 		s.Expect(s.run(manifest, "plan", "app", "-f", "-")).To(exits(3, "recreate-service"), name)
 	}
+	s.Expect(s.run(first+strings.Replace(headless, "name: peers", "", 1), "plan", "app", "-f", "-")).To(exits(4, "A Service has no name"))
 	for cause, manifest := range map[string]string{
 		"put --- between":         first + first,
 		"is not valid YAML":       second + second,

@@ -99,6 +99,9 @@ func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p
 		return nil, err
 	}
 	for _, obj := range p.Target.Objects {
+		if obj.Want.GetName() == "" && obj.Want.GetGenerateName() == "" {
+			p.block("A %s has no name: correct the chart or its values.", obj.Want.GetKind())
+		}
 		if kube.RefTo(obj.Want).Is(kube.Definitions) && !kube.Same(obj.Want, obj.Base, "spec") {
 			p.redefine(obj.Want)
 		}
