@@ -48,7 +48,7 @@ tools: ## Install the pinned test programs into .tools/
 	@$(TOOLS)
 
 # A chart cannot read files outside its directory, so it gets copies.
-CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml components/rbac-objects/rbac-objects.yaml components/all-kinds/all-kinds.yaml monitoring/prometheus-*.yaml)
+CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml components/rbac-objects/rbac-objects.yaml components/all-kinds/all-kinds.yaml components/workload-identity/workload-identity.yaml monitoring/prometheus-*.yaml)
 
 generate: ## Generate the API's deep copies and list of remedies, the CRD and the chart's copies of manifests
 	@$(TOOLS) generator

@@ -24,10 +24,12 @@ func newAbortCommand(dial dialer) *cobra.Command {
 		Use:   "abort RELEASE",
 		Short: "Stop a release's plan, and put things back",
 		Long: `Abort stops a HelmRelease's plan, whether it runs or waits, and the controller puts things back.
-Once a claim has been cut over or a Job deleted, the repair runs to its end instead.
+Past its point of no return, the repair runs to its end instead. That is the first of these:
+a claim is cut over; a StatefulSet's claim is expanded, or deleted while unbound;
+a Job, a Pod or a hook is deleted; Flux is asked to retry.
 
-Exit codes: 0 requested, or with --wait put back; 1 error; 5 failed; 7 superseded;
-8 timed out; 9 too late to put things back.`,
+Exit codes: 0 requested, or with --wait put back; 1 error; 5 failed; 6 the Remediation was deleted;
+7 superseded; 8 timed out; 9 too late to put things back; 130 interrupted.`,
 		Example: `  helm-remediator abort harbor -n flux-system --wait`,
 		Args:    oneRelease,
 		RunE:    func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0]) },

@@ -1,17 +1,16 @@
 package cli
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
+	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -22,27 +21,42 @@ type approveCommand struct {
 	cluster *clusterFlags
 	output  *format
 	wait    waitFlags
+	fleet   fleetFlags
 	yes     bool
 }
 
 func newApproveCommand(dial dialer) *cobra.Command {
 	var a approveCommand
 	cmd := &cobra.Command{
-		Use:   "approve RELEASE",
-		Short: "Allow a release's plan to run",
+		Use:   "approve [RELEASE]",
+		Short: "Allow a release's plan to run, or a fleet's in waves",
 		Long: `Approve shows the controller's plan for a HelmRelease, asks, and writes the plan's ID into the
 annotation ` + v1alpha1.ApproveAnnotation + `. Name a Remediation to approve that plan or none.
+If Git sets that annotation, it writes ` + v1alpha1.ApproveByHandAnnotation + ` instead.
+
+With --selector, --group or -A it shows all the plans that are picked, and asks once. It then approves one,
+and the rest in waves, waits for each wave, and stops at the first plan that does not succeed.
 
 Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked;
-5 failed; 6 aborted; 7 superseded; 8 timed out.`,
+5 failed; 6 aborted; 7 superseded; 8 timed out; 130 interrupted.`,
 		Example: `  helm-remediator approve harbor -n flux-system --wait
-  helm-remediator approve remediation/harbor-c41f09e2b7d3 -n flux-system --yes --wait --timeout 1h`,
-		Args: oneRelease,
-		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0]) },
+  helm-remediator approve remediation/harbor-c41f09e2b7d3 -n flux-system --yes --wait --timeout 1h
+  helm-remediator approve -A -l unit=harbor --wave-size 10`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			a.wait.wait = a.wait.wait || a.fleet.isUsed()
+			return a.fleet.checkArgs(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if a.fleet.isUsed() {
+				return a.runFleet(cmd, args)
+			}
+			return a.run(cmd, args[0])
+		},
 	}
 	a.cluster, a.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
 	cmd.ValidArgsFunction = a.cluster.completeWithPlan(v1alpha1.PhaseAwaitingApproval)
-	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+	bindYes(cmd, &a.yes)
+	a.fleet.bind(cmd)
 	a.wait.bind(cmd)
 	return cmd
 }
@@ -58,8 +72,12 @@ func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
 	} else if rem, err = a.review(cmd, c, s, of); err != nil {
 		return err
 	}
+	return a.conclude(cmd, c, s, rem)
+}
+
+func (a *approveCommand) conclude(cmd *cobra.Command, c *cluster, s *screen, rem *v1alpha1.Remediation) (err error) {
 	if !a.wait.wait {
-		s.line(plain, "Follow it with: %s", c.command(of.key.Namespace, "status", of.key.Name, "--wait"))
+		s.line(plain, "Follow it with: %s", c.command(rem.Namespace, "status", rem.Spec.Release, "--wait"))
 		return errors.Join(s.err, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
 	}
 	if rem, err = a.wait.follow(cmd, c, a.output, rem); err != nil {
@@ -86,31 +104,21 @@ func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *s
 		s.line(red, "A blocked plan cannot be approved. The controller looks again by itself once you have changed that.")
 		return nil, errors.Join(exitBlocked, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
 	}
-	if s.err != nil {
-		return nil, s.err
-	}
-	if !a.yes {
-		if !printers.IsTerminal(cmd.InOrStdin()) {
-			return nil, errors.New("not approved: there is no terminal to ask on. Pass --yes to approve without being asked")
-		}
-		if !ask(cmd.InOrStdin(), cmd.ErrOrStderr(), "Approve plan "+printable(rem.Status.PlanID)+"?") {
-			return nil, errors.New("not approved, and nothing was changed")
-		}
+	if err := confirm(cmd, s, a.yes, "Approve plan "+rem.Status.PlanID+"?", "approve"); err != nil {
+		return nil, err
 	}
 	rem, err := c.approve(cmd.Context(), of, rem)
-	if err == nil {
-		s.item(green, "✔ ", "Approved plan "+rem.Status.PlanID)
+	if err != nil {
+		return nil, err
 	}
-	return rem, err
-}
-
-func ask(in io.Reader, out io.Writer, question string) bool {
-	if _, err := fmt.Fprintf(out, "%s [y/N] ", question); err != nil {
-		return false
+	s.item(green, "✔ ", "Approved plan "+rem.Status.PlanID)
+	if policy.ApprovalKey(of.Release) != v1alpha1.ApproveAnnotation {
+		s.item(plain, "  ", fmt.Sprintf("Git sets %s, so the approval is in %s.", v1alpha1.ApproveAnnotation, v1alpha1.ApproveByHandAnnotation))
 	}
-	answer, err := bufio.NewReader(in).ReadString('\n')
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return err == nil && (answer == "y" || answer == "yes")
+	if closed := policy.ClosedAt(of.Release, time.Now()); closed.Why != "" {
+		s.item(yellow, "! ", "Nothing is disrupted yet: "+closed.Why)
+	}
+	return rem, nil
 }
 
 func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
@@ -154,11 +162,19 @@ func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Reme
 	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Status.Blocked() || rem.Spec.Abort != shown.Spec.Abort {
 		return nil, fmt.Errorf("not approved: plan %s has changed since it was shown. Run the command again", shown.Status.PlanID)
 	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{
-		v1alpha1.ApproveAnnotation: rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil,
-	}}})
-	if err != nil {
-		return nil, err
+	hr, err := c.getRelease(ctx, of.key)
+	if hr == nil {
+		return nil, cmp.Or(err, fmt.Errorf("HelmRelease %s is gone", of.key))
 	}
-	return rem, c.Client.Patch(ctx, of.Release, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(policy.ApprovalManager))
+	of.Release = hr
+	return rem, c.annotate(ctx, hr, map[string]any{policy.ApprovalKey(hr): rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil})
+}
+
+// annotate sets annotations in a way that kustomize-controller leaves alone, and removes those that are nil.
+func (c *cluster) annotate(ctx context.Context, hr *helmv2.HelmRelease, annotations map[string]any) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
+	if err != nil {
+		return err
+	}
+	return c.Client.Patch(ctx, hr, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(policy.ApprovalManager))
 }

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -25,8 +27,32 @@ type backup struct {
 	Release          string `json:"release"`
 	ReleaseNamespace string `json:"releaseNamespace"`
 	Remote           bool   `json:"remote"`
+	// Cluster is localCluster, or the namespace/name of the Secret or ConfigMap that leads to it.
+	Cluster string `json:"cluster"`
 	// State is the claim's phase, or one of the states below.
 	State string `json:"state"`
+	// via is the release through whose kubeConfig it was found.
+	via *helmv2.HelmRelease
+}
+
+func (b backup) key() client.ObjectKey { return client.ObjectKey{Namespace: b.Namespace, Name: b.Name} }
+
+// isUsedBy reports whether a running plan has made the backup, or restores it.
+func (b backup) isUsedBy(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseRunning && (b.PlanID != "" && rem.Status.PlanID == b.PlanID || rem.Status.Restore == b.key().String())
+}
+
+const localCluster = "local"
+
+// clusterOf names the cluster of a release, or for nil our own.
+func clusterOf(hr *helmv2.HelmRelease) string {
+	switch {
+	case hr == nil || hr.Spec.KubeConfig == nil:
+		return localCluster
+	case hr.Spec.KubeConfig.SecretRef != nil:
+		return hr.Namespace + "/" + hr.Spec.KubeConfig.SecretRef.Name
+	}
+	return hr.Namespace + "/" + ptr.Deref(hr.Spec.KubeConfig.ConfigMapRef, meta.LocalObjectReference{}).Name
 }
 
 const (
@@ -60,7 +86,7 @@ func (s *subject) places() (places []place) {
 		}
 		for _, b := range rem.Status.Blockers {
 			// A backup claim exists before it is recorded.
-			if b.Remedy == v1alpha1.MigratePVC && rem.Status.Run != nil {
+			if (b.Remedy == v1alpha1.MigratePVC || b.Remedy == v1alpha1.RestoreBackup) && rem.Status.Run != nil {
 				places = append(places, s.placeOf(b.Namespace))
 			}
 		}
@@ -113,16 +139,21 @@ func (c *cluster) searchBackups(ctx context.Context, subjects []*subject, places
 			gaps = append(gaps, fmt.Sprintf("backup claims in %s are listed from the records alone: %v", p, clarify(errs[i])))
 			found[i] = recorded(subjects, p)
 		}
-		backups = append(backups, found[i]...)
+		for _, b := range found[i] {
+			b.Remote, b.Cluster, b.via = p.remote != nil, clusterOf(p.remote), p.remote
+			backups = append(backups, b)
+		}
 	}
 	for i := range backups {
 		attribute(&backups[i], subjects)
 	}
 	// Releases that share a remote cluster find each other's claims. A name holds its plan's ID.
 	slices.SortFunc(backups, func(a, b backup) int {
-		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name), strings.Compare(a.State, b.State))
+		return cmp.Or(strings.Compare(a.key().String(), b.key().String()), strings.Compare(a.State, b.State), strings.Compare(a.Cluster, b.Cluster))
 	})
-	return slices.CompactFunc(backups, func(a, b backup) bool { return a.Namespace == b.Namespace && a.Name == b.Name }), gaps
+	backups = slices.CompactFunc(backups, func(a, b backup) bool { return a.key() == b.key() })
+	slices.SortStableFunc(backups, func(a, b backup) int { return strings.Compare(a.Cluster, b.Cluster) })
+	return backups, gaps
 }
 
 func (p place) String() string {
@@ -166,7 +197,6 @@ func (c *cluster) search(ctx context.Context, p place) (backups []backup, err er
 	}
 	for i := range claims.Items {
 		b := backupFrom(&claims.Items[i])
-		b.Remote = p.remote != nil
 		// Once the Remediation is gone, only the migrated claim's labels name the release.
 		var served corev1.PersistentVolumeClaim
 		if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) == nil {
@@ -200,7 +230,7 @@ func recorded(subjects []*subject, p place) (backups []backup) {
 		for _, rem := range of.Remediations {
 			for _, b := range rem.Status.Backups {
 				if of.placeOf(cmp.Or(p.namespace, b.Namespace)) == (place{p.remote, b.Namespace}) {
-					backups = append(backups, backup{Backup: b, PlanID: rem.Status.PlanID, Remote: p.remote != nil, State: stateUnknown})
+					backups = append(backups, backup{Backup: b, PlanID: rem.Status.PlanID, State: stateUnknown})
 				}
 			}
 		}
@@ -212,11 +242,10 @@ func recorded(subjects []*subject, p place) (backups []backup) {
 func attribute(b *backup, subjects []*subject) {
 	for _, of := range subjects {
 		for _, rem := range of.Remediations {
-			if b.PlanID == "" || rem.Status.PlanID != b.PlanID {
-				continue
+			if b.PlanID != "" && rem.Status.PlanID == b.PlanID {
+				b.Release, b.ReleaseNamespace = of.key.Name, of.key.Namespace
 			}
-			b.Release, b.ReleaseNamespace = of.key.Name, of.key.Namespace
-			if rem.Status.Phase == v1alpha1.PhaseRunning {
+			if b.isUsedBy(rem) {
 				b.State = stateInUse
 			}
 		}

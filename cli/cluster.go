@@ -22,6 +22,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/federation"
 )
 
 // cluster is the cluster that has the HelmReleases, reached with the user's own credentials.
@@ -86,6 +87,7 @@ func (f *clusterFlags) connect(cmd *cobra.Command, settings controller.Settings)
 	if err != nil || f.isFallback(loader, config) {
 		return nil, errNoKubeconfig
 	}
+	settings.Federation.Config = federation.Config
 	c, err := f.dial(config, settings)
 	if err != nil {
 		return nil, err
@@ -127,8 +129,13 @@ type hints struct {
 	flags   []string
 }
 
+// command takes "" for all namespaces.
 func (h hints) command(namespace string, args ...string) string {
-	return h.program + " " + shellWords(slices.Concat(args, []string{"-n", namespace}, h.flags))
+	scope := []string{"-n", namespace}
+	if namespace == "" {
+		scope = []string{"-A"}
+	}
+	return h.program + " " + shellWords(slices.Concat(args, scope, h.flags))
 }
 
 func (h hints) kubectl(namespace string, args ...string) string {

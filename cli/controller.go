@@ -12,6 +12,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/federation"
 )
 
 func newControllerCommand() *cobra.Command {
@@ -34,7 +35,7 @@ func newControllerCommand() *cobra.Command {
 			if err := checkControllerOptions(options); err != nil {
 				return err
 			}
-			options.Mover.StallTimeout = options.Limits.Step
+			options.Mover.StallTimeout, options.Federation.Config = options.Limits.Step, federation.Config
 			options.Logger = logger.NewLogger(logging)
 			logger.SetLogger(options.Logger)
 			if _, err := ctrl.GetConfig(); err != nil {

@@ -113,7 +113,7 @@ func remediation(id string, phase v1alpha1.Phase, edits ...func(*v1alpha1.Remedi
 	}
 	switch phase {
 	case v1alpha1.PhaseAwaitingApproval:
-		rem.Status.Message = "Approve with: " + policy.ApproveCommand("flux", "shop", id)
+		rem.Status.Message = "Approve with: " + policy.ApproveCommand(failingRelease(), id)
 	case v1alpha1.PhaseBlocked:
 		rem.Status.Problems, rem.Status.Steps = []string{"The quota has no room"}, nil
 	}

@@ -68,8 +68,11 @@ func (v *planView) writeClear(s *screen) {
 
 func writeHeadline(s *screen, of *subject, plan *v1alpha1.Plan) {
 	verdict := count(len(plan.Blockers), "blocker") + ", repairable"
-	if plan.Blocked() {
+	switch {
+	case plan.Blocked():
 		verdict = "blocked"
+	case plan.Restore != "":
+		verdict = "restores " + plan.Restore
 	}
 	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.key, verdict))
 }

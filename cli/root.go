@@ -56,7 +56,8 @@ func newRootCommand(dial dialer, plugin bool) *cobra.Command {
 	})
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Commands for releases:"})
 	for _, cmd := range []*cobra.Command{
-		newStatusCommand(dial), newPlanCommand(dial), newCheckCommand(dial), newApproveCommand(dial), newAbortCommand(dial), newExplainCommand(),
+		newStatusCommand(dial), newPlanCommand(dial), newCheckCommand(dial), newApproveCommand(dial), newAbortCommand(dial),
+		newBackupCommand(dial), newExplainCommand(),
 	} {
 		cmd.GroupID = "releases"
 		root.AddCommand(cmd)
@@ -73,7 +74,8 @@ func becomePlugin(root *cobra.Command) {
 	root.Use, root.Annotations = pluginName, map[string]string{cobra.CommandDisplayNameAnnotation: displayName}
 	// kubectl completes its plugins through completerName.
 	root.CompletionOptions.DisableDefaultCmd = true
-	for _, cmd := range append([]*cobra.Command{root}, root.Commands()...) {
+	for queue := []*cobra.Command{root}; len(queue) > 0; queue = append(queue[1:], queue[0].Commands()...) {
+		cmd := queue[0]
 		cmd.Example = strings.ReplaceAll(cmd.Example, " "+programName+" ", " "+displayName+" ")
 	}
 }

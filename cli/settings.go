@@ -37,13 +37,20 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.settings.RetriesByDefault, "default-to-retry-on-failure", false,
 		"Set it if helm-controller has the feature gate DefaultToRetryOnFailure.")
 	f.settings.KubeConfig.BindFlags(flags)
+	f.bindFederation(flags)
 }
 
-// bindPlanning is bind for a command that people type, which shows few of the flags.
+func (f *settingsFlags) bindFederation(flags *pflag.FlagSet) {
+	flags.StringVar(&f.settings.Federation.DefaultServiceAccount, "default-kubeconfig-service-account", "",
+		"The account for a spec.kubeConfig.configMapRef that names none. Set it as helm-controller has it.")
+	flags.BoolVar(&f.settings.Federation.AsSelf, "kubeconfig-as-self", false,
+		"Where there is no such account, send this program's own credentials to the address in that ConfigMap.")
+}
+
+// bindPlanning is bind for a command that people type.
 func (f *settingsFlags) bindPlanning(cmd *cobra.Command) {
 	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.bind(planning)
-	planning.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "default-service-account" })
 	planning.Lookup("default-service-account").Usage = "helm-controller's flag of this name, if it has it set"
 	planning.BoolVar(&f.settings.Pins, "pin", false, "also print a post-renderer patch that keeps each refused field as it is")
 	cmd.Flags().AddFlagSet(planning)

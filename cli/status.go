@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
@@ -14,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
@@ -23,7 +20,9 @@ type statusCommand struct {
 	cluster       *clusterFlags
 	output        *format
 	wait          waitFlags
+	settings      settingsFlags
 	allNamespaces bool
+	noGroups      bool
 }
 
 func newStatusCommand(dial dialer) *cobra.Command {
@@ -31,8 +30,8 @@ func newStatusCommand(dial dialer) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [RELEASE]",
 		Short: "Show plans, their progress, and backup claims",
-		Long: `Status lists the releases that have a plan or a failure, and the backup claims.
-For one release it tells the whole story, and what to do next.
+		Long: `Status lists the releases that have a plan or a failure, what waits for them, and the backup claims.
+Equal plans share a row, under the name of their group. For one release it tells the whole story, and what to do next.
 
 With --wait, its exit codes are those of approve.`,
 		Example: `  helm-remediator status -A
@@ -53,12 +52,14 @@ With --wait, its exit codes are those of approve.`,
 	st.cluster, st.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
 	cmd.ValidArgsFunction = st.cluster.completeReleases
 	cmd.Flags().BoolVarP(&st.allNamespaces, "all-namespaces", "A", false, "list all namespaces")
+	cmd.Flags().BoolVar(&st.noGroups, "no-groups", false, "give each release a row of its own")
+	st.settings.bindFederation(cmd.Flags())
 	st.wait.bind(cmd)
 	return cmd
 }
 
 func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
-	c, err := st.cluster.connect(cmd, controller.Settings{})
+	c, err := st.cluster.connect(cmd, st.settings.settings)
 	if err != nil {
 		return err
 	}
@@ -70,7 +71,7 @@ func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
 		if err := view.readAll(cmd.Context(), c); err != nil {
 			return err
 		}
-		return st.print(cmd, view, view.writeList)
+		return st.print(cmd, view, func(s *screen) { view.writeList(s, !st.noGroups) })
 	}
 	of, err := c.findWithHistory(cmd.Context(), args[0])
 	if err != nil {
@@ -87,9 +88,13 @@ func (st *statusCommand) print(cmd *cobra.Command, view *statusView, write func(
 	if *st.output != formatText {
 		return st.output.encode(cmd.OutOrStdout(), view.document())
 	}
+	return view.print(cmd, write)
+}
+
+func (v *statusView) print(cmd *cobra.Command, write func(*screen)) error {
 	s := newScreen(cmd.OutOrStdout())
 	write(s)
-	for _, gap := range view.gaps {
+	for _, gap := range v.gaps {
 		cmd.PrintErrln("warning:", printable(gap))
 	}
 	return s.err
@@ -120,39 +125,34 @@ type statusView struct {
 	subjects  []*subject
 	backups   []backup
 	warnings  []corev1.Event
+	waiters   flux.Waiters
 	// gaps say what could not be read.
 	gaps []string
 }
 
 func (v *statusView) readAll(ctx context.Context, c *cluster) error {
-	var remediations v1alpha1.RemediationList
-	if err := c.Client.List(ctx, &remediations, client.InNamespace(v.namespace)); err != nil {
-		return ifNoMatch(err, errNoCRD)
+	releases, err := v.read(ctx, c)
+	if err != nil || !slices.ContainsFunc(v.subjects, (*subject).IsFailing) {
+		return err
 	}
-	var releases helmv2.HelmReleaseList
-	if err := c.Client.List(ctx, &releases, client.InNamespace(v.namespace)); err != nil {
-		return ifNoMatch(err, errNoFlux)
+	if v.namespace != "" {
+		releases = nil
 	}
-	all := map[client.ObjectKey]*subject{}
-	for i := range releases.Items {
-		key := client.ObjectKeyFromObject(&releases.Items[i])
-		all[key] = &subject{key: key, Subject: policy.Subject{Release: &releases.Items[i]}}
-	}
-	slices.SortStableFunc(remediations.Items, func(a, b v1alpha1.Remediation) int {
-		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
-	})
-	for i := range remediations.Items {
-		rem := &remediations.Items[i]
-		key := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
-		if all[key] == nil {
-			all[key] = &subject{key: key}
-		}
-		all[key].Remediations = append(all[key].Remediations, rem)
-	}
-	maps.DeleteFunc(all, func(_ client.ObjectKey, s *subject) bool { return len(s.Remediations) == 0 && !s.IsFailing() })
-	v.subjects = slices.SortedFunc(maps.Values(all), func(a, b *subject) int { return strings.Compare(a.key.String(), b.key.String()) })
-	v.backups, v.gaps = c.backupsAround(ctx, v.subjects, v.namespace)
+	v.readWaiters(ctx, c, releases)
 	return nil
+}
+
+// readPlans leaves out what waits for the releases.
+func (v *statusView) readPlans(ctx context.Context, c *cluster) error {
+	_, err := v.read(ctx, c)
+	return err
+}
+
+func (v *statusView) read(ctx context.Context, c *cluster) (releases *helmv2.HelmReleaseList, err error) {
+	if v.subjects, releases, err = c.subjectsIn(ctx, v.namespace); err == nil {
+		v.backups, v.gaps = c.backupsAround(ctx, v.subjects, v.namespace)
+	}
+	return releases, err
 }
 
 // unrecordedReasons are those of the warnings that no Remediation's status holds.
@@ -166,6 +166,9 @@ func (v *statusView) readOne(ctx context.Context, c *cluster, of *subject) {
 	v.backups, v.gaps = c.backupsOf(ctx, of)
 	if of.Release == nil {
 		return
+	}
+	if !flux.IsReady(of.Release) {
+		v.readWaiters(ctx, c, nil)
 	}
 	var events corev1.EventList
 	if err := c.Client.List(ctx, &events, client.InNamespace(of.key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.Release.UID)}); err != nil {
@@ -195,6 +198,9 @@ type releaseDocument struct {
 	Phase        v1alpha1.Phase          `json:"phase"`
 	Message      string                  `json:"message"`
 	Remediations []*v1alpha1.Remediation `json:"remediations"`
+	// Group is the same for equal plans.
+	Group   string         `json:"group"`
+	Waiting []flux.UnitRef `json:"waiting"`
 }
 
 func (v *statusView) document() statusDocument {
@@ -204,6 +210,7 @@ func (v *statusView) document() statusDocument {
 	}
 	for _, of := range v.subjects {
 		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
+		release.Group, release.Waiting = groupOf(of.shown()), orEmpty(v.waitingFor(of))
 		if of.IsFailing() {
 			release.Reason, release.Error = flux.FailedCondition(of.Release).Reason, flux.SafeFailure(of.Release)
 		}

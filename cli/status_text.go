@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -16,17 +17,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-func (v *statusView) writeList(s *screen) {
+func (v *statusView) writeList(s *screen, inGroups bool) {
 	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "PHASE", "AGE", "STATUS"}}
-	for _, of := range v.subjects {
-		row := []string{of.key.Namespace, of.key.Name}
-		if rem := of.shown(); rem != nil {
-			row = append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), of.summaryOf(rem))
-		} else {
-			failed := flux.FailedCondition(of.Release)
-			row = append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+gist(flux.SafeFailure(of.Release)))
+	groups := grouped(v.subjects, func(of *subject) string {
+		if !inGroups {
+			return ""
 		}
-		rows = append(rows, row)
+		return rowKey(of)
+	})
+	for _, group := range groups {
+		rows = append(rows, rowOf(group))
 	}
 	switch {
 	case len(v.subjects) == 0 && v.namespace == "":
@@ -41,7 +41,53 @@ func (v *statusView) writeList(s *screen) {
 		}
 		s.table("", rows)
 	}
+	v.writeGroups(s, groups)
+	var waiting []string
+	for _, group := range groups {
+		var units []flux.UnitRef
+		for _, of := range group {
+			units = append(units, v.waitingFor(of)...)
+		}
+		if label := group[0].key.String(); len(units) > 0 {
+			if len(group) > 1 {
+				label = "Group " + groupOf(group[0].shown())
+			}
+			waiting = append(waiting, label+" holds up "+describeUnits(units, 4))
+		}
+	}
+	s.list(plain, "Waiting", waiting)
 	writeBackups(s, v.backups)
+}
+
+func rowOf(group []*subject) []string {
+	of, rem := group[0], group[0].shown()
+	row := []string{
+		common(group, "namespace", func(of *subject) string { return of.key.Namespace }), common(group, "name", func(of *subject) string { return of.key.Name }),
+	}
+	switch {
+	case rem == nil:
+		failed := flux.FailedCondition(of.Release)
+		return append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+gist(flux.SafeFailure(of.Release)))
+	case len(group) == 1:
+		return append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), of.summaryOf(rem))
+	}
+	summary := of.summaryOf(rem)
+	if rem.Status.Phase == v1alpha1.PhaseSucceeded {
+		summary = "Repaired by " + strings.ReplaceAll(rem.Status.Remedies, ",", ", ")
+	}
+	return append(row, fmt.Sprintf("%d × %s", len(group), groupOf(rem)), phaseOf(rem), age(rem.CreationTimestamp.Time), summary)
+}
+
+func (v *statusView) writeGroups(s *screen, groups [][]*subject) {
+	for _, group := range groups {
+		if rem := group[0].shown(); len(group) > 1 {
+			s.heading("Group %s, %s", groupOf(rem), phaseOf(rem))
+			s.item(plain, "  ", keysOf(group))
+			if group[0].needsApproval(rem) {
+				s.line(plain, "  To approve them in waves: %s", v.command(v.namespace, "approve", "--group", groupOf(rem)))
+			}
+		}
+	}
 }
 
 // gist leaves out what Flux puts in front of every error of Helm's.
@@ -92,6 +138,7 @@ func (v *statusView) writeStory(s *screen, allSteps bool) {
 	of := v.subjects[0]
 	rem := of.shown()
 	writeRelease(s, of)
+	s.field(yellow, "Holds up", describeUnits(v.waitingFor(of), 50))
 	if rem != nil {
 		writeRun(s, of, rem)
 		plan := rem.Status.Plan
@@ -142,9 +189,10 @@ func writeRelease(s *screen, of *subject) {
 	}
 	s.field(st, "State", state)
 	s.field(plain, "Chart", hr.Status.LastAttemptedRevision)
-	if ref := hr.Spec.KubeConfig; ref != nil && ref.SecretRef != nil {
-		s.field(plain, "Cluster", "remote, through Secret "+ref.SecretRef.Name)
+	if hr.Spec.KubeConfig != nil {
+		s.field(plain, "Cluster", "remote, through "+clusterOf(hr))
 	}
+	s.field(plain, "Window", oneLine(hr.Annotations[v1alpha1.WindowAnnotation]))
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
 	if of.IsFailing() && of.shown() == nil {
 		s.field(plain, "Error", cut(flux.Failure(hr), 600))
@@ -169,6 +217,9 @@ func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 		s.field(yellow, "Stopping", status.Run.Stop.Cause)
 	case rem.Spec.Abort:
 		s.field(yellow, "Abort", "requested")
+	}
+	if status.Parent != "" {
+		s.field(plain, "Parent", "HelmRelease "+status.Parent+" is retried if it has stalled over this one, once all that it waited for is Ready")
 	}
 	if status.BytesCopied > 0 {
 		s.field(plain, "Copied", size(status.BytesCopied))
@@ -200,17 +251,17 @@ func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
 }
 
 func writeBackups(s *screen, backups []backup) {
-	if len(backups) == 0 {
-		return
+	if len(backups) > 0 {
+		s.heading("Backup claims")
+		s.table("  ", backupRows(backups))
 	}
-	rows := [][]string{{"NAMESPACE", "NAME", "OF CLAIM", "RELEASE", "SIZE", "AGE", "STATE"}}
+}
+
+func backupRows(backups []backup) [][]string {
+	rows := [][]string{{"CLUSTER", "NAMESPACE", "NAME", "OF CLAIM", "RELEASE", "SIZE", "AGE", "STATE"}}
 	for _, b := range backups {
-		state := b.State
-		if b.Remote {
-			state += ", remote"
-		}
-		rows = append(rows, []string{b.Namespace, b.Name, b.Claim, cmp.Or(b.Release, "-"), b.Size.String(), age(b.CreatedAt.Time), state})
+		release := cmp.Or(path.Join(b.ReleaseNamespace, b.Release), "-")
+		rows = append(rows, []string{b.Cluster, b.Namespace, b.Name, b.Claim, release, b.Size.String(), age(b.CreatedAt.Time), b.State})
 	}
-	s.heading("Backup claims")
-	s.table("  ", rows)
+	return rows
 }

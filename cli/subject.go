@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -103,6 +104,36 @@ func (c *cluster) findWithHistory(ctx context.Context, arg string) (*subject, er
 		return nil, c.noSuchRelease(ctx, s.key)
 	}
 	return s, nil
+}
+
+// subjectsIn returns the releases of a namespace, or of all, that have a plan or a failure, and the list that they are from.
+func (c *cluster) subjectsIn(ctx context.Context, namespace string) ([]*subject, *helmv2.HelmReleaseList, error) {
+	var remediations v1alpha1.RemediationList
+	if err := c.Client.List(ctx, &remediations, client.InNamespace(namespace)); err != nil {
+		return nil, nil, ifNoMatch(err, errNoCRD)
+	}
+	releases := &helmv2.HelmReleaseList{}
+	if err := c.Client.List(ctx, releases, client.InNamespace(namespace)); err != nil {
+		return nil, nil, ifNoMatch(err, errNoFlux)
+	}
+	all := map[client.ObjectKey]*subject{}
+	for i := range releases.Items {
+		key := client.ObjectKeyFromObject(&releases.Items[i])
+		all[key] = &subject{key: key, Subject: policy.Subject{Release: &releases.Items[i]}}
+	}
+	slices.SortStableFunc(remediations.Items, func(a, b v1alpha1.Remediation) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	for i := range remediations.Items {
+		rem := &remediations.Items[i]
+		key := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
+		if all[key] == nil {
+			all[key] = &subject{key: key}
+		}
+		all[key].Remediations = append(all[key].Remediations, rem)
+	}
+	maps.DeleteFunc(all, func(_ client.ObjectKey, s *subject) bool { return len(s.Remediations) == 0 && !s.IsFailing() })
+	return slices.SortedFunc(maps.Values(all), func(a, b *subject) int { return strings.Compare(a.key.String(), b.key.String()) }), releases, nil
 }
 
 func (c *cluster) getRelease(ctx context.Context, key client.ObjectKey) (*helmv2.HelmRelease, error) {

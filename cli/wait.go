@@ -29,15 +29,23 @@ func (f *waitFlags) bind(cmd *cobra.Command) {
 	}
 }
 
+// limit returns a context that ends with the time-out or with Ctrl-C.
+func (f *waitFlags) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
+	if f.timeout == 0 {
+		return ctx, stop
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.timeout)
+	return ctx, func() {
+		cancel()
+		stop()
+	}
+}
+
 // follow tells of a plan until it ends, and returns it as it ended.
 func (f *waitFlags) follow(cmd *cobra.Command, c *cluster, output *format, rem *v1alpha1.Remediation) (*v1alpha1.Remediation, error) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt)
-	defer stop()
-	if f.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, f.timeout)
-		defer cancel()
-	}
+	ctx, cancel := f.limit(cmd.Context())
+	defer cancel()
 	s := newScreen(output.textStream(cmd))
 	n := newNarrator(s, rem, f.allSteps, time.Now())
 	err := n.listen(ctx, c.watch(ctx, rem))

@@ -14,12 +14,13 @@ var helms = []string{"helm3", "helm4"}
 
 func TestChartMatchesKustomize(t *testing.T) {
 	for name, c := range map[string]struct{ namespace, kustomization, values string }{
-		"default":      {namespace, "resources: [config/default]", "{}"},
-		"lockdown":     {namespace, "resources: [config/lockdown]", "lockdown: {enabled: true}"},
-		"rbac-objects": {namespace, withRBACObjects, "rbacObjects: true"},
-		"all-kinds":    {namespace, "{resources: [config/default], components: [config/components/all-kinds]}", "allKinds: true"},
-		"monitoring":   {namespace, "resources: [config/default, config/monitoring]", "monitoring: {enabled: true}"},
-		"elsewhere":    {"tools", "{namespace: tools, resources: [config/default]}", "{}"},
+		"default":           {namespace, "resources: [config/default]", "{}"},
+		"lockdown":          {namespace, "resources: [config/lockdown]", "lockdown: {enabled: true}"},
+		"rbac-objects":      {namespace, withRBACObjects, "rbacObjects: true"},
+		"all-kinds":         {namespace, "{resources: [config/default], components: [config/components/all-kinds]}", "allKinds: true"},
+		"workload-identity": {namespace, "{resources: [config/default], components: [config/components/workload-identity]}", "workloadIdentity: true"},
+		"monitoring":        {namespace, "resources: [config/default, config/monitoring]", "monitoring: {enabled: true}"},
+		"elsewhere":         {"tools", "{namespace: tools, resources: [config/default]}", "{}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, want := NewWithT(t), overlay(t, c.kustomization)

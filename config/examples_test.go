@@ -38,11 +38,16 @@ func TestFluxExampleInstalls(t *testing.T) {
 }
 
 func TestFluxExampleAlerts(t *testing.T) {
-	g, example := NewWithT(t), parse(t, read(t, "examples/flux/alert.yaml"))
-	provider := typed[notificationv1.Provider](t, example, "Provider/helm-remediator")
-	alert := typed[notificationv1.Alert](t, example, "Alert/helm-remediator")
-	g.Expect(alert.APIVersion).To(Equal(notificationv1.GroupVersion.String()))
-	g.Expect(alert.Namespace + "/" + alert.Spec.ProviderRef.Name).To(Equal(provider.Namespace + "/" + provider.Name))
+	g := NewWithT(t)
+	for file, name := range map[string]string{"alert.yaml": "helm-remediator", "pager.yaml": "pager"} {
+		example := parse(t, read(t, "examples/flux/"+file))
+		provider := typed[notificationv1.Provider](t, example, "Provider/"+name)
+		for _, key := range []string{"Alert/" + name, "Alert/" + name + "-progress"} {
+			alert := typed[notificationv1.Alert](t, example, key)
+			g.Expect(alert.APIVersion).To(Equal(notificationv1.GroupVersion.String()))
+			g.Expect(alert.Namespace + "/" + alert.Spec.ProviderRef.Name).To(Equal(provider.Namespace + "/" + provider.Name))
+		}
+	}
 
 	policy := typed[networkingv1.NetworkPolicy](t, parse(t, read(t, "examples/flux/network-policy.yaml")), "NetworkPolicy/allow-helm-remediator-events")
 	g.Expect(policy.Spec.Ingress[0].From[0].NamespaceSelector.MatchLabels).To(ConsistOf(namespace))

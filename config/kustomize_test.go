@@ -56,7 +56,7 @@ func TestLockdownRepairsNothingInItsOwnName(t *testing.T) {
 		}
 	}
 	g.Expect(grants(t, all, bound...)).To(And(ContainElement("impersonate serviceaccounts"), HaveEach(
-		MatchRegexp(`^(get|list|watch|impersonate) | (helmreleases|remediations(/status)?|events|secrets|persistentvolumes)$`))))
+		MatchRegexp(`^(get|list|watch|impersonate) | (helmreleases|kustomizations|remediations(/status)?|events|secrets|persistentvolumes)$`))))
 }
 
 func TestUsersCannotWriteAPlan(t *testing.T) {

@@ -87,6 +87,9 @@ func (j *journal) letGo(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := j.giveBack(ctx); err != nil {
+		return err
+	}
 	if !deleting {
 		text := "Lifted our hold on the release"
 		if flux.SuspendedByUsAlone(j.Release) {

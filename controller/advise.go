@@ -42,6 +42,7 @@ func (p *pass) advise(ctx context.Context) error {
 		return nil
 	}
 	faults := policy.AnnotationFaults(p.Release)
+	p.concern(v1alpha1.ReasonInvalidAnnotation, len(faults) > 0)
 	for _, fault := range faults[:min(len(faults), maxFaults)] {
 		if err := p.warn(ctx, v1alpha1.ReasonInvalidAnnotation, fault); err != nil {
 			return err
@@ -58,13 +59,15 @@ func (p *pass) warnOfUninstall(ctx context.Context) error {
 	hr := p.Release
 	cure := p.uninstall(hr).AfterUpgrade
 	if cure == "" || hr.Annotations[v1alpha1.AllowAnnotation] == "" && hr.Annotations[v1alpha1.ApproveAnnotation] == "" {
+		p.concern(v1alpha1.ReasonUninstallArmed, false)
 		return nil
 	}
 	connection, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
-	if hasClaims, err := remediate.HasClaims(ctx, p.requestFor(hr, connection.Cluster)); !hasClaims {
+	hasClaims, err := remediate.HasClaims(ctx, p.requestFor(hr, connection.Cluster))
+	if p.concern(v1alpha1.ReasonUninstallArmed, hasClaims); !hasClaims {
 		return err
 	}
 	return p.warn(ctx, v1alpha1.ReasonUninstallArmed,
@@ -73,17 +76,16 @@ func (p *pass) warnOfUninstall(ctx context.Context) error {
 
 // warnOfRollback explains a rollback that fails because we have repaired the release towards its upgrade.
 func (p *pass) warnOfRollback(ctx context.Context) error {
-	if !conditions.HasAnyReason(p.Release, helmv2.RemediatedCondition, helmv2.RollbackFailedReason) ||
-		!slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Run != nil }) {
-		return nil
-	}
 	var refused []string
-	for _, r := range message.Parse(conditions.GetMessage(p.Release, helmv2.RemediatedCondition)) {
-		if r.Immutable {
-			refused = append(refused, r.Kind+" "+r.Name)
+	if conditions.HasAnyReason(p.Release, helmv2.RemediatedCondition, helmv2.RollbackFailedReason) &&
+		slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Run != nil }) {
+		for _, r := range message.Parse(conditions.GetMessage(p.Release, helmv2.RemediatedCondition)) {
+			if r.Immutable {
+				refused = append(refused, r.Kind+" "+r.Name)
+			}
 		}
 	}
-	if len(refused) == 0 {
+	if p.concern(v1alpha1.ReasonRollbackRefused, len(refused) > 0); len(refused) == 0 {
 		return nil
 	}
 	return p.warn(ctx, v1alpha1.ReasonRollbackRefused, "Flux's rollback is refused, and we never repair towards a rollback. "+

@@ -19,18 +19,26 @@ func (j *journal) announce(ctx context.Context) {
 		return
 	}
 	for _, b := range plan.Blockers {
-		j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b))
+		if plan.Restore == "" {
+			j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b))
+		}
 	}
 	for _, outage := range plan.Outages {
 		j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage)
 	}
 	if !plan.Blocked() {
-		var unchecked string
+		text := fmt.Sprintf("Plan %s is ready: %s.", plan.PlanID, strings.ReplaceAll(plan.Remedies, ",", ", "))
 		if len(plan.Unchecked) > 0 {
-			unchecked = fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
+			text += fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
 		}
-		j.tell(ctx, v1alpha1.ReasonPlanReady, "Plan %s is ready: %s.%s To approve it: %s", plan.PlanID,
-			strings.ReplaceAll(plan.Remedies, ",", ", "), unchecked, policy.ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, plan.PlanID))
+		if plan.Restore != "" {
+			text = kube.Sentences(text, plan.Blockers[0].String()+":", plan.Blockers[0].Impact)
+		}
+		key, waits := text, j.MayStart(j.rem, j.Clock.Now()).NeedsApproval()
+		if waits {
+			text += " To approve it: " + policy.ApproveCommand(j.Release, plan.PlanID)
+		}
+		j.Event(ctx, key, typeFor(waits), v1alpha1.ReasonPlanReady, text)
 		return
 	}
 	obstacles := plan.Problems

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,11 @@ func strip(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 func stripRemediation(obj any) (any, error) {
 	if rem, ok := obj.(*v1alpha1.Remediation); ok {
 		rem.ManagedFields = nil
-		rem.Status.Plan = v1alpha1.Plan{PlanID: rem.Status.PlanID, Remedies: rem.Status.Remedies}
+		plan := rem.Status.Plan
+		rem.Status.Plan = v1alpha1.Plan{PlanID: plan.PlanID, Remedies: plan.Remedies, Restore: plan.Restore, Outages: plan.Outages}
+		if i := slices.IndexFunc(plan.Steps, func(s v1alpha1.Step) bool { return s.Left }); i >= 0 {
+			rem.Status.Steps = []v1alpha1.Step{plan.Steps[i]}
+		}
 	}
 	return obj, nil
 }

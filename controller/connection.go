@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -41,6 +42,8 @@ type connection struct {
 	// downSince is when the probes began to fail.
 	downSince time.Time
 	retryAt   time.Time
+	// outage counts the times that the cluster has come back, so that each loss of it is told.
+	outage int
 }
 
 // connect returns the release's clients, or errConnecting.
@@ -56,12 +59,13 @@ func (p *pass) connect(ctx context.Context) (*clients, error) {
 	c := p.memo.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if to.kubeconfig == "" && c.clients == nil {
+	p.concern(v1alpha1.ReasonClusterUnreachable, c.err != nil && !errors.As(c.err, &unusableKubeConfig{}))
+	if !to.isRemote() && c.clients == nil {
 		if c.clients, err = p.identity.dial(ctx, to, nil); err != nil {
 			return nil, err
 		}
 	}
-	if to.kubeconfig == "" || c.clients != nil && c.err == nil && c.clock.Since(time.Unix(0, c.answered.Load())) < trustFor {
+	if !to.isRemote() || c.clients != nil && c.err == nil && c.clock.Since(time.Unix(0, c.answered.Load())) < trustFor {
 		return c.clients, nil
 	}
 	if errors.As(c.err, &unusableKubeConfig{}) {
@@ -75,7 +79,7 @@ func (p *pass) connect(ctx context.Context) (*clients, error) {
 	}
 	if c.err != nil {
 		// The key leaves out the error, whose ports and timings differ each time.
-		if err := p.event(ctx, "unreachable", v1alpha1.ReasonClusterUnreachable,
+		if err := p.event(ctx, fmt.Sprint("unreachable/", c.outage), v1alpha1.ReasonClusterUnreachable,
 			"The release's cluster does not answer. We keep trying: "+kube.Shorten(c.err.Error(), 300)); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "An event could not be written", "reason", v1alpha1.ReasonClusterUnreachable)
 		}
@@ -96,6 +100,9 @@ func (r *reconciler) probe(key client.ObjectKey, c *connection, known *clients) 
 	c.mu.Lock()
 	if c.err == nil {
 		c.downSince = c.clock.Now()
+	}
+	if c.err != nil && err == nil {
+		c.outage++
 	}
 	c.probing, c.err = false, err
 	if err == nil {

@@ -4,13 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	fluxevents "github.com/fluxcd/pkg/runtime/events"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,8 +26,6 @@ const (
 	maxEventMessage = 1024
 	// eventTimeout bounds what one event can add to a downtime.
 	eventTimeout = 2 * time.Second
-	// notificationBacklog is how many events may wait for notification-controller.
-	notificationBacklog = 4096
 	// planMetadata reaches alerts as the field "plan".
 	planMetadata = "event.toolkit.fluxcd.io/plan"
 	// tokenMetadata keeps notification-controller from dropping a second attempt's events as repeats.
@@ -41,7 +37,7 @@ type recorder struct {
 	client   client.Writer
 	instance string
 	// notifications is nil without --events-addr.
-	notifications chan *corev1.Event
+	notifications chan<- *corev1.Event
 }
 
 func newRecorder(ctx context.Context, c client.Writer, options Options) (*recorder, error) {
@@ -50,29 +46,10 @@ func newRecorder(ctx context.Context, c client.Writer, options Options) (*record
 		return nil, err
 	}
 	r := &recorder{client: c, instance: instance}
-	if options.EventsAddr == "" {
-		return r, nil
+	if options.EventsAddr != "" {
+		r.notifications, err = startNotifier(ctx, options)
 	}
-	if address, err := url.Parse(options.EventsAddr); err != nil || address.Host == "" {
-		return nil, fmt.Errorf("--events-addr: %q is not a URL such as http://notification-controller.flux-system/", options.EventsAddr)
-	}
-	flux, err := fluxevents.NewRecorder(options.Logger, options.EventsAddr, v1alpha1.Component, fluxevents.WithScheme(Scheme))
-	if err != nil {
-		return nil, err
-	}
-	// A slow receiver must not lengthen anybody's downtime.
-	r.notifications = make(chan *corev1.Event, notificationBacklog)
-	go func() {
-		for {
-			select {
-			case e := <-r.notifications:
-				flux.AnnotatedEventf(&e.InvolvedObject, nil, e.Annotations, e.Type, e.Reason, e.Action, "%s", e.Message)
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return r, nil
+	return r, err
 }
 
 // eventKey is the end of an event's name. Writing it again after a crash so changes nothing.
@@ -80,23 +57,44 @@ func eventKey(release types.UID, cause string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(string(release)+"/"+cause)))
 }
 
-func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, planID string, e v1alpha1.Event) error {
+// NewEvent returns an event on a release.
+func NewEvent(hr *helmv2.HelmRelease, e v1alpha1.Event, instance string) *corev1.Event {
 	// kubectl sorts by lastTimestamp where there is one, and its whole seconds would shuffle the story.
 	event := &corev1.Event{Type: e.Type, Reason: e.Reason, Message: e.Message, EventTime: e.Time}
 	event.Namespace, event.Name = hr.Namespace, hr.Name+"."+e.Key
 	event.InvolvedObject = corev1.ObjectReference{
 		APIVersion: helmv2.GroupVersion.String(), Kind: helmv2.HelmReleaseKind, Namespace: hr.Namespace, Name: hr.Name, UID: hr.UID,
 	}
-	event.Source.Component, event.ReportingController, event.ReportingInstance = v1alpha1.Component, v1alpha1.Component, r.instance
+	event.Source.Component, event.ReportingController, event.ReportingInstance = v1alpha1.Component, v1alpha1.Component, instance
 	event.Action = "Remediate"
+	return event
+}
+
+// setting is what an event is about.
+type setting struct {
+	release *helmv2.HelmRelease
+	// plan is nil for a warning about the release alone.
+	plan *v1alpha1.Remediation
+	// alarming has a Normal event posted as an error.
+	alarming bool
+}
+
+func (r *recorder) record(ctx context.Context, about setting, e v1alpha1.Event) error {
+	hr := about.release
+	event := NewEvent(hr, e, r.instance)
+	if e.Detail {
+		event.Related, event.InvolvedObject = new(event.InvolvedObject), corev1.ObjectReference{
+			APIVersion: v1alpha1.GroupVersion.String(), Kind: "Remediation", Namespace: hr.Namespace, Name: about.plan.Name, UID: about.plan.UID,
+		}
+	}
 	for name, value := range hr.Annotations {
 		if strings.HasPrefix(name, "event.toolkit.fluxcd.io/") {
 			metav1.SetMetaDataAnnotation(&event.ObjectMeta, name, value)
 		}
 	}
 	metav1.SetMetaDataAnnotation(&event.ObjectMeta, tokenMetadata, event.Name)
-	if planID != "" {
-		metav1.SetMetaDataAnnotation(&event.ObjectMeta, planMetadata, planID)
+	if about.plan != nil && about.plan.Status.PlanID != "" {
+		metav1.SetMetaDataAnnotation(&event.ObjectMeta, planMetadata, about.plan.Status.PlanID)
 	}
 
 	log := ctrl.LoggerFrom(ctx)
@@ -112,7 +110,12 @@ func (r *recorder) record(ctx context.Context, hr *helmv2.HelmRelease, planID st
 		return fmt.Errorf("recording an event: %w", err)
 	}
 	log.Info(event.Message, "reason", event.Reason)
-	if r.notifications != nil {
+	if event.Type == corev1.EventTypeWarning {
+		warnings.WithLabelValues(event.Reason).Inc()
+	} else if about.alarming {
+		event.Type = corev1.EventTypeWarning
+	}
+	if r.notifications != nil && !e.Detail {
 		select {
 		case r.notifications <- event:
 		default:
@@ -133,11 +136,11 @@ func (p *pass) newEvent(release types.UID, cause, eventType, reason, message str
 }
 
 // send writes an event, unless it is known to be written.
-func (p *pass) send(ctx context.Context, hr *helmv2.HelmRelease, planID string, e v1alpha1.Event) error {
+func (p *pass) send(ctx context.Context, about setting, e v1alpha1.Event) error {
 	if p.memo.sent[e.Key] {
 		return nil
 	}
-	if err := p.events.record(ctx, hr, planID, e); err != nil {
+	if err := p.events.record(ctx, about, e); err != nil {
 		return err
 	}
 	if p.memo.sent == nil {
@@ -152,7 +155,7 @@ func (p *pass) event(ctx context.Context, cause, reason, message string) error {
 	if p.Release == nil {
 		return nil
 	}
-	return p.send(ctx, p.Release, "", p.newEvent(p.Release.UID, cause, corev1.EventTypeWarning, reason, message))
+	return p.send(ctx, setting{release: p.Release}, p.newEvent(p.Release.UID, cause, corev1.EventTypeWarning, reason, message))
 }
 
 // warn is event for a message that is its own cause.

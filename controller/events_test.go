@@ -5,15 +5,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	notificationv1 "github.com/fluxcd/notification-controller/api/v1beta3"
 	eventv1 "github.com/fluxcd/pkg/apis/event/v1"
 	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/gomega"
@@ -112,29 +109,34 @@ func TestNotificationsFollowFluxSchema(t *testing.T) {
 	g.Expect(len(event.Message)).To(BeNumerically("<=", maxEventMessage))
 }
 
-func TestExampleAlertRoutesPlansAndOutcomes(t *testing.T) {
-	g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
-	example, err := os.ReadFile("../config/examples/flux/alert.yaml")
-	g.Expect(err).NotTo(HaveOccurred())
-	_, document, _ := strings.Cut(string(example), "\n---\n")
-	var alert notificationv1.Alert
-	g.Expect(yaml.UnmarshalStrict([]byte(document), &alert)).To(Succeed())
-	g.Expect(alert.Spec.EventSeverity).To(Equal(eventv1.EventSeverityInfo))
-	included := regexp.MustCompile(strings.Join(alert.Spec.InclusionList, "|"))
-	expectRouted := func(reason string) {
-		event := n.next(g)
-		g.Expect(event.Reason).To(Equal(reason))
-		g.Expect(event.InvolvedObject).To(And(HaveField("Kind", alert.Spec.EventSources[0].Kind), HaveField("Namespace", alert.Namespace)))
-		g.Expect(included.MatchString(event.Message)).To(BeTrue(), event.Message)
+// PagerDuty resolves a release's incident on whatever is no error.
+func TestOnlyWhatNeedsNobodyIsPostedAsInfo(t *testing.T) {
+	for name, c := range map[string]struct {
+		run      v1alpha1.Run
+		left     bool
+		severity string
+	}{
+		"on its way":     {severity: eventv1.EventSeverityInfo},
+		"going back":     {run: v1alpha1.Run{Stop: &v1alpha1.Stop{}}, severity: eventv1.EventSeverityError},
+		"stuck":          {run: v1alpha1.Run{Stuck: v1alpha1.StuckCannotFinish}, severity: eventv1.EventSeverityError},
+		"awaiting users": {run: v1alpha1.Run{AwaitsUser: true}, severity: eventv1.EventSeverityError},
+		"left something": {left: true, severity: eventv1.EventSeverityError},
+	} {
+		g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
+		n.rem.Status.Run, n.rem.Status.Steps = &c.run, []v1alpha1.Step{{Left: c.left}}
+		n.Detail(t.Context(), "detail", v1alpha1.ReasonCleanedUp, "not posted")
+		n.tell(t.Context(), v1alpha1.ReasonResumed, "posted")
+		g.Expect(n.next(g)).To(And(HaveField("Message", "posted"), HaveField("Severity", c.severity)), name)
 	}
+}
 
-	n.announce(t.Context())
-	expectRouted(v1alpha1.ReasonPlanReady)
-	n.rem.Status.Problems = []string{"The quota has no room"}
-	n.announce(t.Context())
-	expectRouted(v1alpha1.ReasonPlanBlocked)
-	g.Expect(n.finish(t.Context(), v1alpha1.PhaseFailed, "the target is full")).To(Succeed())
-	expectRouted(v1alpha1.ReasonFailed)
+func TestSupersededPlanResolvesOnlyOnceTheReleaseIsWell(t *testing.T) {
+	for status, severity := range map[metav1.ConditionStatus]string{metav1.ConditionFalse: eventv1.EventSeverityError, metav1.ConditionTrue: eventv1.EventSeverityInfo} {
+		g, n := NewWithT(t), newNotifier(t, answerWith(http.StatusAccepted))
+		n.Release.Status.Conditions = []metav1.Condition{{Type: helmv2.ReleasedCondition, Status: status}}
+		g.Expect(n.finish(t.Context(), v1alpha1.PhaseSuperseded, "no object is in the way")).To(Succeed())
+		g.Expect(n.next(g).Severity).To(Equal(severity))
+	}
 }
 
 // notification-controller answers 429 to a message that it has just had.

@@ -45,14 +45,21 @@ func (j *journal) hold(ctx context.Context) error {
 			status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
 			return nil
 		}
-		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { flux.Suspend(hr, j.rem.Name) }); err != nil {
+		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
+			flux.Shield(hr, status.Run.Shield != nil)
+			flux.Suspend(hr, j.rem.Name)
+		}); err != nil {
 			return err
 		}
 	}
 	approval := ptr.Deref(status.Approval, v1alpha1.Approval{})
 	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, written by %s",
 		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.Manager, "an unknown manager"))
-	j.tell(ctx, v1alpha1.ReasonSuspended, "Suspended the release for plan %s", status.PlanID)
+	var hidden string
+	if shield := status.Run.Shield; shield != nil {
+		hidden = ", and hid it from Kustomization " + shield.Kustomization + ", which sets spec.suspend"
+	}
+	j.tell(ctx, v1alpha1.ReasonSuspended, "Suspended the release for plan %s%s", status.PlanID, hidden)
 	if stop := policy.Interruption(j.Release, j.rem, &remediate.Plan{Summary: status.Plan}); stop != nil {
 		j.stop(stop.Phase, stop.Cause)
 		return nil
@@ -79,7 +86,7 @@ func (j *journal) hold(ctx context.Context) error {
 func (j *journal) confirm(ctx context.Context) error {
 	status := &j.rem.Status
 	var plan *remediate.Plan
-	if flux.IsRefused(j.Release) {
+	if flux.IsRefused(j.Release) || status.Restore != "" {
 		var err error
 		if plan, err = j.diagnose(ctx); err != nil {
 			return err
@@ -102,7 +109,7 @@ func (j *journal) confirm(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	j.tell(ctx, v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan %s", status.PlanID)
+	j.Detail(ctx, "confirmed", v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan "+status.PlanID)
 	status.Plan, status.Run.Revision, status.Run.Stage = *plan.Summary.DeepCopy(), plan.Revision, v1alpha1.StageRepairing
 	return nil
 }

@@ -34,6 +34,7 @@ type Settings struct {
 	KubeConfig            fluxclient.KubeConfigOptions
 	Mover                 mover.Settings
 	Drivers               remedy.Drivers
+	Federation            Federation
 	// RetriesByDefault is helm-controller's gate DefaultToRetryOnFailure.
 	RetriesByDefault bool
 	// RecreateKinds are the custom kinds that may be recreated.
@@ -69,9 +70,11 @@ type unusableKubeConfig struct{ error }
 type address struct {
 	// user is the account to impersonate, if any.
 	user string
-	// kubeconfig is empty for our own cluster.
-	kubeconfig string
+	// At most one of these is set, for another cluster. federated is a ConfigMap, as JSON.
+	kubeconfig, federated string
 }
+
+func (a address) isRemote() bool { return a.kubeconfig != "" || a.federated != "" }
 
 func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (address, error) {
 	var to address
@@ -82,8 +85,12 @@ func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (addre
 		return to, nil
 	}
 	ref := hr.Spec.KubeConfig.SecretRef
-	if ref == nil {
-		return to, unusableKubeConfig{errors.New("spec.kubeConfig.configMapRef (workload identity) is not supported: use secretRef")}
+	if source := hr.Spec.KubeConfig.ConfigMapRef; (ref == nil) == (source == nil) {
+		return to, unusableKubeConfig{errors.New("spec.kubeConfig must have one of secretRef and configMapRef")}
+	} else if source != nil {
+		var err error
+		to.federated, err = id.Federation.read(ctx, id.client, hr.Namespace, source.Name)
+		return to, err
 	}
 	var secret corev1.Secret
 	found, err := kube.Find(ctx, id.client, hr.Namespace, ref.Name, &secret)
@@ -111,13 +118,11 @@ type clients struct {
 // dial builds the clients. For another cluster it makes a request, and may block.
 func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperFunc) (*clients, error) {
 	own, c := id.home, &clients{Cluster: kube.Cluster{Own: id.client}}
-	if to.kubeconfig != "" {
-		parsed, err := fluxclient.KubeConfigFromBytes([]byte(to.kubeconfig))
-		if err != nil {
-			// The parser's own words may quote credentials.
-			return nil, unusableKubeConfig{errors.New("the kubeconfig is malformed, or refers to files")}
+	if to.isRemote() {
+		var err error
+		if own, err = id.remote(ctx, to); err != nil {
+			return nil, err
 		}
-		own = fluxclient.KubeConfig(ctx, parsed, id.KubeConfig)
 		own.UserAgent, own.QPS = v1alpha1.Component, -1
 		own.Wrap(wrap)
 		if c.Own, err = newClient(own, nil); err != nil {
@@ -142,6 +147,18 @@ func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperF
 		return nil, err
 	}
 	return c, nil
+}
+
+func (id identity) remote(ctx context.Context, to address) (*rest.Config, error) {
+	if to.federated != "" {
+		return id.Federation.config(ctx, id.client, to.federated)
+	}
+	parsed, err := fluxclient.KubeConfigFromBytes([]byte(to.kubeconfig))
+	if err != nil {
+		// The parser's own words may quote credentials.
+		return nil, unusableKubeConfig{errors.New("the kubeconfig is malformed, or refers to files")}
+	}
+	return fluxclient.KubeConfig(ctx, parsed, id.KubeConfig), nil
 }
 
 // requestTimeout is longer than any admission webhook may take.

@@ -104,8 +104,8 @@ func (i *Inspector) Subject(ctx context.Context, hr *helmv2.HelmRelease) (policy
 	return policy.Subject{Release: hr, Remediations: past}, err
 }
 
-// ClusterOf returns a reader for the cluster that a release is on, with the caller's own rights there.
-func (i *Inspector) ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Reader, error) {
+// ClusterOf returns a client for the cluster that a release is on, with the caller's own rights there.
+func (i *Inspector) ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Client, error) {
 	s, err := i.Site(ctx, hr)
 	if err != nil {
 		return nil, err

@@ -6,15 +6,16 @@ import (
 	"fmt"
 	"strings"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
@@ -100,13 +101,18 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	}
 	status := &j.rem.Status
 	text := fmt.Sprintf("Plan %s %s: %s", status.PlanID, outcomeWords[phase], message)
-	if phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted {
+	switch {
+	case status.Restore != "" && phase != v1alpha1.PhaseSuperseded:
+		if err := j.dropRestoreRequest(ctx); err != nil {
+			return err
+		}
+	case phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted:
 		text += ". To permit another attempt, delete Remediation " + j.rem.Name
 	}
 	j.Event(ctx, "end", eventType, reason, text)
 	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.NewTime(j.Clock.Now())), nil
 	if status.Run != nil {
-		status.Run.Stuck = ""
+		status.Run.Stuck, status.Run.AwaitsWindow = "", false
 	}
 	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded
 	if err := j.Save(ctx); err != nil {
@@ -114,6 +120,14 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	}
 	countOutcome(status)
 	return nil
+}
+
+// dropRestoreRequest comes before the end is saved, or the request would get another plan.
+func (j *journal) dropRestoreRequest(ctx context.Context) error {
+	if j.Release == nil || policy.RestoreRequest(j.Release) != j.rem.Status.Restore {
+		return nil
+	}
+	return client.IgnoreNotFound(j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.RestoreAnnotation) }))
 }
 
 var outcomeWords = map[v1alpha1.Phase]string{

@@ -23,6 +23,9 @@ type memo struct {
 	frozen    *remediate.Plan
 	frozenFor types.UID
 
+	// approvedInGit is set if Git has last been seen to hold an approval, which an approval by hand then hides.
+	approvedInGit bool
+
 	// advised identifies the annotations and spec that were last checked.
 	advised string
 	// prunableAt is when backups were last found to keep an old Remediation, plus a pause.

@@ -2,15 +2,12 @@ package controller
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -30,9 +27,13 @@ var (
 		Name: "helm_remediator_downtime_seconds", Help: "Longest stop of a claim's consumers, for each plan that stopped any.",
 		Buckets: prometheus.ExponentialBuckets(1, 2, 12),
 	})
-	plansDesc = prometheus.NewDesc("helm_remediator_plans", "Remediations by phase.", []string{"phase"}, nil)
-	needsDesc = prometheus.NewDesc("helm_remediator_needs_attention",
-		"1 for each release that needs a person. The reason is AwaitingApproval, Blocked, Stuck or Failed.",
+	warnings = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "helm_remediator_warnings_total", Help: "Warning events, by reason.",
+	}, []string{"reason"})
+	windowDesc = prometheus.NewDesc("helm_remediator_awaiting_window", "Running plans that wait for their maintenance window.", nil, nil)
+	plansDesc  = prometheus.NewDesc("helm_remediator_plans", "Remediations by phase.", []string{"phase"}, nil)
+	needsDesc  = prometheus.NewDesc("helm_remediator_needs_attention",
+		"1 for each reason for which a release needs a person.",
 		[]string{"release_namespace", "release", "reason"}, nil)
 )
 
@@ -40,7 +41,7 @@ func countOutcome(status *v1alpha1.RemediationStatus) {
 	if status.Run == nil {
 		return
 	}
-	for _, remedy := range remediate.Names() {
+	for _, remedy := range append(remediate.Names(), v1alpha1.RestoreBackup) {
 		if strings.Contains(status.Remedies, string(remedy)) {
 			outcomes.WithLabelValues(string(remedy), string(status.Phase)).Inc()
 		}
@@ -52,17 +53,23 @@ func countOutcome(status *v1alpha1.RemediationStatus) {
 }
 
 // planCollector reads the gauges off the cache, so that they survive a restart.
-type planCollector struct{ cache client.Reader }
+type planCollector struct {
+	cache    client.Reader
+	concerns *concerns
+}
 
 // registerMetrics returns what takes the gauges away again. Of several controllers in one process, the first has them.
-func registerMetrics(cache client.Reader) func() {
+func registerMetrics(cache client.Reader, concerns *concerns) func() {
 	// increase() misses the first rise of a counter that did not start at 0.
-	for _, remedy := range remediate.Names() {
+	for _, reason := range []string{v1alpha1.ReasonLeftAlone, v1alpha1.ReasonVolumeRetained, v1alpha1.ReasonFailed} {
+		warnings.WithLabelValues(reason)
+	}
+	for _, remedy := range append(remediate.Names(), v1alpha1.RestoreBackup) {
 		for phase := range outcomeWords {
 			outcomes.WithLabelValues(string(remedy), string(phase))
 		}
 	}
-	collector := planCollector{cache}
+	collector := planCollector{cache, concerns}
 	if metrics.Registry.Register(collector) != nil {
 		return func() {}
 	}
@@ -72,6 +79,7 @@ func registerMetrics(cache client.Reader) func() {
 func (planCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- plansDesc
 	descs <- needsDesc
+	descs <- windowDesc
 }
 
 func (c planCollector) Collect(samples chan<- prometheus.Metric) {
@@ -85,32 +93,37 @@ func (c planCollector) Collect(samples chan<- prometheus.Metric) {
 		v1alpha1.PhaseAwaitingApproval: 0, v1alpha1.PhaseBlocked: 0, v1alpha1.PhaseRunning: 0, v1alpha1.PhaseSucceeded: 0,
 		v1alpha1.PhaseFailed: 0, v1alpha1.PhaseAborted: 0, v1alpha1.PhaseSuperseded: 0,
 	}
-	needs := map[[3]string]bool{}
+	needs, holders, awaitingWindow := map[need]bool{}, map[client.ObjectKey]bool{}, 0.0
 	for _, rem := range list.Items {
-		// Each shard reports its own releases.
-		if rem.Status.Phase == "" || c.cache.Get(ctx, client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}, &helmv2.HelmRelease{}) != nil {
+		release := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
+		if rem.Status.Phase == "" || c.cache.Get(ctx, release, &helmv2.HelmRelease{}) != nil {
 			continue
 		}
 		phases[rem.Status.Phase]++
-		stalled := apimeta.FindStatusCondition(rem.Status.Conditions, meta.StalledCondition)
-		if stalled != nil && !rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseAborted {
-			needs[[3]string{rem.Namespace, rem.Spec.Release, stalled.Reason}] = true
+		holders[client.ObjectKeyFromObject(&rem)] = rem.Status.Phase == v1alpha1.PhaseRunning
+		if rem.Status.Run != nil && rem.Status.Run.AwaitsWindow {
+			awaitingWindow++
+		}
+		for _, reason := range needsOf(&rem, time.Now()) {
+			needs[need{release, reason}] = true
 		}
 	}
 	var releases helmv2.HelmReleaseList
 	if c.cache.List(ctx, &releases, client.UnsafeDisableDeepCopy) == nil {
 		for _, hr := range releases.Items {
-			if holder := flux.Holder(&hr); holder != "" && !slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool {
-				return rem.Namespace == hr.Namespace && rem.Name == holder && rem.Status.Phase == v1alpha1.PhaseRunning
-			}) {
-				needs[[3]string{hr.Namespace, hr.Name, v1alpha1.ReasonStuck}] = true
+			if holder := flux.Holder(&hr); holder != "" && !holders[client.ObjectKey{Namespace: hr.Namespace, Name: holder}] {
+				needs[need{client.ObjectKeyFromObject(&hr), v1alpha1.ReasonStuck}] = true
 			}
 		}
+	}
+	for concern := range c.concerns.Range {
+		needs[concern.(need)] = true
 	}
 	for phase, count := range phases {
 		samples <- prometheus.MustNewConstMetric(plansDesc, prometheus.GaugeValue, count, string(phase))
 	}
-	for labels := range needs {
-		samples <- prometheus.MustNewConstMetric(needsDesc, prometheus.GaugeValue, 1, labels[:]...)
+	samples <- prometheus.MustNewConstMetric(windowDesc, prometheus.GaugeValue, awaitingWindow)
+	for n := range needs {
+		samples <- prometheus.MustNewConstMetric(needsDesc, prometheus.GaugeValue, 1, n.release.Namespace, n.release.Name, n.reason)
 	}
 }

@@ -59,13 +59,27 @@ func exportPlans(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Namespace: "apps"}, Spec: v1alpha1.RemediationSpec{Release: plan.release},
 			Status: v1alpha1.RemediationStatus{Phase: plan.phase, ReleaseRecovered: plan.release == "recovered"},
 		}}
-		if plan.release == "stuck" {
-			j.rem.Status.Run = &v1alpha1.Run{Stuck: v1alpha1.StuckCannotFinish}
+		switch status := &j.rem.Status; plan.release {
+		case "stuck":
+			status.Run = &v1alpha1.Run{Stuck: v1alpha1.StuckCannotFinish}
+		case "running":
+			status.Run = &v1alpha1.Run{AwaitsUser: true, AwaitsWindow: true}
+		case "waiting":
+			status.Outages = []string{"Service web has no endpoints"}
+		case "done":
+			status.Steps, status.FinishedAt = []v1alpha1.Step{{}, {Left: true}}, new(metav1.Now())
+		case "recovered":
+			status.Outages, status.Steps, status.FinishedAt = []string{"over"}, []v1alpha1.Step{{Left: true}}, new(metav1.NewTime(time.Now().Add(-leftFor)))
 		}
 		j.setConditions()
+		_, _ = stripRemediation(j.rem)
 		cache = append(cache, *j.rem)
 	}
-	t.Cleanup(registerMetrics(cache))
+	p := &pass{reconciler: &reconciler{}, key: client.ObjectKey{Namespace: "apps", Name: "armed"}}
+	for _, reason := range []string{v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonRollbackRefused} {
+		p.concern(reason, true)
+	}
+	t.Cleanup(registerMetrics(cache, &p.concerns))
 }
 
 // scrapeOurs returns values by name and then by labels. A histogram's value is its sum.
@@ -103,7 +117,16 @@ func TestGaugesTellWhoNeedsAPerson(t *testing.T) {
 		"reason=Stuck release=stuck release_namespace=apps":              1,
 		"reason=Stuck release=abandoned release_namespace=apps":          1,
 		"reason=Failed release=failed release_namespace=apps":            1,
+		"reason=Aborted release=aborted release_namespace=apps":          1,
+		"reason=Outage release=waiting release_namespace=apps":           1,
+		"reason=ActionNeeded release=running release_namespace=apps":     1,
+		"reason=LeftAlone release=done release_namespace=apps":           1,
+		"reason=UninstallArmed release=armed release_namespace=apps":     1,
+		"reason=ClusterUnreachable release=armed release_namespace=apps": 1,
+		"reason=InvalidAnnotation release=armed release_namespace=apps":  1,
+		"reason=RollbackRefused release=armed release_namespace=apps":    1,
 	}))
+	g.Expect(ours["helm_remediator_awaiting_window"]).To(Equal(map[string]float64{"": 1}))
 }
 
 func countMigration(run *v1alpha1.Run) {

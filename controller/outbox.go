@@ -24,12 +24,25 @@ const (
 // Event records an event of this plan, once for each key. One that cannot be written now is saved with the status,
 // so that no audit write holds an application down.
 func (j *journal) Event(ctx context.Context, key, eventType, reason, message string) {
-	status := &j.rem.Status
-	e := j.newEvent(j.involved().UID, string(j.rem.UID)+"/"+key, eventType, reason, message)
-	switch {
+	j.post(ctx, j.planEvent(key, eventType, reason, message))
+}
+
+// Detail is Event for housekeeping, which goes on the Remediation.
+func (j *journal) Detail(ctx context.Context, key, reason, message string) {
+	e := j.planEvent(key, corev1.EventTypeNormal, reason, message)
+	e.Detail = true
+	j.post(ctx, e)
+}
+
+func (j *journal) planEvent(key, eventType, reason, message string) v1alpha1.Event {
+	return j.newEvent(j.involved().UID, string(j.rem.UID)+"/"+key, eventType, reason, message)
+}
+
+func (j *journal) post(ctx context.Context, e v1alpha1.Event) {
+	switch status := &j.rem.Status; {
 	case j.memo.sent[e.Key] || slices.ContainsFunc(status.Undelivered, func(kept v1alpha1.Event) bool { return kept.Key == e.Key }):
 	case len(status.Undelivered) >= maxUndelivered:
-		ctrl.LoggerFrom(ctx).Info("Too many events wait for the API server, so this one is only logged", "reason", reason, "event", message)
+		ctrl.LoggerFrom(ctx).Info("Too many events wait for the API server, so this one is only logged", "reason", e.Reason, "event", e.Message)
 	default:
 		status.Undelivered = append(status.Undelivered, e)
 		j.deliver(ctx)
@@ -58,8 +71,9 @@ func (j *journal) deliver(ctx context.Context) {
 			j.lookAgain(redeliverAfter)
 			return
 		}
-		if err := j.send(ctx, j.involved(), status.PlanID, status.Undelivered[0]); err != nil {
-			ctrl.LoggerFrom(ctx).Error(err, "An event is kept for later", "reason", status.Undelivered[0].Reason)
+		e := status.Undelivered[0]
+		if err := j.send(ctx, setting{j.involved(), j.rem, j.keepsIncidentOpen(e.Reason)}, e); err != nil {
+			ctrl.LoggerFrom(ctx).Error(err, "An event is kept for later", "reason", e.Reason)
 			j.undeliverable, j.memo.redeliverAt = true, j.Clock.Now().Add(redeliverAfter)
 			continue
 		}

@@ -24,11 +24,12 @@ const (
 
 // propose keeps one Remediation in step with the release's failure, and starts it once it may.
 func (p *pass) propose(ctx context.Context) error {
-	if !flux.IsRefused(p.Release) {
+	restore := policy.RestoreRequest(p.Release)
+	if !flux.IsRefused(p.Release) && restore == "" {
 		p.memo.failure = ""
-		return p.supersede(ctx, nil, "the release no longer fails")
+		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
-	key := fmt.Sprint(flux.FailureKey(p.Release), policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
+	key := fmt.Sprint(restore, flux.FailureKey(p.Release), policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
 	if key != p.memo.failure && (flux.IsAttempting(p.Release) || flux.UninstallArmed(p.Release) != "" && flux.IsBusy(p.Release)) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
@@ -94,15 +95,19 @@ func awaitsApproval(rem *v1alpha1.Remediation) bool {
 
 func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 	failure := flux.Failure(p.Release)
-	if !remediate.Suspicious(failure) {
+	restore := policy.RestoreRequest(p.Release)
+	if restore == "" && !remediate.Suspicious(failure) {
 		return nil, nil
 	}
 	connection, err := p.connect(ctx)
-	if errors.As(err, &unusableKubeConfig{}) {
+	if restore == "" && errors.As(err, &unusableKubeConfig{}) {
 		return remediate.Unconfirmed(flux.Owner(p.Release), failure, err), nil
 	}
 	if err != nil {
 		return nil, err
+	}
+	if restore != "" {
+		return remediate.Restore(ctx, p.requestFor(p.Release, connection.Cluster), restore)
 	}
 	plan, err := remediate.Diagnose(ctx, p.requestFor(p.Release, connection.Cluster), failure)
 	if plan != nil {
@@ -128,6 +133,7 @@ func (p *pass) remediationFor(ctx context.Context, planID string) (*v1alpha1.Rem
 		ObjectMeta: metav1.ObjectMeta{Namespace: p.Release.Namespace, Name: name, Labels: map[string]string{v1alpha1.ReleaseLabel: p.Release.Name}},
 		Spec:       v1alpha1.RemediationSpec{Release: p.Release.Name},
 	}
+	p.followShard(rem, p.Release)
 	if err := p.client.Create(ctx, rem); err != nil {
 		return nil, err
 	}
@@ -139,6 +145,10 @@ func (p *pass) remediationFor(ctx context.Context, planID string) (*v1alpha1.Rem
 func (p *pass) supersede(ctx context.Context, except *v1alpha1.Remediation, why string) error {
 	for _, rem := range p.Remediations {
 		if rem != except && !rem.Status.Phase.Finished() && rem.DeletionTimestamp == nil {
+			why := why
+			if except == nil && rem.Status.Restore != "" {
+				why = "the restore is no longer asked for"
+			}
 			if err := p.journalOf(rem).finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
 				return err
 			}

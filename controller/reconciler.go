@@ -39,6 +39,8 @@ type reconciler struct {
 
 	memos      sync.Map
 	migrations slots
+	lull       lull
+	concerns   concerns
 }
 
 // pass is one look at one release.
@@ -51,10 +53,17 @@ type pass struct {
 	again time.Duration
 	// undeliverable is set once an event could not be written in this pass.
 	undeliverable bool
+	// wantsSlot is set if the release stays in the line for moving data.
+	wantsSlot bool
 }
 
-// urgent is the priority of a release whose plan is running, since its application may be down.
-const urgent = 100
+// Priorities in the queue.
+const (
+	// urgent is that of a release whose plan is running, since its application may be down.
+	urgent = 100
+	// asked is that of one whose annotations somebody has changed, and who may be waiting.
+	asked = 50
+)
 
 // newReconciler leaves the queue to be set.
 func newReconciler(ctx context.Context, config *rest.Config, options Options, selector labels.Selector, cache client.Reader,
@@ -81,6 +90,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: p.again}, err
 	}
 	err := p.look(ctx)
+	if !p.wantsSlot {
+		p.migrations.leave(p.key)
+	}
 	switch {
 	case errors.Is(err, errConnecting):
 		err = nil
@@ -132,8 +144,12 @@ func (p *pass) idle(ctx context.Context) (bool, error) {
 	}
 	stored, _ := p.memos.LoadOrStore(p.key, &memo{})
 	p.memo = stored.(*memo)
+	if len(list.Items) == 0 && flux.IsRefused(release) && !flux.IsMarked(release) && p.lull.putsOff(p.Clock.Now(), p.queue.Len() > 2*p.Concurrent) {
+		p.lookAgain(lullRecheck)
+		return true, nil
+	}
 	if !found || flux.IsRefused(release) || flux.IsMarked(release) || p.memo.advised != adviceKey(release) ||
-		release.Annotations[v1alpha1.AbortedAnnotation] != "" {
+		release.Annotations[v1alpha1.AbortedAnnotation] != "" || release.Annotations[v1alpha1.RestoreAnnotation] != "" {
 		return false, nil
 	}
 	for i := range list.Items {
@@ -142,6 +158,8 @@ func (p *pass) idle(ctx context.Context) (bool, error) {
 		}
 	}
 	p.memo.rest()
+	p.concern(v1alpha1.ReasonClusterUnreachable, false)
+	p.concern(v1alpha1.ReasonRollbackRefused, false)
 	return true, nil
 }
 
@@ -151,16 +169,21 @@ func (p *pass) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found && !p.selector.Matches(labels.Set(release.Labels)) {
-		// It is another shard's.
-		p.forget()
-		return nil
-	}
-	if found {
-		p.Release = release
-	}
 	if p.Remediations, err = Remediations(ctx, p.client, p.key); err != nil {
 		return err
+	}
+	if found {
+		if err := p.relabel(ctx, release); err != nil {
+			return err
+		}
+		if !p.selector.Matches(labels.Set(release.Labels)) {
+			// It is another shard's.
+			p.forget()
+			return nil
+		}
+		p.Release = release
+	} else {
+		p.dropConcerns()
 	}
 
 	if rem := p.Running(); rem != nil {
@@ -170,7 +193,8 @@ func (p *pass) look(ctx context.Context) error {
 	}
 	p.memo.stopWatching()
 	p.memo.timers = nil
-	p.migrations.release(p.key)
+	p.freeSlot()
+	p.lull.end(p.key)
 	if err := p.tidy(ctx); err != nil {
 		return err
 	}
@@ -200,5 +224,7 @@ func (p *pass) forget() {
 	if stored, ok := p.memos.LoadAndDelete(p.key); ok {
 		stored.(*memo).rest()
 	}
-	p.migrations.release(p.key)
+	p.freeSlot()
+	p.migrations.leave(p.key)
+	p.dropConcerns()
 }

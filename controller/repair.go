@@ -42,7 +42,7 @@ func (j *journal) repair(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status.Run.Stuck = ""
+	status.Run.Stuck, status.Run.AwaitsWindow = "", status.Run.AwaitsWindow && status.Run.Stop == nil
 	switch {
 	case pause != nil:
 		j.watch(connection, pause.Watch)
@@ -67,7 +67,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 	}
 	if status.Run.Stage == v1alpha1.StageRepairing && !j.holds() && policy.ConsentTo(j.Release, &plan.Summary) == "" {
 		return nil, nil, step.Stuckf(v1alpha1.StuckNoConsent, "the HelmRelease bears neither our hold nor consent. To let the plan finish or go back: %s",
-			policy.ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, status.PlanID))
+			policy.ApproveCommand(j.Release, status.PlanID))
 	}
 	connection, err := j.connect(ctx)
 	if step.IsFinal(err) || errors.As(err, &unusableKubeConfig{}) {
@@ -96,7 +96,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 			PassiveClock: j.Clock, Owner: flux.Owner(j.Release), Remediation: client.ObjectKeyFromObject(j.rem).String(),
 			Status: status, Notes: notes, Timers: j.memo.timers,
 		},
-		Frozen: slices.Concat(plan.Summary.Steps, step.Records(confirm)), Steps: append(steps, confirm), Limits: j.Limits,
+		Frozen: slices.Concat(plan.Summary.Steps, step.Records(confirm)), Steps: append(steps, confirm), Limits: j.Limits, Gate: j.gate,
 	}, connection, nil
 }
 
@@ -122,8 +122,8 @@ func (j *journal) giveUp(ctx context.Context, why string) error {
 }
 
 func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result, error) {
-	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept {
-		// Flux is at work again, so the failed revision is no longer the target.
+	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept || j.rem.Status.Restore != "" {
+		// Flux is at work again, so the failed revision is no longer the target. A restore has none.
 		return step.Skip()
 	}
 	left, err := remediate.Diagnose(ctx, j.requestFor(j.Release, env.Cluster), flux.Failure(j.Release))
@@ -144,7 +144,7 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 func (j *journal) follow(ctx context.Context) bool {
 	status := &j.rem.Status
 	// Only downtime is measured, and a run of format 1 has counted its own.
-	if status.Downtime == nil || len(status.Steps) == 0 || status.Steps[0].ID == "" || j.rem.DeletionTimestamp != nil || j.Release.DeletionTimestamp != nil {
+	if status.Downtime == nil && !status.Run.AwaitsUser || len(status.Steps) == 0 || status.Steps[0].ID == "" || j.rem.DeletionTimestamp != nil || j.Release.DeletionTimestamp != nil {
 		return true
 	}
 	runner, connection, err := j.runner(ctx)
@@ -154,6 +154,7 @@ func (j *journal) follow(ctx context.Context) bool {
 	}
 	pause := runner.Follow(ctx)
 	if pause == nil {
+		j.lull.end(j.key)
 		return true
 	}
 	status.Message = "The hold is lifted: " + cmp.Or(pause.For, "waiting for the release's cluster")

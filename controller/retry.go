@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // retry lifts the hold and asks for a fresh attempt, in one patch.
@@ -19,19 +20,50 @@ func (j *journal) retry(ctx context.Context) error {
 		j.stop(v1alpha1.PhaseAborted, "the HelmRelease was deleted")
 		return nil
 	}
-	token := string(j.rem.UID)
-	if j.mayLift() || !flux.RetryRequested(j.Release, token) && policy.ConsentTo(j.Release, &status.Plan) != "" {
+	token, restores := string(j.rem.UID), status.Restore != ""
+	if j.mayLift() || !restores && !flux.RetryRequested(j.Release, token) && policy.ConsentTo(j.Release, &status.Plan) != "" {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-			flux.Lift(hr)
-			flux.RequestRetry(hr, token)
+			if flux.Lift(hr); !restores {
+				flux.RequestRetry(hr, token)
+			}
 		}); err != nil {
 			return err
 		}
 	}
-	j.migrations.release(j.key)
-	status.Run.Stage = v1alpha1.StageVerifying
-	j.tell(ctx, v1alpha1.ReasonRetryRequested, "Lifted our hold, and asked Flux to retry")
+	if err := j.giveBack(ctx); err != nil {
+		return err
+	}
+	j.freeSlot()
+	if status.Run.Stage = v1alpha1.StageVerifying; restores {
+		j.tell(ctx, v1alpha1.ReasonResumed, "Lifted our hold on the release")
+	} else {
+		j.tell(ctx, v1alpha1.ReasonRetryRequested, "Lifted our hold, and asked Flux to retry")
+	}
 	return nil
+}
+
+// summary follows the words of a success with the rest of the story: what has changed, what it has cost, and what is left to do.
+func summary(status *v1alpha1.RemediationStatus) (text string) {
+	var repaired, backups []string
+	for _, b := range status.Blockers {
+		repaired = append(repaired, b.Kind+" "+b.Name)
+	}
+	if status.Restore == "" {
+		text += ". Repaired: " + kube.Shorten(strings.Join(repaired, ", "), 250)
+	}
+	if status.Downtime != nil {
+		text += fmt.Sprintf(". Consumers were stopped for %s, start-up included", status.Downtime.Duration)
+	}
+	for _, backup := range status.Backups {
+		backups = append(backups, backup.Namespace+"/"+backup.Name)
+	}
+	if len(backups) > 0 {
+		text += ". Delete the backup claims once you no longer need them: " + strings.Join(backups, ", ")
+	}
+	if left := leftAlone(status); left != "" {
+		text += ". Note: " + left
+	}
+	return text
 }
 
 // verify waits for the outcome of Flux's next attempt, however long that takes.
@@ -41,22 +73,17 @@ func (j *journal) verify(ctx context.Context) error {
 		return nil
 	}
 	j.memo.stopWatching()
+	if status.Restore != "" {
+		return j.finish(ctx, v1alpha1.PhaseSucceeded, "the data of backup claim "+status.Restore+" is restored"+summary(status))
+	}
 	if deployed := flux.NewerDeployed(hr, status); deployed != nil && flux.IsReady(hr) {
-		text := fmt.Sprintf("the release is Ready on revision %d, chart %s", deployed.Version, deployed.VersionedChartName())
-		if status.Downtime != nil {
-			text += fmt.Sprintf(". Consumers were stopped for %s, start-up included", status.Downtime.Duration)
+		ancestors, err := flux.UnitOf(hr).Ancestors(ctx, j.client)
+		if err != nil {
+			return err
 		}
-		if len(status.Backups) > 0 {
-			var names []string
-			for _, backup := range status.Backups {
-				names = append(names, backup.Name)
-			}
-			text += ". Delete the backup claims once you no longer need them: " + strings.Join(names, ", ")
-		}
-		if left := leftAlone(status); left != "" {
-			text += ". Note: " + left
-		}
-		return j.finish(ctx, v1alpha1.PhaseSucceeded, text)
+		status.Parent = nextParent(ancestors)
+		return j.finish(ctx, v1alpha1.PhaseSucceeded,
+			fmt.Sprintf("the release is Ready on revision %d, chart %s", deployed.Version, deployed.VersionedChartName())+summary(status))
 	}
 	switch why := flux.WaitingFor(hr); {
 	case hr.DeletionTimestamp != nil:

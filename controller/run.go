@@ -5,9 +5,11 @@ package controller
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	fluxcontroller "github.com/fluxcd/pkg/runtime/controller"
 	"github.com/fluxcd/pkg/runtime/leaderelection"
 	"github.com/fluxcd/pkg/runtime/pprof"
@@ -24,7 +26,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	runnable "sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -57,6 +62,7 @@ var Scheme = func() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
 	utilruntime.Must(helmv2.AddToScheme(scheme))
+	utilruntime.Must(kustomizev1.AddToScheme(scheme))
 	utilruntime.Must(sourcev1.AddToScheme(scheme))
 	utilruntime.Must(v1alpha1.AddToScheme(scheme))
 	return scheme
@@ -76,7 +82,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	managerOptions := options.manager()
 	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{
 		&helmv2.HelmRelease{}:   {Label: selector, Transform: stripRelease},
-		&v1alpha1.Remediation{}: {Transform: stripRemediation},
+		&v1alpha1.Remediation{}: {Label: selector, Transform: stripRemediation},
 	}
 	managerOptions.Cache.NewInformer = newInformer
 	manager, err := ctrl.NewManager(config, managerOptions)
@@ -89,7 +95,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer registerMetrics(r.cache)()
+	defer registerMetrics(r.cache, &r.concerns)()
 	if err := manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Remediation{}, releaseIndex, func(obj client.Object) []string {
 		return []string{obj.GetLabels()[v1alpha1.ReleaseLabel]}
 	}); err != nil {
@@ -98,6 +104,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	err = ctrl.NewControllerManagedBy(manager).
 		Named(v1alpha1.Component).
 		For(&helmv2.HelmRelease{}).
+		Watches(&helmv2.HelmRelease{}, handler.Funcs{UpdateFunc: putAskedFirst}).
 		Watches(&v1alpha1.Remediation{}, handler.EnqueueRequestsFromMapFunc(releaseOf)).
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			r.queue = queue
@@ -111,7 +118,19 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	if !selector.Empty() {
+		if err := manager.Add(runnable.RunnableFunc(r.adopt)); err != nil {
+			return err
+		}
+	}
 	return manager.Start(ctx)
+}
+
+// putAskedFirst keeps an approval from waiting behind a fleet's failures. The cache has only our own annotations.
+func putAskedFirst(_ context.Context, e event.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+	if queue, ok := queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok && !maps.Equal(e.ObjectOld.GetAnnotations(), e.ObjectNew.GetAnnotations()) {
+		queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(asked)}, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(e.ObjectNew)})
+	}
 }
 
 func (o Options) manager() ctrl.Options {

@@ -2,8 +2,11 @@ package controller
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -12,15 +15,38 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
+// slotRecheck is for a release that has missed its call: whoever frees a slot wakes those that have waited longest.
+const slotRecheck = 30 * time.Second
+
 // slots limits how many releases move data at once.
 type slots struct {
 	mu sync.Mutex
-	// taken holds what the cache may not show yet.
-	taken sets.Set[client.ObjectKey]
+	// shown is what the cache last showed, taken what it may not show yet, and freed what it may still show.
+	shown, taken, freed sets.Set[client.ObjectKey]
+	waiting             []client.ObjectKey
 }
 
 func movesData(status *v1alpha1.RemediationStatus) bool {
-	return strings.Contains(status.Remedies, string(v1alpha1.MigratePVC))
+	return strings.Contains(status.Remedies, string(v1alpha1.MigratePVC)) || status.Restore != ""
+}
+
+// takeSlot says why the plan cannot move data yet, or "".
+func (j *journal) takeSlot(ctx context.Context) (string, error) {
+	if !movesData(&j.rem.Status) {
+		return "", nil
+	}
+	if free, err := j.migrations.acquire(ctx, j.cache, j.key, j.ConcurrentMigrations); free || err != nil {
+		return "", err
+	}
+	j.lookAgain(slotRecheck)
+	j.wantsSlot = true
+	return fmt.Sprintf("other releases are moving data, and --concurrent-migrations is %d", j.ConcurrentMigrations), nil
+}
+
+func (p *pass) freeSlot() {
+	for _, next := range p.migrations.release(p.key, p.ConcurrentMigrations) {
+		p.wake(next)
+	}
 }
 
 // acquire also counts this shard's plans that were running before a restart.
@@ -31,23 +57,43 @@ func (s *slots) acquire(ctx context.Context, cache client.Reader, key client.Obj
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	busy := s.taken.Clone()
+	shown := sets.New[client.ObjectKey]()
 	for _, rem := range list.Items {
 		release := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
 		if run := rem.Status.Run; rem.Status.Phase == v1alpha1.PhaseRunning && movesData(&rem.Status) && run != nil &&
-			run.Stage != v1alpha1.StageVerifying && cache.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
-			busy.Insert(release)
+			run.Stage != v1alpha1.StageVerifying && !run.AwaitsWindow && cache.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
+			shown.Insert(release)
 		}
 	}
-	if busy.Delete(key).Len() >= limit {
+	s.shown, s.taken, s.freed = shown, s.taken.Clone(), s.freed.Intersection(shown)
+	if s.busy().Delete(key).Len() >= limit {
+		if !slices.Contains(s.waiting, key) {
+			s.waiting = append(s.waiting, key)
+		}
 		return false, nil
 	}
-	s.taken = s.taken.Clone().Insert(key)
+	s.taken.Insert(key)
+	s.freed.Delete(key)
 	return true, nil
 }
 
-func (s *slots) release(key client.ObjectKey) {
+func (s *slots) busy() sets.Set[client.ObjectKey] { return s.shown.Difference(s.freed).Union(s.taken) }
+
+// release returns the releases whose turn it now is.
+func (s *slots) release(key client.ObjectKey, limit int) []client.ObjectKey {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.taken.Has(key) && (!s.shown.Has(key) || s.freed.Has(key)) {
+		return nil
+	}
 	s.taken.Delete(key)
+	s.freed.Insert(key)
+	return slices.Clone(s.waiting[:min(len(s.waiting), max(limit-s.busy().Len(), 0))])
+}
+
+// leave takes a release out of the line.
+func (s *slots) leave(key client.ObjectKey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.waiting = slices.DeleteFunc(s.waiting, func(other client.ObjectKey) bool { return other == key })
 }

@@ -3,8 +3,10 @@ package controller
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -13,38 +15,52 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
-// How often a plan that is allowed looks again for a free slot, and at what Flux would attempt. No watch shows either.
-const (
-	slotRecheck   = time.Second
-	inputsRecheck = 5 * time.Second
-)
+// inputsRecheck is how often a plan that is allowed looks again at what Flux would attempt, which no watch shows.
+const inputsRecheck = 5 * time.Second
+
+// allowedBut begins the message of a plan that waits for something other than consent.
+const allowedBut = "Allowed, but waiting: "
 
 // startIfAllowed starts the plan, or says what it waits for.
 func (j *journal) startIfAllowed(ctx context.Context) error {
 	status := &j.rem.Status
 	status.Phase = v1alpha1.PhaseAwaitingApproval
+	if err := j.rescueApproval(ctx); err != nil {
+		return err
+	}
+	if err := j.keepConsent(ctx, policy.ConsentTo(j.Release, &status.Plan) != ""); err != nil {
+		return err
+	}
 	verdict := j.MayStart(j.rem, j.Clock.Now())
 	if verdict.Reason == policy.NoConsent {
-		status.Message = "Approve with: " + policy.ApproveCommand(j.rem.Namespace, j.rem.Spec.Release, status.PlanID)
-		if j.Release.Annotations[v1alpha1.AllowAnnotation] != "" {
-			j.tell(ctx, v1alpha1.ReasonPlanWaiting, "Plan %s waits, and nothing is touched: %s", status.PlanID, verdict.Message)
+		switch {
+		case strings.HasPrefix(status.Message, allowedBut):
+			j.Event(ctx, "withdrawn/"+j.Release.ResourceVersion, corev1.EventTypeWarning, v1alpha1.ReasonPlanWaiting,
+				"Plan "+status.PlanID+" waits for an approval again: its consent was withdrawn")
+		case j.Release.Annotations[v1alpha1.AllowAnnotation] != "" && status.Restore == "":
+			j.tellWaiting(ctx, true, "Plan %s waits, and nothing is touched: %s", verdict.Message)
 		}
+		status.Message = "Approve with: " + policy.ApproveCommand(j.Release, status.PlanID)
 		return j.Save(ctx)
 	}
 
-	why := verdict.Message
+	why, needsPerson := verdict.Message, verdict.NeedsApproval() || j.Release.Spec.Suspend
 	if verdict.Reason == policy.None {
 		var err error
-		if why, err = j.obstacle(ctx); err != nil {
+		if why, needsPerson, err = j.obstacle(ctx); err != nil {
 			return err
 		}
 	}
 	if why != "" {
-		status.Message = "Allowed, but waiting: " + why
-		j.tell(ctx, v1alpha1.ReasonPlanWaiting, "Plan %s is allowed, but waits: %s", status.PlanID, why)
+		status.Message = allowedBut + why
+		j.tellWaiting(ctx, needsPerson, "Plan %s is allowed, but waits: %s", why)
 		return j.Save(ctx)
 	}
 
+	shield, err := flux.ShieldFor(ctx, j.client, j.Release)
+	if err != nil {
+		return err
+	}
 	pinned := j.rem.DeepCopy()
 	if err := kube.Patch(ctx, j.client, pinned, func() { controllerutil.AddFinalizer(pinned, v1alpha1.Finalizer) }); err != nil {
 		return err
@@ -52,7 +68,7 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 	j.rem.ObjectMeta = pinned.ObjectMeta
 	status.Phase, status.Message = v1alpha1.PhaseRunning, "Suspending the release"
 	status.Approval = policy.ApprovalBy(j.Release, verdict.Consent, j.Clock.Now())
-	status.Run = &v1alpha1.Run{Stage: v1alpha1.StageHolding, HoldGeneration: j.Release.Generation + 1, HoldDigest: flux.Digest(j.Release)}
+	status.Run = &v1alpha1.Run{Stage: v1alpha1.StageHolding, HoldGeneration: j.Release.Generation + 1, HoldDigest: flux.Digest(j.Release), Shield: shield}
 	if err := j.Save(ctx); err != nil {
 		return err
 	}
@@ -60,23 +76,24 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 }
 
 // obstacle says what keeps a plan from starting that the release alone does not show, or "".
-func (j *journal) obstacle(ctx context.Context) (string, error) {
-	switch outdated, err := flux.Outdated(ctx, j.client, j.Release); {
-	case ctx.Err() != nil:
-		return "", ctx.Err()
-	case err != nil:
-		j.lookAgain(inputsRecheck)
-		return "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300), nil
-	case outdated != "":
-		j.lookAgain(inputsRecheck)
-		return fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", outdated, j.key.Name, j.key.Namespace), nil
+func (j *journal) obstacle(ctx context.Context) (why string, needsPerson bool, err error) {
+	// A copy can be made ahead of the window. Other plans would only hold the release for nothing.
+	if closed := policy.ClosedAt(j.Release, j.Clock.Now()); closed.Why != "" && (closed.Until.IsZero() || !movesData(&j.rem.Status)) {
+		j.lookAgain(j.untilOpen(closed))
+		return closed.Why, closed.Until.IsZero(), nil
 	}
-	if !movesData(&j.rem.Status) {
-		return "", nil
+	if j.rem.Status.Restore == "" {
+		switch outdated, err := flux.Outdated(ctx, j.client, j.Release); {
+		case ctx.Err() != nil:
+			return "", false, ctx.Err()
+		case err != nil:
+			j.lookAgain(inputsRecheck)
+			return "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300), true, nil
+		case outdated != "":
+			j.lookAgain(inputsRecheck)
+			return fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", outdated, j.key.Name, j.key.Namespace), true, nil
+		}
 	}
-	if free, err := j.migrations.acquire(ctx, j.cache, j.key, j.ConcurrentMigrations); free || err != nil {
-		return "", err
-	}
-	j.lookAgain(slotRecheck)
-	return fmt.Sprintf("other releases are moving data, and --concurrent-migrations is %d", j.ConcurrentMigrations), nil
+	why, err = j.takeSlot(ctx)
+	return why, false, err
 }

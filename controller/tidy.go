@@ -27,7 +27,7 @@ const (
 
 // isSettled reports whether a Remediation needs nothing more but to be pruned.
 func isSettled(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase.Finished() && !policy.EndedBadly(rem) && len(rem.Status.Undelivered) == 0 &&
+	return rem.Status.Phase.Finished() && !policy.EndedBadly(rem) && len(rem.Status.Undelivered) == 0 && rem.Status.Parent == "" &&
 		!controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer)
 }
 
@@ -77,6 +77,9 @@ func (j *journal) settle(ctx context.Context, ready bool) error {
 		if err := j.Save(ctx); err != nil {
 			return err
 		}
+	}
+	if err := j.attendParents(ctx); err != nil {
+		return err
 	}
 	if err := j.unpin(ctx); err != nil || !ready || !policy.EndedBadly(j.rem) || j.rem.DeletionTimestamp != nil {
 		return err
@@ -128,8 +131,14 @@ func (p *pass) tidyRelease(ctx context.Context, ready bool) error {
 		return p.warn(ctx, v1alpha1.ReasonStuck, withRunbook("The release was suspended for "+holder+
 			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold))
 	}
+	if !slices.ContainsFunc(p.Remediations, awaitsApproval) {
+		if err := p.keepConsent(ctx, false); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+	}
 	return client.IgnoreNotFound(p.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
 		flux.Unmark(hr)
+		p.dropSpentApproval(&hr.ObjectMeta)
 		if ready {
 			delete(hr.Annotations, v1alpha1.AbortedAnnotation)
 		}

@@ -59,7 +59,10 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 			return nil, nil
 		}
 	}
-	why, err := flux.Outdated(ctx, w.client, w.Release)
+	why, err := flux.Missed(ctx, w.client, w.rem.Status.Run.Shield)
+	if why == "" && err == nil && w.plan.Summary.Restore == "" {
+		why, err = flux.Outdated(ctx, w.client, w.Release)
+	}
 	if why == "" {
 		return nil, err
 	}

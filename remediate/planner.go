@@ -148,6 +148,9 @@ func (p *planner) name() *Plan {
 		p.identities = append(p.identities, "drift")
 	}
 	slices.Sort(p.identities)
+	if summary.Restore != "" {
+		p.identities = append(p.identities, summary.Restore)
+	}
 	summary.PlanID = NewID(append(p.identities, string(p.Owner.UID))...)
 
 	var names []string

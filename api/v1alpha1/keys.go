@@ -9,6 +9,12 @@ const (
 	AllowAnnotation = "helm-remediator.dev/allow"
 	// ApproveAnnotation consents to one plan, by its ID.
 	ApproveAnnotation = "helm-remediator.dev/approve"
+	// ApproveByHandAnnotation does the same, on a release whose ApproveAnnotation is set in Git.
+	ApproveByHandAnnotation = "helm-remediator.dev/approve-by-hand"
+	// WindowAnnotation says when a plan may disrupt the application, as in "Sat,Sun 02:00-05:00 Europe/Paris".
+	WindowAnnotation = "helm-remediator.dev/window"
+	// RestoreAnnotation asks for a plan that gives a claim the data of a backup claim, named as "namespace/name".
+	RestoreAnnotation = "helm-remediator.dev/restore"
 	// StatefulSetClaimsAnnotation is ClaimsKeep or ClaimsMigrate.
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
 	// AcceptLossAnnotation lists, separated by commas, what files may lose on a new volume that cannot keep it.

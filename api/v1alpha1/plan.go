@@ -10,6 +10,8 @@ type Plan struct {
 	Remedies string `json:"remedies,omitempty"`
 	// Drift is set if no upgrade has failed, and it is Flux's drift detection that is refused. Only an approval starts such a plan.
 	Drift bool `json:"drift,omitempty"`
+	// Restore names the backup claim, as namespace/name, whose data the plan puts back. Only an approval starts such a plan.
+	Restore string `json:"restore,omitempty"`
 	// Blockers are the objects that are in the way.
 	Blockers []Blocker `json:"blockers,omitempty"`
 	// Problems are other reasons why the plan cannot run, each with what to change.

@@ -26,6 +26,8 @@ const (
 	ReasonUninstallArmed     = "UninstallArmed"
 	ReasonRollbackRefused    = "RollbackRefused"
 	ReasonClusterUnreachable = "ClusterUnreachable"
+	ReasonParentRetried      = "ParentRetried"
+	ReasonBackupDeleted      = "BackupDeleted"
 )
 
 // Reasons of events that tell of a step.

@@ -105,6 +105,8 @@ type RemediationStatus struct {
 	// ReleaseRecovered is true once the release has been Ready after the plan ended.
 	// Until then, a Failed or Aborted plan keeps standing consent from starting another.
 	ReleaseRecovered bool `json:"releaseRecovered,omitempty"`
+	// Parent is the HelmRelease, as namespace/name, that writes this one and may have to be retried once the plan has succeeded.
+	Parent string `json:"parent,omitempty"`
 	// Undelivered are events that the API server has not taken yet, oldest first. The controller keeps trying.
 	Undelivered []Event `json:"undelivered,omitempty"`
 }
@@ -119,6 +121,8 @@ type Event struct {
 	Reason string `json:"reason"`
 	// Message is the event's message.
 	Message string `json:"message"`
+	// Detail is set for housekeeping, whose events are on the Remediation.
+	Detail bool `json:"detail,omitempty"`
 	// Time is when it happened.
 	Time metav1.MicroTime `json:"time"`
 }
@@ -143,6 +147,8 @@ type Run struct {
 	HoldGeneration int64 `json:"holdGeneration"`
 	// HoldDigest covers the parts of the HelmRelease's spec that the plan depends on. The others may change.
 	HoldDigest string `json:"holdDigest,omitempty"`
+	// Shield is set if Git would undo the suspension, so that the release is hidden from its Kustomization during the hold.
+	Shield *Shield `json:"shield,omitempty"`
 	// Revision is the newest Helm revision before the retry.
 	Revision int `json:"revision,omitempty"`
 	// Stop is set once the plan is ending early.
@@ -153,8 +159,22 @@ type Run struct {
 	Retreats int `json:"retreats,omitempty"`
 	// Stuck says why the plan needs a person, if it does. It is a heading in docs/recovery.md.
 	Stuck StuckReason `json:"stuck,omitempty"`
+	// AwaitsWindow is set while the plan waits for the release's maintenance window.
+	AwaitsWindow bool `json:"awaitsWindow,omitempty"`
+	// AwaitsUser is set from when a person is asked to stop an operator's workload until the plan has seen it run again, or ends.
+	AwaitsUser bool `json:"awaitsUser,omitempty"`
 	// Notes are what steps write down before a change, such as a replica count to restore.
 	Notes map[string]string `json:"notes,omitempty"`
+}
+
+// Shield records the Kustomization that a release is hidden from.
+type Shield struct {
+	// Kustomization is its namespace/name.
+	Kustomization string `json:"kustomization"`
+	// Revision is that of its source when the hold began.
+	Revision string `json:"revision"`
+	// Generation is its generation when the hold began.
+	Generation int64 `json:"generation"`
 }
 
 // Retreat says why a plan is going back some steps.

@@ -23,3 +23,6 @@ const (
 	TrimStoredVersions Remedy = "trim-stored-versions"
 	AdoptObject        Remedy = "adopt-object"
 )
+
+// RestoreBackup is the remedy of a plan that RestoreAnnotation has asked for. Only an approval starts one.
+const RestoreBackup Remedy = "restore-backup"

@@ -44,6 +44,9 @@ rbacObjects: false
 # Lets it repair objects of any kind: custom resources, their definitions' stored versions, any hook.
 allKinds: false
 
+# Lets it ask for service accounts' tokens, for releases with spec.kubeConfig.configMapRef.
+workloadIdentity: false
+
 # A PodMonitor and alert rules. Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false

@@ -12,6 +12,10 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get, list, watch, patch]
+  # To see what writes a release and waits for it, and to ask for its reconcile.
+  - apiGroups: [kustomize.toolkit.fluxcd.io]
+    resources: [kustomizations]
+    verbs: [get, patch]
   - apiGroups: [helm-remediator.dev]
     resources: [remediations]
     verbs: [get, list, watch, create, patch, delete]

@@ -23,14 +23,28 @@ spec:
             summary: "The repair of {{ $labels.release_namespace }}/{{ $labels.release }} is stuck, and its application may be down."
             description: "See: kubectl get remediations -n {{ $labels.release_namespace }}"
         - alert: HelmRemediatorRunFailed
-          expr: max by (release_namespace, release) (helm_remediator_needs_attention{reason="Failed"}) == 1
+          expr: max by (release_namespace, release) (helm_remediator_needs_attention{reason=~"Failed|Aborted"}) == 1
           labels: {severity: warning}
           annotations:
-            summary: "The repair of {{ $labels.release_namespace }}/{{ $labels.release }} failed, and the release has not been Ready since."
+            summary: "The repair of {{ $labels.release_namespace }}/{{ $labels.release }} failed or was aborted, and the release has not been Ready since."
             description: "See: kubectl get remediations -n {{ $labels.release_namespace }}"
+        - alert: HelmRemediatorApplicationDown
+          expr: max by (release_namespace, release, reason) (helm_remediator_needs_attention{reason=~"Outage|ActionNeeded"}) == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "The application of {{ $labels.release_namespace }}/{{ $labels.release }} is down, or waits to be stopped or started: {{ $labels.reason }}."
+            description: "See: helm-remediator status {{ $labels.release }} -n {{ $labels.release_namespace }}"
+        - alert: HelmRemediatorNeedsAttention
+          expr: max by (release_namespace, release, reason) (helm_remediator_needs_attention{reason=~"UninstallArmed|ClusterUnreachable|RollbackRefused|InvalidAnnotation|LeftAlone"}) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.release_namespace }}/{{ $labels.release }} needs a person: {{ $labels.reason }}."
+            description: "See: helm-remediator status {{ $labels.release }} -n {{ $labels.release_namespace }}"
         # Neither a copy that makes progress nor the wait for Flux has a time limit.
         - alert: HelmRemediatorRunLong
-          expr: max(helm_remediator_plans{phase="Running"}) > 0
+          expr: max(helm_remediator_plans{phase="Running"} - ignoring (phase) helm_remediator_awaiting_window) > 0
           for: 6h
           labels: {severity: warning}
           annotations:

@@ -48,16 +48,42 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, release_namespace: apps, release: harbor}
             exp_annotations:
-              summary: The repair of apps/harbor failed, and the release has not been Ready since.
+              summary: The repair of apps/harbor failed or was aborted, and the release has not been Ready since.
               description: "See: kubectl get remediations -n apps"
       - {eval_time: 44m, alertname: HelmRemediatorPlanWaiting}
       - {eval_time: 47m, alertname: HelmRemediatorRunFailed}
 
-  - name: a plan runs for hours, and then the controller goes away
+  - name: an outage, and a cluster that does not answer
+    interval: 1m
+    input_series:
+      - series: helm_remediator_needs_attention{release_namespace="apps", release="harbor", reason="Outage"}
+        values: 1x5 stale
+      - series: helm_remediator_needs_attention{release_namespace="edge", release="harbor", reason="ClusterUnreachable"}
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: HelmRemediatorApplicationDown
+        exp_alerts:
+          - exp_labels: {severity: critical, release_namespace: apps, release: harbor, reason: Outage}
+            exp_annotations:
+              summary: "The application of apps/harbor is down, or waits to be stopped or started: Outage."
+              description: "See: helm-remediator status harbor -n apps"
+      - {eval_time: 9m, alertname: HelmRemediatorNeedsAttention}
+      - eval_time: 11m
+        alertname: HelmRemediatorNeedsAttention
+        exp_alerts:
+          - exp_labels: {severity: warning, release_namespace: edge, release: harbor, reason: ClusterUnreachable}
+            exp_annotations:
+              summary: "edge/harbor needs a person: ClusterUnreachable."
+              description: "See: helm-remediator status harbor -n edge"
+
+  - name: beside one that waits for its window, a plan runs for hours, and then the controller goes away
     interval: 1m
     input_series:
       - series: helm_remediator_plans{phase="Running"}
-        values: 0x9 1x380 stale
+        values: 1x9 2x380 stale
+      - series: helm_remediator_awaiting_window
+        values: 1x390 stale
       - series: helm_remediator_plans{phase="Succeeded"}
         values: 3x390 stale
     alert_rule_test:

@@ -45,6 +45,7 @@ func Lift(hr *helmv2.HelmRelease) {
 
 // Unmark takes off our marks alone.
 func Unmark(hr *helmv2.HelmRelease) {
+	unshield(hr)
 	delete(hr.Annotations, v1alpha1.HoldAnnotation)
 	controllerutil.RemoveFinalizer(hr, v1alpha1.Finalizer)
 }

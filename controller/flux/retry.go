@@ -24,6 +24,12 @@ func RetryRequested(hr *helmv2.HelmRelease, token string) bool {
 	return hr.Annotations[helmv2.ResetRequestAnnotation] == token
 }
 
+// RetryPending reports whether anybody has made such a request that Flux has not taken up.
+func RetryPending(hr *helmv2.HelmRelease) bool {
+	token := hr.Annotations[meta.ReconcileRequestAnnotation]
+	return token != "" && token != hr.Status.LastHandledReconcileAt
+}
+
 // NewerDeployed returns the revision that proves an upgrade. A token alone does not: Flux can consume it without one.
 func NewerDeployed(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatus) *helmv2.Snapshot {
 	latest := hr.Status.History.Latest()

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
@@ -27,10 +28,21 @@ var AnnotationPrefix = v1alpha1.GroupVersion.Group + "/"
 // ApprovalManager is the field manager whose annotations kustomize-controller leaves alone.
 const ApprovalManager = "flux-client-side-apply"
 
+// KeepingManager is the one under which the controller keeps kubectl's annotations from being stripped during a plan.
+const KeepingManager = v1alpha1.Component + "-consent"
+
+// ApprovalKey returns the annotation in which an approval by hand would last.
+func ApprovalKey(hr *helmv2.HelmRelease) string {
+	if flux.SetInGit(hr, "metadata", "annotations", v1alpha1.ApproveAnnotation) {
+		return v1alpha1.ApproveByHandAnnotation
+	}
+	return v1alpha1.ApproveAnnotation
+}
+
 // ApproveCommand returns the kubectl command that approves a plan.
-func ApproveCommand(namespace, release, planID string) string {
+func ApproveCommand(hr *helmv2.HelmRelease, planID string) string {
 	return fmt.Sprintf("kubectl -n %s annotate helmrelease %s %s=%s --overwrite --field-manager=%s",
-		namespace, release, v1alpha1.ApproveAnnotation, planID, ApprovalManager)
+		hr.Namespace, hr.Name, ApprovalKey(hr), planID, ApprovalManager)
 }
 
 // grant is one entry of the allow annotation.
@@ -111,8 +123,24 @@ func notAllowed(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
 }
 
 // Approves reports whether a release, which may be gone, approves a plan by its ID.
-func Approves(hr *helmv2.HelmRelease, planID string) bool {
-	return hr != nil && planID != "" && normalised(hr.Annotations[v1alpha1.ApproveAnnotation]) == planID
+func Approves(hr *helmv2.HelmRelease, planID string) bool { return approvalOf(hr, planID) != "" }
+
+func approvalOf(hr *helmv2.HelmRelease, planID string) string {
+	for _, key := range []string{v1alpha1.ApproveAnnotation, v1alpha1.ApproveByHandAnnotation} {
+		if hr != nil && planID != "" && normalised(hr.Annotations[key]) == planID {
+			return key
+		}
+	}
+	return ""
+}
+
+// RestoreRequest returns the backup claim that somebody wants restored, or "". A request in Git would come back for ever.
+func RestoreRequest(hr *helmv2.HelmRelease) string {
+	backup := strings.TrimSpace(hr.Annotations[v1alpha1.RestoreAnnotation])
+	if backup == "" || flux.SetInGit(hr, "metadata", "annotations", v1alpha1.RestoreAnnotation) {
+		return ""
+	}
+	return backup
 }
 
 // ConsentTo returns the annotation that allows a plan, or "".
@@ -121,8 +149,8 @@ func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
 	case len(plan.Blockers) == 0 || plan.Blocked() || plan.PlanID == "":
 		return ""
 	case Approves(hr, plan.PlanID):
-		return v1alpha1.ApproveAnnotation
-	case len(notAllowed(hr, plan)) == 0 && !plan.Drift:
+		return approvalOf(hr, plan.PlanID)
+	case len(notAllowed(hr, plan)) == 0 && !plan.Drift && plan.Restore == "":
 		return v1alpha1.AllowAnnotation
 	}
 	return ""
@@ -130,9 +158,10 @@ func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
 
 // ApprovalBy records an annotation that has given consent.
 func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alpha1.Approval {
+	managers := slices.DeleteFunc(kube.ManagersOf(hr, "metadata", "annotations", annotation), func(m string) bool { return m == KeepingManager })
 	return &v1alpha1.Approval{
 		Annotation: annotation, Value: kube.Shorten(hr.Annotations[annotation], 500), Time: metav1.NewTime(now),
-		Manager: strings.Join(kube.ManagersOf(hr, "metadata", "annotations", annotation), ", "),
+		Manager: strings.Join(managers, ", "),
 	}
 }
 
@@ -144,9 +173,13 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 		faults = append(faults, fmt.Sprintf("%q in %s is not understood, so claims are kept. The nearest valid word is %q",
 			kube.Shorten(value, 100), v1alpha1.StatefulSetClaimsAnnotation, nearest(normalised(value), modes)))
 	}
-	faults = append(faults, termsFaults(hr)...)
+	faults = slices.Concat(faults, termsFaults(hr), windowFaults(hr))
+	if hr.Annotations[v1alpha1.RestoreAnnotation] != "" && RestoreRequest(hr) == "" {
+		faults = append(faults, "The annotation "+v1alpha1.RestoreAnnotation+" is ignored in Git. Run: helm-remediator backup restore")
+	}
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
+		v1alpha1.ApproveByHandAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&

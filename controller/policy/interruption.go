@@ -24,13 +24,15 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remed
 		cause = "the Remediation was deleted"
 	case rem.Spec.Abort:
 		cause = "spec.abort was set"
+	case hold == flux.HoldResumed && flux.SetInGit(hr, "spec", "suspend"):
+		cause = lostHolds[hold] + ": Flux did, because Git sets spec.suspend. Take that line out of Git"
 	case hold != flux.HoldKept:
 		cause = lostHolds[hold]
 	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
 		cause = "consent to migrate the StatefulSet's claims was withdrawn"
 	case TermsOf(hr).Withdrawn(plan.Terms) != "":
 		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
-	case ConsentTo(hr, &plan.Summary) == "":
+	case ConsentTo(hr, &plan.Summary) == "", plan.Summary.Restore != "" && plan.Summary.Restore != RestoreRequest(hr):
 		cause = "consent was withdrawn"
 	default:
 		return nil

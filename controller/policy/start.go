@@ -56,7 +56,7 @@ var startChecks = []struct {
 	check  func(candidate) string
 }{
 	{Withdrawn, withdrawn}, {NoConsent, noConsent}, {AbortMark, abortMark}, {EarlierAttempt, earlierAttempt}, {Reversal, reversal},
-	{NotCurrent, func(c candidate) string { return flux.NotCurrent(c.Release) }},
+	{NotCurrent, notCurrent},
 }
 
 // MayStart returns the first reason against starting a plan.
@@ -90,16 +90,28 @@ func withdrawn(c candidate) string {
 		return "the HelmRelease is being deleted"
 	case c.rem.Spec.Abort || c.rem.DeletionTimestamp != nil:
 		return "the plan is being aborted"
-	case !flux.IsRefused(c.Release):
+	case c.rem.Status.Restore != "" && RestoreRequest(c.Release) == "":
+		return "the restore is no longer asked for"
+	case c.rem.Status.Restore == "" && !flux.IsRefused(c.Release):
 		return "the release no longer fails"
 	}
 	return ""
+}
+
+func notCurrent(c candidate) string {
+	// A restore is for no failure, but takes no hold on what somebody else has suspended.
+	if c.rem.Status.Restore != "" && !c.Release.Spec.Suspend {
+		return ""
+	}
+	return flux.NotCurrent(c.Release)
 }
 
 func noConsent(c candidate) string {
 	switch {
 	case c.consent != "":
 		return ""
+	case c.rem.Status.Restore != "":
+		return v1alpha1.AllowAnnotation + " does not cover a restore"
 	case c.rem.Status.Drift:
 		return v1alpha1.AllowAnnotation + " is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	}
@@ -136,7 +148,7 @@ func reversal(c candidate) string {
 		for _, b := range c.rem.Status.Blockers {
 			if slices.ContainsFunc(earlier.Status.Blockers, func(then v1alpha1.Blocker) bool { return moved(earlier, then) && reverses(b, then) }) {
 				return fmt.Sprintf("it reverses the migration of %s by plan %s, which standing consent does not cover. To approve it: %s",
-					b, earlier.Status.PlanID, ApproveCommand(c.rem.Namespace, c.rem.Spec.Release, c.rem.Status.PlanID))
+					b, earlier.Status.PlanID, ApproveCommand(c.Release, c.rem.Status.PlanID))
 			}
 		}
 	}

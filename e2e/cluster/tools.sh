@@ -100,12 +100,12 @@ install_generator() {
   GOBIN=$tools/bin quietly go install sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 }
 
-flux_apis=(github.com/fluxcd/helm-controller/api github.com/fluxcd/source-controller/api)
+flux_apis=(github.com/fluxcd/{helm,source,kustomize,notification}-controller/api)
 
 install_crds() {
   rm -rf "$tools/crds"
   quietly "$tools/bin/controller-gen" crd "paths=${flux_apis[0]}/v2" "paths=${flux_apis[1]}/v1" \
-    "output:crd:dir=$tools/crds"
+    "paths=${flux_apis[2]}/v1" "paths=${flux_apis[3]}/v1" "paths=${flux_apis[3]}/v1beta3" "output:crd:dir=$tools/crds"
 }
 
 install_promtool() {

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"testing"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
@@ -68,6 +69,13 @@ func (c Chart) files(name string) (map[string][]byte, error) {
 
 func (c Chart) archive(name string) ([]byte, error) {
 	files, err := c.files(name)
+	if err != nil {
+		return nil, err
+	}
+	return pack(name, files)
+}
+
+func pack(name string, files map[string][]byte) (_ []byte, err error) {
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	w := tar.NewWriter(zipped)
@@ -91,6 +99,15 @@ func serveCharts() error {
 	return os.MkdirAll(chartsDir(), 0o755)
 }
 
+// store puts an archive on the server. Parallel tests may publish the same bytes while Helm reads them.
+func store(t testing.TB, scratchName, revision string, archive []byte) *meta.Artifact {
+	t.Helper()
+	digest := fmt.Sprintf("%x", sha256.Sum256(archive))
+	path, partial := digest+".tgz", filepath.Join(chartsDir(), scratchName)
+	must(t, errors.Join(os.WriteFile(partial, archive, 0o644), os.Rename(partial, filepath.Join(chartsDir(), path))))
+	return &meta.Artifact{URL: "http://" + chartServer + "/" + path, Path: path, Revision: revision, Digest: "sha256:" + digest, LastUpdateTime: metav1.Now()}
+}
+
 // serve does source-controller's job: it makes chart the artifact of the named HelmChart.
 func (r *Release) serve(name string, chart Chart) {
 	r.t.Helper()
@@ -102,13 +119,8 @@ func (r *Release) serve(name string, chart Chart) {
 	r.Version = chart.Version
 	archive, err := chart.archive(r.Name)
 	must(r.t, err)
-	digest := fmt.Sprintf("%x", sha256.Sum256(archive))
-	path := digest + ".tgz"
-	// Parallel tests may publish the same bytes while Helm reads them.
-	partial := filepath.Join(chartsDir(), r.Namespace+"_"+name)
-	must(r.t, os.WriteFile(partial, archive, 0o644))
-	r.Archive = filepath.Join(chartsDir(), path)
-	must(r.t, os.Rename(partial, r.Archive))
+	artifact := store(r.t, r.Namespace+"_"+name, chart.Version, archive)
+	r.Archive = filepath.Join(chartsDir(), artifact.Path)
 
 	source := &sourcev1.HelmChart{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: name}}
 	_, err = controllerutil.CreateOrUpdate(r.t.Context(), Client, source, func() error {
@@ -120,10 +132,7 @@ func (r *Release) serve(name string, chart Chart) {
 	must(r.t, err)
 	before := source.DeepCopy()
 	source.Status.ObservedGeneration = source.Generation
-	source.Status.Artifact = &meta.Artifact{
-		URL: "http://" + chartServer + "/" + path, Path: path,
-		Revision: chart.Version, Digest: "sha256:" + digest, LastUpdateTime: metav1.Now(),
-	}
+	source.Status.Artifact = artifact
 	conditions.MarkTrue(source, meta.ReadyCondition, meta.SucceededReason, "packaged version %s", chart.Version)
 	must(r.t, Client.Status().Patch(r.t.Context(), source, client.MergeFrom(before)))
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	notificationv1 "github.com/fluxcd/notification-controller/api/v1beta3"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/sys/unix"
@@ -78,7 +80,8 @@ func start(ctx context.Context, controllerArgs []string) error {
 	}
 	ctrl.SetLogger(zap.New(zap.WriteTo(log), zap.StacktraceLevel(zapcore.PanicLevel)))
 	klog.SetLogger(ctrl.Log)
-	err = errors.Join(clientgoscheme.AddToScheme(Scheme), helmv2.AddToScheme(Scheme), sourcev1.AddToScheme(Scheme))
+	err = errors.Join(clientgoscheme.AddToScheme(Scheme), helmv2.AddToScheme(Scheme), sourcev1.AddToScheme(Scheme),
+		kustomizev1.AddToScheme(Scheme), notificationv1.AddToScheme(Scheme))
 	if err != nil {
 		return err
 	}
@@ -122,7 +125,8 @@ func startControllers(ctx context.Context) error {
 		return err
 	}
 	volumes := filepath.Join(clusterDir, "volumes")
-	err = errors.Join(os.MkdirAll(volumes, 0o755), provisioner.Setup(ctx, mgr, volumes), startHelmController(ctx, mgr))
+	err = errors.Join(os.MkdirAll(volumes, 0o755), provisioner.Setup(ctx, mgr, volumes), startHelmController(ctx, mgr),
+		startKustomizeController(ctx, mgr), startNotificationController(ctx))
 	if err != nil {
 		return err
 	}

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"os"
-	"os/exec"
 	"runtime/debug"
 	"slices"
-	"syscall"
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -72,22 +70,12 @@ func startHelmController(ctx context.Context, mgr ctrl.Manager) error {
 	if slices.ContainsFunc(info.Deps, func(m *debug.Module) bool { return m.Path == "helm.sh/helm/v4" }) {
 		realHelm = Helm4
 	}
-	log, err := os.Create(logPath("helm-controller"))
-	if err != nil {
-		return err
-	}
-	cmd := exec.CommandContext(ctx, program, "--metrics-addr=127.0.0.1:9791", "--health-addr=127.0.0.1:9792",
+	args := []string{
 		"--concurrent=32", "--min-retry-delay=100ms", "--max-retry-delay=10s", "--requeue-dependency=1s",
-		"--watch-label-selector="+HelmLabel+" notin ("+string(NoHelm)+")")
-	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Start(); err != nil {
-		return err
+		"--watch-label-selector=" + HelmLabel + " notin (" + string(NoHelm) + ")", "--feature-gates=ObjectLevelWorkloadIdentity=true",
 	}
-	go func() {
-		if err := cmd.Wait(); ctx.Err() == nil {
-			panic(fmt.Sprintf("helm-controller ended: %v\n%s", err, logTail("helm-controller", "", 20)))
-		}
-	}()
-	return nil
+	if os.Getenv("NOTIFICATION_CONTROLLER_BIN") != "" {
+		args = append(args, "--events-addr="+EventsAddr)
+	}
+	return startReal(ctx, "helm-controller", program, args...)
 }

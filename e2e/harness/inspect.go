@@ -50,15 +50,15 @@ func (r *Release) Revisions() int {
 	return newest
 }
 
-// Events returns the HelmRelease's events in the order of their last write: those from the named
-// components, or all.
+// Events returns the events of the HelmRelease and of its Remediations in the order of their last write: those from
+// the named components, or all.
 func (r *Release) Events(components ...string) []corev1.Event {
 	r.t.Helper()
 	var list corev1.EventList
-	must(r.t, Client.List(r.t.Context(), &list, client.InNamespace(r.Namespace),
-		client.MatchingFields{"involvedObject.kind": helmv2.HelmReleaseKind, "involvedObject.name": r.Name}))
+	must(r.t, Client.List(r.t.Context(), &list, client.InNamespace(r.Namespace)))
 	events := slices.DeleteFunc(list.Items, func(e corev1.Event) bool {
-		return len(components) > 0 && !slices.Contains(components, cmp.Or(e.Source.Component, e.ReportingController))
+		about := cmp.Or(e.Related, &e.InvolvedObject)
+		return about.Kind != helmv2.HelmReleaseKind || about.Name != r.Name || len(components) > 0 && !slices.Contains(components, cmp.Or(e.Source.Component, e.ReportingController))
 	})
 	// Timestamps have whole seconds. Resource versions are etcd's counter.
 	slices.SortFunc(events, func(a, b corev1.Event) int {

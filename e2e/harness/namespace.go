@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	"github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -86,6 +87,7 @@ func removeLeftovers(ctx context.Context, c client.Client) error {
 func removeNamespace(ctx context.Context, c client.Client, name string) error {
 	err := client.IgnoreNotFound(c.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	for _, kind := range []schema.GroupVersionKind{
+		kustomizev1.GroupVersion.WithKind(kustomizev1.KustomizationKind),
 		helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind),
 		{Group: "helm-remediator.dev", Version: "v1alpha1", Kind: "Remediation"},
 		corev1.SchemeGroupVersion.WithKind("Secret"),

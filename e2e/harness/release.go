@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 )
 
 // interval is too long for any test to be saved by a resync.
@@ -126,6 +128,28 @@ func (r *Release) Publish(chart Chart, edits ...Edit) {
 
 func (r *Release) create(edits []Edit) {
 	r.t.Helper()
+	hr := r.build(edits)
+	must(r.t, Client.Create(r.t.Context(), hr))
+	r.generation = hr.Generation
+}
+
+// Offer publishes a first chart, for a HelmRelease that something else is to create from Manifest.
+func (r *Release) Offer(chart Chart) {
+	r.t.Helper()
+	r.serve(r.Name, chart)
+}
+
+// Manifest returns the HelmRelease as YAML, with further lines of spec that its type cannot express.
+func (r *Release) Manifest(spec string, edits ...Edit) string {
+	r.t.Helper()
+	hr := r.build(edits)
+	hr.SetGroupVersionKind(helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind))
+	text, err := yaml.Marshal(hr)
+	must(r.t, err)
+	return strings.Replace(string(text), "status: {}\n", "  "+spec+"\n", 1)
+}
+
+func (r *Release) build(edits []Edit) *helmv2.HelmRelease {
 	hr := &helmv2.HelmRelease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name},
 		Spec: helmv2.HelmReleaseSpec{
@@ -147,8 +171,7 @@ func (r *Release) create(edits []Edit) {
 	for _, edit := range edits {
 		edit(hr)
 	}
-	must(r.t, Client.Create(r.t.Context(), hr))
-	r.generation = hr.Generation
+	return hr
 }
 
 // Get reads the HelmRelease.

@@ -21,8 +21,8 @@ import (
 // followBackupsPage returns what runs one section in a directory. The page's example names give way to the test's.
 func followBackupsPage(f *fixture.Fixture, dir, backup string) func(heading string) string {
 	scripts := f.ShellBlocks("backups.md")
-	f.Expect(scripts).To(HaveLen(4), "the variables, and three sections that the test runs")
-	names := scripts["Before you start"] + f.PageNames() + "BACKUP=" + backup + " SHELL_IMAGE=" + harness.BusyboxImage + "\n" +
+	f.Expect(scripts).To(HaveLen(4), "the commands, the variables, and two sections that the test runs")
+	names := scripts["Set the names"] + f.PageNames() + "BACKUP=" + backup + " SHELL_IMAGE=" + harness.BusyboxImage + "\n" +
 		f.ShellBlocks("recovery.md")["Name the clusters"]
 	return func(heading string) string {
 		f.T.Helper()
@@ -46,7 +46,7 @@ func TestBackupsPage(t *testing.T) {
 	f.Await(v1alpha1.PhaseAwaitingApproval)
 	f.Expect(f.CLI("", "approve", "app", "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "✔ Cut over data", "✔ Succeeded"))
 	backup := f.Repaired().Status.Backups[0].Name
-	f.Expect(f.CLI("", "status", "app").Out).To(MatchRegexp(`%s +%s +data +app +1Gi +\w+ +Bound`, f.Target, backup))
+	f.Expect(f.CLI("", "status", "app").Out).To(MatchRegexp(`local +%s +%s +data +%s/app +1Gi +\w+ +Bound`, f.Target, backup, f.Namespace))
 
 	// One change keeps the file's size and time, which rsync's quick check would miss.
 	current := f.ClaimDir("data")
@@ -62,7 +62,7 @@ func TestBackupsPage(t *testing.T) {
 	f.Expect(follow("Read a backup")).To(fixture.Containing("changed", "removed"))
 	f.Expect(exec.Command("tar", "-xOf", filepath.Join(dir, backup+".tar"), "./changed").Output()).To(BeEquivalentTo("before"))
 
-	follow("Go back to a backup")
+	follow("Copy a backup by hand")
 	for _, volume := range []string{current, old} {
 		f.Expect(os.ReadFile(filepath.Join(volume, "changed"))).To(BeEquivalentTo("before"))
 		f.Expect(os.ReadFile(filepath.Join(volume, "removed"))).To(BeEquivalentTo("before"))
@@ -74,7 +74,9 @@ func TestBackupsPage(t *testing.T) {
 	f.ExpectLetGo()
 	harness.Hammer(t, f.ServiceAddress("web")).Stop()
 
-	follow("Delete a backup")
+	f.Expect(f.CLI("", "backup", "delete", backup, "--yes")).To(fixture.ExitsWith(0, "will be erased", "Deleted backup claim"))
+	f.AwaitEvent(v1alpha1.ReasonBackupDeleted, "admin has deleted", backup)
+	f.WaitUntil("the claim to go", func(g Gomega) { g.Expect(f.Kubectl("get", "pvc", "-o", "name")).NotTo(ContainSubstring(backup)) })
 	f.Expect(f.CLI("", "status", "app")).To(And(fixture.ExitsWith(0, "Succeeded"), HaveField("Out", Not(ContainSubstring("Backup claims")))))
 	f.WaitUntil("the old volume to be erased", func(g Gomega) { g.Expect(old).NotTo(BeADirectory()) })
 	f.Expect(filepath.Join(current, "changed")).To(BeAnExistingFile())

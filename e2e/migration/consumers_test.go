@@ -134,8 +134,12 @@ func TestConsumersOfOtherOwners(t *testing.T) {
 	load.WaitMore(5)
 	f.Expect(f.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)), "all else runs while the plan waits")
 	f.Kubectl("scale", "deployment", "operated", "--replicas=0")
-	f.Repaired()
 	f.AwaitEvent(v1alpha1.ReasonActionNeeded, "Start Deployment", "operated")
+	f.WaitUntil("the plan to wait for that", func(g Gomega) {
+		g.Expect(f.Await(v1alpha1.PhaseRunning).Status).To(And(HaveField("Run.AwaitsUser", true), HaveField("Message", ContainSubstring("you to start"))))
+	})
+	f.Kubectl("scale", "deployment", "operated", "--replicas=1")
+	f.Repaired()
 
 	f.Expect(load.Stop().Verify(f.ClaimDir("data"))).To(Succeed())
 	f.Expect(f.Pods(map[string]string{"app": "daemon"})).To(ConsistOf(HaveField("Spec.NodeSelector", BeEmpty())))

@@ -63,10 +63,32 @@ func TestFleetIsSharedByShards(t *testing.T) {
 			return r.ObjectRef.Namespace != a.Namespace && r.ObjectRef.Namespace != b.Namespace
 		})
 		f.Expect(made).To(ContainElement(And(HaveField("Verb", "delete"), HaveField("ObjectRef.Resource", "services"))))
-		// Another shard's Remediation makes it read that release's label, and no more.
-		readsRelease := And(HaveField("Verb", "get"), HaveField("ObjectRef.Resource", "helmreleases"))
-		f.Expect(made).To(HaveEach(Or(HaveField("ObjectRef.Namespace", f.Namespace), readsRelease)))
+		f.Expect(made).To(HaveEach(HaveField("ObjectRef.Namespace", f.Namespace)))
+		watchesPlans := And(HaveField("Verb", "watch"), HaveField("ObjectRef.Resource", "remediations"))
+		f.Expect(all()).To(And(ContainElement(watchesPlans), Not(ContainElement(And(watchesPlans, HaveField("RequestURI", Not(ContainSubstring(f.Namespace))))))))
 	}
+
+	// A release takes its Remediations along to another shard.
+	a.Update(b.OwnShard())
+	a.WaitUntil("the hand-over", func(g Gomega) {
+		g.Expect(a.Remediations()[0].Labels).To(HaveKeyWithValue(fixture.ShardLabel, b.Namespace))
+	})
+}
+
+// An earlier version's Remediations have no shard's label, and a release that is well gives no cause to look at them.
+func TestShardAdoptsUnlabelledRemediations(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	// This label is one that the deployed controller does not hand over.
+	options := f.OwnOptions(func(o *controller.Options) { o.Watch.LabelSelector += ",site=edge" })
+	stop := fixture.StartController(t, harness.ControllerConfig(t, v1alpha1.Component), options)
+	f.Install(harness.Templates(charts.Service("peers")), f.OwnShard(), harness.Label("site", "edge"), fixture.Allow("recreate-service"))
+	f.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	done := f.Repaired()
+	stop()
+	f.Update(fixture.Allow(""))
+	f.Kubectl("label", "remediation", done.Name, "site-")
+	fixture.StartController(t, harness.ControllerConfig(t, v1alpha1.Component), options)
+	f.WaitUntil("the label", func(g Gomega) { g.Expect(f.Remediations()[0].Labels).To(HaveKeyWithValue("site", "edge")) })
 }
 
 func TestFleetAtRestIsLeftAlone(t *testing.T) {

@@ -64,3 +64,29 @@ func (m managementOnly) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	return m.next.RoundTrip(r)
 }
+
+// Flux's generic provider, with a token that leads back to this cluster.
+func TestMigrationByWorkloadIdentity(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{SeparateTarget: true})
+	home := f.Namespace
+	harness.Kubectl(t, "-n", home, "create", "serviceaccount", "deployer")
+	harness.Kubectl(t, "-n", home, "create", "configmap", "workload", "--from-literal=provider=generic", "--from-literal=address="+harness.Config.Host,
+		"--from-literal=ca.crt="+string(harness.Config.CAData), "--from-literal=serviceAccountName=deployer", "--from-literal=audiences=https://test")
+	f.Apply(charts.Binding("ClusterRoleBinding", home, "cluster-admin", f.Subject("deployer")))
+	t.Cleanup(func() { harness.Kubectl(t, "delete", "clusterrolebinding", home) })
+	f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("migrate-pvc"), func(hr *helmv2.HelmRelease) {
+		hr.Spec.KubeConfig = &meta.KubeConfigReference{ConfigMapRef: &meta.LocalObjectReference{Name: "workload"}}
+	})
+	before, requests := f.Baseline().Hammer("web", "data"), harness.Audit(t, f.Target)
+	f.Publish(charts.Data(provisioner.Shared, charts.RWX))
+	f.AwaitEvent(v1alpha1.ReasonClusterUnreachable, "workload-identity component")
+
+	// The component's rules, for this namespace alone.
+	harness.Kubectl(t, "-n", home, "create", "role", "tokens", "--verb=get,create", "--resource=serviceaccounts,serviceaccounts/token")
+	harness.Kubectl(t, "-n", home, "create", "rolebinding", "tokens", "--role=tokens", "--serviceaccount="+harness.ControllerNamespace+":helm-remediator")
+	backup := f.Repaired().Status.Backups[0].Name
+	before.Intact()
+	f.Expect(requests()).To(BeEmpty(), "requests in the controller's own name")
+	f.Expect(f.Story()).To(ContainElement(ContainSubstring("Asked pod")), "the mover that stands by is reached too")
+	f.Expect(f.CLI("", "backup", "list").Out).To(MatchRegexp(`%s/workload +%s +%s +data +%[1]s/app +1Gi +\w+ +Bound`, home, f.Target, backup))
+}

@@ -65,7 +65,7 @@ func testHarbor(f *fixture.Fixture) {
 	f.Expect(changes()).To(BeEmpty())
 
 	// The command in the event is run as it stands.
-	command := policy.ApproveCommand(f.Namespace, f.Name, plan.Status.PlanID)
+	command := policy.ApproveCommand(f.Get(), plan.Status.PlanID)
 	f.AwaitEvent(v1alpha1.ReasonPlanReady, command)
 	harness.Kubectl(f.T, strings.Fields(command)[1:]...)
 	done := f.Repaired()
@@ -97,13 +97,17 @@ func expectWholeStory(f *fixture.Fixture, done *v1alpha1.Remediation) {
 			reasons = append(reasons, event.Reason)
 		}
 	}
-	launch, warm := []string{"VolumeRetained", "ClaimCreated", "CopyStarted"}, []string{"Copied", "VolumeRetained", "CleanedUp"}
-	cutOver := []string{"CopyStarted", "ClaimCreated", "ConsumerStopped", "Fenced", "CopyStarted", "Copied", "CleanedUp", "CutOver", "ConsumerStarted",
-		"CleanedUp", "CleanedUp", "CleanedUp"}
+	cutOver := []string{"ConsumerStopped", "Fenced", "Copied", "CutOver", "ConsumerStarted"}
 	f.Expect(reasons).To(Equal(slices.Concat(
-		[]string{"BlockerFound", "BlockerFound", "PlanReady", "Approved", "Suspended", "Confirmed"},
-		launch, launch, warm, warm, cutOver, cutOver, []string{"Confirmed", "RetryRequested", "RemediationSucceeded"})))
-	f.Expect(len(reasons)).To(BeNumerically(">=", 40))
+		[]string{"BlockerFound", "BlockerFound", "PlanReady", "Approved", "Suspended", "VolumeRetained", "ClaimCreated", "CopyStarted", "Copied"},
+		cutOver, cutOver, []string{"CleanedUp", "Confirmed", "RetryRequested", "RemediationSucceeded"})))
+	f.AwaitEvent(v1alpha1.ReasonSucceeded, append(harborClaims, "Consumers were stopped for", "harbor/"+done.Status.Backups[1].Name)...)
+
+	// Each step's own event is on the one or on the other.
+	all := output + harness.Kubectl(f.T, "events", "-n", f.Namespace, "--for", "remediation/"+done.Name, "-o", "json")
+	for _, s := range done.Status.Steps {
+		f.Expect(all).To(ContainSubstring(s.Message), s.Name)
+	}
 
 	status, err := json.Marshal(done)
 	f.Expect(err).NotTo(HaveOccurred())

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -94,5 +95,19 @@ func (p *pass) helm(ctx context.Context, args []string) error {
 	if !found {
 		return fmt.Errorf("%s: %w: %s", program, err, &stderr)
 	}
-	return errors.New(strings.TrimPrefix(strings.TrimPrefix(message, "UPGRADE FAILED: "), "INSTALLATION FAILED: "))
+	return errors.New(asPolled(strings.TrimPrefix(strings.TrimPrefix(message, "UPGRADE FAILED: "), "INSTALLATION FAILED: ")))
+}
+
+var notReady = regexp.MustCompile(`(?m)^resource (\S+) not ready\. status: (\w+)`)
+
+// asPolled words a wait that Helm 4 has given up as helm-controller does, which has a poller of its own.
+func asPolled(message string) string {
+	var items []string
+	for _, m := range notReady.FindAllStringSubmatch(message, -1) {
+		items = append(items, fmt.Sprintf("%s status: '%s'", m[1], m[2]))
+	}
+	if len(items) == 0 {
+		return message
+	}
+	return "timeout waiting for: [" + strings.Join(items, ", ") + "]"
 }

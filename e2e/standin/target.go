@@ -13,7 +13,9 @@ import (
 	"net/url"
 	"strings"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -41,10 +43,28 @@ func (p *pass) connect(ctx context.Context) (*target, error) {
 			return nil, err
 		}
 	}
+	if hr.Spec.KubeConfig != nil && hr.Spec.KubeConfig.ConfigMapRef != nil {
+		var err error
+		if config, err = p.federate(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if account := hr.Spec.ServiceAccountName; account != "" {
 		config.Impersonate.UserName = "system:serviceaccount:" + hr.Namespace + ":" + account
 	}
 	return &target{config, ReleaseName(hr), hr.GetReleaseNamespace(), hr.GetStorageNamespace()}, nil
+}
+
+// federate knows the generic provider with a service account, and no other.
+func (p *pass) federate(ctx context.Context) (*rest.Config, error) {
+	var source corev1.ConfigMap
+	if err := p.live.Get(ctx, client.ObjectKey{Namespace: p.hr.Namespace, Name: p.hr.Spec.KubeConfig.ConfigMapRef.Name}, &source); err != nil {
+		return nil, err
+	}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: source.Data["serviceAccountName"]}}
+	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: strings.Fields(source.Data["audiences"])}}
+	err := p.client.SubResource("token").Create(ctx, account, token)
+	return &rest.Config{Host: source.Data["address"], BearerToken: token.Status.Token, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(source.Data["ca.crt"])}}, err
 }
 
 // serveProxy starts the loopback server through which Helm reaches the cluster. It supplies two

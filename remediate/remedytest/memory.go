@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
@@ -26,6 +28,11 @@ func (m *Memory) Event(_ context.Context, key, eventType, reason, message string
 	if !slices.ContainsFunc(m.Events, func(e v1alpha1.Event) bool { return e.Key == key }) {
 		m.Events = append(m.Events, v1alpha1.Event{Key: key, Type: eventType, Reason: reason, Message: message})
 	}
+}
+
+// Detail records a Normal event.
+func (m *Memory) Detail(ctx context.Context, key, reason, message string) {
+	m.Event(ctx, key, corev1.EventTypeNormal, reason, message)
 }
 
 // PutSnapshot stores copies.

@@ -17,6 +17,8 @@ type Journal interface {
 	Save(ctx context.Context) error
 	// Event records an event, once for each key. One that cannot be written now is kept for later.
 	Event(ctx context.Context, key, eventType, reason, message string)
+	// Detail is Event for housekeeping, which is kept out of the release's own story.
+	Detail(ctx context.Context, key, reason, message string)
 	// PutSnapshot stores an object, followed by its dependents.
 	PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error
 	// Snapshot returns nothing where none was stored.

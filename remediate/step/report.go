@@ -3,6 +3,7 @@ package step
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,8 +26,31 @@ func (r *Runner) report(ctx context.Context, i int, back bool) {
 		eventType, reason = corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone
 	case back:
 		reason = v1alpha1.ReasonPutBack
+	case r.steps[i].Detail:
+		r.Env.Detail(ctx, r.key(i), reason, record.Message)
+		r.tally(ctx, i)
+		return
 	}
 	r.Env.Event(ctx, r.key(i), eventType, reason, record.Message)
+}
+
+// tally tells of like steps once none of them is left to do.
+func (r *Runner) tally(ctx context.Context, i int) {
+	format := r.steps[i].Tally.Format
+	if format == "" {
+		return
+	}
+	var names []string
+	for k, s := range r.steps {
+		switch record := r.record(k); {
+		case s.Tally.Format != format, record.Left:
+		case record.State == v1alpha1.StepDone:
+			names = append(names, s.Tally.Name)
+		case r.status.Run.Stop == nil || r.committed(s.Unit):
+			return
+		}
+	}
+	r.Env.Event(ctx, "tally/"+r.key(i), corev1.EventTypeNormal, r.steps[i].Reason, fmt.Sprintf(format, strings.Join(names, ", ")))
 }
 
 func (r *Runner) tellOfGoingBack(ctx context.Context) {

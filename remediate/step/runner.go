@@ -31,6 +31,8 @@ type Runner struct {
 	Frozen []v1alpha1.Step
 	Steps  []Step
 	Limits Limits
+	// Gate, if set, is asked before the plan begins to disrupt anything.
+	Gate Gate
 
 	*course
 }
@@ -132,6 +134,11 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		return nil, nil
 	}
 	if r.record(i).State != during {
+		if !back {
+			if open, pause, err := r.passGate(ctx, i); !open {
+				return pause, err
+			}
+		}
 		if !back && (s.Disrupts || s.Commit) && r.mayBeLeftOut(s.Unit) {
 			if wanted, pause, err := r.stillWanted(ctx, i); !wanted {
 				return pause, err

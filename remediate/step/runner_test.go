@@ -42,6 +42,10 @@ func (r *rehearsal) Save(context.Context) error {
 	return nil
 }
 
+func (r *rehearsal) Detail(ctx context.Context, key, reason, message string) {
+	r.Event(ctx, key, "", "detail "+reason, message)
+}
+
 func (r *rehearsal) Event(_ context.Context, _, _, reason, _ string) {
 	r.reasons = append(r.reasons, reason)
 }

@@ -35,10 +35,20 @@ type Step struct {
 	Disrupts bool
 	// Routine marks a check or a piece of housekeeping.
 	Routine bool
-	Limit   Limit
+	// Detail keeps the step's event out of the release's story. A Tally may stand for it there.
+	Detail bool
+	Tally  Tally
+	// LeadsToStop marks the first step towards a stop of the application, at which a plan waits for its window.
+	// BeginsStop is the ID of that step, on the one that makes the stop.
+	LeadsToStop bool
+	BeginsStop  string
+	Limit       Limit
 	// Watch lists what may end the step's waiting.
 	Watch []kube.Ref
 }
+
+// Tally is one event for all the steps of a plan that have the same Format, into which their Names go.
+type Tally struct{ Format, Name string }
 
 // Stage places a step in its plan. All that can be taken back comes before the first step that cannot.
 type Stage int

@@ -296,6 +296,10 @@ spec:
                 items:
                   type: string
                 type: array
+              parent:
+                description: Parent is the HelmRelease, as namespace/name, that writes
+                  this one and may have to be retried once the plan has succeeded.
+                type: string
               phase:
                 description: Phase is AwaitingApproval, Blocked, Running, Succeeded,
                   Failed, Aborted or Superseded.
@@ -354,10 +358,23 @@ spec:
                 description: Remedies lists the plan's remedies, as the helm-remediator.dev/allow
                   annotation takes them.
                 type: string
+              restore:
+                description: Restore names the backup claim, as namespace/name, whose
+                  data the plan puts back. Only an approval starts such a plan.
+                type: string
               run:
                 description: Run is the controller's own record of a plan that has
                   started.
                 properties:
+                  awaitsUser:
+                    description: AwaitsUser is set from when a person is asked to
+                      stop an operator's workload until the plan has seen it run again,
+                      or ends.
+                    type: boolean
+                  awaitsWindow:
+                    description: AwaitsWindow is set while the plan waits for the
+                      release's maintenance window.
+                    type: boolean
                   holdDigest:
                     description: HoldDigest covers the parts of the HelmRelease's
                       spec that the plan depends on. The others may change.
@@ -394,6 +411,27 @@ spec:
                   revision:
                     description: Revision is the newest Helm revision before the retry.
                     type: integer
+                  shield:
+                    description: Shield is set if Git would undo the suspension, so
+                      that the release is hidden from its Kustomization during the
+                      hold.
+                    properties:
+                      generation:
+                        description: Generation is its generation when the hold began.
+                        format: int64
+                        type: integer
+                      kustomization:
+                        description: Kustomization is its namespace/name.
+                        type: string
+                      revision:
+                        description: Revision is that of its source when the hold
+                          began.
+                        type: string
+                    required:
+                    - generation
+                    - kustomization
+                    - revision
+                    type: object
                   stage:
                     description: Stage is Holding, Repairing, Retrying, Verifying
                       or Releasing.
@@ -494,6 +532,10 @@ spec:
                 items:
                   description: Event is an event that waits to be written.
                   properties:
+                    detail:
+                      description: Detail is set for housekeeping, whose events are
+                        on the Remediation.
+                      type: boolean
                     key:
                       description: Key makes the event's name, so that it is written
                         once.

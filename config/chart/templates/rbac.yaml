@@ -22,6 +22,11 @@
       {{- end }}
     {{- end }}
   {{- end }}
+  {{- if and $.Values.workloadIdentity (eq $object.metadata.name "helm-remediator") $object.rules }}
+    {{- range $.Files.Get "files/workload-identity.yaml" | fromYamlArray }}
+      {{- $_ := set $object "rules" (append $object.rules .value) }}
+    {{- end }}
+  {{- end }}
   {{- if not (and $repairs $.Values.lockdown.enabled) }}
 ---
 {{ toYaml $object }}

@@ -8,6 +8,7 @@ spec:
   # A Secret with the webhook's URL under the key address.
   secretRef: {name: slack-webhook}
 ---
+# All that needs a person is an error, whatever its reason.
 apiVersion: notification.toolkit.fluxcd.io/v1beta3
 kind: Alert
 metadata:
@@ -15,13 +16,24 @@ metadata:
   namespace: apps
 spec:
   providerRef: {name: helm-remediator}
-  # With error, a plan that is ready for approval would not be sent.
+  eventSeverity: error
+  eventSources:
+    - {kind: HelmRelease, name: "*"}
+  # An Alert cannot select by sender. This leaves out helm-controller's failures, with their diffs.
+  exclusionList:
+    - "^Helm "
+---
+# A plan that starts, and its good end.
+apiVersion: notification.toolkit.fluxcd.io/v1beta3
+kind: Alert
+metadata:
+  name: helm-remediator-progress
+  namespace: apps
+spec:
+  providerRef: {name: helm-remediator}
   eventSeverity: info
   eventSources:
     - {kind: HelmRelease, name: "*"}
-  # An Alert cannot select by sender. Without this list you get every step, and helm-controller's events too.
   inclusionList:
-    - "^Plan [0-9a-z]+ "
-    - "^Needs a person"
-    - "through its operator"
-    - "^The release was suspended for Remediation"
+    - "^Plan \\w+ (is allowed by|succeeded|has had Flux retry)"
+    - "^Plan \\w+ is ready: [a-z, -]+\\.$"

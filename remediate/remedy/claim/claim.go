@@ -77,17 +77,24 @@ func (migrate) Explain(r message.Refusal) remedy.Explanation {
 	return e
 }
 
-func (m migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func newCandidate(d *remedy.Draft, b *remedy.Blocker) (*candidate, error) {
 	live := kube.As[corev1.PersistentVolumeClaim](b.Live)
 	if live.DeletionTimestamp != nil {
-		return "", step.Failf("it is being deleted: set its volume %s to Retain now if you need the data", live.Spec.VolumeName)
+		return nil, step.Failf("it is being deleted: set its volume %s to Retain now if you need the data", live.Spec.VolumeName)
 	}
-	if b.Advice = unwanted(b, live); b.Advice != "" {
+	return &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, migrate{}), planned: &planned{
+		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
+	}}, nil
+}
+
+func (migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	c, err := newCandidate(d, b)
+	if err != nil {
+		return "", err
+	}
+	if b.Advice = unwanted(b, c.live); b.Advice != "" {
 		return "", nil
 	}
-	c := &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, m), planned: &planned{
-		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
-	}}
 	for _, s := range strategies {
 		if fits, err := s.fits(ctx, c); err != nil {
 			return "", err

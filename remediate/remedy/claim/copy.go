@@ -54,52 +54,60 @@ func (c *candidate) whyCold() string {
 }
 
 func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
+	use, note, err := s.prove(ctx, c, c.live)
+	if err != nil {
+		return "", err
+	}
+	return s.impact(ctx, c, use) + note, nil
+}
+
+// prove shows that the claim can get a new volume with the data of source, and adds it to the work.
+// It returns who mounts the claim, and what the plan should say of the class.
+func (s copying) prove(ctx context.Context, c *candidate, source *corev1.PersistentVolumeClaim) (use consumer.Usage, note string, err error) {
 	d := c.draft
 	if err := checkReplaceable(c.live); err != nil {
-		return "", err
+		return use, "", err
 	}
 	staging, err := c.Staging(c.live, "dry-run")
 	if err != nil {
-		return "", err
+		return use, "", err
 	}
-	if c.isBlock() && staging.Spec.Resources.Requests.Storage().Cmp(*c.live.Status.Capacity.Storage()) < 0 {
-		return "", step.Failf("it is a raw block volume of %s, which cannot be copied to a smaller one: ask for at least that", c.live.Status.Capacity.Storage())
+	if size := source.Status.Capacity.Storage(); c.isBlock() && staging.Spec.Resources.Requests.Storage().Cmp(*size) < 0 {
+		return use, "", step.Failf("it is a raw block volume of %s, which cannot be copied to a smaller one: ask for at least that", size)
 	}
 	class, err := c.newClass(ctx, staging)
 	if err != nil {
-		return "", err
+		return use, "", err
 	}
-	note, err := checkNames(class, c.volume.Annotations[volume.ProvisionedBy])
-	if err != nil {
-		return "", err
+	if note, err = checkNames(class, c.volume.Annotations[volume.ProvisionedBy]); err != nil {
+		return use, "", err
 	}
 	c.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
-	use, err := c.usage(ctx)
-	if err != nil {
-		return "", err
+	if use, err = c.usage(ctx); err != nil {
+		return use, "", err
 	}
 	if use.Pod != nil {
 		c.Mover = copier.PlacementOf(use.Pod, c.Name)
 	}
 	s.setTerms(c, use)
 	if c.Mover.StandBy, err = s.mayStandBy(ctx, c, use); err != nil {
-		return "", err
+		return use, "", err
 	}
 	if err := c.work.checkQuota(ctx, d.Client, c.live, staging); err != nil {
-		return "", err
+		return use, "", err
 	}
 	if err := c.Mover.Admit(ctx, d.Cluster, &c.Claim, d.Mover); err != nil {
-		return "", err
+		return use, "", err
 	}
 	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil {
-		return "", fmt.Errorf("the staging claim is refused: %w", err)
+		return use, "", fmt.Errorf("the staging claim is refused: %w", err)
 	}
 	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Graft(), c.blocker.Live); err != nil {
-		return "", err
+		return use, "", err
 	}
 	c.join(use.Consumers)
 	d.Need(kube.Jobs.In(c.Namespace).Needs("get", "watch", "create", "delete"))
-	return s.impact(ctx, c, use) + note, nil
+	return use, note, nil
 }
 
 // setTerms settles how the volumes are mounted, and what the copy may cost. The plan's ID covers each further cost,
@@ -135,51 +143,66 @@ func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usag
 	return len(missing) == 0, err
 }
 
+// The events that tell of one kind of step for all of a plan's claims.
+const (
+	retainedTally = "Set the volumes of %s to Retain, so that no step can erase them"
+	stagedTally   = "Asked for new volumes for %s, through staging claims"
+	cleanedTally  = "Removed the movers and staging claims of %s, and restored the volumes' reclaim policies"
+)
+
 func (s copying) share(c *planned, setup remedy.Setup) share {
 	m, firstPass := c.Move(setup.Notes), mover.Prepare
+	starts, ends := "Started movers to check the new volumes for %s", "The new volumes for %s are ready"
 	if s.warm {
 		firstPass = mover.Warm
+		starts, ends = "Started movers to copy %s while the application runs", "Ended the first copy of %s, with the application still running"
 	}
 	movers := copier.New(m, c.Mover, setup)
 	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
-	shown, routine := c.shown, c.routine
-	commit := shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
-	commit.Commit = true
-	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
-		launch: {
-			routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld),
-			routine("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging),
-			routine("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst),
-		},
-		prepared: {
-			shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil),
-			routine("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew),
-			routine("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil),
-		},
-		beforeStop: {
-			routine("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp),
-			shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup),
-		},
-		fence:      {routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)},
-		launchLast: {routine("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)},
-		transfer:   {shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)},
-		cutOver:    {commit},
-		bind:       {routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
-		tidy: {
-			routine("record-backup", "Record the backup of %s", "", m.Record, nil),
-			routine("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil),
-			routine("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
-			routine("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
-		},
-		// Last, since the old volumes' marks are the first proof that the group is the release's.
-		releaseOld: {routine("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
-	}}
+	shown, detail := c.shown, c.detail
+	all := c.newVolume(m,
+		c.tallied(starts, detail("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
+		c.tallied(ends, shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
+		detail("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
+		detail("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
+	all.steps[launchLast] = []step.Step{detail("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
+	all.steps[transfer] = []step.Step{shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
+	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, detail("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
 	if c.Mover.StandBy {
-		all.steps[launchStandby] = []step.Step{routine("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
-		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, routine("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
-		all.steps[dismiss] = []step.Step{routine("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
+		all.steps[launchStandby] = []step.Step{detail("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, detail("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
+		all.steps[dismiss] = []step.Step{detail("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
 		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
 		all.whileStopping = last.CheckNode
 	}
 	return all
+}
+
+// newVolume lays out how a claim comes by a new volume, and keeps its old one. The first mover's steps are the caller's.
+func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) share {
+	detail := c.detail
+	commit := c.shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
+	commit.Commit = true
+	backup := c.shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
+	backup.Detail = true
+	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+		launch: {
+			c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)),
+			c.tallied(stagedTally, detail("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
+			start,
+		},
+		prepared:   {finish, detail("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
+		beforeStop: {backup},
+		fence:      {c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)},
+		cutOver:    {commit},
+		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		tidy: {
+			detail("record-backup", "Record the backup of %s", "", m.Record, nil),
+			detail("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
+			detail("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
+		},
+		// Last, since the old volumes' marks are the first proof that the group is the release's.
+		releaseOld: {c.tallied(cleanedTally, detail("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil))},
+	}}
 }

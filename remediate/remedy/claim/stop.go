@@ -47,6 +47,7 @@ func prepare(stops []*stop, width int) (steps []step.Step) {
 func (s *stop) cutOver() []step.Step {
 	// Whatever may take long comes before the last look, and that right before the stop.
 	s.stage = step.CutOver
+	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
 	s.add(step.Step{
 		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Routine: true, Limit: step.JobLimit, Do: s.AwaitJobs,
@@ -54,6 +55,7 @@ func (s *stop) cutOver() []step.Step {
 		Undo: s.awaitMounted,
 	})
 	s.claims(launchStandby, beforeStop)
+	stop := len(s.steps)
 	s.consumers(byHand, userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
 	s.consumers(byUs, stopStep)
@@ -79,6 +81,11 @@ func (s *stop) cutOver() []step.Step {
 		results = append(results, s.Of(user).Verify)
 	}
 	s.check("check-result", "Check the result for ", results...)
+
+	s.steps[start].LeadsToStop = true
+	if i := slices.IndexFunc(s.steps[stop:], func(one step.Step) bool { return one.Disrupts }); i >= 0 {
+		s.steps[stop+i].BeginsStop = s.steps[start].ID
+	}
 	return s.steps
 }
 
@@ -155,7 +162,7 @@ func stopStep(c consumer.Stopping) (string, step.Step) {
 func userStopStep(c consumer.Stopping) (string, step.Step) {
 	return "await-user", step.Step{
 		Title: "Wait until you have stopped " + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Limit: step.JobLimit,
-		Do: c.AwaitUser, Undo: c.TellUser,
+		Do: c.AwaitUser, Undo: c.TellUser, After: c.AwaitUserStart,
 	}
 }
 

@@ -28,7 +28,7 @@ type strategy interface {
 }
 
 // strategies come cheapest first. A claim gets the first that fits.
-var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}}
+var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}, restoring{}}
 
 // work is what a plan does to claims.
 type work struct {
@@ -96,6 +96,19 @@ func (c *planned) shown(action, title, reason string, do, undo step.Func) step.S
 func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
 	s := c.shown(action, title, reason, do, undo)
 	s.Routine = true
+	return s
+}
+
+// detail returns a routine step whose event is no part of the release's story.
+func (c *planned) detail(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.routine(action, title, reason, do, undo)
+	s.Detail = true
+	return s
+}
+
+// tallied has one event in that story tell of this step for all of the plan's claims.
+func (c *planned) tallied(format string, s step.Step) step.Step {
+	s.Detail, s.Tally = true, step.Tally{Format: format, Name: c.Name}
 	return s
 }
 

@@ -13,25 +13,41 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
-// Our hold is only on one release. The drift correction of another would start its workload again in the stop,
-// unless the live object opts out.
+// Our hold is only on one release. The drift correction of another, or a Kustomization, would start its workload
+// again in the stop, unless the live object opts out.
 
-// needsShield reports whether a consumer is another release's, and has not opted out by itself.
-func needsShield(env *step.Env, live *kube.Object) bool {
+// noteShields leaves out what the consumer has opted out of by itself.
+func (s Stopping) noteShields(env *step.Env, live *kube.Object) {
 	_, set := live.GetAnnotations()[helmv2.DriftDetectionMetadataKey]
-	return !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
+	s.note.Shielded = s.note.Shielded || !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
+	s.note.Ignored = s.note.Ignored || kube.IsReapplied(live)
+}
+
+// shields returns the annotations that the consumer bears during the stop.
+func (s Stopping) shields() labels.Set {
+	shields := labels.Set{}
+	if s.note.Shielded {
+		shields[helmv2.DriftDetectionMetadataKey] = helmv2.DriftDetectionDisabledValue
+	}
+	if s.note.Ignored {
+		shields[kube.ApplyPolicyAnnotation] = kube.ApplyIgnore
+	}
+	return shields
 }
 
 // shield does without where the account may only scale, or a policy refuses the patch. The fence holds all the same.
 func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, on bool) error {
-	if !s.note.Shielded {
+	if len(s.shields()) == 0 {
 		return nil
 	}
 	patched := live.DeepCopy()
 	err := kube.Patch(ctx, env.Client, patched, func() {
 		annotations := patched.GetAnnotations()
-		if delete(annotations, helmv2.DriftDetectionMetadataKey); on {
-			annotations = labels.Merge(annotations, map[string]string{helmv2.DriftDetectionMetadataKey: helmv2.DriftDetectionDisabledValue})
+		for key := range s.shields() {
+			delete(annotations, key)
+		}
+		if on {
+			annotations = labels.Merge(annotations, s.shields())
 		}
 		patched.SetAnnotations(annotations)
 	})
@@ -45,7 +61,7 @@ func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, 
 }
 
 func (s Stopping) unshield(ctx context.Context, env *step.Env) error {
-	if !s.note.Shielded {
+	if len(s.shields()) == 0 {
 		return nil
 	}
 	live, err := s.Get(ctx, env.Client)
@@ -56,9 +72,11 @@ func (s Stopping) unshield(ctx context.Context, env *step.Env) error {
 	}
 	if step.IsFinal(err) && step.StuckReason(err) == "" {
 		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,
-			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", helmv2.DriftDetectionMetadataKey, s, err))
+			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", s.shields(), s, err))
 		err = nil
 	}
-	s.note.Shielded = err != nil
+	if err == nil {
+		s.note.Shielded, s.note.Ignored = false, false
+	}
 	return err
 }

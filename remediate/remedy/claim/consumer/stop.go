@@ -35,12 +35,16 @@ type note struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// Shielded is set while we have taken it out of another release's drift correction.
 	Shielded bool `json:"shielded,omitempty"`
+	// Ignored is set while we have hidden it from its Kustomization.
+	Ignored bool `json:"ignored,omitempty"`
 	// Abrupt is set if its pods have no grace period, and so leave the API before their containers have ended.
 	Abrupt bool `json:"abrupt,omitempty"`
 	// Stops counts the writes that have stopped it since it was last started by us.
 	Stops int `json:"stops,omitempty"`
 	// Asked counts the times that the user was to stop it.
 	Asked int `json:"asked,omitempty"`
+	// UserStops is set from when it was found running then, until it runs again.
+	UserStops bool `json:"userStops,omitempty"`
 	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
 	DownSince time.Time `json:"downSince,omitzero"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
@@ -214,7 +218,7 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 	}
 	s.note.Stopped, s.note.StartedAt = true, time.Time{}
 	s.noteAbrupt(env, &kube.As[appsv1.StatefulSet](live).Spec.Template.Spec, pods)
-	s.note.Shielded = s.note.Shielded || needsShield(env, live)
+	s.noteShields(env, live)
 	if s.Suspends() {
 		s.note.Suspended = new(kube.Value(live, path) == true)
 		return env.Save(ctx)

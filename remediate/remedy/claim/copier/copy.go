@@ -90,6 +90,9 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 			return step.Result{}, err
 		}
 	}
+	if c.Source != nil {
+		return step.Done("Started Job %s/%s for the data of %s", c.Namespace, job.Name, c.Source.Name)
+	}
 	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
 		mover.Prepare: "check the new volume. " + c.Name + " cannot be copied while the application runs",
 		mover.Warm:    "copy " + c.Name + " while the application runs",

@@ -151,7 +151,11 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	case mover.Warm, mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
 	case mover.Final:
-		mount("source", mover.SourceDir, claim(c.BackupName(planID), !p.NoReadOnly && !p.Block))
+		source := c.BackupName(planID)
+		if c.Source != nil {
+			source = c.Source.Name
+		}
+		mount("source", mover.SourceDir, claim(source, !p.NoReadOnly && !p.Block))
 	}
 
 	template := c.Meta("", v1alpha1.RoleMover, planID)

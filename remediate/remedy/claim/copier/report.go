@@ -58,6 +58,8 @@ func (c Copy) accept(report mover.Report) (step.Result, error) {
 		return step.Done("The new volume for %s is ready", c.Name)
 	case c.Pass == mover.Warm:
 		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
+	case c.Source != nil:
+		return step.Done("The new volume for %s matches backup claim %s (%s)", c.Name, c.Source.Name, all)
 	case c.Placement.Block:
 		return step.Done("The new volume matches %s, a device of %s", c.Name, humanize.IBytes(uint64(report.Bytes)))
 	}

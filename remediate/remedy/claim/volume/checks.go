@@ -56,11 +56,14 @@ func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, err
 
 // backupWriters returns the pods that have got past the fence by way of the backup claim, ended or not.
 func (m Move) backupWriters(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
-	backup := m.BackupName(env.Status.PlanID)
-	pods, err := consumer.PodsMounting(ctx, env.Client, m.Namespace, backup)
+	return writers(ctx, env.Client, m.Namespace, m.BackupName(env.Status.PlanID))
+}
+
+func writers(ctx context.Context, c client.Reader, namespace, claim string) ([]corev1.Pod, error) {
+	pods, err := consumer.PodsMounting(ctx, c, namespace, claim)
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
 		return pod.Spec.NodeName == "" || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == backup && !v.PersistentVolumeClaim.ReadOnly
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim && !v.PersistentVolumeClaim.ReadOnly
 		})
 	}), err
 }

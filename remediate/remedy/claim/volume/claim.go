@@ -30,6 +30,8 @@ type Claim struct {
 	StatefulSet string `json:"statefulSet,omitempty"`
 	// InPlace is set if the new claim gets the same volume.
 	InPlace bool `json:"inPlace,omitempty"`
+	// Source is the backup claim whose data the new volume gets, in place of the claim's own.
+	Source *Source `json:"source,omitempty"`
 	// BindsAtOnce is set if the new volume's class does not wait for the scheduler.
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 }

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+)
+
+// fleetFlags pick several releases.
+type fleetFlags struct {
+	selector, group string
+	allNamespaces   bool
+	wave            int
+}
+
+func (f *fleetFlags) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&f.selector, "selector", "l", "", "approve the HelmReleases with these labels, as in unit=harbor")
+	cmd.Flags().StringVar(&f.group, "group", "", "approve the plans of this group, as status names it")
+	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in all namespaces")
+	cmd.Flags().IntVar(&f.wave, "wave-size", 5, "how many plans to approve at once, after a first one alone")
+}
+
+func (f *fleetFlags) isUsed() bool { return f.selector != "" || f.group != "" || f.allNamespaces }
+
+func (f *fleetFlags) checkArgs(cmd *cobra.Command, args []string) error {
+	switch {
+	// In a script, these come from a variable that is not set.
+	case cmd.Flags().Changed("selector") && f.selector == "", cmd.Flags().Changed("group") && f.group == "":
+		return errors.New("--selector and --group cannot be empty")
+	case f.wave < 1:
+		return errors.New("--wave-size must be 1 or more")
+	case !f.isUsed() && cmd.Flags().Changed("wave-size"):
+		return errors.New("--wave-size needs --selector, --group or -A")
+	case !f.isUsed() || len(args) > 1:
+		return oneRelease(cmd, args)
+	case f.selector == "" && f.group == "" && len(args) == 0:
+		return errors.New("-A alone would approve everything: add a release's name, --selector or --group")
+	}
+	return nil
+}
+
+// fleetDocument is what became of each release that was picked and has an open plan.
+type fleetDocument struct {
+	Releases []*member `json:"releases"`
+}
+
+type member struct {
+	Namespace string         `json:"namespace"`
+	Name      string         `json:"name"`
+	PlanID    string         `json:"planID"`
+	Approved  bool           `json:"approved"`
+	Phase     v1alpha1.Phase `json:"phase"`
+	Message   string         `json:"message"`
+
+	of  *subject
+	rem *v1alpha1.Remediation
+}
+
+func (m *member) update(rem *v1alpha1.Remediation) {
+	m.rem, m.PlanID, m.Phase, m.Message = rem, rem.Status.PlanID, rem.Status.Phase, rem.Status.Message
+}
+
+func (f *fleetFlags) pick(ctx context.Context, c *cluster, args []string) (picked []*member, _ error) {
+	selector, err := labels.Parse(f.selector)
+	if err != nil {
+		return nil, fmt.Errorf("--selector: %w", err)
+	}
+	var name string
+	if len(args) > 0 {
+		ref, err := parseReference(args[0])
+		if name = ref.name; err != nil || !ref.release {
+			return nil, cmp.Or(err, errors.New("a Remediation is one plan: leave out -A, --selector and --group"))
+		}
+	}
+	subjects, _, err := c.subjectsIn(ctx, c.namespace)
+	for _, of := range subjects {
+		rem := of.current()
+		if of.Release != nil && of.IsOpen(rem) && selector.Matches(labels.Set(of.Release.Labels)) && cmp.Or(name, of.key.Name) == of.key.Name &&
+			cmp.Or(f.group, groupOf(rem)) == groupOf(rem) && rem.Status.Restore == "" {
+			m := &member{Namespace: of.key.Namespace, Name: of.key.Name, of: of}
+			m.update(rem)
+			picked = append(picked, m)
+		}
+	}
+	return picked, err
+}
+
+func (a *approveCommand) runFleet(cmd *cobra.Command, args []string) error {
+	c, err := a.cluster.connect(cmd, controller.Settings{})
+	if err != nil {
+		return err
+	}
+	if a.fleet.allNamespaces {
+		c.namespace = ""
+	}
+	picked, err := a.fleet.pick(cmd.Context(), c, args)
+	if err != nil {
+		return err
+	}
+	if len(picked) == 0 {
+		return errors.New("no HelmRelease that is picked has a plan to approve. See: " + c.program + " status -A")
+	}
+	s := newScreen(a.output.textStream(cmd))
+	waves, leftOut := a.show(s, c, picked)
+	if len(waves) > 0 {
+		if err := confirm(cmd, s, a.yes, "Approve them?", "approve"); err != nil {
+			return err
+		}
+		ctx, cancel := a.wait.limit(cmd.Context())
+		defer cancel()
+		err = rollout{c, s}.run(ctx, waves)
+	}
+	return cmp.Or(a.output.encode(cmd.OutOrStdout(), fleetDocument{picked}), err, leftOut)
+}
+
+// show writes each kind of plan once, and returns the waves. The first is one plan, or those that run already.
+// It also returns the exit code for the plans that are left out.
+func (a *approveCommand) show(s *screen, c *cluster, picked []*member) (waves [][]*member, leftOut error) {
+	var running, waiting []*member
+	var subjects []*subject
+	var skipped []string
+	for _, m := range picked {
+		switch {
+		case m.Phase == v1alpha1.PhaseRunning:
+			running = append(running, m)
+		case m.Phase == v1alpha1.PhaseAwaitingApproval && c.whyNotApprove(m.of, m.rem) == nil:
+			waiting, subjects = append(waiting, m), append(subjects, m.of)
+		default:
+			skipped = append(skipped, fmt.Sprintf("%s is %s: %s", m.of.key, phaseOf(m.rem), cut(m.Message, 200)))
+			leftOut = cmp.Or(leftOut, outcome(m.rem))
+		}
+	}
+	for _, group := range grouped(subjects, func(of *subject) string { return groupOf(of.current()) }) {
+		writeGroup(s, group, a.wait.allSteps)
+	}
+	s.list(yellow, "Left out", skipped)
+
+	if len(running) > 0 {
+		waves = append(waves, running)
+	} else if len(waiting) > 0 {
+		waves, waiting = append(waves, waiting[:1]), waiting[1:]
+	}
+	waves = slices.AppendSeq(waves, slices.Chunk(waiting, a.fleet.wave))
+	s.heading("%s to approve and %d running, in %s. The first failure ends it.", count(len(subjects), "plan"), len(running), count(len(waves), "wave"))
+	return waves, leftOut
+}
+
+// writeGroup shows the first plan whole, and of the others what differs from it.
+func writeGroup(s *screen, group []*subject, allSteps bool) {
+	first := &group[0].current().Status.Plan
+	s.heading("Group %s: %s, as on %s", groupOf(group[0].current()), count(len(group), "equal plan"), group[0].key)
+	writePlan(s, first, allSteps)
+	s.write("\n")
+	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "CLUSTER"}}
+	var differences []string
+	for _, of := range group {
+		plan := of.current().Status.Plan
+		rows = append(rows, []string{of.key.Namespace, of.key.Name, plan.PlanID, clusterOf(of.Release)})
+		for _, b := range plan.Blockers {
+			if !slices.ContainsFunc(first.Blockers, func(shown v1alpha1.Blocker) bool { return shown.Name == b.Name && shown.Impact == b.Impact }) {
+				differences = append(differences, fmt.Sprintf("%s, %s: %s", of.key, b, b.Impact))
+			}
+		}
+	}
+	s.table("  ", rows)
+	s.list(yellow, "Where the impact differs", differences)
+}

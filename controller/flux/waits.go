@@ -1,0 +1,32 @@
+package flux
+
+import (
+	"regexp"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+)
+
+// How a wait that has failed lists its objects. Before helm-controller 1.5, none waited for a custom resource.
+var (
+	failedWait = regexp.MustCompile(`^Helm (?:install|upgrade) failed for release \S+ with chart \S+: ` +
+		`(?:failed early due to stalled resources|timeout waiting for): \[(.*)\]$`)
+	notReady = regexp.MustCompile(`^(\w+)/(?:([^/ ]+)/)?(\S+) status: '\w+'$`)
+)
+
+// WaitedFor returns the objects that were not ready at the end of the release's last attempt.
+// It returns none if that attempt has failed over anything else, or the message is not whole.
+func WaitedFor(hr *helmv2.HelmRelease) (refs []UnitRef) {
+	list := failedWait.FindStringSubmatch(strings.TrimSpace(Failure(hr)))
+	if list == nil {
+		return nil
+	}
+	for item := range strings.SplitSeq(list[1], ", ") {
+		m := notReady.FindStringSubmatch(item)
+		if m == nil {
+			return nil
+		}
+		refs = append(refs, UnitRef{m[1], m[2], m[3]})
+	}
+	return refs
+}

@@ -1,0 +1,99 @@
+package controller
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+)
+
+// Flux writes a release again and again from Git. This file keeps that from taking back a consent that was given by hand,
+// and gives the release back to Git after a hold.
+
+// rescueApproval moves an approval that has overwritten Git's to where Flux leaves it alone.
+func (j *journal) rescueApproval(ctx context.Context) error {
+	inGit := policy.ApprovalKey(j.Release) == v1alpha1.ApproveByHandAnnotation
+	if inGit || !j.memo.approvedInGit || policy.ConsentTo(j.Release, &j.rem.Status.Plan) != v1alpha1.ApproveAnnotation {
+		j.memo.approvedInGit = inGit
+		return nil
+	}
+	// Git's own value is left for Flux to put back, which also makes it that value's manager again.
+	hr := j.Release.DeepCopy()
+	author := kube.ManagersOf(hr, "metadata", "annotations", v1alpha1.ApproveAnnotation)
+	if err := kube.Patch(ctx, client.WithFieldOwner(j.client, kube.ListOr(author, v1alpha1.Component)), hr, func() {
+		delete(hr.Annotations, v1alpha1.ApproveAnnotation)
+		hr.Annotations[v1alpha1.ApproveByHandAnnotation] = j.rem.Status.PlanID
+	}); err != nil {
+		return err
+	}
+	j.Release, j.memo.approvedInGit = hr, false
+	return nil
+}
+
+// keepConsent becomes a second manager of those of our annotations that kubectl has written, which kustomize-controller
+// would strip. Without keep, it lets go of them.
+func (p *pass) keepConsent(ctx context.Context, keep bool) error {
+	hr, changed := p.Release, false
+	kept := maps.Clone(hr.Annotations)
+	maps.DeleteFunc(kept, func(key, _ string) bool {
+		if !strings.HasPrefix(key, policy.AnnotationPrefix) {
+			return true
+		}
+		has := slices.Contains(kube.ManagersOf(hr, "metadata", "annotations", key), policy.KeepingManager)
+		wants := keep && (has && !flux.SetInGit(hr, "metadata", "annotations", key) || flux.WouldBeStripped(hr, key))
+		changed = changed || has != wants
+		return !wants
+	})
+	if !changed {
+		return nil
+	}
+	applied := &kube.Object{}
+	applied.SetGroupVersionKind(helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind))
+	applied.SetNamespace(hr.Namespace)
+	applied.SetName(hr.Name)
+	applied.SetResourceVersion(hr.ResourceVersion)
+	if len(kept) > 0 {
+		applied.SetAnnotations(kept)
+	}
+	if err := p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(applied), client.FieldOwner(policy.KeepingManager)); err != nil {
+		return err
+	}
+	p.Release = kube.As[helmv2.HelmRelease](applied)
+	return nil
+}
+
+// dropSpentApproval takes off an approval by hand once its release has recovered, since Git never will.
+func (p *pass) dropSpentApproval(hr *metav1.ObjectMeta) {
+	if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool {
+		return rem.Status.ReleaseRecovered && rem.Status.PlanID == hr.Annotations[v1alpha1.ApproveByHandAnnotation]
+	}) {
+		delete(hr.Annotations, v1alpha1.ApproveByHandAnnotation)
+	}
+}
+
+// giveBack has a Kustomization from which the release was hidden apply it again.
+func (j *journal) giveBack(ctx context.Context) error {
+	run := j.rem.Status.Run
+	if run.Shield == nil || j.Release.DeletionTimestamp != nil {
+		return nil
+	}
+	writer, err := flux.Shielding(ctx, j.client, run.Shield)
+	switch {
+	case err != nil:
+		return err
+	case writer.Lists(flux.UnitOf(j.Release).UnitRef):
+		return j.requestReconcile(ctx, writer, string(j.rem.UID)+"-lifted")
+	}
+	j.alarm(ctx, v1alpha1.ReasonLeftAlone, "%s has let go of the release while our hold hid it, and so has not pruned it. "+
+		"If you have removed it from Git, delete the HelmRelease", writer)
+	return nil
+}

@@ -1,0 +1,126 @@
+//go:build e2e
+
+package platform
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+)
+
+// receiver is on loopback, behind the two examples.
+type receiver struct {
+	*fixture.Fixture
+	shard harness.Edit
+
+	mu sync.Mutex
+	// chat has the reasons that were delivered, and pages the actions on the release's incident.
+	chat, pages []string
+}
+
+func newReceiver(t *testing.T) *receiver {
+	r := &receiver{Fixture: fixture.UnderOneHelm(t, harness.Options{})}
+	server := httptest.NewServer(r)
+	t.Cleanup(server.Close)
+	local := strings.NewReplacer("namespace: apps", "namespace: "+r.Namespace, "type: slack", "type: generic",
+		"secretRef: {name: slack-webhook}", "address: "+server.URL+"/chat", "https://events.pagerduty.com", server.URL)
+	for _, name := range []string{"alert.yaml", "pager.yaml"} {
+		example, err := os.ReadFile(filepath.Join(harness.ProjectDir, "config/examples/flux", name))
+		r.Expect(err).NotTo(HaveOccurred())
+		r.Expect(local.Replace(string(example))).To(ContainSubstring("address: " + server.URL))
+		r.Apply(local.Replace(string(example)))
+	}
+	r.shard = r.OwnController(func(o *controller.Options) { o.EventsAddr = harness.EventsAddr })
+	return r
+}
+
+func (r *receiver) ServeHTTP(_ http.ResponseWriter, request *http.Request) {
+	var body struct {
+		Reason string `json:"reason"`
+		Action string `json:"event_action"`
+	}
+	_ = json.NewDecoder(request.Body).Decode(&body)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch request.URL.Path {
+	case "/chat":
+		r.chat = append(r.chat, body.Reason)
+	case "/v2/enqueue":
+		r.pages = append(r.pages, body.Action)
+	}
+}
+
+func (r *receiver) seen() (chat []string, incident string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.chat), append([]string{""}, r.pages...)[len(r.pages)]
+}
+
+// expect waits for reasons in the chat, and for the incident to come to rest in a state.
+func (r *receiver) expect(incident string, reasons ...string) {
+	r.T.Helper()
+	check := func(g Gomega) {
+		chat, last := r.seen()
+		g.Expect(chat).To(ContainElements(reasons))
+		g.Expect(last).To(Equal(incident))
+	}
+	r.WaitUntil("the notifications", check)
+	harness.Consistently(r.T, 1500*time.Millisecond, "the incident to stay so", check)
+}
+
+func TestAlertsFollowAPlan(t *testing.T) {
+	r := newReceiver(t)
+	r.Install(harness.Templates(charts.Service("peers")), r.shard, harness.Retries(1))
+	r.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	r.WaitStalled()
+	plan := r.Await(v1alpha1.PhaseAwaitingApproval)
+	r.expect("trigger", v1alpha1.ReasonBlockerFound, v1alpha1.ReasonPlanReady)
+
+	r.Approve(plan)
+	r.Repaired()
+	r.expect("resolve", v1alpha1.ReasonApproved, v1alpha1.ReasonSucceeded)
+	chat, _ := r.seen()
+	r.Expect(chat).To(HaveLen(4), "nothing twice, no step, and none of helm-controller's")
+}
+
+func TestAlertsStayOpenForAPerson(t *testing.T) {
+	r := newReceiver(t)
+	r.Install(harness.Templates(charts.Service("peers")), r.shard)
+	var mended sync.Map
+	r.Webhook("services", func(object string) bool {
+		_, putsBack := mended.Load(true)
+		return !putsBack || strings.Contains(object, `"clusterIP":"None"`)
+	})
+	r.Publish(harness.Templates(charts.Service("peers", charts.Headless)), fixture.Allow("recreate-service"))
+	r.expect("trigger", v1alpha1.ReasonPlanReady, v1alpha1.ReasonApproved, v1alpha1.ReasonStuck)
+	mended.Store(true, true)
+	r.Await(v1alpha1.PhaseFailed)
+	r.expect("trigger", v1alpha1.ReasonFailed)
+}
+
+func TestAlertsTellOfWhatHasNoPlan(t *testing.T) {
+	r := newReceiver(t)
+	r.Install(claimChart(charts.RWO), r.shard, harness.NoWait, fixture.Allow("migrate-pvc, typo"), func(hr *helmv2.HelmRelease) {
+		hr.Spec.Upgrade.Remediation = &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}
+	})
+	r.WaitUntil("the notifications", func(g Gomega) {
+		chat, _ := r.seen()
+		g.Expect(chat).To(ContainElements(v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonInvalidAnnotation))
+	})
+}

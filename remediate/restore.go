@@ -1,0 +1,46 @@
+package remediate
+
+import (
+	"context"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+)
+
+// Restore plans to give a claim the data of the backup claim of that "namespace/name". It changes nothing.
+func Restore(ctx context.Context, request Request, backup string) (*Plan, error) {
+	p := newPlanner(request)
+	p.plan.Summary.Restore = kube.Shorten(backup, 320)
+	err := p.restore(ctx, backup)
+	if step.IsFinal(err) || isUnusable(err) {
+		p.problem("The backup cannot be restored: %v", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return p.name(), p.freeze()
+}
+
+func (p *planner) restore(ctx context.Context, backup string) (err error) {
+	namespace, name, _ := strings.Cut(backup, "/")
+	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return step.Failf("%q is not a backup claim's namespace/name", p.plan.Summary.Restore)
+	}
+	if p.Target, err = release.Standing(ctx, p.Client, p.Release); err != nil {
+		return err
+	}
+	p.plan.Revision = p.Target.Latest
+	b, err := claim.Restore(ctx, &p.Draft, client.ObjectKey{Namespace: namespace, Name: name})
+	if err != nil {
+		return err
+	}
+	if err := p.prescribe(ctx, b); err != nil {
+		return err
+	}
+	return p.checkPermissions(ctx)
+}

@@ -1,0 +1,46 @@
+package step
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Gate says why the application may not be disrupted now, or "", and when to ask again.
+type Gate func(context.Context) (why string, again time.Duration, err error)
+
+// isGated reports whether a step is the plan's first that users could notice, or leads to or begins a stop.
+// Those between do not wait: an object may be missing until a later one has run.
+func (c *course) isGated(i int) bool {
+	s := c.steps[i]
+	return c.status.Run.Stop == nil && (s.LeadsToStop || s.BeginsStop != "" || i == slices.IndexFunc(c.steps, func(s Step) bool { return s.Stage > Prepare }))
+}
+
+// passGate keeps a step from beginning outside the window. Its record stays Pending, so no time limit runs.
+func (r *Runner) passGate(ctx context.Context, i int) (bool, *Pause, error) {
+	if r.Gate == nil || !r.isGated(i) {
+		return true, nil, nil
+	}
+	why, again, err := r.Gate(ctx)
+	if why == "" || err != nil {
+		return err == nil, nil, err
+	}
+	if to := r.steps[i].BeginsStop; to != "" {
+		// What was made ready for the stop would be stale by the next window.
+		return false, nil, r.retreat(ctx, Result{Retreat: to, Message: "the window has closed before the stop"})
+	}
+	// The wait may last for days, so even a plan that is partly done gives way.
+	stop, err := r.Env.Interrupted(ctx)
+	if err != nil {
+		return false, nil, err
+	}
+	if stop == nil {
+		// If that cannot be told now, it is asked again before the step.
+		stop, _ = r.Env.Outdated(ctx, r.committed(""))
+	}
+	if stop != nil {
+		return false, nil, r.stop(ctx, stop)
+	}
+	r.status.Message = "Waiting: " + why
+	return false, &Pause{After: again}, nil
+}
