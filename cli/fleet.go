@@ -165,11 +165,20 @@ func writeGroup(s *screen, group []*subject, allSteps bool) {
 		plan := of.current().Status.Plan
 		rows = append(rows, []string{of.key.Namespace, of.key.Name, plan.PlanID, clusterOf(of.Release)})
 		for _, b := range plan.Blockers {
-			if !slices.ContainsFunc(first.Blockers, func(shown v1alpha1.Blocker) bool { return shown.Name == b.Name && shown.Impact == b.Impact }) {
-				differences = append(differences, fmt.Sprintf("%s, %s: %s", of.key, b, b.Impact))
+			if !slices.ContainsFunc(first.Blockers, func(shown v1alpha1.Blocker) bool { return particulars(shown) == particulars(b) }) {
+				differences = append(differences, of.key.String()+", "+particulars(b))
 			}
 		}
 	}
 	s.table("  ", rows)
-	s.list(yellow, "Where the impact differs", differences)
+	s.list(yellow, "Where they differ", differences)
+}
+
+// particulars are what equal plans need not share of a blocker.
+func particulars(b v1alpha1.Blocker) string {
+	text := b.Kind + " " + b.Name + ": "
+	for _, change := range b.Changes {
+		text += change.Field + " is " + change.Old + ". "
+	}
+	return text + b.Impact
 }

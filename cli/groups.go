@@ -9,15 +9,19 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-// groupOf names what a plan has in common with the same unit's on other clusters: each object, its change and its remedy.
-// It leaves out where the objects are, and the impact, which has each volume's own size.
+// groupOf names what a plan has in common with the same unit's on other clusters: each object, its new values and its remedy.
+// It leaves out where the objects are, their old values and the impact, which have each cluster's own addresses and sizes.
 func groupOf(rem *v1alpha1.Remediation) string {
 	if rem == nil || len(rem.Status.Blockers) == 0 || rem.Status.Restore != "" {
 		return ""
 	}
 	parts := []string{fmt.Sprint(rem.Status.Drift, rem.Status.Blocked())}
 	for _, b := range rem.Status.Blockers {
-		parts = append(parts, fmt.Sprintf("%q", []any{b.Kind, b.Name, b.Remedy, b.Fields, b.Changes}))
+		same := []any{b.Kind, b.Name, b.Remedy, b.Fields}
+		for _, change := range b.Changes {
+			same = append(same, change.New)
+		}
+		parts = append(parts, fmt.Sprintf("%q", same))
 	}
 	slices.Sort(parts)
 	return "g" + remediate.NewID(parts...)[1:7]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,8 @@ import (
 
 // Flux writes a release again and again from Git. This file keeps that from taking back a consent that was given by hand,
 // and gives the release back to Git after a hold.
+
+const writerRecheck = 200 * time.Millisecond
 
 // rescueApproval moves an approval that has overwritten Git's to where Flux leaves it alone.
 func (j *journal) rescueApproval(ctx context.Context) error {
@@ -78,6 +81,30 @@ func (p *pass) dropSpentApproval(hr *metav1.ObjectMeta) {
 	}) {
 		delete(hr.Annotations, v1alpha1.ApproveByHandAnnotation)
 	}
+}
+
+// hide reports whether the release can be suspended without Git resuming it.
+func (j *journal) hide(ctx context.Context) (bool, error) {
+	status := &j.rem.Status
+	if !flux.SetInGit(j.Release, "spec", "suspend") {
+		return true, nil
+	}
+	if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { flux.Shield(hr, status.Run.Shield != nil) }); err != nil {
+		return false, err
+	}
+	writer, err := flux.UnitOf(j.Release).Writer(ctx, j.client)
+	if err != nil {
+		return false, err
+	}
+	parent, _ := writer.Object.(*helmv2.HelmRelease)
+	busy := parent != nil && flux.IsBusy(parent) && !flux.IsAttempting(parent) || status.Run.Shield != nil && kube.MayBeApplying(ctx, j.client, j.Release)
+	// Past the limit, a resume is still noticed.
+	if !busy || status.Approval == nil || j.Clock.Since(status.Approval.Time.Time) > j.Limits.Step {
+		return true, nil
+	}
+	status.Message = "Waiting for " + writer.String() + " to end its reconcile"
+	j.lookAgain(writerRecheck)
+	return false, nil
 }
 
 // giveBack has a Kustomization from which the release was hidden apply it again.

@@ -45,10 +45,10 @@ func (j *journal) hold(ctx context.Context) error {
 			status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
 			return nil
 		}
-		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-			flux.Shield(hr, status.Run.Shield != nil)
-			flux.Suspend(hr, j.rem.Name)
-		}); err != nil {
+		if hidden, err := j.hide(ctx); !hidden {
+			return err
+		}
+		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { flux.Suspend(hr, j.rem.Name) }); err != nil {
 			return err
 		}
 	}

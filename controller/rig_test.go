@@ -228,10 +228,14 @@ func (r *rig) list(into client.ObjectList, options ...client.ListOption) {
 	r.Expect(r.ns.Client.List(r.t.Context(), into, append(options, client.InNamespace(r.ns.Name))...)).To(Succeed())
 }
 
-// events returns the release's events in the order in which they were written. Here, versions are etcd's numbers.
+// events returns the events of the release and its plans in the order in which they were written. Here, versions are etcd's numbers.
 func (r *rig) events() []corev1.Event {
 	var list corev1.EventList
-	r.list(&list, client.MatchingFields{"involvedObject.kind": helmv2.HelmReleaseKind, "involvedObject.name": r.release.Key.Name})
+	r.list(&list)
+	list.Items = slices.DeleteFunc(list.Items, func(e corev1.Event) bool {
+		about := cmp.Or(e.Related, &e.InvolvedObject)
+		return about.Kind != helmv2.HelmReleaseKind || about.Name != r.release.Key.Name
+	})
 	slices.SortFunc(list.Items, func(a, b corev1.Event) int {
 		return cmp.Or(len(a.ResourceVersion)-len(b.ResourceVersion), strings.Compare(a.ResourceVersion, b.ResourceVersion))
 	})

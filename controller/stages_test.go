@@ -52,7 +52,7 @@ func TestEachStageInTurn(t *testing.T) {
 	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseSucceeded))
 	r.Expect(r.plan().Finalizers).To(BeEmpty())
 	r.Expect(r.reasons()).To(HaveExactElements(v1alpha1.ReasonBlockerFound, v1alpha1.ReasonPlanReady, v1alpha1.ReasonApproved, v1alpha1.ReasonSuspended,
-		v1alpha1.ReasonReplaced, v1alpha1.ReasonConfirmed, v1alpha1.ReasonRetryRequested, v1alpha1.ReasonSucceeded))
+		v1alpha1.ReasonConfirmed, v1alpha1.ReasonReplaced, v1alpha1.ReasonConfirmed, v1alpha1.ReasonRetryRequested, v1alpha1.ReasonSucceeded))
 
 	r.server.takeWrites()
 	r.reconcile()

@@ -8,7 +8,6 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
-	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
@@ -78,11 +77,17 @@ func (u Unit) IsReady() bool {
 
 // DependsOn returns what the unit names in its spec.
 func (u Unit) DependsOn() (refs []UnitRef) {
-	if obj, ok := u.Object.(interface {
-		GetDependsOn() []meta.DependencyReference
-	}); ok {
-		for _, dependency := range obj.GetDependsOn() {
-			refs = append(refs, UnitRef{u.Kind, cmp.Or(dependency.Namespace, u.Namespace), dependency.Name})
+	add := func(namespace, name string) {
+		refs = append(refs, UnitRef{u.Kind, cmp.Or(namespace, u.Namespace), name})
+	}
+	switch obj := u.Object.(type) {
+	case *helmv2.HelmRelease:
+		for _, dependency := range obj.Spec.DependsOn {
+			add(dependency.Namespace, dependency.Name)
+		}
+	case *kustomizev1.Kustomization:
+		for _, dependency := range obj.Spec.DependsOn {
+			add(dependency.Namespace, dependency.Name)
 		}
 	}
 	return refs

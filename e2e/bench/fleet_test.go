@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +31,7 @@ type benchFleet struct {
 	t          *testing.T
 	namespaces []string
 	releases   []*synthetic.Release
+	planned    atomic.Int64
 }
 
 func benchNewFleet(t *testing.T) *benchFleet {
@@ -85,24 +87,63 @@ func (b *bench) healthyFleet(t *testing.T) {
 	}
 }
 
+// failingFleet has two sizes, to show how the cost grows. Beside the larger one, claims are migrated.
 func (b *bench) failingFleet(t *testing.T) {
-	f, count := benchNewFleet(t), b.shrunk(200)
-	f.grow(count)
-	f.each(f.releases, (*synthetic.Release).AttemptUpgrade)
-	f.awaitCalm()
-	var took, peak, perRelease benchSamples
-	for range b.runs {
-		c, requests := benchStartController(t, f.shard(), count), harness.Audit(t)
-		took.add(f.failAtOnce())
-		peak.add(c.mebibytes("VmHWM"))
+	f := benchNewFleet(t)
+	var small []benchRow
+	for _, count := range []int{b.shrunk(200), b.shrunk(1_000)} {
+		known := len(f.releases)
+		f.grow(count)
+		f.each(f.releases[known:], (*synthetic.Release).AttemptUpgrade)
+		f.awaitCalm()
+		c, requests := benchStartController(t, f.shard(), count), harness.Audit(t, f.namespaces...)
+		idle, meanwhile := c.mebibytes("VmRSS"), func() {}
+		if small != nil {
+			meanwhile = b.migrationsBeside(t, f)
+		}
+		name := fmt.Sprintf("%d releases of %d objects failing at once, ", count, len(f.releases[0].Objects(false)))
+		rows := []benchRow{
+			{name: name + "all planned", unit: "s", ours: benchSamples{f.failAtOnce(meanwhile)}},
+			{name: name + "peak resident", unit: "MiB", ours: benchSamples{c.mebibytes("VmHWM")}},
+			{name: name + "growth over idle", unit: "MiB", ours: benchSamples{c.mebibytes("VmHWM") - idle}},
+			{name: name + "requests for each", ours: benchSamples{float64(len(requests())) / float64(count)}},
+		}
+		for i := range small {
+			rows[i].against, rows[i].baseline = fmt.Sprint(known, " releases"), small[i].ours
+		}
+		b.report(t, rows...)
 		c.stop()
-		perRelease.add(float64(len(requests())) / float64(count))
 		f.reset()
+		small = rows
 	}
-	name := fmt.Sprintf("%d releases of %d objects failing at once, ", count, len(f.releases[0].Objects(false)))
-	b.report(t, benchRow{name: name + "all planned", unit: "s", ours: took},
-		benchRow{name: name + "peak resident", unit: "MiB", ours: peak},
-		benchRow{name: name + "requests for each", ours: perRelease})
+}
+
+// migrationsBeside migrates claims on the fleet's idle controller, and returns what migrates them again.
+func (b *bench) migrationsBeside(t *testing.T, f *benchFleet) func() {
+	var idle, busy benchSamples
+	plans := map[*benchClaim]*v1alpha1.Remediation{}
+	for range b.runs {
+		c := b.newClaim(t, b.files(10<<20, 1_000), false)
+		c.Update(harness.Label(fixture.ShardLabel, f.shard()))
+		idle.add(c.migrate(c.otherMode))
+		known := c.Remediations()
+		c.otherMode()
+		c.Publish(c.chart())
+		plans[c] = c.Await(v1alpha1.PhaseAwaitingApproval, known...)
+	}
+	return func() {
+		for c, plan := range plans {
+			earlier := slices.DeleteFunc(c.Remediations(), func(rem *v1alpha1.Remediation) bool { return rem.UID == plan.UID })
+			busy.add(c.downtime(func() {
+				c.Approve(plan)
+				c.Repaired(earlier...)
+			}))
+		}
+		t.Logf("After the last migration, %d of %d releases have their plan", f.planned.Load(), len(f.releases))
+		b.report(t, benchRow{
+			name: fmt.Sprintf("Migration downtime while %d releases fail", len(f.releases)), unit: "s", ours: busy, against: "Idle controller", baseline: idle,
+		})
+	}
 }
 
 // awaitCalm waits until Kubernetes' own controllers have caught up with the new objects.
@@ -117,16 +158,18 @@ func (f *benchFleet) awaitCalm() {
 }
 
 // failAtOnce returns the seconds from the first failure's write until every release has its plan.
-func (f *benchFleet) failAtOnce() float64 {
+func (f *benchFleet) failAtOnce(meanwhile func()) float64 {
 	plans := map[types.UID]v1alpha1.RemediationStatus{}
 	planned := benchWhen(f.t, "every plan", &v1alpha1.RemediationList{}, func(_ watch.EventType, rem *v1alpha1.Remediation) bool {
 		if rem.Status.Phase != "" && slices.Contains(f.namespaces, rem.Namespace) {
 			plans[rem.UID] = rem.Status
 		}
+		f.planned.Store(int64(len(plans)))
 		return len(plans) == len(f.releases)
 	})
 	start := time.Now()
 	f.each(f.releases, (*synthetic.Release).MarkFailed)
+	meanwhile()
 	took := planned().Sub(start)
 	for _, plan := range plans {
 		f.Expect(plan.Phase).To(Equal(v1alpha1.PhaseAwaitingApproval), plan.Message)

@@ -36,8 +36,8 @@ type benchController struct {
 // benchMetrics is on the loopback of the cluster's own network namespace.
 const benchMetrics = "127.0.0.1:9795"
 
-// benchPauseDeployed stops the deployed controller for a test. It would look at the release of every shard's
-// Remediations, and its requests could not be told from those of a benchController.
+// benchPauseDeployed stops the deployed controller for a test. Its requests
+// could not be told from those of a benchController.
 func benchPauseDeployed(t *testing.T) {
 	kubectl := func(args ...string) string {
 		return harness.Kubectl(t, append(args, "-n", harness.ControllerNamespace)...)

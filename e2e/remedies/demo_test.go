@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	. "github.com/onsi/gomega"
@@ -31,17 +32,7 @@ func TestDemo(t *testing.T) {
 		t.Skip("run make demo")
 	}
 	f := fixture.New(t, harness.Helm3, harness.Options{Name: "harbor", Namespace: "sylva-system", Target: "harbor", Restricted: true})
-	say := func(text string) { fmt.Printf("\n# %s\n", text) }
-	run := func(program string, args ...string) {
-		args = append(args, "-n", f.Namespace)
-		fmt.Printf("$ %s %s\n", filepath.Base(program), strings.Join(args, " "))
-		command := exec.CommandContext(t.Context(), program, args...)
-		command.Stdout, command.Stderr = os.Stdout, os.Stderr
-		f.Expect(command.Run()).To(Succeed())
-	}
-	remediator := filepath.Join(harness.ProjectDir, "bin", "helm-remediator")
-
-	say("Installing Harbor on ReadWriteOnce claims, with 100 MiB in the registry and a client writing to each")
+	fmt.Println("# Harbor runs on ReadWriteOnce claims, with 100 MiB in the registry and a client writing to each")
 	f.Install(harborChart(), harborValues(charts.RWO, ""), harness.Retries(3))
 	blobs := filepath.Join(f.ClaimDir("harbor-registry"), "blobs")
 	f.Expect(os.Mkdir(blobs, 0o755)).To(Succeed())
@@ -57,35 +48,41 @@ func TestDemo(t *testing.T) {
 		before.Hammer(name, name)
 	}
 
-	say("The new chart wants ReadWriteMany. Flux tries four times")
 	f.Publish(harborChart(), harborValues(charts.RWX, ""))
-	fmt.Println("Stalled:", conditions.GetMessage(f.WaitStalled(), meta.StalledCondition))
+	fmt.Println("# The new chart wants ReadWriteMany. Flux says:", conditions.GetMessage(f.WaitStalled(), meta.StalledCondition))
 	f.Await(v1alpha1.PhaseAwaitingApproval)
+	show(f, filepath.Join(harness.ProjectDir, "bin", "helm-remediator"), "status")
 
-	say("The plan. Nothing has been touched")
-	run(remediator, "plan", "harbor")
-	say("Approving it")
-	run(remediator, "approve", "harbor", "--yes", "--wait")
+	fmt.Println("\n$ helm-remediator approve harbor --yes -n", f.Namespace)
+	f.Expect(f.CLI("", "approve", "harbor", "--yes")).To(fixture.ExitsWith(0))
 	done := f.Repaired()
 	before.Intact()
+	show(f, "kubectl", "get", "events", "--field-selector=source=helm-remediator,involvedObject.kind=HelmRelease", "--sort-by=.eventTime",
+		"--no-headers", "-o=custom-columns=:.reason,:.message")
 
-	say("The events")
-	run("kubectl", "events", "--for", "helmrelease/harbor")
-
-	say("Checksums of the registry's files")
 	i := slices.IndexFunc(done.Status.Backups, func(b v1alpha1.Backup) bool { return b.Claim == "harbor-registry" })
-	fmt.Println(sumBefore, " before")
 	for _, claim := range []string{"harbor-registry", done.Status.Backups[i].Name} {
-		sum := checksum(f, filepath.Join(f.ClaimDir(claim), "blobs"))
-		fmt.Println(sum, "", claim, f.Claim(claim).Spec.AccessModes)
-		f.Expect(sum).To(Equal(sumBefore))
+		f.Expect(checksum(f, filepath.Join(f.ClaimDir(claim), "blobs"))).To(Equal(sumBefore))
 	}
-
-	say("What the two clients saw")
+	fmt.Printf("\n# The registry's files have the checksum %.12s: before, on the new volume, and in the backup\n", sumBefore)
 	for _, report := range before.Reports {
-		fmt.Printf("%d records acknowledged, all on the new volume. Downtime: %s\n",
+		fmt.Printf("# A client had %d records acknowledged, all on the new volume. It saw %s of downtime\n",
 			len(report.Acknowledged), report.LongestGap.Round(100*time.Millisecond))
 	}
+}
+
+// show prints a command with its output. Each line but the last is cut to fit a screen.
+func show(f *fixture.Fixture, program string, args ...string) {
+	const width = 130
+	args = append(args, "-n", f.Namespace)
+	out, err := exec.CommandContext(f.T.Context(), program, args...).Output()
+	f.Expect(err).NotTo(HaveOccurred())
+	fmt.Printf("\n$ %s %s\n", filepath.Base(program), strings.Join(args, " "))
+	lines := strings.Split(strings.TrimSpace(string(out)), "\n")
+	for _, line := range lines[:len(lines)-1] {
+		fmt.Println(ansi.Truncate(line, width, "…"))
+	}
+	fmt.Println(ansi.Wordwrap(lines[len(lines)-1], width, ""))
 }
 
 // checksum covers the names and contents of a directory's files.

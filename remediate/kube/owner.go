@@ -1,8 +1,6 @@
 package kube
 
 import (
-	"strings"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -14,20 +12,6 @@ const (
 	NameLabel      = "helm.toolkit.fluxcd.io/name"
 	NamespaceLabel = "helm.toolkit.fluxcd.io/namespace"
 )
-
-// What kustomize-controller puts on the objects that it applies, and how a live one is hidden from it.
-const (
-	KustomizationNameLabel      = "kustomize.toolkit.fluxcd.io/name"
-	KustomizationNamespaceLabel = "kustomize.toolkit.fluxcd.io/namespace"
-	ApplyPolicyAnnotation       = "kustomize.toolkit.fluxcd.io/ssa"
-	ApplyIgnore                 = "Ignore"
-)
-
-// IsReapplied reports whether a Kustomization writes an object again at each of its reconciles.
-func IsReapplied(obj metav1.Object) bool {
-	policy := obj.GetAnnotations()[ApplyPolicyAnnotation]
-	return obj.GetLabels()[KustomizationNameLabel] != "" && !strings.EqualFold(policy, ApplyIgnore) && !strings.EqualFold(policy, "IfNotPresent")
-}
 
 // Cluster is the cluster that a release is on. No client is cached.
 type Cluster struct {

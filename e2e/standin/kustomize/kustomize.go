@@ -64,6 +64,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	before, next := k.DeepCopy(), k.GetRequeueAfter()
+	conditions.MarkReconciling(k, meta.ProgressingReason, "Reconciliation in progress")
+	if err := r.client.Status().Patch(ctx, k, client.MergeFrom(before)); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	before = k.DeepCopy()
 	if reason, err := r.run(ctx, k); err != nil {
 		conditions.MarkFalse(k, meta.ReadyCondition, reason, "%s", err)
 		conditions.MarkReconciling(k, meta.ProgressingWithRetryReason, "%s", err)

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,28 @@ func (s Stopping) noteShields(env *step.Env, live *kube.Object) {
 	_, set := live.GetAnnotations()[helmv2.DriftDetectionMetadataKey]
 	s.note.Shielded = s.note.Shielded || !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
 	s.note.Ignored = s.note.Ignored || kube.IsReapplied(live)
+}
+
+// applyTime bounds the wait for a Kustomization. Should it start the consumer after all, that is stopped again.
+const applyTime = 30 * time.Second
+
+// hide comes ahead of the stop, which a reconcile that is under way would undo.
+func (s Stopping) hide(ctx context.Context, env *step.Env, live *kube.Object) (step.Result, error) {
+	if s.noteShields(env, live); !s.note.Ignored {
+		return step.Skip()
+	}
+	if err := env.Save(ctx); err != nil {
+		return step.Result{}, err
+	}
+	if err := s.shield(ctx, env, live, true); err != nil {
+		return step.Result{}, err
+	}
+	if kube.MayBeApplying(ctx, env.Client, live) && env.Within("hide/"+s.Key(), applyTime) {
+		result := step.Waiting("the Kustomization of %s to end its reconcile", s)
+		result.Again, result.Progressed = 100*time.Millisecond, env.Late
+		return result, nil
+	}
+	return step.Skip()
 }
 
 // shields returns the annotations that the consumer bears during the stop.

@@ -165,6 +165,11 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 			return step.Wait("plan %s to start %s again", plan, s)
 		}
 	}
+	if running && !s.note.Stopped {
+		if result, err := s.hide(ctx, env, live); !result.Done {
+			return result, err
+		}
+	}
 	// Whoever has started it again since has also said what size it should have.
 	if running || !s.note.Stopped {
 		if err := s.remember(ctx, env, live, pods); err != nil {

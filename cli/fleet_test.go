@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// newFleet has the release shop in each namespace, with a plan of the namespace's name.
+func newFleet(t *testing.T, namespaces ...string) *world {
+	var objects []client.Object
+	for _, namespace := range namespaces {
+		hr, rem := failingRelease(), remediation(namespace, v1alpha1.PhaseAwaitingApproval)
+		hr.Namespace, hr.Labels, rem.Namespace = namespace, map[string]string{"site": namespace}, namespace
+		if namespace == "odd" {
+			rem.Status.Blockers[0].Changes[0].New = "ReadWriteOncePod"
+		}
+		objects = append(objects, hr, rem)
+	}
+	return newWorld(t, objects...)
+}
+
+// endOnApproval plays the controller: an approved plan ends in its namespace's phase, if it has one.
+func (w *world) endOnApproval(phases map[string]v1alpha1.Phase) {
+	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, _ ...client.PatchOption) error {
+		rem := &v1alpha1.Remediation{}
+		if err := c.Patch(ctx, obj, patch); err != nil || phases[obj.GetNamespace()] == "" {
+			return err
+		}
+		w.Expect(c.Get(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: "shop-" + obj.GetNamespace()}, rem)).To(Succeed())
+		rem.Status.Phase = phases[obj.GetNamespace()]
+		return c.Update(ctx, rem)
+	}})
+}
+
+func (w *world) approved() (namespaces []string) {
+	var list helmv2.HelmReleaseList
+	w.Expect(w.client.List(w.t.Context(), &list)).To(Succeed())
+	for _, hr := range list.Items {
+		if len(hr.Annotations) > 0 {
+			namespaces = append(namespaces, hr.Namespace)
+		}
+	}
+	return namespaces
+}
+
+func TestStatusGroupsEqualPlans(t *testing.T) {
+	w, group := newFleet(t, "a", "b", "c", "odd"), groupOf(remediation("a", ""))
+	w.Expect(w.run("status", "-A").Out).To(And(
+		MatchRegexp(`\(3 namespaces\) +shop +3 × %s +AwaitingApproval .*\nodd +shop +odd `, group),
+		containing("a/shop, b/shop, c/shop\n", "approve --group "+group+" -A")))
+	w.Expect(strings.Count(w.run("status", "-A", "--no-groups").Out, "\n")).To(Equal(5))
+	w.Expect(strings.Count(w.run("status", "-A", "-o", "json").Out, `"group": "`+group)).To(Equal(3))
+}
+
+func TestFleetIsPicked(t *testing.T) {
+	for args, want := range map[string][]string{
+		"-A -l site!=b": {"a", "odd"}, "shop -A": {"a", "b", "odd"}, "-n b -l site": {"b"}, "-A --group " + groupOf(remediation("a", "")): {"a", "b"},
+	} {
+		w := newFleet(t, "a", "b", "odd")
+		w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseSucceeded, "odd": v1alpha1.PhaseSucceeded})
+		w.Expect(w.run(strings.Fields("approve " + args)...)).To(exits(exitError, "+ ReadWriteMany", "Pass --yes"))
+		w.Expect(w.approved()).To(BeEmpty())
+		w.Expect(w.run(strings.Fields("approve --yes " + args)...)).To(exits(0, "has succeeded"))
+		w.Expect(w.approved()).To(Equal(want), args)
+	}
+	w := newFleet(t, "a")
+	for args, cause := range map[string]string{
+		"-A": "would approve everything", "-A --selector=": "cannot be empty", "-A -l a=(": "--selector", "-A -l site=z": "has a plan to approve",
+		"shop --wave-size 2": "needs --selector", "-A -l site --wave-size 0": "1 or more", "rem/shop-a -A": "one plan",
+	} {
+		w.Expect(w.run(strings.Fields("approve --yes "+args)...)).To(exits(exitError, cause), args)
+	}
+	w.Expect(w.approved()).To(BeEmpty())
+}
+
+func TestRolloutStopsAtTheFirstFailure(t *testing.T) {
+	w := newFleet(t, "a", "b", "c", "d")
+	w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseFailed})
+	w.Expect(w.run("approve", "shop", "-A", "--yes", "--wave-size=2")).To(exits(exitFailed, "c/shop: took the approval back", "Stopped in wave 2 of 3"))
+	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
+
+	w.Expect(w.run("approve", "shop", "-A", "--yes", "--timeout=100ms")).To(exits(exitTimedOut, "b/shop is Failed", "Stopped in wave 1 of 2"))
+	w.Expect(w.approved()).To(Equal([]string{"a", "b", "c"}))
+}
+
+func TestApproveLeavesGitsApprovalAlone(t *testing.T) {
+	hr := failingRelease()
+	hr.Annotations = map[string]string{v1alpha1.ApproveAnnotation: "a0"}
+	w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseAwaitingApproval))
+	inGit := func(obj client.Object) {
+		obj.SetManagedFields([]metav1.ManagedFieldsEntry{{
+			Manager: "kustomize-controller", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:annotations":{"f:` + v1alpha1.ApproveAnnotation + `":{}}}}`),
+		}})
+	}
+	w.intercept(interceptor.Funcs{Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
+		defer inGit(obj)
+		return c.Get(ctx, key, obj)
+	}})
+	w.Expect(w.run("approve", "shop", "--yes")).To(exits(0, "Approved plan a1"))
+	w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.ApproveAnnotation: "a0", v1alpha1.ApproveByHandAnnotation: "a1"}))
+}

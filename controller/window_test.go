@@ -1,0 +1,77 @@
+package controller
+
+import (
+	"testing"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+// windowIn is an hour long, and opens so long after the rig's time.
+func (r *rig) windowIn(d time.Duration) apitest.Edit {
+	from := r.clock.Now().Add(d).UTC()
+	return apitest.Annotation(v1alpha1.WindowAnnotation, from.Format("15:04-")+from.Add(time.Hour).Format("15:04 UTC"))
+}
+
+func TestNothingIsHeldBeforeTheWindow(t *testing.T) {
+	r := newRig(t)
+	r = r.fail(withAddress, headless, allowAll, r.windowIn(10*time.Minute))
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("the maintenance window opens on")))
+	r.Expect(r.try()).To(HaveField("RequeueAfter", BeNumerically("~", windowRecheck, time.Second)))
+	r.expectOnlyRecords()
+	r.clock.Step(10 * time.Minute)
+	r.start()
+	r.succeed()
+}
+
+func TestWindowThatNeverOpensNeedsAPerson(t *testing.T) {
+	r := newRig(t).fail(exclusiveClaim, sharedClaim, allowAll, apitest.Annotation(v1alpha1.WindowAnnotation, "weekends"))
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("never opens")))
+	r.expectOnlyRecords()
+	r.Expect(r.events()).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonPlanWaiting), HaveField("Type", corev1.EventTypeWarning))))
+}
+
+func TestMigrationLeavesItsSlotWhileItWaitsForItsWindow(t *testing.T) {
+	r := newRig(t)
+	r.reconciler.ConcurrentMigrations = 1
+	a := r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute))
+	b := r.fail(remedytest.Claim("b", corev1.ReadWriteOnce, ""), remedytest.Claim("b", corev1.ReadWriteMany, ""),
+		allowAll, func(hr *helmv2.HelmRelease) { hr.Name = "b" })
+	a.start()
+	b.Expect(b.reconcile()).To(saying("--concurrent-migrations is 1"))
+
+	a.Expect(a.until(HaveField("Run.AwaitsWindow", true))).To(And(withStep("copy-warm", v1alpha1.StepDone), withStep("stop", v1alpha1.StepPending)))
+	woken := map[client.ObjectKey]bool{}
+	for r.reconciler.queue.Len() > 0 {
+		request, _ := r.reconciler.queue.Get()
+		woken[request.NamespacedName] = true
+	}
+	r.Expect(woken).To(HaveKey(b.release.Key))
+	b.until(inStage(v1alpha1.StageHolding))
+
+	a.release.Update(a.windowIn(0))
+	a.Expect(a.reconcile()).To(And(saying("--concurrent-migrations is 1"), withStep("stop", v1alpha1.StepPending)))
+	b.release.ObserveSuspension()
+	b.succeed()
+	a.Expect(a.replicas()).To(Equal(1))
+	a.succeed()
+}
+
+func TestFloodIsPutOffOnlyDuringAStop(t *testing.T) {
+	var l lull
+	g, now, key := NewWithT(t), time.Now(), client.ObjectKey{Name: "a"}
+	g.Expect(l.putsOff(now, true)).To(BeFalse())
+	l.begin(key, now)
+	g.Expect([]bool{l.putsOff(now, false), l.putsOff(now, true), l.putsOff(now, false)}).To(Equal([]bool{false, true, true}))
+	g.Expect(l.putsOff(now.Add(maxLull+time.Second), true)).To(BeFalse())
+	l.begin(key, now)
+	l.end(key)
+	g.Expect(l.putsOff(now, true)).To(BeFalse())
+}
