@@ -10,10 +10,12 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
@@ -134,6 +136,8 @@ func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
 			of.key, h.command(of.key.Namespace, "plan", of.key.Name))
 	case !of.IsOpen(rem):
 		return fmt.Errorf("HelmRelease %s has no plan to approve, and no failed install or upgrade", of.key)
+	case controller.DiagnosesOnly(rem):
+		return fmt.Errorf("plan %s is not approved. %s", rem.Status.PlanID, rem.Status.Message)
 	case rem.Status.Phase.Finished():
 		why, command := h.anotherAttempt(of, rem)
 		return fmt.Errorf("plan %s ended as %s: %s\n%s\n  %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message, why, command)
@@ -167,7 +171,20 @@ func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Reme
 		return nil, cmp.Or(err, fmt.Errorf("HelmRelease %s is gone", of.key))
 	}
 	of.Release = hr
-	return rem, c.annotate(ctx, hr, map[string]any{policy.ApprovalKey(hr): rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil})
+	annotations := map[string]any{policy.ApprovalKey(hr): rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil}
+	if checked, err := controller.ChecksSignatures(ctx, c.Client, hr); err != nil {
+		return nil, err
+	} else if checked {
+		annotations[v1alpha1.ApprovedByAnnotation] = rem.Status.PlanID + " " + c.whoAmI(ctx)
+	}
+	return rem, c.annotate(ctx, hr, annotations)
+}
+
+// whoAmI returns the user's name as the API server has it, or "".
+func (c *cluster) whoAmI(ctx context.Context) string {
+	review := &authenticationv1.SelfSubjectReview{}
+	_ = c.Client.Create(ctx, review)
+	return review.Status.UserInfo.Username
 }
 
 // annotate sets annotations in a way that kustomize-controller leaves alone, and removes those that are nil.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -29,13 +29,13 @@ func newBackupDeleteCommand(dial dialer) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "delete BACKUP", Short: "Delete a backup claim that is no longer needed", Args: oneBackup,
 		Long: `Delete says what would become of a backup claim's data, asks, and deletes the claim with your credentials.
-It refuses while a plan or a pod uses the backup, and if the claim that was migrated is gone or not Bound.`,
+It refuses while a plan or a pod uses the backup, and if the claim that was migrated is gone, not Bound or made anew.`,
 		Example: "  helm-remediator backup delete data-backup-c41f09e2b7d3 -n flux-system",
 		RunE:    func(cmd *cobra.Command, args []string) error { return d.run(cmd, args[0]) },
 	}
 	d.bind(cmd, dial)
 	bindYes(cmd, &d.yes)
-	cmd.Flags().BoolVar(&d.lastCopy, "last-copy", false, "delete it even if the claim that was migrated is gone or not Bound")
+	cmd.Flags().BoolVar(&d.lastCopy, "last-copy", false, "delete it even if the claim that was migrated is gone, not Bound or made anew")
 	return cmd
 }
 
@@ -100,18 +100,31 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 	}
 	// Few may read volumes, and a claim's policy is then not known.
 	var volume corev1.PersistentVolume
-	_ = there.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, &volume)
+	if claim.Spec.VolumeName != "" {
+		if _, err := kube.Find(ctx, there, "", claim.Spec.VolumeName, &volume); err != nil && !apierrors.IsForbidden(err) {
+			return nil, "", err
+		}
+	}
+	// This finds a plan whose release is not known here, as for a StatefulSet's claim from another namespace.
+	var staging corev1.PersistentVolumeClaimList
+	if err := there.List(ctx, &staging, client.InNamespace(b.Namespace), client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleStaging}); err != nil {
+		return nil, "", err
+	}
 
 	var refusal string
 	switch {
 	case needed:
 		refusal = "a plan is using it, or a restore has been asked for"
+	case slices.ContainsFunc(staging.Items, func(s corev1.PersistentVolumeClaim) bool { return s.Annotations[v1alpha1.ClaimAnnotation] == b.Claim }):
+		refusal = "a plan is moving the data of claim " + b.Claim
 	case volume.Annotations[v1alpha1.MigrationAnnotation] != "":
 		refusal = "the migration that made it has not ended, so it may hold the only good copy. See docs/recovery.md"
 	case len(pods) > 0:
 		refusal = "pod " + pods[0].Name + " mounts it"
 	case !d.lastCopy && (migrated.Status.Phase != corev1.ClaimBound || migrated.DeletionTimestamp != nil):
 		refusal = "claim " + b.Claim + " is gone or not Bound, so this may be the last copy of its data. If that is as you want it, pass --last-copy"
+	case !d.lastCopy && migrated.Annotations[v1alpha1.PlanAnnotation] == "":
+		refusal = "claim " + b.Claim + " does not bear a plan's mark, so it may have been made anew and be empty. If it has your data, pass --last-copy"
 	}
 	if refusal != "" {
 		return nil, "", fmt.Errorf("backup claim %s is not deleted: %s", b.key(), refusal)
@@ -138,11 +151,9 @@ func (c *cluster) recordDeletion(ctx context.Context, of *subject, b backup, cla
 	if of.Release == nil {
 		return nil
 	}
-	review := &authenticationv1.SelfSubjectReview{}
-	_ = c.Client.Create(ctx, review)
 	return c.Client.Create(ctx, controller.NewEvent(of.Release, v1alpha1.Event{
 		Key: string(claim.UID), Type: corev1.EventTypeNormal, Reason: v1alpha1.ReasonBackupDeleted, Time: metav1.NowMicro(),
 		Message: fmt.Sprintf("%s has deleted backup claim %s, which held volume %s",
-			cmp.Or(review.Status.UserInfo.Username, "Somebody"), b.key(), claim.Spec.VolumeName),
+			cmp.Or(c.whoAmI(ctx), "Somebody"), b.key(), claim.Spec.VolumeName),
 	}, programName+"-cli"))
 }

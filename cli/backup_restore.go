@@ -74,7 +74,16 @@ func (c *cluster) restore(cmd *cobra.Command, a *approveCommand, b backup, of *s
 }
 
 func (c *cluster) askForRestore(ctx context.Context, of *subject, backup string) (rem *v1alpha1.Remediation, err error) {
-	if err := c.annotate(ctx, of.Release, map[string]any{v1alpha1.RestoreAnnotation: backup}); err != nil {
+	request := map[string]any{v1alpha1.RestoreAnnotation: backup}
+	// An earlier restore of this backup had the same ID, and its approval would start this one before it is shown.
+	for _, key := range policy.ApprovalsByHand(of.Release) {
+		if !slices.ContainsFunc(of.Remediations, func(rem *v1alpha1.Remediation) bool {
+			return rem.Status.Restore == "" && rem.Status.PlanID == of.Release.Annotations[key]
+		}) {
+			request[key] = nil
+		}
+	}
+	if err := c.annotate(ctx, of.Release, request); err != nil {
 		return nil, err
 	}
 	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, planPatience, true, func(ctx context.Context) (_ bool, err error) {

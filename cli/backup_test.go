@@ -15,6 +15,10 @@ import (
 func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 	served := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "data"}}
 	served.Status.Phase = corev1.ClaimBound
+	anew := served.DeepCopy()
+	served.Annotations = map[string]string{v1alpha1.PlanAnnotation: "a1"}
+	staging := backupClaim("apps", "data", "a2")
+	staging.Labels[v1alpha1.RoleLabel] = v1alpha1.RoleStaging
 	reader := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "reader"}, Spec: corev1.PodSpec{Volumes: []corev1.Volume{{
 		Name: "backup", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-backup-a1"}},
 	}}}}
@@ -28,6 +32,8 @@ func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 		"unneeded":  {[]client.Object{served}, "--yes", exits(0, "may be erased", "Deleted backup claim apps/data-backup-a1")},
 		"not asked": {[]client.Object{served}, "--last-copy", exits(exitError, "Pass --yes to delete")},
 		"last copy": {nil, "--yes", exits(exitError, "may be the last copy")},
+		"made anew": {[]client.Object{anew}, "--yes", exits(exitError, "made anew")},
+		"staged":    {[]client.Object{served, staging}, "--yes", exits(exitError, "a plan is moving the data")},
 		"mounted":   {[]client.Object{served, reader}, "--yes", exits(exitError, "pod reader mounts it")},
 		"given up":  {[]client.Object{served, marked}, "--yes", exits(exitError, "has not ended")},
 		"restored":  {[]client.Object{served, restoring}, "--yes", exits(exitError, "in use by a plan")},
@@ -47,8 +53,10 @@ func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 	}
 }
 
-func TestRestoreLeavesNoRequestBehind(t *testing.T) {
-	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1"))
+func TestRestoreLeavesNoRequestOrOldApprovalBehind(t *testing.T) {
+	hr := failingRelease()
+	hr.Annotations = map[string]string{v1alpha1.ApproveAnnotation: "of-a-pruned-restore"}
+	w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1"))
 	before := planPatience
 	planPatience = 50 * time.Millisecond
 	t.Cleanup(func() { planPatience = before })

@@ -161,7 +161,7 @@ func (e missingCRD) Error() string { return e.advice }
 var (
 	errNoFlux = missingCRD{"this cluster has no HelmRelease API (helm.toolkit.fluxcd.io/v2): check the context, and that Flux 2.3 or newer is installed"}
 	errNoCRD  = missingCRD{"the controller is not installed: this cluster has no CRD remediations." + v1alpha1.GroupVersion.Group +
-		". Install it with 'kubectl apply -k config/default'. The commands plan and explain work without it"}
+		". See docs/install.md. The commands plan and explain work without it"}
 )
 
 func ifNoMatch(err error, missing missingCRD) error {

@@ -18,6 +18,7 @@ import (
 type fleetFlags struct {
 	selector, group string
 	allNamespaces   bool
+	pastFailures    bool
 	wave            int
 }
 
@@ -25,6 +26,7 @@ func (f *fleetFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.selector, "selector", "l", "", "approve the HelmReleases with these labels, as in unit=harbor")
 	cmd.Flags().StringVar(&f.group, "group", "", "approve the plans of this group, as status names it")
 	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in all namespaces")
+	cmd.Flags().BoolVar(&f.pastFailures, "past-failures", false, "approve plans even if an equal one has failed")
 	cmd.Flags().IntVar(&f.wave, "wave-size", 5, "how many plans to approve at once, after a first one alone")
 }
 
@@ -127,10 +129,19 @@ func (a *approveCommand) show(s *screen, c *cluster, picked []*member) (waves []
 	var running, waiting []*member
 	var subjects []*subject
 	var skipped []string
+	// A script that tries again must not spoil one more cluster each time.
+	failed := map[string]*member{}
 	for _, m := range picked {
-		switch {
+		if m.Phase == v1alpha1.PhaseFailed && !a.fleet.pastFailures {
+			failed[groupOf(m.rem)] = m
+		}
+	}
+	for _, m := range picked {
+		switch equal := failed[groupOf(m.rem)]; {
 		case m.Phase == v1alpha1.PhaseRunning:
 			running = append(running, m)
+		case m.Phase == v1alpha1.PhaseAwaitingApproval && equal != nil:
+			skipped = append(skipped, fmt.Sprintf("%s: an equal plan has failed on %s. To go on, pass --past-failures", m.of.key, equal.of.key))
 		case m.Phase == v1alpha1.PhaseAwaitingApproval && c.whyNotApprove(m.of, m.rem) == nil:
 			waiting, subjects = append(waiting, m), append(subjects, m.of)
 		default:
@@ -164,6 +175,16 @@ func writeGroup(s *screen, group []*subject, allSteps bool) {
 	for _, of := range group {
 		plan := of.current().Status.Plan
 		rows = append(rows, []string{of.key.Namespace, of.key.Name, plan.PlanID, clusterOf(of.Release)})
+		for _, outage := range plan.Outages {
+			if !slices.Contains(first.Outages, outage) {
+				differences = append(differences, of.key.String()+", outage: "+outage)
+			}
+		}
+		for _, object := range plan.Unchecked {
+			if !slices.Contains(first.Unchecked, object) {
+				differences = append(differences, of.key.String()+", not checked for lack of rights: "+object)
+			}
+		}
 		for _, b := range plan.Blockers {
 			if !slices.ContainsFunc(first.Blockers, func(shown v1alpha1.Blocker) bool { return particulars(shown) == particulars(b) }) {
 				differences = append(differences, of.key.String()+", "+particulars(b))

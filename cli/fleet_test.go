@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,9 @@ func newFleet(t *testing.T, namespaces ...string) *world {
 	for _, namespace := range namespaces {
 		hr, rem := failingRelease(), remediation(namespace, v1alpha1.PhaseAwaitingApproval)
 		hr.Namespace, hr.Labels, rem.Namespace = namespace, map[string]string{"site": namespace}, namespace
+		if namespace == "down" {
+			rem.Status.Outages, rem.Status.Unchecked = []string{"Service web has no endpoints"}, []string{"Role r"}
+		}
 		if namespace == "odd" {
 			rem.Status.Blockers[0].Changes[0].New = "ReadWriteOncePod"
 		}
@@ -30,9 +34,9 @@ func newFleet(t *testing.T, namespaces ...string) *world {
 
 // endOnApproval plays the controller: an approved plan ends in its namespace's phase, if it has one.
 func (w *world) endOnApproval(phases map[string]v1alpha1.Phase) {
-	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, _ ...client.PatchOption) error {
+	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
 		rem := &v1alpha1.Remediation{}
-		if err := c.Patch(ctx, obj, patch); err != nil || phases[obj.GetNamespace()] == "" {
+		if err := c.Patch(ctx, obj, patch, options...); err != nil || phases[obj.GetNamespace()] == "" || slices.Contains(options, client.PatchOption(client.DryRunAll)) {
 			return err
 		}
 		w.Expect(c.Get(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: "shop-" + obj.GetNamespace()}, rem)).To(Succeed())
@@ -59,6 +63,11 @@ func TestStatusGroupsEqualPlans(t *testing.T) {
 		containing("a/shop, b/shop, c/shop\n", "approve --group "+group+" -A")))
 	w.Expect(strings.Count(w.run("status", "-A", "--no-groups").Out, "\n")).To(Equal(5))
 	w.Expect(strings.Count(w.run("status", "-A", "-o", "json").Out, `"group": "`+group)).To(Equal(3))
+}
+
+func TestFleetShowsEachPlansOutages(t *testing.T) {
+	w := newFleet(t, "a", "down")
+	w.Expect(w.run("approve", "shop", "-A")).To(exits(exitError, "down/shop, outage: Service web", "down/shop, not checked for lack of rights: Role r"))
 }
 
 func TestFleetIsPicked(t *testing.T) {
@@ -88,8 +97,20 @@ func TestRolloutStopsAtTheFirstFailure(t *testing.T) {
 	w.Expect(w.run("approve", "shop", "-A", "--yes", "--wave-size=2")).To(exits(exitFailed, "c/shop: took the approval back", "Stopped in wave 2 of 3"))
 	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
 
-	w.Expect(w.run("approve", "shop", "-A", "--yes", "--timeout=100ms")).To(exits(exitTimedOut, "b/shop is Failed", "Stopped in wave 1 of 2"))
+	w.Expect(w.run("approve", "shop", "-A", "--yes")).To(exits(exitFailed, "d/shop: an equal plan has failed on b/shop"))
+	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
+
+	w.Expect(w.run("approve", "shop", "-A", "--yes", "--past-failures", "--timeout=100ms")).To(exits(exitTimedOut, "b/shop is Failed", "Stopped in wave 1 of 2"))
 	w.Expect(w.approved()).To(Equal([]string{"a", "b", "c"}))
+}
+
+func TestRolloutSaysWhatItCannotTakeBack(t *testing.T) {
+	w, hr := newFleet(t, "a", "b", "c"), &helmv2.HelmRelease{}
+	w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: "c", Name: "shop"}, hr)).To(Succeed())
+	hr.Annotations = map[string]string{v1alpha1.AllowAnnotation: string(remediation("c", "").Status.Blockers[0].Remedy)}
+	w.Expect(w.client.Update(t.Context(), hr)).To(Succeed())
+	w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseFailed})
+	w.Expect(w.run("approve", "shop", "-A", "--yes")).To(exits(exitFailed, "c/shop: its plan will still run"))
 }
 
 func TestApproveLeavesGitsApprovalAlone(t *testing.T) {

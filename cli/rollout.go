@@ -150,13 +150,18 @@ func (r rollout) withdraw(ctx context.Context, followed map[*member]bool) error 
 			continue
 		}
 		// Should it start just now, it is aborted before it has changed anything.
-		if err := kube.Patch(ctx, r.Client, hr, func() { delete(hr.Annotations, policy.ApprovalKey(hr)) }); apierrors.IsConflict(err) {
+		if err := kube.Patch(ctx, r.Client, hr, func() { policy.Withdraw(hr, m.PlanID) }); apierrors.IsConflict(err) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		m.Approved = false
 		delete(followed, m)
+		if consent := policy.ConsentTo(hr, &rem.Status.Plan); consent != "" {
+			r.s.item(red, "! ", fmt.Sprintf("%s: its plan will still run, since %s allows it. To stop it: %s",
+				m.of.key, consent, r.command(m.of.key.Namespace, "abort", m.of.key.Name)))
+			continue
+		}
+		m.Approved = false
 		r.s.item(yellow, "↩ ", m.of.key.String()+": took the approval back, since its plan had not started")
 	}
 	return nil

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -9,7 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
@@ -21,6 +24,8 @@ type settingsFlags struct {
 	requests, limits map[string]string
 	tolerations      []string
 	recreateKinds    []string
+	// permitted is nil unless its flag is given.
+	permitted, labels, annotations []string
 }
 
 func (f *settingsFlags) bind(flags *pflag.FlagSet) {
@@ -28,8 +33,13 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.settings.DefaultServiceAccount, "default-service-account", "",
 		"The account to act as for releases that name none. Set it as helm-controller has it.")
 	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "This program's image, which movers run.")
+	flags.StringArrayVar(&f.labels, "mover-label", nil, "A label for movers, as `key=value`. It can be repeated.")
+	flags.StringArrayVar(&f.annotations, "mover-annotation", nil, "An annotation for movers, as `key=value`. It can be repeated.")
+	flags.StringVar(&f.settings.Mover.PriorityClass, "mover-priority-class", "", "The movers' priority class, in place of the consumer's.")
+	flags.BoolVar(&f.settings.Mover.NoRoot, "no-root-movers", false, "Run movers only as the consumer's user, even where admission would allow root.")
+	flags.StringSliceVar(&f.permitted, "permitted-remedies", nil, "The only remedies that may run, whatever the annotations say. Without this flag, all may.")
 	flags.StringSliceVar(&f.settings.Drivers.Cold, "cold-copy-drivers", remedy.ColdDrivers(),
-		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop.")
+		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop. Setting it replaces the list.")
 	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
 		"CSI drivers or provisioners on which one volume can serve any access mode. On any other, listing it risks corruption.")
 	flags.StringSliceVar(&f.recreateKinds, "recreate-kinds", nil,
@@ -61,8 +71,8 @@ func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {
 	flags.IntVar(&mover.Concurrent, "concurrent-copies", 4, "How many claims of one plan are copied at once while the application runs. 0 sets no limit.")
 	flags.StringSliceVar(&mover.PullSecrets, "mover-pull-secrets", nil,
 		"Image pull secrets for movers, in the claim's namespace. The consumer's own are always used.")
-	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "Resource requests of a mover.")
-	flags.StringToStringVar(&f.limits, "mover-limits", f.limits, "Resource limits of a mover.")
+	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "Resource requests of a mover. Setting it replaces the list.")
+	flags.StringToStringVar(&f.limits, "mover-limits", f.limits, "Resource limits of a mover. Setting it replaces the list.")
 	flags.StringToStringVar(&mover.NodeSelector, "mover-node-selector", nil, "Node labels that movers need, beside the consumer's.")
 	flags.StringSliceVar(&f.tolerations, "mover-tolerations", nil, "Taints that movers tolerate, beside the consumer's, as key[=value][:effect].")
 }
@@ -73,6 +83,15 @@ func (f *settingsFlags) parse() (settings controller.Settings, err error) {
 		return settings, err
 	}
 	if settings.Mover.Resources.Limits, err = parseResources("--mover-limits", f.limits); err != nil {
+		return settings, err
+	}
+	if settings.Mover.Labels, err = parsePairs("--mover-label", f.labels, validation.IsValidLabelValue); err != nil {
+		return settings, err
+	}
+	if settings.Mover.Annotations, err = parsePairs("--mover-annotation", f.annotations, func(string) []string { return nil }); err != nil {
+		return settings, err
+	}
+	if settings.Permitted, err = parseRemedies(f.permitted); err != nil {
 		return settings, err
 	}
 	for _, text := range f.recreateKinds {
@@ -90,6 +109,34 @@ func (f *settingsFlags) parse() (settings controller.Settings, err error) {
 		settings.Mover.Tolerations = append(settings.Mover.Tolerations, toleration)
 	}
 	return settings, nil
+}
+
+func parsePairs(flag string, pairs []string, faultsOf func(value string) []string) (map[string]string, error) {
+	parsed := map[string]string{}
+	for _, pair := range pairs {
+		key, value, found := strings.Cut(pair, "=")
+		if faults := append(validation.IsQualifiedName(key), faultsOf(value)...); !found || len(faults) > 0 {
+			return nil, fmt.Errorf("%s: %q is not a valid key=value. %s", flag, pair, strings.Join(faults, ". "))
+		}
+		parsed[key] = value
+	}
+	return parsed, nil
+}
+
+// parseRemedies tells an empty list, which permits nothing, from none.
+func parseRemedies(words []string) ([]v1alpha1.Remedy, error) {
+	if words == nil {
+		return nil, nil
+	}
+	remedies, valid := []v1alpha1.Remedy{}, append(v1alpha1.Remedies(), v1alpha1.RestoreBackup)
+	for _, word := range words {
+		remedy := v1alpha1.Remedy(strings.ToLower(strings.TrimSpace(word)))
+		if !slices.Contains(valid, remedy) {
+			return nil, fmt.Errorf("--permitted-remedies: %q is none of %s", word, valid)
+		}
+		remedies = append(remedies, remedy)
+	}
+	return remedies, nil
 }
 
 func parseResources(flag string, values map[string]string) (corev1.ResourceList, error) {

@@ -208,7 +208,7 @@ func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	s.field(plain, "Found", age(rem.CreationTimestamp.Time)+" ago")
 	if approval := status.Approval; approval != nil {
 		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, written by %s",
-			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), cmp.Or(approval.Manager, "an unknown manager")))
+			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), cmp.Or(approval.User, approval.Manager, "an unknown manager")))
 	}
 	switch {
 	case status.FinishedAt != nil:

@@ -173,5 +173,5 @@ func (s *subject) shown() *v1alpha1.Remediation {
 
 // needsApproval tells a plan that waits for a person from one that is allowed, and waits for something else.
 func (s *subject) needsApproval(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && s.MayStart(rem, time.Now()).NeedsApproval()
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !controller.DiagnosesOnly(rem) && s.MayStart(rem, time.Now()).NeedsApproval()
 }

@@ -35,7 +35,9 @@ func (j *journal) announce(ctx context.Context) {
 			text = kube.Sentences(text, plan.Blockers[0].String()+":", plan.Blockers[0].Impact)
 		}
 		key, waits := text, j.MayStart(j.rem, j.Clock.Now()).NeedsApproval()
-		if waits {
+		if j.DiagnoseOnly {
+			text, waits = text+" "+diagnosesOnly, true
+		} else if waits {
 			text += " To approve it: " + policy.ApproveCommand(j.Release, plan.PlanID)
 		}
 		j.Event(ctx, key, typeFor(waits), v1alpha1.ReasonPlanReady, text)

@@ -56,7 +56,7 @@ func (p *pass) keepConsent(ctx context.Context, keep bool) error {
 		changed = changed || has != wants
 		return !wants
 	})
-	if !changed {
+	if !changed || p.DiagnoseOnly {
 		return nil
 	}
 	applied := &kube.Object{}
@@ -74,12 +74,15 @@ func (p *pass) keepConsent(ctx context.Context, keep bool) error {
 	return nil
 }
 
-// dropSpentApproval takes off an approval by hand once its release has recovered, since Git never will.
+// dropSpentApproval takes off an approval by hand, and a signature, once its release has recovered, since Git never will.
 func (p *pass) dropSpentApproval(hr *metav1.ObjectMeta) {
-	if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool {
-		return rem.Status.ReleaseRecovered && rem.Status.PlanID == hr.Annotations[v1alpha1.ApproveByHandAnnotation]
-	}) {
-		delete(hr.Annotations, v1alpha1.ApproveByHandAnnotation)
+	for _, key := range []string{v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation} {
+		planID, _, _ := strings.Cut(hr.Annotations[key], " ")
+		if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool {
+			return rem.Status.ReleaseRecovered && rem.Status.PlanID == planID
+		}) {
+			delete(hr.Annotations, key)
+		}
 	}
 }
 

@@ -26,8 +26,11 @@ func (j *journal) mayLift() bool {
 		(flux.IsMarked(j.Release) || flux.SuspendedByUsAlone(j.Release) && policy.ConsentTo(j.Release, &j.rem.Status.Plan) != "")
 }
 
-// changeRelease patches the HelmRelease as it was read. It does nothing if change leaves it as it is.
+// changeRelease patches the HelmRelease as it was read. It does nothing if change leaves it as it is, or under --diagnose-only.
 func (p *pass) changeRelease(ctx context.Context, change func(*helmv2.HelmRelease)) error {
+	if p.DiagnoseOnly {
+		return nil
+	}
 	hr := p.Release.DeepCopy()
 	if err := kube.Patch(ctx, p.client, hr, func() { change(hr) }); err != nil {
 		return err
@@ -54,7 +57,7 @@ func (j *journal) hold(ctx context.Context) error {
 	}
 	approval := ptr.Deref(status.Approval, v1alpha1.Approval{})
 	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, written by %s",
-		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.Manager, "an unknown manager"))
+		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.User, approval.Manager, "an unknown manager"))
 	var hidden string
 	if shield := status.Run.Shield; shield != nil {
 		hidden = ", and hid it from Kustomization " + shield.Kustomization + ", which sets spec.suspend"

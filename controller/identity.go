@@ -39,6 +39,10 @@ type Settings struct {
 	RetriesByDefault bool
 	// RecreateKinds are the custom kinds that may be recreated.
 	RecreateKinds []schema.GroupKind
+	// Permitted are the remedies that may run at all. Nil stands for every one.
+	Permitted []v1alpha1.Remedy
+	// DiagnoseOnly has nothing written but Remediations and events.
+	DiagnoseOnly bool
 	// Pins has an Inspector look for the other way out too.
 	Pins bool
 }
@@ -47,7 +51,7 @@ func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remed
 	return remediate.Request{
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
 		MigrateClaims: policy.MigratesClaims(hr), Uninstall: s.uninstall(hr),
-		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins,
+		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins, Permitted: s.Permitted, Onlooker: s.DiagnoseOnly,
 	}
 }
 
@@ -140,6 +144,10 @@ func (id identity) dial(ctx context.Context, to address, wrap transport.WrapperF
 	c.Pods, c.raw, c.Attach = core, core.RESTClient(), kube.AttachWith(acting, core)
 	if c.Client, err = newClient(acting, c.Own.RESTMapper()); err != nil {
 		return nil, err
+	}
+	if id.DiagnoseOnly {
+		// On another cluster, and as another account, no admission policy of ours holds us to that.
+		c.Client, c.Own = client.NewDryRunClient(c.Client), client.NewDryRunClient(c.Own)
 	}
 	c.config = rest.CopyConfig(acting)
 	acting.Timeout = 0

@@ -102,8 +102,8 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	status := &j.rem.Status
 	text := fmt.Sprintf("Plan %s %s: %s", status.PlanID, outcomeWords[phase], message)
 	switch {
-	case status.Restore != "" && phase != v1alpha1.PhaseSuperseded:
-		if err := j.dropRestoreRequest(ctx); err != nil {
+	case status.Restore != "":
+		if err := j.endRestore(ctx, phase); err != nil {
 			return err
 		}
 	case phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted:
@@ -122,12 +122,18 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	return nil
 }
 
-// dropRestoreRequest comes before the end is saved, or the request would get another plan.
-func (j *journal) dropRestoreRequest(ctx context.Context) error {
-	if j.Release == nil || policy.RestoreRequest(j.Release) != j.rem.Status.Restore {
+// endRestore comes before the end is saved, or the request would get another plan. The approval goes too,
+// since the next request for this backup may get the same ID.
+func (j *journal) endRestore(ctx context.Context, phase v1alpha1.Phase) error {
+	if j.Release == nil {
 		return nil
 	}
-	return client.IgnoreNotFound(j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.RestoreAnnotation) }))
+	return client.IgnoreNotFound(j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
+		if phase != v1alpha1.PhaseSuperseded && policy.RestoreRequest(hr) == j.rem.Status.Restore {
+			delete(hr.Annotations, v1alpha1.RestoreAnnotation)
+		}
+		policy.Withdraw(hr, j.rem.Status.PlanID)
+	}))
 }
 
 var outcomeWords = map[v1alpha1.Phase]string{

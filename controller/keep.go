@@ -30,7 +30,7 @@ func needsRecovery(status *v1alpha1.RemediationStatus) bool {
 
 // unpin takes our finalizer off a Remediation that is not running, and off its Secrets.
 func (j *journal) unpin(ctx context.Context) error {
-	if !controllerutil.ContainsFinalizer(j.rem, v1alpha1.Finalizer) || len(j.rem.Status.Undelivered) > 0 {
+	if !controllerutil.ContainsFinalizer(j.rem, v1alpha1.Finalizer) || len(j.rem.Status.Undelivered) > 0 || j.DiagnoseOnly {
 		return nil
 	}
 	if err := j.settleSecrets(ctx); err != nil {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,8 @@ const (
 	// maxLull outlasts most stops. A longer one is spent on copying, to which our load adds little.
 	maxLull     = 15 * time.Second
 	lullRecheck = 2 * time.Second
+	// maxPutOff lets diagnoses through while one stop follows another, as in a rollout.
+	maxPutOff = time.Minute
 )
 
 // lull keeps a flood of failures from lengthening a stop: their diagnoses, which take up the workers and the API server,
@@ -20,8 +23,8 @@ type lull struct {
 	mu sync.Mutex
 	// stops has the time at which each release's stop no longer counts.
 	stops map[client.ObjectKey]time.Time
-	// flooded is set once a diagnosis has been put off, which shortens the queue.
-	flooded bool
+	// flooded is when the first diagnosis was put off, which shortens the queue.
+	flooded time.Time
 }
 
 func (l *lull) begin(key client.ObjectKey, now time.Time) {
@@ -29,6 +32,9 @@ func (l *lull) begin(key client.ObjectKey, now time.Time) {
 	defer l.mu.Unlock()
 	if l.stops == nil {
 		l.stops = map[client.ObjectKey]time.Time{}
+	}
+	if !slices.ContainsFunc(slices.Collect(maps.Values(l.stops)), now.Before) {
+		l.flooded = time.Time{}
 	}
 	l.stops[key] = now.Add(maxLull)
 }
@@ -44,6 +50,11 @@ func (l *lull) putsOff(now time.Time, flood bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.stops, func(_ client.ObjectKey, until time.Time) bool { return until.Before(now) })
-	l.flooded = len(l.stops) > 0 && (l.flooded || flood)
-	return l.flooded
+	switch {
+	case len(l.stops) == 0:
+		l.flooded = time.Time{}
+	case flood && l.flooded.IsZero():
+		l.flooded = now
+	}
+	return !l.flooded.IsZero() && now.Sub(l.flooded) < maxPutOff
 }

@@ -30,6 +30,9 @@ var (
 	warnings = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "helm_remediator_warnings_total", Help: "Warning events, by reason.",
 	}, []string{"reason"})
+	info = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "helm_remediator_info", Help: "1, with the controller's version and its --watch-label-selector.",
+	}, []string{"version", "selector"})
 	windowDesc = prometheus.NewDesc("helm_remediator_awaiting_window", "Running plans that wait for their maintenance window.", nil, nil)
 	plansDesc  = prometheus.NewDesc("helm_remediator_plans", "Remediations by phase.", []string{"phase"}, nil)
 	needsDesc  = prometheus.NewDesc("helm_remediator_needs_attention",

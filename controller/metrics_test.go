@@ -79,6 +79,7 @@ func exportPlans(t *testing.T) {
 	for _, reason := range []string{v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonRollbackRefused} {
 		p.concern(reason, true)
 	}
+	info.WithLabelValues("v1.0.0", "").Set(1)
 	t.Cleanup(registerMetrics(cache, &p.concerns))
 }
 

@@ -59,6 +59,8 @@ func (j *journal) keepsIncidentOpen(reason string) bool {
 	switch run := status.Run; {
 	case reason == v1alpha1.ReasonSuperseded:
 		return j.Release != nil && flux.IsFailing(j.Release)
+	case len(status.Outages) > 0 && (reason == v1alpha1.ReasonPlanReady || reason == v1alpha1.ReasonPlanWaiting):
+		return true
 	case run == nil:
 		return false
 	case reason == v1alpha1.ReasonWaitingForFlux && j.Release != nil && j.Release.Spec.Suspend:

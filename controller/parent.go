@@ -22,6 +22,9 @@ import (
 // A release that writes this one, and has stalled while it waited for it, stays Stalled whatever becomes of the child.
 // Once a plan has succeeded, each such ancestor is retried once, from the nearest up. status.parent is the next.
 
+// parentPatience ends the wait for a parent's other units. What takes longer is a failure of its own, which the plan's consent does not cover.
+const parentPatience = 24 * time.Hour
+
 // nextParent names the first HelmRelease among the ancestors, or "".
 func nextParent(ancestors []flux.Unit) string {
 	if i := slices.IndexFunc(ancestors, func(u flux.Unit) bool { return u.Kind == helmv2.HelmReleaseKind }); i >= 0 {
@@ -32,7 +35,7 @@ func nextParent(ancestors []flux.Unit) string {
 
 func (j *journal) attendParents(ctx context.Context) error {
 	status := &j.rem.Status
-	if status.Parent == "" {
+	if status.Parent == "" || j.DiagnoseOnly {
 		return nil
 	}
 	var line []flux.Unit
@@ -45,15 +48,14 @@ func (j *journal) attendParents(ctx context.Context) error {
 	}
 	for status.Parent != "" {
 		i := slices.IndexFunc(line, func(u flux.Unit) bool { return u.Kind == helmv2.HelmReleaseKind && u.Key().String() == status.Parent })
-		if i < 1 {
+		age := j.Clock.Since(ptr.Deref(status.FinishedAt, j.rem.CreationTimestamp).Time)
+		if i < 1 || age > parentPatience {
 			status.Parent = ""
 			break
 		}
 		if done, err := j.attend(ctx, line[i].Object.(*helmv2.HelmRelease), line[:i]); err != nil {
 			return err
 		} else if !done {
-			// What the parent waits for may take hours to come up.
-			age := j.Clock.Since(ptr.Deref(status.FinishedAt, j.rem.CreationTimestamp).Time)
 			j.lookAgain(min(max(age/10, time.Second), lastRecheck))
 			break
 		}

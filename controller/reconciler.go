@@ -186,7 +186,10 @@ func (p *pass) look(ctx context.Context) error {
 		p.dropConcerns()
 	}
 
-	if rem := p.Running(); rem != nil {
+	if rem := p.Running(); rem != nil && p.DiagnoseOnly {
+		return p.warn(ctx, v1alpha1.ReasonStuck, "Plan "+rem.Status.PlanID+" stands still, and its application may be down: "+
+			"the controller has been given --diagnose-only in the middle of it. Take that back until the plan has ended")
+	} else if rem != nil {
 		if err := p.advance(ctx, rem); err != nil || rem.Status.Phase == v1alpha1.PhaseRunning {
 			return err
 		}

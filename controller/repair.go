@@ -83,6 +83,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 	if err != nil {
 		return nil, nil, step.Stuckf(v1alpha1.StuckPlanUnreadable, "%w", err)
 	}
+	j.yieldSlotAtLock(steps)
 	// The retry is a point of no return too.
 	confirm := step.Step{
 		ID: "confirm", Title: "Confirm that no blocker is left", Reason: v1alpha1.ReasonConfirmed, Unit: "confirm", Disrupts: true, Do: j.noBlockerLeft,

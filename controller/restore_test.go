@@ -41,6 +41,7 @@ func TestRestoreNeedsAnApprovalAndCanBeAborted(t *testing.T) {
 	resume()
 	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("Everything was put back")))
 	r.Expect(r.claim().Spec.VolumeName).To(Equal(volume))
+	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.ApproveAnnotation))
 	r.Expect(r.replicas()).To(Equal(1))
 	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.ns, backup.Name)).To(Equal(backup))
 }

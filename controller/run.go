@@ -42,6 +42,12 @@ import (
 type Options struct {
 	Settings
 	MetricsAddr, HealthAddr, EventsAddr string
+	// Pprof serves profiles beside the metrics.
+	Pprof bool
+	// Paused lets running plans finish, and starts no other.
+	Paused bool
+	// Version is the program's.
+	Version string
 	// Namespace is where the controller runs.
 	Namespace      string
 	Watch          fluxcontroller.WatchOptions
@@ -95,6 +101,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	info.WithLabelValues(options.Version, options.Watch.LabelSelector).Set(1)
 	defer registerMetrics(r.cache, &r.concerns)()
 	if err := manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Remediation{}, releaseIndex, func(obj client.Object) []string {
 		return []string{obj.GetLabels()[v1alpha1.ReleaseLabel]}
@@ -119,6 +126,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	if !selector.Empty() {
+		// Asked for now, the informer has synced before adopt runs.
+		if _, err := manager.GetCache().GetInformer(ctx, &helmv2.HelmRelease{}); err != nil {
+			return err
+		}
 		if err := manager.Add(runnable.RunnableFunc(r.adopt)); err != nil {
 			return err
 		}
@@ -140,10 +151,13 @@ func (o Options) manager() ctrl.Options {
 	}
 	options := ctrl.Options{
 		Scheme: Scheme, Logger: o.Logger, HealthProbeBindAddress: o.HealthAddr,
-		Metrics:        metricsserver.Options{BindAddress: o.MetricsAddr, ExtraHandlers: pprof.GetHandlers()},
+		Metrics:        metricsserver.Options{BindAddress: o.MetricsAddr},
 		LeaderElection: o.LeaderElection.Enable, LeaderElectionID: election, LeaderElectionNamespace: o.Namespace,
 		LeaderElectionReleaseOnCancel: o.LeaderElection.ReleaseOnCancel, LeaseDuration: &o.LeaderElection.LeaseDuration,
 		RenewDeadline: &o.LeaderElection.RenewDeadline, RetryPeriod: &o.LeaderElection.RetryPeriod,
+	}
+	if o.Pprof {
+		options.Metrics.ExtraHandlers = pprof.GetHandlers()
 	}
 	options.Cache.ReaderFailOnMissingInformer = true
 	if !o.Watch.AllNamespaces {

@@ -58,7 +58,12 @@ func (r *reconciler) adopt(ctx context.Context) error {
 		for _, rem := range list.Items {
 			release := &helmv2.HelmRelease{}
 			key := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Labels[v1alpha1.ReleaseLabel]}
-			if r.selector.Matches(labels.Set(rem.Labels)) || r.cache.Get(ctx, key, release) != nil {
+			if r.selector.Matches(labels.Set(rem.Labels)) {
+				continue
+			}
+			if ours, err := kube.Find(ctx, r.cache, key.Namespace, key.Name, release); err != nil {
+				return err
+			} else if !ours {
 				continue
 			}
 			// The cache keeps no labels.

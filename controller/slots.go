@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/remediate/turn"
 )
 
 // slotRecheck is for a release that has missed its call: whoever frees a slot wakes those that have waited longest.
@@ -43,6 +45,30 @@ func (j *journal) takeSlot(ctx context.Context) (string, error) {
 	return fmt.Sprintf("other releases are moving data, and --concurrent-migrations is %d", j.ConcurrentMigrations), nil
 }
 
+// yieldSlotAtLock has a plan do without its slot while it waits for its turn: the plan before it may need one to end.
+func (j *journal) yieldSlotAtLock(steps []step.Step) {
+	i := slices.IndexFunc(steps, func(s step.Step) bool { return s.ID == turn.LockStep })
+	if i < 0 {
+		return
+	}
+	lock := steps[i].Do
+	steps[i].Do = func(ctx context.Context, env *step.Env) (step.Result, error) {
+		result, err := lock(ctx, env)
+		if !result.Done {
+			j.freeSlot()
+			return result, err
+		}
+		if why, err := j.takeSlot(ctx); why != "" || err != nil {
+			return step.Result{Message: "waiting: " + why, Again: slotRecheck}, err
+		}
+		return result, nil
+	}
+}
+
+func awaitsTurn(s v1alpha1.Step) bool {
+	return s.ID == turn.LockStep && s.State == v1alpha1.StepRunning
+}
+
 func (p *pass) freeSlot() {
 	for _, next := range p.migrations.release(p.key, p.ConcurrentMigrations) {
 		p.wake(next)
@@ -61,7 +87,8 @@ func (s *slots) acquire(ctx context.Context, cache client.Reader, key client.Obj
 	for _, rem := range list.Items {
 		release := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
 		if run := rem.Status.Run; rem.Status.Phase == v1alpha1.PhaseRunning && movesData(&rem.Status) && run != nil &&
-			run.Stage != v1alpha1.StageVerifying && !run.AwaitsWindow && cache.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
+			run.Stage != v1alpha1.StageVerifying && !run.AwaitsWindow && !slices.ContainsFunc(rem.Status.Steps, awaitsTurn) &&
+			cache.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
 			shown.Insert(release)
 		}
 	}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -21,10 +22,20 @@ const inputsRecheck = 5 * time.Second
 // allowedBut begins the message of a plan that waits for something other than consent.
 const allowedBut = "Allowed, but waiting: "
 
+// diagnosesOnly is said of every plan that could run, where the controller runs none.
+const diagnosesOnly = "The controller has --diagnose-only, so no approval starts it."
+
+// DiagnosesOnly reports whether a plan is of such a controller.
+func DiagnosesOnly(rem *v1alpha1.Remediation) bool { return rem.Status.Message == diagnosesOnly }
+
 // startIfAllowed starts the plan, or says what it waits for.
 func (j *journal) startIfAllowed(ctx context.Context) error {
 	status := &j.rem.Status
 	status.Phase = v1alpha1.PhaseAwaitingApproval
+	if j.DiagnoseOnly {
+		status.Message = diagnosesOnly
+		return j.Save(ctx)
+	}
 	if err := j.rescueApproval(ctx); err != nil {
 		return err
 	}
@@ -58,7 +69,15 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 	}
 
 	shield, err := flux.ShieldFor(ctx, j.client, j.Release)
-	if err != nil {
+	if errors.Is(err, flux.ErrApplying) {
+		status.Message = allowedBut + err.Error()
+		j.lookAgain(time.Second)
+		return j.Save(ctx)
+	} else if err != nil {
+		return err
+	}
+	approval := policy.ApprovalBy(j.Release, verdict.Consent, j.Clock.Now())
+	if approval.User, err = j.approver(ctx); err != nil {
 		return err
 	}
 	pinned := j.rem.DeepCopy()
@@ -67,7 +86,7 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 	}
 	j.rem.ObjectMeta = pinned.ObjectMeta
 	status.Phase, status.Message = v1alpha1.PhaseRunning, "Suspending the release"
-	status.Approval = policy.ApprovalBy(j.Release, verdict.Consent, j.Clock.Now())
+	status.Approval = approval
 	status.Run = &v1alpha1.Run{Stage: v1alpha1.StageHolding, HoldGeneration: j.Release.Generation + 1, HoldDigest: flux.Digest(j.Release), Shield: shield}
 	if err := j.Save(ctx); err != nil {
 		return err
@@ -77,6 +96,9 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 
 // obstacle says what keeps a plan from starting that the release alone does not show, or "".
 func (j *journal) obstacle(ctx context.Context) (why string, needsPerson bool, err error) {
+	if j.Paused {
+		return "the controller has --paused, and starts no plan", false, nil
+	}
 	// A copy can be made ahead of the window. Other plans would only hold the release for nothing.
 	if closed := policy.ClosedAt(j.Release, j.Clock.Now()); closed.Why != "" && (closed.Until.IsZero() || !movesData(&j.rem.Status)) {
 		j.lookAgain(j.untilOpen(closed))

@@ -85,7 +85,7 @@ func (j *journal) settle(ctx context.Context, ready bool) error {
 		return err
 	}
 	kept := needsRecovery(status)
-	if status.ReleaseRecovered = true; kept {
+	if status.ReleaseRecovered = true; kept && !j.DiagnoseOnly {
 		if err := j.settleSecrets(ctx); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -64,6 +65,41 @@ func TestMigrationLeavesItsSlotWhileItWaitsForItsWindow(t *testing.T) {
 	a.succeed()
 }
 
+func TestPlanLeavesItsSlotWhileItWaitsForItsTurn(t *testing.T) {
+	r := newRig(t)
+	r.reconciler.ConcurrentMigrations = 1
+	a := r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute))
+	b := r.fail(remedytest.Claim("b", corev1.ReadWriteOnce, ""), remedytest.Claim("b", corev1.ReadWriteMany, ""),
+		allowAll, func(hr *helmv2.HelmRelease) { hr.Name = "b" })
+	r.ns.Create(remedytest.Workload("Deployment", "both", "old", "", "data", "b"))
+	r.ns.Settle()
+	a.start()
+	a.until(HaveField("Run.AwaitsWindow", true))
+	b.start()
+	b.until(saying("waiting for Remediation"))
+
+	a.release.Update(a.windowIn(0))
+	a.succeed()
+	b.succeed()
+}
+
+func TestStopThatWasPutOffWaitsForTheNextWindow(t *testing.T) {
+	r := newRig(t)
+	r = r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(-50*time.Minute))
+	r.start()
+	r.server.set(on("^GET .*/pods", func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if begun, _ := withStep("stop", v1alpha1.StepRunning).Match(r.plan().Status); begun {
+			return failing(http.StatusInternalServerError)(request, next)
+		}
+		return nil, nil
+	}))
+	r.runTo("stop")
+	r.clock.Step(10 * time.Minute)
+	r.server.set(nil)
+	r.until(HaveField("Run.AwaitsWindow", true))
+	r.Expect(r.replicas()).To(Equal(1))
+}
+
 func TestFloodIsPutOffOnlyDuringAStop(t *testing.T) {
 	var l lull
 	g, now, key := NewWithT(t), time.Now(), client.ObjectKey{Name: "a"}
@@ -74,4 +110,9 @@ func TestFloodIsPutOffOnlyDuringAStop(t *testing.T) {
 	l.begin(key, now)
 	l.end(key)
 	g.Expect(l.putsOff(now, true)).To(BeFalse())
+
+	for passed := time.Duration(0); passed < 2*maxPutOff; passed += maxLull / 2 {
+		l.begin(key, now.Add(passed))
+		g.Expect(l.putsOff(now.Add(passed), true)).To(Equal(passed < maxPutOff), "while stops overlap")
+	}
 }

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/message"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
@@ -28,6 +29,8 @@ type Request struct {
 	// RecreateKinds are the custom kinds that the administrator lets us recreate.
 	RecreateKinds []schema.GroupKind
 	Uninstall     Uninstall
+	// Permitted are the remedies that the administrator allows at all. Nil stands for every one.
+	Permitted []v1alpha1.Remedy
 	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
 	Drift bool
 	// Pins asks for the other way out too.

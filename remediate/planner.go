@@ -29,6 +29,7 @@ type planner struct {
 	// redefined are the kinds whose definition a previewed upgrade changes.
 	redefined      []schema.GroupKind
 	pins, onlooker bool
+	permitted      []v1alpha1.Remedy
 	// drift is set where the target is the deployed revision, of which Flux may skip any object that the error does not name.
 	drift bool
 	// unstored says why the target is unknown, if it is.
@@ -45,7 +46,7 @@ type planner struct {
 const maxListed = 50
 
 func newPlanner(request Request) *planner {
-	p := &planner{plan: &Plan{Format: planFormat}, pins: request.Pins, onlooker: request.Onlooker}
+	p := &planner{plan: &Plan{Format: planFormat}, pins: request.Pins, onlooker: request.Onlooker, permitted: request.Permitted}
 	p.Draft = remedy.Draft{
 		Cluster: request.Cluster, Owner: request.Owner, Table: table, Mover: request.Mover,
 		MigrateClaims: request.MigrateClaims, Drivers: request.Drivers, Offered: request.Terms, Prescribe: p.prescribe,
@@ -109,6 +110,9 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 		default:
 			return err
 		}
+	}
+	if listed.Remedy != "" && p.permitted != nil && !slices.Contains(p.permitted, listed.Remedy) {
+		p.problem("%s needs %s, which the administrator has left out of --permitted-remedies. No annotation can allow it", b, listed.Remedy)
 	}
 	p.plan.Summary.Blockers[at] = listed
 	p.identities = append(p.identities, identity(b, listed, p.Target.Method))

@@ -11,6 +11,8 @@ const (
 	ApproveAnnotation = "helm-remediator.dev/approve"
 	// ApproveByHandAnnotation does the same, on a release whose ApproveAnnotation is set in Git.
 	ApproveByHandAnnotation = "helm-remediator.dev/approve-by-hand"
+	// ApprovedByAnnotation signs an approval, as "<plan ID> <user name>". It counts only under the policy that checks it.
+	ApprovedByAnnotation = "helm-remediator.dev/approved-by"
 	// WindowAnnotation says when a plan may disrupt the application, as in "Sat,Sun 02:00-05:00 Europe/Paris".
 	WindowAnnotation = "helm-remediator.dev/window"
 	// RestoreAnnotation asks for a plan that gives a claim the data of a backup claim, named as "namespace/name".

@@ -135,6 +135,8 @@ type Approval struct {
 	Value string `json:"value"`
 	// Manager is the field manager that had written the annotation.
 	Manager string `json:"manager,omitempty"`
+	// User is who has approved the plan, where an admission policy has proved that.
+	User string `json:"user,omitempty"`
 	// Time is when the controller acted on it.
 	Time metav1.Time `json:"time"`
 }

@@ -2,6 +2,7 @@ package flux
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,6 +36,9 @@ func WouldBeStripped(hr *helmv2.HelmRelease, key string) bool {
 		!slices.ContainsFunc(managers, func(manager string) bool { return !strings.HasPrefix(manager, "kubectl") })
 }
 
+// ErrApplying says that a Kustomization names a revision which may not have reached the release yet.
+var ErrApplying = errors.New("its Kustomization is in the middle of a reconcile")
+
 // ShieldFor returns what a hold needs if the release's Kustomization would undo the suspension, and else nil.
 // It is nil too if that cannot be read, since a commit could then be missed.
 func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v1alpha1.Shield, error) {
@@ -46,6 +50,9 @@ func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v
 		return nil, err
 	}
 	k := writer.Object.(*kustomizev1.Kustomization)
+	if kube.IsApplying(k) {
+		return nil, ErrApplying
+	}
 	return &v1alpha1.Shield{Kustomization: writer.Key().String(), Revision: k.Status.LastAttemptedRevision, Generation: k.Generation}, nil
 }
 

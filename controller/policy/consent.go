@@ -39,6 +39,22 @@ func ApprovalKey(hr *helmv2.HelmRelease) string {
 	return v1alpha1.ApproveAnnotation
 }
 
+// ApprovalsByHand returns the annotations that hold an approval which is not Git's.
+func ApprovalsByHand(hr *helmv2.HelmRelease) []string {
+	return slices.DeleteFunc([]string{v1alpha1.ApproveAnnotation, v1alpha1.ApproveByHandAnnotation}, func(key string) bool {
+		return hr.Annotations[key] == "" || flux.SetInGit(hr, "metadata", "annotations", key)
+	})
+}
+
+// Withdraw takes a plan's approval off a release, unless Git has it.
+func Withdraw(hr *helmv2.HelmRelease, planID string) {
+	for _, key := range ApprovalsByHand(hr) {
+		if normalised(hr.Annotations[key]) == planID {
+			delete(hr.Annotations, key)
+		}
+	}
+}
+
 // ApproveCommand returns the kubectl command that approves a plan.
 func ApproveCommand(hr *helmv2.HelmRelease, planID string) string {
 	return fmt.Sprintf("kubectl -n %s annotate helmrelease %s %s=%s --overwrite --field-manager=%s",
@@ -179,7 +195,7 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	}
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
-		v1alpha1.ApproveByHandAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation,
+		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
@@ -25,10 +26,30 @@ func IsReapplied(obj metav1.Object) bool {
 	return obj.GetLabels()[KustomizationNameLabel] != "" && !strings.EqualFold(policy, ApplyIgnore) && !strings.EqualFold(policy, "IfNotPresent")
 }
 
-// MayBeApplying reports whether an object's Kustomization is in a reconcile that has not got to its health checks.
-// That may have read the object before it was hidden, and would then still write it. One that cannot be read is not.
-func MayBeApplying(ctx context.Context, c client.Reader, obj metav1.Object) bool {
+// kustomizationOf returns nil for one that cannot be read.
+func kustomizationOf(ctx context.Context, c client.Reader, obj metav1.Object) *kustomizev1.Kustomization {
 	k, labels := &kustomizev1.Kustomization{}, obj.GetLabels()
-	return c.Get(ctx, client.ObjectKey{Namespace: labels[KustomizationNamespaceLabel], Name: labels[KustomizationNameLabel]}, k) == nil &&
-		conditions.HasAnyReason(k, meta.ReconcilingCondition, meta.ProgressingReason) && !conditions.HasAnyReason(k, meta.HealthyCondition, meta.ProgressingReason)
+	if c.Get(ctx, client.ObjectKey{Namespace: labels[KustomizationNamespaceLabel], Name: labels[KustomizationNameLabel]}, k) != nil {
+		return nil
+	}
+	return k
+}
+
+// IsApplying reports whether a Kustomization is in a reconcile that has not got to its health checks.
+func IsApplying(k *kustomizev1.Kustomization) bool {
+	return conditions.HasAnyReason(k, meta.ReconcilingCondition, meta.ProgressingReason) && !conditions.HasAnyReason(k, meta.HealthyCondition, meta.ProgressingReason)
+}
+
+// MayBeApplying reports whether an object's Kustomization may have read it before it was hidden, and would then still write it.
+func MayBeApplying(ctx context.Context, c client.Reader, obj metav1.Object) bool {
+	k := kustomizationOf(ctx, c, obj)
+	return k != nil && IsApplying(k)
+}
+
+// IsLetGo reports whether an object's Kustomization no longer lists it. One that was hidden is let go in place of a prune.
+func IsLetGo(ctx context.Context, c client.Reader, obj *Object) bool {
+	k, kind := kustomizationOf(ctx, c, obj), obj.GroupVersionKind()
+	id := strings.Join([]string{obj.GetNamespace(), obj.GetName(), kind.Group, kind.Kind}, "_")
+	return k != nil && k.Spec.KubeConfig == nil && k.Status.Inventory != nil &&
+		!slices.ContainsFunc(k.Status.Inventory.Entries, func(entry kustomizev1.ResourceRef) bool { return entry.ID == id })
 }

@@ -18,6 +18,12 @@ type Settings struct {
 	Resources    corev1.ResourceRequirements
 	NodeSelector map[string]string
 	Tolerations  []corev1.Toleration
+	// Labels and Annotations go on a mover's Job and pod.
+	Labels, Annotations map[string]string
+	// PriorityClass takes the place of the consumer's.
+	PriorityClass string
+	// NoRoot forbids movers that run as root.
+	NoRoot bool
 	// StallTimeout is how long a mover may go without progress.
 	StallTimeout time.Duration
 	// Concurrent is how many of a plan's claims are copied at once while the application runs. Zero sets no limit.

@@ -133,12 +133,12 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		r.record(i).State = after
 		return nil, nil
 	}
-	if r.record(i).State != during {
-		if !back {
-			if open, pause, err := r.passGate(ctx, i); !open {
-				return pause, err
-			}
+	if !back && (r.record(i).State != during || s.BeginsStop != "" && s.Untouched != nil && s.Untouched()) {
+		if open, pause, err := r.passGate(ctx, i); !open {
+			return pause, err
 		}
+	}
+	if r.record(i).State != during {
 		if !back && (s.Disrupts || s.Commit) && r.mayBeLeftOut(s.Unit) {
 			if wanted, pause, err := r.stillWanted(ctx, i); !wanted {
 				return pause, err

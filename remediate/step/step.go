@@ -42,7 +42,9 @@ type Step struct {
 	// BeginsStop is the ID of that step, on the one that makes the stop.
 	LeadsToStop bool
 	BeginsStop  string
-	Limit       Limit
+	// Untouched reports that a step which has begun has stopped nothing yet, and so can still wait for the window.
+	Untouched func() bool
+	Limit     Limit
 	// Watch lists what may end the step's waiting.
 	Watch []kube.Ref
 }

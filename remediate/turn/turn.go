@@ -25,6 +25,9 @@ import (
 // objectAnnotation says on a Lease what it locks.
 const objectAnnotation = "helm-remediator.dev/locks"
 
+// LockStep is the ID of the step in which a plan waits for its turn.
+const LockStep = "lock"
+
 // Steps returns the steps that lock the objects before anything is changed, and unlock them at the end.
 func Steps(shared []kube.Ref) []step.Step {
 	if len(shared) == 0 {
@@ -33,7 +36,7 @@ func Steps(shared []kube.Ref) []step.Step {
 	// Taken in one order by all, locks cannot leave two plans waiting for each other.
 	l := locks(slices.Compact(slices.SortedFunc(slices.Values(shared), func(a, b kube.Ref) int { return strings.Compare(a.ID(), b.ID()) })))
 	return []step.Step{
-		{ID: "lock", Title: "Take turns with other plans", Routine: true, Stage: step.Await, Limit: step.NoLimit, Do: l.take, Undo: l.release},
+		{ID: LockStep, Title: "Take turns with other plans", Routine: true, Stage: step.Await, Limit: step.NoLimit, Do: l.take, Undo: l.release},
 		{ID: "unlock", Title: "Let other plans have their turn", Routine: true, Stage: step.Settle, Do: l.release},
 	}
 }

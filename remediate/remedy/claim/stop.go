@@ -156,6 +156,7 @@ func stopStep(c consumer.Stopping) (string, step.Step) {
 	}
 	return "stop", step.Step{
 		Title: verb + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
+		Untouched: c.Untouched,
 	}
 }
 

@@ -93,6 +93,10 @@ func (s Stopping) unshield(ctx context.Context, env *step.Env) error {
 			err = s.shield(ctx, env, live, false)
 		}
 	}
+	if live != nil && err == nil && s.note.Ignored && kube.IsLetGo(ctx, env.Client, live) {
+		env.Event(ctx, "prune/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, fmt.Sprintf(
+			"Its Kustomization has let go of %s while the stop hid it, and so has not pruned it. If you have removed it from Git, delete it", s))
+	}
 	if step.IsFinal(err) && step.StuckReason(err) == "" {
 		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,
 			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", s.shields(), s, err))

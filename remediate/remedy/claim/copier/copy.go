@@ -2,6 +2,7 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -81,7 +82,7 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 	}
 	if job == nil {
 		node, err := c.node(ctx, env)
-		if err != nil {
+		if err = cmp.Or(err, c.mayRun()); err != nil {
 			return step.Result{}, err
 		}
 		c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.last.Cold

@@ -3,6 +3,7 @@ package copier
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,16 +27,17 @@ import (
 // the consumer can use it.
 type Placement struct {
 	// Root is set where admission allows the mover to run as root.
-	Root         bool                          `json:"root,omitempty"`
-	User         *int64                        `json:"user,omitempty"`
-	Group        *int64                        `json:"group,omitempty"`
-	FSGroup      *int64                        `json:"fsGroup,omitempty"`
-	Groups       []int64                       `json:"groups,omitempty"`
-	SELinux      *corev1.SELinuxOptions        `json:"seLinux,omitempty"`
-	NodeSelector map[string]string             `json:"nodeSelector,omitempty"`
-	NodeAffinity *corev1.NodeAffinity          `json:"nodeAffinity,omitempty"`
-	Tolerations  []corev1.Toleration           `json:"tolerations,omitempty"`
-	PullSecrets  []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
+	Root          bool                          `json:"root,omitempty"`
+	User          *int64                        `json:"user,omitempty"`
+	Group         *int64                        `json:"group,omitempty"`
+	FSGroup       *int64                        `json:"fsGroup,omitempty"`
+	Groups        []int64                       `json:"groups,omitempty"`
+	SELinux       *corev1.SELinuxOptions        `json:"seLinux,omitempty"`
+	NodeSelector  map[string]string             `json:"nodeSelector,omitempty"`
+	NodeAffinity  *corev1.NodeAffinity          `json:"nodeAffinity,omitempty"`
+	Tolerations   []corev1.Toleration           `json:"tolerations,omitempty"`
+	PullSecrets   []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
+	PriorityClass string                        `json:"priorityClass,omitempty"`
 	Method
 }
 
@@ -63,6 +65,7 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 		User: security.RunAsUser, Group: security.RunAsGroup, FSGroup: security.FSGroup, Groups: security.SupplementalGroups,
 		SELinux: security.SELinuxOptions, NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations,
 		NodeAffinity: ptr.Deref(pod.Affinity, corev1.Affinity{}).NodeAffinity, PullSecrets: pod.ImagePullSecrets,
+		PriorityClass: pod.PriorityClassName,
 	}
 	name := consumer.VolumeFor(pod, claim)
 	for _, container := range slices.Backward(pod.Containers) {
@@ -77,22 +80,44 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 
 // Admit finds out by dry run whether the mover may run as root, and else whether it may run at all.
 func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options mover.Settings) error {
-	try := func() error {
+	create := func(p Placement) error {
 		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
 		return cmp.Or(cluster.Client.Create(ctx, podOf(job), client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
 	}
-	p.Root = true
-	err := try()
-	if err == nil || !step.IsFinal(err) {
+	// A quota may have no room in the consumer's priority class, which the mover can do without.
+	try := func() error {
+		plain := *p
+		plain.PriorityClass = ""
+		err := create(*p)
+		if step.IsFinal(err) && p.PriorityClass != "" && create(plain) == nil {
+			*p, err = plain, nil
+		}
 		return err
 	}
+	err := errNoRoot
+	if p.Root = !options.NoRoot; p.Root {
+		if err = try(); !step.IsFinal(err) {
+			return err
+		}
+		err = kube.Redact("Pod", err)
+	}
 	p.Root = false
-	if p.User == nil {
-		return step.Failf("the mover may not run as root (%w), and no consumer says which user owns the data: "+
-			"set runAsUser in the workload's securityContext", kube.Redact("Pod", err))
+	if ptr.Deref(p.User, 0) == 0 {
+		return step.Failf("the mover may not run as root (%w), and no consumer says which other user owns the data: "+
+			"set runAsUser in the workload's securityContext", err)
 	}
 	if err := try(); err != nil {
 		return fmt.Errorf("the mover's pod is refused: %w", kube.Redact("Pod", err))
+	}
+	return nil
+}
+
+var errNoRoot = errors.New("the controller has --no-root-movers")
+
+// mayRun is for a plan that was frozen before root was forbidden.
+func (c Copy) mayRun() error {
+	if c.Placement.Root && c.Settings.NoRoot {
+		return step.Failf("the plan's mover would run as root, and %w", errNoRoot)
 	}
 	return nil
 }
@@ -111,6 +136,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(5)),
+		PriorityClassName:             cmp.Or(options.PriorityClass, p.PriorityClass),
 		NodeSelector:                  labels.Merge(p.NodeSelector, options.NodeSelector),
 		Tolerations:                   slices.Concat(p.Tolerations, options.Tolerations),
 		ImagePullSecrets:              slices.Clone(p.PullSecrets),
@@ -158,13 +184,14 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		mount("source", mover.SourceDir, claim(source, !p.NoReadOnly && !p.Block))
 	}
 
-	template := c.Meta("", v1alpha1.RoleMover, planID)
-	template.Namespace = ""
-	template.Labels["sidecar.istio.io/inject"] = "false"
-	template.Annotations["linkerd.io/inject"] = "disabled"
-	template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
+	meta := c.Meta(c.Derived(name, planID), v1alpha1.RoleMover, planID)
+	meta.Labels, meta.Annotations = labels.Merge(options.Labels, meta.Labels), labels.Merge(options.Annotations, meta.Annotations)
+	template := metav1.ObjectMeta{
+		Labels:      labels.Merge(labels.Set{"sidecar.istio.io/inject": "false"}, meta.Labels),
+		Annotations: labels.Merge(labels.Set{"linkerd.io/inject": "disabled", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}, meta.Annotations),
+	}
 	return &batchv1.Job{
-		ObjectMeta: c.Meta(c.Derived(name, planID), v1alpha1.RoleMover, planID),
+		ObjectMeta: meta,
 		Spec:       batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{ObjectMeta: template, Spec: pod}},
 	}
 }

@@ -68,7 +68,7 @@ func (s Standby) Start(ctx context.Context, env *step.Env) (step.Result, error) 
 	}
 	if pod == nil {
 		node, err := s.node(ctx, env)
-		if err != nil {
+		if err = cmp.Or(err, s.mayRun()); err != nil {
 			return step.Result{}, err
 		}
 		pod = podOf(s.Placement.job(s.Claim, s.Settings, env.Status.PlanID, s.Role, s.Pass, node))
