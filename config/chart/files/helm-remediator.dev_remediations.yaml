@@ -97,6 +97,10 @@ spec:
                     description: Time is when the controller acted on it.
                     format: date-time
                     type: string
+                  user:
+                    description: User is who has approved the plan, where an admission
+                      policy has proved that.
+                    type: string
                   value:
                     description: Value is that annotation's value at the time.
                     type: string
