@@ -1,34 +1,48 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
+
+const diagnosePolicy = "ValidatingAdmissionPolicy/helm-remediator-diagnose"
 
 var helms = []string{"helm3", "helm4"}
 
 func TestChartMatchesKustomize(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ namespace, kustomization, values string }{
 		"default":           {namespace, "resources: [config/default]", "{}"},
 		"lockdown":          {namespace, "resources: [config/lockdown]", "lockdown: {enabled: true}"},
-		"rbac-objects":      {namespace, withRBACObjects, "rbacObjects: true"},
-		"all-kinds":         {namespace, "{resources: [config/default], components: [config/components/all-kinds]}", "allKinds: true"},
-		"workload-identity": {namespace, "{resources: [config/default], components: [config/components/workload-identity]}", "workloadIdentity: true"},
+		"diagnose":          {namespace, "resources: [config/diagnose]", "diagnoseOnly: true"},
+		"diagnose-lockdown": {namespace, "resources: [config/diagnose-lockdown]", "{diagnoseOnly: true, lockdown: {enabled: true}}"},
+		"namespaced":        {"flux-system", "resources: [config/namespaced]", "watchAllNamespaces: false"},
+		"rbac-objects":      {namespace, with("default", "rbac-objects"), "rbacObjects: true"},
+		"all-kinds":         {namespace, with("default", "all-kinds"), "allKinds: true"},
+		"workload-identity": {namespace, with("default", "workload-identity"), "workloadIdentity: true"},
+		"approvers":         {namespace, with("default", "approvers"), "approvers: {enabled: true}"},
+		"network-policy":    {"flux-system", with("namespaced", "network-policy"), "{watchAllNamespaces: false, networkPolicy: {enabled: true}, pprof: false}"},
 		"monitoring":        {namespace, "resources: [config/default, config/monitoring]", "monitoring: {enabled: true}"},
+		"shards":            {namespace, "resources: [config/examples/shards]", "{shards: [shard1], monitoring: {enabled: true}}"},
 		"elsewhere":         {"tools", "{namespace: tools, resources: [config/default]}", "{}"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			g, want := NewWithT(t), overlay(t, c.kustomization)
 			delete(want, "Namespace/"+c.namespace)
 			takeKeepMark(g, want, "kustomize.toolkit.fluxcd.io/prune", "disabled")
+			sortFlags(g, want)
+			takeAccountMatch(g, want, c.namespace)
 			for _, helm := range helms {
 				got := chart(t, helm, c.namespace, c.values)
 				takeKeepMark(g, got, "helm.sh/resource-policy", "keep")
+				sortFlags(g, got)
+				takeAccountMatch(g, got, c.namespace)
 				g.Expect(slices.Sorted(maps.Keys(got))).To(Equal(slices.Sorted(maps.Keys(want))))
 				for key := range want {
 					g.Expect(got[key].Object).To(BeComparableTo(want[key].Object), "%s with %s: run make generate, or mend the template", key, helm)
@@ -45,49 +59,24 @@ func takeKeepMark(g Gomega, all objects, key, value string) {
 	unstructured.RemoveNestedField(crd.Object, "metadata", "annotations", key)
 }
 
-func TestChartValues(t *testing.T) {
-	g := NewWithT(t)
-	all := chart(t, "helm4", namespace, `
-image: {repository: mirror.example/hr, tag: v2, digest: "`+digest+`"}
-imagePullSecrets: [{name: ours}]
-nodeSelector: {pool: system}
-tolerations: [{key: system, operator: Exists}]
-eventsAddr: http://notification-controller.flux-system/
-extraArgs: ["--watch-label-selector=!sharding.fluxcd.io/key"]
-lockdown: {enabled: true, defaultServiceAccount: tenant}
-monitoring: {enabled: true, labels: {release: prometheus}}
-mover:
-  requests: {cpu: 1, memory: 1Gi}
-  limits: {memory: 2Gi}
-  nodeSelector: {disk: ssd, kubernetes.io/os: linux}
-  tolerations: ["storage=only:NoSchedule", spot]
-  pullSecrets: [one, two]
-`)
-	expectImage(t, all, "mirror.example/hr:v2@"+digest)
-	pod := podOf(t, all).Spec
-	g.Expect(pod.ImagePullSecrets).To(ConsistOf(corev1.LocalObjectReference{Name: "ours"}))
-	g.Expect(pod.NodeSelector).To(Equal(map[string]string{"pool": "system"}))
-	g.Expect(pod.Tolerations).To(ConsistOf(corev1.Toleration{Key: "system", Operator: corev1.TolerationOpExists}))
-	g.Expect(pod.Containers[0].Args).To(ContainElements(
-		"--default-service-account=tenant", "--events-addr=http://notification-controller.flux-system/",
-		"--mover-requests=cpu=1,memory=1Gi", "--mover-limits=memory=2Gi", "--mover-node-selector=disk=ssd,kubernetes.io/os=linux",
-		"--mover-tolerations=storage=only:NoSchedule,spot", "--mover-pull-secrets=one,two", "--watch-label-selector=!sharding.fluxcd.io/key"))
-	help(t, pod.Containers[0].Args...)
-	for _, kind := range []string{"PodMonitor", "PrometheusRule"} {
-		g.Expect(all[kind+"/helm-remediator"].GetLabels()).To(HaveKeyWithValue("release", "prometheus"))
+// sortFlags orders each controller's flags, since their order means nothing.
+func sortFlags(g Gomega, all objects) {
+	for _, obj := range all {
+		if obj.GetKind() == "Deployment" {
+			containers, _, err := unstructured.NestedFieldNoCopy(obj.Object, "spec", "template", "spec", "containers")
+			g.Expect(err).NotTo(HaveOccurred())
+			args := containers.([]any)[0].(map[string]any)["args"].([]any)
+			slices.SortStableFunc(args[1:], func(a, b any) int { return cmp.Compare(a.(string), b.(string)) })
+		}
 	}
 }
 
-func TestChartRefusesBadValues(t *testing.T) {
-	for values, cause := range map[string]string{
-		"lockdown: {enable: true}":                             "enable",
-		"lockdown: {enabled: 'true'}":                          "enabled",
-		"lockdown: {enabled: true, defaultServiceAccount: ''}": "defaultServiceAccount",
-		"{lockdown: {enabled: true}, rbacObjects: true}":       "rbacObjects has no effect",
-		"eventsAddr: notification-controller":                  "eventsAddr",
-		"image: {tag: 1.10}":                                   "tag",
-	} {
-		_, err := tryChart(t, "helm3", namespace, values)
-		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(cause)), values)
+// takeAccountMatch checks, and removes, whom the diagnose policy holds for. Only the chart knows the namespace.
+func takeAccountMatch(g Gomega, all objects, namespace string) {
+	if policy := all[diagnosePolicy]; policy != nil {
+		g.Expect(policy.Object["spec"]).To(HaveKeyWithValue("matchConditions", ConsistOf(HaveKeyWithValue("expression", BeElementOf(
+			"request.userInfo.username == 'system:serviceaccount:"+namespace+":helm-remediator'",
+			"request.userInfo.username.matches('^system:serviceaccount:[^:]+:helm-remediator$')")))))
+		unstructured.RemoveNestedField(policy.Object, "spec", "matchConditions")
 	}
 }

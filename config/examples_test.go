@@ -1,6 +1,7 @@
 package config
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -11,9 +12,12 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	. "github.com/onsi/gomega"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 const exampleImage = "registry.example.com/helm-remediator:v0.1.0"
@@ -49,35 +53,79 @@ func TestFluxExampleAlerts(t *testing.T) {
 		}
 	}
 
-	policy := typed[networkingv1.NetworkPolicy](t, parse(t, read(t, "examples/flux/network-policy.yaml")), "NetworkPolicy/allow-helm-remediator-events")
-	g.Expect(policy.Spec.Ingress[0].From[0].NamespaceSelector.MatchLabels).To(ConsistOf(namespace))
+	admits := typed[networkingv1.NetworkPolicy](t, parse(t, read(t, "examples/flux/network-policy.yaml")), "NetworkPolicy/allow-helm-remediator-events")
+	g.Expect(admits.Spec.Ingress[0].From[0].NamespaceSelector.MatchLabels).To(ConsistOf(namespace))
 }
 
-func TestSylvaExample(t *testing.T) {
-	var values struct {
-		Sources map[string]struct {
-			Kind string                     `json:"kind"`
-			Spec sourcev1.GitRepositorySpec `json:"spec"`
-		} `json:"source_templates"`
-		Units map[string]struct {
-			Info        map[string]string      `json:"info"`
-			Enabled     bool                   `json:"enabled"`
-			Templates   []string               `json:"unit_templates"`
-			Repo        string                 `json:"repo"`
-			Release     helmv2.HelmReleaseSpec `json:"helmrelease_spec"`
-			Annotations map[string]string      `json:"annotations"`
-		} `json:"units"`
-	}
-	g := NewWithT(t)
-	g.Expect(yaml.UnmarshalStrict([]byte(read(t, "examples/sylva/values.yaml")), &values)).To(Succeed())
+// sylvaValues is the part of sylva-units' values that the examples use.
+type sylvaValues struct {
+	Sources map[string]struct {
+		Kind string                     `json:"kind"`
+		Spec sourcev1.GitRepositorySpec `json:"spec"`
+	} `json:"source_templates"`
+	Units map[string]struct {
+		Info          map[string]string             `json:"info"`
+		Enabled       bool                          `json:"enabled"`
+		Conditions    []string                      `json:"enabled_conditions"`
+		Templates     []string                      `json:"unit_templates"`
+		DependsOn     map[string]bool               `json:"depends_on"`
+		Repo          string                        `json:"repo"`
+		Release       helmv2.HelmReleaseSpec        `json:"helmrelease_spec"`
+		Kustomization kustomizev1.KustomizationSpec `json:"kustomization_spec"`
+		Annotations   map[string]string             `json:"annotations"`
+	} `json:"units"`
+}
 
-	unit := values.Units["helm-remediator"]
-	g.Expect(values.Sources).To(HaveKey(unit.Repo))
+func TestSylvaExampleInstalls(t *testing.T) {
+	g, values := NewWithT(t), decode[sylvaValues](t, read(t, "examples/sylva/values.yaml"))
+	unit, alerts := values.Units["helm-remediator"], values.Units["helm-remediator-alerts"]
+	g.Expect(values.Sources).To(And(HaveKey(unit.Repo), HaveKey(alerts.Repo)))
 	g.Expect(filepath.Join("..", unit.Release.Chart.Spec.Chart, "Chart.yaml")).To(BeARegularFile())
 	expectImage(t, chart(t, "helm3", unit.Release.TargetNamespace, string(unit.Release.Values.Raw)), exampleImage)
 
-	for entry := range strings.SplitSeq(values.Units["harbor"].Annotations[v1alpha1.AllowAnnotation], ",") {
-		remedy, _, _ := strings.Cut(strings.TrimSpace(entry), "=")
-		g.Expect(v1alpha1.Remedies()).To(ContainElement(v1alpha1.Remedy(remedy)))
+	g.Expect(alerts.DependsOn).To(HaveKeyWithValue("helm-remediator", true), "that unit makes the namespace")
+	monitoring := build(t, filepath.Join("..", alerts.Kustomization.Path))
+	for _, kind := range []string{"PodMonitor", "PrometheusRule"} {
+		g.Expect(monitoring[kind+"/helm-remediator"].GetNamespace()).To(Equal(unit.Release.TargetNamespace))
+	}
+}
+
+func TestSylvaExampleConsents(t *testing.T) {
+	g := NewWithT(t)
+	for _, file := range []string{"values.yaml", "workload-cluster.yaml"} {
+		harbor := &helmv2.HelmRelease{}
+		harbor.Annotations = decode[sylvaValues](t, read(t, "examples/sylva/"+file)).Units["harbor"].Annotations
+		g.Expect(harbor.Annotations).To(HaveKey(v1alpha1.AllowAnnotation))
+		g.Expect(policy.AnnotationFaults(harbor)).To(BeEmpty(), file)
+	}
+}
+
+// Not all examples are kustomizations, so kustomize is given the manifests of the others.
+func TestEveryExampleBuilds(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	dirs, err := filepath.Glob("examples/*")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(dirs).To(ContainElement("examples/shards"))
+	for _, dir := range dirs {
+		if dir == "examples/sylva" {
+			continue // Helm values, which the tests above render.
+		}
+		resources := []string{"config/" + dir}
+		if _, err := os.Stat(dir + "/kustomization.yaml"); err != nil {
+			files, err := filepath.Glob(dir + "/*.yaml")
+			g.Expect(err).NotTo(HaveOccurred())
+			resources = nil
+			for _, file := range files {
+				resources = append(resources, "config/"+file)
+			}
+		}
+		all := overlay(t, "resources: ["+strings.Join(resources, ", ")+"]")
+		g.Expect(all).NotTo(BeEmpty(), dir)
+		for key, obj := range all {
+			if known, err := scheme.Scheme.New(obj.GroupVersionKind()); err == nil {
+				g.Expect(runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(obj.Object, known, true)).To(Succeed(), "%s in %s", key, dir)
+			}
+		}
 	}
 }

@@ -8,13 +8,21 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestAlertRules(t *testing.T) {
+const partOf = "app.kubernetes.io/part-of"
+
+// expectAlerts runs a file of promtool's tests on the rules among the objects.
+func expectAlerts(t *testing.T, all objects, tests string) {
+	t.Helper()
 	g, dir := NewWithT(t), t.TempDir()
-	rules, err := yaml.Marshal(build(t, "monitoring")["PrometheusRule/helm-remediator"].Object["spec"])
+	rules, err := yaml.Marshal(all["PrometheusRule/helm-remediator"].Object["spec"])
 	g.Expect(err).NotTo(HaveOccurred())
 	write(t, filepath.Join(dir, "rules.yaml"), string(rules))
-	write(t, filepath.Join(dir, "alerts.yaml"), read(t, "testdata/alerts.yaml"))
-	g.Expect(tool(t, "", "promtool", "test", "rules", filepath.Join(dir, "alerts.yaml"))).To(ContainSubstring("SUCCESS"))
+	write(t, filepath.Join(dir, "tests.yaml"), read(t, tests))
+	g.Expect(tool(t, "", "promtool", "test", "rules", filepath.Join(dir, "tests.yaml"))).To(ContainSubstring("SUCCESS"))
+}
+
+func TestAlertRules(t *testing.T) {
+	expectAlerts(t, build(t, "monitoring"), "testdata/alerts.yaml")
 }
 
 func TestPodMonitorFindsTheController(t *testing.T) {
@@ -28,7 +36,7 @@ func TestPodMonitorFindsTheController(t *testing.T) {
 			Endpoints []map[string]string          `json:"podMetricsEndpoints"`
 		} `json:"spec"`
 	}](t, build(t, "monitoring"), "PodMonitor/helm-remediator").Spec
-	g.Expect(monitor.Selector["matchLabels"]).To(Equal(pod.Labels))
+	g.Expect(monitor.Selector["matchLabels"]).To(Equal(map[string]string{partOf: pod.Labels[partOf]}))
 	g.Expect(pod.Spec.Containers[0].Ports).To(ContainElement(And(
 		HaveField("Name", monitor.Endpoints[0]["port"]), HaveField("ContainerPort", int32(8080)))))
 }

@@ -23,7 +23,7 @@ import (
 
 const namespace = "helm-remediator-system"
 
-// objects are keyed by "Kind/name".
+// objects are keyed by "Kind/name". A second one of that name, in another namespace, is "Kind/name in namespace".
 type objects map[string]*unstructured.Unstructured
 
 // tool runs one of the pinned programs.
@@ -58,6 +58,9 @@ func parse(t *testing.T, text string) objects {
 		g.Expect(err).NotTo(HaveOccurred())
 		if obj != nil {
 			key := obj.GetKind() + "/" + obj.GetName()
+			if first := all[key]; first != nil && first.GetNamespace() != obj.GetNamespace() {
+				key += " in " + obj.GetNamespace()
+			}
 			g.Expect(all).NotTo(HaveKey(key))
 			all[key] = obj
 		}
@@ -91,12 +94,22 @@ func build(t *testing.T, dir string) objects {
 	return parse(t, out)
 }
 
-// overlay builds a user's own kustomization.
-func overlay(t *testing.T, kustomization string) objects {
+// site returns a directory with a user's own kustomization.
+func site(t *testing.T, kustomization string) string {
 	t.Helper()
 	dir := copyConfig(t)
 	write(t, filepath.Join(dir, "kustomization.yaml"), kustomization)
-	return build(t, dir)
+	return dir
+}
+
+func overlay(t *testing.T, kustomization string) objects {
+	t.Helper()
+	return build(t, site(t, kustomization))
+}
+
+// with is a kustomization of a base and a component.
+func with(base, component string) string {
+	return "{resources: [config/" + base + "], components: [config/components/" + component + "]}"
 }
 
 func tryChart(t *testing.T, helm, namespace, values string) (string, error) {
@@ -125,12 +138,16 @@ func podOf(t *testing.T, all objects) corev1.PodTemplateSpec {
 	return typed[appsv1.Deployment](t, all, "Deployment/helm-remediator").Spec.Template
 }
 
-// expectImage checks the controller's image, and the one that it gives to movers.
 func expectImage(t *testing.T, all objects, image string) {
 	t.Helper()
+	expectPodImage(t, podOf(t, all), image)
+}
+
+// expectPodImage checks the controller's image, and the one that it gives to movers.
+func expectPodImage(t *testing.T, pod corev1.PodTemplateSpec, image string) {
+	t.Helper()
 	const annotation = "helm-remediator.dev/mover-image"
-	g, pod := NewWithT(t), podOf(t, all)
-	manager := pod.Spec.Containers[0]
+	g, manager := NewWithT(t), pod.Spec.Containers[0]
 	g.Expect(manager.Image).To(Equal(image))
 	g.Expect(pod.Annotations).To(HaveKeyWithValue(annotation, image))
 	g.Expect(manager.Args).To(ContainElement("--mover-image=$(MOVER_IMAGE)"))

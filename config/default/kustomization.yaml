@@ -6,6 +6,4 @@ resources:
   - ../crd
   - rbac.yaml
   - rbac-users.yaml
-  - deployment.yaml
-configurations:
-  - images.yaml
+  - ../deployment

@@ -1,4 +1,4 @@
-# For promtool test rules. TestAlertRules writes rules.yaml.
+# For promtool test rules. expectAlerts writes rules.yaml.
 rule_files: [rules.yaml]
 tests:
   - name: a plan is left waiting, through a restart and a change of reason

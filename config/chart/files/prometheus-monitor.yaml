@@ -5,6 +5,6 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: helm-remediator
+      app.kubernetes.io/part-of: helm-remediator
   podMetricsEndpoints:
     - port: http-prom

@@ -27,6 +27,22 @@ units:
           repository: registry.example.com/helm-remediator
           tag: v0.1.0
 
+  # The alerts of all clusters' releases. A unit of their own, so that the controller does not wait for Prometheus.
+  helm-remediator-alerts:
+    info:
+      description: has Prometheus scrape helm-remediator, and alert when a release needs a person
+    enabled: true
+    enabled_conditions:
+      - '{{ tuple . "monitoring" | include "unit-enabled" }}'
+    unit_templates: []
+    depends_on:
+      helm-remediator: true
+      monitoring-crd: true
+    repo: helm-remediator
+    kustomization_spec:
+      path: ./config/monitoring
+      wait: false
+
   harbor:
     annotations:
       helm-remediator.dev/allow: migrate-pvc=harbor-*, switch-strategy, orphan-statefulset

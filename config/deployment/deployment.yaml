@@ -13,6 +13,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: helm-remediator
+        app.kubernetes.io/part-of: helm-remediator
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
@@ -49,7 +50,7 @@ spec:
             httpGet: {path: /readyz, port: healthz}
             periodSeconds: 2
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
+            requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,0 +1,6 @@
+- op: add
+  path: /rules/-
+  value:
+    apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]

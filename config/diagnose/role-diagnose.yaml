@@ -1,0 +1,31 @@
+# Takes the place of the role's rules in config/default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: helm-remediator
+rules:
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    resources: [helmreleases]
+    verbs: [get, list, watch]
+  - apiGroups: [helm-remediator.dev]
+    resources: [remediations]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [helm-remediator.dev]
+    resources: [remediations/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The first two hold the way to other clusters.
+  - apiGroups: [""]
+    resources: [secrets, configmaps, persistentvolumes, namespaces]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]

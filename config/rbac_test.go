@@ -1,0 +1,118 @@
+package config
+
+import (
+	"cmp"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+)
+
+// grants lists what roles allow, as "verb resource".
+func grants(t *testing.T, all objects, roles ...string) (list []string) {
+	t.Helper()
+	for _, role := range roles {
+		for _, rule := range typed[rbacv1.ClusterRole](t, all, "ClusterRole/"+role).Rules {
+			for _, resource := range rule.Resources {
+				for _, verb := range rule.Verbs {
+					list = append(list, verb+" "+resource)
+				}
+			}
+		}
+	}
+	return list
+}
+
+func TestRecreatingBindingsIsOptIn(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(grants(t, build(t, "default"), "helm-remediator", "helm-remediator-repair")).NotTo(ContainElement(
+		MatchRegexp(`\*|^(bind|escalate) |^(create|update|patch|delete) (cluster)?role`)))
+	g.Expect(grants(t, overlay(t, with("default", "rbac-objects")), "helm-remediator-repair")).To(ContainElements(
+		"create rolebindings", "delete rolebindings", "create clusterrolebindings", "delete clusterrolebindings",
+		"bind roles", "bind clusterroles"))
+}
+
+func TestLockdownRepairsNothingInItsOwnName(t *testing.T) {
+	g, all := NewWithT(t), build(t, "lockdown")
+	g.Expect(podOf(t, all).Spec.Containers[0].Args).To(ContainElement("--default-service-account=default"))
+	var bound []string
+	for key, obj := range all {
+		if obj.GetKind() == "ClusterRoleBinding" {
+			bound = append(bound, typed[rbacv1.ClusterRoleBinding](t, all, key).RoleRef.Name)
+		}
+	}
+	g.Expect(grants(t, all, bound...)).To(And(ContainElement("impersonate serviceaccounts"), HaveEach(
+		MatchRegexp(`^(get|list|watch|impersonate) | (helmreleases|kustomizations|remediations(/status)?|events|secrets|persistentvolumes)$`))))
+}
+
+func TestUsersCannotWriteAPlan(t *testing.T) {
+	g, all := NewWithT(t), build(t, "default")
+	reads := []string{"get remediations", "list remediations", "watch remediations"}
+	for role, want := range map[string][]string{"view": reads, "edit": append(reads, "patch remediations", "delete remediations")} {
+		g.Expect(grants(t, all, "helm-remediator-"+role)).To(ConsistOf(want))
+		g.Expect(all["ClusterRole/helm-remediator-"+role].GetLabels()).To(Equal(
+			map[string]string{"rbac.authorization.k8s.io/aggregate-to-" + role: "true"}))
+	}
+}
+
+// bindings lists what is bound where, as "role in namespace", and checks that it is bound to this account alone.
+func bindings(t *testing.T, all objects, namespace, account string) (list []string) {
+	t.Helper()
+	g := NewWithT(t)
+	for key, obj := range all {
+		if kind := obj.GetKind(); kind == "RoleBinding" || kind == "ClusterRoleBinding" {
+			binding := typed[rbacv1.RoleBinding](t, all, key)
+			g.Expect(binding.Subjects).To(ConsistOf(rbacv1.Subject{Kind: "ServiceAccount", Namespace: namespace, Name: account}), key)
+			g.Expect(all).To(HaveKey(binding.RoleRef.Kind + "/" + binding.RoleRef.Name))
+			g.Expect(binding.Namespace == "").To(Equal(kind == "ClusterRoleBinding"), key)
+			list = append(list, binding.RoleRef.Name+" in "+cmp.Or(binding.Namespace, "all"))
+		}
+	}
+	return list
+}
+
+func TestNamespacedRightsFollowTheNamespace(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	own := []string{"helm-remediator in team", "helm-remediator-repair in team", "helm-remediator-leader-election in team", "helm-remediator-volumes in all"}
+
+	all := overlay(t, "{namespace: team, resources: [config/namespaced, config/monitoring], components: [config/components/network-policy]}")
+	g.Expect(bindings(t, all, "team", "helm-remediator")).To(ConsistOf(own))
+	g.Expect(all).NotTo(HaveKey(HavePrefix("Namespace/")), "kubectl delete -k would delete the team's namespace")
+	for _, kind := range []string{"Deployment", "ServiceAccount", "NetworkPolicy", "PodMonitor"} {
+		g.Expect(all[kind+"/helm-remediator"].GetNamespace()).To(Equal("team"), kind)
+	}
+	g.Expect(grants(t, all, "helm-remediator-volumes")).To(HaveEach(MatchRegexp(`^(get|list) |^patch persistentvolumes$`)))
+
+	all = chart(t, "helm4", "team", "{watchAllNamespaces: false, targetNamespaces: [shop, team]}")
+	g.Expect(bindings(t, all, "team", "helm-remediator")).To(ConsistOf(append(own, "helm-remediator-repair in shop")))
+
+	all = chart(t, "helm4", "team", "{watchAllNamespaces: false, targetNamespaces: [shop], diagnoseOnly: true}")
+	g.Expect(bindings(t, all, "team", "helm-remediator")).To(ConsistOf(own[0], own[2], own[3], "helm-remediator-diagnose in team", "helm-remediator-diagnose in shop"))
+	g.Expect(grants(t, all, "helm-remediator-volumes")).To(HaveEach(MatchRegexp(`^(get|list) `)))
+}
+
+func TestDiagnoseWritesOnlyUnderItsPolicy(t *testing.T) {
+	t.Parallel()
+	g, all := NewWithT(t), overlay(t, "{namespace: tools, resources: [config/diagnose]}")
+	g.Expect(podOf(t, all).Spec.Containers[0].Args).To(ContainElement("--diagnose-only"))
+	g.Expect(bindings(t, all, "tools", "helm-remediator")).To(ConsistOf(
+		"helm-remediator in all", "helm-remediator-diagnose in all", "helm-remediator-leader-election in tools"))
+	g.Expect(grants(t, all, "helm-remediator")).To(HaveEach(MatchRegexp(`^(get|list|watch) | (remediations(/status)?|events)$`)))
+	// The policy does not match subresources, and leaves out Leases and events.
+	g.Expect(grants(t, all, "helm-remediator-diagnose")).To(HaveEach(And(
+		MatchRegexp(`^(get|list|create|update|patch) [a-z]+$`), Not(MatchRegexp(` (leases|events)$`)))))
+
+	policy := typed[admissionv1.ValidatingAdmissionPolicy](t, all, diagnosePolicy)
+	g.Expect(typed[admissionv1.ValidatingAdmissionPolicyBinding](t, all, "ValidatingAdmissionPolicyBinding/helm-remediator-diagnose").Spec).To(Equal(
+		admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}}))
+}
+
+func TestOnCallReadsNoSecretAndWritesNoWorkload(t *testing.T) {
+	t.Parallel()
+	g, all := NewWithT(t), overlay(t, with("default", "approvers"))
+	g.Expect(grants(t, all, "helm-remediator-approver")).To(ConsistOf("approve remediations"))
+	g.Expect(grants(t, all, "helm-remediator-on-call")).To(And(ContainElement("approve remediations"), HaveEach(MatchRegexp(
+		`^(get|list|watch) (remediations|helmreleases|kustomizations|events|persistentvolumeclaims)$|^patch (remediations|helmreleases)$|^approve remediations$`))))
+}
