@@ -3,7 +3,6 @@
 # This has not been run on Sylva.
 units:
   harbor:
-    enabled: true
     annotations:
       helm-remediator.dev/allow: migrate-pvc=harbor-*, switch-strategy, orphan-statefulset
       helm-remediator.dev/window: Sat,Sun 02:00-05:00 Europe/Paris
