@@ -3,6 +3,8 @@ export CGO_ENABLED := 0
 
 TOOLS := e2e/cluster/tools.sh
 PACK := go run ./e2e/image
+PACK_SOURCES := $(wildcard e2e/image/*.go release/pack/*.go)
+ARCH = $(shell go env GOHOSTARCH)
 
 # RUN picks tests by regular expression, and TOPIC the packages in e2e/ to take them from (default: all).
 # CLUSTER names a cluster that stays up between runs. TIMEOUT is for each topic.
@@ -14,7 +16,7 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help build cross image test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo shell down
+.PHONY: help build cross image release publish bin/release test-release test-release-programs test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo shell down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -28,19 +30,31 @@ cross: ## Check that the program builds for macOS, Windows and arm64
 	GOOS=linux GOARCH=arm64 go build -o /dev/null .
 
 image: build ## Write bin/image.tar, tagged helm-remediator:dev
-	@$(TOOLS) rsync
-	$(PACK) -tag helm-remediator:dev -out bin/image.tar -libs .tools/rsync bin/helm-remediator .tools/rsync/usr/bin/rsync
+	@$(TOOLS) image-$(ARCH)
+	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator
+
+# The shell reads these from its environment, so that it takes no part of them for a command.
+RELEASE_FLAGS = -version "$$VERSION" -registry "$$REGISTRY" -platforms "$$PLATFORMS" -source "$$SOURCE"
+
+release: bin/release ## Write a release into dist/ (VERSION=1.2.3 REGISTRY=host/path, PLATFORMS=os/arch,... for fewer)
+	@bin/release build $(RELEASE_FLAGS)
+
+publish: bin/release ## Push the image and the chart in dist/ (the same VERSION and REGISTRY)
+	@bin/release publish $(RELEASE_FLAGS)
+
+bin/release:
+	@go build -o $@ ./release
 
 test-images: $(if $(wildcard main.go),image) bin/writer.tar bin/redis.tar
 
 test-programs: test-images ## Compile the e2e tests that RUN and TOPIC pick, and start no cluster
 	@$(TOPICS) build '$(TOPIC)' '$(RUN)'
 
-bin/writer.tar: $(wildcard e2e/writer/*.go e2e/image/*.go)
+bin/writer.tar: $(wildcard e2e/writer/*.go) $(PACK_SOURCES)
 	go build -o bin/writer ./e2e/writer
 	$(PACK) -tag test.local/writer:1 -out $@ bin/writer
 
-bin/redis.tar: $(TOOLS) $(wildcard e2e/image/*.go)
+bin/redis.tar: $(TOOLS) $(PACK_SOURCES)
 	@$(TOOLS) cluster && mkdir -p bin
 	$(PACK) -tag test.local/redis:1 -out $@ -libs .tools/redis $(addprefix .tools/redis/usr/bin/redis-,server cli)
 
@@ -48,7 +62,8 @@ tools: ## Install the pinned test programs into .tools/
 	@$(TOOLS)
 
 # A chart cannot read files outside its directory, so it gets copies.
-CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml components/rbac-objects/rbac-objects.yaml components/all-kinds/all-kinds.yaml components/workload-identity/workload-identity.yaml monitoring/prometheus-*.yaml)
+CHART_FILES := $(addprefix config/,crd/bases/*.yaml default/rbac*.yaml diagnose/*-diagnose.yaml diagnose-lockdown/impersonate.yaml namespaced/rbac-volumes.yaml \
+	$(foreach name,rbac-objects all-kinds workload-identity approvers network-policy,components/$(name)/$(name).yaml) examples/shards/alerts.yaml monitoring/prometheus-*.yaml)
 
 generate: ## Generate the API's deep copies and list of remedies, the CRD and the chart's copies of manifests
 	@$(TOOLS) generator
@@ -75,7 +90,7 @@ test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each
 
 # The lint target runs go vet.
 test-unit: ## Run the tests that need no cluster
-	@$(TOOLS) rsync promtool cluster
+	@$(TOOLS) rsync promtool cluster image-$(ARCH)
 	PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off ./...
 
 test-e2e: test-programs ## Run the e2e tests, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
@@ -91,6 +106,17 @@ test-actors: TOPIC = schedules
 test-actors: TIMEOUT = 8h
 test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=number, E2E_SEED=first seed)
 	E2E_SCHEDULES=$(or $(E2E_SCHEDULES),400) $(E2E)
+
+test-release test-release-programs: export override VERSION = 0.0.1-test
+test-release test-release-programs: export override REGISTRY = 127.0.0.1:5000/team
+test-release test-release-programs: export override DIST = bin/dist
+test-release-programs: export PLATFORMS ?= linux/$(ARCH)
+test-release-programs: bin/release bin/writer.tar bin/redis.tar
+	bin/release build $(RELEASE_FLAGS) -dir $(DIST)
+	go test -tags e2e -c -ldflags='-s -w' -o bin/e2e/ ./e2e/release
+
+test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root
+	e2e/cluster/run.sh bin/e2e/release.test -test.v -test.timeout $(TIMEOUT)
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h

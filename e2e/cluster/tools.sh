@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the pinned programs that the tests need into .tools/, and changes nothing else.
 #
-#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool; all by default
+#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool, which are the default; image-ARCH, sbom
 #
 # Runnable programs end up in .tools/bin. A group is installed again when its recipe changes.
 set -euo pipefail
@@ -32,7 +32,8 @@ conda_env() {
 
 # apt_own runs an apt command on package lists of our own, so that it needs no root.
 apt_own() {
-  "$1" -o Dir::State::Lists="$tools/apt/lists" -o Dir::Cache="$tools/apt/cache" \
+  "$1" -o Dir::State::Lists="$tools/apt/$arch/lists" -o Dir::Cache="$tools/apt/$arch/cache" \
+    -o APT::Architecture="$arch" -o APT::Architectures="$arch" -o Dir::State::Status=/dev/null \
     -o APT::Sandbox::User="$(id -un)" "${@:2}"
 }
 
@@ -51,20 +52,24 @@ resolve() {
   echo "$name"
 }
 
-# debian DIR PACKAGE[=UPSTREAM]... unpacks packages into .tools/DIR.
+# debian DIR PACKAGE[=UPSTREAM]... unpacks packages into .tools/DIR, each with its record for scanners. They are for $arch, if set.
 debian() {
   type -P apt-get dpkg >/dev/null || die "apt-get and dpkg are missing: run the tests on Debian 12."
-  if [[ -z ${apt_updated:-} ]]; then
-    mkdir -p "$tools"/apt/{lists/partial,cache}
+  local arch=${arch:-$(dpkg --print-architecture)}
+  if [[ ${apt_updated:-} != "$arch" ]]; then
+    mkdir -p "$tools/apt/$arch"/{lists/partial,cache}
     quietly apt_own apt-get update
-    apt_updated=1
+    apt_updated=$arch
   fi
   local root=$tools/$1 package wanted=()
   for package in "${@:2}"; do wanted+=("$(resolve "$package")"); done
   rm -rf "$root"
-  mkdir -p "$root/debs"
+  mkdir -p "$root"/{debs,var/lib/dpkg/status.d}
   (cd "$root/debs" && quietly apt_own apt-get download "${wanted[@]}")
-  for package in "$root"/debs/*.deb; do dpkg -x "$package" "$root"; done
+  for package in "$root"/debs/*.deb; do
+    dpkg -x "$package" "$root"
+    dpkg -f "$package" >"$root/var/lib/dpkg/status.d/$(dpkg -f "$package" Package)"
+  done
   rm -r "$root/debs"
 }
 
@@ -86,9 +91,21 @@ link() {
   for program in "${@:2}"; do ln -sfn "../$1/$program" "$tools/bin/${program##*/}"; done
 }
 
+rsync_packages=(rsync=3.5.0 libacl1 liblz4-1 libpopt0 libssl3 libxxhash0 libzstd1 zlib1g)
+
 install_rsync() {
-  debian rsync rsync=3.5.0 libacl1 liblz4-1 libpopt0 libssl3 libxxhash0 libzstd1 zlib1g
+  debian rsync "${rsync_packages[@]}"
   wrap rsync usr/bin/rsync
+}
+
+# install_image ARCH unpacks what the image has besides the program.
+install_image() {
+  arch=$1 debian "image-$1" "${rsync_packages[@]}" libc6 ca-certificates base-files
+}
+
+install_sbom() {
+  conda_env sbom syft=1.44.0
+  link sbom/bin syft
 }
 
 install_lint() {
@@ -113,8 +130,11 @@ install_promtool() {
   link prometheus/usr/bin promtool
 }
 
+# KUBERNETES picks another of conda-forge's versions.
+kubernetes=${KUBERNETES:-1.34.3}
+
 install_cluster() {
-  conda_env kubernetes etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=3.19.0
+  conda_env kubernetes etcd=3.4.16 kubernetes-server="$kubernetes" kubernetes-client="$kubernetes" kubernetes-helm=3.19.0
   link kubernetes/bin etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl
   conda_env helm4 kubernetes-helm=4.2.0
   ln -sfn ../kubernetes/bin/helm "$tools/bin/helm3"
@@ -147,15 +167,17 @@ install_gluster() {
 
 ensure() {
   local recipe
-  recipe=$(declare -f "install_$1") || die "Unknown group of tools: $1."
+  recipe=$(declare -f "install_${1%%-*}") || die "Unknown group of tools: $1."
   recipe+=$tools
+  [[ $1 != cluster ]] || recipe+=$kubernetes
+  [[ $1 != rsync && $1 != image-* ]] || recipe+=${rsync_packages[*]}
   if [[ $1 == crds ]]; then
     ensure generator
     recipe+=$(go list -m "${flux_apis[@]}")
   fi
   [[ $(cat "$tools/stamps/$1" 2>/dev/null) != "$recipe" ]] || return 0
   echo "Installing $1 into .tools/" >&2
-  "install_$1"
+  "install_${1%%-*}" "${1#*-}"
   echo "$recipe" >"$tools/stamps/$1"
 }
 

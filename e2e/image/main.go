@@ -1,15 +1,13 @@
-// Command image packs programs and the shared libraries that they need into a container image,
-// with no container engine. The same programs give the same image.
+// Command image packs programs and the shared libraries that they need into an image archive for this machine.
 //
-//	image -tag TAG -out FILE [-libs DIR] ENTRYPOINT [PROGRAM...]
+//	image -tag TAG -out FILE [-base DIR] [-libs DIR] ENTRYPOINT [PROGRAM...]
 package main
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"io/fs"
 	"log"
 	"os"
 	"path/filepath"
@@ -17,23 +15,22 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-)
 
-const binDir = "/usr/local/bin"
+	"github.com/helm-remediator/helm-remediator/release/pack"
+)
 
 func main() {
 	log.SetFlags(0)
 	tag := flag.String("tag", "", "the image's name and tag")
 	out := flag.String("out", "", "the archive to write")
+	base := flag.String("base", "", "unpacked Debian packages from which to add the first layer of a release's image")
 	libs := flag.String("libs", "", "unpacked Debian packages whose libraries go before the machine's")
 	flag.Parse()
 	if *tag == "" || *out == "" || flag.NArg() == 0 {
-		log.Fatal("usage: image -tag TAG -out FILE [-libs DIR] ENTRYPOINT [PROGRAM...]")
+		log.Fatal("usage: image -tag TAG -out FILE [-base DIR] [-libs DIR] ENTRYPOINT [PROGRAM...]")
 	}
-	image, err := build(flag.Args(), *libs)
+	image, err := build(flag.Args(), *base, *libs)
 	if err == nil {
 		err = write(image, *tag, *out)
 	}
@@ -42,30 +39,30 @@ func main() {
 	}
 }
 
-func build(programs []string, libs string) (v1.Image, error) {
-	root, err := rootFS(programs, libs)
-	if err != nil {
-		return nil, err
+func build(programs []string, base, libs string) (v1.Image, error) {
+	var layers []pack.Files
+	if base != "" {
+		files, err := pack.Base(base)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, files)
 	}
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(root)), nil }
-	layer, err := tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
-	if err != nil {
-		return nil, err
+	roots := []fs.FS{os.DirFS("/")}
+	if libs != "" {
+		roots = []fs.FS{os.DirFS(libs), roots[0]}
 	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS:           "linux",
-		Architecture: runtime.GOARCH,
-		RootFS:       v1.RootFS{Type: "layers"},
-		Config: v1.Config{
-			Entrypoint: []string{filepath.Join(binDir, filepath.Base(programs[0]))},
-			Env:        []string{"PATH=" + binDir},
-			User:       "65532:65532",
-		},
-	})
-	if err != nil {
-		return nil, err
+	files := pack.Files{}
+	for _, program := range programs {
+		data, err := os.ReadFile(program)
+		if err != nil {
+			return nil, err
+		}
+		if err := files.AddProgram(filepath.Base(program), data, roots...); err != nil {
+			return nil, err
+		}
 	}
-	return mutate.AppendLayers(image, layer)
+	return pack.Image(pack.Config{Arch: runtime.GOARCH, Entrypoint: filepath.Base(programs[0])}, append(layers, files)...)
 }
 
 // write replaces the archive in one step, since a running test may be reading it.
