@@ -93,15 +93,15 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if !p.wantsSlot {
 		p.migrations.leave(p.key)
 	}
+	result := reconcile.Result{Priority: new(0)}
 	switch {
 	case errors.Is(err, errConnecting):
 		err = nil
 	case apierrors.IsConflict(err):
-		// Somebody else wrote first, which is no fault.
+		// Somebody else wrote first, which is no fault, and does not cost the release its priority.
 		p.lookAgain(10 * time.Millisecond)
-		err = nil
+		result.Priority, err = nil, nil
 	}
-	result := reconcile.Result{Priority: new(0)}
 	if p.Running() != nil {
 		result.Priority = new(urgent)
 	}

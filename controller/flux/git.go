@@ -90,7 +90,7 @@ func Shield(hr *helmv2.HelmRelease, fromKustomization bool) {
 
 func unshield(hr *helmv2.HelmRelease) {
 	for _, key := range []string{kube.ApplyPolicyAnnotation, helmv2.DriftDetectionMetadataKey} {
-		if slices.Equal(kube.ManagersOf(hr, "metadata", "annotations", key), []string{v1alpha1.Component}) {
+		if isOursAlone(hr, "metadata", "annotations", key) || isOrphaned(hr, "metadata", "annotations", key) {
 			delete(hr.Annotations, key)
 		}
 	}

@@ -31,7 +31,17 @@ func Suspend(hr *helmv2.HelmRelease, remediation string) {
 
 // SuspendedByUsAlone reports whether a release is suspended, and nobody else has asked for that.
 func SuspendedByUsAlone(hr *helmv2.HelmRelease) bool {
-	return hr.Spec.Suspend && slices.Equal(kube.ManagersOf(hr, "spec", "suspend"), []string{v1alpha1.Component})
+	return hr.Spec.Suspend && (isOursAlone(hr, "spec", "suspend") || IsMarked(hr) && isOrphaned(hr, "spec", "suspend"))
+}
+
+func isOursAlone(hr *helmv2.HelmRelease, path ...string) bool {
+	return slices.Equal(kube.ManagersOf(hr, path...), []string{v1alpha1.Component})
+}
+
+// isOrphaned reports whether a field has no manager while others have. When kustomize-controller takes over kubectl's fields,
+// it writes back all managers as it has read them, and so disowns what we have written in between.
+func isOrphaned(hr *helmv2.HelmRelease, path ...string) bool {
+	return len(hr.ManagedFields) > 0 && len(kube.ManagersOf(hr, path...)) == 0
 }
 
 // Lift takes off our marks and our suspension. Somebody else's stays, and so does that of a release that is

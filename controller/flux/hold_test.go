@@ -47,6 +47,23 @@ func TestHoldOf(t *testing.T) {
 	}
 }
 
+func TestLiftOfAHoldThatFluxHasDisowned(t *testing.T) {
+	g, hr := NewWithT(t), &helmv2.HelmRelease{}
+	Shield(hr, true)
+	Suspend(hr, "plan")
+	hr.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: kustomizeManager, FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:interval":{}}}`)}}
+	unmarked, wiped := hr.DeepCopy(), hr.DeepCopy()
+	Lift(hr)
+	g.Expect(hr).To(And(HaveField("Spec.Suspend", false), HaveField("Annotations", BeEmpty())))
+
+	Unmark(unmarked)
+	wiped.ManagedFields = nil
+	for _, unknown := range []*helmv2.HelmRelease{unmarked, wiped} {
+		Lift(unknown)
+		g.Expect(unknown.Spec.Suspend).To(BeTrue())
+	}
+}
+
 // A field that Flux adds ends a plan until it is listed here, and in Digest if it is harmless.
 var (
 	harmlessFields = strings.Fields(`Interval Suspend DependsOn Timeout MaxHistory PersistentClient DriftDetection Test Rollback Uninstall
