@@ -16,7 +16,7 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help build cross image release publish bin/release test-release test-release-programs test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo shell down
+.PHONY: help build cross image release publish bin/release test-release test-release-programs test-upgrade test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo demo-here shell down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -118,6 +118,18 @@ test-release-programs: bin/release bin/writer.tar bin/redis.tar
 test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root
 	e2e/cluster/run.sh bin/e2e/release.test -test.v -test.timeout $(TIMEOUT)
 
+# The version that wrote format 1, from this repository's history.
+bin/format1/image.tar:
+	@$(TOOLS) image-$(ARCH) && mkdir -p $(@D)
+	git archive --output=$(@D)/source.tar 9abf666 && tar -x -C $(@D) -f $(@D)/source.tar
+	go -C $(@D) build -buildvcs=false -o helm-remediator .
+	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator
+
+test-upgrade: RUN = TestUpgradeInMidMigration
+test-upgrade: TOPIC = platform
+test-upgrade: bin/format1/image.tar test-programs ## Replace the first version by this one in the middle of two migrations, as root
+	E2E_FORMAT1=$(CURDIR)/bin/format1 $(E2E)
+
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
 bench: test-programs ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
@@ -127,6 +139,9 @@ demo: ## Play the Harbor case on a throwaway cluster
 	@echo "Building, and starting a cluster..."
 	@$(MAKE) --silent test-programs TOPIC=remedies RUN=TestDemo
 	@cd e2e/remedies && E2E_DEMO=1 $(IN_CLUSTER) ../../bin/e2e/remedies.test -test.run '^TestDemo$$' -test.timeout $(TIMEOUT)
+
+demo-here: build ## Play it on the current kubeconfig's cluster, which has Flux and the controller
+	@HELM_REMEDIATOR=bin/helm-remediator demo/demo.sh
 
 shell: ## Open a shell in the cluster named CLUSTER (default: dev)
 	@e2e/cluster/dev.sh enter

@@ -207,8 +207,8 @@ func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	s.field(plain, "Status", of.summaryOf(rem))
 	s.field(plain, "Found", age(rem.CreationTimestamp.Time)+" ago")
 	if approval := status.Approval; approval != nil {
-		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, written by %s",
-			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), cmp.Or(approval.User, approval.Manager, "an unknown manager")))
+		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, %s",
+			age(approval.Time.Time), approval.Annotation, oneLine(approval.Value), policy.Author(*approval)))
 	}
 	switch {
 	case status.FinishedAt != nil:

@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
-const exampleImage = "registry.example.com/helm-remediator:v0.1.0"
+const exampleImage = "registry.example.com/helm-remediator:0.1.0"
 
 func TestFluxExampleInstalls(t *testing.T) {
 	g, example := NewWithT(t), parse(t, read(t, "examples/flux/install.yaml"))

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -11,6 +12,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
 func decode[T any](t *testing.T, text string) (into T) {
@@ -182,6 +185,23 @@ func TestNetworkPolicyAdmitsOnlyItsPeers(t *testing.T) {
 	}
 }
 
+// A word that the controller refuses would leave the old pod running, with no limit.
+func TestChartKnowsEveryRemedy(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	var schema struct {
+		Properties struct {
+			PermittedRemedies struct {
+				Items struct{ Enum []v1alpha1.Remedy }
+			}
+		}
+	}
+	text, err := os.ReadFile("chart/values.schema.json")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(yaml.Unmarshal(text, &schema)).To(Succeed())
+	g.Expect(schema.Properties.PermittedRemedies.Items.Enum).To(ConsistOf(append(v1alpha1.Remedies(), v1alpha1.RestoreBackup)))
+}
+
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	const namespaced = "watchAllNamespaces: false, targetNamespaces: [shop]"
@@ -193,6 +213,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		{"image: {tag: 1.10}", "tag"},
 		{"mover: {labels: {tier: 1.10}}", "tier"},
 		{"global: {imageRegistry: 'https://mirror.example'}", "imageRegistry"},
+		{"permittedRemedies: [recreate-services]", "permittedRemedies"},
 		{"shards: [a, a]", "shards"},
 		{"shards: [" + strings.Repeat("a", 48) + "]", "too long for a label"},
 		{"{shards: [a], extraArgs: [--watch-label-selector=a=b]}", "all shards the same releases"},

@@ -56,6 +56,7 @@ func (p *pass) concern(reason string, holds bool) {
 func (p *pass) dropConcerns() {
 	for _, reason := range []string{
 		v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonRollbackRefused, v1alpha1.ReasonClusterUnreachable,
+		v1alpha1.ReasonStuck,
 	} {
 		p.concern(reason, false)
 	}

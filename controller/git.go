@@ -8,7 +8,6 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -75,10 +74,11 @@ func (p *pass) keepConsent(ctx context.Context, keep bool) error {
 }
 
 // dropSpentApproval takes off an approval by hand, and a signature, once its release has recovered, since Git never will.
-func (p *pass) dropSpentApproval(hr *metav1.ObjectMeta) {
+// A signature also goes with its approval, or it would be lent to the next.
+func (p *pass) dropSpentApproval(hr *helmv2.HelmRelease) {
 	for _, key := range []string{v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation} {
 		planID, _, _ := strings.Cut(hr.Annotations[key], " ")
-		if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool {
+		if key == v1alpha1.ApprovedByAnnotation && !policy.Approves(hr, planID) || slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool {
 			return rem.Status.ReleaseRecovered && rem.Status.PlanID == planID
 		}) {
 			delete(hr.Annotations, key)

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,8 +55,8 @@ func (j *journal) hold(ctx context.Context) error {
 		}
 	}
 	approval := ptr.Deref(status.Approval, v1alpha1.Approval{})
-	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, written by %s",
-		status.PlanID, approval.Annotation, approval.Value, cmp.Or(approval.User, approval.Manager, "an unknown manager"))
+	j.tell(ctx, v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, %s",
+		status.PlanID, approval.Annotation, approval.Value, policy.Author(approval))
 	var hidden string
 	if shield := status.Run.Shield; shield != nil {
 		hidden = ", and hid it from Kustomization " + shield.Kustomization + ", which sets spec.suspend"

@@ -138,7 +138,7 @@ func (p *pass) tidyRelease(ctx context.Context, ready bool) error {
 	}
 	return client.IgnoreNotFound(p.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
 		flux.Unmark(hr)
-		p.dropSpentApproval(&hr.ObjectMeta)
+		p.dropSpentApproval(hr)
 		if ready {
 			delete(hr.Annotations, v1alpha1.AbortedAnnotation)
 		}

@@ -88,9 +88,10 @@ func Shield(hr *helmv2.HelmRelease, fromKustomization bool) {
 	}
 }
 
-func unshield(hr *helmv2.HelmRelease) {
-	for _, key := range []string{kube.ApplyPolicyAnnotation, helmv2.DriftDetectionMetadataKey} {
-		if isOursAlone(hr, "metadata", "annotations", key) || isOrphaned(hr, "metadata", "annotations", key) {
+// unshield takes an annotation with no manager for ours only at the end of a hold: what a webhook adds has none either.
+func unshield(hr *helmv2.HelmRelease, held bool) {
+	for key, ours := range map[string]string{kube.ApplyPolicyAnnotation: kube.ApplyIgnore, helmv2.DriftDetectionMetadataKey: helmv2.DriftDetectionDisabledValue} {
+		if isOursAlone(hr, "metadata", "annotations", key) || held && hr.Annotations[key] == ours && isOrphaned(hr, "metadata", "annotations", key) {
 			delete(hr.Annotations, key)
 		}
 	}

@@ -50,12 +50,13 @@ func Lift(hr *helmv2.HelmRelease) {
 	if hr.DeletionTimestamp == nil && SuspendedByUsAlone(hr) {
 		hr.Spec.Suspend = false
 	}
+	unshield(hr, true)
 	Unmark(hr)
 }
 
 // Unmark takes off our marks alone.
 func Unmark(hr *helmv2.HelmRelease) {
-	unshield(hr)
+	unshield(hr, IsMarked(hr))
 	delete(hr.Annotations, v1alpha1.HoldAnnotation)
 	controllerutil.RemoveFinalizer(hr, v1alpha1.Finalizer)
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 func suspendedBy(hr *helmv2.HelmRelease, managers ...string) {
@@ -62,6 +63,17 @@ func TestLiftOfAHoldThatFluxHasDisowned(t *testing.T) {
 		Lift(unknown)
 		g.Expect(unknown.Spec.Suspend).To(BeTrue())
 	}
+}
+
+func TestWhatAWebhookHasAddedStays(t *testing.T) {
+	g, hr := NewWithT(t), &helmv2.HelmRelease{}
+	suspendedBy(hr, "flux")
+	hr.Annotations = map[string]string{kube.ApplyPolicyAnnotation: "Merge", helmv2.DriftDetectionMetadataKey: helmv2.DriftDetectionDisabledValue}
+	Unmark(hr)
+	g.Expect(hr.Annotations).To(HaveLen(2))
+	Suspend(hr, "plan")
+	Lift(hr)
+	g.Expect(hr.Annotations).To(HaveKeyWithValue(kube.ApplyPolicyAnnotation, "Merge"))
 }
 
 // A field that Flux adds ends a plan until it is listed here, and in Digest if it is harmless.

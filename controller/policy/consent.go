@@ -181,6 +181,14 @@ func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alp
 	}
 }
 
+// Author says who has given a consent. A user's name is proved, while a client chooses its field manager freely.
+func Author(approval v1alpha1.Approval) string {
+	if approval.User != "" {
+		return "signed by user " + approval.User
+	}
+	return "written by " + cmp.Or(approval.Manager, "an unknown manager")
+}
+
 // AnnotationFaults says what is wrong with the annotations that users write.
 func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	_, faults := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])

@@ -138,8 +138,8 @@ func (b *bench) migrationsBeside(t *testing.T, f *benchFleet) func() {
 				c.Approve(plan)
 				c.Repaired(earlier...)
 			}))
+			t.Logf("A migration has ended, and %d of %d releases have their plan", f.planned.Load(), len(f.releases))
 		}
-		t.Logf("After the last migration, %d of %d releases have their plan", f.planned.Load(), len(f.releases))
 		b.report(t, benchRow{
 			name: fmt.Sprintf("Migration downtime while %d releases fail", len(f.releases)), unit: "s", ours: busy, against: "Idle controller", baseline: idle,
 		})

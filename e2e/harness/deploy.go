@@ -15,23 +15,35 @@ const (
 	ControllerDeployment = "helm-remediator"
 )
 
+var controllerArgs []string
+
 // deploy loads the images and applies config/default. A changed image restarts the controller.
 func deploy(args []string) error {
+	controllerArgs = args
 	for _, name := range []string{"writer.tar", "redis.tar"} {
-		if _, err := loadImage(name); err != nil {
+		if _, err := loadImage(filepath.Join(ProjectDir, "bin", name)); err != nil {
 			return err
 		}
 	}
-	base := filepath.Join(ProjectDir, "config", "default")
-	if _, err := os.Stat(base); os.IsNotExist(err) || os.Getenv("E2E_NO_CONTROLLER") != "" {
+	if os.Getenv("E2E_NO_CONTROLLER") != "" {
 		return nil
 	}
-	digest, err := loadImage("image.tar")
+	return Redeploy()
+}
+
+// Redeploy installs this tree's controller.
+func Redeploy() error {
+	return Deploy(filepath.Join(ProjectDir, "config", "default"), filepath.Join(ProjectDir, "bin", "image.tar"))
+}
+
+// Deploy installs a controller from its kustomization and its image, in the place of the one that runs.
+func Deploy(base, image string) error {
+	digest, err := loadImage(image)
 	if err != nil {
 		return err
 	}
 	overlay := filepath.Join(clusterDir, "overlay")
-	if err := writeOverlay(overlay, base, digest, args); err != nil {
+	if err := writeOverlay(overlay, base, digest, controllerArgs); err != nil {
 		return err
 	}
 	if _, err := TryKubectl("apply", "--kustomize", overlay); err != nil {
@@ -45,14 +57,13 @@ func deploy(args []string) error {
 	return nil
 }
 
-// loadImage imports an archive from bin/ unless the node has it, and returns its digest.
-func loadImage(name string) (string, error) {
-	path := filepath.Join(ProjectDir, "bin", name)
+// loadImage imports an archive unless the node has it, and returns its digest.
+func loadImage(path string) (string, error) {
 	archive, err := os.ReadFile(path)
 	if err != nil {
 		return "", fmt.Errorf("run make test-images: %w", err)
 	}
-	digest, stamp := fmt.Sprintf("%x", sha256.Sum256(archive)), filepath.Join(clusterDir, name+".loaded")
+	digest, stamp := fmt.Sprintf("%x", sha256.Sum256(archive)), filepath.Join(clusterDir, filepath.Base(path)+".loaded")
 	if loaded, _ := os.ReadFile(stamp); string(loaded) == digest {
 		return digest, nil
 	}

@@ -59,14 +59,15 @@ func TestInstallPassesDryRun(t *testing.T) {
 	g, dir := NewWithT(t), t.TempDir()
 	config := filepath.Join(dir, "config")
 	g.Expect(os.CopyFS(config, os.DirFS(filepath.Join(harness.ProjectDir, "config")))).To(Succeed())
-	optIn := "{resources: [config/default], components: [config/components/rbac-objects]}"
+	optIn := `{resources: [config/default], components: [config/components/rbac-objects, config/components/all-kinds,
+  config/components/workload-identity, config/components/approvers, config/components/network-policy]}`
 	g.Expect(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte(optIn), 0o600)).To(Succeed())
 	dryRun := func(source string) {
 		g.Expect(harness.Kubectl(t, "apply", "--dry-run=server", "--server-side", "--force-conflicts", "--validate=strict", source)).
 			To(ContainSubstring("deployment.apps/helm-remediator"))
 	}
-	for _, overlay := range []string{filepath.Join(config, "default"), filepath.Join(config, "lockdown"), dir} {
-		dryRun("--kustomize=" + overlay)
+	for _, overlay := range []string{"default", "lockdown", "diagnose", "diagnose-lockdown", "namespaced", ".."} {
+		dryRun("--kustomize=" + filepath.Join(config, overlay))
 	}
 
 	// An empty namespace, so that the chart's objects are checked as new ones.

@@ -45,7 +45,7 @@ func TestRelease(t *testing.T) {
 		g := NewWithT(t)
 		deployment := "deployment/" + harness.ControllerDeployment
 		harness.Kubectl(t, "-n", namespace, "rollout", "status", deployment, "--timeout=90s")
-		g.Expect(pulls.Swap(0)).To(BeNumerically(">=", 3), "the node pulls the configuration and both layers")
+		g.Expect(pulls.Swap(0)).To(BeNumerically(">", 0), "the node pulls the image")
 		g.Expect(harness.Kubectl(t, "-n", namespace, "exec", deployment, "--", "helm-remediator", "version")).To(ContainSubstring(version))
 		playHarbor(t, cli)
 		g.Expect(nodeImages(t, "name~=helm-remediator")).To(HaveEach(HavePrefix(registryPath)), "movers have no other image to run")
@@ -62,7 +62,7 @@ func TestRelease(t *testing.T) {
 		return
 	}
 
-	// Back to a cluster and a node that have never seen the release.
+	// The node may keep unpacked layers, but must ask the registry for the image again.
 	run(t, dist, "helm4", "uninstall", "-n", namespace, "helm-remediator")
 	harness.Kubectl(t, "delete", "namespace/"+namespace, crd)
 	forgetImage(t)

@@ -42,10 +42,10 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - {apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*"]}
+      - {apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*/*"]}
     excludeResourceRules:
-      - {apiGroups: [helm-remediator.dev, coordination.k8s.io], apiVersions: ["*"], operations: ["*"], resources: ["*"]}
-      - {apiGroups: [""], apiVersions: ["*"], operations: ["*"], resources: [events]}
+      - {apiGroups: [helm-remediator.dev, coordination.k8s.io], apiVersions: ["*"], operations: ["*"], resources: ["*/*"]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: ["*"], resources: [events, serviceaccounts/token]}
   matchConditions:
     # In whichever namespace it is installed.
     - name: account

@@ -48,7 +48,7 @@ spec:
     - name: approvals
       expression: "['helm-remediator.dev/approve', 'helm-remediator.dev/approve-by-hand']"
     - name: signatures
-      expression: variables.approvals.filter(k, k in variables.now).map(k, variables.now[k] + ' ' + request.userInfo.username)
+      expression: variables.approvals.filter(k, k in variables.now && variables.now[k].matches('^[0-9a-f]+$')).map(k, variables.now[k] + ' ' + request.userInfo.username)
     - name: signed
       expression: "'helm-remediator.dev/approved-by' in variables.now && variables.now['helm-remediator.dev/approved-by'] in variables.signatures"
     - name: isController
@@ -80,7 +80,10 @@ spec:
         variables.removed.all(k, k in variables.approvals || k == 'helm-remediator.dev/aborted')
       reason: Forbidden
       message: on call, you may only approve a plan, take that back, or abort it
-    - expression: "!variables.set.exists(k, k in variables.approvals) || variables.signed || !variables.isOnCall"
+    - expression: >-
+        variables.set.all(k, !(k in variables.approvals) ||
+        variables.signed && variables.now['helm-remediator.dev/approved-by'] == variables.now[k] + ' ' + request.userInfo.username) ||
+        !variables.isOnCall
       reason: Forbidden
       messageExpression: >-
         'on call, an approval must be signed. Run helm-remediator approve, or also set helm-remediator.dev/approved-by to "PLAN ' +
@@ -92,4 +95,29 @@ metadata:
   name: helm-remediator-approvers
 spec:
   policyName: helm-remediator-approvers
+  validationActions: [Deny]
+---
+# The consent to a plan that has ended badly is often still on its release, so deleting its record starts it again.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: helm-remediator-attempts
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [helm-remediator.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: [remediations]}
+  validations:
+    - expression: >-
+        !(oldObject.?status.?phase.orValue('') in ['Failed', 'Aborted']) || namespaceObject.status.phase == 'Terminating' ||
+        authorizer.group('helm-remediator.dev').resource('remediations').namespace(request.namespace).check('approve').allowed() ||
+        authorizer.group('helm-remediator.dev').resource('remediations').subresource('status').namespace(request.namespace).check('update').allowed()
+      reason: Forbidden
+      message: deleting this Remediation permits another attempt, which needs the verb approve on remediations in this namespace
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: helm-remediator-attempts
+spec:
+  policyName: helm-remediator-attempts
   validationActions: [Deny]

@@ -22,7 +22,7 @@ spec:
   prune: true
   wait: true
   images:
-    - {name: helm-remediator, newName: registry.example.com/helm-remediator, newTag: v0.1.0}
+    - {name: helm-remediator, newName: registry.example.com/helm-remediator, newTag: 0.1.0}
   patches:
     - target: {kind: Deployment, name: helm-remediator}
       patch: |

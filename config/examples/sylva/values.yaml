@@ -19,13 +19,14 @@ units:
       chart:
         spec:
           chart: config/chart
+          reconcileStrategy: Revision # in Git, the chart's own version never changes
       targetNamespace: helm-remediator-system
       install:
         createNamespace: true
       values:
         image:
           repository: registry.example.com/helm-remediator
-          tag: v0.1.0
+          tag: 0.1.0
 
   # The alerts of all clusters' releases. A unit of their own, so that the controller does not wait for Prometheus.
   helm-remediator-alerts:

@@ -1,0 +1,64 @@
+//go:build e2e
+
+package platform
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+)
+
+// TestUpgradeInMidMigration replaces the whole installation, CRD included, and so runs beside no other test.
+func TestUpgradeInMidMigration(t *testing.T) {
+	old := os.Getenv("E2E_FORMAT1")
+	if old == "" {
+		t.Skip("run make test-upgrade")
+	}
+	g := NewWithT(t)
+	g.Expect(harness.Deploy(filepath.Join(old, "config", "default"), filepath.Join(old, "image.tar"))).To(Succeed())
+	upgrade := func() { g.Expect(harness.Redeploy()).To(Succeed()) }
+	t.Cleanup(upgrade)
+
+	// One plan has its warm copy and waits for a Job. The other has deleted its claim, and cannot make the new one.
+	waiting, cut := fixture.New(t, harness.Helm3, harness.Options{}), fixture.New(t, harness.Helm4, harness.Options{})
+	before := map[*fixture.Fixture]*fixture.Baseline{}
+	for _, f := range []*fixture.Fixture{waiting, cut} {
+		f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("migrate-pvc"))
+	}
+	letEnd := waiting.ProlongMigration()
+	var relented, refused atomic.Bool
+	cut.Webhook("persistentvolumeclaims", func(claim string) bool {
+		refuses := !relented.Load() && strings.Contains(claim, `"name":"data"`)
+		refused.CompareAndSwap(false, refuses)
+		return refuses
+	})
+	for _, f := range []*fixture.Fixture{waiting, cut} {
+		before[f] = f.Baseline().Hammer("web", "data")
+		f.Publish(charts.Data(provisioner.Shared, charts.RWX))
+	}
+	waiting.WaitUntil("the wait for the Job", func(g Gomega) {
+		g.Expect(waiting.Remediations()).To(ConsistOf(HaveField("Status.Message", ContainSubstring("Job"))))
+	})
+	cut.WaitUntil("the claim to be missing", func(g Gomega) { g.Expect(refused.Load()).To(BeTrue()) })
+	g.Expect(harness.ControllerLog()).NotTo(ContainSubstring(`"version"`), "format 1 logs no version")
+
+	plans := map[*fixture.Fixture]*v1alpha1.Remediation{waiting: waiting.Await(v1alpha1.PhaseRunning), cut: cut.Await(v1alpha1.PhaseRunning)}
+	upgrade()
+	g.Expect(harness.ControllerLog()).To(ContainSubstring(`"version"`))
+	relented.Store(true)
+	letEnd()
+	for f, plan := range plans {
+		g.Expect(f.Repaired()).To(And(HaveField("UID", plan.UID), HaveField("Status.Backups", HaveLen(1))))
+		before[f].Intact()
+	}
+}
