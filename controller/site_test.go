@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -49,20 +47,11 @@ func TestDiagnoseOnlyStartsNoPlanAndTellsOfOneThatItStrands(t *testing.T) {
 	r.Expect(alerts).To(BeTrue())
 }
 
-func TestMoversAreRootOnlyIfAllowed(t *testing.T) {
-	for name, noRoot := range map[string]bool{"allowed": false, "forbidden": true} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t).fail(exclusiveClaim, sharedClaim, allowAll)
-			r.reconciler.Mover.NoRoot = noRoot
-			r.start()
-			r.runToCopy("data", "warm")
-			var jobs batchv1.JobList
-			r.list(&jobs)
-			r.Expect(jobs.Items).To(HaveEach(Satisfy(func(job batchv1.Job) bool {
-				return ptr.Deref(job.Spec.Template.Spec.SecurityContext.RunAsUser, 0) != 0 == noRoot
-			})))
-		})
-	}
+func TestNoRootMoversBlocksWhatOnlyRootCouldCopy(t *testing.T) {
+	r := newRig(t).fail(exclusiveClaim, sharedClaim, allowAll)
+	r.reconciler.Mover.NoRoot = true
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("--no-root-movers"), saying("set runAsUser")))
+	r.expectOnlyRecords()
 }
 
 func TestSignatureGoesWithItsApproval(t *testing.T) {

@@ -67,7 +67,7 @@ clean_up() {
   [[ -z $(plans "=='Running'") ]] || remediator abort harbor >/dev/null || true
   await "the plan to end. The namespace $namespace stays" no_plan_runs
   k delete helmreleases --all --timeout="${limit}s" >/dev/null
-  k delete namespace "$namespace" --timeout="${limit}s" >/dev/null
+  kubectl --context "$context" delete namespace "$namespace" --timeout="${limit}s" >/dev/null
   k get pv -o "jsonpath={range .items[?(@.spec.claimRef.namespace=='$namespace')]}{.spec.persistentVolumeReclaimPolicy} {.metadata.name}{'\n'}{end}" |
     sed -n 's/^Retain /# Its class keeps this volume, for you to delete: /p'
 }

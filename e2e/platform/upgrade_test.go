@@ -3,6 +3,7 @@
 package platform
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,9 +39,12 @@ func TestUpgradeInMidMigration(t *testing.T) {
 	letEnd := waiting.ProlongMigration()
 	var relented, refused atomic.Bool
 	cut.Webhook("persistentvolumeclaims", func(claim string) bool {
-		refuses := !relented.Load() && strings.Contains(claim, `"name":"data"`)
-		refused.CompareAndSwap(false, refuses)
-		return refuses
+		if !relented.Load() && strings.Contains(claim, `"name":"data"`) {
+			refused.Store(true)
+			// A webhook that is down is tried again. A refusal would end the plan.
+			panic(http.ErrAbortHandler)
+		}
+		return false
 	})
 	for _, f := range []*fixture.Fixture{waiting, cut} {
 		before[f] = f.Baseline().Hammer("web", "data")

@@ -75,7 +75,8 @@ func TestDemoHere(t *testing.T) {
 		harness.Eventually(t, "the copy", func(g Gomega) {
 			g.Expect(harness.TryKubectl("events", "-n", namespace)).To(ContainSubstring("VolumeRetained"))
 		})
-		d.Expect(syscall.Kill(-d.cmd.Process.Pid, syscall.SIGINT)).To(Succeed())
+		// The test cluster's processes inherit an ignored SIGINT.
+		d.Expect(syscall.Kill(-d.cmd.Process.Pid, syscall.SIGTERM)).To(Succeed())
 		d.Expect(d.wait()).To(fixture.ExitsWith(130, "Removing the namespace"))
 		d.expectNothingLeft(namespace)
 	})
