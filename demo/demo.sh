@@ -141,6 +141,8 @@ context=${CONTEXT:-$(kubectl config current-context)}
 namespace=
 check_cluster
 namespace=$(k create -o 'jsonpath={.metadata.name}' -f - <<<'{"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "helm-remediator-demo-"}}')
-trap clean_up EXIT
+# A signal may come while a command's output is redirected.
+exec 3>&1
+trap 'clean_up >&3' EXIT
 trap 'exit 130' INT TERM
 play

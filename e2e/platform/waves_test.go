@@ -40,11 +40,12 @@ func TestFleetIsApprovedInWaves(t *testing.T) {
 	fleet[1].Webhook("services", func(object string) bool { return strings.Contains(object, `"clusterIP":"None"`) })
 	first.Expect(first.CLI("", "approve", "-A", "-l", "unit="+base, "--wave-size=1", "--yes", fixture.CLITimeout())).To(
 		fixture.ExitsWith(5, "✔ "+first.Namespace, "✗ "+fleet[1].Namespace, "Stopped in wave 2 of 4"))
+	first.Expect(first.CLI("", "approve", "-A", "--group", group[1], "--yes")).To(fixture.ExitsWith(5, "an equal plan has failed", "0 plans to approve"))
 	for _, f := range fleet[2:] {
 		f.Expect(f.Get().Annotations).NotTo(HaveKey(v1alpha1.ApproveAnnotation))
 	}
 
-	first.Expect(first.CLI("", "approve", "-A", "--group", group[1], "--yes", fixture.CLITimeout())).To(
+	first.Expect(first.CLI("", "approve", "-A", "--group", group[1], "--yes", "--past-failures", fixture.CLITimeout())).To(
 		fixture.ExitsWith(5, "Left out", "2 plans to approve", "Every plan that was approved has succeeded"))
 	last.Repaired()
 }
