@@ -227,6 +227,7 @@ func TestRecoveryOnAnotherCluster(t *testing.T) {
 
 // refuseServices refuses the real creates of Services in the release's namespace, until admit is called.
 func refuseServices(f *fixture.Fixture) (admit func()) {
+	fixture.NeedsPolicies(f.T)
 	f.Apply(fmt.Sprintf(`apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: %[1]s}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
@@ -55,6 +56,7 @@ func expectExplained(t *testing.T, path string, schema *apiextensionsv1.JSONSche
 }
 
 func TestInstallPassesDryRun(t *testing.T) {
+	fixture.NeedsPolicies(t)
 	t.Parallel()
 	g, dir := NewWithT(t), t.TempDir()
 	config := filepath.Join(dir, "config")

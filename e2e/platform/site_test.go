@@ -62,6 +62,7 @@ func (s site) awaitMessage(part string) {
 }
 
 func TestSiteGoesFromDiagnosisToRepair(t *testing.T) {
+	fixture.NeedsPolicies(t)
 	s := newSite(t, "diagnoseOnly: true")
 	chart := func(mode string, service ...string) harness.Chart {
 		return harness.Templates(harness.Writer("web", "data"), harness.Claim("data", provisioner.Shared, mode, "1Gi"), charts.Service("peers", service...))
@@ -134,6 +135,7 @@ func TestSiteWithTwoShards(t *testing.T) {
 
 // The policy holds for the whole cluster, in which the other tests act as its administrator.
 func TestSiteLimitsWhoApproves(t *testing.T) {
+	fixture.NeedsPolicies(t)
 	s := newSite(t, "approvers: {enabled: true}")
 	s.Kubectl("create", "rolebinding", "on-call", "--clusterrole="+s.Namespace+"-on-call", "--user=night")
 	s.Kubectl("create", "role", "edit", "--verb=get,update,patch,delete", "--resource=helmreleases,remediations")
