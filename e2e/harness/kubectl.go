@@ -30,7 +30,8 @@ func (r *Release) Kubectl(args ...string) string {
 // Apply applies YAML beside the release's objects, as someone other than Helm.
 func (r *Release) Apply(manifest string) {
 	r.t.Helper()
-	_, err := run(manifest, "kubectl", r.inTarget("apply", "--filename=-")...)
+	// Without the dashes, an older kubectl takes YAML in braces for JSON.
+	_, err := run("---\n"+manifest, "kubectl", r.inTarget("apply", "--filename=-")...)
 	must(r.t, err)
 }
 

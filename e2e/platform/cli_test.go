@@ -64,7 +64,7 @@ func TestCLIListsRemoteBackups(t *testing.T) {
 	f.Apply(charts.Edited(harness.Claim("data-backup-a1", "none", charts.RWO, "3Gi"), "{name: data-backup-a1}",
 		"{name: data-backup-a1, labels: {"+v1alpha1.RoleLabel+": backup, "+v1alpha1.PlanLabel+": a1}, annotations: {"+v1alpha1.ClaimAnnotation+": data}}"))
 	rem := &v1alpha1.Remediation{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "app-a1", Labels: map[string]string{v1alpha1.ReleaseLabel: f.Name}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "app-a1", Labels: map[string]string{v1alpha1.ReleaseLabel: f.Name, fixture.ShardLabel: "none"}},
 		Spec:       v1alpha1.RemediationSpec{Release: f.Name},
 	}
 	f.Expect(harness.Client.Create(t.Context(), rem)).To(Succeed())
@@ -73,12 +73,12 @@ func TestCLIListsRemoteBackups(t *testing.T) {
 		Backups: []v1alpha1.Backup{{Namespace: f.Target, Name: "data-backup-a1", Claim: "data", CreatedAt: metav1.Now()}},
 	}
 	f.Expect(harness.Client.Status().Update(t.Context(), rem)).To(Succeed())
-	f.Expect(f.CLI("", "status").Out).To(MatchRegexp(`data-backup-a1 +data +app +3Gi +\w+ +Pending, remote`))
+	f.Expect(f.CLI("", "status").Out).To(MatchRegexp(`/app-kubeconfig +\S+ +data-backup-a1 +data +\S+/app +3Gi +\w+ +Pending`))
 
 	f.Update(harness.Suspend(true))
 	f.Expect(harness.Client.Update(t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: f.KubeconfigSecret()},
 		Data:       map[string][]byte{"value": harness.SilentKubeconfig(t)},
 	})).To(Succeed())
-	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "Unknown, remote", "no answer in 5s"))
+	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "Unknown", "no answer in 5s"))
 }

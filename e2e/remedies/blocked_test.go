@@ -63,9 +63,13 @@ webhooks: [{name: guard.example.com, admissionReviewVersions: [v1], sideEffects:
 			claim("pinned", modes, "  volumeName: "+f.Claim("pinned").Spec.VolumeName+"\n"+modes, charts.RWO, charts.RWX),
 			claim("nowhere", provisioner.Shared, "absent"), charts.Edited(block, charts.RWO, charts.RWX, "1Gi", "1Mi"), device, charts.ConfigMap("theirs", "b"),
 		))
+		taken := fixture.Advised("taken", "another Service has cluster IP 10.96.0.1")
+		if !harness.KubernetesSince(f.T, "1.33") { // which keeps IPAddress objects
+			taken = HaveField("Name", "taken")
+		}
 		f.Expect(blocked.Status.Blockers).To(ConsistOf(
 			And(HaveField("Name", "peers"), HaveField("Remedy", v1alpha1.RecreateService)),
-			fixture.Advised("taken", "another Service has cluster IP 10.96.0.1"),
+			taken,
 			fixture.Advised("bare", "Change the pod's owner"),
 			fixture.Advised(name, "never replaced", "Retain"),
 			fixture.Advised("moved", "spec.volumeName", "Revert"),

@@ -98,6 +98,9 @@ func expectWholeStory(f *fixture.Fixture, done *v1alpha1.Remediation) {
 		}
 	}
 	cutOver := []string{"ConsumerStopped", "Fenced", "Copied", "CutOver", "ConsumerStarted"}
+	if !f.MoversStandBy() {
+		cutOver = slices.Insert(cutOver, 0, "CopyStarted")
+	}
 	f.Expect(reasons).To(Equal(slices.Concat(
 		[]string{"BlockerFound", "BlockerFound", "PlanReady", "Approved", "Suspended", "VolumeRetained", "ClaimCreated", "CopyStarted", "Copied"},
 		cutOver, cutOver, []string{"CleanedUp", "Confirmed", "RetryRequested", "RemediationSucceeded"})))

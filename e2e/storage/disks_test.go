@@ -58,7 +58,11 @@ func TestZones(t *testing.T) {
 
 	s.Expect(s.zones("late")).To(ConsistOf(csi.ZoneA))
 	s.Expect(s.zones("early")).To(ConsistOf(csi.ZoneB))
-	s.awaitWarning("stranded", "FailedScheduling", "PersistentVolume's node affinity")
+	conflict := "PersistentVolume's node affinity"
+	if !harness.KubernetesSince(t, "1.33") {
+		conflict = "volume node affinity conflict"
+	}
+	s.awaitWarning("stranded", "FailedScheduling", conflict)
 	s.awaitRunning("followed")
 }
 

@@ -69,6 +69,9 @@ func TestNodeThatDies(t *testing.T) {
 				s.Node2.Kill(t)
 				s.Node2.MarkLost(t)
 			})
+			if c.name == "when fenced" && !s.MoversStandBy() { // no pod of ours is on that node
+				c.stuck = v1alpha1.StuckVolumeNotMounting
+			}
 			s.AwaitEvent(v1alpha1.ReasonStuck, c.stuck.Runbook())
 			s.Expect(s.Pods(nil)).NotTo(ContainElement(And(HaveField("Spec.NodeName", "node3"), HaveField("Status.Phase", corev1.PodRunning))),
 				"there is no second writer")

@@ -81,7 +81,9 @@ func TestDiskMigratesToTheNetwork(t *testing.T) {
 	s.Approve(plan)
 	a.expectMoved()
 	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("Compared every file")))
-	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("data-final-")), "no mover starts in the stop")
+	if s.MoversStandBy() {
+		s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("data-final-")), "no mover starts in the stop")
+	}
 	s.Expect(early.Verify(s.Files(t, a.old.Name))).To(Succeed(), "the backup")
 }
 
