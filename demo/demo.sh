@@ -48,8 +48,8 @@ check_settings() {
 
 check_cluster() {
   local kinds answer
-  if [[ $context != kind-* && $context != k3d-* && ${CONTEXT:-} != "$context" ]]; then
-    [[ -t 0 ]] || die "The context $context is not one of kind or k3d. To play there, set CONTEXT=$context."
+  if [[ $context != kind-* && $context != k3d-* && ${DEMO_CONTEXT:-} != "$context" ]]; then
+    [[ -t 0 ]] || die "The context $context is not one of kind or k3d. To play there, set DEMO_CONTEXT=$context."
     read -r -p "The context $context is not one of kind or k3d. Play there? [y/N] " answer
     [[ $answer == [yY]* ]] || exit 1
   fi
@@ -63,11 +63,13 @@ check_cluster() {
 # A running plan holds its volumes with the policy Retain, so it must end before the namespace does.
 clean_up() {
   trap 'die "Left the namespace $namespace behind."' INT TERM
-  printf '\n# Removing the namespace %s\n' "$namespace"
+  # Whoever read the output may have gone.
+  trap '' PIPE HUP
+  printf '\n# Removing the namespace %s\n' "$namespace" || true
   [[ -z $(plans "=='Running'") ]] || remediator abort harbor >/dev/null || true
   await "the plan to end. The namespace $namespace stays" no_plan_runs
-  k delete helmreleases --all --timeout="${limit}s" >/dev/null
-  kubectl --context "$context" delete namespace "$namespace" --timeout="${limit}s" >/dev/null
+  k delete helmreleases --all --timeout="${limit}s" >/dev/null || true
+  kubectl --context "$context" delete namespace "$namespace" --timeout="${limit}s" >/dev/null || die "Left the namespace $namespace behind."
   k get pv -o "jsonpath={range .items[?(@.spec.claimRef.namespace=='$namespace')]}{.spec.persistentVolumeReclaimPolicy} {.metadata.name}{'\n'}{end}" |
     sed -n 's/^Retain /# Its class keeps this volume, for you to delete: /p'
 }
@@ -96,6 +98,7 @@ metadata: {name: harbor}
 spec:
   chartRef: {kind: HelmChart, name: harbor}
   interval: 10m
+  timeout: ${limit}s
   upgrade: {remediation: {retries: 1}}
   values: {image: "$image", storageClass: "$class", accessMode: ReadWriteOnce}
 END
@@ -104,7 +107,7 @@ END
 
 play() {
   local before after acknowledged lost
-  echo "# Harbor runs on ReadWriteOnce claims in $namespace, with 100 MiB in the registry and a client writing to it"
+  echo "# Harbor runs on ReadWriteOnce claims in $namespace of $context, with 100 MiB in the registry and a client writing to it"
   install >/dev/null
   # shellcheck disable=SC2016 # The pod's shell expands these.
   in_registry 'mkdir /storage/blobs && for n in $(seq 100); do head -c 1048576 /dev/urandom >/storage/blobs/layer-$n; done'
@@ -137,12 +140,12 @@ play() {
 }
 
 check_settings
-context=${CONTEXT:-$(kubectl config current-context)}
+context=${DEMO_CONTEXT:-$(kubectl config current-context)}
 namespace=
 check_cluster
 namespace=$(k create -o 'jsonpath={.metadata.name}' -f - <<<'{"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "helm-remediator-demo-"}}')
 # A signal may come while a command's output is redirected.
 exec 3>&1
 trap 'clean_up >&3' EXIT
-trap 'exit 130' INT TERM
+trap 'exit 130' INT TERM HUP PIPE
 play

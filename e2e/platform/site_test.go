@@ -172,6 +172,7 @@ func TestSiteLimitsWhoApproves(t *testing.T) {
 	s.Expect(s.CLI("", "abort", name, "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
 	aborted := "remediation/" + s.Await(v1alpha1.PhaseAborted).Name
 	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "delete", aborted)).Error().To(MatchError(ContainSubstring("permits another attempt")))
+	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "label", aborted, v1alpha1.ReleaseLabel+"-")).Error().To(MatchError(ContainSubstring("labels and owners")))
 	s.Expect(s.asController("delete", aborted, "--dry-run=server")).To(Succeed())
 	s.Kubectl("delete", aborted)
 	s.Await(v1alpha1.PhaseAwaitingApproval)

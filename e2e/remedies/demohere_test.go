@@ -30,7 +30,7 @@ type demoHere struct {
 func startDemoHere(t *testing.T, settings ...string) demoHere {
 	d := demoHere{NewWithT(t), t, exec.CommandContext(t.Context(), filepath.Join(harness.ProjectDir, "demo", "demo.sh")), gbytes.NewBuffer()}
 	d.cmd.Env = append(os.Environ(), "HELM_REMEDIATOR="+filepath.Join(harness.ProjectDir, "bin", "helm-remediator"),
-		"BUSYBOX_IMAGE="+harness.BusyboxImage, "STORAGE_CLASS="+cmp.Or(os.Getenv("STORAGE_CLASS"), provisioner.Late), "CONTEXT=test", "WAIT=120")
+		"BUSYBOX_IMAGE="+harness.BusyboxImage, "STORAGE_CLASS="+cmp.Or(os.Getenv("STORAGE_CLASS"), provisioner.Late), "DEMO_CONTEXT=test", "WAIT=120")
 	d.cmd.Env = append(d.cmd.Env, settings...)
 	d.cmd.Stdout, d.cmd.Stderr = d.out, d.out
 	d.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -82,7 +82,7 @@ func TestDemoHere(t *testing.T) {
 	})
 	t.Run("refused", func(t *testing.T) {
 		for setting, cause := range map[string]string{
-			"CONTEXT=":              "set CONTEXT=test",
+			"DEMO_CONTEXT=":              "set DEMO_CONTEXT=test",
 			"STORAGE_CLASS=unknown": `"unknown" not found`,
 			`STORAGE_CLASS=a", b`:   "not a storage class's name",
 			"ACCESS_MODE=RWX":       "ACCESS_MODE must be",

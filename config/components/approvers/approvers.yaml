@@ -71,6 +71,13 @@ spec:
         variables.mayApprove || variables.isController
       reason: Forbidden
       message: the annotations of helm-remediator.dev need the verb approve on remediations in this namespace
+    # Either could take a failed plan's record out of the way, and so permit another attempt.
+    - expression: >-
+        request.resource.resource != 'remediations' ||
+        object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences ||
+        variables.mayApprove || variables.isController
+      reason: Forbidden
+      message: a Remediation's labels and owners need the verb approve on remediations in this namespace
     - expression: >-
         !variables.isOnCall ||
         (request.resource.resource == 'remediations' || object.spec == oldObject.spec) &&
