@@ -17,7 +17,7 @@ const (
 	maxPutOff = time.Minute
 )
 
-// lull keeps a flood of failures from lengthening a stop: their diagnoses, which take up the workers and the API server,
+// lull keeps a flood of failures from lengthening a stop: their diagnoses and waiting plans, which take up the workers and the API server,
 // are put off until it is over.
 type lull struct {
 	mu sync.Mutex

@@ -103,7 +103,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		result.Priority, err = nil, nil
 	}
 	if p.Running() != nil {
+		// A watch's event inherits the priority of what is in the queue, so a running plan always stays there.
 		result.Priority = new(urgent)
+		p.lookAgain(time.Hour)
 	}
 	if err == nil {
 		result.RequeueAfter = p.again
@@ -144,7 +146,8 @@ func (p *pass) idle(ctx context.Context) (bool, error) {
 	}
 	stored, _ := p.memos.LoadOrStore(p.key, &memo{})
 	p.memo = stored.(*memo)
-	if len(list.Items) == 0 && flux.IsRefused(release) && !flux.IsMarked(release) && p.lull.putsOff(p.Clock.Now(), p.queue.Len() > 2*p.Concurrent) {
+	runs := slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool { return rem.Status.Phase == v1alpha1.PhaseRunning })
+	if !runs && flux.IsRefused(release) && !flux.IsMarked(release) && p.lull.putsOff(p.Clock.Now(), p.queue.Len() > 2*p.Concurrent) {
 		p.lookAgain(lullRecheck)
 		return true, nil
 	}

@@ -113,6 +113,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		For(&helmv2.HelmRelease{}).
 		Watches(&helmv2.HelmRelease{}, handler.Funcs{UpdateFunc: putAskedFirst}).
 		Watches(&v1alpha1.Remediation{}, handler.EnqueueRequestsFromMapFunc(releaseOf)).
+		Watches(&v1alpha1.Remediation{}, handler.Funcs{CreateFunc: putRunningFirst}).
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			r.queue = queue
 			return nil
@@ -141,6 +142,13 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 func putAskedFirst(_ context.Context, e event.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 	if queue, ok := queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok && !maps.Equal(e.ObjectOld.GetAnnotations(), e.ObjectNew.GetAnnotations()) {
 		queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(asked)}, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(e.ObjectNew)})
+	}
+}
+
+// putRunningFirst does so, after a restart, for the plans that may have stopped an application.
+func putRunningFirst(ctx context.Context, e event.CreateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+	if queue, ok := queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok && e.Object.(*v1alpha1.Remediation).Status.Phase == v1alpha1.PhaseRunning {
+		queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(urgent)}, releaseOf(ctx, e.Object)...)
 	}
 }
 

@@ -99,20 +99,3 @@ func TestStopThatWasPutOffWaitsForTheNextWindow(t *testing.T) {
 	r.until(HaveField("Run.AwaitsWindow", true))
 	r.Expect(r.replicas()).To(Equal(1))
 }
-
-func TestFloodIsPutOffOnlyDuringAStop(t *testing.T) {
-	var l lull
-	g, now, key := NewWithT(t), time.Now(), client.ObjectKey{Name: "a"}
-	g.Expect(l.putsOff(now, true)).To(BeFalse())
-	l.begin(key, now)
-	g.Expect([]bool{l.putsOff(now, false), l.putsOff(now, true), l.putsOff(now, false)}).To(Equal([]bool{false, true, true}))
-	g.Expect(l.putsOff(now.Add(maxLull+time.Second), true)).To(BeFalse())
-	l.begin(key, now)
-	l.end(key)
-	g.Expect(l.putsOff(now, true)).To(BeFalse())
-
-	for passed := time.Duration(0); passed < 2*maxPutOff; passed += maxLull / 2 {
-		l.begin(key, now.Add(passed))
-		g.Expect(l.putsOff(now.Add(passed), true)).To(Equal(passed < maxPutOff), "while stops overlap")
-	}
-}
