@@ -82,7 +82,7 @@ func TestDemoHere(t *testing.T) {
 	})
 	t.Run("refused", func(t *testing.T) {
 		for setting, cause := range map[string]string{
-			"DEMO_CONTEXT=":              "set DEMO_CONTEXT=test",
+			"DEMO_CONTEXT=":         "set DEMO_CONTEXT=test",
 			"STORAGE_CLASS=unknown": `"unknown" not found`,
 			`STORAGE_CLASS=a", b`:   "not a storage class's name",
 			"ACCESS_MODE=RWX":       "ACCESS_MODE must be",
