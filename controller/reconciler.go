@@ -189,8 +189,10 @@ func (p *pass) look(ctx context.Context) error {
 		p.dropConcerns()
 	}
 
-	p.concern(v1alpha1.ReasonStuck, p.Running() != nil && p.DiagnoseOnly)
-	if rem := p.Running(); rem != nil && p.DiagnoseOnly {
+	rem := p.Running()
+	stranded := rem != nil && p.DiagnoseOnly
+	p.concern(v1alpha1.ReasonStuck, stranded)
+	if stranded {
 		return p.warn(ctx, v1alpha1.ReasonStuck, "Plan "+rem.Status.PlanID+" stands still, and its application may be down: "+
 			"the controller has been given --diagnose-only in the middle of it. Take that back until the plan has ended")
 	} else if rem != nil {

@@ -50,13 +50,14 @@ func Lift(hr *helmv2.HelmRelease) {
 	if hr.DeletionTimestamp == nil && SuspendedByUsAlone(hr) {
 		hr.Spec.Suspend = false
 	}
-	unshield(hr, true)
-	Unmark(hr)
+	unmark(hr, true)
 }
 
 // Unmark takes off our marks alone.
-func Unmark(hr *helmv2.HelmRelease) {
-	unshield(hr, IsMarked(hr))
+func Unmark(hr *helmv2.HelmRelease) { unmark(hr, IsMarked(hr)) }
+
+func unmark(hr *helmv2.HelmRelease, held bool) {
+	unshield(hr, held)
 	delete(hr.Annotations, v1alpha1.HoldAnnotation)
 	controllerutil.RemoveFinalizer(hr, v1alpha1.Finalizer)
 }

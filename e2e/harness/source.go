@@ -1,10 +1,6 @@
 package harness
 
 import (
-	"context"
-	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"testing"
 
@@ -12,6 +8,7 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/onsi/gomega"
+	"helm.sh/helm/v3/pkg/getter"
 	"helm.sh/helm/v3/pkg/repo"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,7 +31,7 @@ func FetchChart(t *testing.T, set labels.Set) {
 		g.Expect(charts.Items).To(gomega.HaveLen(1))
 		chart, repository := &charts.Items[0], &sourcev1.HelmRepository{}
 		g.Expect(Client.Get(t.Context(), client.ObjectKey{Namespace: chart.Namespace, Name: chart.Spec.SourceRef.Name}, repository)).To(gomega.Succeed())
-		version, archive, err := newestChart(t.Context(), repository.Spec.URL, chart.Spec.Chart)
+		version, archive, err := newestChart(repository.Spec.URL, chart.Spec.Chart)
 		g.Expect(err).NotTo(gomega.HaveOccurred())
 		chart.Status.ObservedGeneration = chart.Generation
 		chart.Status.Artifact = store(t, chart.Namespace+"_"+chart.Name, version, archive)
@@ -43,8 +40,8 @@ func FetchChart(t *testing.T, set labels.Set) {
 	})
 }
 
-func newestChart(ctx context.Context, url, name string) (version string, archive []byte, err error) {
-	text, err := download(ctx, url+"/index.yaml")
+func newestChart(url, name string) (version string, archive []byte, err error) {
+	text, err := download(url + "/index.yaml")
 	if err != nil {
 		return "", nil, err
 	}
@@ -56,22 +53,14 @@ func newestChart(ctx context.Context, url, name string) (version string, archive
 	if err != nil {
 		return "", nil, err
 	}
-	archive, err = download(ctx, url+"/"+chart.URLs[0])
+	archive, err = download(url + "/" + chart.URLs[0])
 	return chart.Version, archive, err
 }
 
-func download(ctx context.Context, url string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func download(url string) ([]byte, error) {
+	body, err := new(getter.HTTPGetter).Get(url, getter.WithTimeout(Timeout))
 	if err != nil {
 		return nil, err
 	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: %s", url, response.Status)
-	}
-	return io.ReadAll(response.Body)
+	return body.Bytes(), nil
 }

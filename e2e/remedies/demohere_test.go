@@ -3,7 +3,6 @@
 package remedies
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,7 +29,7 @@ type demoHere struct {
 func startDemoHere(t *testing.T, settings ...string) demoHere {
 	d := demoHere{NewWithT(t), t, exec.CommandContext(t.Context(), filepath.Join(harness.ProjectDir, "demo", "demo.sh")), gbytes.NewBuffer()}
 	d.cmd.Env = append(os.Environ(), "HELM_REMEDIATOR="+filepath.Join(harness.ProjectDir, "bin", "helm-remediator"),
-		"BUSYBOX_IMAGE="+harness.BusyboxImage, "STORAGE_CLASS="+cmp.Or(os.Getenv("STORAGE_CLASS"), provisioner.Late), "DEMO_CONTEXT=test", "WAIT=120")
+		"BUSYBOX_IMAGE="+harness.BusyboxImage, "STORAGE_CLASS="+provisioner.Late, "DEMO_CONTEXT=test", "WAIT=120")
 	d.cmd.Env = append(d.cmd.Env, settings...)
 	d.cmd.Stdout, d.cmd.Stderr = d.out, d.out
 	d.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
