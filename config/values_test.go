@@ -100,6 +100,19 @@ securityContext: {runAsNonRoot: true, fsGroup: 1000680000, seccompProfile: {type
 	}
 }
 
+func TestGlobalValuesAreDefaults(t *testing.T) {
+	t.Parallel()
+	const global = "global: {imagePullSecrets: [plain, {name: named}], priorityClassName: high, rbac: {create: false}}\n"
+	for _, helm := range helms {
+		g, all := NewWithT(t), chart(t, helm, namespace, global)
+		g.Expect(all).NotTo(HaveKey(ContainSubstring("Role")))
+		g.Expect(podOf(t, all).Spec).To(And(
+			HaveField("PriorityClassName", "high"), HaveField("ImagePullSecrets", HaveExactElements(HaveField("Name", "plain"), HaveField("Name", "named")))))
+		g.Expect(podOf(t, chart(t, helm, namespace, global+"imagePullSecrets: [{name: ours}]\npriorityClassName: low")).Spec).To(And(
+			HaveField("PriorityClassName", "low"), HaveField("ImagePullSecrets", HaveExactElements(HaveField("Name", "ours")))))
+	}
+}
+
 func TestValuesNameTheImage(t *testing.T) {
 	t.Parallel()
 	const mirror = "global: {imageRegistry: 'mirror.example:5000/'}\n"
@@ -209,6 +222,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 		{"lockdown: {enable: true}", "enable"},
 		{"lockdown: {enabled: 'true'}", "enabled"},
 		{"lockdown: {enabled: true, defaultServiceAccount: ''}", "defaultServiceAccount"},
+		{"lockdown: {defaultServiceAccount: tenant}", "no effect without lockdown.enabled"},
+		{"{global: {rbac: {create: false}}, allKinds: true}", "allKinds has no effect without rbac.create"},
 		{"eventsAddr: notification-controller", "eventsAddr"},
 		{"image: {tag: 1.10}", "tag"},
 		{"mover: {labels: {tier: 1.10}}", "tier"},

@@ -1,6 +1,7 @@
 global:
   # Takes the place of the registry in image.repository, as for a mirror.
   imageRegistry: ""
+  # global.imagePullSecrets and global.priorityClassName are defaults for those below, and global.rbac.create=false turns rbac.create off.
 
 # The controller and its movers run this one image.
 image:

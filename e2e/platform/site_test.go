@@ -24,9 +24,13 @@ type site struct{ *fixture.Fixture }
 
 func newSite(t *testing.T, values string) site {
 	s := site{fixture.UnderOneHelm(t, harness.Options{})}
-	t.Cleanup(func() { s.helm("uninstall", "ours", "--ignore-not-found") })
-	s.configure(values)
+	s.install(values)
 	return s
+}
+
+func (s site) install(values string) {
+	s.T.Cleanup(func() { s.helm("uninstall", "ours", "--ignore-not-found") })
+	s.configure(values)
 }
 
 func (s site) helm(args ...string) {
@@ -45,7 +49,7 @@ func (s site) configure(values string) {
 	s.Expect(os.WriteFile(file, []byte(strings.ReplaceAll(values, "SHARD", s.Namespace)), 0o600)).To(Succeed())
 	s.helm("upgrade", "--install", "ours", filepath.Join(harness.ProjectDir, "config", "chart"), "--values", file,
 		"--set", "crds.enabled=false,image.tag=dev,fullnameOverride="+s.Namespace)
-	s.Kubectl("rollout", "status", "deployment/"+s.Namespace, "--timeout="+harness.Timeout.String())
+	harness.Kubectl(s.T, "-n", s.Namespace, "rollout", "status", "deployment/"+s.Namespace, "--timeout="+harness.Timeout.String())
 }
 
 // asController runs kubectl with the installation's account.
@@ -96,6 +100,7 @@ func TestSiteGoesFromDiagnosisToRepair(t *testing.T) {
 func TestSiteWithHouseRules(t *testing.T) {
 	s := newSite(t, "watchAllNamespaces: false\nmover: {allowRoot: false}")
 	s.Expect(s.asController("get", "secrets", "-n", "kube-system")).To(MatchError(ContainSubstring("forbidden")))
+	s.Expect(s.asController("get", "helmchart", "absent", "-n", "kube-system")).To(MatchError(ContainSubstring("NotFound")), "a chart may be elsewhere")
 	s.Apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: " + s.Namespace + "}, value: 7}")
 	t.Cleanup(func() { harness.Kubectl(t, "delete", "priorityclass", s.Namespace) })
 	s.ForbidCreates("pods", "'"+v1alpha1.RoleLabel+"' in object.metadata.labels && (!('team' in object.metadata.labels) || object.spec.priority != 7 || "+
@@ -108,6 +113,27 @@ func TestSiteWithHouseRules(t *testing.T) {
 	s.configure("watchAllNamespaces: false\nmover: {allowRoot: false, labels: {team: storage}}")
 	s.Repaired()
 	before.Intact()
+}
+
+func TestSiteDiagnosesAsTheTenant(t *testing.T) {
+	fixture.NeedsPolicies(t)
+	s := newSite(t, "diagnoseOnly: true\nlockdown: {enabled: true}")
+	s.Kubectl("create", "rolebinding", "tenant", "--clusterrole=admin", "--serviceaccount="+s.Namespace+":default")
+	s.Install(harness.Templates(charts.Service("peers")), s.OwnShard(), fixture.Allow("recreate-service"))
+	changes := s.Changes()
+	s.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	s.awaitMessage("--diagnose-only")
+	s.Expect(s.Await(v1alpha1.PhaseAwaitingApproval).Status).To(And(HaveField("Remedies", "recreate-service"), HaveField("Unchecked", BeEmpty())))
+	s.Expect(s.asController("get", "service/peers")).To(MatchError(ContainSubstring("forbidden")))
+	s.Expect(changes()).To(BeEmpty())
+}
+
+func TestSiteRepairsInATargetNamespace(t *testing.T) {
+	s := site{fixture.UnderOneHelm(t, harness.Options{SeparateTarget: true})}
+	s.install("watchAllNamespaces: false\ntargetNamespaces: [" + s.Target + "]")
+	s.Install(harness.Templates(charts.Service("peers")), s.OwnShard(), fixture.Allow("recreate-service"))
+	s.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	s.Expect(s.Repaired().Status.Blockers).To(ConsistOf(HaveField("Namespace", s.Target)))
 }
 
 func TestSiteWithTwoShards(t *testing.T) {
@@ -169,6 +195,7 @@ func TestSiteLimitsWhoApproves(t *testing.T) {
 	s.Expect(annotate("night", v1alpha1.ApproveAnnotation+"-")).Error().NotTo(HaveOccurred())
 	s.WaitUntil("the signature to follow its approval", func(g Gomega) { g.Expect(s.Get().Annotations).NotTo(HaveKey(v1alpha1.ApprovedByAnnotation)) })
 
+	s.Expect(s.CLI("", "status", name, "--as=night")).To(And(fixture.ExitsWith(0, id), HaveField("Err", BeEmpty())))
 	s.Expect(s.CLI("", "abort", name, "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
 	aborted := "remediation/" + s.Await(v1alpha1.PhaseAborted).Name
 	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "delete", aborted)).Error().To(MatchError(ContainSubstring("permits another attempt")))
@@ -178,6 +205,8 @@ func TestSiteLimitsWhoApproves(t *testing.T) {
 	s.Await(v1alpha1.PhaseAwaitingApproval)
 
 	s.Expect(s.CLI("", "approve", name, "--yes", "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
-	s.Expect(s.Repaired().Status.Approval.User).To(Equal("night"))
+	done := s.Repaired()
+	s.Expect(done.Status.Approval.User).To(Equal("night"))
+	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "delete", "remediation", done.Name)).Error().To(MatchError(ContainSubstring("verb approve")))
 	s.Expect(s.Story()).To(ContainElement(ContainSubstring("signed by user night")))
 }

@@ -1,4 +1,5 @@
-# What has no namespace. Without the right to patch volumes, migrations are Blocked and all else works.
+# What has no namespace, and charts, which Flux keeps beside their source.
+# Without the right to patch volumes, migrations are Blocked and all else works.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,6 +20,9 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
+  - apiGroups: [source.toolkit.fluxcd.io]
+    resources: [helmcharts, ocirepositories, externalartifacts]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -19,6 +19,20 @@
 {{- $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
+{{/* Not empty if roles and bindings are made. */}}
+{{- define "helm-remediator.rbac" -}}
+{{ if and .Values.rbac.create (dig "rbac" "create" true .Values.global) }}true{{ end }}
+{{- end }}
+
+{{/* The pod's fields that global has defaults for. Some charts list pull secrets as plain names. */}}
+{{- define "helm-remediator.inherited" -}}
+{{- $secrets := list }}
+{{- range .Values.imagePullSecrets | default .Values.global.imagePullSecrets }}
+  {{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- dict "imagePullSecrets" $secrets "priorityClassName" (.Values.priorityClassName | default .Values.global.priorityClassName) | toJson }}
+{{- end }}
+
 {{/* Each controller's label selector, by the end of its name. */}}
 {{- define "helm-remediator.shards" -}}
 {{- $shards := dict "" (empty .Values.shards | ternary "" "!sharding.fluxcd.io/key") }}

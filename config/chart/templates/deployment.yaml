@@ -26,7 +26,7 @@ spec:
       serviceAccountName: {{ include "helm-remediator.account" . | quote }}
       terminationGracePeriodSeconds: 10
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" "volumes" "hostAliases" "dnsConfig" }}
+      {{- range $field, $value := pick .Values "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "volumes" "hostAliases" "dnsConfig" | merge (include "helm-remediator.inherited" . | fromJson) }}
       {{- if $value }}
       {{ $field }}: {{- toYaml $value | nindent 8 }}
       {{- end }}

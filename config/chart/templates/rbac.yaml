@@ -43,7 +43,7 @@
     {{- $_ := set $object "kind" "RoleBinding" }}
     {{- $namespaces = prepend (eq $was "helm-remediator" | ternary list $values.targetNamespaces) $.Release.Namespace | uniq }}
   {{- end }}
-  {{- if or (hasPrefix "Validating" $object.kind) (and (contains "Role" $object.kind) $values.rbac.create (not (get $dropped $was))) }}
+  {{- if or (hasPrefix "Validating" $object.kind) (and (contains "Role" $object.kind) (include "helm-remediator.rbac" $) (not (get $dropped $was))) }}
     {{- range $namespaces }}
       {{- if . }}{{ $_ := set $object.metadata "namespace" . }}{{ end }}
 ---

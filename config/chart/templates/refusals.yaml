@@ -8,9 +8,12 @@
   {{- end }}
 {{- end }}
 {{- range $value, $on := pick . "rbacObjects" "allKinds" "workloadIdentity" "targetNamespaces" }}
-  {{- if and $on (not $.Values.rbac.create) }}
+  {{- if and $on (not (include "helm-remediator.rbac" $)) }}
     {{- fail (printf "%s has no effect without rbac.create: put the right into your own roles" $value) }}
   {{- end }}
+{{- end }}
+{{- if and (ne .lockdown.defaultServiceAccount "default") (not .lockdown.enabled) }}
+  {{- fail "lockdown.defaultServiceAccount has no effect without lockdown.enabled" }}
 {{- end }}
 {{- if and .targetNamespaces .watchAllNamespaces }}
   {{- fail "targetNamespaces has no effect with watchAllNamespaces" }}

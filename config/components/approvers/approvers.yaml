@@ -105,6 +105,7 @@ spec:
   validationActions: [Deny]
 ---
 # The consent to a plan that has ended badly is often still on its release, so deleting its record starts it again.
+# The record of one that has succeeded is what keeps standing consent from reversing it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -115,7 +116,7 @@ spec:
       - {apiGroups: [helm-remediator.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: [remediations]}
   validations:
     - expression: >-
-        !(oldObject.?status.?phase.orValue('') in ['Failed', 'Aborted']) || namespaceObject.status.phase == 'Terminating' ||
+        !(oldObject.?status.?phase.orValue('') in ['Failed', 'Aborted', 'Succeeded']) || namespaceObject.status.phase == 'Terminating' ||
         authorizer.group('helm-remediator.dev').resource('remediations').namespace(request.namespace).check('approve').allowed() ||
         authorizer.group('helm-remediator.dev').resource('remediations').subresource('status').namespace(request.namespace).check('update').allowed()
       reason: Forbidden

@@ -1,4 +1,5 @@
 # The main controller, for releases with no shard, and a second one. For a third, copy shard1/.
+# shard1/ takes no flag from the resource beside it: with lockdown or diagnose, add theirs to its patch.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
