@@ -104,6 +104,17 @@ func TestRolloutStopsAtTheFirstFailure(t *testing.T) {
 	w.Expect(w.approved()).To(Equal([]string{"a", "b", "c"}))
 }
 
+func TestRolloutStopsPlansThatWaitForTheirWindow(t *testing.T) {
+	w := newFleet(t, "a", "b", "c", "d")
+	rem := &v1alpha1.Remediation{}
+	w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: "c", Name: "shop-c"}, rem)).To(Succeed())
+	rem.Status.Run = &v1alpha1.Run{AwaitsWindow: true}
+	w.Expect(w.client.Update(t.Context(), rem)).To(Succeed())
+	w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseFailed, "c": v1alpha1.PhaseRunning})
+	w.Expect(w.run("approve", "shop", "-A", "--yes", "--wave-size=2", "--timeout=10s")).To(exits(exitFailed, "c/shop: took the approval back, which aborts"))
+	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
+}
+
 func TestRolloutSaysWhatItCannotTakeBack(t *testing.T) {
 	w, hr := newFleet(t, "a", "b", "c"), &helmv2.HelmRelease{}
 	w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: "c", Name: "shop"}, hr)).To(Succeed())

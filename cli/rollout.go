@@ -120,7 +120,7 @@ func (r rollout) tell(next memberNews) (bool, error) {
 	if rem == nil {
 		return endsWatch(next.err), next.err
 	}
-	waits := rem.Status.Message != m.Message && (rem.Status.Phase == v1alpha1.PhaseAwaitingApproval || rem.Status.Run != nil && rem.Status.Run.AwaitsWindow)
+	waits := rem.Status.Message != m.Message && isWaiting(rem)
 	m.update(rem)
 	text := fmt.Sprintf("%s: %s: %s", m.of.key, phaseOf(rem), m.Message)
 	switch {
@@ -136,17 +136,22 @@ func (r rollout) tell(next memberNews) (bool, error) {
 	return false, nil
 }
 
-// withdraw takes our approval off the plans that still wait, as for a slot.
+// isWaiting reports whether a plan has not started, or waits for its window or a slot with its application running.
+func isWaiting(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval || rem.Status.Run != nil && rem.Status.Run.AwaitsWindow
+}
+
+// withdraw takes our approval off the plans that wait.
 func (r rollout) withdraw(ctx context.Context, followed map[*member]bool) error {
 	for m := range followed {
-		if m.Phase != v1alpha1.PhaseAwaitingApproval {
+		if !isWaiting(m.rem) {
 			continue
 		}
 		hr, rem := &helmv2.HelmRelease{}, &v1alpha1.Remediation{}
 		if err := cmp.Or(r.Client.Get(ctx, m.of.key, hr), r.Client.Get(ctx, client.ObjectKeyFromObject(m.rem), rem)); err != nil {
 			return err
 		}
-		if m.update(rem); m.Phase != v1alpha1.PhaseAwaitingApproval {
+		if m.update(rem); !isWaiting(rem) {
 			continue
 		}
 		// Should it start just now, it is aborted before it has changed anything.
@@ -162,7 +167,11 @@ func (r rollout) withdraw(ctx context.Context, followed map[*member]bool) error 
 			continue
 		}
 		m.Approved = false
-		r.s.item(yellow, "↩ ", m.of.key.String()+": took the approval back, since its plan had not started")
+		outcome := "since its plan had not started"
+		if m.Phase == v1alpha1.PhaseRunning {
+			outcome = "which aborts its plan before the stop. To permit another attempt, delete Remediation " + rem.Name
+		}
+		r.s.item(yellow, "↩ ", m.of.key.String()+": took the approval back, "+outcome)
 	}
 	return nil
 }
