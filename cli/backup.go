@@ -34,7 +34,7 @@ func (b *backupCommand) bind(cmd *cobra.Command, dial dialer) {
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return offer(b.cluster.list(cmd, func(ctx context.Context, c *cluster) (names []string) {
 			view := &statusView{namespace: c.namespace}
-			if len(args) == 0 && view.readPlans(ctx, c) == nil {
+			if len(args) == 0 && view.readBackups(ctx, c) == nil {
 				for _, found := range view.backups {
 					names = append(names, found.Name)
 				}
@@ -59,7 +59,7 @@ func newBackupListCommand(dial dialer) *cobra.Command {
 			if allNamespaces {
 				view.namespace = ""
 			}
-			if err := view.readPlans(cmd.Context(), c); err != nil {
+			if err := view.readBackups(cmd.Context(), c); err != nil {
 				return err
 			}
 			if *b.output != formatText {
@@ -80,6 +80,17 @@ func newBackupListCommand(dial dialer) *cobra.Command {
 	return cmd
 }
 
+// readBackups looks further than status does: a backup outlives its Remediation, so any release may have one.
+func (v *statusView) readBackups(ctx context.Context, c *cluster) error {
+	subjects, releases, err := c.subjectsIn(ctx, v.namespace)
+	if err != nil {
+		return err
+	}
+	v.backups, v.gaps = c.backupsAround(ctx, subjects, v.namespace, placesOf(releases.Items)...)
+	v.gaps = append(v.gaps, strayBackups(subjects, v.backups)...)
+	return nil
+}
+
 func oneBackup(cmd *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("name one backup claim, as in '%s data-backup-c41f09e2b7d3 -n flux-system'", cmd.CommandPath())
@@ -94,7 +105,7 @@ func (b *backupCommand) find(cmd *cobra.Command, arg string) (*cluster, backup, 
 		return nil, backup{}, nil, err
 	}
 	view := &statusView{namespace: c.namespace}
-	if err := view.readPlans(cmd.Context(), c); err != nil {
+	if err := view.readBackups(cmd.Context(), c); err != nil {
 		return nil, backup{}, nil, err
 	}
 	found := slices.DeleteFunc(view.backups, func(b backup) bool { return b.Name != arg && b.key().String() != arg })

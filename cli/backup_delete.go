@@ -105,17 +105,25 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 			return nil, "", err
 		}
 	}
-	// This finds a plan whose release is not known here, as for a StatefulSet's claim from another namespace.
-	var staging corev1.PersistentVolumeClaimList
-	if err := there.List(ctx, &staging, client.InNamespace(b.Namespace), client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleStaging}); err != nil {
+	var ours corev1.PersistentVolumeClaimList
+	if err := there.List(ctx, &ours, client.InNamespace(b.Namespace), client.HasLabels{v1alpha1.RoleLabel}); err != nil {
 		return nil, "", err
+	}
+	// The first finds a plan whose release is not known here. The second is a plan that has copied data: others mark a claim too.
+	var staged, filled bool
+	for _, other := range ours.Items {
+		if role := other.Labels[v1alpha1.RoleLabel]; other.Annotations[v1alpha1.ClaimAnnotation] == b.Claim {
+			mark := migrated.Annotations[v1alpha1.PlanAnnotation]
+			staged = staged || role == v1alpha1.RoleStaging
+			filled = filled || role == v1alpha1.RoleBackup && mark != "" && other.Labels[v1alpha1.PlanLabel] == mark
+		}
 	}
 
 	var refusal string
 	switch {
 	case needed:
 		refusal = "a plan is using it, or a restore has been asked for"
-	case slices.ContainsFunc(staging.Items, func(s corev1.PersistentVolumeClaim) bool { return s.Annotations[v1alpha1.ClaimAnnotation] == b.Claim }):
+	case staged:
 		refusal = "a plan is moving the data of claim " + b.Claim
 	case volume.Annotations[v1alpha1.MigrationAnnotation] != "":
 		refusal = "the migration that made it has not ended, so it may hold the only good copy. See docs/recovery.md"
@@ -123,8 +131,8 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 		refusal = "pod " + pods[0].Name + " mounts it"
 	case !d.lastCopy && (migrated.Status.Phase != corev1.ClaimBound || migrated.DeletionTimestamp != nil):
 		refusal = "claim " + b.Claim + " is gone or not Bound, so this may be the last copy of its data. If that is as you want it, pass --last-copy"
-	case !d.lastCopy && migrated.Annotations[v1alpha1.PlanAnnotation] == "":
-		refusal = "claim " + b.Claim + " does not bear a plan's mark, so it may have been made anew and be empty. If it has your data, pass --last-copy"
+	case !d.lastCopy && !filled:
+		refusal = "claim " + b.Claim + " does not bear the mark of a plan that has made one of its backups, so it may have been made anew and be empty. If it has your data, pass --last-copy"
 	}
 	if refusal != "" {
 		return nil, "", fmt.Errorf("backup claim %s is not deleted: %s", b.key(), refusal)

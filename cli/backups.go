@@ -11,6 +11,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -94,6 +95,37 @@ func (s *subject) places() (places []place) {
 	return places
 }
 
+// placesOf returns where these releases have their objects. Another cluster is searched once, however many of them it has.
+func placesOf(releases []helmv2.HelmRelease) (places []place) {
+	remote := map[string]int{}
+	for i := range releases {
+		hr := &releases[i]
+		switch at, known := remote[clusterOf(hr)]; {
+		case hr.Spec.KubeConfig == nil:
+			places = append(places, place{nil, hr.GetReleaseNamespace()})
+		case !known:
+			remote[clusterOf(hr)], places = len(places), append(places, place{hr, hr.GetReleaseNamespace()})
+		case places[at].namespace != hr.GetReleaseNamespace():
+			places[at].namespace = ""
+		}
+	}
+	return places
+}
+
+// strayBackups tells of recorded backups that were not found, and whose way to another cluster may have gone with their release.
+func strayBackups(subjects []*subject, found []backup) (gaps []string) {
+	for _, of := range subjects {
+		for _, rem := range of.Remediations {
+			for _, recorded := range rem.Status.Backups {
+				if key := (backup{Backup: recorded}).key(); of.Release == nil && !slices.ContainsFunc(found, func(b backup) bool { return b.key() == key }) {
+					gaps = append(gaps, fmt.Sprintf("HelmRelease %s is gone. If it had a spec.kubeConfig, backup claim %s may still be on that cluster", of.key, key))
+				}
+			}
+		}
+	}
+	return gaps
+}
+
 // backupsOf returns one release's backup claims, and what could not be read.
 func (c *cluster) backupsOf(ctx context.Context, of *subject) ([]backup, []string) {
 	places := of.places()
@@ -107,12 +139,12 @@ func (c *cluster) backupsOf(ctx context.Context, of *subject) ([]backup, []strin
 }
 
 // backupsAround returns the backup claims in a namespace, and those of its releases wherever they are.
-func (c *cluster) backupsAround(ctx context.Context, subjects []*subject, namespace string) ([]backup, []string) {
-	places := []place{{nil, namespace}}
+func (c *cluster) backupsAround(ctx context.Context, subjects []*subject, namespace string, places ...place) ([]backup, []string) {
 	for _, of := range subjects {
-		places = append(places, slices.DeleteFunc(of.places(), func(p place) bool { return p.remote == nil && namespace == "" })...)
+		places = append(places, of.places()...)
 	}
-	backups, gaps := c.searchBackups(ctx, subjects, places)
+	places = slices.DeleteFunc(places, func(p place) bool { return p.remote == nil && namespace == "" })
+	backups, gaps := c.searchBackups(ctx, subjects, append([]place{{nil, namespace}}, places...))
 	return slices.DeleteFunc(backups, func(b backup) bool {
 		return namespace != "" && b.ReleaseNamespace != namespace && (b.Remote || b.Namespace != namespace)
 	}), gaps
@@ -197,14 +229,28 @@ func (c *cluster) search(ctx context.Context, p place) (backups []backup, err er
 	}
 	for i := range claims.Items {
 		b := backupFrom(&claims.Items[i])
-		// Once the Remediation is gone, only the migrated claim's labels name the release.
-		var served corev1.PersistentVolumeClaim
-		if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) == nil {
-			b.Release, b.ReleaseNamespace = served.Labels[kube.NameLabel], served.Labels[kube.NamespaceLabel]
-		}
+		labels := releaseLabels(ctx, reader, b)
+		b.Release, b.ReleaseNamespace = labels[kube.NameLabel], labels[kube.NamespaceLabel]
 		backups = append(backups, b)
 	}
 	return backups, nil
+}
+
+// releaseLabels returns those of the migrated claim, or of its StatefulSet. Once the Remediation is gone, nothing else names the release.
+func releaseLabels(ctx context.Context, reader client.Reader, b backup) map[string]string {
+	var served corev1.PersistentVolumeClaim
+	if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) != nil || served.Labels[kube.NameLabel] != "" {
+		return served.Labels
+	}
+	var sets appsv1.StatefulSetList
+	// Without that right, the backup is listed with no release.
+	_ = reader.List(ctx, &sets, client.InNamespace(b.Namespace))
+	for i := range sets.Items {
+		if _, made := kube.TemplateOf(&sets.Items[i], b.Claim); made {
+			return sets.Items[i].Labels
+		}
+	}
+	return nil
 }
 
 func backupFrom(claim *corev1.PersistentVolumeClaim) backup {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -131,28 +130,20 @@ type statusView struct {
 }
 
 func (v *statusView) readAll(ctx context.Context, c *cluster) error {
-	releases, err := v.read(ctx, c)
-	if err != nil || !slices.ContainsFunc(v.subjects, (*subject).IsFailing) {
+	subjects, releases, err := c.subjectsIn(ctx, v.namespace)
+	if err != nil {
 		return err
+	}
+	v.subjects = subjects
+	v.backups, v.gaps = c.backupsAround(ctx, subjects, v.namespace)
+	if !slices.ContainsFunc(subjects, (*subject).IsFailing) {
+		return nil
 	}
 	if v.namespace != "" {
 		releases = nil
 	}
 	v.readWaiters(ctx, c, releases)
 	return nil
-}
-
-// readPlans leaves out what waits for the releases.
-func (v *statusView) readPlans(ctx context.Context, c *cluster) error {
-	_, err := v.read(ctx, c)
-	return err
-}
-
-func (v *statusView) read(ctx context.Context, c *cluster) (releases *helmv2.HelmReleaseList, err error) {
-	if v.subjects, releases, err = c.subjectsIn(ctx, v.namespace); err == nil {
-		v.backups, v.gaps = c.backupsAround(ctx, v.subjects, v.namespace)
-	}
-	return releases, err
 }
 
 // unrecordedReasons are those of the warnings that no Remediation's status holds.

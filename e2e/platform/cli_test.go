@@ -80,5 +80,6 @@ func TestCLIListsRemoteBackups(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: f.KubeconfigSecret()},
 		Data:       map[string][]byte{"value": harness.SilentKubeconfig(t)},
 	})).To(Succeed())
-	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "Unknown", "no answer in 5s"))
+	f.Expect(f.CLI("", "status", "app")).To(And(
+		fixture.ExitsWith(0, "no answer in 5s"), HaveField("Out", MatchRegexp(`/app-kubeconfig +\S+ +data-backup-a1 .* Unknown`))))
 }
