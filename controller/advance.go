@@ -3,10 +3,12 @@ package controller
 import (
 	"context"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -26,6 +28,11 @@ func (p *pass) advance(ctx context.Context, rem *v1alpha1.Remediation) error {
 	if status.Run.HoldDigest == "" && p.Release.Generation == status.Run.HoldGeneration {
 		// The first release recorded none.
 		status.Run.HoldDigest = flux.Digest(p.Release)
+	}
+	// A window that kubectl has put off would otherwise be stripped, which opens it. That is no reason to hold up a stop.
+	if err := p.keepConsent(ctx, true); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Cannot keep the release's annotations from its Kustomization")
+		p.lookAgain(time.Second)
 	}
 	for status.Phase == v1alpha1.PhaseRunning {
 		stage := status.Run.Stage
@@ -126,13 +133,19 @@ func (j *journal) stopMessage() string {
 	return cause + ". Nothing was changed"
 }
 
-// leftAlone says what steps have left as they found it. Each is an event too.
-func leftAlone(status *v1alpha1.RemediationStatus) string {
-	var left []string
+// leftovers are what a plan has left for a person to see to. Each is an event too.
+func leftovers(status *v1alpha1.RemediationStatus) (left []string) {
+	if run := status.Run; run != nil && run.Shield != nil && run.Shield.Unpruned {
+		left = append(left, "Kustomization "+run.Shield.Kustomization+" has not pruned the HelmRelease")
+	}
 	for _, s := range status.Steps {
 		if s.Left {
 			left = append(left, s.Message)
 		}
 	}
-	return kube.Shorten(strings.Join(left, ". "), 450)
+	return left
+}
+
+func leftAlone(status *v1alpha1.RemediationStatus) string {
+	return kube.Shorten(strings.Join(leftovers(status), ". "), 450)
 }

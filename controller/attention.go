@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -35,7 +34,7 @@ func needsOf(rem *v1alpha1.Remediation, now time.Time) (reasons []string) {
 	if status.Phase == v1alpha1.PhaseRunning && ptr.Deref(status.Run, v1alpha1.Run{}).AwaitsUser {
 		reasons = append(reasons, v1alpha1.ReasonActionNeeded)
 	}
-	if slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.Left }) && (status.FinishedAt == nil || now.Sub(status.FinishedAt.Time) < leftFor) {
+	if len(leftovers(status)) > 0 && (status.FinishedAt == nil || now.Sub(status.FinishedAt.Time) < leftFor) {
 		reasons = append(reasons, v1alpha1.ReasonLeftAlone)
 	}
 	return reasons

@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -76,8 +75,10 @@ func stripRemediation(obj any) (any, error) {
 		rem.ManagedFields = nil
 		plan := rem.Status.Plan
 		rem.Status.Plan = v1alpha1.Plan{PlanID: plan.PlanID, Remedies: plan.Remedies, Restore: plan.Restore, Outages: plan.Outages}
-		if i := slices.IndexFunc(plan.Steps, func(s v1alpha1.Step) bool { return s.Left }); i >= 0 {
-			rem.Status.Steps = []v1alpha1.Step{plan.Steps[i]}
+		for _, s := range plan.Steps {
+			if s.Left || awaitsTurn(s) {
+				rem.Status.Steps = append(rem.Status.Steps, s)
+			}
 		}
 	}
 	return obj, nil

@@ -123,6 +123,7 @@ func (j *journal) giveBack(ctx context.Context) error {
 	case writer.Lists(flux.UnitOf(j.Release).UnitRef):
 		return j.requestReconcile(ctx, writer, string(j.rem.UID)+"-lifted")
 	}
+	run.Shield.Unpruned = true
 	j.alarm(ctx, v1alpha1.ReasonLeftAlone, "%s has let go of the release while our hold hid it, and so has not pruned it. "+
 		"If you have removed it from Git, delete the HelmRelease", writer)
 	return nil

@@ -25,6 +25,8 @@ type journal struct {
 	rem *v1alpha1.Remediation
 	// stored is the status as the server has it.
 	stored *v1alpha1.RemediationStatus
+	// scheduled is set for a plan that is allowed, and starts by itself once its window or its turn has come.
+	scheduled bool
 }
 
 func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
@@ -59,7 +61,7 @@ func (j *journal) Save(ctx context.Context) error {
 // setConditions derives the kstatus conditions from the phase.
 func (j *journal) setConditions() {
 	status := &j.rem.Status
-	reason, running := string(status.Phase), status.Phase == v1alpha1.PhaseRunning
+	reason, running := string(status.Phase), status.Phase == v1alpha1.PhaseRunning || j.scheduled
 	stuck := running && status.Run != nil && status.Run.Stuck != ""
 	if stuck {
 		reason = v1alpha1.ReasonStuck
@@ -101,12 +103,11 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	}
 	status := &j.rem.Status
 	text := fmt.Sprintf("Plan %s %s: %s", status.PlanID, outcomeWords[phase], message)
-	switch {
-	case status.Restore != "":
+	if status.Restore != "" {
 		if err := j.endRestore(ctx, phase); err != nil {
 			return err
 		}
-	case phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted:
+	} else if phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted {
 		text += ". To permit another attempt, delete Remediation " + j.rem.Name
 	}
 	j.Event(ctx, "end", eventType, reason, text)
@@ -134,6 +135,18 @@ func (j *journal) endRestore(ctx context.Context, phase v1alpha1.Phase) error {
 		}
 		policy.Withdraw(hr, j.rem.Status.PlanID)
 	}))
+}
+
+// refuseRestore drops a request whose plan has ended badly before, since it would stand in front of the release's other plans.
+func (j *journal) refuseRestore(ctx context.Context) error {
+	status := &j.rem.Status
+	j.Event(ctx, "refused/"+j.Release.ResourceVersion, corev1.EventTypeWarning, v1alpha1.ReasonPlanWaiting,
+		fmt.Sprintf("The request to restore %s is dropped: plan %s for it %s, and the release has not been Ready since. "+
+			"Delete Remediation %s, and ask again", status.Restore, status.PlanID, outcomeWords[status.Phase], j.rem.Name))
+	if err := j.Save(ctx); err != nil {
+		return err
+	}
+	return j.endRestore(ctx, status.Phase)
 }
 
 var outcomeWords = map[v1alpha1.Phase]string{

@@ -53,7 +53,7 @@ func exportPlans(t *testing.T) {
 		{"waiting", v1alpha1.PhaseAwaitingApproval}, {"blocked", v1alpha1.PhaseBlocked}, {"running", v1alpha1.PhaseRunning},
 		{"stuck", v1alpha1.PhaseRunning}, {"failed", v1alpha1.PhaseFailed}, {"failed", v1alpha1.PhaseFailed},
 		{"recovered", v1alpha1.PhaseFailed}, {"aborted", v1alpha1.PhaseAborted}, {"done", v1alpha1.PhaseSucceeded},
-		{"other-shard", v1alpha1.PhaseFailed}, {"new", ""},
+		{"other-shard", v1alpha1.PhaseFailed}, {"new", ""}, {"unpruned", v1alpha1.PhaseSucceeded},
 	} {
 		j := &journal{rem: &v1alpha1.Remediation{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "apps"}, Spec: v1alpha1.RemediationSpec{Release: plan.release},
@@ -68,6 +68,8 @@ func exportPlans(t *testing.T) {
 			status.Outages = []string{"Service web has no endpoints"}
 		case "done":
 			status.Steps, status.FinishedAt = []v1alpha1.Step{{}, {Left: true}}, new(metav1.Now())
+		case "unpruned":
+			status.Run, status.FinishedAt = &v1alpha1.Run{Shield: &v1alpha1.Shield{Unpruned: true}}, new(metav1.Now())
 		case "recovered":
 			status.Outages, status.Steps, status.FinishedAt = []string{"over"}, []v1alpha1.Step{{Left: true}}, new(metav1.NewTime(time.Now().Add(-leftFor)))
 		}
@@ -110,7 +112,7 @@ func TestGaugesTellWhoNeedsAPerson(t *testing.T) {
 	ours := scrapeOurs(g)
 	g.Expect(ours["helm_remediator_plans"]).To(Equal(map[string]float64{
 		"phase=AwaitingApproval": 1, "phase=Blocked": 1, "phase=Running": 2, "phase=Failed": 3,
-		"phase=Aborted": 1, "phase=Succeeded": 1, "phase=Superseded": 0,
+		"phase=Aborted": 1, "phase=Succeeded": 2, "phase=Superseded": 0,
 	}))
 	g.Expect(ours["helm_remediator_needs_attention"]).To(Equal(map[string]float64{
 		"reason=AwaitingApproval release=waiting release_namespace=apps": 1,
@@ -122,6 +124,7 @@ func TestGaugesTellWhoNeedsAPerson(t *testing.T) {
 		"reason=Outage release=waiting release_namespace=apps":           1,
 		"reason=ActionNeeded release=running release_namespace=apps":     1,
 		"reason=LeftAlone release=done release_namespace=apps":           1,
+		"reason=LeftAlone release=unpruned release_namespace=apps":       1,
 		"reason=UninstallArmed release=armed release_namespace=apps":     1,
 		"reason=ClusterUnreachable release=armed release_namespace=apps": 1,
 		"reason=InvalidAnnotation release=armed release_namespace=apps":  1,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"slices"
 	"time"
 
 	fluxevents "github.com/fluxcd/pkg/runtime/events"
@@ -55,7 +54,6 @@ func startNotifier(ctx context.Context, options Options) (chan<- *corev1.Event, 
 // a release's incident on any other.
 func (j *journal) keepsIncidentOpen(reason string) bool {
 	status := &j.rem.Status
-	left := slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.Left })
 	switch run := status.Run; {
 	case reason == v1alpha1.ReasonSuperseded:
 		return j.Release != nil && flux.IsFailing(j.Release)
@@ -66,6 +64,6 @@ func (j *journal) keepsIncidentOpen(reason string) bool {
 	case reason == v1alpha1.ReasonWaitingForFlux && j.Release != nil && j.Release.Spec.Suspend:
 		return true
 	default:
-		return left || run.Stop != nil || run.Stuck != "" || run.AwaitsUser
+		return len(leftovers(status)) > 0 || run.Stop != nil || run.Stuck != "" || run.AwaitsUser
 	}
 }

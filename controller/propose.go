@@ -29,7 +29,8 @@ func (p *pass) propose(ctx context.Context) error {
 		p.memo.failure = ""
 		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
-	key := fmt.Sprint(restore, flux.FailureKey(p.Release), policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
+	key := fmt.Sprint(restore, flux.FailureKey(p.Release), restore != "" && flux.RetriesOnResume(p.Release),
+		policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
 	if key != p.memo.failure && (flux.IsAttempting(p.Release) || flux.UninstallArmed(p.Release) != "" && flux.IsBusy(p.Release)) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
@@ -46,6 +47,9 @@ func (p *pass) propose(ctx context.Context) error {
 	rem, err := p.remediationFor(ctx, summary.PlanID)
 	if rem == nil {
 		return err
+	}
+	if restore != "" && rem.Status.Phase.Finished() {
+		return p.journalOf(rem).refuseRestore(ctx)
 	}
 	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
 		return err

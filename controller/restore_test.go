@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,6 +45,42 @@ func TestRestoreNeedsAnApprovalAndCanBeAborted(t *testing.T) {
 	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.ApproveAnnotation))
 	r.Expect(r.replicas()).To(Equal(1))
 	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.ns, backup.Name)).To(Equal(backup))
+}
+
+// Lifting a hold has Flux attempt a failed upgrade again.
+func TestRestoreOfAFailingRelease(t *testing.T) {
+	r, backup := migrated(t)
+	healthy := r.askToRestore(backup.Name)
+	r.Expect(healthy.Blockers[0].Impact).NotTo(ContainSubstring("hooks"))
+
+	r.release.Upgrade(sharedClaim + withAddress)
+	r.release.FailUpgrade(sharedClaim + headless)
+	failing := r.reconcile()
+	r.Expect(failing).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), Not(HaveField("PlanID", healthy.PlanID))))
+	r.Expect(failing.Blockers[0].Impact).To(ContainSubstring("its hooks run on the restored data"))
+
+	r.release.Update(func(hr *helmv2.HelmRelease) {
+		hr.Spec.Upgrade = &helmv2.Upgrade{Remediation: &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}}
+	})
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("Flux would uninstall the release")))
+}
+
+func TestRestoreThatHasEndedBadlyHoldsUpNoRepair(t *testing.T) {
+	r, backup := migrated(t)
+	r.release.Upgrade(sharedClaim + withAddress)
+	r.release.Update(apitest.Annotation(v1alpha1.AllowAnnotation, ""))
+	r.release.FailUpgrade(sharedClaim + headless)
+	r.askToRestore(backup.Name)
+	restore := r.plan()
+	restore.Spec.Abort = true
+	r.Expect(r.ns.Client.Update(t.Context(), restore)).To(Succeed())
+	r.reconcile()
+	repair := r.reconcile()
+	r.Expect(repair.Remedies).To(Equal("recreate-service"))
+
+	r.Expect(r.askToRestore(backup.Name)).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("PlanID", repair.PlanID)))
+	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.RestoreAnnotation))
+	r.Expect(r.events()).To(ContainElement(And(HaveField("Type", corev1.EventTypeWarning), saying("Delete Remediation "+restore.Name))))
 }
 
 func TestRestoresThatAreBlocked(t *testing.T) {

@@ -52,9 +52,15 @@ func (c liveCache) Get(ctx context.Context, key client.ObjectKey, obj client.Obj
 func (c liveCache) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	if fields := (&client.ListOptions{}).ApplyOptions(options).FieldSelector; fields != nil {
 		name, _ := fields.RequiresExactMatch(releaseIndex)
-		return c.Client.List(ctx, list, client.MatchingLabels{v1alpha1.ReleaseLabel: name})
+		options = []client.ListOption{client.MatchingLabels{v1alpha1.ReleaseLabel: name}}
 	}
-	return c.Client.List(ctx, list, options...)
+	err := c.Client.List(ctx, list, options...)
+	if plans, ok := list.(*v1alpha1.RemediationList); ok {
+		for i := range plans.Items {
+			_, _ = stripRemediation(&plans.Items[i])
+		}
+	}
+	return err
 }
 
 func newRig(t *testing.T) *rig {

@@ -61,6 +61,8 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 		if why, needsPerson, err = j.obstacle(ctx); err != nil {
 			return err
 		}
+		// A pause may have been forgotten.
+		j.scheduled = why != "" && !needsPerson && !j.Paused
 	}
 	if why != "" {
 		status.Message = allowedBut + why

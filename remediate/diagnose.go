@@ -33,6 +33,8 @@ type Request struct {
 	Permitted []v1alpha1.Remedy
 	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
 	Drift bool
+	// RetriesOnResume is set if Flux attempts an upgrade after any hold, even that of a restore.
+	RetriesOnResume bool
 	// Pins asks for the other way out too.
 	Pins bool
 	// Onlooker is set where the clients' rights are not those with which the plan would run.

@@ -17,7 +17,7 @@ import (
 func Restore(ctx context.Context, request Request, backup string) (*Plan, error) {
 	p := newPlanner(request)
 	p.plan.Summary.Restore = kube.Shorten(backup, 320)
-	err := p.restore(ctx, backup)
+	err := p.restore(ctx, request, backup)
 	if step.IsFinal(err) || isUnusable(err) {
 		p.problem("The backup cannot be restored: %v", err)
 	} else if err != nil {
@@ -26,7 +26,7 @@ func Restore(ctx context.Context, request Request, backup string) (*Plan, error)
 	return p.name(), p.freeze()
 }
 
-func (p *planner) restore(ctx context.Context, backup string) (err error) {
+func (p *planner) restore(ctx context.Context, request Request, backup string) (err error) {
 	namespace, name, _ := strings.Cut(backup, "/")
 	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step.Failf("%q is not a backup claim's namespace/name", p.plan.Summary.Restore)
@@ -41,6 +41,15 @@ func (p *planner) restore(ctx context.Context, backup string) (err error) {
 	}
 	if err := p.prescribe(ctx, b); err != nil {
 		return err
+	}
+	if request.RetriesOnResume {
+		// An approval that was given for a healthy release does not cover this.
+		p.identities = append(p.identities, "retried")
+		if listed := &p.plan.Summary.Blockers[0]; listed.Impact != "" {
+			listed.Impact += " The release's last upgrade has failed, so Flux then attempts it again, and its hooks run on the restored data. " +
+				"To avoid that, revert it first."
+		}
+		p.checkUninstall(request.Uninstall, nil)
 	}
 	return p.checkPermissions(ctx)
 }

@@ -74,7 +74,7 @@ func (p Phase) Finished() bool {
 type RemediationStatus struct {
 	// ObservedGeneration is the generation that the controller last saw.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs,
+	// Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs or waits for its window or turn,
 	// Stalled while it needs a person.
 	// +listType=map
 	// +listMapKey=type
@@ -177,6 +177,8 @@ type Shield struct {
 	Revision string `json:"revision"`
 	// Generation is its generation when the hold began.
 	Generation int64 `json:"generation"`
+	// Unpruned is set if it has let go of the release during the hold, and so will never delete it.
+	Unpruned bool `json:"unpruned,omitempty"`
 }
 
 // Retreat says why a plan is going back some steps.

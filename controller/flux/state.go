@@ -46,6 +46,12 @@ func IsRefused(hr *helmv2.HelmRelease) bool {
 		conditions.HasAnyReason(hr, helmv2.ReleasedCondition, helmv2.UpgradeFailedReason, helmv2.InstallFailedReason)
 }
 
+// RetriesOnResume reports whether Flux attempts the release again, unasked, after a hold: a new generation resets its count of failures.
+func RetriesOnResume(hr *helmv2.HelmRelease) bool {
+	return conditions.IsFalse(hr, helmv2.ReleasedCondition) ||
+		conditions.IsFalse(hr, helmv2.TestSuccessCondition) && conditions.IsFalse(hr, meta.ReadyCondition)
+}
+
 // IsDrifted reports whether the release is deployed, and its drift detection fails.
 func IsDrifted(hr *helmv2.HelmRelease) bool {
 	failed := FailedCondition(hr)

@@ -145,12 +145,14 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 	for name, c := range map[string]struct {
 		commit func(*gitOps)
 		then   func(*gitOps)
+		end    string
 	}{
 		"withdrawn": {
 			func(g *gitOps) { g.commit() },
 			func(g *gitOps) {
 				g.WaitFor("given the commit", func(hr *helmv2.HelmRelease) bool { return hr.Annotations[v1alpha1.ApproveAnnotation] == "" })
 			},
+			"Everything was put back$",
 		},
 		"removed": {
 			func(g *gitOps) {
@@ -158,6 +160,7 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 				g.repo.WaitApplied()
 			},
 			func(g *gitOps) { g.AwaitEvent(v1alpha1.ReasonLeftAlone, "has not pruned it") },
+			`Put back, but for this: Kustomization \S+ has not pruned the HelmRelease$`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -167,7 +170,7 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 			g.AwaitStep("Wait for Jobs")
 			c.commit(g)
 			letEnd()
-			g.Expect(g.Await(v1alpha1.PhaseAborted).Status.Message).To(fixture.Containing("has a new revision", "Everything was put back"))
+			g.Expect(g.Await(v1alpha1.PhaseAborted).Status.Message).To(And(ContainSubstring("has a new revision"), MatchRegexp(c.end)))
 			g.Expect(g.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)))
 			c.then(g)
 			g.ExpectOldVolumes(g.before)

@@ -213,7 +213,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs,
+                  Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs or waits for its window or turn,
                   Stalled while it needs a person.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -431,6 +431,10 @@ spec:
                         description: Revision is that of its source when the hold
                           began.
                         type: string
+                      unpruned:
+                        description: Unpruned is set if it has let go of the release
+                          during the hold, and so will never delete it.
+                        type: boolean
                     required:
                     - generation
                     - kustomization
