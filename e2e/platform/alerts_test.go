@@ -16,6 +16,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
@@ -34,8 +35,8 @@ type receiver struct {
 	chat, pages []string
 }
 
-func newReceiver(t *testing.T) *receiver {
-	r := &receiver{Fixture: fixture.UnderOneHelm(t, harness.Options{})}
+func newReceiver(t *testing.T, options harness.Options) *receiver {
+	r := &receiver{Fixture: fixture.UnderOneHelm(t, options)}
 	server := httptest.NewServer(r)
 	t.Cleanup(server.Close)
 	local := strings.NewReplacer("namespace: apps", "namespace: "+r.Namespace, "type: slack", "type: generic",
@@ -44,7 +45,9 @@ func newReceiver(t *testing.T) *receiver {
 		example, err := os.ReadFile(filepath.Join(harness.ProjectDir, "config/examples/flux", name))
 		r.Expect(err).NotTo(HaveOccurred())
 		r.Expect(local.Replace(string(example))).To(ContainSubstring("address: " + server.URL))
-		r.Apply(local.Replace(string(example)))
+		file := filepath.Join(t.TempDir(), name)
+		r.Expect(os.WriteFile(file, []byte(local.Replace(string(example))), 0o600)).To(Succeed())
+		harness.Kubectl(t, "apply", "--filename="+file)
 	}
 	r.shard = r.OwnController(func(o *controller.Options) { o.EventsAddr = harness.EventsAddr })
 	return r
@@ -85,7 +88,7 @@ func (r *receiver) expect(incident string, reasons ...string) {
 }
 
 func TestAlertsFollowAPlan(t *testing.T) {
-	r := newReceiver(t)
+	r := newReceiver(t, harness.Options{})
 	r.Install(harness.Templates(charts.Service("peers")), r.shard, harness.Retries(1))
 	r.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
 	r.WaitStalled()
@@ -100,7 +103,7 @@ func TestAlertsFollowAPlan(t *testing.T) {
 }
 
 func TestAlertsStayOpenForAPerson(t *testing.T) {
-	r := newReceiver(t)
+	r := newReceiver(t, harness.Options{})
 	r.Install(harness.Templates(charts.Service("peers")), r.shard)
 	var mended sync.Map
 	r.Webhook("services", func(object string) bool {
@@ -115,7 +118,7 @@ func TestAlertsStayOpenForAPerson(t *testing.T) {
 }
 
 func TestAlertsTellOfWhatHasNoPlan(t *testing.T) {
-	r := newReceiver(t)
+	r := newReceiver(t, harness.Options{})
 	r.Install(claimChart(charts.RWO), r.shard, harness.NoWait, fixture.Allow("migrate-pvc, typo"), func(hr *helmv2.HelmRelease) {
 		hr.Spec.Upgrade.Remediation = &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}
 	})
@@ -123,4 +126,23 @@ func TestAlertsTellOfWhatHasNoPlan(t *testing.T) {
 		chat, _ := r.seen()
 		g.Expect(chat).To(ContainElements(v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonInvalidAnnotation))
 	})
+}
+
+func TestAlertsTellOfAnOutage(t *testing.T) {
+	r := newReceiver(t, harness.Options{})
+	r.Install(harness.Templates(harness.Writer("web")), r.shard)
+	r.Publish(harness.Templates(charts.Edited(harness.Writer("web"), "{app: web}", "{app: web, tier: front}")))
+	r.expect("trigger", v1alpha1.ReasonOutage, v1alpha1.ReasonPlanReady)
+}
+
+func TestAlertsTellOfASilentCluster(t *testing.T) {
+	r := newReceiver(t, harness.Options{Remote: true})
+	r.Install(harness.Templates(charts.Service("peers")), harness.Label(fixture.ShardLabel, "none"))
+	r.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	r.WaitStalled()
+	secret := &corev1.Secret{Data: map[string][]byte{"value": harness.SilentKubeconfig(t)}}
+	secret.Namespace, secret.Name = r.Namespace, r.KubeconfigSecret()
+	r.Expect(harness.Client.Update(t.Context(), secret)).To(Succeed())
+	r.Update(r.shard)
+	r.expect("trigger", v1alpha1.ReasonClusterUnreachable)
 }
