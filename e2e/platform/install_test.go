@@ -56,7 +56,6 @@ func expectExplained(t *testing.T, path string, schema *apiextensionsv1.JSONSche
 }
 
 func TestInstallPassesDryRun(t *testing.T) {
-	fixture.NeedsPolicies(t)
 	t.Parallel()
 	g, dir := NewWithT(t), t.TempDir()
 	config := filepath.Join(dir, "config")
@@ -69,7 +68,7 @@ func TestInstallPassesDryRun(t *testing.T) {
 		g.Expect(harness.Kubectl(t, "apply", "--dry-run=server", "--server-side", "--force-conflicts", "--validate=strict", source)).
 			To(ContainSubstring("deployment.apps/helm-remediator"))
 	}
-	for _, overlay := range []string{"default", "lockdown", "diagnose", "diagnose-lockdown", "namespaced", ".."} {
+	for _, overlay := range []string{"default", "lockdown", "namespaced"} {
 		dryRun("--kustomize=" + filepath.Join(config, overlay))
 	}
 
@@ -80,6 +79,11 @@ func TestInstallPassesDryRun(t *testing.T) {
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(os.WriteFile(rendered, out, 0o600)).To(Succeed())
 		dryRun("--filename=" + rendered)
+	}
+
+	fixture.NeedsPolicies(t)
+	for _, overlay := range []string{"diagnose", "diagnose-lockdown", ".."} {
+		dryRun("--kustomize=" + filepath.Join(config, overlay))
 	}
 }
 
