@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -113,6 +114,25 @@ func TestRolloutStopsPlansThatWaitForTheirWindow(t *testing.T) {
 	w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseFailed, "c": v1alpha1.PhaseRunning})
 	w.Expect(w.run("approve", "shop", "-A", "--yes", "--wave-size=2", "--timeout=10s")).To(exits(exitFailed, "c/shop: took the approval back, which aborts"))
 	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
+}
+
+func TestRolloutRunAgainStopsPlansThatAlreadyWait(t *testing.T) {
+	w := newFleet(t, "a", "b", "c")
+	for namespace, edit := range map[string]func(*v1alpha1.RemediationStatus){
+		"a": func(s *v1alpha1.RemediationStatus) {
+			s.Conditions = []metav1.Condition{{Type: meta.StalledCondition, Status: metav1.ConditionTrue}}
+		},
+		"b": func(s *v1alpha1.RemediationStatus) { s.Run = &v1alpha1.Run{AwaitsWindow: true} },
+	} {
+		w.Expect(w.run("approve", "shop", "-n", namespace, "--yes")).To(exits(0))
+		rem := &v1alpha1.Remediation{}
+		w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "shop-" + namespace}, rem)).To(Succeed())
+		rem.Status.Phase = v1alpha1.PhaseRunning
+		edit(&rem.Status)
+		w.Expect(w.client.Update(t.Context(), rem)).To(Succeed())
+	}
+	w.Expect(w.run("approve", "shop", "-A", "--yes", "--timeout=10s")).To(exits(exitFailed, "b/shop: took the approval back, which aborts"))
+	w.Expect(w.approved()).To(Equal([]string{"a"}))
 }
 
 func TestRolloutSaysWhatItCannotTakeBack(t *testing.T) {
