@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/onsi/gomega"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -55,7 +56,12 @@ func (r *Run) once(name string, back bool) (step.Result, error) {
 	if back {
 		run, after = s.Undo, v1alpha1.StepUndone
 	}
-	result, err := run(r.t.Context(), runner.Env)
+	// Kubernetes' controllers write the same objects. A step that loses to one has given no answer yet, and the runner asks again.
+	var result step.Result
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+		result, err = run(r.t.Context(), runner.Env)
+		return err
+	})
 	runner.Env.Notes.Store(r.Status.Run)
 	if result.Done {
 		record.State = after
