@@ -33,16 +33,23 @@ func newFleet(t *testing.T, namespaces ...string) *world {
 	return newWorld(t, objects...)
 }
 
+// editStatus changes the status of a namespace's Remediation, as the controller would.
+func (w *world) editStatus(namespace string, edit func(*v1alpha1.RemediationStatus)) {
+	w.t.Helper()
+	rem := &v1alpha1.Remediation{}
+	w.Expect(w.client.Get(w.t.Context(), client.ObjectKey{Namespace: namespace, Name: "shop-" + namespace}, rem)).To(Succeed())
+	edit(&rem.Status)
+	w.Expect(w.client.Update(w.t.Context(), rem)).To(Succeed())
+}
+
 // endOnApproval plays the controller: an approved plan ends in its namespace's phase, if it has one.
 func (w *world) endOnApproval(phases map[string]v1alpha1.Phase) {
 	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
-		rem := &v1alpha1.Remediation{}
 		if err := c.Patch(ctx, obj, patch, options...); err != nil || phases[obj.GetNamespace()] == "" || slices.Contains(options, client.PatchOption(client.DryRunAll)) {
 			return err
 		}
-		w.Expect(c.Get(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: "shop-" + obj.GetNamespace()}, rem)).To(Succeed())
-		rem.Status.Phase = phases[obj.GetNamespace()]
-		return c.Update(ctx, rem)
+		w.editStatus(obj.GetNamespace(), func(s *v1alpha1.RemediationStatus) { s.Phase = phases[obj.GetNamespace()] })
+		return nil
 	}})
 }
 
@@ -107,10 +114,7 @@ func TestRolloutStopsAtTheFirstFailure(t *testing.T) {
 
 func TestRolloutStopsPlansThatWaitForTheirWindow(t *testing.T) {
 	w := newFleet(t, "a", "b", "c", "d")
-	rem := &v1alpha1.Remediation{}
-	w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: "c", Name: "shop-c"}, rem)).To(Succeed())
-	rem.Status.Run = &v1alpha1.Run{AwaitsWindow: true}
-	w.Expect(w.client.Update(t.Context(), rem)).To(Succeed())
+	w.editStatus("c", func(s *v1alpha1.RemediationStatus) { s.Run = &v1alpha1.Run{AwaitsWindow: true} })
 	w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseFailed, "c": v1alpha1.PhaseRunning})
 	w.Expect(w.run("approve", "shop", "-A", "--yes", "--wave-size=2", "--timeout=10s")).To(exits(exitFailed, "c/shop: took the approval back, which aborts"))
 	w.Expect(w.approved()).To(Equal([]string{"a", "b"}))
@@ -118,19 +122,14 @@ func TestRolloutStopsPlansThatWaitForTheirWindow(t *testing.T) {
 
 func TestRolloutRunAgainStopsPlansThatAlreadyWait(t *testing.T) {
 	w := newFleet(t, "a", "b", "c")
-	for namespace, edit := range map[string]func(*v1alpha1.RemediationStatus){
-		"a": func(s *v1alpha1.RemediationStatus) {
-			s.Conditions = []metav1.Condition{{Type: meta.StalledCondition, Status: metav1.ConditionTrue}}
-		},
-		"b": func(s *v1alpha1.RemediationStatus) { s.Run = &v1alpha1.Run{AwaitsWindow: true} },
-	} {
-		w.Expect(w.run("approve", "shop", "-n", namespace, "--yes")).To(exits(0))
-		rem := &v1alpha1.Remediation{}
-		w.Expect(w.client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "shop-" + namespace}, rem)).To(Succeed())
-		rem.Status.Phase = v1alpha1.PhaseRunning
-		edit(&rem.Status)
-		w.Expect(w.client.Update(t.Context(), rem)).To(Succeed())
-	}
+	w.Expect(w.run("approve", "shop", "-n", "a", "--yes")).To(exits(0))
+	w.editStatus("a", func(s *v1alpha1.RemediationStatus) {
+		s.Phase, s.Conditions = v1alpha1.PhaseRunning, []metav1.Condition{{Type: meta.StalledCondition, Status: metav1.ConditionTrue}}
+	})
+	w.Expect(w.run("approve", "shop", "-n", "b", "--yes")).To(exits(0))
+	w.editStatus("b", func(s *v1alpha1.RemediationStatus) {
+		s.Phase, s.Run = v1alpha1.PhaseRunning, &v1alpha1.Run{AwaitsWindow: true}
+	})
 	w.Expect(w.run("approve", "shop", "-A", "--yes", "--timeout=10s")).To(exits(exitFailed, "b/shop: took the approval back, which aborts"))
 	w.Expect(w.approved()).To(Equal([]string{"a"}))
 }
