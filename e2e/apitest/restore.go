@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -45,14 +47,12 @@ type entry struct {
 
 func (c *controlPlane) put(ctx context.Context, obj *unstructured.Unstructured) error {
 	kind := obj.GroupVersionKind()
-	mapping, err := c.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
-	if err != nil {
-		return err
-	}
-	prefix := mapping.Resource.Resource
+	// The server does not know a kind whose definition is restored with it.
+	resource, _ := meta.UnsafeGuessKindToResource(kind)
+	prefix := resource.Resource
 	if prefix == "services" {
 		prefix += "/specs"
-	} else if strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io") {
+	} else if kind.Group == apiextensionsv1.GroupName || strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io") {
 		prefix = kind.Group + "/" + prefix
 	}
 	obj.SetResourceVersion("")
