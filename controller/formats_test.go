@@ -26,6 +26,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/jsonpath"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +35,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
 // pinnedField is a field of an object, as "Kind name", before and after the repair.
@@ -46,6 +48,10 @@ type pinnedScenario struct {
 	// moves are the claims that get a new volume, and keeps is the label app of pods that must run throughout.
 	moves []string
 	keeps string
+	// deletes is an object, as "Kind name", that is gone when Flux retries.
+	deletes string
+	// rebinds is set where the claim data keeps its volume.
+	rebinds bool
 	// undoable are the moments before the point of no return.
 	undoable []string
 }
@@ -71,8 +77,19 @@ func sizeField(claim string) pinnedField {
 var pinnedScenarios = []pinnedScenario{
 	{prefix: "recreate-service", fields: []pinnedField{serviceField}, undoable: []string{"holding", "deleted"}},
 	{prefix: "recreate-object", fields: []pinnedField{configMapField}, undoable: []string{"deleted"}},
+	{prefix: "recreate-stateless", fields: []pinnedField{{"EndpointSlice outside", "{.addressType}", "IPv4", "IPv6"}}, undoable: []string{"deleted"}},
+	{prefix: "recreate-custom", fields: []pinnedField{{"Widget w", "{.spec.zone}", "a", "b"}}, undoable: []string{"deleted"}},
 	{prefix: "switch-strategy", fields: []pinnedField{strategyField}, keeps: "idle", undoable: []string{"patched"}},
-	{prefix: "rerun-job", undoable: []string{"waiting"}},
+	{prefix: "drop-field", fields: []pinnedField{{"Service peers", "{.spec.ports[*].port}", "8080", "9090"}}, undoable: []string{"patched"}},
+	{prefix: "adopt-object", undoable: []string{"patched"},
+		fields: []pinnedField{{"ConfigMap found", `{.metadata.annotations.meta\.helm\.sh/release-name}`, "", "app"}}},
+	{prefix: "trim-stored-versions", undoable: []string{"storing", "patched"}, fields: []pinnedField{
+		{"CustomResourceDefinition widgets", "{.status.storedVersions[*]}", "v1beta1 v1", "v1"}, {"Widget w", "{.spec.zone}", "a", "a"},
+		{"Widget x", "{.spec.zone} in {.metadata.managedFields[0].apiVersion}", "b in .*", "b in .*/v1"}}},
+	{prefix: "make-way", deletes: "Service old", undoable: []string{"deleted"}},
+	{prefix: "rerun-job", deletes: "Job setup", undoable: []string{"waiting"}},
+	{prefix: "rerun-pod", deletes: "Pod once", undoable: []string{"frozen"}},
+	{prefix: "delete-hook", deletes: "Job setup", undoable: []string{"frozen"}},
 	{prefix: "orphan-workload", keeps: "web", undoable: []string{"deleted"},
 		fields: []pinnedField{{"Deployment web", "{.spec.selector.matchLabels.tier}", "old", "new"}, webField}},
 	{prefix: "orphan-statefulset-replacing", undoable: []string{"pods"}, fields: []pinnedField{
@@ -83,8 +100,12 @@ var pinnedScenarios = []pinnedScenario{
 		{"StatefulSet cache", "{.spec.serviceName}", "cache", "peers"}, {"Pod cache-0", "{.spec.subdomain}", "cache", "peers"}}},
 	{prefix: "migrate-pvc-cronjob", moves: []string{"data"}, undoable: []string{""},
 		fields: []pinnedField{modeField, webField, {"CronJob nightly", "{.spec.suspend}", "false", "false"}}},
+	{prefix: "migrate-pvc-shared", moves: []string{"data"}, undoable: []string{"fenced"},
+		fields: []pinnedField{modeField, webField, replicasField("Deployment reader", "1")}},
 	{prefix: "migrate-pvc", fields: []pinnedField{modeField, webField}, moves: []string{"data"},
-		undoable: []string{"warm-copy", "catch-up", "fenced", "final-copy"}},
+		undoable: []string{"warm-copy", "catch-up", "standing-by", "fenced", "final-copy"}},
+	{prefix: "rebind-pvc", fields: []pinnedField{modeField, webField}, rebinds: true, undoable: []string{"fenced"}},
+	{prefix: "restore-backup", fields: []pinnedField{webField}, moves: []string{"data"}, undoable: []string{"copying", "fenced"}},
 	{prefix: "two-namespaces", moves: []string{"data", "two-namespaces-fenced-b/data"}, undoable: []string{"fenced"}, fields: []pinnedField{
 		modeField, webField, replicasField("Deployment two-namespaces-fenced-b/idle", "1"),
 		{"PersistentVolumeClaim two-namespaces-fenced-b/data", modeField.path, modeField.old, modeField.new}}},
@@ -94,13 +115,19 @@ var pinnedScenarios = []pinnedScenario{
 		{"PersistentVolumeClaim data-db-0", "{.spec.storageClassName}", "never", "standard"}, replicasField("StatefulSet db", "1")}},
 	{prefix: "statefulset-claims", moves: []string{"data-db-0", "data-db-1"}, undoable: []string{"orphaned"},
 		fields: []pinnedField{templateField, sizeField("data-db-0"), sizeField("data-db-1"), replicasField("StatefulSet db", "2")}},
-	{prefix: "every-remedy", moves: []string{"data"}, keeps: "agent", fields: []pinnedField{
+	{prefix: "every-remedy", moves: []string{"data"}, keeps: "agent", deletes: "Job setup", fields: []pinnedField{
 		serviceField, configMapField, strategyField, templateField, modeField, webField,
 		{"DaemonSet agent", "{.spec.selector.matchLabels.tier}", "", "node"}}},
 }
 
-// TestFormat1 is not parallel, because restoring restarts the cluster's controllers.
-func TestFormat1(t *testing.T) {
+// Many runs share the API server, so each looks seldom, and may take long.
+const pinnedTimeout, pinnedPoll = 3 * time.Minute, 400 * time.Millisecond
+
+// pinnedCounts is how many fixtures each folder of testdata has.
+var pinnedCounts = map[string]int{"format1": 41, "format2": 85}
+
+// TestReleasedFormats is not parallel, because restoring restarts the cluster's controllers.
+func TestReleasedFormats(t *testing.T) {
 	all := loadPinned(t)
 	t.Run("go on", func(t *testing.T) { playPinned(t, all, (*pinnedRun).goOn) })
 	t.Run("abort", func(t *testing.T) {
@@ -108,30 +135,36 @@ func TestFormat1(t *testing.T) {
 	})
 }
 
-// pinned is one file of testdata/format1.
+// pinned is one fixture.
 type pinned struct {
 	pinnedScenario
-	name, moment string
-	objects      []unstructured.Unstructured
+	format, name, moment string
+	objects              []unstructured.Unstructured
 }
 
 func loadPinned(t *testing.T) (all []pinned) {
 	g := NewWithT(t)
-	paths, err := filepath.Glob("testdata/format1/*.json")
-	g.Expect(paths, err).To(HaveLen(41), "no fixture is ever removed")
-	for _, path := range paths {
-		data, err := os.ReadFile(path)
-		g.Expect(err).NotTo(HaveOccurred())
-		var list unstructured.UnstructuredList
-		g.Expect(list.UnmarshalJSON(data)).To(Succeed())
-		name := strings.TrimSuffix(filepath.Base(path), ".json")
-		scenario := pinnedScenarios[slices.IndexFunc(pinnedScenarios, func(s pinnedScenario) bool { return strings.HasPrefix(name, s.prefix) })]
-		all = append(all, pinned{scenario, name, strings.TrimPrefix(name[len(scenario.prefix):], "-"), list.Items})
+	for format, count := range pinnedCounts {
+		paths, err := filepath.Glob(filepath.Join("testdata", format, "*.json"))
+		g.Expect(paths, err).To(HaveLen(count), "no fixture is ever removed")
+		for _, path := range paths {
+			data, err := os.ReadFile(path)
+			g.Expect(err).NotTo(HaveOccurred())
+			var list unstructured.UnstructuredList
+			g.Expect(list.UnmarshalJSON(data)).To(Succeed())
+			name := strings.TrimSuffix(filepath.Base(path), ".json")
+			scenario := pinnedScenarios[slices.IndexFunc(pinnedScenarios, func(s pinnedScenario) bool { return strings.HasPrefix(name, s.prefix) })]
+			all = append(all, pinned{scenario, format, name, strings.TrimPrefix(name[len(scenario.prefix):], "-"), list.Items})
+		}
 	}
+	// The longest come first, so that the short ones fill the end.
+	slices.SortFunc(all, func(a, b pinned) int {
+		return cmp.Or(len(b.moves)-len(a.moves), cmp.Compare(a.name, b.name), cmp.Compare(a.format, b.format))
+	})
 	return all
 }
 
-// playPinned runs all at once, since they mostly wait. t.Parallel would allow only as many as there are CPUs.
+// playPinned runs many at once, since they mostly wait. With t.Parallel they would run beside other tests' Restore.
 func playPinned(t *testing.T, all []pinned, play func(*pinnedRun)) {
 	var objects []unstructured.Unstructured
 	for _, p := range all {
@@ -139,12 +172,17 @@ func playPinned(t *testing.T, all []pinned, play func(*pinnedRun)) {
 	}
 	apitest.Restore(t, objects)
 	var runs sync.WaitGroup
+	turns := make(chan struct{}, 12)
 	for _, p := range all {
+		turns <- struct{}{}
 		runs.Go(func() {
-			t.Run(p.name, func(t *testing.T) {
-				ns := apitest.Existing(t, p.name)
-				r := &pinnedRun{pinned: p, t: t, g: NewWithT(t), ns: ns, release: ns.Release("app")}
-				r.plan = pinnedObjects[v1alpha1.Remediation](r, "Remediation")[0]
+			defer func() { <-turns }()
+			t.Run(p.format+"-"+p.name, func(t *testing.T) {
+				r := &pinnedRun{pinned: p, t: t, g: NewWithT(t)}
+				plans := pinnedObjects[v1alpha1.Remediation](r, "Remediation")
+				r.plan = plans[slices.IndexFunc(plans, func(rem v1alpha1.Remediation) bool { return !rem.Status.Phase.Finished() })]
+				r.ns = apitest.Existing(t, r.plan.Namespace)
+				r.release = r.ns.Release("app")
 				play(r)
 			})
 		})
@@ -159,7 +197,7 @@ type pinnedRun struct {
 	g       *WithT
 	ns      *apitest.Namespace
 	release *apitest.Release
-	// plan is the Remediation as the fixture has it.
+	// plan is the Remediation that has not ended, as the fixture has it.
 	plan v1alpha1.Remediation
 }
 
@@ -195,7 +233,9 @@ func (r *pinnedRun) goOn() {
 		})
 		// This comes before the upgrade, which would create whatever is missing.
 		r.expectState(true)
-		r.g.Expect(r.jobUID()).To(BeEmpty(), "the Job is left for Helm to create")
+		if r.deletes != "" {
+			r.g.Expect(r.live(r.g, r.deletes)).To(BeNil(), "%s is out of Helm's way", r.deletes)
+		}
 		r.release.Retry()
 	}
 	rem := r.awaitEnd(v1alpha1.PhaseSucceeded)
@@ -215,10 +255,14 @@ func (r *pinnedRun) startController() {
 	const century = 100 * 365 * 24 * time.Hour
 	options := controller.Options{
 		MetricsAddr: "0", HealthAddr: "0", Logger: logr.New(ctrllog.NullLogSink{}),
-		Namespace: r.name, Concurrent: 1, ConcurrentMigrations: 1, Retention: century,
+		Namespace: r.ns.Name, Concurrent: 1, ConcurrentMigrations: 1, Retention: century,
 	}
 	options.Limits.Step, options.Limits.Job = century, century
 	options.Mover.Image, options.Mover.StallTimeout = "helm-remediator:dev", time.Minute
+	options.RecreateKinds = []schema.GroupKind{{Group: r.group(), Kind: "Widget"}}
+	if r.rebinds {
+		options.Drivers.Rebind = []string{r.onlyVolume().Annotations["pv.kubernetes.io/provisioned-by"]}
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -232,6 +276,11 @@ func (r *pinnedRun) startController() {
 	})
 }
 
+func (r *pinnedRun) eventually(what string, check func(Gomega)) {
+	r.t.Helper()
+	r.g.Eventually(check, pinnedTimeout, pinnedPoll).Should(Succeed(), "waiting for %s", what)
+}
+
 // await gives up once the plan has ended and check still fails.
 func (r *pinnedRun) await(what string, check func(Gomega, *v1alpha1.Remediation)) (rem *v1alpha1.Remediation) {
 	r.t.Helper()
@@ -242,7 +291,7 @@ func (r *pinnedRun) await(what string, check func(Gomega, *v1alpha1.Remediation)
 			})
 		}
 		check(g, rem)
-	}, time.Minute, 250*time.Millisecond).Should(Succeed(), func() string {
+	}, pinnedTimeout, pinnedPoll).Should(Succeed(), func() string {
 		return fmt.Sprintf("waiting for %s, while the plan says: %s", what, rem.Status.Message)
 	})
 	return rem
@@ -253,9 +302,9 @@ func (r *pinnedRun) awaitEnd(phase v1alpha1.Phase) *v1alpha1.Remediation {
 	rem := r.await("the plan to end", func(g Gomega, rem *v1alpha1.Remediation) { g.Expect(rem.Status.Phase).To(Equal(phase)) })
 	r.g.Expect(rem.UID).To(Equal(r.plan.UID))
 	r.g.Expect(rem.Status.PlanID).To(Equal(r.plan.Status.PlanID))
-	r.ns.Eventually("our finalizers to go", func(g Gomega) {
+	r.eventually("our finalizers to go", func(g Gomega) {
 		var secrets corev1.SecretList
-		r.list(&secrets, r.name)
+		r.list(&secrets, r.ns.Name)
 		g.Expect(secrets.Items).To(HaveEach(HaveField("Finalizers", BeEmpty())))
 		g.Expect(apitest.Get[v1alpha1.Remediation](r.ns, rem.Name).Finalizers).To(BeEmpty())
 	})
@@ -265,10 +314,14 @@ func (r *pinnedRun) awaitEnd(phase v1alpha1.Phase) *v1alpha1.Remediation {
 func (r *pinnedRun) expectUndone(phase v1alpha1.Phase) {
 	r.g.Expect(r.awaitEnd(phase).Status.Backups).To(BeEmpty())
 	r.expectState(false)
-	r.g.Expect(r.release.Get().Annotations).NotTo(HaveKey(meta.ForceRequestAnnotation))
-	for _, job := range pinnedObjects[batchv1.Job](r, "Job") {
-		if job.Name == "setup" {
-			r.g.Expect(r.jobUID()).To(Equal(job.UID))
+	before := pinnedObjects[metav1.PartialObjectMetadata](r, "HelmRelease")[0]
+	r.g.Expect(r.release.Get().Annotations[meta.ForceRequestAnnotation]).To(Equal(before.Annotations[meta.ForceRequestAnnotation]), "Flux's last retry")
+	if r.deletes != "" {
+		r.g.Expect(r.live(r.g, r.deletes)).NotTo(BeNil(), r.deletes)
+	}
+	for _, obj := range r.objects {
+		if obj.GetKind()+" "+obj.GetName() == r.deletes {
+			r.g.Expect(r.live(r.g, r.deletes).GetUID()).To(Equal(obj.GetUID()), r.deletes)
 		}
 	}
 	for _, was := range r.snapshots() {
@@ -282,10 +335,12 @@ func (r *pinnedRun) expectUndone(phase v1alpha1.Phase) {
 	}
 }
 
-// snapshots returns the objects as they were before the plan. One filed "for" a claim may already be a replacement.
+// snapshots returns the objects as they were before the plan. One filed "for" a claim may already be a replacement,
+// and a consumer's size is not a whole object.
 func (r *pinnedRun) snapshots() (originals []unstructured.Unstructured) {
 	for _, secret := range pinnedObjects[corev1.Secret](r, "Secret") {
-		if holds := secret.Annotations["helm-remediator.dev/holds"]; holds == "" || holds == "plan" || strings.Contains(holds, " for ") {
+		if holds := secret.Annotations["helm-remediator.dev/holds"]; holds == "" || holds == "plan" || strings.Contains(holds, " for ") ||
+			strings.HasPrefix(holds, "Size of ") || !strings.HasPrefix(secret.Name, r.plan.Name) {
 			continue
 		}
 		unzipped, err := gzip.NewReader(bytes.NewReader(secret.Data["content.json.gz"]))
@@ -297,10 +352,30 @@ func (r *pinnedRun) snapshots() (originals []unstructured.Unstructured) {
 	return originals
 }
 
-func (r *pinnedRun) jobUID() types.UID {
-	var job batchv1.Job
-	r.g.Expect(client.IgnoreNotFound(r.ns.Client.Get(r.t.Context(), r.key("setup"), &job))).To(Succeed())
-	return job.UID
+// group is the API group of the fixture's widgets.
+func (r *pinnedRun) group() string { return r.ns.Name + ".example.com" }
+
+func (r *pinnedRun) onlyVolume() corev1.PersistentVolume {
+	volumes := pinnedObjects[corev1.PersistentVolume](r, "PersistentVolume")
+	r.g.Expect(volumes).To(HaveLen(1))
+	return volumes[0]
+}
+
+// live reads "Kind name", or returns nil.
+func (r *pinnedRun) live(g Gomega, object string) *kube.Object {
+	kind, name, _ := strings.Cut(object, " ")
+	ref := kube.Ref{APIVersion: r.group() + "/v1", Kind: kind, Namespace: r.key(name).Namespace, Name: r.key(name).Name}
+	for _, version := range []string{"v1", "apps/v1", "batch/v1", "discovery.k8s.io/v1"} {
+		if apitest.Scheme.Recognizes(schema.FromAPIVersionAndKind(version, kind)) {
+			ref.APIVersion = version
+		}
+	}
+	if kind == kube.Definitions.Kind {
+		ref = kube.Definitions.Named(name + "." + r.group())
+	}
+	obj, err := ref.Get(r.t.Context(), r.ns.Client)
+	g.Expect(err).NotTo(HaveOccurred())
+	return obj
 }
 
 // key reads "name" or "namespace/name".
@@ -308,7 +383,7 @@ func (r *pinnedRun) key(name string) client.ObjectKey {
 	if namespace, name, qualified := strings.Cut(name, "/"); qualified {
 		return client.ObjectKey{Namespace: namespace, Name: name}
 	}
-	return client.ObjectKey{Namespace: r.name, Name: name}
+	return client.ObjectKey{Namespace: r.ns.Name, Name: name}
 }
 
 func (r *pinnedRun) list(into client.ObjectList, namespace string, options ...client.ListOption) {
@@ -322,7 +397,8 @@ func (r *pinnedRun) expectState(repaired bool) {
 	r.g.Expect(hr.Spec.Suspend).To(BeFalse(), "suspended")
 	r.g.Expect(hr.Annotations).NotTo(HaveKey(v1alpha1.HoldAnnotation))
 	r.g.Expect(hr.Finalizers).NotTo(ContainElement(v1alpha1.Finalizer))
-	r.ns.Eventually("the objects", func(g Gomega) {
+	r.g.Expect(hr.Annotations).NotTo(HaveKey(v1alpha1.RestoreAnnotation))
+	r.eventually("the objects", func(g Gomega) {
 		for _, field := range r.fields {
 			want := field.old
 			if repaired {
@@ -337,19 +413,20 @@ func (r *pinnedRun) expectState(repaired bool) {
 		for _, claim := range r.moves {
 			r.checkMove(g, r.key(claim), repaired)
 		}
+		if r.rebinds {
+			g.Expect(r.valueOf(g, pinnedField{object: modeField.object, path: "{.spec.volumeName}"})).To(Equal(r.onlyVolume().Name))
+		}
+		for _, backup := range pinnedObjects[corev1.PersistentVolumeClaim](r, "PersistentVolumeClaim") {
+			if r.isEarlierBackup(backup) {
+				g.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.ns, backup.Name)).To(And(HaveField("UID", backup.UID), HaveField("Spec", backup.Spec)))
+			}
+		}
 	})
 }
 
 func (r *pinnedRun) valueOf(g Gomega, field pinnedField) string {
-	kind, name, _ := strings.Cut(field.object, " ")
-	obj := &unstructured.Unstructured{}
-	for _, version := range []string{"v1", "apps/v1", "batch/v1"} {
-		obj.SetAPIVersion(version)
-		if obj.SetKind(kind); apitest.Scheme.Recognizes(obj.GroupVersionKind()) {
-			break
-		}
-	}
-	g.Expect(r.ns.Client.Get(r.t.Context(), r.key(name), obj)).To(Succeed())
+	obj := r.live(g, field.object)
+	g.Expect(obj).NotTo(BeNil(), field.object)
 	var value strings.Builder
 	path := jsonpath.New(field.object).AllowMissingKeys(true)
 	g.Expect(path.Parse(field.path)).To(Succeed())
@@ -371,7 +448,9 @@ func (r *pinnedRun) checkPods(g Gomega, namespace string) {
 	var uids []types.UID
 	for _, pod := range pods.Items {
 		g.Expect(pod.Labels).NotTo(HaveKey(v1alpha1.RoleLabel))
-		g.Expect(metav1.GetControllerOf(&pod)).NotTo(BeNil(), "the owner of pod %s", pod.Name)
+		if "Pod "+pod.Name != r.deletes {
+			g.Expect(metav1.GetControllerOf(&pod)).NotTo(BeNil(), "the owner of pod %s", pod.Name)
+		}
 		uids = append(uids, pod.UID)
 	}
 	for _, pod := range pinnedObjects[corev1.Pod](r, "Pod") {
@@ -381,11 +460,16 @@ func (r *pinnedRun) checkPods(g Gomega, namespace string) {
 	}
 }
 
+// isEarlierBackup reports whether a claim is the backup that an earlier plan has left.
+func (r *pinnedRun) isEarlierBackup(claim corev1.PersistentVolumeClaim) bool {
+	return claim.Labels[v1alpha1.RoleLabel] == v1alpha1.RoleBackup && claim.Labels[v1alpha1.PlanLabel] != r.plan.Status.PlanID
+}
+
 func (r *pinnedRun) checkClaims(g Gomega, namespace string, repaired bool) {
 	var claims corev1.PersistentVolumeClaimList
 	r.list(&claims, namespace)
 	for _, claim := range claims.Items {
-		if role := claim.Labels[v1alpha1.RoleLabel]; !repaired || role != v1alpha1.RoleBackup {
+		if role := claim.Labels[v1alpha1.RoleLabel]; role != v1alpha1.RoleBackup || !repaired && !r.isEarlierBackup(claim) {
 			g.Expect(role).To(BeEmpty(), "claim %s is left", claim.Name)
 		}
 		g.Expect(claim.Status.Phase).To(Equal(corev1.ClaimBound), "claim %s", claim.Name)
@@ -402,7 +486,7 @@ func (r *pinnedRun) checkClaims(g Gomega, namespace string, repaired bool) {
 func (r *pinnedRun) checkMove(g Gomega, key client.ObjectKey, repaired bool) {
 	var live corev1.PersistentVolumeClaimList
 	r.list(&live, key.Namespace)
-	was, is := volumesByRole(pinnedObjects[corev1.PersistentVolumeClaim](r, "PersistentVolumeClaim"), key), volumesByRole(live.Items, key)
+	was, is := r.volumesByRole(pinnedObjects[corev1.PersistentVolumeClaim](r, "PersistentVolumeClaim"), key), r.volumesByRole(live.Items, key)
 	old, fresh := cmp.Or(was[v1alpha1.RoleBackup], was[""]), was[v1alpha1.RoleStaging]
 	if was[""] != old {
 		fresh = cmp.Or(fresh, was[""])
@@ -423,10 +507,10 @@ func (r *pinnedRun) checkMove(g Gomega, key client.ObjectKey, repaired bool) {
 }
 
 // volumesByRole returns the volumes of a claim, under "", and of its helpers.
-func volumesByRole(claims []corev1.PersistentVolumeClaim, key client.ObjectKey) map[string]string {
+func (r *pinnedRun) volumesByRole(claims []corev1.PersistentVolumeClaim, key client.ObjectKey) map[string]string {
 	volumes := map[string]string{}
 	for _, claim := range claims {
-		if claim.Namespace == key.Namespace && cmp.Or(claim.Annotations[v1alpha1.ClaimAnnotation], claim.Name) == key.Name {
+		if claim.Namespace == key.Namespace && cmp.Or(claim.Annotations[v1alpha1.ClaimAnnotation], claim.Name) == key.Name && !r.isEarlierBackup(claim) {
 			volumes[claim.Labels[v1alpha1.RoleLabel]] = claim.Spec.VolumeName
 		}
 	}
