@@ -73,7 +73,7 @@ func outcomeOf(r *check.Report) string {
 	switch verdict := verdictOn(r); {
 	case verdict == verdictError:
 		return "not checked"
-	case len(r.Plan.Deletions) > 0:
+	case len(r.Plan.Summary.Deletions) > 0:
 		return "would lose data"
 	case r.Unchanged:
 		return "unchanged"

@@ -120,7 +120,7 @@ func (v *planView) verdict() string { return verdictOf(v.plan) }
 
 func verdictOf(plan *remediate.Plan) string {
 	switch {
-	case plan.Summary.Blocked() || len(plan.Deletions) > 0:
+	case plan.Summary.Blocked():
 		return verdictBlocked
 	case len(plan.Summary.Blockers) > 0:
 		return verdictRepairable
@@ -164,6 +164,6 @@ func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
 		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies,
 		Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
 		Unchecked: orEmpty(plan.Unchecked), Steps: orEmpty(plan.Steps),
-		Deletions: orEmpty(found.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),
+		Deletions: orEmpty(found.Summary.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),
 	}
 }

@@ -20,7 +20,7 @@ func (v *planView) write(s *screen, allSteps bool) {
 	switch {
 	case v.verdict() == verdictClear:
 		v.writeClear(s)
-	case len(v.plan.Deletions) > 0:
+	case len(v.plan.Summary.Deletions) > 0:
 		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.key))
 	default:
 		writeHeadline(s, v.subject, &v.plan.Summary)
@@ -34,7 +34,7 @@ func (v *planView) write(s *screen, allSteps bool) {
 	case stored != nil:
 		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
 		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
-	case len(v.plan.Deletions) > 0:
+	case len(v.plan.Summary.Deletions) > 0:
 	case v.verdict() == verdictBlocked:
 		s.heading("Nothing will be touched until that is changed.")
 	case v.verdict() == verdictRepairable:
@@ -89,7 +89,7 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 }
 
 func writeDeletions(s *screen, plan *remediate.Plan) {
-	s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Deletions)
+	s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Summary.Deletions)
 }
 
 // writeExtras writes what only the command line's plans have.

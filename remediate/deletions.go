@@ -19,7 +19,7 @@ import (
 const keepAdvice = "To keep it, first deploy it with the annotation helm.sh/resource-policy: keep."
 
 func (p *planner) loses(format string, args ...any) {
-	p.plan.Deletions = append(p.plan.Deletions, fmt.Sprintf(format, args...))
+	p.plan.Summary.Deletions = append(p.plan.Summary.Deletions, fmt.Sprintf(format, args...))
 }
 
 // findDeletions lists the data that the upgrade would delete or leave behind, with no failure to stop it.

@@ -33,9 +33,9 @@ type Plan struct {
 	// Terms are those of the release that the plan relies on.
 	Terms remedy.Terms `json:"terms,omitzero"`
 
-	// Deletions name the data that a previewed upgrade would lose without failing, and Notes what else its preview has to say.
-	Deletions, Notes []string `json:"-"`
-	Pins             []Pin    `json:"-"`
+	// Notes are what else a preview has to say.
+	Notes []string `json:"-"`
+	Pins  []Pin    `json:"-"`
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
 	Unsure error `json:"-"`
 	// former is the plan as format 1 stored it, if it did.

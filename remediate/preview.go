@@ -59,7 +59,7 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 	if why := p.Target.Foreign(); why != "" {
 		return nil, release.UnusableError(kube.Sentences(fmt.Sprintf(
 			"the manifest seems not to be a render of release %s in namespace %s: %s. Render it under that name and namespace, or use the command check.",
-			p.Release.Name, p.Release.Namespace, why), strings.Join(p.plan.Deletions, " ")))
+			p.Release.Name, p.Release.Namespace, why), strings.Join(p.plan.Summary.Deletions, " ")))
 	}
 	return p.preview(ctx, request)
 }

@@ -12,6 +12,12 @@ type Plan struct {
 	Drift bool `json:"drift,omitempty"`
 	// Restore names the backup claim, as namespace/name, whose data the plan puts back. Only an approval starts such a plan.
 	Restore string `json:"restore,omitempty"`
+	// StartsEmpty is set if the upgrade leaves a claim that nothing will mount, and Warnings name it. Only an approval starts such a plan.
+	StartsEmpty bool `json:"startsEmpty,omitempty"`
+	// Warnings are what to read before anything else. They do not keep the plan from running.
+	Warnings []string `json:"warnings,omitempty"`
+	// Deletions name the data that the upgrade would delete, each with the ways out. They keep the plan from running.
+	Deletions []string `json:"deletions,omitempty"`
 	// Blockers are the objects that are in the way.
 	Blockers []Blocker `json:"blockers,omitempty"`
 	// Problems are other reasons why the plan cannot run, each with what to change.
@@ -31,7 +37,7 @@ func (p *Plan) Blocked() bool {
 			return true
 		}
 	}
-	return len(p.Problems) > 0
+	return len(p.Problems) > 0 || len(p.Deletions) > 0
 }
 
 // Blocker is an object that is in an upgrade's way. For most, an update is refused over a value that a create would accept.

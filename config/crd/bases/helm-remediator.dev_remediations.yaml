@@ -273,6 +273,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deletions:
+                description: Deletions name the data that the upgrade would delete,
+                  each with the ways out. They keep the plan from running.
+                items:
+                  type: string
+                type: array
               downtime:
                 description: Downtime is the longest time from the stop of a claim's
                   consumer until it was Ready again.
@@ -480,6 +486,11 @@ spec:
                 - holdGeneration
                 - stage
                 type: object
+              startsEmpty:
+                description: StartsEmpty is set if the upgrade leaves a claim that
+                  nothing will mount, and Warnings name it. Only an approval starts
+                  such a plan.
+                type: boolean
               steps:
                 description: Steps are the plan's steps, in order.
                 items:
@@ -568,6 +579,12 @@ spec:
                   - time
                   - type
                   type: object
+                type: array
+              warnings:
+                description: Warnings are what to read before anything else. They
+                  do not keep the plan from running.
+                items:
+                  type: string
                 type: array
             type: object
         required:
