@@ -21,6 +21,9 @@ const (
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
 	// AcceptLossAnnotation lists, separated by commas, what files may lose on a new volume that cannot keep it.
 	AcceptLossAnnotation = "helm-remediator.dev/accept-loss"
+	// AcceptDeletionAnnotation lists, separated by commas, the objects with data that an upgrade may delete,
+	// as in "PersistentVolumeClaim/shop/data".
+	AcceptDeletionAnnotation = "helm-remediator.dev/accept-deletion"
 	// ColdCopyAnnotation is ColdCopyFallback.
 	ColdCopyAnnotation = "helm-remediator.dev/cold-copy"
 )
@@ -42,6 +45,8 @@ const (
 	HoldAnnotation = "helm-remediator.dev/hold"
 	// AbortedAnnotation, on a HelmRelease, names a plan whose Remediation was deleted while it ran.
 	AbortedAnnotation = "helm-remediator.dev/aborted"
+	// SpentAnnotation, on a HelmRelease, lists the plan IDs whose approval has been used, each as "<ID>:<ID of the same change next time>".
+	SpentAnnotation = "helm-remediator.dev/spent"
 	// PlanAnnotation, on a replaced object, holds the ID of the plan that replaced it.
 	PlanAnnotation = "helm-remediator.dev/plan"
 	// ReleaseLabel, on a Remediation and its Secrets, names the HelmRelease.

@@ -28,6 +28,7 @@ const (
 	ReasonClusterUnreachable = "ClusterUnreachable"
 	ReasonParentRetried      = "ParentRetried"
 	ReasonBackupDeleted      = "BackupDeleted"
+	ReasonOtherInstallation  = "OtherInstallation"
 )
 
 // Reasons of events that tell of a step.

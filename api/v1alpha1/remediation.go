@@ -83,11 +83,17 @@ type RemediationStatus struct {
 	Phase Phase `json:"phase,omitempty"`
 	// Message says in one line what is happening, or how the plan ended.
 	Message string `json:"message,omitempty"`
+	// Error is the error that holds the plan up, for as long as it does. Message ends with it.
+	Error string `json:"error,omitempty"`
+	// Installation is the installation of the controller that the plan belongs to.
+	Installation *Installation `json:"installation,omitempty"`
 	// ReleaseUID is the UID of the HelmRelease that the plan was made for.
 	ReleaseUID types.UID `json:"releaseUID,omitempty"`
 
 	Plan `json:",inline"`
 
+	// Scope is what the plan's ID stands for. A plan that would do more gets another ID.
+	Scope *Scope `json:"scope,omitempty"`
 	// Approval records what allowed the plan.
 	Approval *Approval `json:"approval,omitempty"`
 	// Run is the controller's own record of a plan that has started.
@@ -109,6 +115,41 @@ type RemediationStatus struct {
 	Parent string `json:"parent,omitempty"`
 	// Undelivered are events that the API server has not taken yet, oldest first. The controller keeps trying.
 	Undelivered []Event `json:"undelivered,omitempty"`
+}
+
+// Installation is one installation of the controller, or one shard of it.
+type Installation struct {
+	// Namespace is where it runs.
+	Namespace string `json:"namespace,omitempty"`
+	// Lease is the Lease in that namespace which its leader renews, if it elects one.
+	Lease string `json:"lease,omitempty"`
+	// Selector picks the HelmReleases that it serves.
+	Selector string `json:"selector,omitempty"`
+	// DiagnoseOnly is set if it runs no plan.
+	DiagnoseOnly bool `json:"diagnoseOnly,omitempty"`
+}
+
+// String names the installation as messages do.
+func (i Installation) String() string {
+	text := "the installation"
+	if i.DiagnoseOnly {
+		text = "the diagnose-only installation"
+	}
+	if i.Namespace != "" {
+		text += " in namespace " + i.Namespace
+	}
+	if i.Selector != "" {
+		text += " that serves " + i.Selector
+	}
+	return text
+}
+
+// Scope is what a plan's ID stands for.
+type Scope struct {
+	// Change identifies the blockers with their remedies. For most plans it is the plan's ID.
+	Change string `json:"change"`
+	// Disruptions are the IDs of the steps that users could notice, or that cannot be taken back.
+	Disruptions []string `json:"disruptions,omitempty"`
 }
 
 // Event is an event that waits to be written.

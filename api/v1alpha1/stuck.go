@@ -19,6 +19,7 @@ const (
 	StuckClusterUnreachable StuckReason = "cluster-unreachable"
 	StuckOutdatedCRD        StuckReason = "outdated-crd"
 	StuckAbandonedHold      StuckReason = "abandoned-hold"
+	StuckDataAtStake        StuckReason = "data-at-stake"
 )
 
 // StuckReasons returns every reason.
@@ -26,7 +27,7 @@ func StuckReasons() []StuckReason {
 	return []StuckReason{
 		StuckCannotFinish, StuckCannotPutBack, StuckPodNotStopping, StuckClaimTaken, StuckClaimMissing, StuckFenceLifted,
 		StuckVolumeNotOurs, StuckUnknownStep, StuckPlanUnreadable, StuckNoConsent, StuckClusterUnreachable, StuckOutdatedCRD,
-		StuckAbandonedHold, StuckVolumeNotMounting,
+		StuckAbandonedHold, StuckVolumeNotMounting, StuckDataAtStake,
 	}
 }
 

@@ -288,10 +288,32 @@ spec:
                   drift detection that is refused. Only an approval starts such a
                   plan.
                 type: boolean
+              error:
+                description: Error is the error that holds the plan up, for as long
+                  as it does. Message ends with it.
+                type: string
               finishedAt:
                 description: FinishedAt is when the plan ended.
                 format: date-time
                 type: string
+              installation:
+                description: Installation is the installation of the controller that
+                  the plan belongs to.
+                properties:
+                  diagnoseOnly:
+                    description: DiagnoseOnly is set if it runs no plan.
+                    type: boolean
+                  lease:
+                    description: Lease is the Lease in that namespace which its leader
+                      renews, if it elects one.
+                    type: string
+                  namespace:
+                    description: Namespace is where it runs.
+                    type: string
+                  selector:
+                    description: Selector picks the HelmReleases that it serves.
+                    type: string
+                type: object
               message:
                 description: Message says in one line what is happening, or how the
                   plan ended.
@@ -485,6 +507,23 @@ spec:
                 required:
                 - holdGeneration
                 - stage
+                type: object
+              scope:
+                description: Scope is what the plan's ID stands for. A plan that would
+                  do more gets another ID.
+                properties:
+                  change:
+                    description: Change identifies the blockers with their remedies.
+                      For most plans it is the plan's ID.
+                    type: string
+                  disruptions:
+                    description: Disruptions are the IDs of the steps that users could
+                      notice, or that cannot be taken back.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - change
                 type: object
               startsEmpty:
                 description: StartsEmpty is set if the upgrade leaves a claim that
