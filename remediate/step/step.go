@@ -49,6 +49,9 @@ type Step struct {
 	Watch []kube.Ref
 }
 
+// Withdraws reports whether the step takes something away that only Helm's retry would replace.
+func (s Step) Withdraws() bool { return s.Stage == Withdraw && s.Undo != nil }
+
 // Tally is one event for all the steps of a plan that have the same Format, into which their Names go.
 type Tally struct{ Format, Name string }
 
@@ -63,7 +66,7 @@ const (
 	Prepare
 	Replace
 	CutOver
-	// Withdraw is for what stays absent until Helm's retry, and can be put back before that.
+	// Withdraw is for what stays absent until Helm's retry, and is put back if that does not succeed.
 	Withdraw
 	// Delete is for what cannot be created again.
 	Delete

@@ -28,6 +28,9 @@ type removal struct {
 // freedWithin is how long a webhook's cache or the server's allocator may still know a deleted object.
 const freedWithin = 10 * time.Second
 
+// unit has no point of no return, so a plan that stops puts back what has made way, whatever else it must finish.
+const unit = "make-way"
+
 func (early) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	var last []step.Step
 	steps, err := remedy.EachItem(work, func(r removal) []step.Step {
@@ -36,11 +39,11 @@ func (early) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 		}
 		// An heir may need several to go.
 		last = append(last, step.Step{
-			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Routine: true, Stage: step.Withdraw, Do: r.awaitFree,
+			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Routine: true, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
 		})
 		return []step.Step{{
 			ID: "make-way/" + r.ID(), Title: "Delete " + r.String(), Reason: v1alpha1.ReasonDeleted,
-			Stage: step.Withdraw, Disrupts: true, Watch: []kube.Ref{r.Ref}, Do: r.remove, Undo: r.putBack,
+			Stage: step.Withdraw, Unit: unit, Disrupts: true, Watch: []kube.Ref{r.Ref}, Do: r.remove, Undo: r.putBack,
 		}}
 	})
 	return append(steps, last...), err
@@ -127,10 +130,12 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	case live != nil && (!env.Owner.Owns(live) || !kube.Same(live, snapshot[0], "spec")):
 		return step.Leave("Left %s as it is: somebody else has created it again", r)
 	case live == nil:
-		if result, err := replace.UnlessAttempted(ctx, env, r.Ref); !result.Done || result.Left {
+		if result, err := r.unlessUpgraded(ctx, env); !result.Done || result.Left {
 			return result, err
 		}
-		if live, err = handlingOf(r.Ref).Create(ctx, env, snapshot[0]); err != nil {
+		if live, err = handlingOf(r.Ref).Create(ctx, env, snapshot[0]); step.IsFinal(err) {
+			return r.unlessSucceeded(ctx, env, err)
+		} else if err != nil {
 			return step.Result{}, err
 		}
 	}
@@ -138,4 +143,30 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 		return step.Result{}, err
 	}
 	return step.Done("%s is there again", r)
+}
+
+// unlessUpgraded lets the object return after an upgrade that has failed, since that may not have got as far as its heirs.
+func (r removal) unlessUpgraded(ctx context.Context, env *step.Env) (step.Result, error) {
+	helm, err := env.Helm(ctx)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case helm.Upgraded > 0:
+		return step.Leave("Left %s as it is: Helm has deployed revision %d since", r, helm.Upgraded)
+	case helm.Busy && !env.Late:
+		return step.Wait("Flux to end its attempt, which may concern %s", r)
+	}
+	return step.Skip()
+}
+
+// unlessSucceeded explains a refused return by an heir that has taken the object's place, if there is one.
+func (r removal) unlessSucceeded(ctx context.Context, env *step.Env, refusal error) (step.Result, error) {
+	for _, heir := range r.Heirs {
+		if live, err := kube.RefTo(heir).Get(ctx, env.Client); err != nil {
+			return step.Result{}, err
+		} else if live != nil && kube.Contains(kube.Value(live, "spec"), kube.Value(heir, "spec")) {
+			return step.Leave("%s stays deleted: Helm has put %s in its place", r, kube.RefTo(heir))
+		}
+	}
+	return step.Result{}, refusal
 }
