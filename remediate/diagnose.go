@@ -56,11 +56,7 @@ func Suspicious(failure string) bool {
 func Diagnose(ctx context.Context, request Request, failure string) (*Plan, error) {
 	p := newPlanner(request)
 	p.Hints, p.Stalls, p.drift = message.Parse(failure), message.Stalls(failure), request.Drift
-	target, err := p.failedTarget(ctx)
-	if isUnusable(err) {
-		p.unstored = err
-		target, err = release.Unstored(ctx, p.Client, p.Release)
-	}
+	target, err := p.attempted(ctx)
 	if isUnusable(err) {
 		return p.withoutTarget(p.unstored), nil
 	} else if err != nil {
@@ -75,6 +71,16 @@ func Diagnose(ctx context.Context, request Request, failure string) (*Plan, erro
 
 func isUnusable(err error) bool {
 	return errors.As(err, new(release.UnusableError)) || apierrors.IsForbidden(err)
+}
+
+// attempted returns the target of the last attempt, which is Unknown if Helm has not stored it.
+func (p *planner) attempted(ctx context.Context) (*release.Target, error) {
+	target, err := p.failedTarget(ctx)
+	if isUnusable(err) {
+		p.unstored = err
+		return release.Unstored(ctx, p.Client, p.Release)
+	}
+	return target, err
 }
 
 func (p *planner) failedTarget(ctx context.Context) (*release.Target, error) {
@@ -143,7 +149,15 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker, armed 
 			p.plan.Pins = append(p.plan.Pins, pin)
 		}
 	}
-	p.checkUninstall(armed, blockers)
+	// With no blocker nothing is unblocked, and what Helm has not stored need not be guessed at.
+	if len(blockers) > 0 || !p.Target.Unknown {
+		if err := p.weighUpgrade(ctx, p.Target, true); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.checkUninstall(ctx, armed, blockers); err != nil {
+		return nil, err
+	}
 	if err := p.checkPermissions(ctx); err != nil {
 		return nil, err
 	}

@@ -33,6 +33,10 @@ type Plan struct {
 	// Terms are those of the release that the plan relies on.
 	Terms remedy.Terms `json:"terms,omitzero"`
 
+	// Disruptions are the IDs of the steps that users could notice, or that cannot be taken back.
+	Disruptions []string `json:"-"`
+	// StopsOthers is set if the plan stops a workload that is not the chart's.
+	StopsOthers bool `json:"-"`
 	// Notes are what else a preview has to say.
 	Notes []string `json:"-"`
 	Pins  []Pin    `json:"-"`

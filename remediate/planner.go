@@ -56,9 +56,7 @@ func newPlanner(request Request) *planner {
 }
 
 func (p *planner) problem(format string, args ...any) {
-	if problems := &p.plan.Summary.Problems; len(*problems) < maxListed {
-		*problems = append(*problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
-	}
+	p.plan.Summary.Problems = inform(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
 }
 
 // block is problem for what makes a plan even where there is no blocker.
@@ -182,6 +180,15 @@ func (p *planner) freeze() error {
 	}
 	steps, err := p.plan.Steps(remedy.Setup{Notes: step.NewNotes(nil), Mover: p.Mover})
 	p.plan.Summary.Steps = step.Records(steps...)
+	for _, s := range steps {
+		if s.Disrupts || s.Commit {
+			p.plan.Disruptions = append(p.plan.Disruptions, s.ID)
+		}
+	}
+	slices.Sort(p.plan.Disruptions)
+	p.plan.StopsOthers = slices.ContainsFunc(p.Shared, func(ref kube.Ref) bool {
+		return !ref.Is(kube.Claims) && !p.Holds(ref) && !slices.ContainsFunc(p.Target.Dropped, func(old *kube.Object) bool { return kube.RefTo(old) == ref })
+	})
 	return err
 }
 

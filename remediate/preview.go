@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
@@ -53,10 +54,10 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 	}) {
 		return nil, release.UnusableError("the manifest is the HelmRelease itself, and not its render: pass it to the command check")
 	}
-	if err := p.findDeletions(ctx); err != nil {
-		return nil, err
-	}
 	if why := p.Target.Foreign(); why != "" {
+		if err := p.weighUpgrade(ctx, p.Target, false); err != nil {
+			return nil, err
+		}
 		return nil, release.UnusableError(kube.Sentences(fmt.Sprintf(
 			"the manifest seems not to be a render of release %s in namespace %s: %s. Render it under that name and namespace, or use the command check.",
 			p.Release.Name, p.Release.Namespace, why), strings.Join(p.plan.Summary.Deletions, " ")))
@@ -75,9 +76,6 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	}
 	p, err := newPreview(ctx, request, proposal.Objects)
 	if err != nil {
-		return nil, err
-	}
-	if err := p.findDeletions(ctx); err != nil {
 		return nil, err
 	}
 	p.proposal = proposal
@@ -112,15 +110,23 @@ func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p
 func (p *planner) preview(ctx context.Context, request Request) (*Plan, error) {
 	plan, err := p.run(ctx, p.Target, request.Uninstall)
 	if plan == nil && err == nil {
-		return p.plan, nil
+		return p.plan, p.weighUpgrade(ctx, p.Target, false)
 	}
 	return plan, err
 }
 
-func (p *planner) note(format string, args ...any) {
-	if len(p.plan.Notes) < maxListed {
-		p.plan.Notes = append(p.plan.Notes, fmt.Sprintf(format, args...))
+func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref, next []*kube.Object) error {
+	p.note("The release's name, namespace, storage or chart name changes, so Flux would uninstall it and install it anew. No update is checked.")
+	objects, err := release.Deployed(ctx, p.Client, former)
+	if err != nil {
+		return err
 	}
+	losses, err := loss.InUninstall(ctx, p.Cluster, objects, next)
+	return p.weigh(losses, false, err)
+}
+
+func (p *planner) note(format string, args ...any) {
+	p.plan.Notes = inform(p.plan.Notes, fmt.Sprintf(format, args...))
 }
 
 func (p *planner) redefine(definition *kube.Object) {

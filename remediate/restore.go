@@ -49,7 +49,17 @@ func (p *planner) restore(ctx context.Context, request Request, backup string) (
 			listed.Impact += " The release's last upgrade has failed, so Flux then attempts it again, and its hooks run on the restored data. " +
 				"To avoid that, revert it first."
 		}
-		p.checkUninstall(request.Uninstall, nil)
+		if err := p.checkUninstall(ctx, request.Uninstall, nil); err != nil {
+			return err
+		}
+		// The restored data may be all that the upgrade's hooks have lacked. One that Helm has not stored has not got so far.
+		if failed, err := p.attempted(ctx); err != nil {
+			return err
+		} else if !failed.Unknown {
+			if err := p.weighUpgrade(ctx, failed, true); err != nil {
+				return err
+			}
+		}
 	}
 	return p.checkPermissions(ctx)
 }

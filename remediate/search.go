@@ -80,9 +80,7 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 }
 
 func (p *planner) uncheck(obj *kube.Object) {
-	if unchecked := &p.plan.Summary.Unchecked; len(*unchecked) < maxListed {
-		*unchecked = append(*unchecked, kube.RefTo(obj).String())
-	}
+	p.plan.Summary.Unchecked = inform(p.plan.Summary.Unchecked, kube.RefTo(obj).String())
 }
 
 // noBlocker records an object that the upgrade would fail on for another reason, or that could not be checked.

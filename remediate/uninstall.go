@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
@@ -40,7 +41,7 @@ func takesClaims(objects []*kube.Object) bool {
 }
 
 // checkUninstall goes by the upgrade's settings even after a failed install: with a revision in storage, the retry is an upgrade.
-func (p *planner) checkUninstall(armed Uninstall, blockers []*remedy.Blocker) {
+func (p *planner) checkUninstall(ctx context.Context, armed Uninstall, blockers []*remedy.Blocker) error {
 	var objects []*kube.Object
 	for _, obj := range p.Target.Objects {
 		objects = append(objects, obj.Want)
@@ -55,7 +56,17 @@ func (p *planner) checkUninstall(armed Uninstall, blockers []*remedy.Blocker) {
 	if p.Target.Latest == 0 {
 		cure = armed.AfterInstall
 	}
-	if cure != "" && takesClaims(objects) {
-		p.problem("If the retry failed, Flux would uninstall the release and delete its claims: %s", cure)
+	if cure == "" {
+		return nil
 	}
+	if takesClaims(objects) {
+		p.problem("If the retry failed, Flux would uninstall the release and delete its claims: %s", cure)
+		return nil
+	}
+	losses, err := loss.InUninstall(ctx, p.Cluster, objects, objects)
+	if i := slices.IndexFunc(losses, func(l loss.Loss) bool { return l.Fate == loss.Deleted }); i >= 0 {
+		p.problem("If the retry failed, Flux would uninstall the release and delete %s: %s", losses[i].Ref, cure)
+		return nil
+	}
+	return p.weigh(nil, true, err)
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -107,15 +108,11 @@ func notCurrent(c candidate) string {
 }
 
 func noConsent(c candidate) string {
-	switch {
-	case c.consent != "":
+	if c.consent != "" {
 		return ""
-	case c.rem.Status.Restore != "":
-		return v1alpha1.AllowAnnotation + " does not cover a restore"
-	case c.rem.Status.Drift:
-		return v1alpha1.AllowAnnotation + " is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	}
-	return v1alpha1.AllowAnnotation + " does not cover " + strings.Join(notAllowed(c.Release, &c.rem.Status.Plan), ", ")
+	plan := &c.rem.Status.Plan
+	return v1alpha1.AllowAnnotation + " " + cmp.Or(needsID(plan), "does not cover "+strings.Join(notAllowed(c.Release, plan), ", "))
 }
 
 func abortMark(c candidate) string {

@@ -7,6 +7,8 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
@@ -19,6 +21,7 @@ func TermsOf(hr *helmv2.HelmRelease) remedy.Terms {
 	return remedy.Terms{
 		Losses:       slices.DeleteFunc(mover.Losses(), func(loss mover.Loss) bool { return !slices.Contains(words, string(loss)) }),
 		ColdFallback: normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyFallback,
+		Deletions:    remedy.ParseDeletions(hr.Annotations[v1alpha1.AcceptDeletionAnnotation]),
 	}
 }
 
@@ -32,6 +35,12 @@ func termsFaults(hr *helmv2.HelmRelease) (faults []string) {
 		if !slices.Contains(valid, word) {
 			faults = append(faults, fmt.Sprintf("%q in %s accepts nothing. The nearest valid word is %q",
 				kube.Shorten(word, 100), v1alpha1.AcceptLossAnnotation, nearest(word, valid)))
+		}
+	}
+	for _, entry := range TermsOf(hr).Deletions {
+		if slices.ContainsFunc(strings.Split(entry, "/"), func(part string) bool { return len(validation.IsDNS1123Subdomain(part)) > 0 }) {
+			faults = append(faults, fmt.Sprintf("%q in %s accepts nothing. Name each object in full, as in PersistentVolumeClaim/shop/data",
+				kube.Shorten(entry, 100), v1alpha1.AcceptDeletionAnnotation))
 		}
 	}
 	if value, set := hr.Annotations[v1alpha1.ColdCopyAnnotation]; set && !TermsOf(hr).ColdFallback {

@@ -21,3 +21,8 @@ func (c Cluster) Kinds() (kinds []metav1.APIResource, _ error) {
 	}
 	return kinds, nil
 }
+
+// KindOf returns the Ref of a resource's objects.
+func KindOf(resource metav1.APIResource) Ref {
+	return Ref{APIVersion: schema.GroupVersion{Group: resource.Group, Version: resource.Version}.String(), Kind: resource.Kind}
+}

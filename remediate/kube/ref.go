@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -102,6 +103,24 @@ func (r Ref) List(ctx context.Context, c client.Reader, options ...client.ListOp
 		objects[i] = &list.Items[i]
 	}
 	return objects, nil
+}
+
+// Each visits the metadata of the kind's objects in the namespace, page by page, while visit returns true.
+func (r Ref) Each(ctx context.Context, c client.Reader, visit func(*metav1.PartialObjectMetadata) bool) error {
+	for token, more := "", true; more; {
+		page := &metav1.PartialObjectMetadataList{}
+		page.SetGroupVersionKind(r.GroupVersionKind().GroupVersion().WithKind(r.Kind + "List"))
+		if err := c.List(ctx, page, client.InNamespace(r.Namespace), client.Limit(500), client.Continue(token)); err != nil {
+			return err
+		}
+		for i := range page.Items {
+			if !visit(&page.Items[i]) {
+				return nil
+			}
+		}
+		token, more = page.Continue, page.Continue != ""
+	}
+	return nil
 }
 
 // IsBuiltIn reports whether a group is served by Kubernetes itself.

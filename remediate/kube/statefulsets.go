@@ -59,6 +59,11 @@ func TemplateOf(set *appsv1.StatefulSet, claim string) (*corev1.PersistentVolume
 	return nil, false
 }
 
+// ClaimName returns the name of the claim that a StatefulSet makes from a template for one replica.
+func ClaimName(set *appsv1.StatefulSet, template string, ordinal int) string {
+	return fmt.Sprintf("%s-%s-%d", template, set.Name, ordinal)
+}
+
 // Ordinal returns the number that ends the name of a StatefulSet's claim.
 func Ordinal(claim string) int {
 	ordinal, _ := strconv.Atoi(claim[strings.LastIndex(claim, "-")+1:])

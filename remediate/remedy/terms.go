@@ -13,6 +13,8 @@ type Terms struct {
 	Losses []mover.Loss `json:"losses,omitempty"`
 	// ColdFallback lets a claim be copied wholly in the stop, should its driver refuse a second mount.
 	ColdFallback bool `json:"coldFallback,omitempty"`
+	// Deletions name the objects with data that the upgrade may delete, as ParseDeletions returns them.
+	Deletions []string `json:"deletions,omitempty"`
 }
 
 // Withdrawn names something that a plan relies on and these terms do not give, or returns "".
@@ -23,6 +25,11 @@ func (t Terms) Withdrawn(needed Terms) string {
 		return "lose " + strings.Join(mover.Words(lost), ", ")
 	case needed.ColdFallback && !t.ColdFallback:
 		return "a cold copy"
+	}
+	for _, entry := range needed.Deletions {
+		if !slices.Contains(t.Deletions, entry) {
+			return "delete " + entry
+		}
 	}
 	return ""
 }

@@ -9,8 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
@@ -47,20 +45,16 @@ func ownedBy(ctx context.Context, d *remedy.Draft, owner *kube.Object) (dependen
 		if kind.Kind == "Event" || owner.GetNamespace() != "" && !kind.Namespaced || !slices.Contains(kind.Verbs, "list") || !slices.Contains(kind.Verbs, "delete") {
 			continue
 		}
-		for token, more := "", true; more; {
-			page := &metav1.PartialObjectMetadataList{}
-			page.SetGroupVersionKind(schema.GroupVersionKind{Group: kind.Group, Version: kind.Version, Kind: kind.Kind + "List"})
-			if err := d.Client.List(ctx, page, client.InNamespace(owner.GetNamespace()), client.Limit(500), client.Continue(token)); apierrors.IsForbidden(err) {
-				found.unseen++
-			} else if err != nil {
-				return found, err
+		err := kube.KindOf(kind).In(owner.GetNamespace()).Each(ctx, d.Client, func(item *metav1.PartialObjectMetadata) bool {
+			if slices.ContainsFunc(item.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() }) {
+				found.names[kind.Kind] = append(found.names[kind.Kind], item.Name)
 			}
-			for _, item := range page.Items {
-				if slices.ContainsFunc(item.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() }) {
-					found.names[kind.Kind] = append(found.names[kind.Kind], item.Name)
-				}
-			}
-			token, more = page.Continue, page.Continue != ""
+			return true
+		})
+		if apierrors.IsForbidden(err) {
+			found.unseen++
+		} else if err != nil {
+			return found, err
 		}
 	}
 	return found, err

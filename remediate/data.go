@@ -1,0 +1,74 @@
+package remediate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/loss"
+	"github.com/helm-remediator/helm-remediator/remediate/message"
+	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+)
+
+// DataAtStake says why the upgrade that has failed with this message must not be unblocked, or "".
+func DataAtStake(ctx context.Context, request Request, failure string) (string, error) {
+	p := newPlanner(request)
+	p.Stalls, p.drift = message.Stalls(failure), request.Drift
+	target, err := p.attempted(ctx)
+	if err == nil {
+		err = p.weighUpgrade(ctx, target, true)
+	}
+	if err != nil || !p.plan.Summary.Blocked() {
+		return "", err
+	}
+	return slices.Concat(p.plan.Summary.Deletions, p.plan.Summary.Problems)[0], nil
+}
+
+// weighUpgrade tells of the data that an upgrade would lose. With stalls, the upgrade fails until this plan has run.
+func (p *planner) weighUpgrade(ctx context.Context, target *release.Target, stalls bool) error {
+	losses, err := loss.InUpgrade(ctx, p.Cluster, target)
+	return p.weigh(losses, stalls, err)
+}
+
+func (p *planner) weigh(losses []loss.Loss, stalls bool, err error) error {
+	if apierrors.IsForbidden(err) {
+		p.problem("It cannot be told whether the upgrade would lose data: %v", err)
+	} else if err != nil {
+		return err
+	}
+	var all []kube.Ref
+	for _, l := range losses {
+		all = append(all, l.Ref)
+	}
+	summary := &p.plan.Summary
+	for _, l := range losses {
+		switch accepted := p.Offered.AcceptsDeletion(l.Ref, all); {
+		case stalls && l.Fate == loss.Unmounted:
+			summary.StartsEmpty, p.identities = true, append(p.identities, "unmounts "+l.ID())
+			summary.Warnings = inform(summary.Warnings, kube.Sentences(l.What, l.Cure))
+		case stalls && l.Fate == loss.DeletedEmpty:
+			summary.Warnings = inform(summary.Warnings, l.What)
+		case accepted != "":
+			p.Used.Deletions, p.identities = append(p.Used.Deletions, accepted), append(p.identities, "deletes "+l.ID())
+			summary.Warnings = inform(summary.Warnings, l.What+" The annotation "+v1alpha1.AcceptDeletionAnnotation+" accepts that.")
+		default:
+			// Where no failure stops the upgrade, this is the last look that anybody gets, so every loss counts.
+			summary.Deletions = inform(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
+				l.What, l.Cure, remedy.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
+		}
+	}
+	return nil
+}
+
+// inform adds to a list for people, up to a length.
+func inform(list []string, text string) []string {
+	if len(list) < maxListed {
+		return append(list, text)
+	}
+	return list
+}
