@@ -22,6 +22,9 @@ func (p *pass) advance(ctx context.Context, rem *v1alpha1.Remediation) error {
 	if status.Run == nil {
 		return j.finish(ctx, v1alpha1.PhaseSuperseded, "the controller did not start it")
 	}
+	if err := j.takeOver(ctx); err != nil {
+		return err
+	}
 	if p.Release == nil || p.Release.UID != status.ReleaseUID {
 		return j.orphaned(ctx)
 	}

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -28,6 +29,7 @@ func (j *journal) announce(ctx context.Context) {
 	}
 	if !plan.Blocked() {
 		text := fmt.Sprintf("Plan %s is ready: %s.", plan.PlanID, strings.ReplaceAll(plan.Remedies, ",", ", "))
+		text = kube.Sentences(kube.Shorten(strings.Join(plan.Warnings, " "), 500), text)
 		if len(plan.Unchecked) > 0 {
 			text += fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
 		}
@@ -43,7 +45,7 @@ func (j *journal) announce(ctx context.Context) {
 		j.Event(ctx, key, typeFor(waits), v1alpha1.ReasonPlanReady, text)
 		return
 	}
-	obstacles := plan.Problems
+	obstacles := slices.Concat(plan.Deletions, plan.Problems)
 	if len(obstacles) == 0 {
 		obstacles = []string{firstObstacle(plan)}
 	}
@@ -71,6 +73,9 @@ func describeBlocker(b v1alpha1.Blocker) string {
 }
 
 func firstObstacle(plan *v1alpha1.Plan) string {
+	if len(plan.Deletions) > 0 {
+		return plan.Deletions[0]
+	}
 	for _, b := range plan.Blockers {
 		if b.Remedy == "" {
 			return kube.Sentences(b.String()+" has no remedy.", b.Cause, b.Advice)

@@ -98,7 +98,7 @@ func (j *journal) confirm(ctx context.Context) error {
 		if plan.Unsure != nil {
 			return plan.Unsure
 		}
-		plan.Summary.PlanID = j.FreshID(plan.Summary.PlanID)
+		plan.Summary.PlanID, _ = j.Identify(plan)
 	}
 	j.memo.failure = ""
 	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(j.Release, &plan.Summary) == "" {

@@ -91,7 +91,7 @@ func (s *Site) plan(ctx context.Context, diagnose func(remediate.Request) (*reme
 		return cmp.Or(plan, &remediate.Plan{}), err
 	}
 	subject, err := s.inspector.Subject(ctx, s.hr)
-	plan.Summary.PlanID = subject.FreshID(plan.Summary.PlanID)
+	plan.Summary.PlanID, _ = subject.Identify(plan)
 	return plan, err
 }
 

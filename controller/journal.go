@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
@@ -30,17 +31,21 @@ type journal struct {
 }
 
 func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
-	return &journal{pass: p, rem: rem, stored: rem.Status.DeepCopy()}
+	j := &journal{pass: p, rem: rem, stored: rem.Status.DeepCopy()}
+	clearError(&rem.Status)
+	return j
 }
 
-// Save writes the status if it has changed. It fails if anyone has written since it was read,
-// which is what stops a former leader, and what makes an abort win.
+// Save writes the status if it has changed. It fails if anyone has written since it was read, which is what makes an abort win.
 func (j *journal) Save(ctx context.Context) error {
 	status := &j.rem.Status
 	j.deliver(ctx)
+	if !j.stored.Phase.Finished() {
+		status.Installation = new(j.installation())
+	}
 	status.ObservedGeneration = j.rem.Generation
 	status.Message = kube.Shorten(status.Message, maxEventMessage)
-	j.setConditions()
+	j.setConditions(j.Clock.Now())
 	if equality.Semantic.DeepEqual(status, j.stored) {
 		return nil
 	}
@@ -59,7 +64,7 @@ func (j *journal) Save(ctx context.Context) error {
 }
 
 // setConditions derives the kstatus conditions from the phase.
-func (j *journal) setConditions() {
+func (j *journal) setConditions(now time.Time) {
 	status := &j.rem.Status
 	reason, running := string(status.Phase), status.Phase == v1alpha1.PhaseRunning || j.scheduled
 	stuck := running && status.Run != nil && status.Run.Stuck != ""
@@ -69,6 +74,7 @@ func (j *journal) setConditions() {
 	set := func(kind string, holds bool) {
 		condition := metav1.Condition{
 			Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: status.Message, ObservedGeneration: j.rem.Generation,
+			LastTransitionTime: metav1.NewTime(now),
 		}
 		if holds {
 			condition.Status = metav1.ConditionTrue

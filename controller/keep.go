@@ -20,7 +20,7 @@ import (
 
 // needsRecovery reports whether a plan that has ended early has left something changed, on a release that is not Ready.
 func needsRecovery(status *v1alpha1.RemediationStatus) bool {
-	if status.Run == nil || status.Run.Stage == v1alpha1.StageVerifying || status.ReleaseRecovered {
+	if status.Run == nil || status.Run.Stage == v1alpha1.StageVerifying && status.Run.Stop == nil || status.ReleaseRecovered {
 		return false
 	}
 	return slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool {

@@ -15,7 +15,9 @@ type memo struct {
 	// failure identifies the failure that plan was made for.
 	failure string
 	plan    *remediate.Plan
-	// recheckAt and backOff pace the checks of a Blocked plan.
+	// approvals are those that the release had then.
+	approvals [2]string
+	// recheckAt and backOff pace the checks of a plan that waits.
 	recheckAt time.Time
 	backOff   time.Duration
 
@@ -25,6 +27,12 @@ type memo struct {
 
 	// approvedInGit is set if Git has last been seen to hold an approval, which an approval by hand then hides.
 	approvedInGit bool
+
+	// seenVersion is the version of another installation's plan, which was first seen at seenAt.
+	seenVersion string
+	seenAt      time.Time
+	// errorShownAt is when an error was last written into the plan's status.
+	errorShownAt time.Time
 
 	// advised identifies the annotations and spec that were last checked.
 	advised string

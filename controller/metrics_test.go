@@ -73,7 +73,7 @@ func exportPlans(t *testing.T) {
 		case "recovered":
 			status.Outages, status.Steps, status.FinishedAt = []string{"over"}, []v1alpha1.Step{{Left: true}}, new(metav1.NewTime(time.Now().Add(-leftFor)))
 		}
-		j.setConditions()
+		j.setConditions(time.Now())
 		_, _ = stripRemediation(j.rem)
 		cache = append(cache, *j.rem)
 	}

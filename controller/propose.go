@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
@@ -16,7 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
-// A Blocked plan is checked again at growing intervals, since its cure may be anywhere in the cluster.
+// A plan that waits is made again at growing intervals, since what it depends on may be anywhere in the cluster.
 const (
 	firstRecheck = 2 * time.Second
 	lastRecheck  = 5 * time.Minute
@@ -43,7 +45,8 @@ func (p *pass) propose(ctx context.Context) error {
 		return p.supersede(ctx, nil, "no object blocks the release any more")
 	}
 	summary := plan.Summary.DeepCopy()
-	summary.PlanID = p.FreshID(summary.PlanID)
+	var scope *v1alpha1.Scope
+	summary.PlanID, scope = p.Identify(plan)
 	rem, err := p.remediationFor(ctx, summary.PlanID)
 	if rem == nil {
 		return err
@@ -54,9 +57,10 @@ func (p *pass) propose(ctx context.Context) error {
 	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
 		return err
 	}
+	p.lookAgain(p.until(p.memo.recheckAt))
 
 	j := p.journalOf(rem)
-	rem.Status.Plan, rem.Status.ReleaseUID = *summary, p.Release.UID
+	rem.Status.Plan, rem.Status.Scope, rem.Status.ReleaseUID = *summary, scope, p.Release.UID
 	if rem.Spec.Abort {
 		return j.finish(ctx, v1alpha1.PhaseAborted, "spec.abort was set before it ran")
 	}
@@ -68,11 +72,29 @@ func (p *pass) propose(ctx context.Context) error {
 	return j.startIfAllowed(ctx)
 }
 
-// standingPlan diagnoses a failure once, however often Flux repeats it.
+// isStale reports whether the plan of a failure that has not changed is to be made again.
+func (p *pass) isStale() bool {
+	m := p.memo
+	switch {
+	case m.plan == nil:
+		return false
+	case m.plan.Summary.Blocked():
+		return !p.Clock.Now().Before(m.recheckAt)
+	case flux.IsAttempting(p.Release):
+		return false
+	}
+	// A new approval gets a look at once, so that no release is held for a plan that has been outgrown. A flood of failures goes first.
+	return m.approvals != approvalsOf(p.Release) || !p.Clock.Now().Before(m.recheckAt) && p.queue.Len() <= p.Concurrent
+}
+
+func approvalsOf(hr *helmv2.HelmRelease) [2]string {
+	return [2]string{hr.Annotations[v1alpha1.ApproveAnnotation], hr.Annotations[v1alpha1.ApproveByHandAnnotation]}
+}
+
+// standingPlan does not diagnose a failure again because Flux repeats it.
 func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, error) {
 	m := p.memo
-	blocked := func() bool { return m.plan != nil && m.plan.Summary.Blocked() }
-	if key != m.failure || blocked() && !p.Clock.Now().Before(m.recheckAt) {
+	if key != m.failure || p.isStale() {
 		plan, err := p.diagnose(ctx)
 		if err != nil {
 			return nil, err
@@ -84,11 +106,11 @@ func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, e
 		if key != m.failure {
 			m.backOff = 0
 		}
-		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
-		m.failure, m.plan, m.recheckAt = key, plan, p.Clock.Now().Add(m.backOff)
+		m.failure, m.plan, m.approvals, m.recheckAt = key, plan, approvalsOf(p.Release), time.Time{}
 	}
-	if blocked() {
-		p.lookAgain(p.until(m.recheckAt))
+	if !p.Clock.Now().Before(m.recheckAt) {
+		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
+		m.recheckAt = p.Clock.Now().Add(m.backOff)
 	}
 	return m.plan, nil
 }
@@ -105,6 +127,10 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 	}
 	connection, err := p.connect(ctx)
 	if restore == "" && errors.As(err, &unusableKubeConfig{}) {
+		if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return len(rem.Status.Steps) > 0 && !rem.Status.Phase.Finished() }) {
+			// A kubeconfig that is missing for a moment must not supersede a plan.
+			return nil, err
+		}
 		return remediate.Unconfirmed(flux.Owner(p.Release), failure, err), nil
 	}
 	if err != nil {

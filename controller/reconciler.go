@@ -55,6 +55,8 @@ type pass struct {
 	undeliverable bool
 	// wantsSlot is set if the release stays in the line for moving data.
 	wantsSlot bool
+	// inCharge is set once the release's plans are known to be this installation's to write.
+	inCharge bool
 }
 
 // Priorities in the queue.
@@ -90,6 +92,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: p.again}, err
 	}
 	err := p.look(ctx)
+	p.showError(ctx, err)
 	if !p.wantsSlot {
 		p.migrations.leave(p.key)
 	}
@@ -189,12 +192,16 @@ func (p *pass) look(ctx context.Context) error {
 		p.dropConcerns()
 	}
 
+	if yields, err := p.yields(ctx); yields || err != nil {
+		return err
+	}
 	rem := p.Running()
 	stranded := rem != nil && p.DiagnoseOnly
+	p.inCharge = !stranded
 	p.concern(v1alpha1.ReasonStuck, stranded)
 	if stranded {
 		return p.warn(ctx, v1alpha1.ReasonStuck, "Plan "+rem.Status.PlanID+" stands still, and its application may be down: "+
-			"the controller has been given --diagnose-only in the middle of it. Take that back until the plan has ended")
+			"the only controller that is left for it has --diagnose-only. Run one without that flag until the plan has ended")
 	} else if rem != nil {
 		if err := p.advance(ctx, rem); err != nil || rem.Status.Phase == v1alpha1.PhaseRunning {
 			return err

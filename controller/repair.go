@@ -9,7 +9,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/fluxcd/pkg/apis/meta"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
@@ -23,8 +26,26 @@ import (
 // repair runs the frozen plan's steps.
 func (j *journal) repair(ctx context.Context) error {
 	status := &j.rem.Status
-	// Deleting a Remediation aborts it. Only deleting one that is known to be stuck gives it up.
-	givenUp := j.rem.DeletionTimestamp != nil && policy.IsStuck(j.rem) && status.ObservedGeneration < j.rem.Generation
+	if done, err := j.runSteps(ctx, func(runner *step.Runner) (*step.Pause, error) {
+		pause, err := runner.Run(ctx)
+		if pause != nil || err != nil {
+			return pause, err
+		}
+		return j.protectData(ctx, runner.Env)
+	}); !done {
+		return err
+	}
+	if status.Run.Stop != nil {
+		status.Run.Stage = v1alpha1.StageReleasing
+	} else {
+		status.Run.Stage, status.Message = v1alpha1.StageRetrying, "Asking Flux to retry"
+	}
+	return nil
+}
+
+// runSteps reports whether run has come to its end. If not, it has arranged for the next pass.
+func (j *journal) runSteps(ctx context.Context, run func(*step.Runner) (*step.Pause, error)) (bool, error) {
+	status := &j.rem.Status
 	runner, connection, err := j.runner(ctx)
 	if errors.Is(err, errConnecting) && j.memo.connection.downFor() > j.Limits.Step {
 		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "the release's cluster has not answered for over %s", j.Limits.Step)
@@ -32,30 +53,51 @@ func (j *journal) repair(ctx context.Context) error {
 	if reason := step.StuckReason(err); reason != "" {
 		status.Message = "Cannot go on: " + err.Error()
 		j.lookAgain(10 * time.Second)
-		return j.stuck(ctx, reason, "", j.rem.DeletionTimestamp != nil)
+		return false, j.stuck(ctx, reason, "")
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
-
-	pause, err := runner.Run(ctx)
+	pause, err := run(runner)
 	if err != nil {
-		return err
+		return false, err
 	}
 	status.Run.Stuck, status.Run.AwaitsWindow = "", status.Run.AwaitsWindow && status.Run.Stop == nil
-	switch {
-	case pause != nil:
-		j.watch(connection, pause.Watch)
-		j.lookAgain(pause.After)
-		if pause.Stuck != "" {
-			return j.stuck(ctx, pause.Stuck, pause.StuckAt, givenUp)
-		}
-	case status.Run.Stop != nil:
-		status.Run.Stage = v1alpha1.StageReleasing
-	default:
-		status.Run.Stage, status.Message = v1alpha1.StageRetrying, "Asking Flux to retry"
+	if pause == nil {
+		return true, nil
 	}
-	return nil
+	j.watch(connection, pause.Watch)
+	if j.lookAgain(pause.After); pause.Stuck != "" {
+		return false, j.stuck(ctx, pause.Stuck, pause.StuckAt)
+	}
+	return false, nil
+}
+
+// dataAtStake says what the failed upgrade would delete if Flux attempted it now, or "". The hold may have lasted for days.
+func (j *journal) dataAtStake(ctx context.Context, env *step.Env) (string, error) {
+	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept || j.rem.Status.Restore != "" {
+		return "", nil
+	}
+	return remediate.DataAtStake(ctx, j.requestFor(j.Release, env.Cluster), flux.Failure(j.Release))
+}
+
+// protectData keeps the hold of a plan that has stopped too late to put the stall back, while the upgrade would delete data.
+// Flux attempts the upgrade after any hold.
+func (j *journal) protectData(ctx context.Context, env *step.Env) (*step.Pause, error) {
+	status := &j.rem.Status
+	if status.Run.Stop == nil || !slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.State == v1alpha1.StepDone || s.Left }) {
+		return nil, nil
+	}
+	why, err := j.dataAtStake(ctx, env)
+	if why == "" || err != nil {
+		return nil, err
+	}
+	// A newer chart is no longer the upgrade that was judged, and is how a person mends this one.
+	if newer, _ := flux.Outdated(ctx, j.client, j.Release); newer != "" {
+		return nil, nil
+	}
+	status.Message = "The release stays suspended, because its upgrade would now go through. " + why
+	return &step.Pause{After: inputsRecheck, Stuck: v1alpha1.StuckDataAtStake}, nil
 }
 
 // runner returns what runs the frozen plan, or an error with the reason why that cannot run.
@@ -93,7 +135,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 	}
 	return &step.Runner{
 		Env: &step.Env{
-			Cluster: connection.Cluster, Journal: j, World: &world{journal: j, plan: plan, cluster: connection.Cluster, fresh: true},
+			Cluster: j.guarded(connection.Cluster), Journal: j, World: &world{journal: j, plan: plan, cluster: connection.Cluster, fresh: true},
 			PassiveClock: j.Clock, Owner: flux.Owner(j.Release), Remediation: client.ObjectKeyFromObject(j.rem).String(),
 			Status: status, Notes: notes, Timers: j.memo.timers,
 		},
@@ -102,15 +144,31 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 }
 
 // stuck keeps the hold, since Flux could do harm to a repair that is half done. So does giving the plan up.
-func (j *journal) stuck(ctx context.Context, reason v1alpha1.StuckReason, where string, givenUp bool) error {
+func (j *journal) stuck(ctx context.Context, reason v1alpha1.StuckReason, where string) error {
 	status := &j.rem.Status
-	if givenUp {
+	if j.isGivenUp(reason) {
 		return j.giveUp(ctx, "it was deleted while it could go neither on nor back. "+status.Message)
 	}
 	status.Run.Stuck, status.Message = reason, withRunbook(status.Message, reason)
 	j.Event(ctx, "stuck/"+string(reason)+"/"+where, corev1.EventTypeWarning, v1alpha1.ReasonStuck,
 		fmt.Sprintf("Plan %s needs a person, and keeps trying. %s", status.PlanID, status.Message))
 	return nil
+}
+
+// isGivenUp reports whether somebody has deleted the Remediation while it was known to be stuck. Deleting any other aborts it.
+func (j *journal) isGivenUp(reason v1alpha1.StuckReason) bool {
+	if j.rem.DeletionTimestamp == nil || j.stored.Run == nil || j.stored.Run.Stuck == "" {
+		return false
+	}
+	justNow := j.stored.ObservedGeneration < j.rem.Generation
+	if reason != v1alpha1.StuckClusterUnreachable {
+		return justNow
+	}
+	// A kubeconfig may be missing for a moment. If it has gone with the release, nobody is left to ask again.
+	stalled := apimeta.FindStatusCondition(j.stored.Conditions, meta.StalledCondition)
+	lasting := stalled != nil && j.Clock.Since(stalled.LastTransitionTime.Time) > j.Limits.Step ||
+		j.memo.connection != nil && j.memo.connection.downFor() > j.Limits.Step
+	return lasting && (justNow || j.Release.DeletionTimestamp != nil)
 }
 
 // giveUp ends a plan as it stands, and leaves its record beside its snapshots.
@@ -132,6 +190,11 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 	case err != nil:
 		return step.Result{}, err
 	case left == nil:
+		if why, err := j.dataAtStake(ctx, env); err != nil {
+			return step.Result{}, err
+		} else if why != "" {
+			return step.Result{}, step.Failf("%s", why)
+		}
 		return step.Done("The API server now accepts the upgrade's objects")
 	case len(left.Summary.Blockers) > 0:
 		b := left.Summary.Blockers[0]

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -11,6 +12,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // retry lifts the hold and asks for a fresh attempt, in one patch.
@@ -85,18 +88,53 @@ func (j *journal) verify(ctx context.Context) error {
 		return j.finish(ctx, v1alpha1.PhaseSucceeded,
 			fmt.Sprintf("the release is Ready on revision %d, chart %s", deployed.Version, deployed.VersionedChartName())+summary(status))
 	}
+	absent, err := j.hasWithdrawn(ctx)
+	if err != nil {
+		return err
+	}
 	switch why := flux.WaitingFor(hr); {
 	case hr.DeletionTimestamp != nil:
 		return j.finish(ctx, v1alpha1.PhaseAborted, "the HelmRelease was deleted after the repair")
+	case status.Run.Stop != nil && absent:
+		return j.reinstate(ctx, status.Run.Stop.Cause)
+	case flux.RetryFailed(hr) && absent:
+		return j.reinstate(ctx, "Flux's retry failed: "+flux.RetryError(hr))
 	case flux.RetryFailed(hr):
 		return j.finish(ctx, v1alpha1.PhaseFailed, "the objects were repaired, but Flux's retry failed: "+flux.RetryError(hr))
-	case j.rem.DeletionTimestamp != nil:
+	case j.rem.DeletionTimestamp != nil && !absent:
 		return j.finish(ctx, v1alpha1.PhaseAborted, "the Remediation was deleted after the repair, so nothing is put back")
+	case why != "" && absent && step.IsIdle(status, j.Clock.Now().Add(-j.Limits.Step)):
+		return j.reinstate(ctx, fmt.Sprintf("Flux has not retried within %s: %s", j.Limits.Step, why))
 	case why != "":
-		status.Message = "Repaired, but " + why
+		if status.Message = "Repaired, but " + why; absent {
+			j.lookAgain(inputsRecheck)
+		}
 		j.tell(ctx, v1alpha1.ReasonWaitingForFlux, "The retry has to wait: %s", why)
 		return nil
 	}
 	status.Message = "Waiting for Flux to upgrade the release"
 	return nil
+}
+
+// hasWithdrawn reports whether the plan has deleted something that only Flux's retry would replace.
+// The HelmRelease must bear the plan out, since a status alone grants nothing.
+func (j *journal) hasWithdrawn(ctx context.Context) (bool, error) {
+	if !flux.RetryRequested(j.Release, string(j.rem.UID)) && policy.ConsentTo(j.Release, &j.rem.Status.Plan) == "" {
+		return false, nil
+	}
+	plan, err := j.frozenPlan(ctx)
+	if err != nil {
+		return false, ignoreFinal(err)
+	}
+	steps, _ := plan.Steps(remedy.Setup{Notes: step.NewNotes(nil), Mover: j.Mover})
+	return slices.ContainsFunc(steps, step.Step.Withdraws), nil
+}
+
+// reinstate puts that back, and ends the plan as Failed. The other repairs stay.
+func (j *journal) reinstate(ctx context.Context, cause string) error {
+	j.rem.Status.Run.Stop = &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: cause}
+	if done, err := j.runSteps(ctx, func(runner *step.Runner) (*step.Pause, error) { return runner.Reinstate(ctx) }); !done {
+		return err
+	}
+	return j.finish(ctx, v1alpha1.PhaseFailed, j.stopMessage())
 }

@@ -152,15 +152,20 @@ func putRunningFirst(ctx context.Context, e event.CreateEvent, queue workqueue.T
 	}
 }
 
-func (o Options) manager() ctrl.Options {
-	election := v1alpha1.Component + "-leader-election"
+// electionID names the Lease of the leader. Each shard has its own.
+func (o Options) electionID() string {
+	id := v1alpha1.Component + "-leader-election"
 	if o.Watch.LabelSelector != "" {
-		election = leaderelection.GenerateID(election, o.Watch.LabelSelector)
+		return leaderelection.GenerateID(id, o.Watch.LabelSelector)
 	}
+	return id
+}
+
+func (o Options) manager() ctrl.Options {
 	options := ctrl.Options{
 		Scheme: Scheme, Logger: o.Logger, HealthProbeBindAddress: o.HealthAddr,
 		Metrics:        metricsserver.Options{BindAddress: o.MetricsAddr},
-		LeaderElection: o.LeaderElection.Enable, LeaderElectionID: election, LeaderElectionNamespace: o.Namespace,
+		LeaderElection: o.LeaderElection.Enable, LeaderElectionID: o.electionID(), LeaderElectionNamespace: o.Namespace,
 		LeaderElectionReleaseOnCancel: o.LeaderElection.ReleaseOnCancel, LeaseDuration: &o.LeaderElection.LeaseDuration,
 		RenewDeadline: &o.LeaderElection.RenewDeadline, RetryPeriod: &o.LeaderElection.RetryPeriod,
 	}

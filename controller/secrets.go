@@ -69,14 +69,15 @@ func (j *journal) put(ctx context.Context, key string, content any) error {
 	if err != nil {
 		return err
 	}
+	c := guardedClient{j.client, j.isCurrent}
 	if secret != nil {
 		if !bytes.Equal(secret.Data[contentKey], data) {
 			secret.Data = map[string][]byte{contentKey: data}
-			err = j.client.Update(ctx, secret)
+			err = c.Update(ctx, secret)
 		}
 		return kube.Redact("Secret", err)
 	}
-	return kube.Redact("Secret", j.client.Create(ctx, &corev1.Secret{
+	return kube.Redact("Secret", c.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: j.rem.Namespace, Name: j.secretName(key), Finalizers: []string{v1alpha1.Finalizer},
 			Labels:      map[string]string{v1alpha1.ReleaseLabel: j.rem.Spec.Release, v1alpha1.PlanLabel: j.rem.Status.PlanID},

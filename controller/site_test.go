@@ -37,9 +37,10 @@ func TestDiagnoseOnlyStartsNoPlanAndTellsOfOneThatItStrands(t *testing.T) {
 	r.expectOnlyRecords()
 
 	r.restart()
+	r.reconciler.LeaderElection.Enable = true
 	r.start()
 	r.restart()
-	r.reconciler.DiagnoseOnly = true
+	r.reconciler.LeaderElection.Enable, r.reconciler.DiagnoseOnly = true, true
 	r.server.takeWrites()
 	r.Expect(r.reconcile()).To(inStage(v1alpha1.StageHolding))
 	r.expectOnlyRecords()

@@ -26,7 +26,9 @@ const allowedBut = "Allowed, but waiting: "
 const diagnosesOnly = "The controller has --diagnose-only, so no approval starts it."
 
 // DiagnosesOnly reports whether a plan is of such a controller.
-func DiagnosesOnly(rem *v1alpha1.Remediation) bool { return rem.Status.Message == diagnosesOnly }
+func DiagnosesOnly(rem *v1alpha1.Remediation) bool {
+	return strings.HasPrefix(rem.Status.Message, diagnosesOnly)
+}
 
 // startIfAllowed starts the plan, or says what it waits for.
 func (j *journal) startIfAllowed(ctx context.Context) error {
@@ -106,17 +108,15 @@ func (j *journal) obstacle(ctx context.Context) (why string, needsPerson bool, e
 		j.lookAgain(j.untilOpen(closed))
 		return closed.Why, closed.Until.IsZero(), nil
 	}
-	if j.rem.Status.Restore == "" {
-		switch outdated, err := flux.Outdated(ctx, j.client, j.Release); {
-		case ctx.Err() != nil:
-			return "", false, ctx.Err()
-		case err != nil:
-			j.lookAgain(inputsRecheck)
-			return "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300), true, nil
-		case outdated != "":
-			j.lookAgain(inputsRecheck)
-			return fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", outdated, j.key.Name, j.key.Namespace), true, nil
-		}
+	switch outdated, err := flux.Outdated(ctx, j.client, j.Release); {
+	case ctx.Err() != nil:
+		return "", false, ctx.Err()
+	case err != nil:
+		j.lookAgain(inputsRecheck)
+		return "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300), true, nil
+	case outdated != "":
+		j.lookAgain(inputsRecheck)
+		return fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", outdated, j.key.Name, j.key.Namespace), true, nil
 	}
 	why, err = j.takeSlot(ctx)
 	return why, false, err

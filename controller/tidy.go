@@ -46,6 +46,12 @@ func (p *pass) keepsFor(rem *v1alpha1.Remediation) bool {
 // tidy clears up after plans that have ended. No plan of the release is running.
 func (p *pass) tidy(ctx context.Context) error {
 	ready := p.Release != nil && flux.IsReady(p.Release)
+	if p.Release != nil {
+		// This comes before any record can go.
+		if err := p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Spend(hr, p.Remediations) }); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
 	superseded := 0
 	var kept []*v1alpha1.Remediation
 	for _, rem := range slices.Backward(p.Remediations) {

@@ -60,7 +60,7 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 		}
 	}
 	why, err := flux.Missed(ctx, w.client, w.rem.Status.Run.Shield)
-	if why == "" && err == nil && w.plan.Summary.Restore == "" {
+	if why == "" && err == nil {
 		why, err = flux.Outdated(ctx, w.client, w.Release)
 	}
 	if why == "" {

@@ -29,8 +29,7 @@ func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (str
 	if !attempted(hr, revision) {
 		return fmt.Sprintf("the chart has changed since Flux's last attempt, from %s to %s", hr.Status.LastAttemptedRevision, revision), nil
 	}
-	// Inline values are part of the spec.
-	if len(hr.Spec.ValuesFrom) == 0 || hr.Status.LastAttemptedConfigDigest == "" {
+	if hr.Status.LastAttemptedConfigDigest == "" {
 		return "", nil
 	}
 	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)

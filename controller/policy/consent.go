@@ -166,8 +166,21 @@ func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
 		return ""
 	case Approves(hr, plan.PlanID):
 		return approvalOf(hr, plan.PlanID)
-	case len(notAllowed(hr, plan)) == 0 && !plan.Drift && plan.Restore == "":
+	case len(notAllowed(hr, plan)) == 0 && needsID(plan) == "":
 		return v1alpha1.AllowAnnotation
+	}
+	return ""
+}
+
+// needsID says why standing consent does not cover a plan, whichever remedies it lists, or "".
+func needsID(plan *v1alpha1.Plan) string {
+	switch {
+	case plan.Restore != "":
+		return "does not cover a restore"
+	case plan.Drift:
+		return "is for failed upgrades, and this plan would undo a change that was made in the cluster"
+	case plan.StartsEmpty:
+		return "does not cover an upgrade after which the application would start empty"
 	}
 	return ""
 }
@@ -204,10 +217,11 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
 		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation,
+		v1alpha1.AcceptDeletionAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&
-			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation {
+			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation && key != v1alpha1.SpentAnnotation {
 			faults = append(faults, fmt.Sprintf("The annotation %s means nothing. The nearest is %s", key, nearest(key, known)))
 		}
 	}

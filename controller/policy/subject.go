@@ -2,13 +2,11 @@ package policy
 
 import (
 	"cmp"
-	"slices"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // Subject is a release with its Remediations.
@@ -83,19 +81,4 @@ func (s Subject) Bars(rem *v1alpha1.Remediation) bool {
 func EndedBadly(rem *v1alpha1.Remediation) bool {
 	phase := rem.Status.Phase
 	return (phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted) && !rem.Status.ReleaseRecovered
-}
-
-// FreshID moves a plan's ID past those that have run and that the release has recovered from,
-// so that meeting the same change again is a new plan, which an old approval does not match.
-func (s Subject) FreshID(id string) string {
-	for range s.Remediations {
-		i := slices.IndexFunc(s.Remediations, func(rem *v1alpha1.Remediation) bool {
-			return rem.Status.PlanID == id && rem.Status.ReleaseRecovered && rem.Status.Phase != v1alpha1.PhaseSuperseded
-		})
-		if i < 0 {
-			break
-		}
-		id = remediate.NewID(id, string(s.Remediations[i].UID))
-	}
-	return id
 }
