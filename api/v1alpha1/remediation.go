@@ -192,6 +192,9 @@ type Run struct {
 	HoldDigest string `json:"holdDigest,omitempty"`
 	// Shield is set if Git would undo the suspension, so that the release is hidden from its Kustomization during the hold.
 	Shield *Shield `json:"shield,omitempty"`
+	// Flags are those under which the plan was confirmed, such as default-service-account. It keeps them if helm-controller's change.
+	// +optional
+	Flags map[string]string `json:"flags,omitzero"`
 	// Revision is the newest Helm revision before the retry.
 	Revision int `json:"revision,omitempty"`
 	// Stop is set once the plan is ending early.

@@ -350,6 +350,13 @@ func (in *Run) DeepCopyInto(out *Run) {
 		*out = new(Shield)
 		**out = **in
 	}
+	if in.Flags != nil {
+		in, out := &in.Flags, &out.Flags
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.Stop != nil {
 		in, out := &in.Stop, &out.Stop
 		*out = new(Stop)

@@ -407,6 +407,13 @@ spec:
                     description: AwaitsWindow is set while the plan waits for the
                       release's maintenance window.
                     type: boolean
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are those under which the plan was confirmed,
+                      such as default-service-account. It keeps them if helm-controller's
+                      change.
+                    type: object
                   holdDigest:
                     description: HoldDigest covers the parts of the HelmRelease's
                       spec that the plan depends on. The others may change.
