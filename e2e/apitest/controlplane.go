@@ -22,6 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/helm-remediator/helm-remediator/e2e/standin"
 )
 
 var kubernetesControllers = []string{
@@ -120,7 +122,7 @@ func (c *controlPlane) furnish() error {
 	for _, obj := range append(storageClasses(), nodeObject()) {
 		err = errors.Join(err, c.client.Create(context.Background(), obj))
 	}
-	return err
+	return errors.Join(err, standin.Declare(context.Background(), c.client))
 }
 
 func (c *controlPlane) startControllers() (err error) {

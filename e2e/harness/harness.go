@@ -28,6 +28,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+	"github.com/helm-remediator/helm-remediator/e2e/standin"
 )
 
 // The images that pods can use.
@@ -93,7 +94,7 @@ func start(ctx context.Context, controllerArgs []string) error {
 	if Config, Client, err = connect(filepath.Join(clusterDir, "kubeconfig")); err != nil {
 		return err
 	}
-	if err := errors.Join(removeLeftovers(ctx, Client), serveCharts(), startControllers(ctx)); err != nil {
+	if err := errors.Join(removeLeftovers(ctx, Client), serveCharts(), standin.Declare(ctx, Client), startControllers(ctx)); err != nil {
 		return err
 	}
 	return deploy(controllerArgs)

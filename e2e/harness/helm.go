@@ -79,3 +79,13 @@ func startHelmController(ctx context.Context, mgr ctrl.Manager) error {
 	}
 	return startReal(ctx, "helm-controller", program, args...)
 }
+
+// HelmControllerShard creates a stand-in for one of helm-controller's Deployments, and returns the edit that hands a release to it.
+// What acts on the release does not have these flags.
+func HelmControllerShard(t testing.TB, name string, args ...string) Edit {
+	t.Helper()
+	shard := standin.Shard(name, args...)
+	must(t, Client.Create(t.Context(), shard))
+	t.Cleanup(func() { must(t, Client.Delete(context.Background(), shard)) })
+	return Label(standin.FlagsLabel, name)
+}

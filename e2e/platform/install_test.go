@@ -63,7 +63,6 @@ func TestInstallPassesDryRun(t *testing.T) {
 	optIn := `{resources: [config/default], components: [config/components/rbac-objects, config/components/all-kinds,
   config/components/workload-identity, config/components/approvers, config/components/network-policy]}`
 	g.Expect(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte(optIn), 0o600)).To(Succeed())
-	g.Expect(client.IgnoreAlreadyExists(harness.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "flux-system"}}))).To(Succeed())
 	dryRun := func(source string) {
 		g.Expect(harness.Kubectl(t, "apply", "--dry-run=server", "--server-side", "--force-conflicts", "--validate=strict", source)).
 			To(ContainSubstring("deployment.apps/helm-remediator"))
