@@ -1,0 +1,181 @@
+package flags
+
+import (
+	"context"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	fluxcontroller "github.com/fluxcd/pkg/runtime/controller"
+	"github.com/spf13/pflag"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	cliflag "k8s.io/component-base/cli/flag"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// deployment is one helm-controller, however many replicas it has: one that is scaled down will be back.
+type deployment struct {
+	key    client.ObjectKey
+	values map[Name]string
+	// unknown says, for each flag whose value cannot be told, why that is.
+	unknown map[Name]string
+	// namespace and selector limit the releases that it serves. One that cannot be told sets no limit.
+	namespace string
+	selector  labels.Selector
+}
+
+func (d *deployment) watches(namespace string) bool {
+	return d.namespace == "" || d.namespace == namespace
+}
+
+func (d *deployment) serves(hr *helmv2.HelmRelease) bool {
+	return d.watches(hr.Namespace) && d.selector.Matches(labels.Set(hr.Labels))
+}
+
+func (d *deployment) doubt(why string, names ...Name) {
+	for _, name := range names {
+		d.unknown[name] = why
+	}
+}
+
+const unresolved = "it has a variable whose value we cannot read"
+
+// parse reads a Deployment. Its errors are the API server's, for a ConfigMap that a variable comes from.
+func parse(ctx context.Context, c client.Reader, from *appsv1.Deployment) (*deployment, error) {
+	d := &deployment{key: client.ObjectKeyFromObject(from), values: map[Name]string{}, unknown: map[Name]string{}, selector: labels.Everything()}
+	all := slices.Concat(accounts, switches, gates)
+	container := managerOf(from.Spec.Template.Spec.Containers)
+	if container == nil {
+		d.doubt("none of its containers is named manager or helm-controller", all...)
+		return d, nil
+	}
+	env := newEnvironment(c, from.Namespace, container)
+	args := slices.Concat(container.Command, container.Args)
+	for i := range args {
+		args[i] = env.expand(ctx, args[i], len(container.Env))
+	}
+	args, plain := unwrap(args)
+
+	set := pflag.NewFlagSet(program, pflag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	set.ParseErrorsAllowlist.UnknownFlags = true
+	var watch fluxcontroller.WatchOptions
+	watch.BindFlags(set)
+	for _, name := range accounts {
+		set.String(string(name), "", "")
+	}
+	for _, name := range switches {
+		set.Bool(string(name), false, "")
+	}
+	gateLists := set.StringArray("feature-gates", nil, "")
+	switch {
+	case !plain:
+		d.doubt(unresolved, all...)
+	case set.Parse(args) != nil:
+		// The parser's words would quote the arguments.
+		d.doubt("its arguments cannot be parsed", all...)
+	default:
+		d.readFlags(set)
+		d.readGates(*gateLists)
+		if selector, err := fluxcontroller.GetWatchSelector(watch); err == nil {
+			d.selector = selector
+		}
+		if !watch.AllNamespaces {
+			if namespace, known := env.lookup(ctx, "RUNTIME_NAMESPACE", len(container.Env)); known && !strings.Contains(namespace, "$") {
+				d.namespace = namespace
+			}
+		}
+	}
+	return d, env.err
+}
+
+func (d *deployment) readFlags(set *pflag.FlagSet) {
+	for _, name := range accounts {
+		switch account := set.Lookup(string(name)).Value.String(); {
+		case strings.Contains(account, "$"):
+			d.doubt(unresolved, name)
+		case account != "" && len(validation.IsDNS1123Subdomain(account)) > 0:
+			d.doubt("it is not a service account's name", name)
+		default:
+			d.values[name] = account
+		}
+	}
+	for _, name := range switches {
+		if set.Lookup(string(name)).Value.String() == On {
+			d.values[name] = On
+		}
+	}
+}
+
+func (d *deployment) readGates(lists []string) {
+	var on map[string]bool
+	parser := cliflag.NewMapStringBool(&on)
+	for _, list := range lists {
+		if parser.Set(list) != nil {
+			d.doubt("--feature-gates cannot be parsed", gates...)
+		}
+	}
+	for _, name := range gates {
+		if on[string(name)] {
+			d.values[name] = On
+		}
+	}
+}
+
+// managerOf tells helm-controller's container from its sidecars.
+func managerOf(containers []corev1.Container) *corev1.Container {
+	if len(containers) == 1 {
+		return &containers[0]
+	}
+	for _, name := range []string{program, "manager"} {
+		if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+			return &containers[i]
+		}
+	}
+	return nil
+}
+
+// unwrap returns the words of a command line, also where a shell or an init program starts helm-controller.
+// They are not plain if a variable among them may hold any flag.
+func unwrap(args []string) (words []string, plain bool) {
+	shell := slices.ContainsFunc(args, func(arg string) bool { return slices.Contains([]string{"sh", "ash", "bash", "dash"}, path.Base(arg)) })
+	if shell {
+		script := strings.Join(args, " ")
+		if strings.ContainsAny(script, "$`#") {
+			return nil, false
+		}
+		args = splitScript(script)
+	}
+	for i, arg := range args {
+		isAccount := i > 0 && slices.ContainsFunc(accounts, func(name Name) bool { return args[i-1] == name.String() })
+		if name, _, _ := strings.Cut(arg, "="); strings.Contains(name, "$") && !isAccount {
+			return nil, false
+		}
+	}
+	// An init program's own arguments end with two dashes, after which the parser would take nothing for a flag.
+	return slices.DeleteFunc(args, func(arg string) bool { return arg == "--" }), true
+}
+
+// splitScript cuts a script with no expansions into words.
+func splitScript(script string) []string {
+	var quote rune
+	words := strings.FieldsFunc(script, func(r rune) bool {
+		switch {
+		case quote == 0 && (r == '"' || r == '\''):
+			quote = r
+		case r == quote:
+			quote = 0
+		}
+		return quote == 0 && strings.ContainsRune(" \t\n\\;|&<>", r)
+	})
+	unquote := strings.NewReplacer(`"`, "", "'", "")
+	for i := range words {
+		words[i] = unquote.Replace(words[i])
+	}
+	return words
+}
