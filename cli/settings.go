@@ -31,7 +31,7 @@ type settingsFlags struct {
 func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	f.requests, f.limits = map[string]string{"cpu": "100m", "memory": "128Mi"}, map[string]string{"memory": "1Gi"}
 	flags.StringVar(&f.settings.DefaultServiceAccount, "default-service-account", "",
-		"The account to act as for releases that name none. Set it as helm-controller has it.")
+		"The account to act as for releases that name none. Without this flag, helm-controller's is followed. If empty, our own rights are used.")
 	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "This program's image, which movers run.")
 	flags.StringArrayVar(&f.labels, "mover-label", nil, "A label for movers, as `key=value`. It can be repeated.")
 	flags.StringArrayVar(&f.annotations, "mover-annotation", nil, "An annotation for movers, as `key=value`. It can be repeated.")
@@ -45,14 +45,18 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.recreateKinds, "recreate-kinds", nil,
 		"Custom kinds that may be deleted and created again, as Kind.group. List one only if you know what its controller does on a delete.")
 	flags.BoolVar(&f.settings.RetriesByDefault, "default-to-retry-on-failure", false,
-		"Set it if helm-controller has the feature gate DefaultToRetryOnFailure.")
+		"Whether helm-controller has the feature gate DefaultToRetryOnFailure. Without this flag, that is read from its Deployment.")
 	f.settings.KubeConfig.BindFlags(flags)
+	flags.Lookup("insecure-kubeconfig-exec").Usage = "Let a release's kubeconfig run a program for its credentials. helm-controller's flag is never followed."
+	flags.Lookup("insecure-kubeconfig-tls").Usage = "Let a release's kubeconfig turn off the check of its cluster's certificate. " +
+		"Without this flag, the controller follows helm-controller's, and the command line does not."
 	f.bindFederation(flags)
 }
 
 func (f *settingsFlags) bindFederation(flags *pflag.FlagSet) {
+	f.settings.Given = flags.Changed
 	flags.StringVar(&f.settings.Federation.DefaultServiceAccount, "default-kubeconfig-service-account", "",
-		"The account for a spec.kubeConfig.configMapRef that names none. Set it as helm-controller has it.")
+		"The account for a spec.kubeConfig.configMapRef that names none. Without this flag, helm-controller's is followed.")
 	flags.BoolVar(&f.settings.Federation.AsSelf, "kubeconfig-as-self", false,
 		"Where there is no such account, send this program's own credentials to the address in that ConfigMap.")
 }
@@ -61,7 +65,7 @@ func (f *settingsFlags) bindFederation(flags *pflag.FlagSet) {
 func (f *settingsFlags) bindPlanning(cmd *cobra.Command) {
 	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.bind(planning)
-	planning.Lookup("default-service-account").Usage = "helm-controller's flag of this name, if it has it set"
+	planning.Lookup("default-service-account").Usage = "the account to look as, in place of helm-controller's flag of this name; if empty, your own"
 	planning.BoolVar(&f.settings.Pins, "pin", false, "also print a post-renderer patch that keeps each refused field as it is")
 	cmd.Flags().AddFlagSet(planning)
 }

@@ -48,7 +48,13 @@ type connection struct {
 
 // connect returns the release's clients, or errConnecting.
 func (p *pass) connect(ctx context.Context) (*clients, error) {
-	to, err := p.identity.addressOf(ctx, p.Release)
+	if err := p.followFlags(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.followed.orLookAsSelf(ctx, p.Release, p.Settings); err != nil {
+		return nil, err
+	}
+	to, err := p.followed.addressOf(ctx, p.Release)
 	if err != nil {
 		return nil, err
 	}

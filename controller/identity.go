@@ -16,10 +16,12 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/flux/flags"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -29,7 +31,8 @@ import (
 
 // Settings are what planning depends on, in the controller and on the command line.
 type Settings struct {
-	// DefaultServiceAccount and KubeConfig must be as helm-controller has them.
+	// Given reports whether one of our flags was given. One that was not, and is unset, follows helm-controller's. It may be nil.
+	Given                 func(flag string) bool
 	DefaultServiceAccount string
 	KubeConfig            fluxclient.KubeConfigOptions
 	Mover                 mover.Settings
@@ -56,8 +59,10 @@ func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remed
 }
 
 func (s Settings) uninstall(hr *helmv2.HelmRelease) remediate.Uninstall {
-	return flux.Uninstall(hr, s.RetriesByDefault || flux.ShowsRetriesByDefault(hr))
+	return flux.Uninstall(hr, s.RetriesByDefault || !s.isGiven(retriesByDefaultFlag) && flux.ShowsRetriesByDefault(hr))
 }
+
+func (s Settings) isGiven(flag string) bool { return s.Given != nil && s.Given(flag) }
 
 // identity works out where, and as whom, helm-controller acts for a release.
 type identity struct {
@@ -65,6 +70,13 @@ type identity struct {
 	// home and client are our own, on the cluster that has the HelmReleases.
 	home   *rest.Config
 	client client.Client
+	finder *flags.Finder
+	// commandLine is set where the credentials are a person's, or a CI job's.
+	commandLine bool
+}
+
+func newIdentity(settings Settings, home *rest.Config, c client.Client, clock clock.PassiveClock) identity {
+	return identity{Settings: settings, home: home, client: c, finder: flags.NewFinder(c, clock)}
 }
 
 // unusableKubeConfig is a spec.kubeConfig that we cannot follow.
@@ -76,13 +88,18 @@ type address struct {
 	user string
 	// At most one of these is set, for another cluster. federated is a ConfigMap, as JSON.
 	kubeconfig, federated string
+	// insecureTLS lets the kubeconfig turn off the check of its cluster's certificate.
+	insecureTLS bool
 }
 
 func (a address) isRemote() bool { return a.kubeconfig != "" || a.federated != "" }
 
-func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (address, error) {
+func (f *followed) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (address, error) {
 	var to address
-	if account := cmp.Or(hr.Spec.ServiceAccountName, id.DefaultServiceAccount); account != "" {
+	if f.doubt != nil {
+		return to, f.doubt
+	}
+	if account := cmp.Or(hr.Spec.ServiceAccountName, f.DefaultServiceAccount); account != "" {
 		to.user = "system:serviceaccount:" + hr.Namespace + ":" + account
 	}
 	if hr.Spec.KubeConfig == nil {
@@ -93,14 +110,15 @@ func (id identity) addressOf(ctx context.Context, hr *helmv2.HelmRelease) (addre
 		return to, unusableKubeConfig{errors.New("spec.kubeConfig must have one of secretRef and configMapRef")}
 	} else if source != nil {
 		var err error
-		to.federated, err = id.Federation.read(ctx, id.client, hr.Namespace, source.Name)
+		to.federated, err = f.Federation.read(ctx, f.client, hr.Namespace, source.Name)
 		return to, err
 	}
 	var secret corev1.Secret
-	found, err := kube.Find(ctx, id.client, hr.Namespace, ref.Name, &secret)
+	found, err := kube.Find(ctx, f.client, hr.Namespace, ref.Name, &secret)
 	if err != nil {
 		return to, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
+	to.insecureTLS = f.KubeConfig.InsecureTLS
 	to.kubeconfig = cmp.Or(string(secret.Data["value"]), string(secret.Data["value.yaml"]))
 	if ref.Key != "" {
 		to.kubeconfig = string(secret.Data[ref.Key])
@@ -166,7 +184,13 @@ func (id identity) remote(ctx context.Context, to address) (*rest.Config, error)
 		// The parser's own words may quote credentials.
 		return nil, unusableKubeConfig{errors.New("the kubeconfig is malformed, or refers to files")}
 	}
-	return fluxclient.KubeConfig(ctx, parsed, id.KubeConfig), nil
+	options := id.KubeConfig
+	options.InsecureTLS = to.insecureTLS
+	if parsed.ExecProvider != nil && !options.InsecureExecProvider && parsed.BearerToken == "" && parsed.Username == "" && len(parsed.CertData) == 0 {
+		return nil, unusableKubeConfig{errors.New("the kubeconfig gets its credentials by running a program. " +
+			"That needs helm-remediator's own --insecure-kubeconfig-exec, whatever helm-controller has")}
+	}
+	return fluxclient.KubeConfig(ctx, parsed, options), nil
 }
 
 // requestTimeout is longer than any admission webhook may take.

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/controller/flux"
@@ -26,7 +27,9 @@ type Inspector struct {
 // NewInspector makes no request.
 func NewInspector(config *rest.Config, settings Settings) (*Inspector, error) {
 	c, err := newClient(config, nil)
-	return &Inspector{Client: c, identity: identity{Settings: settings, home: config, client: c}}, err
+	id := newIdentity(settings, config, c, clock.RealClock{})
+	id.commandLine = true
+	return &Inspector{Client: c, identity: id}, err
 }
 
 // Site is one release's way to its cluster. Its plans are never nil.
@@ -37,11 +40,19 @@ type Site struct {
 
 	inspector *Inspector
 	hr        *helmv2.HelmRelease
+	followed  *followed
 }
 
 // Site connects as helm-controller does for a release, which need not exist yet.
 func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, error) {
-	to, err := i.identity.addressOf(ctx, hr)
+	f, err := i.identity.following(ctx, hr, nil, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.orLookAsSelf(ctx, hr, i.identity.Settings); err != nil {
+		return nil, err
+	}
+	to, err := f.addressOf(ctx, hr)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +60,7 @@ func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, er
 	if err != nil {
 		return nil, err
 	}
-	return &Site{c.Cluster, c.config, i, hr}, nil
+	return &Site{c.Cluster, c.config, i, hr, f}, nil
 }
 
 // Plan returns the plan for a release's failure, which is empty if no object is in the way.
@@ -58,7 +69,9 @@ func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediat
 		return &remediate.Plan{}, nil
 	}
 	s, err := i.Site(ctx, hr)
-	if err != nil {
+	if isDoubt(err) {
+		return planInDoubt(hr, "", err), nil
+	} else if err != nil {
 		return nil, err
 	}
 	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
@@ -79,16 +92,28 @@ func (i *Inspector) Preview(ctx context.Context, hr *helmv2.HelmRelease, manifes
 
 // Foresee returns the plan that a proposal would need. Inputs is the text that it was rendered from.
 func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs string) (*remediate.Plan, error) {
-	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
+	gates, err := s.Gates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if gates.UseHelm3Defaults && proposal.InstallsServerSide != nil {
+		proposal.InstallsServerSide = new(false)
+	}
+	plan, err := s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
 		request.Release.Proposed, request.Onlooker = inputs, true
 		return remediate.Foresee(ctx, request, proposal)
 	})
+	if err == nil && gates.RefusesSource {
+		plan.Summary.Problems = append(plan.Summary.Problems, "helm-controller has --no-cross-namespace-refs, so it will refuse this release: "+
+			"its chart's source is in another namespace. Put the source into the HelmRelease's namespace")
+	}
+	return plan, err
 }
 
 func (s *Site) plan(ctx context.Context, diagnose func(remediate.Request) (*remediate.Plan, error)) (*remediate.Plan, error) {
-	plan, err := diagnose(s.inspector.identity.requestFor(s.hr, s.Cluster))
-	if err != nil || plan == nil || plan.Summary.PlanID == "" {
-		return cmp.Or(plan, &remediate.Plan{}), err
+	plan, err := diagnose(s.followed.requestFor(s.hr, s.Cluster))
+	if plan = s.followed.warnIn(cmp.Or(plan, &remediate.Plan{})); err != nil || plan.Summary.PlanID == "" {
+		return plan, err
 	}
 	subject, err := s.inspector.Subject(ctx, s.hr)
 	plan.Summary.PlanID, _ = subject.Identify(plan)
@@ -106,7 +131,10 @@ func (i *Inspector) Subject(ctx context.Context, hr *helmv2.HelmRelease) (policy
 
 // ClusterOf returns a client for the cluster that a release is on, with the caller's own rights there.
 func (i *Inspector) ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Client, error) {
-	s, err := i.Site(ctx, hr)
+	// Those rights do not depend on helm-controller's default account.
+	own := hr.DeepCopy()
+	own.Spec = helmv2.HelmReleaseSpec{KubeConfig: hr.Spec.KubeConfig, ServiceAccountName: "default"}
+	s, err := i.Site(ctx, own)
 	if err != nil {
 		return nil, err
 	}

@@ -56,6 +56,29 @@ func TestTenantUnderLockdown(t *testing.T) {
 	before.Intact()
 }
 
+// The controller is config/default's, whose own rights would do for the repair.
+func TestHelmControllersDefaultAccountIsFollowed(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	f.ActAs("tenant", "view")
+	f.Kubectl("create", "role", "limited", "--verb=get,list,watch,create,patch", "--resource=secrets,services")
+	f.Kubectl("create", "rolebinding", "limited", "--role=limited", "--serviceaccount="+f.Namespace+":tenant")
+	shard := harness.HelmControllerShard(t, f.Namespace, "--default-service-account", "tenant")
+	f.Install(harness.Templates(charts.Service("peers")), shard, fixture.AllowAll)
+	before, requests := f.Service("peers").UID, harness.Audit(t, f.Namespace)
+
+	f.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+	f.Expect(f.Await(v1alpha1.PhaseBlocked).Status).To(And(
+		HaveField("Problems", ConsistOf(fixture.Containing("needs more rights", "delete services"))), HaveField("Warnings", BeEmpty())))
+	f.Expect(f.CLI("", "plan", f.Get().Name).Out).To(ContainSubstring("delete services"))
+	f.Expect(f.CLI("", "plan", f.Get().Name, "--default-service-account=")).To(fixture.ExitsWith(0, "recreate-service"))
+	f.Expect(f.Service("peers").UID).To(Equal(before))
+
+	f.Apply(charts.Binding("RoleBinding", "tenant-admin", "admin", f.Subject("tenant")))
+	f.Repaired()
+	deletes := slices.DeleteFunc(requests(), func(r harness.Request) bool { return r.ObjectRef.Resource != "services" || r.Verb != "delete" })
+	f.Expect(deletes).To(HaveEach(HaveField("ImpersonatedUser.Username", "system:serviceaccount:"+f.Namespace+":tenant")))
+}
+
 func TestServiceAccountName(t *testing.T) {
 	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
 		self := func(role string) string { return charts.Binding("RoleBinding", "self", role, f.Subject("tenant")) }

@@ -1,0 +1,63 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+
+	"github.com/helm-remediator/helm-remediator/controller/flux/flags"
+)
+
+// Gates are what helm-controller's flags do to an attempt that it has not made yet. One that it has made shows them in Helm's storage.
+type Gates struct {
+	// UseHelm3Defaults is set if an install is applied on the client's side, although the release does not ask for that.
+	UseHelm3Defaults bool
+	// OmitsDigest is set if an OCIRepository's digest is kept out of the chart's version.
+	OmitsDigest bool
+	// RefusesSource is set if the chart's source is in another namespace, and that is not allowed.
+	RefusesSource bool
+}
+
+// Gates reads them. What cannot be told is taken to be off, and the site's plans say so.
+func (s *Site) Gates(ctx context.Context) (Gates, error) {
+	set, err := s.followed.finder.For(ctx, s.hr, false)
+	if err != nil {
+		return Gates{}, err
+	}
+	warn := func(warning string) {
+		if warning != "" && !slices.Contains(s.followed.warnings, warning) {
+			s.followed.warnings = append(s.followed.warnings, warning)
+		}
+	}
+	isOn := func(name flags.Name) bool {
+		warn(set.Warning)
+		value, doubt := set.Value(name)
+		if doubt != nil {
+			warn(doubt.Error() + ". It is taken to be off.")
+		}
+		return value == flags.On
+	}
+	// A chart could send what it has looked up to anybody, in a host's name.
+	if value, _ := set.Value(flags.AllowDNSLookups); value == flags.On {
+		warn("helm-controller has the feature gate AllowDNSLookups, which this render does not follow: getHostByName gives no address here.")
+	}
+	ref := s.hr.Spec.ChartRef
+	return Gates{
+		UseHelm3Defaults: s.hr.GetInstall().ServerSideApply == nil && isOn(flags.UseHelm3Defaults),
+		OmitsDigest:      ref != nil && ref.Kind == sourcev1.OCIRepositoryKind && isOn(flags.DisableChartDigestTracking),
+		RefusesSource:    sourceNamespace(s.hr) != s.hr.Namespace && isOn(flags.NoCrossNamespaceRefs),
+	}, nil
+}
+
+func sourceNamespace(hr *helmv2.HelmRelease) string {
+	switch {
+	case hr.Spec.ChartRef != nil:
+		return cmp.Or(hr.Spec.ChartRef.Namespace, hr.Namespace)
+	case hr.Spec.Chart != nil:
+		return hr.Spec.Chart.GetNamespace(hr.Namespace)
+	}
+	return hr.Namespace
+}
