@@ -58,7 +58,7 @@ func (p *pass) advise(ctx context.Context) error {
 func (p *pass) warnOfUninstall(ctx context.Context) error {
 	hr := p.Release
 	cure := p.uninstall(hr).AfterUpgrade
-	if cure == "" || hr.Annotations[v1alpha1.AllowAnnotation] == "" && hr.Annotations[v1alpha1.ApproveAnnotation] == "" {
+	if hr.Annotations[v1alpha1.AllowAnnotation] == "" && hr.Annotations[v1alpha1.ApproveAnnotation] == "" || !p.mayUninstall(ctx, hr) {
 		p.concern(v1alpha1.ReasonUninstallArmed, false)
 		return nil
 	}

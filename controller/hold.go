@@ -112,6 +112,7 @@ func (j *journal) confirm(ctx context.Context) error {
 		return err
 	}
 	j.Detail(ctx, "confirmed", v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan "+status.PlanID)
+	status.Run.Flags = j.followed.values
 	status.Plan, status.Run.Revision, status.Run.Stage = *plan.Summary.DeepCopy(), plan.Revision, v1alpha1.StageRepairing
 	return nil
 }

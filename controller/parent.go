@@ -74,7 +74,7 @@ func (j *journal) attend(ctx context.Context, parent *helmv2.HelmRelease, line [
 		case flux.IsAttempting(parent) || flux.RetryPending(parent):
 			return false, j.hurry(ctx, line)
 		// If the retry failed, an armed uninstall would take all the children along.
-		case !conditions.IsStalled(parent) || j.uninstall(parent).AfterUpgrade != "":
+		case !conditions.IsStalled(parent) || j.mayUninstall(ctx, parent):
 			return true, nil
 		}
 		related, ready, err := j.survey(ctx, awaited, line)

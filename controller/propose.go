@@ -31,8 +31,11 @@ func (p *pass) propose(ctx context.Context) error {
 		p.memo.failure = ""
 		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
+	if err := p.followFlags(ctx); err != nil {
+		return err
+	}
 	key := fmt.Sprint(restore, flux.FailureKey(p.Release), restore != "" && flux.RetriesOnResume(p.Release),
-		policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release))
+		policy.MigratesClaims(p.Release), policy.TermsOf(p.Release), p.uninstall(p.Release), p.followed.key())
 	if key != p.memo.failure && (flux.IsAttempting(p.Release) || flux.UninstallArmed(p.Release) != "" && flux.IsBusy(p.Release)) {
 		// A new attempt is under way, and Released still tells of the one before.
 		return nil
@@ -126,6 +129,9 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 		return nil, nil
 	}
 	connection, err := p.connect(ctx)
+	if isDoubt(err) {
+		return planInDoubt(p.Release, restore, err), nil
+	}
 	if restore == "" && errors.As(err, &unusableKubeConfig{}) {
 		if slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return len(rem.Status.Steps) > 0 && !rem.Status.Phase.Finished() }) {
 			// A kubeconfig that is missing for a moment must not supersede a plan.
@@ -137,10 +143,11 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 		return nil, err
 	}
 	if restore != "" {
-		return remediate.Restore(ctx, p.requestFor(p.Release, connection.Cluster), restore)
+		plan, err := remediate.Restore(ctx, p.requestFor(p.Release, connection.Cluster), restore)
+		return p.followed.warnIn(plan), err
 	}
 	plan, err := remediate.Diagnose(ctx, p.requestFor(p.Release, connection.Cluster), failure)
-	if plan != nil {
+	if p.followed.warnIn(plan) != nil {
 		if _, err := encode(plan); err != nil {
 			plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
 		}

@@ -41,6 +41,8 @@ type reconciler struct {
 	migrations slots
 	lull       lull
 	concerns   concerns
+	// logged holds the warnings that are logged only once.
+	logged sync.Map
 }
 
 // pass is one look at one release.
@@ -49,6 +51,8 @@ type pass struct {
 	key  client.ObjectKey
 	memo *memo
 	policy.Subject
+	// followed is set once the pass has needed helm-controller's flags.
+	followed *followed
 	// again is how soon to look again, if nothing happens before.
 	again time.Duration
 	// undeliverable is set once an event could not be written in this pass.
@@ -80,7 +84,7 @@ func newReconciler(ctx context.Context, config *rest.Config, options Options, se
 	events, err := newRecorder(ctx, direct, options)
 	return &reconciler{
 		Options: options, life: ctx, cache: cache, client: direct, events: events, selector: selector,
-		identity: identity{Settings: options.Settings, home: config, client: direct},
+		identity: newIdentity(options.Settings, config, direct, options.Clock),
 	}, err
 }
 

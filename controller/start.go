@@ -80,6 +80,12 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if changed, err := j.flagsHaveChanged(ctx); changed || err != nil {
+		// The next pass plans under the new ones.
+		status.Message = allowedBut + "helm-controller's flags are read again"
+		j.lookAgain(0)
+		return errors.Join(err, j.Save(ctx))
+	}
 	approval := policy.ApprovalBy(j.Release, verdict.Consent, j.Clock.Now())
 	if approval.User, err = j.approver(ctx); err != nil {
 		return err
