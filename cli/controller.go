@@ -47,7 +47,7 @@ func newControllerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.MetricsAddr, "metrics-addr", ":8080", "The address of /metrics.")
-	flags.BoolVar(&options.Pprof, "pprof", true, "Serve /debug/pprof beside the metrics. Neither asks for credentials.")
+	flags.BoolVar(&options.Pprof, "pprof", false, "Serve /debug/pprof beside the metrics. Neither asks for credentials.")
 	flags.BoolVar(&options.Paused, "paused", false, "Start no plan, and let those that are running finish.")
 	flags.BoolVar(&settings.settings.DiagnoseOnly, "diagnose-only", false, "Make plans and events, and change nothing else, whatever the annotations say.")
 	flags.StringVar(&options.HealthAddr, "health-addr", ":9440", "The address of /healthz and /readyz.")

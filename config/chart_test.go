@@ -26,7 +26,7 @@ func TestChartMatchesKustomize(t *testing.T) {
 		"all-kinds":         {namespace, with("default", "all-kinds"), "allKinds: true"},
 		"workload-identity": {namespace, with("default", "workload-identity"), "workloadIdentity: true"},
 		"approvers":         {namespace, with("default", "approvers"), "approvers: {enabled: true}"},
-		"network-policy":    {"flux-system", with("namespaced", "network-policy"), "{watchAllNamespaces: false, networkPolicy: {enabled: true}, pprof: false}"},
+		"network-policy":    {"flux-system", with("namespaced", "network-policy"), "{watchAllNamespaces: false, networkPolicy: {enabled: true}}"},
 		"monitoring":        {namespace, "resources: [config/default, config/monitoring]", "monitoring: {enabled: true}"},
 		"shards":            {namespace, "resources: [config/examples/shards]", "{shards: [shard1], monitoring: {enabled: true}}"},
 		"elsewhere":         {"tools", "{namespace: tools, resources: [config/default]}", "{}"},

@@ -2,10 +2,13 @@ package config
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 )
 
@@ -115,4 +118,75 @@ func TestOnCallReadsNoSecretAndWritesNoWorkload(t *testing.T) {
 	g.Expect(grants(t, all, "helm-remediator-approver")).To(ConsistOf("approve remediations"))
 	g.Expect(grants(t, all, "helm-remediator-on-call")).To(And(ContainElement("approve remediations"), HaveEach(MatchRegexp(
 		`^(get|list|watch) (remediations|helmreleases|kustomizations|events|persistentvolumeclaims)$|^patch (remediations|helmreleases)$|^approve remediations$`))))
+}
+
+// installations are all that we ship with roles or a controller, by name.
+func installations(t *testing.T) map[string]objects {
+	t.Helper()
+	all := map[string]objects{"examples/check": parse(t, read(t, "examples/check/rbac.yaml"))}
+	for _, dir := range []string{"default", "lockdown", "diagnose", "diagnose-lockdown", "namespaced", "examples/shards"} {
+		all[dir] = build(t, dir)
+	}
+	for _, component := range []string{"rbac-objects", "all-kinds", "workload-identity", "approvers", "network-policy"} {
+		all[component] = overlay(t, with("default", component))
+	}
+	for _, values := range []string{"{}", "lockdown: {enabled: true}", "{watchAllNamespaces: false, diagnoseOnly: true}",
+		"{watchAllNamespaces: false, diagnoseOnly: true, lockdown: {enabled: true}}"} {
+		all["chart with "+values] = chart(t, "helm4", namespace, values)
+	}
+	return all
+}
+
+func TestEveryInstallation(t *testing.T) {
+	t.Parallel()
+	all := installations(t)
+	t.Run("opens no kubelet", func(t *testing.T) {
+		g := NewWithT(t)
+		for name, installed := range all {
+			for key, obj := range installed {
+				if kind := obj.GetKind(); kind != "Role" && kind != "ClusterRole" {
+					continue
+				}
+				for _, rule := range typed[rbacv1.ClusterRole](t, installed, key).Rules {
+					// That component is the right to every kind, and a role cannot leave one out.
+					if name != "all-kinds" {
+						g.Expect(rule.Resources).NotTo(ContainElement(ContainSubstring("*")), "%s in %s", key, name)
+					}
+					g.Expect(rule.Resources).NotTo(ContainElement(HavePrefix("nodes/")), "%s in %s", key, name)
+				}
+			}
+		}
+	})
+	t.Run("may read helm-controller in any namespace", func(t *testing.T) {
+		for name, installed := range all {
+			var verbs []string
+			for key, obj := range installed {
+				if obj.GetKind() != "ClusterRoleBinding" {
+					continue
+				}
+				role := typed[rbacv1.ClusterRoleBinding](t, installed, key).RoleRef.Name
+				for _, rule := range typed[rbacv1.ClusterRole](t, installed, "ClusterRole/"+role).Rules {
+					if slices.Contains(rule.APIGroups, "apps") && slices.Contains(rule.Resources, "deployments") &&
+						(rule.ResourceNames == nil || slices.Contains(rule.ResourceNames, "helm-controller")) {
+						verbs = append(verbs, rule.Verbs...)
+					}
+				}
+			}
+			NewWithT(t).Expect(verbs).To(ContainElements("get", "list"), name)
+		}
+	})
+	t.Run("has no pprof, and overrides helm-controller's flags only under lockdown", func(t *testing.T) {
+		for name, installed := range all {
+			unwanted := "^--(pprof|default-|insecure-kubeconfig-)"
+			if strings.Contains(name, "lockdown") {
+				unwanted = "^--(pprof|default-(kubeconfig|to)|insecure-kubeconfig-)"
+			}
+			for key, obj := range installed {
+				if obj.GetKind() == "Deployment" {
+					args := typed[appsv1.Deployment](t, installed, key).Spec.Template.Spec.Containers[0].Args
+					NewWithT(t).Expect(args).NotTo(ContainElement(MatchRegexp(unwanted)), "%s in %s", key, name)
+				}
+			}
+		}
+	})
 }

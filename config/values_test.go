@@ -26,7 +26,7 @@ func TestValuesBecomeFlags(t *testing.T) {
 	t.Parallel()
 	args := podOf(t, chart(t, "helm4", namespace, `
 paused: true
-pprof: false
+pprof: true
 permittedRemedies: [recreate-service, migrate-pvc]
 eventsAddr: http://notification-controller.flux-system/
 extraArgs: ["--watch-label-selector=!sharding.fluxcd.io/key"]
@@ -43,7 +43,7 @@ mover:
   pullSecrets: [one, two]
 `)).Spec.Containers[0].Args
 	NewWithT(t).Expect(args).To(ConsistOf("controller", "--enable-leader-election", "--mover-image=$(MOVER_IMAGE)",
-		"--paused", "--pprof=false", "--permitted-remedies=recreate-service,migrate-pvc",
+		"--paused", "--pprof", "--permitted-remedies=recreate-service,migrate-pvc",
 		"--default-service-account=tenant", "--events-addr=http://notification-controller.flux-system/",
 		"--mover-requests=cpu=1,memory=1Gi", "--mover-limits=memory=2Gi", "--mover-node-selector=disk=ssd,kubernetes.io/os=linux",
 		"--mover-label=team=storage", "--mover-label=tier=1.10", "--mover-annotation=example.com/note=a=b, c: d",

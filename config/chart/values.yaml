@@ -39,7 +39,7 @@ lockdown:
 # The URL of notification-controller, as in http://notification-controller.flux-system/
 eventsAddr: ""
 # Serve /debug/pprof beside the metrics, with no authentication.
-pprof: true
+pprof: false
 # More flags for the controller, as in [--step-timeout=10m]
 extraArgs: []
 

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps, persistentvolumes, namespaces]
     verbs: [get]
+  # To follow helm-controller's flags, such as --default-service-account.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]

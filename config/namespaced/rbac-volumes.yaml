@@ -1,4 +1,4 @@
-# What has no namespace, and charts, which Flux keeps beside their source.
+# What has no namespace, charts, which Flux keeps beside their source, and helm-controller's Deployment.
 # Without the right to patch volumes, migrations are Blocked and all else works.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -23,6 +23,11 @@ rules:
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [helmcharts, ocirepositories, externalartifacts]
     verbs: [get]
+  # To follow helm-controller's flags. Other Deployments of other namespaces stay closed, and so do its shards.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [helm-controller]
+    verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

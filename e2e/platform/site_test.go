@@ -137,7 +137,7 @@ func TestSiteRepairsInATargetNamespace(t *testing.T) {
 }
 
 func TestSiteWithTwoShards(t *testing.T) {
-	s := newSite(t, "watchAllNamespaces: false\npprof: false\nshards: [SHARD]")
+	s := newSite(t, "watchAllNamespaces: false\nshards: [SHARD]")
 	s.Install(harness.Templates(charts.Service("peers")), s.OwnShard(), fixture.Allow("recreate-service"))
 	s.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
 	s.Repaired()

@@ -21,3 +21,14 @@ rules:
   - apiGroups: [helm-remediator.dev]
     resources: [remediations]
     verbs: [get, list, watch, patch, delete]
+---
+# Bind it to those who run plan or check and may not read Flux's namespace, so that those follow helm-controller's flags.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: helm-remediator-flux-flags
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [helm-controller]
+    verbs: [get, list]

@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
+  # To follow helm-controller's flags, such as --default-service-account.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list]
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [impersonate]
@@ -129,10 +133,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/attach]
     verbs: [get, create]
-  # Optional: to ask a kubelet how much a volume holds. It opens all of the kubelet's API.
-  - apiGroups: [""]
-    resources: [nodes/proxy]
-    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

@@ -52,7 +52,7 @@
 {{- $switches := dict
   "--diagnose-only" .diagnoseOnly
   "--paused" .paused
-  "--pprof=false" (not .pprof)
+  "--pprof" .pprof
   "--no-root-movers" (not .mover.allowRoot)
   "--watch-all-namespaces=false" (not .watchAllNamespaces) }}
 {{- range $flag, $on := $switches }}

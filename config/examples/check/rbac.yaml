@@ -22,6 +22,7 @@ rules:
   - apiGroups: [""]
     resources: [services, persistentvolumeclaims, configmaps, secrets, resourcequotas, pods]
     verbs: [get, list, create, update, patch]
+  # Reading Deployments also serves to follow helm-controller's flags.
   - apiGroups: [apps, batch]
     resources: [deployments, statefulsets, daemonsets, replicasets, jobs, cronjobs]
     verbs: [get, list, create, update, patch]
