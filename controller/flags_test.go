@@ -12,6 +12,7 @@ import (
 	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -303,12 +304,21 @@ current-context: c`}}
 
 func TestFlagsLeaveAnOnlookerWhoMayNotImpersonateTheirOwnRights(t *testing.T) {
 	r := tenantsService(t)
-	r.ns.SetFlags(asTenant)
+	// Flux is elsewhere, and the account has the one rule of the role helm-remediator-flux-flags.
+	elsewhere := standin.Deployment(apitest.New(t).Name, "helm-controller", asTenant, "--watch-label-selector="+standin.FlagsLabel+"="+r.ns.Name)
+	r.Expect(r.ns.Client.Create(t.Context(), elsewhere)).To(Succeed())
+	name := metav1.ObjectMeta{Name: r.ns.Name}
+	r.Expect(r.ns.Client.Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{{
+		APIGroups: []string{"apps"}, Resources: []string{"deployments"}, ResourceNames: []string{"helm-controller"}, Verbs: []string{"get", "list"},
+	}}})).To(Succeed())
+	r.Expect(r.ns.Client.Create(t.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: r.ns.Name, Name: "ci"}},
+	})).To(Succeed())
 	r.grant("ci", allButOne)
 	r.grant("ci", "delete")
 	inspector, err := NewInspector(r.configOf("ci"), Settings{})
 	r.Expect(err).NotTo(HaveOccurred())
-	inspector.identity.finder = r.reconciler.identity.finder
 	r.Expect(inspector.Plan(t.Context(), r.release.Get())).To(HaveField("Summary", And(
 		HaveField("Remedies", "recreate-service"), HaveField("Problems", BeEmpty()), HaveField("Warnings", ConsistOf(ContainSubstring("may not impersonate"))))))
 

@@ -133,7 +133,7 @@ func TestSiteRepairsInATargetNamespace(t *testing.T) {
 	s.install("watchAllNamespaces: false\ntargetNamespaces: [" + s.Target + "]")
 	s.Install(harness.Templates(charts.Service("peers")), s.OwnShard(), fixture.Allow("recreate-service"))
 	s.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
-	s.Expect(s.Repaired().Status.Blockers).To(ConsistOf(HaveField("Namespace", s.Target)))
+	s.Expect(s.Repaired().Status).To(And(HaveField("Blockers", ConsistOf(HaveField("Namespace", s.Target))), HaveField("Warnings", BeEmpty())))
 }
 
 func TestSiteWithTwoShards(t *testing.T) {
