@@ -55,6 +55,9 @@ func (c Copy) As(role string, pass mover.Pass) Copy {
 	return c
 }
 
+// isInStop reports whether the mover runs after the fence. A restore's last pass comes before the stop.
+func (c Copy) isInStop() bool { return c.Pass == mover.Final && c.Source == nil }
+
 func (c Copy) jobName(env *step.Env) string { return c.Derived(c.Role, env.Status.PlanID) }
 
 // find returns the mover's Job and pods, as far as they exist.

@@ -34,7 +34,7 @@ func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (ste
 	if err != nil {
 		// While the application runs, or where the account may read no logs, the mover's own stall timeout has to do,
 		// for as long as its node vouches for it.
-		result.Progressed = (c.Pass != mover.Final || apierrors.IsForbidden(err)) && env.Late && kube.PodReady(pod)
+		result.Progressed = (!c.isInStop() || apierrors.IsForbidden(err)) && env.Late && kube.PodReady(pod)
 		return result, nil
 	}
 	if progress, ok := mover.ReadProgress(line); ok {
@@ -59,7 +59,7 @@ func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiti
 	if env.Since(pod.CreationTimestamp.Time) < 2*time.Second {
 		return step.Wait("the mover to start")
 	}
-	staging, err := c.CheckHelpers(ctx, env, c.Pass == mover.Final)
+	staging, err := c.CheckHelpers(ctx, env, c.isInStop())
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -72,7 +72,7 @@ func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiti
 	}
 	// Attachments are listed for the whole cluster, so only once there is a failure to explain.
 	if env.Late {
-		if why := volume.Unattached(ctx, env, pod.Spec.NodeName, c.Volume, staging.Spec.VolumeName); why != "" {
+		if why := volume.Unattached(ctx, env, pod.Spec.NodeName, c.DataVolume(ctx, env), staging.Spec.VolumeName); why != "" {
 			return step.Wait("the mover to start: %s", why)
 		}
 	}

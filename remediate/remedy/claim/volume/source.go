@@ -41,6 +41,17 @@ func (c *Claim) ReadSource(ctx context.Context, reader client.Reader) (*corev1.P
 	return backup, err
 }
 
+// DataVolume names the volume that is copied, or is "" if that cannot be told.
+func (c *Claim) DataVolume(ctx context.Context, env *step.Env) string {
+	if c.Source == nil {
+		return c.Volume
+	}
+	if backup, _ := c.claim(ctx, env, c.Source.Name); backup != nil {
+		return backup.Spec.VolumeName
+	}
+	return ""
+}
+
 // CheckSource is ReadSource as a step.
 func (m Move) CheckSource(ctx context.Context, env *step.Env) (step.Result, error) {
 	_, err := m.ReadSource(ctx, env.Client)
