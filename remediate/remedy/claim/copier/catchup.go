@@ -31,10 +31,7 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 	}
 	if c.last.CatchUp == catchingUp {
-		if _, err := c.Start(ctx, env); err != nil {
-			return step.Result{}, err
-		}
-		if result, err := c.Finish(ctx, env); !result.Done {
+		if result, err := c.run(ctx, env); !result.Done {
 			return result, err
 		}
 		c.last.CatchUp = caughtUp

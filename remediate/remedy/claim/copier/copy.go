@@ -42,6 +42,9 @@ type note struct {
 	// Cold is set once the warm copy has been given up.
 	Cold    bool        `json:"cold,omitempty"`
 	Standby standbyNote `json:"standby,omitzero"`
+	// Replaced counts the movers that were cut short.
+	Replaced int       `json:"replaced,omitempty"`
+	Lost     lostMover `json:"lost,omitzero"`
 }
 
 // New returns what As makes a claim's movers from.
@@ -112,30 +115,55 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
 }
 
+// run is Start and Finish in one step.
+func (c Copy) run(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !c.isLost() {
+		if _, err := c.Start(ctx, env); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return c.Finish(ctx, env)
+}
+
 // Finish goes on as soon as the container has exited, which is well before the Job says so.
 func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	job, pods, err := c.find(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
-	if job == nil {
+	switch {
+	case c.isLost() && (job == nil || job.UID == c.last.Lost.Job):
+		return c.replace(ctx, env)
+	case job == nil:
 		return step.Result{}, step.Failf("somebody else has deleted the mover %s", c.jobName(env))
 	}
-	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
-	if i < 0 {
-		if job.Status.Failed > 0 || job.Status.Succeeded > 0 {
-			return step.Result{}, step.Failf("the pod of mover %s was deleted", job.Name)
-		}
+	c.last.Lost = lostMover{}
+	var pod *corev1.Pod
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) }); i >= 0 {
+		pod = &pods[i]
+	} else if job.Status.Failed == 0 && job.Status.Succeeded == 0 {
 		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
 	}
-	pod := &pods[i]
+	why := c.cutShort(env, pod)
+	if why == "" {
+		if why, err = c.stranded(ctx, env, pod); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if why != "" {
+		if err := c.lose(env, job.UID, pod, why); err != nil {
+			return step.Result{}, err
+		}
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+		return c.replace(ctx, env)
+	}
 	state := stateOf(pod)
 	switch {
 	case state.Terminated != nil:
 		c.last.Node = pod.Spec.NodeName
 		return c.ended(env, state.Terminated)
-	case pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
-		return step.Result{}, step.Failf("the pod of mover %s was deleted or evicted %s", job.Name, pod.Status.Message)
 	case state.Running != nil:
 		return c.progress(ctx, env, pod)
 	}

@@ -40,10 +40,7 @@ func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, erro
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
-	if _, err := c.substitute().Start(ctx, env); err != nil {
-		return step.Result{}, err
-	}
-	return c.substitute().Finish(ctx, env)
+	return c.substitute().run(ctx, env)
 }
 
 // RemoveFirst is Remove for the first mover, and for the one that has taken its place.

@@ -135,7 +135,7 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
-		TerminationGracePeriodSeconds: new(int64(5)),
+		TerminationGracePeriodSeconds: new(int64(gracePeriod.Seconds())),
 		PriorityClassName:             cmp.Or(options.PriorityClass, p.PriorityClass),
 		NodeSelector:                  labels.Merge(p.NodeSelector, options.NodeSelector),
 		Tolerations:                   slices.Concat(p.Tolerations, options.Tolerations),
@@ -187,8 +187,10 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	meta := c.Meta(c.Derived(name, planID), v1alpha1.RoleMover, planID)
 	meta.Labels, meta.Annotations = labels.Merge(options.Labels, meta.Labels), labels.Merge(options.Annotations, meta.Annotations)
 	template := metav1.ObjectMeta{
-		Labels:      labels.Merge(labels.Set{"sidecar.istio.io/inject": "false"}, meta.Labels),
-		Annotations: labels.Merge(labels.Set{"linkerd.io/inject": "disabled", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}, meta.Annotations),
+		Labels: labels.Merge(labels.Set{"sidecar.istio.io/inject": "false"}, meta.Labels),
+		Annotations: labels.Merge(labels.Set{
+			"linkerd.io/inject": "disabled", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true",
+		}, meta.Annotations),
 	}
 	return &batchv1.Job{
 		ObjectMeta: meta,
@@ -212,6 +214,19 @@ func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
 		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{there}}
 	}
 	return &affinity
+}
+
+// tiedTo returns the node that affinity has required for a pod, or "".
+func tiedTo(pod *corev1.Pod) string {
+	affinity := ptr.Deref(ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}).NodeAffinity, corev1.NodeAffinity{})
+	for _, term := range ptr.Deref(affinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms {
+		for _, field := range term.MatchFields {
+			if field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
+				return field.Values[0]
+			}
+		}
+	}
+	return ""
 }
 
 func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityContext) {

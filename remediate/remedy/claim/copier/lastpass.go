@@ -67,16 +67,22 @@ func (s Standby) request(ctx context.Context, env *step.Env) (step.Result, error
 // FinishLast waits for the report of the last pass.
 func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
-		return s.final.Finish(ctx, env)
+		return s.finishByJob(ctx, env)
 	}
 	pod, err := s.pod(ctx, env)
-	switch {
-	case err != nil:
+	if err != nil {
 		return step.Result{}, err
-	case pod == nil || pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed && stateOf(pod).Terminated == nil:
-		return step.Result{}, step.Failf("the mover %s was deleted or evicted", s.jobName(env))
-	case stateOf(pod).Terminated != nil:
-		exit := stateOf(pod).Terminated
+	}
+	if why := s.final.cutShort(env, pod); why != "" {
+		if err := s.final.lose(env, "", pod, why); err != nil {
+			return step.Result{}, err
+		}
+		if result, err := s.giveUp(ctx, env, "%s", why); !result.Done {
+			return result, err
+		}
+		return s.finishByJob(ctx, env)
+	}
+	if exit := stateOf(pod).Terminated; exit != nil {
 		report, _ := mover.ReadReport(exit.Message, mover.Final, env.Status.PlanID)
 		if report.Error == "" && exit.ExitCode != 0 {
 			return s.final.ended(env, exit)
@@ -91,6 +97,16 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 		return s.running(env, reply.Progress, env.Since(s.note().AskedAt)), nil
 	}
 	return s.reported(env, *reply.Report)
+}
+
+// finishByJob starts no Job beside a mover that was given up in the middle of the last pass.
+func (s Standby) finishByJob(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.final.isLost() {
+		if result, err := s.awaitGivenUp(ctx, env); !result.Done {
+			return result, err
+		}
+	}
+	return s.final.Finish(ctx, env)
 }
 
 // reported takes only the report of a pass that this stop has asked for. One begun before the fence may lack writes.

@@ -90,8 +90,10 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	if err != nil {
 		return step.Result{}, err
 	}
-	if pod == nil || pod.DeletionTimestamp != nil {
-		return step.Result{}, step.Failf("somebody else has deleted the mover %s", s.jobName(env))
+	if why := s.As(s.Role, mover.Warm).cutShort(env, pod); why != "" {
+		// Another mover has to make up for its round before the stop.
+		s.last.EndedAt = time.Time{}
+		return s.giveUp(ctx, env, "%s", why)
 	}
 	switch state := stateOf(pod); {
 	case state.Terminated != nil:
@@ -100,7 +102,7 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 		}
 		report, _ := mover.ReadReport(state.Terminated.Message, mover.Warm, env.Status.PlanID)
 		return s.giveUp(ctx, env, "%s", cmp.Or(report.FullCompare, report.NoStandby, "it has caught up and ended"))
-	case pod.Status.Phase == corev1.PodFailed || isUnschedulable(pod):
+	case isUnschedulable(pod):
 		return s.giveUp(ctx, env, "its node has no room for it")
 	case state.Running == nil:
 		return s.pending(ctx, env, pod, state.Waiting)
