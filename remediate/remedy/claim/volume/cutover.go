@@ -20,6 +20,7 @@ import (
 func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
 	graft := m.Replacement().Marked(original, env.Status.PlanID)
 	_ = unstructured.SetNestedField(graft.Object, m.Note.New, "spec", "volumeName")
+	DropProvenance(graft, m.Target)
 	return withoutPassingOwners(graft)
 }
 

@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,19 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
+// DropProvenance takes from a claim what says how it came by its present volume, unless the chart says that too.
+// Velero, for one, leaves a selector or a data source on each claim that it restores, and neither can be removed.
+func DropProvenance(claim, wanted *kube.Object) {
+	for _, paths := range [][]string{{"spec.selector"}, {"spec.dataSource", "spec.dataSourceRef"}} {
+		if !slices.ContainsFunc(paths, func(path string) bool { return kube.Value(wanted, path) != nil }) {
+			kube.Unset(claim, paths...)
+		}
+	}
+}
+
+// sourcePrefixes begin the annotations that stand for a data source: those of Stork and OpenEBS, Trident and KubeVirt.
+var sourcePrefixes = []string{"snapshot.alpha.kubernetes.io/snapshot", "trident.netapp.io/cloneFrom", "cdi.kubevirt.io/storage.import."}
+
 // Staging returns the claim that provides the new volume: a graft of the live one that is not Helm's.
 func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*corev1.PersistentVolumeClaim, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
@@ -21,6 +35,7 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 		return nil, err
 	}
 	obj := &kube.Object{Object: content}
+	DropProvenance(obj, c.Target)
 	graft := kube.As[corev1.PersistentVolumeClaim](Handling.Fresh(c.Replacement().Graft(obj)))
 
 	staging := &corev1.PersistentVolumeClaim{
@@ -30,7 +45,8 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
 	// Provisioners read their settings from annotations.
 	maps.DeleteFunc(graft.Annotations, func(key, _ string) bool {
-		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/")
+		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") ||
+			slices.ContainsFunc(sourcePrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 	})
 	maps.Copy(staging.Annotations, graft.Annotations)
 	return staging, nil
