@@ -17,6 +17,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
 )
 
 type backupDeleteCommand struct {
@@ -99,9 +100,9 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 		return nil, "", err
 	}
 	// Few may read volumes, and a claim's policy is then not known.
-	var volume corev1.PersistentVolume
+	var held corev1.PersistentVolume
 	if claim.Spec.VolumeName != "" {
-		if _, err := kube.Find(ctx, there, "", claim.Spec.VolumeName, &volume); err != nil && !apierrors.IsForbidden(err) {
+		if _, err := kube.Find(ctx, there, "", claim.Spec.VolumeName, &held); err != nil && !apierrors.IsForbidden(err) {
 			return nil, "", err
 		}
 	}
@@ -109,13 +110,10 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 	if err := there.List(ctx, &ours, client.InNamespace(b.Namespace), client.HasLabels{v1alpha1.RoleLabel}); err != nil {
 		return nil, "", err
 	}
-	// The first finds a plan whose release is not known here. The second is a plan that has copied data: others mark a claim too.
-	var staged, filled bool
+	byRole := map[string][]corev1.PersistentVolumeClaim{}
 	for _, other := range ours.Items {
 		if role := other.Labels[v1alpha1.RoleLabel]; other.Annotations[v1alpha1.ClaimAnnotation] == b.Claim {
-			mark := migrated.Annotations[v1alpha1.PlanAnnotation]
-			staged = staged || role == v1alpha1.RoleStaging
-			filled = filled || role == v1alpha1.RoleBackup && mark != "" && other.Labels[v1alpha1.PlanLabel] == mark
+			byRole[role] = append(byRole[role], other)
 		}
 	}
 
@@ -123,16 +121,17 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 	switch {
 	case needed:
 		refusal = "a plan is using it, or a restore has been asked for"
-	case staged:
+	case len(byRole[v1alpha1.RoleStaging]) > 0:
+		// This finds a plan whose release is not known here.
 		refusal = "a plan is moving the data of claim " + b.Claim
-	case volume.Annotations[v1alpha1.MigrationAnnotation] != "":
+	case held.Annotations[v1alpha1.MigrationAnnotation] != "":
 		refusal = "the migration that made it has not ended, so it may hold the only good copy. See docs/recovery.md"
 	case len(pods) > 0:
 		refusal = "pod " + pods[0].Name + " mounts it"
 	case !d.lastCopy && (migrated.Status.Phase != corev1.ClaimBound || migrated.DeletionTimestamp != nil):
 		refusal = "claim " + b.Claim + " is gone or not Bound, so this may be the last copy of its data. If that is as you want it, pass --last-copy"
-	case !d.lastCopy && !filled:
-		refusal = "claim " + b.Claim + " does not bear the mark of a plan that has made one of its backups, so it may have been made anew and be empty. If it has your data, pass --last-copy"
+	case !d.lastCopy && !volume.CarriesOn(&migrated, &claim, byRole[v1alpha1.RoleBackup]):
+		refusal = "nothing shows that claim " + b.Claim + " has this backup's data. It may have been made anew, and this may be the last copy. If you do not need that, pass --last-copy"
 	}
 	if refusal != "" {
 		return nil, "", fmt.Errorf("backup claim %s is not deleted: %s", b.key(), refusal)
@@ -140,7 +139,7 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 	return &claim, fmt.Sprintf(cmp.Or(map[corev1.PersistentVolumeReclaimPolicy]string{
 		corev1.PersistentVolumeReclaimDelete: "Its volume %s will be erased, for good.",
 		corev1.PersistentVolumeReclaimRetain: "Its volume %s is on Retain. It will stay, as Released, until you remove it.",
-	}[volume.Spec.PersistentVolumeReclaimPolicy], "Its volume %s may be erased, for good: its reclaim policy cannot be read."), claim.Spec.VolumeName), nil
+	}[held.Spec.PersistentVolumeReclaimPolicy], "Its volume %s may be erased, for good: its reclaim policy cannot be read."), claim.Spec.VolumeName), nil
 }
 
 func (c *cluster) isNeeded(ctx context.Context, of *subject, b backup) (bool, error) {

@@ -45,7 +45,7 @@ func Restore(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remed
 	}
 
 	b := d.Table.NewBlocker(live)
-	b.Remedy, b.Costs = restore{source: volume.Source{Name: backup.Name, UID: backup.UID}}, []string{string(backup.UID), string(live.GetUID())}
+	b.Remedy, b.Costs = restore{source: volume.Source{Name: backup.Name, UID: backup.UID, Origin: backup.Annotations[v1alpha1.OriginAnnotation]}}, []string{string(backup.UID), string(live.GetUID())}
 	b.Cause = fmt.Sprintf("It is to get the data of backup claim %s.", backup.Name)
 	b.Target = kube.Fresh(live)
 	kube.Unset(b.Target, "spec.volumeName")

@@ -53,6 +53,8 @@ type Note struct {
 	Copied  bool  `json:"copied,omitempty"`
 	Foreign bool  `json:"foreign,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
+	// Origin is that of the backup claim.
+	Origin string `json:"origin,omitempty"`
 	// Modes are the access modes of a volume that is bound again, from before that.
 	Modes []corev1.PersistentVolumeAccessMode `json:"modes,omitempty"`
 	// PuttingBack tells a claim that we have put back from one that somebody else has.
@@ -93,8 +95,10 @@ var Handling = replace.Handling{
 
 // Annotations of Kubernetes' volume controllers.
 const (
-	ProvisionedBy = "pv.kubernetes.io/provisioned-by"
-	selectedNode  = "volume.kubernetes.io/selected-node"
+	ProvisionedBy     = "pv.kubernetes.io/provisioned-by"
+	bindCompleted     = "pv.kubernetes.io/bind-completed"
+	boundByController = "pv.kubernetes.io/bound-by-controller"
+	selectedNode      = "volume.kubernetes.io/selected-node"
 )
 
 var bindPrefixes = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner"}

@@ -21,6 +21,14 @@ func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
 	graft := m.Replacement().Marked(original, env.Status.PlanID)
 	_ = unstructured.SetNestedField(graft.Object, m.Note.New, "spec", "volumeName")
 	DropProvenance(graft, m.Target)
+	switch {
+	case m.Source != nil:
+		setOrigin(graft, m.Source.Origin)
+	case m.InPlace:
+		setOrigin(graft, originOf(original))
+	default:
+		setOrigin(graft, m.Note.Origin)
+	}
 	return withoutPassingOwners(graft)
 }
 

@@ -18,6 +18,10 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 	if err != nil {
 		return step.Result{}, err
 	}
+	original, err := m.Original(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
 	backup := &corev1.PersistentVolumeClaim{
 		ObjectMeta: m.Meta(m.BackupName(env.Status.PlanID), v1alpha1.RoleBackup, env.Status.PlanID),
 		Spec: corev1.PersistentVolumeClaimSpec{
@@ -31,6 +35,8 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 			},
 		},
 	}
+	m.Note.Origin = originOf(original)
+	setOrigin(backup, m.Note.Origin)
 	if err := m.createHelper(ctx, env, backup); err != nil {
 		return step.Result{}, err
 	}

@@ -18,6 +18,8 @@ import (
 type Source struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
+	// Origin goes to the claim with the data.
+	Origin string `json:"origin,omitempty"`
 }
 
 // ReadSource returns the claim's Source, provided that it is still a backup of the claim, and nothing can write to it.
