@@ -72,12 +72,9 @@ func TestDiskMigratesToTheNetwork(t *testing.T) {
 	s := inParallel(t)
 	a := s.run(writer(on(s.Node3)), csi.Class{Parameters: driver.Parameters{AttachDelay: time.Second}})
 	early := a.load.Report()
-	s.WaitUntil("the kubelet to measure the volume", func(g Gomega) {
-		g.Expect(harness.Kubectl(t, "get", "--raw", "/api/v1/nodes/node3/proxy/stats/summary")).To(MatchRegexp(`"name": ?"data",\s*"namespace": ?"%s"`, s.Target))
-	})
 	a.change(s.NewClass(t, network(netfs.Traits{Latency: time.Millisecond, NoXattrs: true, CoarseTimes: true})), charts.RWX, size)
 	plan := s.Await(v1alpha1.PhaseAwaitingApproval)
-	s.Expect(plan.Status.Blockers[0].Impact).To(MatchRegexp(`^Copies [\d.]+ .iB in \d+ files .* a restart and roughly 1s\.`))
+	s.Expect(plan.Status.Blockers[0].Impact).To(HavePrefix("Copies up to 64Mi while the application runs"))
 	s.Approve(plan)
 	a.expectMoved()
 	s.Expect(s.Story()).NotTo(ContainElement(ContainSubstring("Compared every file")))
@@ -167,20 +164,26 @@ func TestSharedVolumeIsBoundAgain(t *testing.T) {
 	s.ExpectNoLeftovers()
 }
 
+// onDevice is the Deployment "db" on the raw block claim "raw".
+func (s site) onDevice(class, size string) harness.Chart {
+	return harness.Templates(charts.Edited(harness.Claim("raw", class, charts.RWO, size), asBlock...),
+		charts.Edited(charts.Workload("Deployment", "db", "raw"), "{restartPolicy:", "{"+on(s.Node3)+", restartPolicy:",
+			"volumeMounts: [{name: raw, mountPath: /raw}]", "volumeDevices: [{name: raw, devicePath: /dev/raw}]"))
+}
+
+const (
+	scribble    = "for at in 0 63; do dd if=/dev/urandom of=/dev/raw bs=1M count=1 seek=$at conv=fsync 2>/dev/null; done; "
+	sumOfDevice = "head -c 67108864 /dev/raw | md5sum"
+)
+
 func TestRawBlockVolumeMigrates(t *testing.T) {
 	s := inParallel(t)
 	class := s.NewClass(t, csi.Class{})
-	chart := func(size string) harness.Chart {
-		return harness.Templates(charts.Edited(harness.Claim("raw", class, charts.RWO, size), asBlock...),
-			charts.Edited(charts.Workload("Deployment", "db", "raw"), "{restartPolicy:", "{"+on(s.Node3)+", restartPolicy:",
-				"volumeMounts: [{name: raw, mountPath: /raw}]", "volumeDevices: [{name: raw, devicePath: /dev/raw}]"))
-	}
-	s.Install(chart(size), migrates)
-	const sum = "head -c 67108864 /dev/raw | md5sum"
-	before := s.shell("deployment/db", "for at in 0 63; do dd if=/dev/urandom of=/dev/raw bs=1M count=1 seek=$at conv=fsync 2>/dev/null; done; "+sum)
-	s.Publish(chart("128Mi"))
+	s.Install(s.onDevice(class, size), migrates)
+	before := s.shell("deployment/db", scribble+sumOfDevice)
+	s.Publish(s.onDevice(class, "128Mi"))
 	s.Repaired()
-	s.Expect(s.shell("deployment/db", "blockdev --getsize64 /dev/raw; "+sum)).To(Equal("134217728\n" + before))
+	s.Expect(s.shell("deployment/db", "blockdev --getsize64 /dev/raw; "+sumOfDevice)).To(Equal("134217728\n" + before))
 	s.ExpectNoLeftovers()
 }
 

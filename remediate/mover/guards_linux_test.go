@@ -105,8 +105,9 @@ func TestFullTarget(t *testing.T) {
 	t.Run("too small from the start", func(t *testing.T) {
 		f := small(t, "size=1m")
 		f.write(f.src+"/file", noise(1, 2<<20))
-		f.Expect(f.failure(Warm)).To(HavePrefix(full + ": the source holds 2.0 MiB and the target has room for 1.0 MiB"))
-		f.Expect(f.failure(Final)).To(MatchRegexp(full + `: cannot write ".*file"`))
+		for _, pass := range []Pass{Warm, Final} {
+			f.Expect(f.failure(pass)).To(HavePrefix(full + ": the source holds 2.0 MiB and the target has room for 1.0 MiB"))
+		}
 	})
 	t.Run("a large file grows", func(t *testing.T) {
 		f := small(t, "size=3m")

@@ -85,8 +85,8 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	}
 	// A warm pass reports it too, so that the longer downtime can be announced.
 	m.report.FullCompare = m.distrust
-	// In the stop, only a likely loss is worth a walk before the copy.
-	if !wasCopiedTo(m.dst) && (!m.final || len(m.limits.Lacks) > 0) {
+	// In the stop, only a likely loss or a likely lack of room is worth a walk before the copy.
+	if !wasCopiedTo(m.dst) && (!m.final || len(m.limits.Lacks) > 0 || m.src.used() > m.dst.capacity()) {
 		if err := m.survey(ctx); err != nil {
 			return err
 		}

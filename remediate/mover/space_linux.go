@@ -41,12 +41,17 @@ func (m *mover) survey(ctx context.Context) error {
 	m.meter.expected.Store(size)
 	switch m.dst.fsType() {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.TMPFS_MAGIC: // Others may compress or grow.
-		if capacity := m.dst.fs.Blocks * widen(m.dst.fs.Frsize); capacity > 0 && uint64(stored) > capacity {
+		if capacity := m.dst.capacity(); capacity > 0 && uint64(stored) > capacity {
 			return fmt.Errorf("the source holds %s and the target has room for %s: %w", mebibytes(uint64(stored)), mebibytes(capacity), unix.ENOSPC)
 		}
 	}
 	return nil
 }
+
+func (v *volume) capacity() uint64 { return v.fs.Blocks * widen(v.fs.Frsize) }
+
+// used counts the whole file system, of which the volume may be one directory.
+func (v *volume) used() uint64 { return (v.fs.Blocks - v.fs.Bfree) * widen(v.fs.Frsize) }
 
 func mebibytes(n uint64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
 

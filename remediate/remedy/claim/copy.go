@@ -58,7 +58,7 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return s.impact(ctx, c, use) + note, nil
+	return s.impact(c, use) + note, nil
 }
 
 // prove shows that the claim can get a new volume with the data of source, and adds it to the work.

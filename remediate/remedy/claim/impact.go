@@ -1,7 +1,6 @@
 package claim
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -65,12 +64,8 @@ func besides(use consumer.Usage) (text string) {
 	return text
 }
 
-func (s copying) impact(ctx context.Context, c *candidate, use consumer.Usage) string {
+func (s copying) impact(c *candidate, use consumer.Usage) string {
 	size, who := "up to "+c.live.Status.Capacity.Storage().String(), c.stopped(use)
-	data, measured := c.measure(ctx, use.Node)
-	if measured {
-		size = fmt.Sprintf("%s in %d files", humanize.IBytes(data.bytes), data.files)
-	}
 	var text string
 	switch {
 	case len(use.Consumers) == 0:
@@ -85,29 +80,26 @@ func (s copying) impact(ctx context.Context, c *candidate, use consumer.Usage) s
 		text = fmt.Sprintf("Stops %s for the whole copy of %s, because %s.", who, size, c.whyCold())
 	}
 	if len(use.Consumers) > 0 {
-		text += s.downtime(c, data, measured)
+		text += s.downtime(c)
 	}
 	if len(c.Mover.Accept) > 0 {
 		text += " Where the new volume cannot keep them, files lose: " + strings.Join(mover.Words(c.Mover.Accept), ", ") + "."
 	}
-	return text + besides(use) + " The old volume stays, in a backup claim."
+	return text + s.shrinkage(c) + besides(use) + " The old volume stays, in a backup claim."
 }
 
-func (s copying) downtime(c *candidate, data extent, measured bool) (text string) {
-	estimate := func(d time.Duration, basis string) string {
-		if !measured {
-			return ""
-		}
-		return fmt.Sprintf(" That takes a restart and roughly %s%s.", d.Round(time.Second), basis)
-	}
-	whole := estimate(data.toRead(), fmt.Sprintf(", at %s and %d files a second", humanize.IBytes(bytesPerSecond), filesPerSecond))
+// bytesPerSecond is what an estimate assumes. The plan states it, since storage differs too much to know better.
+const bytesPerSecond = 100 << 20
+
+// downtime goes by the claim's capacity. Only a kubelet knows how much of that is used, and we ask for no right to those.
+func (s copying) downtime(c *candidate) (text string) {
+	full := time.Duration(c.live.Status.Capacity.Storage().Value()/bytesPerSecond+1) * time.Second
+	whole := fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", full, humanize.IBytes(bytesPerSecond))
 	switch {
 	case !s.warm:
 		return whole
 	case c.isOnNetwork():
 		text = " The old volume is on the network, so every file is compared in the stop." + whole
-	default:
-		text = estimate(data.toScan(c.Mover.StandBy), "")
 	}
 	switch {
 	case c.Mover.Fallback:
@@ -116,4 +108,16 @@ func (s copying) downtime(c *candidate, data extent, measured bool) (text string
 		text += " If " + c.driver() + " refuses a second mount, the plan fails before the stop (see " + v1alpha1.ColdCopyAnnotation + ")."
 	}
 	return text
+}
+
+// shrinkage tells who finds out whether the data fits a smaller volume, and when.
+func (s copying) shrinkage(c *candidate) string {
+	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Graft()).Spec.Resources.Requests.Storage()
+	switch {
+	case !slices.Contains(c.Fields, sizeField) || size.Cmp(*c.live.Status.Capacity.Storage()) >= 0:
+		return ""
+	case s.warm:
+		return " If the data does not fit into " + size.String() + ", the plan fails before the stop."
+	}
+	return " If the data does not fit into " + size.String() + ", the plan fails in the stop, and the application starts again on the old volume."
 }
