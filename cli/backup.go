@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 // backupCommand is what the commands for backup claims share.
@@ -85,6 +87,15 @@ func (v *statusView) readBackups(ctx context.Context, c *cluster) error {
 	subjects, releases, err := c.subjectsIn(ctx, v.namespace)
 	if err != nil {
 		return err
+	}
+	known := map[client.ObjectKey]bool{}
+	for _, of := range subjects {
+		known[of.key] = true
+	}
+	for i := range releases.Items {
+		if key := client.ObjectKeyFromObject(&releases.Items[i]); !known[key] {
+			subjects = append(subjects, &subject{key: key, Subject: policy.Subject{Release: &releases.Items[i]}})
+		}
 	}
 	v.backups, v.gaps = c.backupsAround(ctx, subjects, v.namespace, placesOf(releases.Items)...)
 	v.gaps = append(v.gaps, strayBackups(subjects, v.backups)...)

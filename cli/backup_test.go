@@ -25,6 +25,12 @@ func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 	served.Annotations = map[string]string{v1alpha1.PlanAnnotation: "a1"}
 	recreated := served.DeepCopy()
 	recreated.Annotations[v1alpha1.PlanAnnotation] = "a2"
+	// The volume controller tells a claim that has named its volume from one for which it has chosen.
+	handed := recreated.DeepCopy()
+	handed.Annotations["pv.kubernetes.io/bind-completed"] = "yes"
+	provisioned, unrelated := handed.DeepCopy(), handed.DeepCopy()
+	provisioned.Annotations["pv.kubernetes.io/bound-by-controller"] = "yes"
+	unrelated.Annotations[v1alpha1.OriginAnnotation] = "another"
 	staging := backupClaim("apps", "data", "a2")
 	staging.Labels[v1alpha1.RoleLabel] = v1alpha1.RoleStaging
 	reader := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "reader"}, Spec: corev1.PodSpec{Volumes: []corev1.Volume{{
@@ -37,16 +43,19 @@ func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 		flag    string
 		want    OmegaMatcher
 	}{
-		"unneeded":    {[]client.Object{served}, "--yes", exits(0, "may be erased", "Deleted backup claim apps/data-backup-a1")},
-		"not asked":   {[]client.Object{served}, "--last-copy", exits(exitError, "Pass --yes to delete")},
-		"last copy":   {nil, "--yes", exits(exitError, "may be the last copy")},
-		"made anew":   {[]client.Object{anew}, "--yes", exits(exitError, "made anew")},
-		"recreated":   {[]client.Object{recreated, backupClaim("apps", "other", "a2")}, "--yes", exits(exitError, "made anew")},
-		"moved again": {[]client.Object{recreated, backupClaim("apps", "data", "a2")}, "--yes", exits(0, "Deleted backup claim apps/data-backup-a1")},
-		"staged":      {[]client.Object{served, staging}, "--yes", exits(exitError, "a plan is moving the data")},
-		"mounted":     {[]client.Object{served, reader}, "--yes", exits(exitError, "pod reader mounts it")},
-		"given up":    {[]client.Object{served, marked}, "--yes", exits(exitError, "has not ended")},
-		"restored":    {[]client.Object{served, restoring}, "--yes", exits(exitError, "in use by a plan")},
+		"unneeded":              {[]client.Object{served}, "--yes", exits(0, "may be erased", "Deleted backup claim apps/data-backup-a1")},
+		"not asked":             {[]client.Object{served}, "--last-copy", exits(exitError, "Pass --yes to delete")},
+		"last copy":             {nil, "--yes", exits(exitError, "may be the last copy")},
+		"made anew":             {[]client.Object{anew}, "--yes", exits(exitError, "made anew")},
+		"recreated":             {[]client.Object{recreated, backupClaim("apps", "other", "a2")}, "--yes", exits(exitError, "made anew")},
+		"moved again":           {[]client.Object{recreated, backupClaim("apps", "data", "a2")}, "--yes", exits(0, "Deleted backup claim apps/data-backup-a1")},
+		"newest backup deleted": {[]client.Object{handed}, "--yes", exits(0, "Deleted backup claim apps/data-backup-a1")},
+		"recreated and bound":   {[]client.Object{provisioned}, "--yes", exits(exitError, "made anew")},
+		"made anew and moved":   {[]client.Object{unrelated, backupClaim("apps", "data", "a2")}, "--yes", exits(exitError, "made anew")},
+		"staged":                {[]client.Object{served, staging}, "--yes", exits(exitError, "a plan is moving the data")},
+		"mounted":               {[]client.Object{served, reader}, "--yes", exits(exitError, "pod reader mounts it")},
+		"given up":              {[]client.Object{served, marked}, "--yes", exits(exitError, "has not ended")},
+		"restored":              {[]client.Object{served, restoring}, "--yes", exits(exitError, "in use by a plan")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claim := backupClaim("apps", "data", "a1")
@@ -74,6 +83,19 @@ func TestBackupsOutliveTheirRemediation(t *testing.T) {
 		&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "rows-db-0"}})
 	w.Expect(w.backups("backup", "list")).To(Equal([]string{"data-backup-a1 shop 5Gi Bound", "rows-db-0-backup-a1 shop 5Gi Bound"}))
 	w.Expect(w.run("backup", "delete", "data-backup-a1", "--yes", "--last-copy")).To(exits(0, "Deleted"))
+}
+
+func TestBackupsOutliveTheirClaimToo(t *testing.T) {
+	healthy := failingRelease()
+	healthy.UID, healthy.Status.Conditions = "its-uid", nil
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "apps", Name: "db", Labels: map[string]string{kube.NameLabel: "shop", kube.NamespaceLabel: "flux"},
+	}}
+	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "rows"}}}
+	ours, theirs := backupClaim("apps", "data", "a1"), backupClaim("apps", "other", "b1")
+	ours.Annotations[v1alpha1.MigrationAnnotation], theirs.Annotations[v1alpha1.MigrationAnnotation] = "its-uid/a1/apps/data", "another/b1/apps/other"
+	w := newWorld(t, healthy, set, ours, theirs, backupClaim("apps", "rows-db-0", "a1"))
+	w.Expect(w.backups("backup", "list")).To(Equal([]string{"data-backup-a1 shop 5Gi Bound", "rows-db-0-backup-a1 shop 5Gi Bound"}))
 }
 
 func TestEachClusterIsSearchedOnce(t *testing.T) {

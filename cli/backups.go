@@ -13,6 +13,7 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,6 +35,8 @@ type backup struct {
 	State string `json:"state"`
 	// via is the release through whose kubeConfig it was found.
 	via *helmv2.HelmRelease
+	// madeFor is the UID of the release whose plan made it, as its mark has that.
+	madeFor types.UID
 }
 
 func (b backup) key() client.ObjectKey { return client.ObjectKey{Namespace: b.Namespace, Name: b.Name} }
@@ -236,10 +239,10 @@ func (c *cluster) search(ctx context.Context, p place) (backups []backup, err er
 	return backups, nil
 }
 
-// releaseLabels returns those of the migrated claim, or of its StatefulSet. Once the Remediation is gone, nothing else names the release.
+// releaseLabels returns those of the migrated claim, or of its StatefulSet. They outlast the Remediation and the release's UID.
 func releaseLabels(ctx context.Context, reader client.Reader, b backup) map[string]string {
 	var served corev1.PersistentVolumeClaim
-	if reader.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: b.Claim}, &served) != nil || served.Labels[kube.NameLabel] != "" {
+	if _, err := kube.Find(ctx, reader, b.Namespace, b.Claim, &served); err != nil || served.Labels[kube.NameLabel] != "" {
 		return served.Labels
 	}
 	var sets appsv1.StatefulSetList
@@ -261,6 +264,8 @@ func backupFrom(claim *corev1.PersistentVolumeClaim) backup {
 		},
 		PlanID: claim.Labels[v1alpha1.PlanLabel], State: string(claim.Status.Phase),
 	}
+	uid, _, _ := strings.Cut(claim.Annotations[v1alpha1.MigrationAnnotation], "/")
+	b.madeFor = types.UID(uid)
 	if capacity, bound := claim.Status.Capacity[corev1.ResourceStorage]; bound {
 		b.Size = capacity
 	}
@@ -287,6 +292,10 @@ func recorded(subjects []*subject, p place) (backups []backup) {
 // attribute gives a backup to the release whose plan made it.
 func attribute(b *backup, subjects []*subject) {
 	for _, of := range subjects {
+		// With the claim and the Remediation gone, only the backup's own mark is left.
+		if b.Release == "" && b.madeFor != "" && of.Release != nil && of.Release.UID == b.madeFor {
+			b.Release, b.ReleaseNamespace = of.key.Name, of.key.Namespace
+		}
 		for _, rem := range of.Remediations {
 			if b.PlanID != "" && rem.Status.PlanID == b.PlanID {
 				b.Release, b.ReleaseNamespace = of.key.Name, of.key.Namespace
