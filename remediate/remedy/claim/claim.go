@@ -77,19 +77,23 @@ func (migrate) Explain(r message.Refusal) remedy.Explanation {
 	return e
 }
 
-func newCandidate(d *remedy.Draft, b *remedy.Blocker) (*candidate, error) {
+func newCandidate(d *remedy.Draft, b *remedy.Blocker) *candidate {
 	live := kube.As[corev1.PersistentVolumeClaim](b.Live)
-	if live.DeletionTimestamp != nil {
-		return nil, step.Failf("it is being deleted: set its volume %s to Retain now if you need the data", live.Spec.VolumeName)
-	}
 	return &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, migrate{}), planned: &planned{
 		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
-	}}, nil
+	}}
+}
+
+func (c *candidate) checkNotDeleted() error {
+	if c.live.DeletionTimestamp != nil {
+		return step.Failf("it is being deleted: set its volume %s to Retain now if you need the data", c.Volume)
+	}
+	return nil
 }
 
 func (migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	c, err := newCandidate(d, b)
-	if err != nil {
+	c := newCandidate(d, b)
+	if err := c.checkNotDeleted(); err != nil {
 		return "", err
 	}
 	if b.Advice = unwanted(b, c.live); b.Advice != "" {

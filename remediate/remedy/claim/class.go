@@ -25,10 +25,11 @@ var (
 	quotesVolume      = regexp.MustCompile(`(?i)\{[^}]*\bpv\.?(metadata\.)?name\b`)
 )
 
-func checkReplaceable(live *corev1.PersistentVolumeClaim) error {
-	switch {
-	case live.Status.Phase != corev1.ClaimBound:
-		return step.Failf("it is %s: bind it to its volume %s again, or delete it", live.Status.Phase, live.Spec.VolumeName)
+func (c *candidate) checkReplaceable() error {
+	switch live := c.live; {
+	case live.Status.Phase != corev1.ClaimBound && !c.Vacant:
+		return step.Failf("it is %s: bind it to its volume %s again. If that is gone, restore a backup, or delete the claim to start empty",
+			live.Status.Phase, live.Spec.VolumeName)
 	case volume.ForeignFinalizer(live) != "":
 		return step.Failf("the finalizer %s would keep it from being replaced: wait for its controller to take it off, or ask it to", volume.ForeignFinalizer(live))
 	}

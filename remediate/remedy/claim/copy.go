@@ -65,7 +65,7 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 // It returns who mounts the claim, and what the plan should say of the class.
 func (s copying) prove(ctx context.Context, c *candidate, source *corev1.PersistentVolumeClaim) (use consumer.Usage, note string, err error) {
 	d := c.draft
-	if err := checkReplaceable(c.live); err != nil {
+	if err := c.checkReplaceable(); err != nil {
 		return use, "", err
 	}
 	staging, err := c.Staging(c.live, "dry-run")
@@ -93,7 +93,7 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	if c.Mover.StandBy, err = s.mayStandBy(ctx, c, use); err != nil {
 		return use, "", err
 	}
-	if err := c.work.checkQuota(ctx, d.Client, c.live, staging); err != nil {
+	if err := c.checkQuota(ctx, staging); err != nil {
 		return use, "", err
 	}
 	if err := c.Mover.Admit(ctx, d.Cluster, &c.Claim, d.Mover); err != nil {
@@ -179,30 +179,39 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 	return all
 }
 
-// newVolume lays out how a claim comes by a new volume, and keeps its old one. The first mover's steps are the caller's.
+// newVolume lays out how a claim comes by a new volume, and keeps its old one if it has any. The first mover's steps are the caller's.
 func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) share {
 	detail := c.detail
 	commit := c.shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
 	commit.Commit = true
-	backup := c.shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
-	backup.Detail = true
-	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
-			c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)),
 			c.tallied(stagedTally, detail("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
 			start,
 		},
-		prepared:   {finish, detail("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
-		beforeStop: {backup},
-		fence:      {c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)},
-		cutOver:    {commit},
-		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		prepared: {finish, detail("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
+		cutOver:  {commit},
+		bind:     {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
 		tidy: {
 			detail("record-backup", "Record the backup of %s", "", m.Record, nil),
 			detail("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
 			detail("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
 		},
-		// Last, since the old volumes' marks are the first proof that the group is the release's.
-		releaseOld: {c.tallied(cleanedTally, detail("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil))},
 	}}
+	if c.Vacant {
+		all.beforeStop, all.beforeCutOver, all.steps[cutOver][0].Do = m.CheckVacant, m.CheckVacant, m.Occupy
+		all.steps[tidy][0] = detail("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
+		return all
+	}
+	backup := c.shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
+	backup.Detail = true
+	all.steps[launch] = slices.Insert(all.steps[launch], 0,
+		c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
+	all.steps[beforeStop] = []step.Step{backup}
+	all.steps[fence] = []step.Step{c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
+	// Last, since the old volumes' marks are the first proof that the group is the release's.
+	all.steps[releaseOld] = []step.Step{
+		c.tallied(cleanedTally, detail("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
+	}
+	return all
 }

@@ -14,19 +14,27 @@ import (
 )
 
 // checkQuota sees that there is room for the staging claim and the backup claim beside the claim itself.
-func (w *work) checkQuota(ctx context.Context, c client.Reader, live, staging *corev1.PersistentVolumeClaim) error {
+func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVolumeClaim) error {
+	w, live := c.work, c.live
+	added, by := peak(usageByQuota(live), usageByQuota(staging)), "the staging and backup claims need"
+	switch {
+	case c.Vacant && c.UID == "":
+		by = "the staging claim and the new claim need"
+	case c.Vacant:
+		added, by = usageByQuota(staging), "the staging claim needs"
+	}
 	demand := w.demand[live.Namespace]
 	if demand == nil {
 		demand = corev1.ResourceList{}
 		w.demand[live.Namespace] = demand
 	}
-	for name, amount := range peak(usageByQuota(live), usageByQuota(staging)) {
+	for name, amount := range added {
 		amount.Add(demand[name])
 		demand[name] = amount
 	}
 
 	var quotas corev1.ResourceQuotaList
-	if err := c.List(ctx, &quotas, client.InNamespace(live.Namespace)); err != nil {
+	if err := c.draft.Client.List(ctx, &quotas, client.InNamespace(live.Namespace)); err != nil {
 		return err
 	}
 	for _, quota := range quotas.Items {
@@ -34,8 +42,7 @@ func (w *work) checkQuota(ctx context.Context, c client.Reader, live, staging *c
 			free, limited := quota.Status.Hard[name]
 			free.Sub(quota.Status.Used[name])
 			if need := demand[name]; limited && free.Cmp(need) < 0 {
-				return step.Failf("quota %s leaves %s of %s, and the staging and backup claims need %s: raise it",
-					quota.Name, &free, name, &need)
+				return step.Failf("quota %s leaves %s of %s, and %s %s: raise it", quota.Name, &free, name, by, &need)
 			}
 		}
 	}

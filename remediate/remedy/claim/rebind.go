@@ -54,7 +54,7 @@ func (c *candidate) maker() string {
 func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 	d := c.draft
 	c.blocker.Remedy, c.InPlace = Rebind, true
-	if err := checkReplaceable(c.live); err != nil {
+	if err := c.checkReplaceable(); err != nil {
 		return "", err
 	}
 	use, err := c.usage(ctx)

@@ -1,11 +1,10 @@
 package claim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,7 +12,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mover"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/copier"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
@@ -40,51 +38,69 @@ func Restore(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remed
 	live, err := ref.Get(ctx, d.Client)
 	if err != nil {
 		return nil, err
-	} else if live == nil {
-		return nil, step.Failf("%s, of which %s is a backup, is gone", ref, key.Name)
+	}
+	defined, err := definitionOf(ctx, d, ref, live)
+	if err != nil {
+		return nil, err
+	}
+	if live == nil {
+		if defined.claim == nil {
+			return nil, step.Failf("%s, of which %s is a backup, is gone, and the release no longer has it. "+
+				"Put it back into the chart, or read the backup by hand: see docs/backups.md", ref, key.Name)
+		}
+		if live, err = defined.anew(ctx, d.Client); err != nil {
+			return nil, err
+		}
 	}
 
 	b := d.Table.NewBlocker(live)
-	b.Remedy, b.Costs = restore{source: volume.Source{Name: backup.Name, UID: backup.UID, Origin: backup.Annotations[v1alpha1.OriginAnnotation]}}, []string{string(backup.UID), string(live.GetUID())}
+	b.Remedy = restore{source: volume.Source{Name: backup.Name, UID: backup.UID, Origin: backup.Annotations[v1alpha1.OriginAnnotation]}}
+	b.Costs, b.MadeBy = []string{string(backup.UID), string(live.GetUID())}, defined.statefulSet
 	b.Cause = fmt.Sprintf("It is to get the data of backup claim %s.", backup.Name)
 	b.Target = kube.Fresh(live)
 	kube.Unset(b.Target, "spec.volumeName")
-	if slices.ContainsFunc(d.Target.Objects, func(o release.Object) bool {
-		return kube.RefTo(o.Want) == ref && kube.Text(o.Want, "spec.volumeName") != ""
-	}) {
+	volume.DropProvenance(b.Target, cmp.Or(defined.claim, &kube.Object{}))
+	if defined.claim != nil && kube.Text(defined.claim, "spec.volumeName") != "" {
 		b.Advice = "The release's manifest names its volume, so it cannot get another. Copy the backup's files by hand: see docs/backups.md."
 	}
-	if d.Owner.Owns(live) {
-		return b, nil
-	}
-	var sets appsv1.StatefulSetList
-	err = d.Client.List(ctx, &sets, client.InNamespace(key.Namespace), client.MatchingLabels(d.Owner.Labels()))
-	for _, set := range sets.Items {
-		if _, made := kube.TemplateOf(&set, ref.Name); made {
-			b.MadeBy = set.Name
-		}
-	}
-	return b, err
+	return b, nil
 }
 
 func (r restore) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	c, err := newCandidate(d, b)
+	c := newCandidate(d, b)
+	has, err := volume.HasVolume(ctx, d.Own, c.live)
 	if err != nil {
 		return "", err
 	}
-	c.Source, c.Strategy = &r.source, restoring{}.name()
+	s := restoring{vacant: !has}
+	if s.vacant {
+		// An approval that was given while the claim had data promised to keep that.
+		b.Costs = append(b.Costs, "vacant")
+		c.Target.SetManagedFields(b.Live.GetManagedFields())
+	} else if err := c.checkNotDeleted(); err != nil {
+		return "", err
+	}
+	c.Source, c.Vacant, c.Strategy = &r.source, s.vacant, s.name()
 	d.Shared = append(d.Shared, b.Ref)
-	return restoring{}.plan(ctx, c)
+	return s.plan(ctx, c)
 }
 
 // restoring is a migration whose data comes from a backup. All of it is copied before the stop.
-type restoring struct{}
+type restoring struct {
+	// vacant is set where the claim is gone or has no volume, so that there is none to keep.
+	vacant bool
+}
 
-func (restoring) name() string { return "restore" }
+func (s restoring) name() string {
+	if s.vacant {
+		return "restore-vacant"
+	}
+	return "restore"
+}
 
 func (restoring) fits(context.Context, *candidate) (bool, error) { return false, nil }
 
-func (restoring) plan(ctx context.Context, c *candidate) (string, error) {
+func (s restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	backup, err := c.ReadSource(ctx, c.draft.Client)
 	if err != nil {
 		return "", err
@@ -102,6 +118,14 @@ func (restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	if old.Annotations[v1alpha1.MigrationAnnotation] != "" {
 		return "", step.Failf("the migration that made %s has not ended: see docs/recovery.md", backup.Name)
 	}
+	var vacancy string
+	if s.vacant {
+		if c.volume.Annotations[v1alpha1.MigrationAnnotation] != "" {
+			return "", step.Failf("a migration that has not ended has taken its volume %s: see docs/recovery.md", c.Volume)
+		}
+		// The backup's volume is the only one that the new volume has to differ from.
+		vacancy, c.volume = c.vacancy(), old
+	}
 	use, note, err := copying{}.prove(ctx, c, backup)
 	if err != nil {
 		return "", err
@@ -111,13 +135,30 @@ func (restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	if who := c.stopped(use); who != "" {
 		stop = "Then stops " + who + " for as long as a restart takes."
 	}
-	return fmt.Sprintf("Copies the backup to a new volume while the application runs. %s%s The application goes back to its data of %s. "+
-		"What it has written since stays, in a new backup claim, and %s is not changed.%s",
-		stop, besides(use), backup.CreationTimestamp.UTC().Format("2006-01-02 15:04 MST"), backup.Name, note), nil
+	stop += besides(use) + " The application goes back to its data of " + backup.CreationTimestamp.UTC().Format("2006-01-02 15:04 MST") + "."
+	if s.vacant {
+		return fmt.Sprintf("%s Copies the backup to a new volume, and creates the claim on that. %s No new backup is made, and %s is not changed.%s",
+			vacancy, stop, backup.Name, note), nil
+	}
+	return fmt.Sprintf("Copies the backup to a new volume while the application runs. %s "+
+		"What it has written since stays, in a new backup claim, and %s is not changed.%s", stop, backup.Name, note), nil
 }
 
-func (restoring) share(c *planned, setup remedy.Setup) share {
-	if c.Source == nil {
+// vacancy says why the claim has no data to keep.
+func (c *candidate) vacancy() string {
+	switch {
+	case c.UID == "":
+		return "The claim is gone."
+	case c.Volume == "":
+		return "The claim has no volume."
+	case c.volume.Name == "":
+		return "The claim's volume " + c.Volume + " is gone."
+	}
+	return "The claim has lost its volume " + c.Volume + ", which is left as it is, and may hold newer data than the backup."
+}
+
+func (s restoring) share(c *planned, setup remedy.Setup) share {
+	if c.Source == nil || c.Vacant != s.vacant {
 		return share{}
 	}
 	m := c.Move(setup.Notes)

@@ -64,7 +64,7 @@ func (s *stop) cutOver() []step.Step {
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
 	s.claims(launchLast, transfer)
-	first := "retain-old/" + s.ID
+	first := s.shares[0].first()
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
 	s.claims(dismiss, cutOver, bind)
@@ -98,6 +98,7 @@ func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	}
 	for _, c := range g.Claims {
 		s.Claims, s.shares, s.moves = append(s.Claims, c.Name), append(s.shares, c.share(setup)), append(s.moves, c.Move(setup.Notes))
+		s.Restores, s.Vacant = c.Source != nil, c.Vacant
 	}
 	s.Vouch = func(ctx context.Context, env *step.Env) error {
 		for _, move := range s.moves {

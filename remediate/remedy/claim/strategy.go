@@ -28,7 +28,7 @@ type strategy interface {
 }
 
 // strategies come cheapest first. A claim gets the first that fits.
-var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}, restoring{}}
+var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}, restoring{}, restoring{vacant: true}}
 
 // work is what a plan does to claims.
 type work struct {
@@ -73,7 +73,7 @@ type candidate struct {
 // readVolume is left to the strategies that need it, since the others need no right to volumes.
 // A claim whose volume is gone is Lost, which each refuses.
 func (c *candidate) readVolume(ctx context.Context) (err error) {
-	if c.volume.Name == "" {
+	if c.volume.Name == "" && c.Volume != "" {
 		_, err = kube.Find(ctx, c.draft.Own, "", c.Volume, &c.volume)
 	}
 	return err
@@ -117,6 +117,14 @@ type share struct {
 	steps map[phase][]step.Step
 	// These are its part in the checks of its group.
 	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+}
+
+// first is the ID of the step with which the claim's move begins.
+func (s share) first() string {
+	if len(s.steps[launch]) == 0 {
+		return ""
+	}
+	return s.steps[launch][0].ID
 }
 
 // phase is a place among a group's steps. In the stop, all of its claims go through one before any begins the next,

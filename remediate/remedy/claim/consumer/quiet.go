@@ -31,6 +31,8 @@ type Stop struct {
 	Vouch func(context.Context, *step.Env) error
 	// Later is the ID of the step to go back to when something else wants the claims.
 	Later string
+	// Restores is set if the claims get a backup's data, and Vacant if they have no volume until then.
+	Restores, Vacant bool
 }
 
 func (s *Stop) String() string { return strings.Join(s.Claims, ", ") }
@@ -41,8 +43,11 @@ func (s *Stop) pods(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
 
 // runningJob names a Job that uses the claims or is about to, or "".
 func (s *Stop) runningJob(ctx context.Context, env *step.Env, pods []corev1.Pod) (string, error) {
-	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return isJobs(&pod) && !kube.PodEnded(&pod) }); i >= 0 {
+	// A Job that waits for a vacant claim would never end.
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return isJobs(&pod) && !kube.PodEnded(&pod) && (!s.Vacant || MayWrite(pod)) }); i >= 0 {
 		return metav1.GetControllerOf(&pods[i]).Name, nil
+	} else if s.Vacant {
+		return "", nil
 	}
 	// Between two of its pods, only the Job itself shows. Plans of format 1 did not ask for the right to look.
 	var jobs batchv1.JobList

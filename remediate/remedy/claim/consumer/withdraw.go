@@ -21,8 +21,10 @@ func (s *Stop) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.Stat
 	if err != nil {
 		return step.Result{}, err
 	}
+	// A restore takes nothing from a replica that is down already, and the others may need theirs before they can be ready.
+	down := s.Restores && !slices.ContainsFunc(replicas, func(r kube.Replica) bool { return r.Ready() && mountsAny(&r.Pod.Spec, s.Claims) })
 	for _, replica := range replicas {
-		if !replica.Ready() && (replica.Pod == nil || !mountsAny(&replica.Pod.Spec, s.Claims)) {
+		if !down && !replica.Ready() && (replica.Pod == nil || !mountsAny(&replica.Pod.Spec, s.Claims)) {
 			return step.WaitForPod(replica.Pod, "pod %s to be ready before another replica stops", replica.Name)
 		}
 		if replica.Pod == nil || !kube.DeletesClaims(set) {

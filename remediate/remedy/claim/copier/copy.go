@@ -112,6 +112,10 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.Pass == mover.Final {
 		return c.last.Node, nil
 	}
+	if c.Vacant {
+		// The consumer's node may have gone with the volume.
+		return "", nil
+	}
 	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
 }
 

@@ -173,10 +173,11 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	mount("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
-	switch pass {
-	case mover.Warm, mover.Standby:
+	switch {
+	case pass == mover.Warm, pass == mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
-	case mover.Final:
+	// With no consumer to follow, the backup leads a restore's first mover, and so the new volume, to where both can be mounted.
+	case pass == mover.Final, c.Source != nil && node == "":
 		source := c.BackupName(planID)
 		if c.Source != nil {
 			source = c.Source.Name

@@ -32,6 +32,8 @@ type Claim struct {
 	InPlace bool `json:"inPlace,omitempty"`
 	// Source is the backup claim whose data the new volume gets, in place of the claim's own.
 	Source *Source `json:"source,omitempty"`
+	// Vacant is set for a claim that is restored while it is gone or has no volume. Target is then the whole claim.
+	Vacant bool `json:"vacant,omitempty"`
 	// BindsAtOnce is set if the new volume's class does not wait for the scheduler.
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 }
@@ -162,6 +164,11 @@ func (c *Claim) Original(ctx context.Context, env *step.Env) (*corev1.Persistent
 	if claim == nil || claim.UID != c.UID || claim.DeletionTimestamp != nil || claim.Spec.VolumeName != c.Volume {
 		return nil, step.Failf("somebody else has deleted or replaced %s", c)
 	}
+	return c.owned(ctx, env, claim)
+}
+
+// owned returns the claim, provided that it is the release's.
+func (c *Claim) owned(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	if env.Owner.Owns(claim) {
 		return claim, nil
 	}

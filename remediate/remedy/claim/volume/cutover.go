@@ -107,14 +107,14 @@ func (m Move) succeed(ctx context.Context, env *step.Env, volume *corev1.Persist
 }
 
 func (m Move) createSuccessor(ctx context.Context, env *step.Env) error {
-	snapshot, err := replace.Snapshot(ctx, env, m.Ref, m.String())
+	original, err := m.predecessor(ctx, env)
 	if err != nil {
 		return err
 	}
-	if len(snapshot) == 0 {
+	if original == nil {
 		return step.Stuckf(v1alpha1.StuckClaimMissing, "somebody else has deleted %s", m)
 	}
-	_, err = Handling.Create(ctx, env, m.successor(snapshot[0], env))
+	_, err = Handling.Create(ctx, env, m.successor(original, env))
 	return err
 }
 

@@ -18,9 +18,11 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 	if err != nil {
 		return step.Result{}, err
 	}
-	original, err := m.Original(ctx, env)
-	if err != nil {
+	// The checks that follow tell of a claim that is gone.
+	if original, err := m.claim(ctx, env, m.Name); err != nil {
 		return step.Result{}, err
+	} else if original != nil {
+		m.Note.Origin = originOf(original)
 	}
 	backup := &corev1.PersistentVolumeClaim{
 		ObjectMeta: m.Meta(m.BackupName(env.Status.PlanID), v1alpha1.RoleBackup, env.Status.PlanID),
@@ -35,7 +37,6 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 			},
 		},
 	}
-	m.Note.Origin = originOf(original)
 	setOrigin(backup, m.Note.Origin)
 	if err := m.createHelper(ctx, env, backup); err != nil {
 		return step.Result{}, err

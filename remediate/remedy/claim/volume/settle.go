@@ -54,14 +54,19 @@ func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err != nil {
 		return step.Result{}, err
 	}
-	snapshot, err := replace.Snapshot(ctx, env, m.Ref, m.String())
+	original, err := m.predecessor(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
-	if live != nil && m.isOnNewVolume(live) && len(snapshot) > 0 {
-		if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
+	if live != nil && m.isOnNewVolume(live) && original != nil {
+		if err := replace.RestoreManagers(ctx, env, live, original); err != nil {
 			return step.Result{}, err
 		}
+	}
+	if m.Vacant {
+		// A restore is of one claim.
+		env.Status.BytesCopied = m.Note.Bytes
+		return step.Skip()
 	}
 	backup, err := m.helper(ctx, env, m.BackupName(env.Status.PlanID))
 	if backup == nil || backup.DeletionTimestamp != nil {

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -54,7 +55,7 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 
 // CreateStaging asks for the new volume.
 func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, err := m.Original(ctx, env)
+	live, err := m.pattern(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -74,6 +75,20 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	return step.Done("Created staging claim %s/%s (%s)", m.Namespace, staging.Name, kube.DescribeClaim(staging))
+}
+
+// pattern returns the claim that the staging claim is made after.
+func (m Move) pattern(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
+	if !m.Vacant {
+		return m.Original(ctx, env)
+	}
+	live, err := m.vacant(ctx, env)
+	if err != nil {
+		return nil, err
+	}
+	// Like RetainOld, this begins the work, or begins it anew.
+	*m.Note = Note{}
+	return m.owned(ctx, env, kube.As[corev1.PersistentVolumeClaim](cmp.Or(live, m.Target)))
 }
 
 func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {

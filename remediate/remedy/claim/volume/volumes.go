@@ -89,7 +89,7 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 		return step.SkipUnless(err)
 	}
 	// With its mark gone, nothing may be left to vouch for a step that is run again.
-	if policy := volume.Spec.PersistentVolumeReclaimPolicy; m.InPlace && m.markOf(volume) == "" && m.holderName(volume) == m.Name && policy == m.policyOf(volume) {
+	if policy := volume.Spec.PersistentVolumeReclaimPolicy; (m.InPlace || m.Vacant) && m.markOf(volume) == "" && m.holderName(volume) == m.Name && policy == m.policyOf(volume) {
 		return step.Done("Set volume %s of claim %s back to %s", name, m.Name, policy)
 	}
 	if err := m.mayWrite(ctx, env, volume); step.StuckReason(err) != "" {
@@ -138,15 +138,14 @@ func (m Move) spare(ctx context.Context, env *step.Env, staging *corev1.Persiste
 	if volume == nil || !refersTo(volume, staging) {
 		return err
 	}
-	old, err := findVolume(ctx, env, m.Volume)
+	distinct, err := m.isDistinct(ctx, env, volume)
 	if err != nil {
 		return err
 	}
 	readyMade := volume.Annotations[ProvisionedBy] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
 	// A driver's handle does not show where the data lies, so there only a mover's success does.
 	unproven := volume.Spec.CSI != nil && !m.Note.Copied
-	if old != nil && !readyMade && !unproven && !m.Note.Foreign &&
-		!equality.Semantic.DeepEqual(volume.Spec.PersistentVolumeSource, old.Spec.PersistentVolumeSource) {
+	if distinct && !readyMade && !unproven && !m.Note.Foreign {
 		return nil
 	}
 	if err := kube.Patch(ctx, env.Own, volume, func() { volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }); err != nil {
@@ -155,6 +154,21 @@ func (m Move) spare(ctx context.Context, env *step.Env, staging *corev1.Persiste
 	env.Event(ctx, "spared/"+volume.Name, corev1.EventTypeWarning, v1alpha1.ReasonVolumeRetained, fmt.Sprintf(
 		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name))
 	return nil
+}
+
+// isDistinct reports whether a volume is known to lie elsewhere than the claim's own, and than the one that is copied.
+func (m Move) isDistinct(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume) (bool, error) {
+	for i, name := range []string{m.Volume, m.DataVolume(ctx, env)} {
+		other, err := findVolume(ctx, env, name)
+		switch {
+		case err != nil:
+			return false, err
+		case other == nil && i == 0 && m.Vacant:
+		case other == nil, equality.Semantic.DeepEqual(volume.Spec.PersistentVolumeSource, other.Spec.PersistentVolumeSource):
+			return false, nil
+		}
+	}
+	return true, nil
 }
 
 // setModes replaces the whole list, of which the kubelet passes on only the first.
