@@ -3,12 +3,18 @@
 package migration
 
 import (
+	"context"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
@@ -68,6 +74,65 @@ func TestBackupIsRestored(t *testing.T) {
 			f.Expect(read(c.claim)).To(BeEquivalentTo("before"))
 		})
 	}
+}
+
+// The second control plane has no node, so the kubeconfig leads back to this cluster. The controller's own connection
+// is cut off from the release's namespace and from the volumes, as on a management cluster.
+func TestDestroyedVolumeIsRestoredOnAnotherCluster(t *testing.T) {
+	for name, deleted := range map[string]bool{"lost": false, "gone": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := fixture.New(t, harness.Helm4, harness.Options{SeparateTarget: true})
+			harness.Kubectl(t, "-n", f.Namespace, "create", "secret", "generic", "workload", "--from-file=value="+os.Getenv("KUBECONFIG"))
+			home := harness.ControllerConfig(t, v1alpha1.Component)
+			home.Wrap(func(next http.RoundTripper) http.RoundTripper { return cutOff{next, f} })
+			fixture.StartController(t, home, f.OwnOptions())
+			f.Install(charts.Data(provisioner.Shared, charts.RWO), f.OwnShard(), fixture.Allow("migrate-pvc"), func(hr *helmv2.HelmRelease) {
+				hr.Spec.KubeConfig = &meta.KubeConfigReference{SecretRef: &meta.SecretKeyReference{Name: "workload"}}
+			})
+			state := func() string { return filepath.Join(f.ClaimDir("data"), "state") }
+			f.Expect(os.WriteFile(state(), []byte("before"), 0o644)).To(Succeed())
+			f.Publish(charts.Data(provisioner.Shared, charts.RWX))
+			migration := f.Repaired()
+			backup, volume := migration.Status.Backups[0].Name, f.Claim("data").Spec.VolumeName
+
+			f.Expect(os.Remove(state())).To(Succeed())
+			if deleted {
+				f.Kubectl("delete", "pvc", "data", "--wait=false")
+			} else {
+				harness.Kubectl(t, "delete", "pv", volume, "--wait=false")
+				harness.Kubectl(t, "patch", "pv", volume, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+				f.WaitUntil("the claim to be Lost", func(g Gomega) { g.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost)) })
+			}
+			f.Kubectl("delete", "pod", "--all")
+			if deleted {
+				f.Kubectl("delete", "pvc", "data", "--ignore-not-found")
+			}
+			f.Expect(f.CLI("", "backup", "delete", backup, "--yes")).To(fixture.ExitsWith(1, "may be the last copy"))
+
+			f.Expect(f.CLI("", "backup", "restore", backup, "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "is gone.", "is restored"))
+			f.Expect(f.Repaired(migration).Status.Backups).To(BeEmpty())
+			f.Kubectl("rollout", "status", "deployment/web")
+			f.ExpectNoLeftovers()
+			// Helm owns the claim again.
+			f.Install(charts.Data(provisioner.Shared, charts.RWX))
+			f.Expect(os.ReadFile(state())).To(BeEquivalentTo("before"))
+			f.Expect(f.CLI("", "backup", "delete", backup, "--yes")).To(fixture.ExitsWith(0, "Deleted"))
+		})
+	}
+}
+
+type cutOff struct {
+	next http.RoundTripper
+	f    *fixture.Fixture
+}
+
+func (c cutOff) RoundTrip(r *http.Request) (*http.Response, error) {
+	if strings.Contains(r.URL.Path, "/namespaces/"+c.f.Target+"/") || strings.Contains(r.URL.Path, "/persistentvolumes") {
+		c.f.T.Errorf("%s %s went to the management cluster", r.Method, r.URL.Path)
+		return nil, context.Canceled
+	}
+	return c.next.RoundTrip(r)
 }
 
 func TestStopWaitsForTheWindow(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
@@ -17,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 )
 
 func impatient(o *controller.Options) { o.Limits.Step = 20 * time.Second }
@@ -38,6 +40,36 @@ func TestAttachmentThatHangsInTheStop(t *testing.T) {
 	s.SetUnreachable(t, a.old.Name, false)
 	s.Expect(s.Await(v1alpha1.PhaseFailed).Status.Message).To(ContainSubstring("Everything was put back"))
 	s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
+}
+
+// The mover is evicted first, so the next one is tied to a node that takes no pod. A cordon allows no test beside this one.
+func TestNodeIsDrainedInTheFirstCopy(t *testing.T) {
+	s := newSite(t)
+	db := charts.Workload("Deployment", "db", "data")
+	s.Install(harness.Templates(db, harness.Claim("data", s.NewClass(t, csi.Class{}), charts.RWO, size)), migrates)
+	const sum = "cd /data; md5sum file* | md5sum"
+	before := s.shell("deployment/db", "for i in $(seq 40); do head -c 9000 /dev/urandom >/data/file$i; done; "+sum)
+	app := s.Pods(nil)[0]
+	s.Publish(harness.Templates(db, harness.Claim("data", s.NewClass(t, network(netfs.Traits{Latency: 10 * time.Millisecond})), charts.RWX, size)))
+	awaitMover := func(is OmegaMatcher) (pods []corev1.Pod) {
+		s.WaitUntil("a mover", func(g Gomega) {
+			pods = s.Pods(map[string]string{v1alpha1.RoleLabel: v1alpha1.RoleMover})
+			g.Expect(pods).To(ConsistOf(is))
+		})
+		return pods
+	}
+	first := awaitMover(And(HaveField("Name", HavePrefix("data-warm-")), HaveField("Status.Phase", corev1.PodRunning)))[0]
+	harness.Kubectl(t, "cordon", app.Spec.NodeName)
+	t.Cleanup(func() { harness.Kubectl(t, "uncordon", app.Spec.NodeName) })
+	s.Expect(harness.Client.SubResource("eviction").Create(t.Context(), &first, &policyv1.Eviction{})).To(Succeed())
+	awaitMover(HaveField("Status.Conditions", ContainElement(HaveField("Reason", corev1.PodReasonUnschedulable))))
+	s.Kubectl("delete", "pod", app.Name)
+
+	s.Repaired()
+	s.AwaitEvent(v1alpha1.ReasonCopyStarted, "its pod was evicted", "1 of 3")
+	s.AwaitEvent(v1alpha1.ReasonCopyStarted, "the application has moved", "2 of 3")
+	s.Expect(s.shell("deployment/db", sum)).To(Equal(before))
+	s.ExpectNoLeftovers()
 }
 
 // The node has the application and the movers, and nothing shows that their pods have ended.
