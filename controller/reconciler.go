@@ -199,6 +199,11 @@ func (p *pass) look(ctx context.Context) error {
 	if yields, err := p.yields(ctx); yields || err != nil {
 		return err
 	}
+	for _, rem := range p.Remediations {
+		if err := p.journalOf(rem).leaveFailedRollout(ctx); err != nil {
+			return err
+		}
+	}
 	rem := p.Running()
 	stranded := rem != nil && p.DiagnoseOnly
 	p.inCharge = !stranded

@@ -16,6 +16,7 @@ const (
 	// WindowAnnotation says when a plan may disrupt the application, as in "Sat,Sun 02:00-05:00 Europe/Paris".
 	WindowAnnotation = "helm-remediator.dev/window"
 	// RestoreAnnotation asks for a plan that gives a claim the data of a backup claim, named as "namespace/name".
+	// The command line adds words that limit the request to the plan that it has shown.
 	RestoreAnnotation = "helm-remediator.dev/restore"
 	// StatefulSetClaimsAnnotation is ClaimsKeep or ClaimsMigrate.
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"

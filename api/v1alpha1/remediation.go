@@ -48,6 +48,11 @@ type RemediationSpec struct {
 	// Abort stops the plan and puts things back. Once a claim has been cut over, the plan runs to its end.
 	// +optional
 	Abort bool `json:"abort,omitempty"`
+	// Rollout is the same for the plans of a fleet that were approved together. Once one of them has failed, was aborted
+	// or is stuck, those that still wait lose their approval.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Rollout string `json:"rollout,omitempty"`
 }
 
 // Phase is where a plan stands.

@@ -74,6 +74,12 @@ spec:
                 x-kubernetes-validations:
                 - message: release is immutable
                   rule: self == oldSelf
+              rollout:
+                description: |-
+                  Rollout is the same for the plans of a fleet that were approved together. Once one of them has failed, was aborted
+                  or is stuck, those that still wait lose their approval.
+                maxLength: 63
+                type: string
             required:
             - release
             type: object

@@ -1,0 +1,13 @@
+package policy
+
+import "github.com/helm-remediator/helm-remediator/api/v1alpha1"
+
+// IsWaiting reports whether a plan has not started, or waits for its window or a slot with its application running.
+func IsWaiting(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval || rem.Status.Run != nil && rem.Status.Run.AwaitsWindow
+}
+
+// HaltsRollout reports whether a plan has gone wrong, so that those which were approved with it must not begin.
+func HaltsRollout(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseFailed || rem.Status.Phase == v1alpha1.PhaseAborted || IsStuck(rem)
+}
