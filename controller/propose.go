@@ -57,6 +57,9 @@ func (p *pass) propose(ctx context.Context) error {
 	if restore != "" && rem.Status.Phase.Finished() {
 		return p.journalOf(rem).refuseRestore(ctx)
 	}
+	if policy.RulesOut(p.Release, summary) && !p.DiagnoseOnly {
+		return p.journalOf(rem).answerRestore(ctx, summary)
+	}
 	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
 		return err
 	}

@@ -152,7 +152,7 @@ func approvalOf(hr *helmv2.HelmRelease, planID string) string {
 
 // RestoreRequest returns the backup claim that somebody wants restored, or "". A request in Git would come back for ever.
 func RestoreRequest(hr *helmv2.HelmRelease) string {
-	backup := strings.TrimSpace(hr.Annotations[v1alpha1.RestoreAnnotation])
+	backup, _, _ := strings.Cut(strings.TrimSpace(hr.Annotations[v1alpha1.RestoreAnnotation]), " ")
 	if backup == "" || flux.SetInGit(hr, "metadata", "annotations", v1alpha1.RestoreAnnotation) {
 		return ""
 	}
