@@ -16,6 +16,7 @@ type abortCommand struct {
 	cluster *clusterFlags
 	output  *format
 	wait    waitFlags
+	plan    planIDs
 }
 
 func newAbortCommand(dial dialer) *cobra.Command {
@@ -36,12 +37,13 @@ Exit codes: 0 requested, or with --wait put back; 1 error; 5 failed; 6 the Remed
 	}
 	a.cluster, a.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
 	cmd.ValidArgsFunction = a.cluster.completeWithPlan(v1alpha1.PhaseRunning, v1alpha1.PhaseAwaitingApproval, v1alpha1.PhaseBlocked)
+	a.plan.bind(cmd, "abort this plan or none")
 	a.wait.bind(cmd)
 	return cmd
 }
 
 func (a *abortCommand) run(cmd *cobra.Command, arg string) error {
-	c, of, err := a.cluster.lookUp(cmd, arg)
+	c, of, err := a.cluster.lookUp(cmd, arg, a.plan)
 	if err != nil {
 		return err
 	}

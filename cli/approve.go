@@ -17,6 +17,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 type approveCommand struct {
@@ -24,6 +25,7 @@ type approveCommand struct {
 	output  *format
 	wait    waitFlags
 	fleet   fleetFlags
+	plan    planIDs
 	yes     bool
 }
 
@@ -33,7 +35,7 @@ func newApproveCommand(dial dialer) *cobra.Command {
 		Use:   "approve [RELEASE]",
 		Short: "Allow a release's plan to run, or a fleet's in waves",
 		Long: `Approve shows the controller's plan for a HelmRelease, asks, and writes the plan's ID into the
-annotation ` + v1alpha1.ApproveAnnotation + `. Name a Remediation to approve that plan or none.
+annotation ` + v1alpha1.ApproveAnnotation + `. With --plan, it approves that plan or none.
 If Git sets that annotation, it writes ` + v1alpha1.ApproveByHandAnnotation + ` instead.
 
 With --selector, --group or -A it shows all the plans that are picked, and asks once. It then approves one,
@@ -42,7 +44,7 @@ and the rest in waves, waits for each wave, and stops at the first plan that doe
 Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked;
 5 failed; 6 aborted; 7 superseded; 8 timed out; 130 interrupted.`,
 		Example: `  helm-remediator approve harbor -n flux-system --wait
-  helm-remediator approve remediation/harbor-c41f09e2b7d3 -n flux-system --yes --wait --timeout 1h
+  helm-remediator approve harbor --plan c41f09e2b7d3 -n flux-system --yes --wait --timeout 1h
   helm-remediator approve -A -l unit=harbor --wave-size 10`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			a.wait.wait = a.wait.wait || a.fleet.isUsed()
@@ -58,16 +60,21 @@ Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked
 	a.cluster, a.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
 	cmd.ValidArgsFunction = a.cluster.completeWithPlan(v1alpha1.PhaseAwaitingApproval)
 	bindYes(cmd, &a.yes)
+	a.plan.bind(cmd, "approve this plan or none; for a fleet, only these, separated by commas")
 	a.fleet.bind(cmd)
 	a.wait.bind(cmd)
 	return cmd
 }
 
 func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
-	c, of, err := a.cluster.lookUp(cmd, arg)
+	c, of, err := a.cluster.lookUp(cmd, arg, a.plan)
 	if err != nil {
 		return err
 	}
+	return a.approveOne(cmd, c, of)
+}
+
+func (a *approveCommand) approveOne(cmd *cobra.Command, c *cluster, of *subject) (err error) {
 	s, rem := newScreen(a.output.textStream(cmd)), of.current()
 	if needsNoApproval(of, rem) {
 		s.line(plain, "Plan %s is already running.", rem.Status.PlanID)
@@ -100,19 +107,29 @@ func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *s
 		return nil, err
 	}
 	writeHeadline(s, of, &rem.Status.Plan)
-	writePlan(s, &rem.Status.Plan, a.wait.allSteps)
+	writeWhole(s, &rem.Status.Plan, a.wait.allSteps)
 	s.write("\n")
 	if rem.Status.Blocked() {
 		s.line(red, "A blocked plan cannot be approved. The controller looks again by itself once you have changed that.")
 		return nil, errors.Join(exitBlocked, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
 	}
+	if rem.Status.Restore != "" && a.yes && of.named == nil {
+		// Whoever says yes ahead expects a repair, and may not know of the request.
+		return nil, fmt.Errorf("not approved: plan %s is no repair, but puts back the old data of %s. To approve that:\n  %s\nTo drop the request:\n  %s",
+			rem.Status.PlanID, rem.Status.Restore, c.onPlan("approve", of.key, rem.Status.PlanID, "--wait"), c.onPlan("abort", of.key, rem.Status.PlanID))
+	}
 	if err := confirm(cmd, s, a.yes, "Approve plan "+rem.Status.PlanID+"?", "approve"); err != nil {
 		return nil, err
 	}
-	rem, err := c.approve(cmd.Context(), of, rem)
+	rem, err := c.approve(cmd.Context(), of, rem, "")
 	if err != nil {
 		return nil, err
 	}
+	writeApproved(s, of, rem)
+	return rem, nil
+}
+
+func writeApproved(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	s.item(green, "✔ ", "Approved plan "+rem.Status.PlanID)
 	if policy.ApprovalKey(of.Release) != v1alpha1.ApproveAnnotation {
 		s.item(plain, "  ", fmt.Sprintf("Git sets %s, so the approval is in %s.", v1alpha1.ApproveAnnotation, v1alpha1.ApproveByHandAnnotation))
@@ -120,7 +137,6 @@ func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *s
 	if closed := policy.ClosedAt(of.Release, time.Now()); closed.Why != "" {
 		s.item(yellow, "! ", "Nothing is disrupted yet: "+closed.Why)
 	}
-	return rem, nil
 }
 
 func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
@@ -139,45 +155,78 @@ func (h hints) whyNotApprove(of *subject, rem *v1alpha1.Remediation) error {
 	case controller.DiagnosesOnly(rem):
 		return fmt.Errorf("plan %s is not approved. %s", rem.Status.PlanID, rem.Status.Message)
 	case rem.Status.Phase.Finished():
-		why, command := h.anotherAttempt(of, rem)
-		return fmt.Errorf("plan %s ended as %s: %s\n%s\n  %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message, why, command)
+		text := fmt.Sprintf("plan %s ended as %s: %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message)
+		for _, next := range h.anotherAttempt(of, rem) {
+			text += "\n" + next.why + "\n  " + next.command
+		}
+		return errors.New(text)
 	case rem.Status.Phase != v1alpha1.PhaseRunning && (rem.Spec.Abort || rem.DeletionTimestamp != nil):
 		return fmt.Errorf("plan %s is being aborted", rem.Status.PlanID)
 	}
 	return nil
 }
 
+// advice is a command, and what it is for.
+type advice struct{ why, command string }
+
 // anotherAttempt says what to do after a Failed or Aborted plan.
-func (h hints) anotherAttempt(of *subject, rem *v1alpha1.Remediation) (advice, command string) {
-	advice = "A plan runs once. For another attempt, deal with the cause, delete its Remediation, and approve again:"
-	if of.Release != nil && policy.ConsentTo(of.Release, &rem.Status.Plan) != "" {
-		advice = "A plan runs once. Its consent is still on the HelmRelease, so another attempt starts as soon as you delete its Remediation:"
+func (h hints) anotherAttempt(of *subject, rem *v1alpha1.Remediation) (all []advice) {
+	if controller.TakesSnapshotsAlong(rem) {
+		secrets := v1alpha1.ReleaseLabel + "=" + rem.Spec.Release + "," + v1alpha1.PlanLabel + "=" + rem.Status.PlanID
+		all = append(all, advice{
+			"Deleting this Remediation also deletes its snapshots, which are the only copy of the objects as they were before the plan. Save them first:",
+			h.kubectl(rem.Namespace, "get", "secrets", "-l", secrets, "-o", "yaml") + " > " + shellWords([]string{rem.Name + ".yaml"}),
+		})
 	}
-	return advice, h.kubectl(rem.Namespace, "delete", "remediation", rem.Name)
+	why := "A plan runs once, and so does its approval. For another attempt, deal with the cause, delete its Remediation, and approve again once there is a new plan:"
+	// An approval of this plan does not hold for the next.
+	next := rem.Status.Plan
+	next.PlanID = remediate.NewID(next.PlanID)
+	switch {
+	case rem.Status.Restore != "":
+		why = "A plan runs once. For another attempt, deal with the cause, delete its Remediation, and run backup restore again:"
+	case of.Release != nil && policy.ConsentTo(of.Release, &next) == v1alpha1.AllowAnnotation:
+		why = "A plan runs once. " + v1alpha1.AllowAnnotation + " covers it, so another attempt starts as soon as you delete its Remediation:"
+	}
+	return append(all, advice{why, h.kubectl(rem.Namespace, "delete", "remediation", rem.Name)})
 }
 
 // approve looks again first, as the user may have read for long. An approval that came too late would stay on
-// the release, and allow the plan should it ever come back.
-func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Remediation) (*v1alpha1.Remediation, error) {
+// the release, and allow the plan should it ever come back. The rollout is "" for a plan that is approved alone.
+func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Remediation, rollout string) (*v1alpha1.Remediation, error) {
 	rem := &v1alpha1.Remediation{}
 	if err := c.Client.Get(ctx, client.ObjectKeyFromObject(shown), rem); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Status.Blocked() || rem.Spec.Abort != shown.Spec.Abort {
-		return nil, fmt.Errorf("not approved: plan %s has changed since it was shown. Run the command again", shown.Status.PlanID)
+	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Spec.Abort != shown.Spec.Abort ||
+		policy.Fingerprint(&rem.Status.Plan) != policy.Fingerprint(&shown.Status.Plan) {
+		return nil, fmt.Errorf("not approved: plan %s has changed since it was shown. To see it as it is now:\n  %s",
+			shown.Status.PlanID, c.command(of.key.Namespace, "status", of.key.Name))
 	}
 	hr, err := c.getRelease(ctx, of.key)
 	if hr == nil {
 		return nil, cmp.Or(err, fmt.Errorf("HelmRelease %s is gone", of.key))
 	}
 	of.Release = hr
-	annotations := map[string]any{policy.ApprovalKey(hr): rem.Status.PlanID, v1alpha1.AbortedAnnotation: nil}
-	if checked, err := controller.ChecksSignatures(ctx, c.Client, hr); err != nil {
+	annotations, err := c.approval(ctx, hr, rem.Status.PlanID)
+	if err != nil {
 		return nil, err
-	} else if checked {
-		annotations[v1alpha1.ApprovedByAnnotation] = rem.Status.PlanID + " " + c.whoAmI(ctx)
 	}
-	return rem, c.annotate(ctx, hr, annotations)
+	// This comes first, so that a command which is killed leaves no approval outside its rollout.
+	if err := c.setRollout(ctx, rem, rollout); err != nil {
+		return nil, err
+	}
+	return rem, c.annotate(ctx, hr, annotations, "")
+}
+
+// approval returns the annotations that approve a plan.
+func (c *cluster) approval(ctx context.Context, hr *helmv2.HelmRelease, planID string) (map[string]any, error) {
+	annotations := map[string]any{policy.ApprovalKey(hr): planID, v1alpha1.AbortedAnnotation: nil}
+	checked, err := controller.ChecksSignatures(ctx, c.Client, hr)
+	if checked {
+		annotations[v1alpha1.ApprovedByAnnotation] = planID + " " + c.whoAmI(ctx)
+	}
+	return annotations, err
 }
 
 // whoAmI returns the user's name as the API server has it, or "".
@@ -188,8 +237,13 @@ func (c *cluster) whoAmI(ctx context.Context) string {
 }
 
 // annotate sets annotations in a way that kustomize-controller leaves alone, and removes those that are nil.
-func (c *cluster) annotate(ctx context.Context, hr *helmv2.HelmRelease, annotations map[string]any) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
+// Given a resource version, it fails if the release has another.
+func (c *cluster) annotate(ctx context.Context, hr *helmv2.HelmRelease, annotations map[string]any, version string) error {
+	metadata := map[string]any{"annotations": annotations}
+	if version != "" {
+		metadata["resourceVersion"] = version
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": metadata})
 	if err != nil {
 		return err
 	}

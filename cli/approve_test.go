@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,11 +65,101 @@ func TestApproveRefuses(t *testing.T) {
 	}
 }
 
-func TestApproveWarnsThatDeletingStartsAgain(t *testing.T) {
-	hr := failingRelease()
-	hr.Annotations = map[string]string{v1alpha1.ApproveAnnotation: "a1"}
-	w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseFailed))
-	w.Expect(w.run("approve", "shop")).To(exits(exitError, "starts as soon as you delete"))
+func TestOnlyStandingConsentStartsAnotherAttempt(t *testing.T) {
+	for advice, annotations := range map[string]map[string]string{
+		"approve again once there is a new plan": {v1alpha1.ApproveAnnotation: "a1"},
+		"starts as soon as you delete":           {v1alpha1.ApproveAnnotation: "a1", v1alpha1.AllowAnnotation: "migrate-pvc"},
+	} {
+		hr := failingRelease()
+		hr.Annotations = annotations
+		w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseFailed))
+		w.Expect(w.run("approve", "shop")).To(exits(exitError, advice))
+	}
+}
+
+func TestAdviceSaysWhatADeletedRemediationTakesAlong(t *testing.T) {
+	for name, c := range map[string]struct {
+		stage v1alpha1.Stage
+		state v1alpha1.StepState
+		lost  bool
+	}{
+		"the retry has failed": {v1alpha1.StageVerifying, done, true},
+		"its snapshots stay":   {v1alpha1.StageReleasing, done, false},
+		"all was put back":     {v1alpha1.StageReleasing, undone, false},
+	} {
+		w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseFailed, steps(c.state), func(s *v1alpha1.RemediationStatus) {
+			s.Run = &v1alpha1.Run{Stage: c.stage}
+		}))
+		for _, command := range []string{"status", "approve"} {
+			got := w.run(command, "shop")
+			before, _, advised := strings.Cut(got.Out+got.Err, "kubectl delete remediation shop-a1")
+			w.Expect(advised).To(BeTrue())
+			w.Expect(strings.Contains(before, "kubectl get secrets -l helm-remediator.dev/release=shop,helm-remediator.dev/plan=a1 -o yaml -n flux > shop-a1.yaml")).
+				To(Equal(c.lost), name)
+		}
+	}
+}
+
+func TestANamedPlanIsThatPlanOrNone(t *testing.T) {
+	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSuperseded), remediation("a2", v1alpha1.PhaseAwaitingApproval))
+	for _, command := range []string{"approve --yes", "abort"} {
+		for args, cause := range map[string]string{
+			"shop --plan a1": "Superseded", "shop --plan a3": "has no plan a3, and nothing was changed. Its plan is a2",
+			"rem/shop-a2 --plan a1": "not of plan a1", "shop --plan=": "is not a plan's ID", "shop --plan a1,a2": "one ID",
+		} {
+			w.Expect(w.run(strings.Fields(command+" "+args)...)).To(exits(exitError, cause), command+" "+args)
+		}
+	}
+	w.Expect(w.annotations()).To(BeEmpty())
+	w.Expect(w.run("approve", "shop", "--plan", "a2", "--yes")).To(exits(0, "Approved plan a2"))
+	w.Expect(w.run("abort", "shop", "--plan", "a2")).To(exits(0, "abort plan a2"))
+
+	w = newWorld(t, failingRelease())
+	w.Expect(w.run("approve", "shop", "--plan", "a1", "--yes")).To(exits(exitError, "has yet to make it"))
+	w.Expect(w.annotations()).To(BeEmpty())
+}
+
+func TestApproveRefusesWhatHasChangedSinceItWasShown(t *testing.T) {
+	for name, change := range map[string]func(*v1alpha1.Remediation){
+		"step": func(rem *v1alpha1.Remediation) {
+			rem.Status.Steps = append(rem.Status.Steps, v1alpha1.Step{Name: "Stop more"})
+		},
+		"impact":  func(rem *v1alpha1.Remediation) { rem.Status.Blockers[0].Impact = "Deployments web and worker stop." },
+		"warning": func(rem *v1alpha1.Remediation) { rem.Status.Warnings = []string{"The application would start empty"} },
+		"blocked": func(rem *v1alpha1.Remediation) { rem.Status.Deletions = []string{"Helm would delete claim old"} },
+	} {
+		for _, args := range []string{"approve shop", "approve shop -A --timeout=10s"} {
+			w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseAwaitingApproval))
+			w.Expect(w.runWith(w.answering(func() string {
+				w.editPlan("flux", "a1", change)
+				return "y"
+			}), strings.Fields(args)...)).To(exits(exitError, "has changed since it was shown"), name)
+			w.Expect(w.annotations()).To(BeEmpty())
+		}
+	}
+}
+
+func TestNoLeavesAColleaguesApprovalAlone(t *testing.T) {
+	for _, args := range []string{"approve shop", "approve shop -A"} {
+		w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseAwaitingApproval))
+		w.Expect(w.runWith(w.answering(func() string {
+			w.Expect(w.run("approve", "shop", "--yes")).To(exits(0))
+			return "n"
+		}), strings.Fields(args)...)).To(exits(exitError, "not approved"))
+		w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.ApproveAnnotation: "a1"}))
+	}
+}
+
+func TestWaitNamesThePlanThatHasTakenOver(t *testing.T) {
+	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseAwaitingApproval))
+	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
+		if !slices.Contains(options, client.PatchOption(client.DryRunAll)) {
+			w.editPlan("flux", "a1", func(rem *v1alpha1.Remediation) { rem.Status.Phase = v1alpha1.PhaseSuperseded })
+			w.Expect(c.Create(ctx, remediation("a2", v1alpha1.PhaseAwaitingApproval))).To(Succeed())
+		}
+		return c.Patch(ctx, obj, patch, options...)
+	}})
+	w.Expect(w.run("approve", "shop", "--yes", "--wait")).To(exits(exitSuperseded, "Plan a2 has taken the place of plan a1", "approve shop --plan a2 --wait -n flux"))
 }
 
 func TestApproveRestoresAStuckPlansConsent(t *testing.T) {

@@ -14,12 +14,14 @@ func bindYes(cmd *cobra.Command, yes *bool) {
 	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask")
 }
 
+var isTerminal = printers.IsTerminal
+
 // confirm returns nil once the user has seen what is on the screen, and has agreed. The verb ends in an e.
 func confirm(cmd *cobra.Command, s *screen, yes bool, question, verb string) error {
 	if s.err != nil || yes {
 		return s.err
 	}
-	if !printers.IsTerminal(cmd.InOrStdin()) {
+	if !isTerminal(cmd.InOrStdin()) {
 		return fmt.Errorf("not %sd: there is no terminal to ask on. Pass --yes to %[1]s without being asked", verb)
 	}
 	answer := make(chan bool, 1)

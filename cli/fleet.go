@@ -2,16 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
 // fleetFlags pick several releases.
@@ -64,13 +65,22 @@ type member struct {
 
 	of  *subject
 	rem *v1alpha1.Remediation
+	// heldBack is set for a plan that must not begin, because another has failed before this command.
+	heldBack bool
+	// joined is set once its Remediation names this command's rollout.
+	joined bool
+}
+
+// isUnderWay reports whether a plan runs, or bears an approval by which it will.
+func (m *member) isUnderWay() bool {
+	return m.Phase == v1alpha1.PhaseRunning || m.Phase == v1alpha1.PhaseAwaitingApproval && policy.Approves(m.of.Release, m.PlanID)
 }
 
 func (m *member) update(rem *v1alpha1.Remediation) {
 	m.rem, m.PlanID, m.Phase, m.Message = rem, rem.Status.PlanID, rem.Status.Phase, rem.Status.Message
 }
 
-func (f *fleetFlags) pick(ctx context.Context, c *cluster, args []string) (picked []*member, _ error) {
+func (f *fleetFlags) pick(subjects []*subject, args []string) (picked []*member, _ error) {
 	selector, err := labels.Parse(f.selector)
 	if err != nil {
 		return nil, fmt.Errorf("--selector: %w", err)
@@ -82,7 +92,6 @@ func (f *fleetFlags) pick(ctx context.Context, c *cluster, args []string) (picke
 			return nil, cmp.Or(err, errors.New("a Remediation is one plan: leave out -A, --selector and --group"))
 		}
 	}
-	subjects, _, err := c.subjectsIn(ctx, c.namespace)
 	for _, of := range subjects {
 		rem := of.current()
 		if of.Release != nil && of.IsOpen(rem) && selector.Matches(labels.Set(of.Release.Labels)) && cmp.Or(name, of.key.Name) == of.key.Name &&
@@ -92,7 +101,7 @@ func (f *fleetFlags) pick(ctx context.Context, c *cluster, args []string) (picke
 			picked = append(picked, m)
 		}
 	}
-	return picked, err
+	return picked, nil
 }
 
 func (a *approveCommand) runFleet(cmd *cobra.Command, args []string) error {
@@ -103,50 +112,108 @@ func (a *approveCommand) runFleet(cmd *cobra.Command, args []string) error {
 	if a.fleet.allNamespaces {
 		c.namespace = ""
 	}
-	picked, err := a.fleet.pick(cmd.Context(), c, args)
+	subjects, _, err := c.subjectsIn(cmd.Context(), c.namespace)
 	if err != nil {
 		return err
 	}
-	if len(picked) == 0 {
+	picked, err := a.fleet.pick(subjects, args)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(picked, func(m *member) bool { return a.plan.admit(m.PlanID) }) {
 		return errors.New("no HelmRelease that is picked has a plan to approve. See: " + c.program + " status -A")
 	}
 	s := newScreen(a.output.textStream(cmd))
-	waves, leftOut := a.show(s, c, picked)
+	waves, leftOut := a.show(s, c, picked, a.fleet.failuresAmong(subjects, picked))
 	if len(waves) > 0 {
 		if err := confirm(cmd, s, a.yes, "Approve them?", "approve"); err != nil {
 			return err
 		}
 		ctx, cancel := a.wait.limit(cmd.Context())
 		defer cancel()
-		err = rollout{c, s}.run(ctx, waves)
+		err = rollout{c, s, a.fleet.rolloutID(waves[0])}.run(ctx, waves)
 	}
 	return cmp.Or(a.output.encode(cmd.OutOrStdout(), fleetDocument{picked}), err, leftOut)
 }
 
-// show writes each kind of plan once, and returns the waves. The first is one plan, or those that run already.
-// It also returns the exit code for the plans that are left out.
-func (a *approveCommand) show(s *screen, c *cluster, picked []*member) (waves [][]*member, leftOut error) {
-	var running, waiting []*member
-	var subjects []*subject
-	var skipped []string
-	// A script that tries again must not spoil one more cluster each time.
-	failed := map[string]*member{}
-	for _, m := range picked {
-		if m.Phase == v1alpha1.PhaseFailed && !a.fleet.pastFailures {
-			failed[groupOf(m.rem)] = m
+// rolloutID keeps that of the earlier command whose plans are under way, so that these still hold each other back.
+func (f *fleetFlags) rolloutID(first []*member) string {
+	for _, m := range first {
+		if m.rem.Spec.Rollout != "" && !m.heldBack && !f.pastFailures {
+			return m.rem.Spec.Rollout
 		}
 	}
+	return rand.String(12)
+}
+
+// failures are those from before this command.
+type failures struct {
+	// byGroup has a release on which a plan of that group has failed.
+	byGroup map[string]*subject
+	// halt is a plan that has gone wrong in a rollout which this command would take further.
+	halt *v1alpha1.Remediation
+}
+
+// failuresAmong also looks at releases that are not picked: a script that tries again must not spoil one more cluster each time.
+func (f *fleetFlags) failuresAmong(subjects []*subject, picked []*member) failures {
+	found := failures{byGroup: map[string]*subject{}}
+	if f.pastFailures {
+		return found
+	}
+	resumed := map[string]bool{}
 	for _, m := range picked {
-		switch equal := failed[groupOf(m.rem)]; {
+		resumed[m.rem.Spec.Rollout] = m.rem.Spec.Rollout != ""
+	}
+	for _, of := range subjects {
+		for _, rem := range of.Remediations {
+			if rem.Status.Phase == v1alpha1.PhaseFailed && of.Release != nil && of.IsOpen(rem) {
+				found.byGroup[groupOf(rem)] = of
+			}
+			if resumed[rem.Spec.Rollout] && policy.HaltsRollout(rem) && (found.halt == nil || rem.Status.Phase == v1alpha1.PhaseFailed) {
+				found.halt = rem
+			}
+		}
+	}
+	return found
+}
+
+// against says why a plan must not begin, with the exit code for that.
+func (f failures) against(m *member) (why string, code error) {
+	switch equal := f.byGroup[groupOf(m.rem)]; {
+	case m.Phase != v1alpha1.PhaseAwaitingApproval && m.Phase != v1alpha1.PhaseRunning, policy.IsStuck(m.rem):
+	case equal != nil:
+		return "an equal plan has failed on " + equal.key.String(), exitFailed
+	case f.halt != nil:
+		return fmt.Sprintf("the plan of %s, which an earlier rollout has approved, is %s", releaseOf(f.halt), phaseOf(f.halt)), outcome(f.halt)
+	}
+	return "", nil
+}
+
+// show writes each kind of plan once, and returns the waves. The first is one plan, or all that are under way,
+// since those wait for no wave. It also returns the exit code for the plans that are left out.
+func (a *approveCommand) show(s *screen, c *cluster, picked []*member, earlier failures) (waves [][]*member, leftOut error) {
+	var first, waiting []*member
+	var subjects []*subject
+	var skipped []string
+	for _, m := range picked {
+		switch why, code := earlier.against(m); {
+		case !a.plan.admit(m.PlanID):
+			skipped = append(skipped, fmt.Sprintf("%s: --plan does not name its plan %s", m.of.key, m.PlanID))
+		case why != "":
+			if m.heldBack = true; m.isUnderWay() {
+				first, why = append(first, m), why+", so it loses its approval unless it has begun to disrupt anything"
+			}
+			skipped = append(skipped, fmt.Sprintf("%s: %s. To go on, pass --past-failures", m.of.key, why))
+			leftOut = cmp.Or(leftOut, code)
 		case m.Phase == v1alpha1.PhaseRunning:
-			running = append(running, m)
-		case m.Phase == v1alpha1.PhaseAwaitingApproval && equal != nil:
-			skipped = append(skipped, fmt.Sprintf("%s: an equal plan has failed on %s. To go on, pass --past-failures", m.of.key, equal.of.key))
-		case m.Phase == v1alpha1.PhaseAwaitingApproval && c.whyNotApprove(m.of, m.rem) == nil:
-			waiting, subjects = append(waiting, m), append(subjects, m.of)
-		default:
+			first = append(first, m)
+		case m.Phase != v1alpha1.PhaseAwaitingApproval || c.whyNotApprove(m.of, m.rem) != nil:
 			skipped = append(skipped, fmt.Sprintf("%s is %s: %s", m.of.key, phaseOf(m.rem), cut(m.Message, 200)))
 			leftOut = cmp.Or(leftOut, outcome(m.rem))
+		case m.isUnderWay():
+			first, subjects = append(first, m), append(subjects, m.of)
+		default:
+			waiting, subjects = append(waiting, m), append(subjects, m.of)
 		}
 	}
 	for _, group := range grouped(subjects, func(of *subject) string { return groupOf(of.current()) }) {
@@ -154,13 +221,15 @@ func (a *approveCommand) show(s *screen, c *cluster, picked []*member) (waves []
 	}
 	s.list(yellow, "Left out", skipped)
 
-	if len(running) > 0 {
-		waves = append(waves, running)
-	} else if len(waiting) > 0 {
+	toApprove, underWay := len(waiting), len(first)
+	if len(first) > 0 {
+		waves = append(waves, first)
+	}
+	if len(waiting) > 0 && !slices.ContainsFunc(first, func(m *member) bool { return !m.heldBack }) {
 		waves, waiting = append(waves, waiting[:1]), waiting[1:]
 	}
 	waves = slices.AppendSeq(waves, slices.Chunk(waiting, a.fleet.wave))
-	s.heading("%s to approve and %d running, in %s. The first failure ends it.", count(len(subjects), "plan"), len(running), count(len(waves), "wave"))
+	s.heading("%s to approve and %d running or approved already, in %s. The first failure ends it.", count(toApprove, "plan"), underWay, count(len(waves), "wave"))
 	return waves, leftOut
 }
 
@@ -168,7 +237,16 @@ func (a *approveCommand) show(s *screen, c *cluster, picked []*member) (waves []
 func writeGroup(s *screen, group []*subject, allSteps bool) {
 	first := &group[0].current().Status.Plan
 	s.heading("Group %s: %s, as on %s", groupOf(group[0].current()), count(len(group), "equal plan"), group[0].key)
-	writePlan(s, first, allSteps)
+	// A warning is about one cluster's data, so each is shown with its release.
+	var warnings []string
+	for _, of := range group {
+		for _, warning := range of.current().Status.Warnings {
+			warnings = append(warnings, of.key.String()+": "+warning)
+		}
+	}
+	shown := *first
+	shown.Warnings = warnings
+	writeWhole(s, &shown, allSteps)
 	s.write("\n")
 	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "CLUSTER"}}
 	var differences []string

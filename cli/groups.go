@@ -16,6 +16,9 @@ func groupOf(rem *v1alpha1.Remediation) string {
 		return ""
 	}
 	parts := []string{fmt.Sprint(rem.Status.Drift, rem.Status.Blocked())}
+	if rem.Status.StartsEmpty {
+		parts = append(parts, "starts empty")
+	}
 	for _, b := range rem.Status.Blockers {
 		same := []any{b.Kind, b.Name, b.Remedy, b.Fields}
 		for _, change := range b.Changes {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,6 +22,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 const testKubeconfig = `
@@ -50,7 +53,67 @@ func newWorld(t *testing.T, objects ...client.Object) *world {
 	c := fake.NewClientBuilder().WithScheme(controller.Scheme).WithObjects(objects...).
 		WithIndex(&helmv2.HelmRelease{}, "metadata.name", name).WithIndex(&v1alpha1.Remediation{}, "metadata.name", name).
 		WithIndex(&corev1.Event{}, "involvedObject.uid", involved).Build()
-	return &world{NewWithT(t), t, c, programName}
+	w := &world{NewWithT(t), t, c, programName}
+	replace(t, &successorPatience, 0)
+	w.plansHere(nil)
+	return w
+}
+
+func replace[T any](t *testing.T, variable *T, value T) {
+	before := *variable
+	*variable = value
+	t.Cleanup(func() { *variable = before })
+}
+
+// plansHere is a stand-in for the planning that a command does itself. With nil, the user lacks the rights for it.
+func (w *world) plansHere(plan *v1alpha1.Plan) {
+	replace(w.t, &makePlan, func(ctx context.Context, i *controller.Inspector, hr *helmv2.HelmRelease, backup string) (*remediate.Plan, error) {
+		switch {
+		case plan != nil && plan.Restore == backup:
+			return &remediate.Plan{Summary: *plan.DeepCopy()}, nil
+		case backup != "":
+			return nil, errors.New("secrets is forbidden")
+		}
+		return i.Plan(ctx, hr)
+	})
+}
+
+// person is at a terminal, and gives one answer to each question.
+type person struct{ answers []func() string }
+
+func (p *person) Read(into []byte) (int, error) {
+	if len(p.answers) == 0 {
+		return 0, io.EOF
+	}
+	answer := p.answers[0]
+	p.answers = p.answers[1:]
+	return copy(into, answer()+"\n"), nil
+}
+
+// answering returns a terminal. What an answer does before it returns happens while the question is open.
+func (w *world) answering(answers ...func() string) io.Reader {
+	replace(w.t, &isTerminal, func(in any) bool {
+		_, is := in.(*person)
+		return is
+	})
+	return &person{answers}
+}
+
+func yes() string { return "y" }
+func no() string  { return "n" }
+
+func (w *world) editRelease(namespace string, edit func(*helmv2.HelmRelease)) {
+	hr := &helmv2.HelmRelease{}
+	w.Expect(w.client.Get(w.t.Context(), client.ObjectKey{Namespace: namespace, Name: "shop"}, hr)).To(Succeed())
+	edit(hr)
+	w.Expect(w.client.Update(w.t.Context(), hr)).To(Succeed())
+}
+
+func (w *world) editPlan(namespace, id string, edit func(*v1alpha1.Remediation)) {
+	rem := &v1alpha1.Remediation{}
+	w.Expect(w.client.Get(w.t.Context(), client.ObjectKey{Namespace: namespace, Name: "shop-" + id}, rem)).To(Succeed())
+	edit(rem)
+	w.Expect(w.client.Update(w.t.Context(), rem)).To(Succeed())
 }
 
 func useKubeconfig(t *testing.T, text string) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -99,7 +101,7 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 	if view.preview {
 		view.plan, err = c.Preview(ctx, s.Release, manifest)
 	} else {
-		view.plan, err = c.Plan(ctx, s.Release)
+		view.plan, err = makePlan(ctx, c.Inspector, s.Release, policy.RestoreRequest(s.Release))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.key, err)
@@ -107,6 +109,14 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 	// They only add to the advice, and the controller need not be installed.
 	s.Remediations, _ = controller.Remediations(ctx, c.Client, s.key)
 	return view, nil
+}
+
+// makePlan plans as the controller does: a request to restore a backup comes before any repair.
+var makePlan = func(ctx context.Context, i *controller.Inspector, hr *helmv2.HelmRelease, backup string) (*remediate.Plan, error) {
+	if backup != "" {
+		return i.Restore(ctx, hr, backup)
+	}
+	return i.Plan(ctx, hr)
 }
 
 // The verdicts on a plan.
@@ -146,6 +156,8 @@ type planDocument struct {
 	Verdict   string             `json:"verdict"`
 	PlanID    string             `json:"planID"`
 	Remedies  string             `json:"remedies"`
+	Restore   string             `json:"restore"`
+	Warnings  []string           `json:"warnings"`
 	Blockers  []v1alpha1.Blocker `json:"blockers"`
 	Problems  []string           `json:"problems"`
 	Outages   []string           `json:"outages"`
@@ -162,7 +174,7 @@ func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
 	plan := found.Summary
 	return planDocument{
 		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies,
-		Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
+		Restore: plan.Restore, Warnings: orEmpty(plan.Warnings), Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
 		Unchecked: orEmpty(plan.Unchecked), Steps: orEmpty(plan.Steps),
 		Deletions: orEmpty(found.Summary.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),
 	}

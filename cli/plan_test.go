@@ -65,7 +65,7 @@ Steps
   and 1 step of checks and clean-up (--all-steps)
 
 To approve
-  helm-remediator approve shop --wait -n flux
+  helm-remediator approve shop --plan a1 --wait -n flux
 or in Git, on the HelmRelease
   metadata:
     annotations:
@@ -78,6 +78,35 @@ func TestBlockedPlanOffersNoApproval(t *testing.T) {
 	plan.Blockers[0].Remedy, plan.Blockers[0].Advice = "", "To take it over: kubectl label pvc data a=b"
 	NewWithT(t).Expect(textOf(func(s *screen) { viewOf(plan, false).write(s, false) })).To(And(
 		containing("flux/shop: blocked", "Remedy:   none", "  kubectl label pvc data a=b\n"), Not(ContainSubstring("approve"))))
+}
+
+func TestWarningsComeFirst(t *testing.T) {
+	warned := func(s *v1alpha1.RemediationStatus) {
+		s.StartsEmpty, s.Warnings, s.Outages = true, []string{"The application would start empty"}, []string{"Service web has no endpoints"}
+	}
+	rem := remediation("a1", v1alpha1.PhaseAwaitingApproval, warned)
+	w := newWorld(t, failingRelease(), rem)
+	w.plansHere(&rem.Status.Plan)
+	for _, command := range []string{"plan", "status", "approve"} {
+		w.Expect(w.run(command, "shop").Out).To(MatchRegexp(`(?s)\nWarnings\n  - The application would start empty\n.*Outages.*PersistentVolumeClaim`), command)
+	}
+	w.Expect(w.run("status").Out).To(ContainSubstring("would start empty"))
+	w.Expect(w.run("plan", "shop", "-o=json").Out).To(MatchRegexp(`"warnings": \[\s+"The application would start empty"`))
+}
+
+func TestDeletionsBlockAStallAndAPreview(t *testing.T) {
+	rem := remediation("a1", v1alpha1.PhaseBlocked, func(s *v1alpha1.RemediationStatus) {
+		s.Problems, s.Deletions = nil, []string{"Helm would delete claim old"}
+	})
+	w := newWorld(t, failingRelease(), rem)
+	w.plansHere(&rem.Status.Plan)
+	for command, code := range map[string]exitCode{"plan": exitBlocked, "status": 0, "approve": exitBlocked} {
+		got := w.run(command, "shop")
+		w.Expect(got).To(exits(code, "once nothing is in the upgrade's way\n  - Helm would delete claim old"), command)
+		w.Expect(got.Out).NotTo(Or(ContainSubstring("this manifest"), ContainSubstring("To approve")), command)
+	}
+	w.Expect(textOf(func(s *screen) { viewOf(v1alpha1.Plan{Deletions: rem.Status.Deletions}, true).write(s, false) })).To(And(
+		containing("to this manifest would lose data", "with no failure to stop the upgrade"), Not(ContainSubstring("Nothing will be touched"))))
 }
 
 func TestPlanExitCodes(t *testing.T) {
@@ -96,7 +125,7 @@ func TestPlanExitCodes(t *testing.T) {
 
 func TestPlanJSONAlwaysHasItsLists(t *testing.T) {
 	NewWithT(t).Expect(json.Marshal(viewOf(v1alpha1.Plan{}, true).document())).To(MatchJSON(`{
-		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "",
+		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "", "restore": "", "warnings": [],
 		"blockers": [], "problems": [], "outages": [], "unchecked": [], "steps": [], "deletions": [], "notes": [], "pins": []}`))
 }
 

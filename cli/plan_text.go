@@ -20,13 +20,12 @@ func (v *planView) write(s *screen, allSteps bool) {
 	switch {
 	case v.verdict() == verdictClear:
 		v.writeClear(s)
-	case len(v.plan.Summary.Deletions) > 0:
+	case v.preview && len(v.plan.Summary.Deletions) > 0:
 		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.key))
 	default:
 		writeHeadline(s, v.subject, &v.plan.Summary)
 	}
-	writeDeletions(s, v.plan)
-	writePlan(s, &v.plan.Summary, allSteps)
+	writeWhole(s, &v.plan.Summary, allSteps)
 	writeExtras(s, v.plan)
 
 	stored := v.stored()
@@ -34,11 +33,19 @@ func (v *planView) write(s *screen, allSteps bool) {
 	case stored != nil:
 		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
 		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
-	case len(v.plan.Summary.Deletions) > 0:
+	case len(v.plan.Summary.Deletions) > 0 && len(v.plan.Summary.Blockers) == 0:
+		// No failure would stop that upgrade, so we can promise nothing.
 	case v.verdict() == verdictBlocked:
 		s.heading("Nothing will be touched until that is changed.")
+		if v.plan.Summary.Restore != "" {
+			v.writeHowToDrop(s, v.subject, v.plan.Summary.PlanID)
+		}
 	case v.verdict() == verdictRepairable:
-		v.writeHowToApprove(s, v.subject, v.plan.Summary.PlanID, v.preview)
+		v.writeHowToApprove(s, v.subject, &v.plan.Summary, v.preview)
+	}
+	if rem := v.Current(); stored == nil && !v.preview && v.IsOpen(rem) && !rem.Status.Phase.Finished() && rem.Status.PlanID != "" && rem.Status.PlanID != v.plan.Summary.PlanID {
+		s.heading("The controller has another plan, %s. It may not have looked again yet, or have other settings or rights. To see it", rem.Status.PlanID)
+		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
 	}
 }
 
@@ -69,12 +76,30 @@ func (v *planView) writeClear(s *screen) {
 func writeHeadline(s *screen, of *subject, plan *v1alpha1.Plan) {
 	verdict := count(len(plan.Blockers), "blocker") + ", repairable"
 	switch {
+	case len(plan.Deletions) > 0:
+		verdict = "blocked, because the upgrade would delete data"
 	case plan.Blocked():
 		verdict = "blocked"
 	case plan.Restore != "":
 		verdict = "restores " + plan.Restore
 	}
 	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.key, verdict))
+}
+
+// writeWhole puts first what is at stake.
+func writeWhole(s *screen, plan *v1alpha1.Plan, allSteps bool) {
+	writeDeletions(s, &remediate.Plan{Summary: *plan})
+	writePlan(s, plan, allSteps)
+}
+
+// writeDeletions writes the warnings too, since nothing may come before them.
+func writeDeletions(s *screen, plan *remediate.Plan) {
+	s.list(red, "Warnings", plan.Summary.Warnings)
+	if len(plan.Summary.Blockers) == 0 {
+		s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Summary.Deletions)
+	} else {
+		s.list(red, "Data at stake, once nothing is in the upgrade's way", plan.Summary.Deletions)
+	}
 }
 
 // writePlan puts first what is broken now.
@@ -86,10 +111,6 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 	s.list(red, "Problems", plan.Problems)
 	s.list(yellow, "Not checked, for lack of rights", plan.Unchecked)
 	writeSteps(s, plan.Steps, allSteps)
-}
-
-func writeDeletions(s *screen, plan *remediate.Plan) {
-	s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Summary.Deletions)
 }
 
 // writeExtras writes what only the command line's plans have.
@@ -136,15 +157,23 @@ func writeBlocker(s *screen, b v1alpha1.Blocker) {
 	}
 }
 
-func (h hints) writeHowToApprove(s *screen, of *subject, planID string, preview bool) {
+func (h hints) writeHowToApprove(s *screen, of *subject, plan *v1alpha1.Plan, preview bool) {
 	command, git := "To approve", "or in Git, on the HelmRelease"
 	if preview {
 		command, git = "To approve, once the upgrade has failed", "or ahead of that in Git, on the HelmRelease"
 	}
 	s.heading("%s", command)
-	s.line(plain, "  %s", h.command(of.key.Namespace, "approve", of.key.Name, "--wait"))
+	s.line(plain, "  %s", h.onPlan("approve", of.key, plan.PlanID, "--wait"))
 	s.line(bold, "%s", git)
-	writeApproval(s, planID)
+	writeApproval(s, plan.PlanID)
+	if plan.Restore != "" {
+		h.writeHowToDrop(s, of, plan.PlanID)
+	}
+}
+
+func (h hints) writeHowToDrop(s *screen, of *subject, planID string) {
+	s.heading("Somebody has asked for this restore, and the release gets no repair while the request stands. To drop it")
+	s.line(plain, "  %s", h.onPlan("abort", of.key, planID))
 }
 
 func writeApproval(s *screen, planID string) {

@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -19,12 +22,14 @@ import (
 type rollout struct {
 	*cluster
 	s *screen
+	// id goes into each plan's Remediation, by which the controller holds the others back after this command has ended.
+	id string
 }
 
 func (r rollout) run(ctx context.Context, waves [][]*member) error {
 	for i, wave := range waves {
 		r.s.heading("Wave %d of %d", i+1, len(waves))
-		err := r.runWave(ctx, wave)
+		err := r.runWave(ctx, wave, slices.Concat(waves[i+1:]...))
 		switch {
 		case errors.Is(err, context.DeadlineExceeded):
 			err = exitTimedOut
@@ -32,11 +37,13 @@ func (r rollout) run(ctx context.Context, waves [][]*member) error {
 			err = exitInterrupted
 		}
 		if err != nil {
-			r.s.heading("Stopped in wave %d of %d. No further plan is approved, and those that have been go on.", i+1, len(waves))
+			r.s.heading("Stopped in wave %d of %d. No further plan is approved, and those that still have an approval go on.", i+1, len(waves))
 			return err
 		}
 	}
-	r.s.heading("Every plan that was approved has succeeded.")
+	if slices.ContainsFunc(slices.Concat(waves...), func(m *member) bool { return !m.heldBack }) {
+		r.s.heading("Every plan that was approved has succeeded.")
+	}
 	return r.s.err
 }
 
@@ -45,27 +52,40 @@ type memberNews struct {
 	news
 }
 
-// runWave follows its plans to their end. After a failure it lets go of those that have not started, and of any that is stuck.
-func (r rollout) runWave(ctx context.Context, wave []*member) (failure error) {
+// runWave follows its plans to their end. After a failure it lets go of those that wait, in later waves too, and of any that is stuck.
+func (r rollout) runWave(ctx context.Context, wave, later []*member) (failure error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reports, followed := make(chan memberNews), map[*member]bool{}
 	for _, m := range wave {
-		if failure = r.approveMember(ctx, m); failure != nil {
-			break
+		if failure == nil {
+			failure = r.approveMember(ctx, m)
 		}
-		followed[m] = true
-		go r.relay(ctx, m, m.rem, reports)
+		// What is under way has to be followed, even if a plan could not be approved.
+		if failure == nil || m.isUnderWay() {
+			followed[m] = true
+			go r.relay(ctx, m, m.rem, reports)
+		} else {
+			later = append(later, m)
+		}
 	}
-	for len(followed) > 0 {
-		if failure != nil {
-			if err := r.withdraw(ctx, followed); err != nil || len(followed) == 0 {
-				return errors.Join(err, failure)
+	for ctx.Err() == nil {
+		for _, m := range wave {
+			if followed[m] && (failure != nil || m.heldBack) && policy.IsWaiting(m.rem) {
+				followed[m] = !r.withdraw(ctx, m)
 			}
+		}
+		if failure != nil {
+			// Somebody may have approved them since they were shown.
+			for ; len(later) > 0; later = later[1:] {
+				r.withdraw(ctx, later[0])
+			}
+		}
+		if !slices.ContainsFunc(wave, func(m *member) bool { return followed[m] }) {
+			return failure
 		}
 		select {
 		case <-ctx.Done():
-			return cmp.Or(failure, ctx.Err())
 		case next := <-reports:
 			if !followed[next.member] {
 				continue
@@ -76,23 +96,56 @@ func (r rollout) runWave(ctx context.Context, wave []*member) (failure error) {
 			}
 		}
 	}
-	return failure
+	return cmp.Or(failure, ctx.Err())
 }
 
 func (r rollout) approveMember(ctx context.Context, m *member) error {
-	if m.Phase == v1alpha1.PhaseRunning {
+	if m.heldBack {
 		return nil
 	}
+	rem, err := m.rem.DeepCopy(), error(nil)
 	// Standing consent or a colleague may have got there first.
 	now := &v1alpha1.Remediation{}
-	if r.Client.Get(ctx, client.ObjectKeyFromObject(m.rem), now) == nil && now.UID == m.rem.UID && now.Status.Phase == v1alpha1.PhaseSucceeded {
+	switch {
+	case m.Phase == v1alpha1.PhaseRunning:
+		err = r.setRollout(ctx, rem, r.id)
+	case r.Client.Get(ctx, client.ObjectKeyFromObject(rem), now) == nil && now.UID == rem.UID && now.Status.Phase == v1alpha1.PhaseSucceeded:
 		return nil
+	default:
+		if rem, err = r.approve(ctx, m.of, m.rem, r.id); err == nil {
+			m.Approved = true
+			r.s.item(plain, "► ", fmt.Sprintf("%s: approved plan %s", m.of.key, m.PlanID))
+		}
 	}
-	if _, err := r.approve(ctx, m.of, m.rem); err != nil {
+	if err != nil {
 		return fmt.Errorf("%s: %w", m.of.key, err)
 	}
-	m.Approved = true
-	r.s.item(plain, "► ", fmt.Sprintf("%s: approved plan %s", m.of.key, m.PlanID))
+	if m.joined = rem.Spec.Rollout == r.id; !m.joined {
+		r.s.item(yellow, "! ", m.of.key.String()+": a failure holds this plan back only while this command runs. "+
+			"You may not patch its Remediation, or the CRD is older than this program")
+	}
+	return nil
+}
+
+// setRollout writes which rollout a plan is part of. To approve takes no right to do so, so a refusal leaves it as it is.
+func (c *cluster) setRollout(ctx context.Context, rem *v1alpha1.Remediation, id string) error {
+	if rem.Spec.Rollout == id {
+		return nil
+	}
+	changed := rem.DeepCopy()
+	changed.Spec.Rollout = id
+	patch, err := client.MergeFrom(rem).Data(changed)
+	if err != nil {
+		return err
+	}
+	// The answer goes into an empty object, since an older CRD drops the field.
+	stored := &v1alpha1.Remediation{ObjectMeta: metav1.ObjectMeta{Namespace: rem.Namespace, Name: rem.Name}}
+	if err := c.Client.Patch(ctx, stored, client.RawPatch(types.MergePatchType, patch)); apierrors.IsForbidden(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	rem.Spec.Rollout = stored.Spec.Rollout
 	return nil
 }
 
@@ -120,7 +173,7 @@ func (r rollout) tell(next memberNews) (bool, error) {
 	if rem == nil {
 		return endsWatch(next.err), next.err
 	}
-	waits := rem.Status.Message != m.Message && isWaiting(rem)
+	waits := rem.Status.Message != m.Message && policy.IsWaiting(rem)
 	m.update(rem)
 	text := fmt.Sprintf("%s: %s: %s", m.of.key, phaseOf(rem), m.Message)
 	switch {
@@ -130,48 +183,55 @@ func (r rollout) tell(next memberNews) (bool, error) {
 	case hasEnded(rem) || policy.IsStuck(rem):
 		r.s.item(red, "✗ ", text)
 		return true, outcome(rem)
+	case m.joined && rem.Spec.Rollout == "" && m.Phase == v1alpha1.PhaseAwaitingApproval:
+		m.Approved = false
+		r.s.item(red, "✗ ", m.of.key.String()+": its plan has left the rollout, as it does when another has gone wrong")
+		return true, exitFailed
 	case waits:
 		r.s.item(yellow, "! ", text)
 	}
 	return false, nil
 }
 
-// isWaiting reports whether a plan has not started, or waits for its window or a slot with its application running.
-func isWaiting(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval || rem.Status.Run != nil && rem.Status.Run.AwaitsWindow
-}
-
-// withdraw takes our approval off the plans that wait.
-func (r rollout) withdraw(ctx context.Context, followed map[*member]bool) error {
-	for m := range followed {
-		if !isWaiting(m.rem) {
-			continue
-		}
-		hr, rem := &helmv2.HelmRelease{}, &v1alpha1.Remediation{}
-		if err := cmp.Or(r.Client.Get(ctx, m.of.key, hr), r.Client.Get(ctx, client.ObjectKeyFromObject(m.rem), rem)); err != nil {
+// withdraw takes the approval off a plan that waits, and says what has come of that. It returns false if the plan has gone on meanwhile.
+func (r rollout) withdraw(ctx context.Context, m *member) (settled bool) {
+	var of *subject
+	var approved bool
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+		if of, err = r.reread(ctx, m.of.key); err != nil {
 			return err
 		}
-		if m.update(rem); !isWaiting(rem) {
-			continue
+		rem := of.withPlan(m.PlanID)
+		if rem == nil || of.Release == nil {
+			return errDeleted
+		}
+		if m.update(rem); !policy.IsWaiting(rem) {
+			return nil
 		}
 		// Should it start just now, it is aborted before it has changed anything.
-		if err := kube.Patch(ctx, r.Client, hr, func() { policy.Withdraw(hr, m.PlanID) }); apierrors.IsConflict(err) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		delete(followed, m)
-		if consent := policy.ConsentTo(hr, &rem.Status.Plan); consent != "" {
-			r.s.item(red, "! ", fmt.Sprintf("%s: its plan will still run, since %s allows it. To stop it: %s",
-				m.of.key, consent, r.command(m.of.key.Namespace, "abort", m.of.key.Name)))
-			continue
-		}
-		m.Approved = false
+		approved = policy.Approves(of.Release, m.PlanID)
+		return kube.Patch(ctx, r.Client, of.Release, func() { policy.Withdraw(of.Release, m.PlanID) })
+	})
+	stop := r.onPlan("abort", m.of.key, m.PlanID)
+	switch {
+	case errors.Is(err, errDeleted):
+		return true
+	case err != nil:
+		r.s.item(red, "! ", fmt.Sprintf("%s: its plan may still run, since no approval could be taken back: %v. To stop it: %s", m.of.key, clarify(err), stop))
+		return true
+	case !policy.IsWaiting(m.rem):
+		return false
+	}
+	if consent := policy.ConsentTo(of.Release, &m.rem.Status.Plan); consent != "" {
+		r.s.item(red, "! ", fmt.Sprintf("%s: its plan will still run, since %s allows it. To stop it: %s", m.of.key, consent, stop))
+		return true
+	}
+	if m.Approved = false; approved {
 		outcome := "since its plan had not started"
 		if m.Phase == v1alpha1.PhaseRunning {
-			outcome = "which aborts its plan before the stop. To permit another attempt, delete Remediation " + rem.Name
+			outcome = "which aborts its plan before the stop. For another attempt, see: " + r.command(m.of.key.Namespace, "status", m.of.key.Name)
 		}
 		r.s.item(yellow, "↩ ", m.of.key.String()+": took the approval back, "+outcome)
 	}
-	return nil
+	return true
 }

@@ -99,7 +99,7 @@ func TestAsKubectlPlugin(t *testing.T) {
 	w.Expect(w.run("--help")).To(exits(0, "  kubectl helm-remediator [command]", "  kubectl helm-remediator status -A"))
 	w.Expect(w.run("plan", "--help")).To(exits(0, "  kubectl helm-remediator plan RELEASE", "| kubectl helm-remediator plan"))
 	w.Expect(w.run("status", "shop", "--context", "site one")).To(
-		exits(0, "  kubectl helm-remediator approve shop --wait -n flux --context 'site one'\n"))
+		exits(0, "  kubectl helm-remediator approve shop --plan a1 --wait -n flux --context 'site one'\n"))
 	w.program = completerName
 	w.Expect(w.run("approve", "").Out).To(HavePrefix("shop\n:4"))
 }

@@ -86,7 +86,7 @@ func TestStatusStory(t *testing.T) {
 		}))
 	w.Expect(w.run("status", "shop").Out).To(And(containing(
 		"UpgradeFailed, suspended for Remediation shop-a1", "Allows:   migrate-pvc, rerun-jbo", "written by kustomize-controller",
-		"copying data: 25% 1.0 GiB of 4.0 GiB", "► Copy and verify data\n  · Cut over data", "rerun-jbo allows nothing", "abort shop --wait -n flux",
+		"copying data: 25% 1.0 GiB of 4.0 GiB", "► Copy and verify data\n  · Cut over data", "rerun-jbo allows nothing", "abort shop --plan a1 --wait -n flux",
 	), MatchRegexp(`a0 +Succeeded`), MatchRegexp(`local +apps +data-backup-a0 +data +flux/shop +5Gi +3d +Bound`)))
 }
 

@@ -84,7 +84,13 @@ func (v *statusView) writeGroups(s *screen, groups [][]*subject) {
 			s.heading("Group %s, %s", groupOf(rem), phaseOf(rem))
 			s.item(plain, "  ", keysOf(group))
 			if group[0].needsApproval(rem) {
-				s.line(plain, "  To approve them in waves: %s", v.command(v.namespace, "approve", "--group", groupOf(rem)))
+				// The group's name alone would also cover plans that join it later.
+				var ids []string
+				for _, of := range group {
+					ids = append(ids, of.shown().Status.PlanID)
+				}
+				s.line(plain, "  To approve them in waves: %s --plan %s",
+					v.command(v.namespace, "approve", "--group", groupOf(rem)), shellWords([]string{strings.Join(ids, ",")}))
 			}
 		}
 	}
@@ -126,6 +132,10 @@ func (s *subject) summaryOf(rem *v1alpha1.Remediation) string {
 	switch status := &rem.Status; {
 	case status.Progress != nil:
 		return describeProgress(status.Progress, 0, 0)
+	case lacksConsent && status.StartsEmpty:
+		return "The application would start empty. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+	case lacksConsent && len(status.Warnings) > 0:
+		return "Has a warning. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
 	case lacksConsent && len(status.Outages) > 0:
 		return "Outage. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
 	case lacksConsent:
@@ -143,9 +153,9 @@ func (v *statusView) writeStory(s *screen, allSteps bool) {
 		writeRun(s, of, rem)
 		plan := rem.Status.Plan
 		if rem.Status.Phase.Finished() && !of.IsOpen(rem) {
-			plan.Outages = nil
+			plan.Outages, plan.Deletions = nil, nil
 		}
-		writePlan(s, &plan, allSteps)
+		writeWhole(s, &plan, allSteps)
 	}
 	rows := [][]string{{"PLAN", "PHASE", "AGE", "STATUS"}}
 	for _, other := range slices.Backward(of.Remediations) {
@@ -238,15 +248,18 @@ func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
 		s.line(plain, "  %s", h.command(namespace, "plan", name))
 	case !of.IsOpen(rem):
 	case of.needsApproval(rem):
-		h.writeHowToApprove(s, of, rem.Status.PlanID, false)
+		h.writeHowToApprove(s, of, &rem.Status.Plan, false)
+	case rem.Status.Restore != "" && rem.Status.Phase == v1alpha1.PhaseBlocked:
+		h.writeHowToDrop(s, of, rem.Status.PlanID)
 	case rem.Status.Phase == v1alpha1.PhaseRunning:
 		s.heading("To follow it, or to stop it")
-		s.line(plain, "  %s\n  %s", h.command(namespace, "status", name, "--wait"), h.command(namespace, "abort", name, "--wait"))
+		s.line(plain, "  %s\n  %s", h.command(namespace, "status", name, "--wait"), h.onPlan("abort", of.key, rem.Status.PlanID, "--wait"))
 	case rem.Status.Phase.Finished():
-		advice, command := h.anotherAttempt(of, rem)
-		s.write("\n")
-		s.item(bold, "", advice)
-		s.line(plain, "  %s", command)
+		for _, next := range h.anotherAttempt(of, rem) {
+			s.write("\n")
+			s.item(bold, "", next.why)
+			s.line(plain, "  %s", next.command)
+		}
 	}
 }
 

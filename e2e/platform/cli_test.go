@@ -42,17 +42,18 @@ func TestCLIFromPreviewToRepair(t *testing.T) {
 	f.Expect(json.Unmarshal([]byte(preview.Out), &previewed)).To(Succeed())
 	f.Expect(previewed.PlanID).To(Equal(waiting.Status.PlanID))
 	f.Expect(f.CLI("", "plan", "app")).To(fixture.ExitsWith(0, "+ None", "recreate-service",
-		"kubectl helm-remediator approve app --wait -n "+f.Namespace, v1alpha1.ApproveAnnotation+`: "`+waiting.Status.PlanID+`"`))
+		"kubectl helm-remediator approve app --plan "+waiting.Status.PlanID+" --wait -n "+f.Namespace, v1alpha1.ApproveAnnotation+`: "`+waiting.Status.PlanID+`"`))
 	f.Expect(f.CLI("", "status")).To(fixture.ExitsWith(0, "AwaitingApproval", "Needs recreate-service"))
 	f.Expect(f.CLI("y\n", "approve", "app")).To(fixture.ExitsWith(1, "no terminal"))
 
 	f.Expect(f.CLI("", "abort", "app", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "Aborted"))
 	f.Expect(f.CLI("", "approve", "app", "--yes")).To(fixture.ExitsWith(1, "kubectl delete remediation "+waiting.Name))
 	harness.Kubectl(t, "delete", "remediation", waiting.Name, "-n", f.Namespace)
-	f.Await(v1alpha1.PhaseAwaitingApproval, waiting)
+	waiting = f.Await(v1alpha1.PhaseAwaitingApproval, waiting)
 
 	f.Annotate(v1alpha1.AbortedAnnotation, waiting.Status.PlanID)
-	f.Expect(f.CLI("", "approve", waiting.Name, "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "✔ Recreate Service", "✔ Succeeded"))
+	f.Expect(f.CLI("", "approve", "app", "--plan", "a00000000000", "--yes")).To(fixture.ExitsWith(1, "Its plan is "+waiting.Status.PlanID))
+	f.Expect(f.CLI("", "approve", "app", "--plan", waiting.Status.PlanID, "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "✔ Recreate Service", "✔ Succeeded"))
 	f.Expect(f.Repaired().Status.Approval.Manager).To(Equal(policy.ApprovalManager))
 	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "State:    Ready", "written by "+policy.ApprovalManager))
 }
