@@ -43,8 +43,15 @@ Exit codes: 0 requested, or with --wait put back; 1 error; 5 failed; 6 the Remed
 }
 
 func (a *abortCommand) run(cmd *cobra.Command, arg string) error {
-	c, of, err := a.cluster.lookUp(cmd, arg, a.plan)
+	planID, err := a.plan.one()
 	if err != nil {
+		return err
+	}
+	c, of, err := a.cluster.lookUp(cmd, arg)
+	if err != nil {
+		return err
+	}
+	if err := c.narrow(of, planID); err != nil {
 		return err
 	}
 	rem := of.current()

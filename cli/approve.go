@@ -27,6 +27,8 @@ type approveCommand struct {
 	fleet   fleetFlags
 	plan    planIDs
 	yes     bool
+	// restores is set where the command itself asks for a restore.
+	restores bool
 }
 
 func newApproveCommand(dial dialer) *cobra.Command {
@@ -67,18 +69,29 @@ Exit codes: 0 approved, or with --wait succeeded; 1 error or declined; 4 blocked
 }
 
 func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
-	c, of, err := a.cluster.lookUp(cmd, arg, a.plan)
+	planID, err := a.plan.one()
 	if err != nil {
 		return err
 	}
-	return a.approveOne(cmd, c, of)
+	c, of, err := a.cluster.lookUp(cmd, arg)
+	if err != nil {
+		return err
+	}
+	return a.approveOne(cmd, c, of, planID)
 }
 
-func (a *approveCommand) approveOne(cmd *cobra.Command, c *cluster, of *subject) (err error) {
+// approveOne approves the release's plan. Given an ID, it approves that plan or none.
+func (a *approveCommand) approveOne(cmd *cobra.Command, c *cluster, of *subject, planID string) (err error) {
+	successor := c.successorOf(cmd.Context(), of)
+	if successor == nil || successor.PlanID != planID || of.named != nil {
+		if err := c.narrow(of, planID); err != nil {
+			return err
+		}
+	}
 	s, rem := newScreen(a.output.textStream(cmd)), of.current()
 	if needsNoApproval(of, rem) {
 		s.line(plain, "Plan %s is already running.", rem.Status.PlanID)
-	} else if rem, err = a.review(cmd, c, s, of); err != nil {
+	} else if rem, err = a.review(cmd, c, s, of, successor); err != nil {
 		return err
 	}
 	return a.conclude(cmd, c, s, rem)
@@ -100,28 +113,39 @@ func needsNoApproval(of *subject, rem *v1alpha1.Remediation) bool {
 	return rem != nil && rem.Status.Phase == v1alpha1.PhaseRunning && (!policy.IsStuck(rem) || policy.Approves(of.Release, rem.Status.PlanID))
 }
 
-// review shows the plan, asks, and approves it.
-func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *subject) (*v1alpha1.Remediation, error) {
-	rem := of.current()
+// review shows the plan, asks, and approves it. A successor takes the place of the plan that is stored.
+func (a *approveCommand) review(cmd *cobra.Command, c *cluster, s *screen, of *subject, successor *v1alpha1.Plan) (rem *v1alpha1.Remediation, err error) {
+	rem = of.current()
 	if err := c.whyNotApprove(of, rem); err != nil {
 		return nil, err
 	}
-	writeHeadline(s, of, &rem.Status.Plan)
-	writeWhole(s, &rem.Status.Plan, a.wait.allSteps)
+	plan := cmp.Or(successor, &rem.Status.Plan)
+	writeHeadline(s, of, plan)
+	writeWhole(s, plan, a.wait.allSteps)
 	s.write("\n")
-	if rem.Status.Blocked() {
+	if successor != nil {
+		s.item(yellow, "! ", fmt.Sprintf("The cluster has changed since the controller made plan %s. This plan does more, and takes its place.", rem.Status.PlanID))
+	}
+	switch {
+	case plan.Blocked():
 		s.line(red, "A blocked plan cannot be approved. The controller looks again by itself once you have changed that.")
 		return nil, errors.Join(exitBlocked, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
-	}
-	if rem.Status.Restore != "" && a.yes && of.named == nil {
+	case successor != nil && of.named != nil:
+		s.line(plain, "Nothing is approved. To approve plan %s:\n  %s", plan.PlanID, c.onPlan("approve", of.key, plan.PlanID, "--wait"))
+		return nil, errors.Join(exitSuperseded, a.output.encode(cmd.OutOrStdout(), withKind(rem)))
+	case plan.Restore != "" && a.yes && of.named == nil && len(a.plan) == 0 && !a.restores:
 		// Whoever says yes ahead expects a repair, and may not know of the request.
 		return nil, fmt.Errorf("not approved: plan %s is no repair, but puts back the old data of %s. To approve that:\n  %s\nTo drop the request:\n  %s",
-			rem.Status.PlanID, rem.Status.Restore, c.onPlan("approve", of.key, rem.Status.PlanID, "--wait"), c.onPlan("abort", of.key, rem.Status.PlanID))
+			plan.PlanID, plan.Restore, c.onPlan("approve", of.key, plan.PlanID, "--wait"), c.onPlan("abort", of.key, rem.Status.PlanID))
 	}
-	if err := confirm(cmd, s, a.yes, "Approve plan "+rem.Status.PlanID+"?", "approve"); err != nil {
+	if err := confirm(cmd, s, a.yes, "Approve plan "+plan.PlanID+"?", "approve"); err != nil {
 		return nil, err
 	}
-	rem, err := c.approve(cmd.Context(), of, rem, "")
+	if successor != nil {
+		rem, err = c.approveSuccessor(cmd.Context(), of, successor)
+	} else {
+		rem, err = c.approve(cmd.Context(), of, rem, "")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -200,8 +224,7 @@ func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Reme
 	}
 	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Spec.Abort != shown.Spec.Abort ||
 		policy.Fingerprint(&rem.Status.Plan) != policy.Fingerprint(&shown.Status.Plan) {
-		return nil, fmt.Errorf("not approved: plan %s has changed since it was shown. To see it as it is now:\n  %s",
-			shown.Status.PlanID, c.command(of.key.Namespace, "status", of.key.Name))
+		return nil, c.changedSinceShown(of, shown.Status.PlanID)
 	}
 	hr, err := c.getRelease(ctx, of.key)
 	if hr == nil {
@@ -217,6 +240,10 @@ func (c *cluster) approve(ctx context.Context, of *subject, shown *v1alpha1.Reme
 		return nil, err
 	}
 	return rem, c.annotate(ctx, hr, annotations, "")
+}
+
+func (h hints) changedSinceShown(of *subject, planID string) error {
+	return fmt.Errorf("not approved: plan %s has changed since it was shown. To see it as it is now:\n  %s", planID, h.command(of.key.Namespace, "status", of.key.Name))
 }
 
 // approval returns the annotations that approve a plan.

@@ -7,11 +7,13 @@ import (
 	"strings"
 	"testing"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
 )
 
 func TestApproveWritesTheAnnotation(t *testing.T) {
@@ -137,6 +139,43 @@ func TestApproveRefusesWhatHasChangedSinceItWasShown(t *testing.T) {
 			w.Expect(w.annotations()).To(BeEmpty())
 		}
 	}
+}
+
+func TestApproveShowsAPlanThatHasOutgrownTheStoredOne(t *testing.T) {
+	bigger := remediation("a2", v1alpha1.PhaseAwaitingApproval, func(s *v1alpha1.RemediationStatus) { s.Blockers[0].Impact = "Deployments web and worker stop." })
+	outgrown := func(controllerRuns bool) *world {
+		w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseAwaitingApproval))
+		replace(t, &outgrownBy, func(*controller.Inspector, context.Context, *helmv2.HelmRelease, *v1alpha1.Remediation) (*v1alpha1.Plan, error) {
+			return bigger.Status.Plan.DeepCopy(), nil
+		})
+		w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
+			if controllerRuns && !slices.Contains(options, client.PatchOption(client.DryRunAll)) {
+				w.Expect(c.Create(ctx, bigger.DeepCopy())).To(Succeed())
+			}
+			return c.Patch(ctx, obj, patch, options...)
+		}})
+		return w
+	}
+	for _, args := range []string{"shop --plan a1", "rem/shop-a1"} {
+		w := outgrown(true)
+		w.Expect(w.run(strings.Fields("approve --yes " + args)...)).To(exits(exitSuperseded, "web and worker stop", "approve shop --plan a2 --wait"))
+		w.Expect(w.annotations()).To(BeEmpty())
+	}
+	for _, args := range []string{"shop --plan a2", "shop"} {
+		w := outgrown(true)
+		w.Expect(w.run(strings.Fields("approve --yes " + args)...)).To(exits(0, "web and worker stop", "Approved plan a2"))
+		w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.ApproveAnnotation: "a2"}))
+	}
+
+	w := outgrown(false)
+	replace(t, &planPatience, 0)
+	w.Expect(w.run("approve", "shop", "--yes")).To(exits(exitError, "its approval was taken back"))
+	w.Expect(w.annotations()).To(BeEmpty())
+	w.Expect(w.runWith(w.answering(func() string {
+		w.editPlan("flux", "a1", func(rem *v1alpha1.Remediation) { rem.Status.Phase = v1alpha1.PhaseSuperseded })
+		w.Expect(w.client.Create(t.Context(), bigger.DeepCopy())).To(Succeed())
+		return "y"
+	}), "approve", "shop")).To(exits(0, "Approved plan a2"), "the controller has caught up meanwhile")
 }
 
 func TestNoLeavesAColleaguesApprovalAlone(t *testing.T) {

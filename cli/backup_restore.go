@@ -23,7 +23,7 @@ var planPatience = time.Minute
 
 func newRestoreCommand(dial dialer) *cobra.Command {
 	var b backupCommand
-	var a approveCommand
+	a := approveCommand{restores: true}
 	cmd := &cobra.Command{
 		Use: "restore BACKUP", Short: "Give a claim the data of one of its backups", Args: oneBackup,
 		Long: `Restore plans a migration whose data comes from a backup claim, shows the plan, and asks. It writes nothing before a yes.
@@ -73,11 +73,7 @@ type restoration struct {
 func (r *restoration) run(cmd *cobra.Command) error {
 	if rem := r.of.Current(); policy.RestoreRequest(r.of.Release) == r.backup && r.of.IsOpen(rem) && rem.Status.Restore == r.backup && r.of.Running() == nil {
 		// The request is somebody else's, and stays theirs whatever the answer.
-		if err := r.checkID(&rem.Status.Plan); err != nil {
-			return err
-		}
-		r.of.named = rem
-		return r.flags.approveOne(cmd, r.cluster, r.of)
+		return r.flags.approveOne(cmd, r.cluster, r.of, r.planID)
 	}
 	if err := r.checkFree(); err != nil {
 		return err

@@ -55,6 +55,9 @@ func newWorld(t *testing.T, objects ...client.Object) *world {
 		WithIndex(&corev1.Event{}, "involvedObject.uid", involved).Build()
 	w := &world{NewWithT(t), t, c, programName}
 	replace(t, &successorPatience, 0)
+	replace(t, &outgrownBy, func(*controller.Inspector, context.Context, *helmv2.HelmRelease, *v1alpha1.Remediation) (*v1alpha1.Plan, error) {
+		return nil, errors.New("secrets is forbidden")
+	})
 	w.plansHere(nil)
 	return w
 }

@@ -81,35 +81,32 @@ func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
 	}
 }
 
-// lookUp connects, and reads what an argument names with its Remediations. Given a plan's ID, it takes that plan or none.
-func (f *clusterFlags) lookUp(cmd *cobra.Command, arg string, only planIDs) (*cluster, *subject, error) {
-	planID, err := only.one()
-	if err != nil {
-		return nil, nil, err
-	}
+// lookUp connects, and reads what an argument names with its Remediations.
+func (f *clusterFlags) lookUp(cmd *cobra.Command, arg string) (*cluster, *subject, error) {
 	c, err := f.connect(cmd, controller.Settings{})
 	if err != nil {
 		return nil, nil, err
 	}
 	of, err := c.findWithHistory(cmd.Context(), arg)
-	if err == nil && planID != "" {
-		of.named, err = c.planNamed(of, planID)
-	}
 	return c, of, err
 }
 
-func (h hints) planNamed(of *subject, planID string) (*v1alpha1.Remediation, error) {
+// narrow has a command be about the plan of that ID or none, unless the ID is "".
+func (h hints) narrow(of *subject, planID string) error {
 	rem, current := of.withPlan(planID), of.Current()
 	switch {
+	case planID == "":
+		return nil
 	case of.named != nil && of.named.Status.PlanID != planID:
-		return nil, fmt.Errorf("%s is the Remediation of plan %s, not of plan %s", of.named.Name, of.named.Status.PlanID, planID)
+		return fmt.Errorf("%s is the Remediation of plan %s, not of plan %s", of.named.Name, of.named.Status.PlanID, planID)
 	case rem != nil:
-		return rem, nil
+		of.named = rem
+		return nil
 	case of.IsOpen(current) && current.Status.PlanID != "":
-		return nil, fmt.Errorf("HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s. To see that:\n  %s",
+		return fmt.Errorf("HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s. To see that:\n  %s",
 			of.key, planID, current.Status.PlanID, h.command(of.key.Namespace, "status", of.key.Name))
 	}
-	return nil, fmt.Errorf("HelmRelease %s has no plan %s, and nothing was changed. If the controller has yet to make it, try again", of.key, planID)
+	return fmt.Errorf("HelmRelease %s has no plan %s, and nothing was changed. If the controller has yet to make it, try again", of.key, planID)
 }
 
 // withPlan returns the Remediation of a plan, or nil.
