@@ -22,7 +22,7 @@ import (
 var planPatience = time.Minute
 
 func newRestoreCommand(dial dialer) *cobra.Command {
-	var b backupCommand
+	b := backupCommand{settings: settingsFlags{settings: defaultSettings()}}
 	a := approveCommand{restores: true}
 	cmd := &cobra.Command{
 		Use: "restore BACKUP", Short: "Give a claim the data of one of its backups", Args: oneBackup,
@@ -92,6 +92,11 @@ func (r *restoration) run(cmd *cobra.Command) error {
 		}
 		if !isAnswer(rem) {
 			writeApproved(r.s, r.of, rem)
+			for _, warning := range rem.Status.Warnings {
+				if !slices.Contains(plan.Warnings, warning) {
+					r.s.item(yellow, "! ", warning)
+				}
+			}
 			return r.flags.conclude(cmd, r.cluster, r.s, rem)
 		}
 		r.s.heading("Nothing has started, because the controller's plan is not the one that was shown. Its settings or rights differ, or the cluster has changed.")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -9,10 +10,12 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
@@ -68,6 +71,30 @@ func TestRestoreWritesOnceAndOnlyAfterYes(t *testing.T) {
 	}), restoreCommand...)).To(exits(0, "Approved plan b1"))
 	w.Expect(*writes).To(Equal(1))
 	w.expectRestoreBy(plan)
+}
+
+func TestRestoreGoesByThePlanWhateverEitherAccountCannotRead(t *testing.T) {
+	own, other := restorePlan("Stops web."), restorePlan("Stops web.")
+	own.Warnings, other.Warnings = []string{"You cannot read this"}, []string{"The controller cannot read that"}
+	w, _ := restorable(t, own, other)
+	w.Expect(w.run(append(restoreCommand, "--yes")...)).To(exits(0, "Approved plan b1", other.Warnings[0]))
+
+	other.StartsEmpty = true
+	w, _ = restorable(t, own, other)
+	w.Expect(w.run(append(restoreCommand, "--yes")...)).To(exits(exitSuperseded))
+}
+
+// Without the movers' image, every plan that copies would be Blocked.
+func TestCommandsThatPlanByTheWayHaveTheDefaultSettings(t *testing.T) {
+	useKubeconfig(t, testKubeconfig)
+	for _, args := range [][]string{restoreCommand, {"approve", "shop"}} {
+		var got controller.Settings
+		run(func(_ *rest.Config, settings controller.Settings) (*cluster, error) {
+			got = settings
+			return nil, io.EOF
+		}, append([]string{programName}, args...), nil, io.Discard, io.Discard)
+		NewWithT(t).Expect(got.Mover.Image).NotTo(BeEmpty(), args[0])
+	}
 }
 
 func TestRestoreOfAColleagueGoesOnWhateverTheAnswer(t *testing.T) {

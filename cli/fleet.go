@@ -237,15 +237,8 @@ func (a *approveCommand) show(s *screen, c *cluster, picked []*member, earlier f
 func writeGroup(s *screen, group []*subject, allSteps bool) {
 	first := &group[0].current().Status.Plan
 	s.heading("Group %s: %s, as on %s", groupOf(group[0].current()), count(len(group), "equal plan"), group[0].key)
-	// A warning is about one cluster's data, so each is shown with its release.
-	var warnings []string
-	for _, of := range group {
-		for _, warning := range of.current().Status.Warnings {
-			warnings = append(warnings, of.key.String()+": "+warning)
-		}
-	}
 	shown := *first
-	shown.Warnings = warnings
+	shown.Warnings = warningsOf(group)
 	writeWhole(s, &shown, allSteps)
 	s.write("\n")
 	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "CLUSTER"}}
@@ -271,6 +264,23 @@ func writeGroup(s *screen, group []*subject, allSteps bool) {
 	}
 	s.table("  ", rows)
 	s.list(yellow, "Where they differ", differences)
+}
+
+// warningsOf returns each warning of any plan, with the releases that have it.
+func warningsOf(group []*subject) (warnings []string) {
+	about := map[string][]*subject{}
+	for _, of := range group {
+		for _, warning := range of.current().Status.Warnings {
+			if about[warning] == nil {
+				warnings = append(warnings, warning)
+			}
+			about[warning] = append(about[warning], of)
+		}
+	}
+	for i, warning := range warnings {
+		warnings[i] = keysOf(about[warning]) + ": " + warning
+	}
+	return warnings
 }
 
 // particulars are what equal plans need not share of a blocker.

@@ -245,10 +245,10 @@ func TestFleetShowsEachPlansWarnings(t *testing.T) {
 	w := newFleet(t, "a", "b", "c")
 	for _, namespace := range []string{"b", "c"} {
 		w.editStatus(namespace, func(s *v1alpha1.RemediationStatus) {
-			s.StartsEmpty, s.Warnings = true, []string{"It would start empty"}
+			s.StartsEmpty, s.Warnings = true, []string{"Claim " + namespace + " is left", "Mind"}
 		})
 	}
-	w.Expect(w.run("approve", "shop", "-A").Out).To(ContainSubstring("2 equal plans, as on b/shop\n\nWarnings\n  - b/shop: It would start empty\n  - c/shop: It would start empty\n"))
+	w.Expect(w.run("approve", "shop", "-A").Out).To(ContainSubstring("2 equal plans, as on b/shop\n\nWarnings\n  - b/shop: Claim b is left\n  - b/shop, c/shop: Mind\n  - c/shop: Claim c is left\n"))
 	w.Expect(w.run("approve", "-A", "--group", groupOf(remediation("a", ""))).Out).To(ContainSubstring("1 plan to approve"))
 }
 

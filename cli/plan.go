@@ -6,6 +6,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -117,6 +118,15 @@ var makePlan = func(ctx context.Context, i *controller.Inspector, hr *helmv2.Hel
 		return i.Restore(ctx, hr, backup)
 	}
 	return i.Plan(ctx, hr)
+}
+
+// defaultSettings are those of plan without flags, for the commands that plan by the way.
+func defaultSettings() controller.Settings {
+	var f settingsFlags
+	f.bind(pflag.NewFlagSet("", pflag.ContinueOnError))
+	// The defaults are valid.
+	settings, _ := f.parse()
+	return settings
 }
 
 // The verdicts on a plan.

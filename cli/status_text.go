@@ -134,8 +134,6 @@ func (s *subject) summaryOf(rem *v1alpha1.Remediation) string {
 		return describeProgress(status.Progress, 0, 0)
 	case lacksConsent && status.StartsEmpty:
 		return "The application would start empty. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
-	case lacksConsent && len(status.Warnings) > 0:
-		return "Has a warning. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
 	case lacksConsent && len(status.Outages) > 0:
 		return "Outage. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
 	case lacksConsent:

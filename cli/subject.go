@@ -83,7 +83,7 @@ func (c *cluster) find(ctx context.Context, arg string) (*subject, error) {
 
 // lookUp connects, and reads what an argument names with its Remediations.
 func (f *clusterFlags) lookUp(cmd *cobra.Command, arg string) (*cluster, *subject, error) {
-	c, err := f.connect(cmd, controller.Settings{})
+	c, err := f.connect(cmd, defaultSettings())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -200,7 +200,7 @@ func (p *pass) look(ctx context.Context) error {
 		return err
 	}
 	for _, rem := range p.Remediations {
-		if err := p.journalOf(rem).leaveFailedRollout(ctx); err != nil {
+		if err := p.leaveFailedRollout(ctx, rem); err != nil {
 			return err
 		}
 	}

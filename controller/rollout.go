@@ -16,22 +16,22 @@ import (
 
 // leaveFailedRollout takes the approval off a plan that waits, once another plan of its rollout has gone wrong.
 // The command that has approved them does the same, but a window may open long after that has ended.
-func (j *journal) leaveFailedRollout(ctx context.Context) error {
-	rollout := j.rem.Spec.Rollout
-	if rollout == "" || j.Release == nil || j.DiagnoseOnly || !policy.IsWaiting(j.rem) {
+func (p *pass) leaveFailedRollout(ctx context.Context, rem *v1alpha1.Remediation) error {
+	rollout := rem.Spec.Rollout
+	if rollout == "" || p.Release == nil || p.DiagnoseOnly || !policy.IsWaiting(rem) {
 		return nil
 	}
 	var list v1alpha1.RemediationList
-	if err := j.cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	if err := p.cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	i := slices.IndexFunc(list.Items, func(other v1alpha1.Remediation) bool {
-		return other.Spec.Rollout == rollout && other.UID != j.rem.UID && policy.HaltsRollout(&other)
+		return other.Spec.Rollout == rollout && other.UID != rem.UID && policy.HaltsRollout(&other)
 	})
 	if i < 0 {
 		return nil
 	}
-	planID := j.rem.Status.PlanID
+	j, planID := p.journalOf(rem), rem.Status.PlanID
 	approved := policy.Approves(j.Release, planID)
 	if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Withdraw(hr, planID) }); err != nil {
 		return err

@@ -27,7 +27,10 @@ func RestoreOnly(backup string, shown *v1alpha1.Plan) string {
 	if shown == nil {
 		return backup + " plan-only"
 	}
-	return backup + " " + shown.PlanID + " " + Fingerprint(shown)
+	// Some warnings tell what the planner's own account cannot read. That the application would start empty has a field too.
+	alike := *shown
+	alike.Warnings = nil
+	return backup + " " + shown.PlanID + " " + Fingerprint(&alike)
 }
 
 // RulesOut reports whether a release's request to restore is limited to one plan, and does not let this one start.
