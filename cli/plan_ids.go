@@ -16,7 +16,10 @@ type planIDs []string
 
 var planIDPattern = regexp.MustCompile(`^[a-z0-9]+$`)
 
-func (p *planIDs) bind(cmd *cobra.Command, usage string) { cmd.Flags().Var(p, "plan", usage) }
+func (p *planIDs) bind(cmd *cobra.Command, usage string) {
+	cmd.Flags().Var(p, "plan", usage)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("plan", cobra.NoFileCompletions))
+}
 
 func (p *planIDs) String() string { return strings.Join(*p, ",") }
 func (p *planIDs) Type() string   { return "ID" }
