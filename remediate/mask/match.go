@@ -1,0 +1,235 @@
+package mask
+
+import (
+	"encoding/base64"
+	"index/suffixarray"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// span is a range of bytes.
+type span struct{ from, to int }
+
+// folded is a text without what quoting and wrapping add or change.
+type folded struct {
+	text string
+	// origins say where each byte has come from.
+	origins []span
+}
+
+// escape takes any number of backslashes, since a text may have been quoted several times.
+var escape = regexp.MustCompile(`^\\+(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|x[0-9a-fA-F]{2}|[nrt])?`)
+
+func fold(text string) folded {
+	var kept []byte
+	var origins []span
+	for at := 0; at < len(text); {
+		r, size := utf8.DecodeRuneInString(text[at:])
+		if r == '\\' {
+			found := escape.FindStringSubmatch(text[at:])
+			r, _, _, _ = strconv.UnquoteChar(`\`+found[1], 0)
+			size = len(found[0])
+		}
+		if !unicode.IsSpace(r) && !unicode.IsControl(r) && !strings.ContainsRune(`\"'`, r) {
+			for kept = utf8.AppendRune(kept, r); len(origins) < len(kept); {
+				origins = append(origins, span{at, at + size})
+			}
+		}
+		at += size
+	}
+	return folded{string(kept), origins}
+}
+
+func (f folded) origin(from, to int) span { return span{f.origins[from].from, f.origins[to-1].to} }
+
+// joins reports whether the bytes before and at a position are of one word.
+func (f folded) joins(at int) bool {
+	return at > 0 && at < len(f.text) && f.origins[at-1].to == f.origins[at].from &&
+		isAlnum(f.text[at-1]) && isAlnum(f.text[at]) && isDigit(f.text[at-1]) == isDigit(f.text[at])
+}
+
+func isDigit(b byte) bool { return '0' <= b && b <= '9' }
+func isAlnum(b byte) bool { return isDigit(b) || 'a' <= b|0x20 && b|0x20 <= 'z' }
+
+// isMixed tells what looks generated from a word or a number.
+func isMixed(text string) bool {
+	return strings.ContainsFunc(text, unicode.IsDigit) && strings.ContainsFunc(text, unicode.IsLetter)
+}
+
+// place is where a text stands, which decides what is spared in it.
+type place int
+
+const (
+	inValue place = iota
+	inText
+	inKey
+)
+
+type placed struct {
+	text  string
+	where place
+}
+
+// maxDone bounds the memory for a plan that runs for long.
+const maxDone = 1000
+
+func (m *Mask) replace(text string, where place) string {
+	if len(m.needles) == 0 || text == "" {
+		return text
+	}
+	masked, known := m.done[placed{text, where}]
+	if !known {
+		if m.done == nil || len(m.done) >= maxDone {
+			m.done = map[placed]string{}
+		}
+		masked = m.cover(text, where)
+		m.done[placed{text, where}] = masked
+	}
+	return masked
+}
+
+func (m *Mask) cover(text string, where place) string {
+	found := slices.DeleteFunc(m.find(text, 0), func(s span) bool {
+		return where == inKey && word.MatchString(text[s.from:s.to]) || m.spares(text, s, where)
+	})
+	slices.SortFunc(found, func(a, b span) int { return a.from - b.from })
+	var masked strings.Builder
+	done := 0
+	for i, s := range found {
+		if i == 0 || s.from > done {
+			masked.WriteString(text[done:s.from] + Hidden)
+		}
+		done = max(done, s.to)
+	}
+	return masked.String() + text[done:]
+}
+
+// spares reports whether a match lies inside a name, or inside what has been masked before.
+func (m *Mask) spares(text string, s span, where place) bool {
+	inside := func(name string) bool {
+		return len(name) >= s.to-s.from && strings.Contains(text[max(s.to-len(name), 0):min(s.from+len(name), len(text))], name)
+	}
+	if where != inValue {
+		for name := range m.names {
+			if inside(name) {
+				return true
+			}
+		}
+	}
+	return inside(Hidden)
+}
+
+// window is how much of a generated value gives it away, as after a template's trunc.
+const window = 12
+
+var (
+	// gap is what stands for the part of a text that has been cut out.
+	gap = regexp.MustCompile(`\.\.\.|…`)
+	// encoded may be base64, in either alphabet.
+	encoded = regexp.MustCompile(`[\w+/-]{6,}={0,2}`)
+	long    = regexp.MustCompile(`[a-zA-Z0-9]{` + strconv.Itoa(window) + `,}`)
+)
+
+// find returns where a text shows a value. Depth counts how often the text has been decoded.
+func (m *Mask) find(text string, depth int) (found []span) {
+	f := fold(text)
+	for needle := range m.needles {
+		for at := 0; ; at++ {
+			i := strings.Index(f.text[at:], needle)
+			if i < 0 {
+				break
+			}
+			at += i
+			// A short word counts only where it stands alone.
+			s := f.origin(at, at+len(needle))
+			if len(needle) >= 8 || !word.MatchString(needle) || !f.joins(at) && !f.joins(at+len(needle)) && !strings.Contains(text[s.from:s.to], " ") {
+				found = append(found, s)
+			}
+		}
+	}
+	for _, run := range long.FindAllStringIndex(text, -1) {
+		for at := run[0]; at+window <= run[1]; at++ {
+			if part := text[at : at+window]; isMixed(part) && m.holds(part) {
+				found = append(found, span{run[0], run[1]})
+				break
+			}
+		}
+	}
+	for _, cut := range gap.FindAllStringIndex(f.text, -1) {
+		found = append(found, m.remnants(f, cut[0], cut[1])...)
+	}
+	if depth == 2 {
+		return found
+	}
+	for _, run := range encoded.FindAllStringIndex(text, -1) {
+		if m.encodes(text[run[0]:run[1]], depth) {
+			found = append(found, span{run[0], run[1]})
+		}
+	}
+	return found
+}
+
+var toStandard = strings.NewReplacer("-", "+", "_", "/", "=", "")
+
+// encodes tries each alignment, since the start of the base64 may have been cut off.
+func (m *Mask) encodes(run string, depth int) bool {
+	run = toStandard.Replace(run)
+	for skip := range 4 {
+		// What comes before a stray last character is decoded all the same.
+		data, _ := base64.RawStdEncoding.DecodeString(run[skip:])
+		if isReadable(data) && len(m.find(string(data), depth+1)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// isReadable tells text from what a word decodes to.
+func isReadable(data []byte) bool {
+	plain := 0
+	for _, r := range string(data) {
+		if r != utf8.RuneError && (unicode.IsGraphic(r) || unicode.IsSpace(r)) {
+			plain += utf8.RuneLen(r)
+		}
+	}
+	return len(data) >= shortest && plain*4 >= len(data)*3
+}
+
+// remnants returns what is left of values on either side of a gap.
+func (m *Mask) remnants(f folded, from, to int) (found []span) {
+	start := from
+	for at := from - 1; at >= 0 && m.holds(f.text[at:from]); at-- {
+		if from-at >= 2*shortest || (!f.joins(at) || from-at >= shortest) && m.holds(edge+f.text[at:from]) {
+			start = at
+		}
+	}
+	if start < from {
+		found = append(found, f.origin(start, from))
+	}
+	end := to
+	for at := to + 1; at <= len(f.text) && m.holds(f.text[to:at]); at++ {
+		if at-to >= 2*shortest || (!f.joins(at) || at-to >= shortest) && m.holds(f.text[to:at]+edge) {
+			end = at
+		}
+	}
+	if end > to {
+		found = append(found, f.origin(to, end))
+	}
+	return found
+}
+
+// edge marks the ends of each needle in the index. No folded text has it.
+const edge = "\x00"
+
+// holds reports whether a text is part of a value.
+func (m *Mask) holds(part string) bool {
+	if m.index == nil {
+		m.index = suffixarray.New([]byte(edge + strings.Join(slices.Collect(maps.Keys(m.needles)), edge) + edge))
+	}
+	return len(m.index.Lookup([]byte(part), 1)) > 0
+}

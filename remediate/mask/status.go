@@ -1,0 +1,79 @@
+package mask
+
+import (
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// Plan masks all that a plan tells. Its ID, and the names by which objects are found and allowed, stay.
+func (m *Mask) Plan(plan *v1alpha1.Plan) {
+	if m == nil {
+		return
+	}
+	m.Spare(plan.PlanID, plan.Remedies, plan.Restore)
+	for _, b := range plan.Blockers {
+		m.Spare(b.Kind, b.Namespace, b.Name)
+	}
+	for i := range plan.Blockers {
+		b := &plan.Blockers[i]
+		b.Fields = each(b.Fields, m.Key)
+		for i := range b.Changes {
+			c := &b.Changes[i]
+			c.Field, c.Old, c.New = m.Key(c.Field), m.Value(c.Field, c.Old), m.Value(c.Field, c.New)
+		}
+		b.Cause, b.Impact, b.Advice = m.Text(b.Cause), m.Text(b.Impact), m.Text(b.Advice)
+	}
+	plan.Warnings, plan.Deletions = m.Texts(plan.Warnings), m.Texts(plan.Deletions)
+	plan.Problems, plan.Outages, plan.Unchecked = m.Texts(plan.Problems), m.Texts(plan.Outages), m.Texts(plan.Unchecked)
+	for i := range plan.Steps {
+		s := &plan.Steps[i]
+		// In format 1, a step is known by its name.
+		if s.Message = m.Text(s.Message); s.ID != "" {
+			s.Name = m.Text(s.Name)
+		}
+	}
+}
+
+// Status masks all of a Remediation's status that the controller does not need in order to run the plan.
+func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
+	for _, backup := range status.Backups {
+		m.Spare(backup.Name, backup.Claim)
+	}
+	m.Plan(&status.Plan)
+	status.Message = m.Text(status.Message)
+	for i := range status.Conditions {
+		status.Conditions[i].Message = m.Text(status.Conditions[i].Message)
+	}
+	for i := range status.Undelivered {
+		status.Undelivered[i].Message = m.Text(status.Undelivered[i].Message)
+	}
+	if run := status.Run; run != nil && run.Stop != nil {
+		run.Stop.Cause = m.Text(run.Stop.Cause)
+	}
+	if run := status.Run; run != nil && run.Retreat != nil {
+		run.Retreat.Cause = m.Text(run.Retreat.Cause)
+	}
+}
+
+// Published keeps a Blind mask from spoiling what a stored status says already.
+func (m *Mask) Published(status *v1alpha1.RemediationStatus) {
+	if m.published == nil {
+		m.published = map[string]bool{}
+	}
+	// A status always converts.
+	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(status)
+	for _, text := range Leaves(fields) {
+		m.published[text] = true
+	}
+}
+
+// Texts returns a masked copy of sentences.
+func (m *Mask) Texts(texts []string) []string { return each(texts, m.Text) }
+
+func each(texts []string, change func(string) string) (changed []string) {
+	for _, text := range texts {
+		changed = append(changed, change(text))
+	}
+	return changed
+}
