@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // Inspector looks at releases as the controller would, with the caller's own credentials. It changes nothing.
@@ -37,6 +38,8 @@ type Site struct {
 	kube.Cluster
 	// Config has the identity of the Cluster's Client.
 	Config *rest.Config
+	// Secrets masks its plans. It is learnt from the cluster, unless it is set.
+	Secrets *mask.Mask
 
 	inspector *Inspector
 	hr        *helmv2.HelmRelease
@@ -60,7 +63,7 @@ func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, er
 	if err != nil {
 		return nil, err
 	}
-	return &Site{c.Cluster, c.config, i, hr, f}, nil
+	return &Site{Cluster: c.Cluster, Config: c.config, inspector: i, hr: hr, followed: f}, nil
 }
 
 // Plan returns the plan for a release's failure, which is empty if no object is in the way.
@@ -111,7 +114,7 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 }
 
 func (s *Site) plan(ctx context.Context, diagnose func(remediate.Request) (*remediate.Plan, error)) (*remediate.Plan, error) {
-	plan, err := diagnose(s.followed.requestFor(s.hr, s.Cluster))
+	plan, err := s.masked(ctx, diagnose)(s.followed.requestFor(s.hr, s.Cluster))
 	if plan = s.followed.warnIn(cmp.Or(plan, &remediate.Plan{})); err != nil || plan.Summary.PlanID == "" {
 		return plan, err
 	}
