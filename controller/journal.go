@@ -44,6 +44,7 @@ func (j *journal) Save(ctx context.Context) error {
 		status.Installation = new(j.installation())
 	}
 	status.ObservedGeneration = j.rem.Generation
+	j.secrets().Status(status)
 	status.Message = kube.Shorten(status.Message, maxEventMessage)
 	j.setConditions(j.Clock.Now())
 	if equality.Semantic.DeepEqual(status, j.stored) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // memo spares requests for one release. Losing it loses nothing. Only that release's pass touches it.
@@ -24,6 +25,10 @@ type memo struct {
 	// frozen is the stored plan of the Remediation frozenFor.
 	frozen    *remediate.Plan
 	frozenFor types.UID
+
+	// secrets were learnt for the attempt secretsFor.
+	secrets    *mask.Mask
+	secretsFor string
 
 	// approvedInGit is set if Git has last been seen to hold an approval, which an approval by hand then hides.
 	approvedInGit bool

@@ -131,6 +131,8 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 	if restore == "" && !remediate.Suspicious(failure) {
 		return nil, nil
 	}
+	// Helm may store another revision while we look, so this comes last.
+	defer p.learnSecrets(ctx)
 	connection, err := p.connect(ctx)
 	if isDoubt(err) {
 		return planInDoubt(p.Release, restore, err), nil

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -22,6 +23,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // reconciler takes one HelmRelease at a time, with all of its Remediations. It never waits: watches wake it.
@@ -95,6 +97,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if idle, err := p.idle(ctx); idle || err != nil {
 		return reconcile.Result{RequeueAfter: p.again}, err
 	}
+	ctx = ctrl.LoggerInto(ctx, mask.Logger(ctrl.LoggerFrom(ctx), p.secrets))
 	err := p.look(ctx)
 	p.showError(ctx, err)
 	if !p.wantsSlot {
@@ -117,7 +120,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err == nil {
 		result.RequeueAfter = p.again
 	}
-	return result, err
+	return result, p.secrets().Error(err)
 }
 
 func (p *pass) lookAgain(after time.Duration) {
@@ -199,6 +202,7 @@ func (p *pass) look(ctx context.Context) error {
 	if yields, err := p.yields(ctx); yields || err != nil {
 		return err
 	}
+	p.recallSecrets(ctx)
 	for _, rem := range p.Remediations {
 		if err := p.leaveFailedRollout(ctx, rem); err != nil {
 			return err
