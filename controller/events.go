@@ -126,13 +126,17 @@ func (r *recorder) record(ctx context.Context, about setting, e v1alpha1.Event) 
 }
 
 func (p *pass) newEvent(release types.UID, cause, eventType, reason, message string) v1alpha1.Event {
-	if len(message) > maxEventMessage {
-		message = kube.Shorten(message, maxEventMessage)
-	}
 	return v1alpha1.Event{
-		Key: eventKey(release, cause), Type: eventType, Reason: reason, Message: message,
+		Key: eventKey(release, cause), Type: eventType, Reason: reason, Message: fitEvent(message),
 		Time: metav1.NewMicroTime(p.Clock.Now().Truncate(time.Microsecond)),
 	}
+}
+
+func fitEvent(message string) string {
+	if len(message) > maxEventMessage {
+		return kube.Shorten(message, maxEventMessage)
+	}
+	return message
 }
 
 // send writes an event, unless it is known to be written.
@@ -140,6 +144,7 @@ func (p *pass) send(ctx context.Context, about setting, e v1alpha1.Event) error 
 	if p.memo.sent[e.Key] {
 		return nil
 	}
+	e.Message = fitEvent(p.secrets().Text(e.Message))
 	if err := p.events.record(ctx, about, e); err != nil {
 		return err
 	}
