@@ -109,6 +109,7 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 	}
 	// They only add to the advice, and the controller need not be installed.
 	s.Remediations, _ = controller.Remediations(ctx, c.Client, s.key)
+	c.hideSecrets(ctx, s)
 	return view, nil
 }
 

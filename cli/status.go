@@ -70,6 +70,7 @@ func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
 		if err := view.readAll(cmd.Context(), c); err != nil {
 			return err
 		}
+		c.hideSecrets(cmd.Context(), view.subjects...)
 		return st.print(cmd, view, func(s *screen) { view.writeList(s, !st.noGroups) })
 	}
 	of, err := c.findWithHistory(cmd.Context(), args[0])
@@ -80,6 +81,7 @@ func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
 		return st.follow(cmd, c, of)
 	}
 	view.readOne(cmd.Context(), c, of)
+	c.hideSecrets(cmd.Context(), of)
 	return st.print(cmd, view, func(s *screen) { view.writeStory(s, st.wait.allSteps) })
 }
 
