@@ -78,8 +78,9 @@ func (s *site) repository() *server {
 
 const login = "secretRef: {name: login}, certSecretRef: {name: login}"
 
-func source(kind, spec string) string {
-	return "---\n{apiVersion: source.toolkit.fluxcd.io/v1, kind: " + kind + ", metadata: {name: charts}, spec: {" + spec + "}}\n"
+// source is named "charts", unless it is given a name.
+func source(kind, spec string, name ...string) string {
+	return "---\n{apiVersion: source.toolkit.fluxcd.io/v1, kind: " + kind + ", metadata: {name: " + append(name, "charts")[0] + "}, spec: {" + spec + "}}\n"
 }
 
 func fromRepository(name, version string) string {
@@ -91,6 +92,7 @@ func TestHTTPRepository(t *testing.T) {
 	s := installed(t, service)
 	v := s.repository()
 	charts := source("HelmRepository", "url: '"+v.URL+"', "+login)
+	s.Create(source("HelmRepository", "url: '"+v.URL+"', "+login, "known"))
 	s.Expect(s.run(charts+fromRepository("app", "")+fromRepository("new", "2.x")+fromRepository("newer", "2.0.0"), "check", "-f", "-")).To(
 		exits(4, "/app (app 2.0.0): repairable", "/new, which is new"))
 	s.Expect(v.fetched).To(HaveExactElements("/index.yaml", "/app-2.0.0.tgz"))
@@ -129,6 +131,7 @@ func TestOCIRegistry(t *testing.T) {
 	}
 
 	charts := source("HelmRepository", "type: oci, url: 'oci://"+address+"', "+login)
+	s.Create(charts + source("OCIRepository", "url: 'oci://"+address+"/app', interval: 1h, secretRef: {name: docker}"))
 	s.Expect(s.run(charts+fromRepository("app", "2.0.0"), "check", "-f", "-")).To(exits(3))
 	s.Expect(s.run(charts+fromRepository("app", "1.x"), "check", "-f", "-")).To(exits(0, "app 1.1.0"))
 
@@ -164,6 +167,7 @@ func BenchmarkFleet(b *testing.B) {
 	s := newSite(b)
 	v := s.repository()
 	input := source("HelmRepository", "url: '"+v.URL+"', "+login) + fromRepository("app", "2.0.0")
+	s.Create(source("HelmRepository", "url: '"+v.URL+"', "+login))
 	s.Install(service)
 	for i := range 100 {
 		name := fmt.Sprint("r", i)

@@ -11,10 +11,13 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 type place struct {
@@ -32,8 +35,6 @@ type Merged struct {
 	Releases []Object
 	// Kustomizations are Flux's, with their paths.
 	Kustomizations []string
-	// Secrets are the values of those that have been read.
-	Secrets []string
 	// Encrypted collects the input's objects in whose place the cluster's were read.
 	Encrypted []string
 }
@@ -93,9 +94,6 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 		for key, value := range secret.StringData {
 			data[key] = []byte(value)
 		}
-		for _, value := range data {
-			m.Secrets = append(m.Secrets, string(value))
-		}
 		secret.Data = data
 	}
 	return err
@@ -123,8 +121,30 @@ func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Obj
 	return Decode(m.live[at], into)
 }
 
-// Hidden stands for a Secret's value in our own output.
-const Hidden = "(hidden)"
+// LiveLike returns the cluster's object of the same kind and name as another.
+func (m *Merged) LiveLike(ctx context.Context, obj client.Object) (*kube.Object, error) {
+	kind, err := m.GroupVersionKindFor(obj)
+	if err != nil {
+		return nil, err
+	}
+	live := &kube.Object{}
+	live.SetGroupVersionKind(kind)
+	return live, m.Live(ctx, client.ObjectKeyFromObject(obj), live)
+}
+
+// LiveSources lists the cluster's sources of a kind, in whichever version it serves.
+func (m *Merged) LiveSources(ctx context.Context, kind, namespace string) ([]kube.Object, error) {
+	mapping, err := m.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var list unstructured.UnstructuredList
+	list.SetGroupVersionKind(mapping.GroupVersionKind)
+	err = m.List(ctx, &list, client.InNamespace(namespace))
+	return list.Items, err
+}
 
 // isEncrypted recognises a file of SOPS, a Secret that is generated from one, and what `flux build` or we have masked.
 func isEncrypted(obj *kube.Object) bool {
@@ -135,7 +155,7 @@ func isEncrypted(obj *kube.Object) bool {
 			if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
 				text = string(decoded)
 			}
-			if text == Hidden || strings.Contains(text, "**SOPS**") || strings.Contains(text, "ENC[AES256_GCM") {
+			if strings.Contains(text, mask.Hidden) || strings.Contains(text, "**SOPS**") || strings.Contains(text, "ENC[AES256_GCM") {
 				return true
 			}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const timeout = 2 * time.Minute
@@ -23,52 +24,93 @@ const timeout = 2 * time.Minute
 // access is how a source is reached.
 type access struct {
 	address *url.URL
-	// secret holds the credentials, if there are any.
-	secret    map[string][]byte
-	transport *http.Transport
+	// secret and pems hold the credentials that may go there, if there are any.
+	secret, pems map[string][]byte
+	// passes is set if the password also goes to the other hosts that the index names.
+	passes bool
+	// ownLogin is set if the caller's own login to a registry may be used.
+	ownLogin bool
+	// withheld names the Secrets that are not used.
+	withheld  []string
+	transport confined
 }
 
-func (f *Finder) accessTo(ctx context.Context, address, namespace string, credentials, certificates *meta.LocalObjectReference) (a access, err error) {
-	if a.address, err = url.Parse(address); err != nil {
+// accessTo takes a source as it will be after the merge, and its endpoint.
+func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint) (a access, err error) {
+	if a.address, err = url.Parse(to.URL); err != nil {
 		// It may hold a password.
 		return a, errors.New("the source's URL is malformed")
 	}
-	read := func(ref *meta.LocalObjectReference) map[string][]byte {
-		var secret corev1.Secret
-		if ref != nil {
-			err = cmp.Or(err, f.get(ctx, "Secret", namespace, ref.Name, &secret))
-		}
-		return secret.Data
+	home := to.origin()
+	allowed := func(matches func(endpoint) bool) bool {
+		has, failed := f.clusterHas(ctx, source, func(live endpoint) bool { return live.origin() == home && matches(live) })
+		err = cmp.Or(err, failed)
+		return has
 	}
-	a.secret = read(credentials)
-	pems := read(certificates)
+	read := func(ref *meta.LocalObjectReference) (data map[string][]byte, clusters bool) {
+		var secret corev1.Secret
+		if ref == nil || err != nil {
+			return nil, false
+		}
+		if err = f.get(ctx, "Secret", source.GetNamespace(), ref.Name, &secret); err != nil {
+			return nil, false
+		}
+		clusters = f.isClusters(ctx, &secret)
+		if clusters && !allowed(func(live endpoint) bool { return live.uses(ref.Name) }) {
+			a.withheld = append(a.withheld, "Secret "+source.GetNamespace()+"/"+ref.Name)
+			// An authority is no credential.
+			return map[string][]byte{"ca.crt": secret.Data["ca.crt"], "caFile": secret.Data["caFile"]}, true
+		}
+		return secret.Data, clusters
+	}
+	var clusters bool
+	a.secret, clusters = read(to.SecretRef)
+	a.pems, _ = read(to.CertSecretRef)
+	// Another path on the same host may serve anybody's index.
+	a.passes = to.PassCredentials && (!clusters || allowed(func(live endpoint) bool {
+		return live.PassCredentials && live.URL == to.URL && live.uses(to.SecretRef.Name)
+	}))
+	a.ownLogin = !to.Insecure || allowed(func(endpoint) bool { return true })
 	if err != nil {
 		return a, err
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	// Older sources have the authority among their credentials.
-	if authority := slices.Concat(pems["ca.crt"], a.secret["caFile"]); len(authority) > 0 {
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
-			return a, errors.New("the source's certificate authority is not in PEM")
-		}
-	}
-	if len(pems[corev1.TLSCertKey]) > 0 {
-		pair, err := tls.X509KeyPair(pems[corev1.TLSCertKey], pems[corev1.TLSPrivateKeyKey])
-		if err != nil {
-			return a, fmt.Errorf("the source's client certificate: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	a.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, DisableCompression: true}
-	return a, nil
+	a.transport, err = a.transportTo(home)
+	return a, err
 }
+
+func (a access) transportTo(home origin) (_ confined, err error) {
+	anonymous := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, DisableCompression: true}
+	// Older sources have the authority among their credentials.
+	if config, authority := anonymous.TLSClientConfig, slices.Concat(a.pems["ca.crt"], a.secret["caFile"]); len(authority) > 0 {
+		if config.RootCAs, err = x509.SystemCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
+			return confined{}, errors.New("the source's certificate authority is not in PEM")
+		}
+	}
+	identified := anonymous
+	if len(a.pems[corev1.TLSCertKey]) > 0 {
+		pair, err := tls.X509KeyPair(a.pems[corev1.TLSCertKey], a.pems[corev1.TLSPrivateKeyKey])
+		if err != nil {
+			return confined{}, fmt.Errorf("the source's client certificate: %w", err)
+		}
+		identified = anonymous.Clone()
+		identified.TLSClientConfig.Certificates = []tls.Certificate{pair}
+	}
+	return confined{home, identified, anonymous}, nil
+}
+
+func (a access) client() *http.Client { return &http.Client{Transport: a.transport, Timeout: timeout} }
 
 // failed keeps a request's error from being taken for the cluster's, and a password out of it.
 func (a access) failed(what string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s from %s: %s", what, a.address.Redacted(), strings.ReplaceAll(err.Error(), a.address.String(), a.address.Redacted()))
+	text := fmt.Sprintf("%s from %s: %s", what, a.address.Redacted(), strings.ReplaceAll(err.Error(), a.address.String(), a.address.Redacted()))
+	if len(a.withheld) > 0 {
+		text += fmt.Sprintf(". The credentials in %s were not sent, because no source in the cluster sends them to %s. "+
+			"Merge the source first, or pass the chart with --chart", strings.Join(slices.Compact(a.withheld), " and "), a.transport.home)
+	}
+	return errors.New(text)
 }
 
 // file stores data for a client that takes only a path.
@@ -82,4 +124,6 @@ func (f *Finder) file(data []byte) (string, error) {
 }
 
 // key tells apart what two sources may see of one address.
-func (a access) key() string { return fmt.Sprint(a.address, a.secret) }
+func (a access) key() string {
+	return fmt.Sprint(a.address, a.transport.home, a.secret, a.pems, a.passes, a.ownLogin)
+}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"path"
 	"regexp"
 	"strings"
@@ -39,15 +38,24 @@ type image struct {
 
 func (f *Finder) imageAt(a access, plainHTTP bool, name string) (image, error) {
 	i := image{access: a, finder: f, name: path.Join(a.address.Host, a.address.Path, name)}
+	var err error
+	if i.tags, err = remote.NewRepository(i.name); err != nil {
+		return i, fmt.Errorf("%s is not a repository in a registry: %w", i.name, err)
+	} else if i.tags.Reference.Registry != a.address.Host {
+		return i, fmt.Errorf("the chart's name %q leads out of the registry %s", name, a.address.Host)
+	}
 	authorised, err := once(f, "login "+a.key(), func() (*auth.Client, error) {
 		login, err := f.login(a)
-		return &auth.Client{Client: &http.Client{Transport: a.transport, Timeout: timeout}, Cache: auth.NewCache(), Credential: login}, err
+		return &auth.Client{Client: a.client(), Cache: auth.NewCache(), Credential: func(ctx context.Context, host string) (auth.Credential, error) {
+			// A Docker configuration may have logins for other hosts too.
+			if login == nil || host != i.tags.Reference.Host() {
+				return auth.EmptyCredential, nil
+			}
+			return login(ctx, host)
+		}}, err
 	})()
 	if err != nil {
 		return i, err
-	}
-	if i.tags, err = remote.NewRepository(i.name); err != nil {
-		return i, fmt.Errorf("%s is not a repository in a registry: %w", i.name, err)
 	}
 	i.tags.Client, i.tags.PlainHTTP = authorised, plainHTTP
 	options := []registry.ClientOption{registry.ClientOptAuthorizer(*authorised), registry.ClientOptWriter(io.Discard)}
@@ -58,7 +66,7 @@ func (f *Finder) imageAt(a access, plainHTTP bool, name string) (image, error) {
 	return i, err
 }
 
-// login falls back on the caller's own, which also stands in for a cloud's workload identity.
+// login falls back on the caller's own, which also stands in for a cloud's workload identity. It returns nil for none.
 func (f *Finder) login(a access) (auth.CredentialFunc, error) {
 	if user := a.secret["username"]; user != nil {
 		return auth.StaticCredential(a.address.Host, auth.Credential{Username: string(user), Password: string(a.secret["password"])}), nil
@@ -70,6 +78,9 @@ func (f *Finder) login(a access) (auth.CredentialFunc, error) {
 		}
 		store, err := credentials.NewFileStore(file)
 		return credentials.Credential(store), err
+	}
+	if !a.ownLogin {
+		return nil, nil
 	}
 	helms, err := credentials.NewStore(helmpath.ConfigPath(registry.CredentialsFileBasename), credentials.StoreOptions{})
 	if err != nil {
@@ -146,7 +157,7 @@ func (f *Finder) artifact(ctx context.Context, hr *helmv2.HelmRelease, version s
 	if err := f.get(ctx, sourcev1.OCIRepositoryKind, namespace, hr.Spec.ChartRef.Name, &source); err != nil {
 		return nil, err
 	}
-	a, err := f.accessTo(ctx, source.Spec.URL, namespace, source.Spec.SecretRef, source.Spec.CertSecretRef)
+	a, err := f.accessTo(ctx, &source, endpoint{URL: source.Spec.URL, Insecure: source.Spec.Insecure, SecretRef: source.Spec.SecretRef, CertSecretRef: source.Spec.CertSecretRef})
 	if err != nil {
 		return nil, err
 	}

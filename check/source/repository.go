@@ -1,14 +1,19 @@
 package source
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
-	"helm.sh/helm/v3/pkg/getter"
 	"helm.sh/helm/v3/pkg/repo"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
 // inRepository returns a chart of a HelmRepository, and the version that it has picked.
@@ -18,24 +23,19 @@ func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (
 		return nil, "", err
 	}
 	spec, name := source.Spec, wanted.Spec.Chart
-	a, err := f.accessTo(ctx, spec.URL, wanted.Namespace, spec.SecretRef, spec.CertSecretRef)
+	a, err := f.accessTo(ctx, &source, endpoint{spec.URL, spec.Insecure, spec.PassCredentials, spec.SecretRef, spec.CertSecretRef})
 	if err != nil {
 		return nil, "", err
 	}
 	if spec.Type == sourcev1.HelmRepositoryTypeOCI {
 		return f.inRegistry(ctx, a, spec.Insecure, name, wanted.Spec.Version)
 	}
-	client, err := getter.NewHTTPGetter(getter.WithURL(spec.URL), getter.WithTransport(a.transport), getter.WithTimeout(timeout),
-		getter.WithBasicAuth(string(a.secret["username"]), string(a.secret["password"])), getter.WithPassCredentialsAll(spec.PassCredentials))
-	if err != nil {
-		return nil, "", err
-	}
 	index, err := once(f, "index "+a.key(), func() (*repo.IndexFile, error) {
-		body, err := client.Get(a.address.JoinPath("index.yaml").String())
+		body, err := a.download(ctx, a.address.JoinPath("index.yaml").String())
 		if err != nil {
 			return nil, err
 		}
-		path, err := f.file(body.Bytes())
+		path, err := f.file(body)
 		if err != nil {
 			return nil, err
 		}
@@ -53,11 +53,34 @@ func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (
 		return nil, "", a.failed("finding "+name, err)
 	}
 	return &Chart{Fetch: once(f, "chart "+address+a.key(), func() (*chart.Chart, error) {
-		body, err := client.Get(address)
+		body, err := a.download(ctx, address)
 		if err != nil {
 			return nil, a.failed("fetching "+name, err)
 		}
-		loaded, err := loader.LoadArchive(body)
+		loaded, err := loader.LoadArchive(bytes.NewReader(body))
 		return loaded, a.failed("reading "+name, err)
 	})}, entry.Version, nil
+}
+
+// download does without Helm's getter, which takes no transport that could confine the credentials.
+func (a access) download(ctx context.Context, address string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		// It may hold a password.
+		return nil, errors.New("the URL is malformed")
+	}
+	// Some repositories answer only to Helm.
+	request.Header.Set("User-Agent", "Helm/3 "+v1alpha1.Component)
+	if user, password := a.secret["username"], a.secret["password"]; len(user) > 0 && len(password) > 0 && (a.passes || originOf(request.URL) == a.transport.home) {
+		request.SetBasicAuth(string(user), string(password))
+	}
+	response, err := a.client().Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s answered %s", response.Request.URL.Host, response.Status)
+	}
+	return io.ReadAll(response.Body)
 }
