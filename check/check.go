@@ -24,6 +24,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 	"github.com/helm-remediator/helm-remediator/remediate/release"
 )
 
@@ -39,14 +40,14 @@ type Checker struct {
 	capabilities map[string]render.Capabilities
 }
 
-// Report is what the merge would do to one release.
+// Report is what the merge would do to one release. All of it is masked.
 type Report struct {
 	Key client.ObjectKey
 	// Err says why the release could not be checked.
 	Err error
 	// Unchanged is set if Flux would make no upgrade, and New if the cluster has no such HelmRelease.
 	Unchanged, New bool
-	// Chart is the name and version of what was rendered into Objects.
+	// Chart is the name and version of what was rendered into Objects, which are there with RenderAll.
 	Chart   string
 	Objects []*kube.Object
 	Plan    remediate.Plan
@@ -57,16 +58,18 @@ type Report struct {
 // Check takes a release of the input, or of the cluster.
 func (c *Checker) Check(ctx context.Context, proposed input.Object, override source.Override) *Report {
 	r := &Report{Key: client.ObjectKeyFromObject(proposed)}
-	c.Cluster.Secrets, c.Cluster.Encrypted = nil, nil
-	r.Err = c.check(ctx, r, proposed, override)
+	c.Cluster.Encrypted = nil
+	secrets := &mask.Mask{}
+	r.Err = secrets.Error(c.check(ctx, r, secrets, proposed, override))
+	slices.Sort(c.Cluster.Encrypted)
 	for _, name := range slices.Compact(c.Cluster.Encrypted) {
-		r.Plan.Notes = append(r.Plan.Notes, name+" is encrypted in the input, so the cluster's was used. A change to it is not checked.")
+		r.Plan.Notes = append(r.Plan.Notes, name+" is encrypted in the input, or hidden, so the cluster's was used. A change to it is not checked.")
 	}
 	return r
 }
 
-func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, override source.Override) error {
-	hr, live, err := c.afterMerge(ctx, proposed)
+func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, proposed input.Object, override source.Override) error {
+	hr, live, err := c.afterMerge(ctx, secrets, proposed)
 	if err != nil {
 		return err
 	}
@@ -96,6 +99,11 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 	if err != nil {
 		return err
 	}
+	site.Secrets = secrets
+	stored, err := c.learnValues(ctx, site, hr, live)
+	if err != nil {
+		return err
+	}
 	job := render.Job{Release: hr, Ref: flux.Release(hr), Chart: chart, Values: values}
 	uninstalls := flux.Reinstalls(hr, fetched.Name())
 	if uninstalls == nil {
@@ -108,9 +116,16 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 	}
 	rendered, err := job.Run()
 	if err != nil {
-		return fmt.Errorf("rendering %s: %w", r.Chart, errors.New(withoutSecrets(err.Error(), c.Cluster.Secrets)))
+		return fmt.Errorf("rendering %s: %s", r.Chart, kube.Shorten(secrets.Text(err.Error()), 1500))
 	}
-	r.Objects = rendered.Objects
+	flux.SpareNames(secrets, rendered.Objects)
+	if c.RenderAll {
+		r.Objects = maskedCopies(secrets, rendered.Objects)
+	}
+	// The render's own lookups are known. A plan also shows live objects, which have the answers of earlier ones.
+	if err := flux.LearnRendered(ctx, secrets, site.Client, hr, slices.Insert(stored, 0, release.Render{Objects: rendered.Objects})); err != nil {
+		return fmt.Errorf("reading the Secrets that the chart looks up: %w", err)
+	}
 
 	// What was decoded from JSON encodes again.
 	inputs, _ := json.Marshal(rendered.Values)
@@ -129,14 +144,9 @@ func (c *Checker) check(ctx context.Context, r *Report, proposed input.Object, o
 		return err
 	}
 	r.Plan = *plan
-	for _, quoting := range [][]string{r.Plan.Summary.Problems, r.Plan.Notes} {
-		for i, text := range quoting {
-			quoting[i] = withoutSecrets(text, c.Cluster.Secrets)
-		}
-	}
 	r.Plan.Notes = append(r.Plan.Notes, policy.AnnotationFaults(hr)...)
 	for i := range r.Plan.Pins {
-		nameValues(job, rendered, &r.Plan.Pins[i], c.Cluster.Secrets)
+		nameValues(job, rendered, &r.Plan.Pins[i], secrets)
 	}
 	if r.New {
 		// It depends on a UID that the HelmRelease has not got yet.
@@ -162,5 +172,5 @@ func (c *Checker) clusterOf(site *controller.Site) (cluster *render.Cluster, err
 		c.capabilities[site.Config.Host] = capabilities
 	}
 	lookups, err := dynamic.NewForConfig(site.Config)
-	return &render.Cluster{Capabilities: capabilities, Mapper: site.Client.RESTMapper(), Client: lookups}, err
+	return &render.Cluster{Capabilities: capabilities, Mapper: site.Client.RESTMapper(), Client: lookups, Secrets: site.Secrets}, err
 }

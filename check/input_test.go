@@ -89,11 +89,14 @@ func TestValuesFrom(t *testing.T) {
 	hr := helmRelease("values: {c: inline}, valuesFrom: [{kind: Secret, name: both}, {kind: Secret, name: live, valuesKey: one, targetPath: b}, " +
 		"{kind: ConfigMap, name: absent, optional: true}]")
 	const secret = "---\n{apiVersion: v1, kind: Secret, metadata: {name: both}, stringData: {values.yaml: '{a: input, c: input}'}"
-	s.Expect(s.data(hr+secret+"}", "{{ toJson .Values }}")).To(Equal(map[string]string{"a": "input", "b": "hunter2", "c": "inline"}))
-	s.Expect(s.data(hr+secret+", sops: {}}", "{{ toJson .Values }}")).To(HaveKeyWithValue("a", "cluster"))
+	// Secrets' values are hidden in a render, so this chart shows only their first letters.
+	const initials = "{ {{ range $key, $value := .Values }}{{ $key }}: {{ trunc 3 $value }}, {{ end }} }"
+	s.Expect(s.data(hr+secret+"}", initials)).To(Equal(map[string]string{"a": "inp", "b": "hun", "c": "inl"}))
+	s.Expect(s.data(hr+secret+"}", "{{ toJson .Values }}")).To(Equal(map[string]string{"a": "(hidden)", "b": "(hidden)", "c": "inline"}))
+	s.Expect(s.data(hr+secret+", sops: {}}", initials)).To(HaveKeyWithValue("a", "clu"))
 	s.Expect(s.check(hr+secret+", sops: {}}", s.chart(service))).To(exits(0, "is encrypted in the input"))
 	for _, masked := range []string{"(hidden)", "a: ENC[AES256_GCM,data:x]"} {
-		s.Expect(s.data(hr+strings.Replace(secret, "{a: input, c: input}", masked, 1)+"}", "{{ toJson .Values }}")).To(HaveKeyWithValue("a", "cluster"))
+		s.Expect(s.data(hr+strings.Replace(secret, "{a: input, c: input}", masked, 1)+"}", initials)).To(HaveKeyWithValue("a", "clu"))
 	}
 	s.Expect(s.check(hr+"---\n{apiVersion: v1, kind: Secret, metadata: {name: live}, stringData: {one: 'abc,hunter2'}}", s.chart(service))).To(
 		And(exits(1, "/live"), Not(exits(1, "hunter2"))))

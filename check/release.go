@@ -13,10 +13,11 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // afterMerge returns a HelmRelease as the cluster will have it, and as it has it now, or nil.
-func (c *Checker) afterMerge(ctx context.Context, proposed input.Object) (next, live *helmv2.HelmRelease, _ error) {
+func (c *Checker) afterMerge(ctx context.Context, secrets *mask.Mask, proposed input.Object) (next, live *helmv2.HelmRelease, _ error) {
 	next = &helmv2.HelmRelease{}
 	if err := input.Decode(proposed.Object, next); err != nil {
 		return nil, nil, fmt.Errorf("it is malformed in %s: %w", proposed.Origin, err)
@@ -34,6 +35,15 @@ func (c *Checker) afterMerge(ctx context.Context, proposed input.Object) (next, 
 	}
 	if err := proposed.CheckVariables(live.Spec); err != nil {
 		return nil, nil, err
+	}
+	switch filled, hidden, err := unmasked(secrets, proposed.Object, live); {
+	case err != nil:
+		return nil, nil, err
+	case hidden:
+		c.Cluster.Encrypted = append(c.Cluster.Encrypted, "A value of the HelmRelease")
+		if err := input.Decode(filled, next); err != nil {
+			return nil, nil, err
+		}
 	}
 	if !found {
 		next.UID, next.Status = "", helmv2.HelmReleaseStatus{}

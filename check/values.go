@@ -8,12 +8,11 @@ import (
 	"strings"
 
 	"github.com/fluxcd/pkg/chartutil"
-	"sigs.k8s.io/yaml"
 
-	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/check/render"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // leaf is a value that is no mapping.
@@ -64,7 +63,7 @@ func byPath(leaves []leaf) map[string]leaf {
 const maxRenders = 20
 
 // nameValues finds the values that do what a pin does, by setting each candidate and rendering again.
-func nameValues(job render.Job, rendered *render.Result, pin *remediate.Pin, secrets []string) {
+func nameValues(job render.Job, rendered *render.Result, pin *remediate.Pin, secrets *mask.Mask) {
 	if pin.Kept == nil {
 		return
 	}
@@ -87,13 +86,10 @@ func nameValues(job render.Job, rendered *render.Result, pin *remediate.Pin, sec
 		trial := job
 		trial.Values = chartutil.MergeMaps(job.Values, candidate.nested())
 		if result, err := trial.Run(); err == nil && find(result).Object != nil && kube.Same(find(result), pin.Kept, pin.Paths...) {
-			// The deployed values may be from a Secret that has changed since.
-			if text, ok := candidate.value.(string); ok && (!strings.Contains(pin.Patches[0].Patch, text) || slices.Contains(secretTexts(secrets), text)) {
-				line = strings.Join(candidate.path, ".") + ": (as it is deployed)"
-			} else if _, isList := candidate.value.([]any); isList && len(secrets) > 0 {
+			if _, hidden := secrets.Field(strings.Join(candidate.path, "."), candidate.value); hidden {
 				line = strings.Join(candidate.path, ".") + ": (as it is deployed)"
 			}
-			pin.Values = append(pin.Values, line)
+			pin.Values = append(pin.Values, secrets.Key(line))
 		}
 	}
 }
@@ -120,30 +116,4 @@ func candidates(job render.Job, rendered *render.Result, refused *kube.Object, p
 		}
 	}
 	return all
-}
-
-// secretTexts returns the Secrets' values, and the texts in those that are YAML. Very short ones would match any word.
-func secretTexts(secrets []string) (texts []string) {
-	for _, secret := range secrets {
-		texts = append(texts, strings.TrimSpace(secret))
-		var values map[string]any
-		if yaml.Unmarshal([]byte(secret), &values) != nil {
-			texts = append(texts, strings.Fields(secret)...)
-		}
-		for _, l := range leavesOf(values, true) {
-			if text, ok := l.value.(string); ok {
-				texts = append(texts, text)
-			}
-		}
-	}
-	slices.SortFunc(texts, func(a, b string) int { return len(b) - len(a) })
-	return slices.DeleteFunc(texts, func(text string) bool { return len(text) < 4 })
-}
-
-// withoutSecrets is for the errors of templates and of the server, which quote their input.
-func withoutSecrets(text string, secrets []string) string {
-	for _, secret := range secretTexts(secrets) {
-		text = strings.ReplaceAll(text, secret, input.Hidden)
-	}
-	return kube.Shorten(text, 1500)
 }

@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/check"
-	"github.com/helm-remediator/helm-remediator/check/input"
 	"github.com/helm-remediator/helm-remediator/controller/policy"
 )
 
@@ -189,14 +188,6 @@ func (v checkView) writeRender(w io.Writer) error {
 			return fmt.Errorf("HelmRelease %s: %w", r.Key, r.Err)
 		}
 		for _, obj := range r.Objects {
-			if obj.GetKind() == "Secret" {
-				for _, field := range []string{"data", "stringData"} {
-					values, _ := obj.Object[field].(map[string]any)
-					for key := range values {
-						values[key] = input.Hidden
-					}
-				}
-			}
 			text, err := yaml.Marshal(obj.Object)
 			s.err = cmp.Or(s.err, err)
 			s.write("---\n" + string(text))

@@ -9,6 +9,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
 
 // Capabilities is what a cluster serves.
@@ -46,6 +48,8 @@ type Cluster struct {
 	Capabilities
 	Mapper meta.RESTMapper
 	Client dynamic.Interface
+	// Secrets learns those that are looked up.
+	Secrets *mask.Mask
 }
 
 // GetClientFor serves the function lookup.
@@ -55,9 +59,17 @@ func (c *Cluster) GetClientFor(apiVersion, kind string) (dynamic.NamespaceableRe
 	if meta.IsNoMatchError(err) && slices.Contains(c.apiVersions, apiVersion) {
 		// Helm finds nothing of an unknown kind in a known group.
 		guess, _ := meta.UnsafeGuessKindToResource(wanted)
-		return c.Client.Resource(guess), false, nil
+		return c.resource(guess), false, nil
 	} else if err != nil {
 		return nil, false, err
 	}
-	return c.Client.Resource(mapping.Resource), mapping.Scope.Name() == meta.RESTScopeNameNamespace, nil
+	return c.resource(mapping.Resource), mapping.Scope.Name() == meta.RESTScopeNameNamespace, nil
+}
+
+func (c *Cluster) resource(resource schema.GroupVersionResource) dynamic.NamespaceableResourceInterface {
+	client := c.Client.Resource(resource)
+	if resource.Group == "" && resource.Resource == "secrets" {
+		return watchedSecrets{client, client, c.Secrets}
+	}
+	return client
 }
