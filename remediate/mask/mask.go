@@ -3,7 +3,6 @@ package mask
 
 import (
 	"encoding/base64"
-	"index/suffixarray"
 	"net/url"
 	"regexp"
 	"strings"
@@ -20,9 +19,8 @@ type Mask struct {
 	Blind bool
 
 	// needles are the values in each of their spellings, folded.
-	needles map[string]bool
-	// index finds a part of a needle. It is built on first use.
-	index *suffixarray.Index
+	needles  map[string]bool
+	haystack haystack
 	// names stay readable in a text, whatever a Secret holds.
 	names map[string]bool
 	// published are texts that have been out before, so that Blind leaves them.
@@ -31,8 +29,12 @@ type Mask struct {
 	done map[placed]string
 }
 
-// shortest is the length below which a value would match all over any text.
-const shortest = 4
+const (
+	// shortest is the length below which a value would match all over any text.
+	shortest = 4
+	// longest is the length above which a value is a file, and is not kept in every spelling.
+	longest = 512
+)
 
 var (
 	// public are the values that tell nothing, since the API offers only a few to choose from, and sizes.
@@ -40,8 +42,9 @@ var (
 		`ClusterIP|NodePort|LoadBalancer|ExternalName|IPv[46]|SCTP|Recreate|RollingUpdate|OnDelete|OrderedReady|Parallel|Always|Never|OnFailure|IfNotPresent|` +
 		`Opaque|Secret|ConfigMap|Service|Deployment|StatefulSet|DaemonSet|PersistentVolumeClaim|\d{1,4}(\.\d)?[KMGTP]i?)$`)
 	// word is what may as well be part of a sentence or a schema.
-	word  = regexp.MustCompile(`^(\pL{1,11}|\d{1,5})$`)
-	alnum = regexp.MustCompile(`[\pL\d]+`)
+	word     = regexp.MustCompile(`^(\pL{1,11}|\d{1,5})$`)
+	armoured = regexp.MustCompile(`^([a-zA-Z0-9+/]{64,}|-----[A-Z ]+-----)$`)
+	alnum    = regexp.MustCompile(`[\pL\d]+`)
 )
 
 // Add learns values.
@@ -64,7 +67,8 @@ func (m *Mask) Add(values ...string) {
 			m.addWhole(password)
 		}
 		for _, part := range parts {
-			if len(alnum.FindAllString(part, 2)) > 1 || !word.MatchString(alnum.FindString(part)) {
+			// The lines of a key or a certificate are found as parts of the whole.
+			if (len(alnum.FindAllString(part, 2)) > 1 || !word.MatchString(alnum.FindString(part))) && !armoured.MatchString(part) {
 				m.addWhole(part)
 			}
 		}
@@ -87,7 +91,9 @@ func (m *Mask) addWhole(value string) bool {
 		m.needles = map[string]bool{}
 	}
 	spellings := []string{trimmed, url.QueryEscape(trimmed), url.PathEscape(trimmed), base64.StdEncoding.EncodeToString([]byte(value))}
-	if !word.MatchString(trimmed) {
+	if len(trimmed) > longest {
+		spellings = []string{trimmed}
+	} else if !word.MatchString(trimmed) {
 		// After a backslash, its first letter may read as an escape.
 		spellings = append(spellings, strings.ToUpper(trimmed), strings.ToLower(trimmed), `\`+trimmed)
 	}
@@ -99,7 +105,7 @@ func (m *Mask) addWhole(value string) bool {
 	}
 	for _, spelling := range spellings {
 		if needle := fold(spelling).text; needle != "" && !m.needles[needle] {
-			m.needles[needle], m.index, m.done = true, nil, nil
+			m.needles[needle], m.haystack, m.done = true, haystack{}, nil
 		}
 	}
 	return true

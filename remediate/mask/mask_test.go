@@ -3,9 +3,11 @@ package mask_test
 import (
 	"encoding/base64"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net/url"
 	"reflect"
 	"slices"
@@ -90,6 +92,21 @@ func TestBase64IsHiddenInEachAlignment(t *testing.T) {
 func TestPartsOfAFileAreHidden(t *testing.T) {
 	m := knowing("postgres://app:letmein@db/shop", `{"auths": {"r": {"password": "p@ss-word"}}}`, "[db]\npassword = s3cr3t99\nlevel")
 	NewWithT(t).Expect(m.Text("letmein, p@ss-word, s3cr3t99, level")).To(Equal("(hidden), (hidden), (hidden), level"))
+}
+
+func TestLargeRenderHidesAKeyAndNothingElse(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	armour := func(size int) string {
+		data := make([]byte, size)
+		_, _ = random.Read(data)
+		return string(pem.EncodeToMemory(&pem.Block{Type: "KEY", Bytes: data}))
+	}
+	key, other := armour(2000), armour(30000)
+	g, m := NewWithT(t), knowing(key)
+	g.Expect(m.Value("data", other)).To(Equal(other))
+	g.Expect(m.Value("data", "key: |\n  "+strings.ReplaceAll(key, "\n", "\n  "))).To(Equal("key: |\n  (hidden)\n  "))
+	g.Expect(m.Value("data", encode(key))).To(Equal(mask.Hidden))
+	g.Expect(m.Value("data", strings.Split(key, "\n")[3])).To(Equal(mask.Hidden))
 }
 
 func TestNumbersAreHidden(t *testing.T) {

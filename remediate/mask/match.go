@@ -1,11 +1,13 @@
 package mask
 
 import (
+	"bytes"
 	"encoding/base64"
 	"index/suffixarray"
 	"maps"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"unicode"
@@ -132,7 +134,7 @@ var (
 	gap = regexp.MustCompile(`\.\.\.|…`)
 	// encoded may be base64, in either alphabet.
 	encoded = regexp.MustCompile(`[\w+/-]{6,}={0,2}`)
-	long    = regexp.MustCompile(`[a-zA-Z0-9]{` + strconv.Itoa(window) + `,}`)
+	long    = regexp.MustCompile(`[a-zA-Z0-9+/]{` + strconv.Itoa(window) + `,}`)
 )
 
 // find returns where a text shows a value. Depth counts how often the text has been decoded.
@@ -200,36 +202,49 @@ func isReadable(data []byte) bool {
 	return len(data) >= shortest && plain*4 >= len(data)*3
 }
 
-// remnants returns what is left of values on either side of a gap.
+// remnants returns what is left of values on either side of a gap. A short one counts only as a value's start or end.
 func (m *Mask) remnants(f folded, from, to int) (found []span) {
-	start := from
-	for at := from - 1; at >= 0 && m.holds(f.text[at:from]); at-- {
-		if from-at >= 2*shortest || (!f.joins(at) || from-at >= shortest) && m.holds(edge+f.text[at:from]) {
-			start = at
+	counts := func(length, at int, withEdge string) bool {
+		return length >= 2*shortest || (length >= shortest || !f.joins(at)) && m.holds(withEdge)
+	}
+	for n := sort.Search(from, func(n int) bool { return !m.holds(f.text[from-n-1 : from]) }); n > 0; n-- {
+		if counts(n, from-n, edge+f.text[from-n:from]) {
+			found = append(found, f.origin(from-n, from))
+			break
 		}
 	}
-	if start < from {
-		found = append(found, f.origin(start, from))
-	}
-	end := to
-	for at := to + 1; at <= len(f.text) && m.holds(f.text[to:at]); at++ {
-		if at-to >= 2*shortest || (!f.joins(at) || at-to >= shortest) && m.holds(f.text[to:at]+edge) {
-			end = at
+	for n := sort.Search(len(f.text)-to, func(n int) bool { return !m.holds(f.text[to : to+n+1]) }); n > 0; n-- {
+		if counts(n, to+n, f.text[to:to+n]+edge) {
+			return append(found, f.origin(to, to+n))
 		}
-	}
-	if end > to {
-		found = append(found, f.origin(to, end))
 	}
 	return found
 }
 
-// edge marks the ends of each needle in the index. No folded text has it.
+// edge marks the ends of each needle in a haystack. No folded text has it.
 const edge = "\x00"
+
+// haystack finds a part of a needle.
+type haystack struct {
+	text     []byte
+	searches int
+	// index pays for a large render. The controller, which keeps a Mask for each failing release, seldom needs one.
+	index *suffixarray.Index
+}
+
+const searchesWithoutIndex = 5000
 
 // holds reports whether a text is part of a value.
 func (m *Mask) holds(part string) bool {
-	if m.index == nil {
-		m.index = suffixarray.New([]byte(edge + strings.Join(slices.Collect(maps.Keys(m.needles)), edge) + edge))
+	h := &m.haystack
+	if h.text == nil {
+		h.text = []byte(edge + strings.Join(slices.Collect(maps.Keys(m.needles)), edge) + edge)
 	}
-	return len(m.index.Lookup([]byte(part), 1)) > 0
+	if h.searches++; h.searches <= searchesWithoutIndex {
+		return bytes.Contains(h.text, []byte(part))
+	}
+	if h.index == nil {
+		h.index = suffixarray.New(h.text)
+	}
+	return len(h.index.Lookup([]byte(part), 1)) > 0
 }
