@@ -253,6 +253,10 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		}
 		if d, ok := w.Object.(*appsv1.Deployment); ok && d.Status.UpdatedReplicas < d.Status.Replicas {
 			use.Rolling = d.Name
+			if reason := inv.brokenRollout(d); reason != "" {
+				return use, step.Failf("only the old pods of %s serve, and a stop would end them for good: its new pods have %s. "+
+					"Mend those first, or undo the rollout", w.ref, reason)
+			}
 		}
 		use.add(consumer)
 	}

@@ -71,6 +71,11 @@ func (m Move) policyOf(volume *corev1.PersistentVolume) corev1.PersistentVolumeR
 	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(volume.Annotations[v1alpha1.ReclaimPolicyAnnotation]), m.Note.Policies[volume.Name])
 }
 
+// inheritsRetain reports whether a volume has taken the place of one that was on Retain. The data must not lose that protection.
+func (m Move) inheritsRetain(volume *corev1.PersistentVolume) bool {
+	return m.holderName(volume) == m.Name && m.Note.Policies[m.Note.Old] == corev1.PersistentVolumeReclaimRetain
+}
+
 // ReleaseOld ends what RetainOld began.
 func (m Move) ReleaseOld(ctx context.Context, env *step.Env) (step.Result, error) {
 	return m.release(ctx, env, m.Note.Old)
@@ -105,7 +110,7 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 		return step.Result{Message: "waiting for volume " + name + " to be Bound", Again: nudgeInterval}, nil
 	}
 	if err := kube.Patch(ctx, env.Own, volume, func() {
-		if policy := &volume.Spec.PersistentVolumeReclaimPolicy; holder != nil && *policy == corev1.PersistentVolumeReclaimRetain {
+		if policy := &volume.Spec.PersistentVolumeReclaimPolicy; holder != nil && *policy == corev1.PersistentVolumeReclaimRetain && !m.inheritsRetain(volume) {
 			*policy = cmp.Or(m.policyOf(volume), *policy)
 		}
 		delete(volume.Annotations, v1alpha1.MigrationAnnotation)
