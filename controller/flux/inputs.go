@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/chartutil"
@@ -22,12 +23,15 @@ import (
 // no write to the HelmRelease, and Flux looks at neither while it is suspended or stalled.
 // An error means that it cannot be told.
 func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
-	revision, err := sourceRevision(ctx, c, hr)
+	revision, updated, err := sourceRevision(ctx, c, hr)
 	if err != nil {
 		return "", err
 	}
 	if !attempted(hr, revision) {
 		return fmt.Sprintf("the chart has changed since Flux's last attempt, from %s to %s", hr.Status.LastAttemptedRevision, revision), nil
+	}
+	if isUntracked(hr, revision, updated) {
+		return fmt.Sprintf("the chart's artifact %s is newer than Helm's last revision, and has no digest by which Flux would tell (only --force has it try that)", revision), nil
 	}
 	if hr.Status.LastAttemptedConfigDigest == "" {
 		return "", nil
@@ -52,7 +56,7 @@ func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
 }
 
 // sourceRevision reads the source in whichever version the cluster serves, since all have the artifact in one place.
-func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
+func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (revision string, updated time.Time, _ error) {
 	kind, key := sourceOf(hr)
 	source := &kube.Object{}
 	mapping, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
@@ -61,13 +65,23 @@ func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease
 		err = c.Get(ctx, key, source)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%s %s cannot be read: %w", kind, key, err)
+		return "", updated, fmt.Errorf("%s %s cannot be read: %w", kind, key, err)
 	}
-	revision := kube.Text(source, "status.artifact.revision")
+	revision = kube.Text(source, "status.artifact.revision")
 	if observed, ok := kube.Value(source, "status.observedGeneration").(int64); revision == "" || ok && observed != source.GetGeneration() {
-		return "", fmt.Errorf("%s %s has no artifact for its latest spec", kind, key)
+		return "", updated, fmt.Errorf("%s %s has no artifact for its latest spec", kind, key)
 	}
-	return revision, nil
+	// One that gives no time counts as old.
+	updated, _ = time.Parse(time.RFC3339, kube.Text(source, "status.artifact.lastUpdateTime"))
+	return revision, updated, nil
+}
+
+// isUntracked reports whether an artifact of which Flux records nothing may have come after the last attempt.
+func isUntracked(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
+	kind, _ := sourceOf(hr)
+	last := hr.Status.History.Latest()
+	return kind == sourcev1.ExternalArtifactKind && hr.Status.LastAttemptedRevisionDigest == "" && revision != hr.Status.LastAttemptedRevision &&
+		last != nil && updated.After(last.LastDeployed.Time)
 }
 
 // attempted reports whether the last attempt was of a source's revision.

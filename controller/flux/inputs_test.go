@@ -3,10 +3,12 @@ package flux
 import (
 	"slices"
 	"testing"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // The versions and digests are what helm-controller 1.6.2 records, in mutateChartWithSourceRevision.
@@ -39,4 +41,13 @@ func TestAttempted(t *testing.T) {
 			NewWithT(t).Expect(attempted(hr, revision)).To(Equal(slices.Contains(c.same, revision)), "%s after %+v", revision, c)
 		}
 	}
+}
+
+func TestArtifactWithoutADigestIsJudgedByItsTime(t *testing.T) {
+	g, attempt := NewWithT(t), time.Now()
+	hr := &helmv2.HelmRelease{Status: helmv2.HelmReleaseStatus{LastAttemptedRevision: "1.0.0", History: helmv2.Snapshots{{LastDeployed: metav1.NewTime(attempt)}}}}
+	hr.Spec.ChartRef = &helmv2.CrossNamespaceSourceReference{Kind: sourcev1.ExternalArtifactKind}
+	g.Expect(isUntracked(hr, "build-7", attempt.Add(-time.Minute))).To(BeFalse())
+	g.Expect(isUntracked(hr, "build-8", attempt.Add(time.Minute))).To(BeTrue())
+	g.Expect(isUntracked(hr, "1.0.0", attempt.Add(time.Minute))).To(BeFalse())
 }
