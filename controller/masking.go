@@ -44,7 +44,7 @@ func (p *pass) recallSecrets(ctx context.Context) {
 // learnSecrets keeps what it has learnt before. It never holds up a plan: where it fails, more is hidden.
 func (p *pass) learnSecrets(ctx context.Context) {
 	m := cmp.Or(p.memo.secrets, &mask.Mask{})
-	m.Spare(allowedBut, diagnosesOnly, policy.ApproveCommand(p.Release, ""))
+	m.Spare(allowedBut, diagnosesOnly, heldUp, policy.ApproveCommand(p.Release, ""))
 	connection, err := p.connect(ctx)
 	if err == nil {
 		err = flux.LearnSecrets(ctx, m, p.client, connection.Client, p.Release)

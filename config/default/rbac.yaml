@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
+  # To see whether the installation that a plan belongs to is still there.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   # To follow helm-controller's flags, such as --default-service-account.
   - apiGroups: [apps]
     resources: [deployments]

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps, persistentvolumes, namespaces]
     verbs: [get]
+  # To see whether the installation that a plan belongs to is still there.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   # To follow helm-controller's flags, such as --default-service-account.
   - apiGroups: [apps]
     resources: [deployments]

@@ -41,7 +41,7 @@ func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
 		m.Spare(backup.Name, backup.Claim)
 	}
 	m.Plan(&status.Plan)
-	status.Message = m.Text(status.Message)
+	status.Message, status.Error = m.Text(status.Message), m.Text(status.Error)
 	for i := range status.Conditions {
 		status.Conditions[i].Message = m.Text(status.Conditions[i].Message)
 	}

@@ -64,10 +64,10 @@ spec:
     # The controller and the command line know the policy by the start of this message.
     - expression: "!('helm-remediator.dev/approved-by' in variables.set) || variables.signed"
       message: helm-remediator.dev/approved-by must be the ID of the approved plan, a space, and your own user name
-    # Anybody may take consent away. Removing a window or an abort's mark gives some.
+    # Anybody may take consent away. Removing a window, an abort's mark or the record of spent approvals gives some.
     - expression: >-
         !variables.set.exists(k, k.startsWith('helm-remediator.dev/')) &&
-        !variables.removed.exists(k, k in ['helm-remediator.dev/window', 'helm-remediator.dev/aborted']) ||
+        !variables.removed.exists(k, k in ['helm-remediator.dev/window', 'helm-remediator.dev/aborted', 'helm-remediator.dev/spent']) ||
         variables.mayApprove || variables.isController
       reason: Forbidden
       message: the annotations of helm-remediator.dev need the verb approve on remediations in this namespace
@@ -104,7 +104,7 @@ spec:
   policyName: helm-remediator-approvers
   validationActions: [Deny]
 ---
-# The consent to a plan that has ended badly is often still on its release, so deleting its record starts it again.
+# Standing consent is often still on the release of a plan that has ended badly, so deleting its record starts it again.
 # The record of one that has succeeded is what keeps standing consent from reversing it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
