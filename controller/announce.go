@@ -16,7 +16,6 @@ import (
 // announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
 func (j *journal) announce(ctx context.Context) {
 	plan := &j.rem.Status.Plan
-	j.secrets().Plan(plan)
 	if equality.Semantic.DeepEqual(plan, &j.stored.Plan) {
 		return
 	}

@@ -55,6 +55,18 @@ func TestApprovalIsSpentForGood(t *testing.T) {
 	}
 }
 
+func TestApprovalLapsesWhenTheReleaseRecovers(t *testing.T) {
+	r := newRig(t)
+	r = r.fail(withAddress, headless, r.windowIn(time.Hour))
+	first := r.reconcile().PlanID
+	r.approve(first)
+	r.Expect(r.reconcile()).To(saying("the maintenance window"))
+	r.release.Upgrade(withAddress)
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseSuperseded))
+	r.release.FailUpgrade(headless)
+	r.Expect(r.reconcile()).To(And(saying("Approve with"), Not(HaveField("PlanID", first))))
+}
+
 func TestPlanThatWouldDoMoreNeedsANewApproval(t *testing.T) {
 	reader := remedytest.Workload("Deployment", "reader", "old", "", "data")
 	t.Parallel()

@@ -97,6 +97,9 @@ func TestDataIsWeighedBeforeTheRetry(t *testing.T) {
 	r.until(And(HaveField("Run.Stuck", v1alpha1.StuckDataAtStake), saying("/spare would be deleted")))
 	r.expectStuck(v1alpha1.StuckDataAtStake)
 	r.Expect(r.replicas()).To(Equal(1))
+	r.release.Update(apitest.Values(`{"tag": 2}`))
+	r.release.Publish("2.0.0")
+	r.Expect(r.reconcile()).To(HaveField("Run.Stuck", v1alpha1.StuckDataAtStake), "a newer commit may delete the same")
 	r.setPolicy("spare", "keep")
 	r.runToItsEnd()
 	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
@@ -109,4 +112,14 @@ func TestWithdrawnDeletionStopsThePlan(t *testing.T) {
 	r.runToCopy("data", "warm")
 	r.release.Update(func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.AcceptDeletionAnnotation) })
 	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("consent to delete spare was withdrawn")))
+}
+
+func TestRestoreAnswersForTheUpgradeThatItMayUnblock(t *testing.T) {
+	r, backup := migrated(t)
+	r.release.Upgrade(sharedClaim + withAddress + remedytest.Claim("spare", corev1.ReadWriteOnce, ""))
+	r.release.FailUpgrade(sharedClaim + headless)
+	r.Expect(r.askToRestore(backup.Name)).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "restore-backup")), "the Service stalls it")
+
+	r.Expect(r.ns.Client.Delete(t.Context(), r.service())).To(Succeed())
+	r.Expect(r.lookAgain()).To(And(inPhase(v1alpha1.PhaseBlocked), HaveField("Remedies", "restore-backup"), saying("/spare would be deleted")))
 }

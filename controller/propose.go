@@ -29,6 +29,9 @@ func (p *pass) propose(ctx context.Context) error {
 	restore := policy.RestoreRequest(p.Release)
 	if !flux.IsRefused(p.Release) && restore == "" {
 		p.memo.failure = ""
+		if err := p.lapse(ctx); err != nil {
+			return err
+		}
 		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
 	if err := p.followFlags(ctx); err != nil {
@@ -50,6 +53,7 @@ func (p *pass) propose(ctx context.Context) error {
 	summary := plan.Summary.DeepCopy()
 	var scope *v1alpha1.Scope
 	summary.PlanID, scope = p.Identify(plan)
+	p.secrets().Plan(summary)
 	rem, err := p.remediationFor(ctx, summary.PlanID)
 	if rem == nil {
 		return err
@@ -76,6 +80,16 @@ func (p *pass) propose(ctx context.Context) error {
 		return j.Save(ctx)
 	}
 	return j.startIfAllowed(ctx)
+}
+
+// lapse spends the approvals that a release has recovered without. Later ones are left alone, since Git may give one ahead of a failure.
+func (p *pass) lapse(ctx context.Context) error {
+	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return !rem.Status.Phase.Finished() })
+	// Drift does not show while Flux looks for it.
+	if !waits || flux.IsAttempting(p.Release) && slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Drift }) {
+		return nil
+	}
+	return p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Lapse(hr, p.Remediations) })
 }
 
 // isStale reports whether the plan of a failure that has not changed is to be made again.
@@ -190,6 +204,12 @@ func (p *pass) supersede(ctx context.Context, except *v1alpha1.Remediation, why 
 			why := why
 			if except == nil && rem.Status.Restore != "" {
 				why = "the restore is no longer asked for"
+			}
+			if rem.Spec.Rollout != "" && p.Release != nil {
+				// Should the plan come back, its new record would be in no rollout, and no failure would hold it back.
+				if err := p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Withdraw(hr, rem.Status.PlanID) }); err != nil {
+					return err
+				}
 			}
 			if err := p.journalOf(rem).finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
 				return err

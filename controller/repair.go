@@ -75,10 +75,15 @@ func (j *journal) runSteps(ctx context.Context, run func(*step.Runner) (*step.Pa
 
 // dataAtStake says what the failed upgrade would delete if Flux attempted it now, or "". The hold may have lasted for days.
 func (j *journal) dataAtStake(ctx context.Context, env *step.Env) (string, error) {
-	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept || j.rem.Status.Restore != "" {
+	// A newer spec or chart may well delete the same, and we cannot render it. Only a resume says that a person has seen to it.
+	if hold := flux.HoldOf(j.Release, j.rem); hold != flux.HoldKept && hold != flux.HoldSpecChanged {
 		return "", nil
 	}
-	return remediate.DataAtStake(ctx, j.requestFor(j.Release, env.Cluster), flux.Failure(j.Release))
+	request := j.requestFor(j.Release, env.Cluster)
+	if j.rem.Status.Restore != "" {
+		return remediate.DataAtStakeAfterRestore(ctx, request)
+	}
+	return remediate.DataAtStake(ctx, request, flux.Failure(j.Release))
 }
 
 // protectData keeps the hold of a plan that has stopped too late to put the stall back, while the upgrade would delete data.
@@ -91,10 +96,6 @@ func (j *journal) protectData(ctx context.Context, env *step.Env) (*step.Pause, 
 	why, err := j.dataAtStake(ctx, env)
 	if why == "" || err != nil {
 		return nil, err
-	}
-	// A newer chart is no longer the upgrade that was judged, and is how a person mends this one.
-	if newer, _ := flux.Outdated(ctx, j.client, j.Release); newer != "" {
-		return nil, nil
 	}
 	status.Message = "The release stays suspended, because its upgrade would now go through. " + why
 	return &step.Pause{After: inputsRecheck, Stuck: v1alpha1.StuckDataAtStake}, nil
@@ -181,6 +182,11 @@ func (j *journal) giveUp(ctx context.Context, why string) error {
 }
 
 func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result, error) {
+	if why, err := j.dataAtStake(ctx, env); err != nil {
+		return step.Result{}, err
+	} else if why != "" {
+		return step.Result{}, step.Failf("%s", why)
+	}
 	if flux.HoldOf(j.Release, j.rem) != flux.HoldKept || j.rem.Status.Restore != "" {
 		// Flux is at work again, so the failed revision is no longer the target. A restore has none.
 		return step.Skip()
@@ -190,11 +196,6 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 	case err != nil:
 		return step.Result{}, err
 	case left == nil:
-		if why, err := j.dataAtStake(ctx, env); err != nil {
-			return step.Result{}, err
-		} else if why != "" {
-			return step.Result{}, step.Failf("%s", why)
-		}
 		return step.Done("The API server now accepts the upgrade's objects")
 	case len(left.Summary.Blockers) > 0:
 		b := left.Summary.Blockers[0]

@@ -1,6 +1,7 @@
 package remediate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,10 +24,34 @@ func DataAtStake(ctx context.Context, request Request, failure string) (string, 
 	if err == nil {
 		err = p.weighUpgrade(ctx, target, true)
 	}
-	if err != nil || !p.plan.Summary.Blocked() {
-		return "", err
+	return p.objection(), err
+}
+
+// DataAtStakeAfterRestore is DataAtStake for the end of a restore's hold.
+func DataAtStakeAfterRestore(ctx context.Context, request Request) (string, error) {
+	p := newPlanner(request)
+	err := p.weighResumed(ctx, request)
+	return p.objection(), err
+}
+
+func (p *planner) objection() string {
+	return cmp.Or(slices.Concat(p.plan.Summary.Deletions, p.plan.Summary.Problems)...)
+}
+
+// weighResumed weighs the failed upgrade that Flux attempts again after a restore. The restored data may be all that
+// its hooks have lacked. It cures no upgrade that has a blocker, or that has not got as far as Helm's storage.
+func (p *planner) weighResumed(ctx context.Context, request Request) error {
+	if !request.RetriesOnResume {
+		return nil
 	}
-	return slices.Concat(p.plan.Summary.Deletions, p.plan.Summary.Problems)[0], nil
+	failed, err := p.attempted(ctx)
+	if err != nil || failed.Unknown {
+		return err
+	}
+	if stall, err := Diagnose(ctx, request, failed.Description); err != nil || stall != nil && len(stall.Summary.Blockers) > 0 {
+		return err
+	}
+	return p.weighUpgrade(ctx, failed, true)
 }
 
 // weighUpgrade tells of the data that an upgrade would lose. With stalls, the upgrade fails until this plan has run.

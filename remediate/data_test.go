@@ -1,15 +1,21 @@
 package remediate_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
@@ -90,4 +96,25 @@ func TestUpgradeThatHelmHasNotStoredMayDeleteAnything(t *testing.T) {
 	r.ByHand(kube.Claims, "data", `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`)
 	r.Look()
 	r.ExpectCure(v1alpha1.AdoptObject)
+}
+
+// blindToWidgets may list every kind but one.
+type blindToWidgets struct{ client.Client }
+
+func (c blindToWidgets) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if list.GetObjectKind().GroupVersionKind().Kind == "WidgetList" {
+		return apierrors.NewForbidden(schema.GroupResource{Resource: "widgets"}, "", errors.New("no right"))
+	}
+	return c.Client.List(ctx, list, options...)
+}
+
+func TestWhatMayNotBeListedIsNotEmpty(t *testing.T) {
+	r := remedytest.New(t)
+	r.Diagnose = func(ctx context.Context, request remediate.Request, failure string) (*remediate.Plan, error) {
+		request.Cluster.Client = blindToWidgets{request.Cluster.Client}
+		return remediate.Diagnose(ctx, request, failure)
+	}
+	r.Install(withAddress + r.Definition(remedytest.Version("v1", true, "")) + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: " + r.NS.Name + "-other}}\n")
+	r.Widgets("v1")
+	r.Expect(r.Plan(headless).Deletions).To(ConsistOf(ContainSubstring("so there may be some"), ContainSubstring("It may not be empty")))
 }

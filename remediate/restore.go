@@ -52,13 +52,8 @@ func (p *planner) restore(ctx context.Context, request Request, backup string) (
 		if err := p.checkUninstall(ctx, request.Uninstall, nil); err != nil {
 			return err
 		}
-		// The restored data may be all that the upgrade's hooks have lacked. One that Helm has not stored has not got so far.
-		if failed, err := p.attempted(ctx); err != nil {
+		if err := p.weighResumed(ctx, request); err != nil {
 			return err
-		} else if !failed.Unknown {
-			if err := p.weighUpgrade(ctx, failed, true); err != nil {
-				return err
-			}
 		}
 	}
 	return p.checkPermissions(ctx)

@@ -15,7 +15,7 @@ rules:
   # To see what writes a release and waits for it, and to ask for its reconcile.
   - apiGroups: [kustomize.toolkit.fluxcd.io]
     resources: [kustomizations]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [helm-remediator.dev]
     resources: [remediations]
     verbs: [get, list, watch, create, patch, delete]

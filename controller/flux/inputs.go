@@ -10,6 +10,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/chartutil"
+	"github.com/fluxcd/pkg/runtime/conditions"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/go-logr/logr"
 	"github.com/opencontainers/go-digest"
@@ -79,16 +80,21 @@ func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease
 // isUntracked reports whether an artifact of which Flux records nothing may have come after the last attempt.
 func isUntracked(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
 	kind, _ := sourceOf(hr)
-	last := hr.Status.History.Latest()
-	return kind == sourcev1.ExternalArtifactKind && hr.Status.LastAttemptedRevisionDigest == "" && revision != hr.Status.LastAttemptedRevision &&
-		last != nil && updated.After(last.LastDeployed.Time)
+	if kind != sourcev1.ExternalArtifactKind || hr.Status.LastAttemptedRevisionDigest != "" || isSameVersion(revision, hr.Status.LastAttemptedRevision) {
+		return false
+	}
+	// An attempt of which Helm has stored nothing shows only in the condition.
+	last, released := hr.Status.History.Latest(), conditions.GetLastTransitionTime(hr, helmv2.ReleasedCondition)
+	return last != nil && updated.After(last.LastDeployed.Time) && (released == nil || updated.After(released.Time))
 }
+
+// isSameVersion allows for a registry that offers one chart under both spellings.
+func isSameVersion(a, b string) bool { return strings.TrimPrefix(a, "v") == strings.TrimPrefix(b, "v") }
 
 // attempted reports whether the last attempt was of a source's revision.
 func attempted(hr *helmv2.HelmRelease, revision string) bool {
 	if kind, _ := sourceOf(hr); kind == sourcev1.HelmChartKind {
-		// A registry may offer one chart under both spellings.
-		return strings.TrimPrefix(revision, "v") == strings.TrimPrefix(hr.Status.LastAttemptedRevision, "v")
+		return isSameVersion(revision, hr.Status.LastAttemptedRevision)
 	}
 	// Of other sources Flux records only the digest, with or without the tag before it, and only if there is one.
 	return strings.HasSuffix(revision, hr.Status.LastAttemptedRevisionDigest)

@@ -49,5 +49,7 @@ func TestArtifactWithoutADigestIsJudgedByItsTime(t *testing.T) {
 	hr.Spec.ChartRef = &helmv2.CrossNamespaceSourceReference{Kind: sourcev1.ExternalArtifactKind}
 	g.Expect(isUntracked(hr, "build-7", attempt.Add(-time.Minute))).To(BeFalse())
 	g.Expect(isUntracked(hr, "build-8", attempt.Add(time.Minute))).To(BeTrue())
-	g.Expect(isUntracked(hr, "1.0.0", attempt.Add(time.Minute))).To(BeFalse())
+	g.Expect(isUntracked(hr, "v1.0.0", attempt.Add(time.Minute))).To(BeFalse())
+	hr.Status.Conditions = []metav1.Condition{{Type: helmv2.ReleasedCondition, LastTransitionTime: metav1.NewTime(attempt.Add(time.Hour))}}
+	g.Expect(isUntracked(hr, "build-8", attempt.Add(time.Minute))).To(BeFalse())
 }

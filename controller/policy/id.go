@@ -108,11 +108,20 @@ var planID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 // Spend records on a release that the approvals of its ended plans are used up. Git may keep an approval or bring it back,
 // and a Remediation does not last.
 func Spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation) {
+	spend(hr, remediations, func(phase v1alpha1.Phase) bool { return phase.Finished() && phase != v1alpha1.PhaseSuperseded })
+}
+
+// Lapse does so for plans that have not run, when the release recovers without them. They were approved for that failure alone.
+func Lapse(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation) {
+	spend(hr, remediations, func(v1alpha1.Phase) bool { return true })
+}
+
+func spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation, counts func(v1alpha1.Phase) bool) {
 	spent, changed := spentOn(hr), false
 	for _, rem := range remediations {
 		status := &rem.Status
 		approved := Approves(hr, status.PlanID) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation
-		if approved && status.Phase.Finished() && status.Phase != v1alpha1.PhaseSuperseded && status.ReleaseUID == hr.UID &&
+		if approved && counts(status.Phase) && status.ReleaseUID == hr.UID &&
 			!slices.ContainsFunc(spent, func(entry spentID) bool { return entry.id == status.PlanID }) {
 			spent, changed = append(spent, spentID{status.PlanID, successorOf(rem)}), true
 		}

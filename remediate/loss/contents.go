@@ -43,14 +43,13 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	return contents{true, "There is none at present."}, err
 }
 
-// objectsIn looks through a namespace. It must see the kinds that hold data, and does without those that it may not list.
+// objectsIn looks through a namespace. One is empty only if no kind that may hold data has gone unseen.
 func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, error) {
 	kinds, err := s.Kinds()
 	if err != nil {
 		return contents{}, err
 	}
-	var names []string
-	unseen := 0
+	var names, unseen []string
 	for _, resource := range kinds {
 		if !resource.Namespaced || !slices.Contains(resource.Verbs, "list") || !slices.Contains(resource.Verbs, "delete") ||
 			slices.Contains([]string{"Event", "Endpoints", "Lease"}, resource.Kind) {
@@ -66,10 +65,10 @@ func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, err
 			return !counts
 		})
 		switch {
-		case apierrors.IsForbidden(err) && resource.Group == "" && slices.Contains([]string{kube.Claims.Kind, "Secret", "ConfigMap"}, kind.Kind):
-			return contents{text: "We may not list what that is."}, nil
 		case apierrors.IsForbidden(err):
-			unseen++
+			if mayHoldData(kind) {
+				unseen = append(unseen, kind.GroupKind().String())
+			}
 		case client.IgnoreNotFound(err) != nil:
 			return contents{}, err
 		}
@@ -77,10 +76,19 @@ func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, err
 	if slices.Sort(names); len(names) > 0 {
 		return contents{text: "That includes " + examples(names) + "."}, nil
 	}
-	if unseen > 0 {
-		return contents{true, fmt.Sprintf("It is empty, as far as we see: we may not list %d kinds.", unseen)}, nil
+	if slices.Sort(unseen); len(unseen) > 0 {
+		return contents{text: fmt.Sprintf("It may not be empty: we may not list %d kinds, such as %s. %s", len(unseen), examples(unseen), remedy.AllKindsOptIn)}, nil
 	}
 	return contents{true, "It is empty at present."}, nil
+}
+
+// mayHoldData excepts the kinds that are known to be configuration: most of Kubernetes' own, and those of Flux that deploy nothing.
+func mayHoldData(kind kube.Ref) bool {
+	group := kind.GroupKind().Group
+	if kube.IsBuiltIn(group) {
+		return slices.Contains([]string{kube.Claims.Kind, "Secret", "ConfigMap"}, kind.Kind)
+	}
+	return !slices.Contains([]string{"source.toolkit.fluxcd.io", "notification.toolkit.fluxcd.io", "image.toolkit.fluxcd.io"}, group)
 }
 
 // goesAnyway reports whether an object comes with every namespace, follows its owner, or is one that the chart drops.

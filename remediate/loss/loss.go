@@ -40,10 +40,10 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 	before := slices.Clone(target.Dropped)
 	var after []*kube.Object
 	for _, obj := range target.Objects {
-		if after = append(after, obj.Want); obj.New {
-			continue
+		if after = append(after, obj.Want); !obj.New {
+			before = append(before, obj.Base)
 		}
-		before = append(before, obj.Base)
+		// A StatefulSet that is new to the release may exist, and be taken over.
 		if err := s.scale(ctx, obj); err != nil {
 			return nil, err
 		}

@@ -55,12 +55,29 @@ func (s *survey) doomedOwner(ctx context.Context, obj metav1.Object, dropped map
 			continue
 		}
 		live, err := ref.Get(ctx, s.Client)
-		if err != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err) {
+		if apierrors.IsForbidden(err) {
+			if above, err := s.doomedKin(ctx, ref); above != nil || err != nil {
+				return above, err
+			}
+		} else if err != nil && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 		if live != nil {
 			if above, err := s.doomedOwner(ctx, live, dropped, depth-1); above != nil || err != nil {
 				return above, err
+			}
+		}
+	}
+	return nil, nil
+}
+
+// doomedKin returns a dropped object of the same operator as an owner that we may not read. It may own that in turn.
+func (s *survey) doomedKin(ctx context.Context, owner kube.Ref) (*kube.Ref, error) {
+	group := owner.GroupKind().Group
+	for _, old := range s.dropped {
+		if ref := kube.RefTo(old); ref.Namespace == owner.Namespace && ref.GroupKind().Group == group && !kube.IsBuiltIn(group) {
+			if live, err := s.doomed(ctx, ref, old); live != nil || err != nil {
+				return &ref, err
 			}
 		}
 	}

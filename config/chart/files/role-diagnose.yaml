@@ -7,6 +7,10 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get, list, watch]
+  # To see whether a namespace that an upgrade drops is empty.
+  - apiGroups: [kustomize.toolkit.fluxcd.io]
+    resources: [kustomizations]
+    verbs: [list]
   - apiGroups: [helm-remediator.dev]
     resources: [remediations]
     verbs: [get, list, watch, create, patch, delete]
