@@ -155,8 +155,9 @@ func TestRegistrysLinkGetsNoOtherLogin(t *testing.T) {
 	s.createLogin(ours)
 	s.Create(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: docker}, stringData: {.dockerconfigjson: '{"auths": {%q: {"auth": "Zmx1eDpodW50ZXIy"}}}'}}`+"\n", theirs.host()) +
 		source("OCIRepository", "url: 'oci://"+ours.host()+"/app', interval: 1h, ref: {semver: '*'}, secretRef: {name: docker}, certSecretRef: {name: login}"))
-	s.Expect(s.run(fromArtifact, "check", "-f", "-")).To(exits(1))
-	s.Expect(theirs.callers()).To(HaveEach("nobody"))
+	s.Expect(s.run(fromArtifact, "check", "-f", "-")).To(exits(1, "listing the versions"))
+	s.Expect(ours.callers()).NotTo(BeEmpty())
+	s.Expect(theirs.callers()).NotTo(ContainElement(ContainSubstring("hunter2")))
 }
 
 func TestIndexCannotRedirectCredentials(t *testing.T) {

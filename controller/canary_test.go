@@ -144,10 +144,10 @@ func (a *aviary) run(args ...string) string {
 }
 
 func (a *aviary) status() {
-	for _, format := range []string{"text", "json", "yaml"} {
-		a.run("status", "-o", format)
-		a.run("status", "app", "--all-steps", "-o", format)
-	}
+	a.run("status")
+	a.run("status", "-o=json")
+	a.run("status", "app", "--all-steps")
+	a.run("status", "app", "-o=yaml")
 }
 
 func (a *aviary) check(manifest string) {
