@@ -118,6 +118,7 @@ func (s restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	if old.Annotations[v1alpha1.MigrationAnnotation] != "" {
 		return "", step.Failf("the migration that made %s has not ended: see docs/recovery.md", backup.Name)
 	}
+	c.Source.Retained = old.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 	var vacancy string
 	if s.vacant {
 		if c.volume.Annotations[v1alpha1.MigrationAnnotation] != "" {

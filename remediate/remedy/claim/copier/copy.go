@@ -147,6 +147,9 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 		pod = &pods[i]
 	} else if job.Status.Failed == 0 && job.Status.Succeeded == 0 {
 		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
+	} else if job.Status.Succeeded > 0 && c.Pass == mover.Final {
+		// It has taken its mark off the new volume, so another mover would take the copy for somebody else's data.
+		return step.Result{}, step.Failf("the pod of the mover %s was deleted before its report was read", job.Name)
 	}
 	why := c.cutShort(env, pod)
 	if why == "" {

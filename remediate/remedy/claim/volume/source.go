@@ -18,6 +18,8 @@ import (
 type Source struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
+	// Retained is set if its volume is on Retain, which the restored data then is too.
+	Retained bool `json:"retained,omitempty"`
 	// Origin goes to the claim with the data.
 	Origin string `json:"origin,omitempty"`
 }

@@ -73,7 +73,8 @@ func (m Move) policyOf(volume *corev1.PersistentVolume) corev1.PersistentVolumeR
 
 // inheritsRetain reports whether a volume has taken the place of one that was on Retain. The data must not lose that protection.
 func (m Move) inheritsRetain(volume *corev1.PersistentVolume) bool {
-	return m.holderName(volume) == m.Name && m.Note.Policies[m.Note.Old] == corev1.PersistentVolumeReclaimRetain
+	return m.holderName(volume) == m.Name &&
+		(m.Note.Policies[m.Note.Old] == corev1.PersistentVolumeReclaimRetain || m.Vacant && m.Source.Retained)
 }
 
 // ReleaseOld ends what RetainOld began.
@@ -94,7 +95,8 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 		return step.SkipUnless(err)
 	}
 	// With its mark gone, nothing may be left to vouch for a step that is run again.
-	if policy := volume.Spec.PersistentVolumeReclaimPolicy; (m.InPlace || m.Vacant) && m.markOf(volume) == "" && m.holderName(volume) == m.Name && policy == m.policyOf(volume) {
+	if policy := volume.Spec.PersistentVolumeReclaimPolicy; (m.InPlace || m.Vacant) && m.markOf(volume) == "" && m.holderName(volume) == m.Name &&
+		(policy == m.policyOf(volume) || m.inheritsRetain(volume)) {
 		return step.Done("Set volume %s of claim %s back to %s", name, m.Name, policy)
 	}
 	if err := m.mayWrite(ctx, env, volume); step.StuckReason(err) != "" {
