@@ -117,7 +117,7 @@ func (c confined) RoundTrip(request *http.Request) (*http.Response, error) {
 		first = first.Response.Request
 	}
 	// Go's client keeps the header for another port, another scheme or a subdomain.
-	if originOf(first.URL) != to || request.URL.Scheme != "https" && strings.HasPrefix(string(c.home), "https:") {
+	if originOf(first.URL) != to && !isUpgrade(first.URL, request.URL) || request.URL.Scheme != "https" && strings.HasPrefix(string(c.home), "https:") {
 		if request.Body != nil && request.Body != http.NoBody {
 			return nil, errors.Join(errors.New("a login is not passed on to "+string(to)), request.Body.Close())
 		}
@@ -128,4 +128,9 @@ func (c confined) RoundTrip(request *http.Request) (*http.Response, error) {
 		return c.identified.RoundTrip(request)
 	}
 	return c.anonymous.RoundTrip(request)
+}
+
+// isUpgrade reports whether a host has sent a request on from its HTTP to its HTTPS.
+func isUpgrade(from, to *url.URL) bool {
+	return from.Scheme == "http" && to.Scheme == "https" && from.Port() == "" && strings.EqualFold(from.Host, to.Host)
 }
