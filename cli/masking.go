@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/remediate/mask"
 )
@@ -22,8 +24,13 @@ func (c *cluster) hideSecrets(ctx context.Context, subjects ...*subject) {
 	var all sync.WaitGroup
 	turns := make(chan struct{}, maskedAtOnce)
 	for _, of := range subjects {
-		// A fleet costs no request for a release that is healthy.
-		if !of.IsFailing() && (len(subjects) > 1 || of.Release == nil || len(of.Remediations) == 0) {
+		// A fleet costs no request for a release that is healthy, unless an earlier version has written a plan for it.
+		unmasked := slices.ContainsFunc(of.Remediations, isUnmasked)
+		if of.Release == nil && unmasked {
+			// With the release, the way to its Secrets is gone.
+			maskPlans(of, &mask.Mask{Blind: true}, isUnmasked)
+		}
+		if of.Release == nil || !of.IsFailing() && !unmasked && (len(subjects) > 1 || len(of.Remediations) == 0) {
 			continue
 		}
 		turns <- struct{}{}
@@ -32,16 +39,25 @@ func (c *cluster) hideSecrets(ctx context.Context, subjects ...*subject) {
 			m := c.secretsOf(ctx, of)
 			of.Release = flux.Masked(of.Release, m)
 			for _, rem := range of.Remediations {
-				m.Published(&rem.Status)
-				m.Status(&rem.Status)
+				if !isUnmasked(rem) {
+					m.Published(&rem.Status)
+				}
 			}
-			if of.named != nil {
-				m.Published(&of.named.Status)
-				m.Status(&of.named.Status)
-			}
+			maskPlans(of, m, func(*v1alpha1.Remediation) bool { return true })
 		})
 	}
 	all.Wait()
+}
+
+// isUnmasked reports whether an earlier version has written a plan. Those recorded no installation.
+func isUnmasked(rem *v1alpha1.Remediation) bool { return rem.Status.Installation == nil }
+
+func maskPlans(of *subject, m *mask.Mask, wanted func(*v1alpha1.Remediation) bool) {
+	for _, rem := range append(slices.Clip(of.Remediations), of.named) {
+		if rem != nil && wanted(rem) {
+			m.Status(&rem.Status)
+		}
+	}
 }
 
 // secretsOf does not rely on the context, which the discovery of another cluster ignores.

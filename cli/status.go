@@ -78,6 +78,7 @@ func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if st.wait.wait {
+		c.hideSecrets(cmd.Context(), of)
 		return st.follow(cmd, c, of)
 	}
 	view.readOne(cmd.Context(), c, of)

@@ -11,7 +11,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/mask"
@@ -44,7 +43,7 @@ func (p *pass) recallSecrets(ctx context.Context) {
 // learnSecrets keeps what it has learnt before. It never holds up a plan: where it fails, more is hidden.
 func (p *pass) learnSecrets(ctx context.Context) {
 	m := cmp.Or(p.memo.secrets, &mask.Mask{})
-	m.Spare(allowedBut, diagnosesOnly, heldUp, policy.ApproveCommand(p.Release, ""))
+	m.Spare(allowedBut, diagnosesOnly, heldUp)
 	connection, err := p.connect(ctx)
 	if err == nil {
 		err = flux.LearnSecrets(ctx, m, p.client, connection.Client, p.Release)

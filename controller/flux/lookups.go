@@ -122,7 +122,11 @@ func learnUnexplained(m *mask.Mask, render release.Render, hr *helmv2.HelmReleas
 		known.Insert(words.FindAllString(input, -1)...)
 	}
 	for _, obj := range render.Objects {
-		for _, text := range mask.Leaves(obj.Object) {
+		for path, text := range mask.Leaves(obj.Object) {
+			if path == ".spec.volumeName" {
+				// Charts look this up in the claim, and the runbooks need it.
+				continue
+			}
 			for token := range strings.FieldsSeq(text) {
 				if !known.HasAll(words.FindAllString(token, -1)...) {
 					m.Add(token)

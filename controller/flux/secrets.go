@@ -64,6 +64,8 @@ type Values struct {
 // LearnValues teaches a mask what the Secrets of spec.valuesFrom hold now.
 func LearnValues(ctx context.Context, m *mask.Mask, home client.Client, hr *helmv2.HelmRelease) Values {
 	m.Spare(hr.Name, hr.Namespace, hr.GetReleaseName(), hr.GetReleaseNamespace(), v1alpha1.ApproveAnnotation, "helm-controller", "kubectl", "flux", driftFailure)
+	// The words of the command that approves a plan.
+	m.Spare(v1alpha1.ApproveByHandAnnotation, "annotate", "helmrelease", "--overwrite", "--field-manager=flux-client-side-apply")
 	v := Values{secret: map[string]bool{}, public: map[string][]string{}, fromSecrets: slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)}
 	for path, text := range mask.Leaves(hr.GetValues()) {
 		v.public[path] = append(v.public[path], text)

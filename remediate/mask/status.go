@@ -1,6 +1,8 @@
 package mask
 
 import (
+	"strings"
+
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -14,6 +16,10 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	m.Spare(plan.PlanID, plan.Remedies, plan.Restore)
 	for _, b := range plan.Blockers {
 		m.Spare(b.Kind, b.Namespace, b.Name)
+	}
+	for _, s := range plan.Steps {
+		// A step's ID names what it works on, which may be a workload from outside the release.
+		m.Spare(strings.Split(s.ID, "/")[1:]...)
 	}
 	for i := range plan.Blockers {
 		b := &plan.Blockers[i]
