@@ -79,9 +79,9 @@ func TestDataIsWeighedAgainUnderTheHold(t *testing.T) {
 	before := r.service()
 	r.start()
 	r.setPolicy("spare", "")
-	r.until(inPhase(v1alpha1.PhaseSuperseded))
+	r.until(inPhase(v1alpha1.PhaseBlocked))
 	r.Expect(r.service()).To(Equal(before))
-	r.ns.Eventually("a new plan", func(g Gomega) { g.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseBlocked)) })
+	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
 }
 
 func TestDataIsWeighedBeforeTheRetry(t *testing.T) {

@@ -67,7 +67,6 @@ func (p *pass) propose(ctx context.Context) error {
 	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
 		return err
 	}
-	p.lookAgain(p.until(p.memo.recheckAt))
 
 	j := p.journalOf(rem)
 	rem.Status.Plan, rem.Status.Scope, rem.Status.ReleaseUID = *summary, scope, p.Release.UID
@@ -75,6 +74,10 @@ func (p *pass) propose(ctx context.Context) error {
 		return j.finish(ctx, v1alpha1.PhaseAborted, "spec.abort was set before it ran")
 	}
 	j.announce(ctx)
+	if p.MayStart(rem, p.Clock.Now()).NeedsApproval() {
+		// A plan that is allowed asks for its own passes.
+		p.lookAgain(p.until(p.memo.recheckAt))
+	}
 	if summary.Blocked() {
 		rem.Status.Phase, rem.Status.Message = v1alpha1.PhaseBlocked, firstObstacle(summary)
 		return j.Save(ctx)
