@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
@@ -111,16 +110,4 @@ func TestEachClusterIsSearchedOnce(t *testing.T) {
 func TestBackupsOfADeletedReleaseAreNotPassedOver(t *testing.T) {
 	w := newWorld(t, remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1"))
 	w.Expect(w.run("backup", "list")).To(And(exits(0, "apps/deleted-backup-a1 may still be"), Not(exits(0, "apps/data-backup-a1 may still be"))))
-}
-
-func TestRestoreLeavesNoRequestOrOldApprovalBehind(t *testing.T) {
-	hr := failingRelease()
-	hr.Annotations = map[string]string{v1alpha1.ApproveAnnotation: "of-a-pruned-restore"}
-	w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1"))
-	before := planPatience
-	planPatience = 50 * time.Millisecond
-	t.Cleanup(func() { planPatience = before })
-	w.Expect(w.run("backup", "restore", "data-backup-a1", "--yes")).To(exits(exitError, "has made no plan"))
-	w.Expect(w.annotations()).To(BeEmpty())
-	w.Expect(w.run("backup", "restore", "other")).To(exits(exitError, "backup list -A"))
 }

@@ -116,6 +116,9 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 		}
 	} else if phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted {
 		text += ". To permit another attempt, delete Remediation " + j.rem.Name
+		if TakesSnapshotsAlong(j.rem) {
+			text += ", which deletes its snapshots too"
+		}
 	}
 	j.Event(ctx, "end", eventType, reason, text)
 	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.NewTime(j.Clock.Now())), nil

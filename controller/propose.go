@@ -62,7 +62,7 @@ func (p *pass) propose(ctx context.Context) error {
 		return p.journalOf(rem).refuseRestore(ctx)
 	}
 	if policy.RulesOut(p.Release, summary) && !p.DiagnoseOnly {
-		return p.journalOf(rem).answerRestore(ctx, summary)
+		return p.journalOf(rem).answerRestore(ctx, summary, scope)
 	}
 	if err := p.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
 		return err

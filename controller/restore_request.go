@@ -25,8 +25,8 @@ func (i *Inspector) Restore(ctx context.Context, hr *helmv2.HelmRelease, backup 
 
 // answerRestore records a plan that its request rules out, for the command line to show, and drops the request.
 // The command may have been killed, and the request would then stand in front of the release's other plans.
-func (j *journal) answerRestore(ctx context.Context, plan *v1alpha1.Plan) error {
-	j.rem.Status.Plan, j.rem.Status.ReleaseUID = *plan, j.Release.UID
+func (j *journal) answerRestore(ctx context.Context, plan *v1alpha1.Plan, scope *v1alpha1.Scope) error {
+	j.rem.Status.Plan, j.rem.Status.Scope, j.rem.Status.ReleaseUID = *plan, scope, j.Release.UID
 	if err := j.finish(ctx, v1alpha1.PhaseSuperseded, "the request to restore came with no approval of this plan, and is dropped. Nothing was changed"); err != nil {
 		return err
 	}

@@ -52,8 +52,7 @@ func TestBackupIsRestored(t *testing.T) {
 
 			f.Expect(f.CLI("", "backup", "restore", backup)).To(fixture.ExitsWith(1, "goes back to its data of", "Pass --yes"))
 			f.Expect(f.Get().Annotations).NotTo(HaveKey(v1alpha1.RestoreAnnotation))
-			declined := f.Await(v1alpha1.PhaseSuperseded, migration)
-			f.Expect(declined.Status.Run).To(BeNil(), "no standing consent covers it")
+			f.Expect(f.Remediations()).To(HaveLen(1), "a question writes nothing")
 
 			load := harness.Hammer(t, f.ServiceAddress("web"))
 			written := load.Report()
