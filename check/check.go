@@ -99,6 +99,11 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	if err != nil {
 		return err
 	}
+	if gates, err := site.Gates(ctx); err != nil {
+		return err
+	} else if gates.OmitsDigest {
+		chart.Build, r.Chart = "", fetched.Name()+" "+fetched.Metadata.Version
+	}
 	site.Secrets = secrets
 	stored, err := c.learnValues(ctx, site, hr, live)
 	if err != nil {

@@ -203,7 +203,7 @@ func TestExampleAccountChecksAndCannotWrite(t *testing.T) {
 	s := installed(t, exclusive+service+remedytest.Web("data")+set("1Gi")+binding, apitest.ServerSide)
 	example, err := os.ReadFile("../config/examples/check/rbac.yaml")
 	s.Expect(err).NotTo(HaveOccurred())
-	s.Create("{apiVersion: v1, kind: Namespace, metadata: {name: flux-system}}\n---\n" + string(example))
+	s.Create(string(example))
 	config := rest.CopyConfig(s.Config)
 	config.Impersonate.UserName = user
 	as, err := client.New(config, client.Options{})
