@@ -52,7 +52,7 @@ var kinds = []kind{
 		Name: "ConfigMap", Unshown: true, Handling: replace.Handling{Follow: unseal},
 		Fields: []remedy.Field{{Path: "data", Sealed: true}, {Path: "binaryData", Sealed: true}, {Path: "immutable", Sealed: true}},
 	}},
-	{impact: contentsImpact(secretsOf), caveat: staleContents, Kind: remedy.Kind{
+	{impact: secretImpact, caveat: staleContents, Kind: remedy.Kind{
 		Name: "Secret", Private: true, Follows: []string{"data", "stringData"}, Handling: replace.Handling{Follow: unseal},
 		Fields: []remedy.Field{{Path: "type"}, {Path: "data", With: []string{"stringData"}, Sealed: true}, {Path: "immutable", Sealed: true}},
 	}},
