@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -52,17 +53,21 @@ func (orphan) Explain(r message.Refusal) remedy.Explanation {
 }
 
 func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
-	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
+	return remedy.EachItem(work, func(w workload.Work) []step.Step {
+		change, recreate := w.Change, w.Steps(handling, setup.Notes)
+		if recreate == nil {
+			return nil
+		}
 		p := pods{change.Ref, step.Note[podsNote](setup.Notes, "pods/"+change.ID())}
 		watch := []kube.Ref{kube.Pods.In(change.Namespace)}
-		return []step.Step{{
+		return slices.Concat([]step.Step{{
 			// Going back, pods that were replaced must fit the old set, which exists only once the next step is undone.
 			ID: "note-pods/" + change.ID(), Title: "Note the ready pods of " + change.String(),
 			Stage: step.Replace, Routine: true, Watch: watch, Do: p.noteReady, Undo: p.refit,
-		}, replace.Replacement{Change: change, Handling: handling}.Recreate(setup.Notes), {
+		}}, recreate, []step.Step{{
 			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Reason: v1alpha1.ReasonPodsAdopted,
 			Stage: step.Replace, Watch: watch, Do: p.fit,
-		}}
+		}})
 	})
 }
 
@@ -75,7 +80,8 @@ func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 	if err := canHeal(graft, replicas); err != nil {
 		return "", err
 	}
-	if err := workload.AddReplacement(ctx, d, b); err != nil {
+	services, err := workload.AddReplacement(ctx, d, b)
+	if err != nil {
 		return "", err
 	}
 	d.Need(kube.Pods.In(b.Namespace).Needs("list", "watch"))
@@ -87,5 +93,5 @@ func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 		d.Need(kube.Pods.In(b.Namespace).Needs("delete"))
 	}
 	claims, err := planTemplateClaims(ctx, d, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
-	return kube.Sentences(impact, claims, workload.Deselected(ctx, d, b)), err
+	return kube.Sentences(impact, claims, services), err
 }

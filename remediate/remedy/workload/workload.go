@@ -5,12 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
@@ -64,46 +60,56 @@ func SelectorCause(r message.Refusal) string {
 }
 
 func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
-	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change, Handling: Handling}.Recreate(setup.Notes)}
-	})
+	return remedy.EachItem(work, func(w Work) []step.Step { return w.Steps(Handling, setup.Notes) })
 }
 
 func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	if err := AddReplacement(ctx, d, b); err != nil {
+	services, err := AddReplacement(ctx, d, b)
+	if err != nil {
 		return "", err
 	}
-	return kube.Sentences("Its pods are relabelled and keep running.", Deselected(ctx, d, b)), nil
+	return kube.Sentences("Its pods are relabelled and keep running.", services), nil
 }
 
-// AddReplacement adds a workload's replacement to a draft. Another release's plan may want to stop that workload.
-func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) error {
-	if err := d.AddReplacement(ctx, b); err != nil {
-		return err
+// Work is a workload's replacement.
+type Work struct {
+	*replace.Change
+	// Services get the chart's selector once the pods have their new labels.
+	Services []*replace.Change `json:"services,omitempty"`
+}
+
+// Steps returns none for work that is damaged.
+func (w Work) Steps(handling replace.Handling, notes *step.Notes) []step.Step {
+	if remedy.Incomplete(w.Change) {
+		return nil
 	}
-	d.Shared = append(d.Shared, b.Ref)
+	steps := []step.Step{replace.Replacement{Change: w.Change, Handling: handling}.Recreate(notes)}
+	for _, service := range w.Services {
+		if remedy.Incomplete(service) || !service.Is(kube.Services) {
+			return nil
+		}
+		patch := replace.Replacement{Change: service}.InPlace()
+		// The Service has no endpoints by now, so this must wait for nothing.
+		patch.Disrupts = false
+		steps = append(steps, patch)
+	}
+	return steps
+}
+
+// AddReplacement adds a workload's replacement to a draft, and returns what that means for its Services.
+// Another release's plan may want to stop that workload.
+func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (services string, err error) {
+	if err := d.ProveReplacement(ctx, b); err != nil {
+		return "", err
+	}
+	w := &Work{Change: &b.Change}
 	if family := familyOf(&b.Change); family != nil {
 		d.Need(family.Members().Needs("get", "list", "watch", "patch", "delete", "create"), kube.Pods.In(b.Namespace).Needs("list", "patch"))
-	}
-	return nil
-}
-
-// Deselected names the Services that select a workload's pods by a label which has to change.
-// It only informs, so it says nothing where Services cannot be read.
-func Deselected(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) string {
-	before, after := labels.Set(templateLabels(b.Live)), labels.Set(templateLabels(b.Graft()))
-	var services corev1.ServiceList
-	if labels.Equals(before, after) || d.Client.List(ctx, &services, client.InNamespace(b.Namespace)) != nil {
-		return ""
-	}
-	var names []string
-	for _, service := range services.Items {
-		if selector := labels.SelectorFromSet(service.Spec.Selector); selector.Matches(before) && !selector.Matches(after) {
-			names = append(names, service.Name)
+		if services, err = w.planServices(ctx, d, b); err != nil {
+			return "", err
 		}
 	}
-	if len(names) == 0 {
-		return ""
-	}
-	return "These Services select the old labels, and lose their endpoints until Helm updates them: " + strings.Join(names, ", ") + "."
+	remedy.Add(d, b.Remedy, w)
+	d.Shared = append(d.Shared, b.Ref)
+	return services, nil
 }

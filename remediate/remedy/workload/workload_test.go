@@ -38,14 +38,6 @@ func TestPodsKeepRunningForwardAndBack(t *testing.T) {
 	}
 }
 
-func TestPlanNamesServicesThatLoseTheirPods(t *testing.T) {
-	const front = "---\n{apiVersion: v1, kind: Service, metadata: {name: front}, spec: {selector: {tier: old}, ports: [{port: 80}]}}\n"
-	services := front + remedytest.Service("")
-	r := remedytest.Planned(t, services+remedytest.Web(), services+remedytest.Workload("Deployment", "web", "new", ""))
-	r.ExpectCure(v1alpha1.OrphanWorkload, "lose their endpoints until Helm updates them: front.")
-	r.Finish()
-}
-
 func TestUndoKeepsANewerSize(t *testing.T) {
 	r := planned(t, "Deployment")
 	r.Do("recreate")
