@@ -51,7 +51,7 @@ func (drop) Examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*re
 	if err != nil {
 		return nil, unlessAnswered(err)
 	}
-	strays := straysOf(r.Live, wanted)
+	chart, strays := wanted, straysOf(r.Live, wanted)
 	if len(strays) > maxStrays {
 		return nil, nil
 	}
@@ -70,6 +70,9 @@ func (drop) Examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*re
 		}
 	}
 	b.Shown, b.Cause = shown(r.Live, wanted, strays, partners, row.Private || row.Unshown), whoSet(r.Live, strays)
+	if mayWedge(b, r.Base, chart) {
+		b.Advice = wedgeAdvice
+	}
 	return b, nil
 }
 

@@ -117,5 +117,10 @@ func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
 		return step.Result{}, err
 	}
+	if pods, err := stranded(ctx, env, snapshot[0]); err != nil {
+		return step.Result{}, err
+	} else if len(pods) > 0 {
+		return step.Leave("%s has its old pod template again, but replaces no pod that is not Ready: delete pod %s if it stays so", p, strings.Join(pods, ", "))
+	}
 	return step.Done("%s of %s is back as it was", strings.Join(p.Changed, ", "), p)
 }
