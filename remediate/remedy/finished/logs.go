@@ -22,6 +22,22 @@ const (
 	logTimeout = 10 * time.Second
 )
 
+// Snapshot returns a Job or a Pod, followed by the ends of its logs if it has pods that can be listed.
+func Snapshot(ctx context.Context, env *step.Env, live *kube.Object) ([]*kube.Object, error) {
+	pods, _, err := podsOf(ctx, env.Client, live)
+	if err != nil && !kube.IsAnswer(err) {
+		return nil, err
+	}
+	return withLogs(ctx, env, live, pods), nil
+}
+
+func withLogs(ctx context.Context, env *step.Env, live *kube.Object, pods []corev1.Pod) []*kube.Object {
+	if len(pods) == 0 {
+		return []*kube.Object{live}
+	}
+	return []*kube.Object{live, logsOf(ctx, env, kube.RefTo(live), pods)}
+}
+
 // logsOf returns the ends of the pods' logs in the shape of a ConfigMap, which is never created.
 // A log that cannot be read, as from a node that is gone, holds up nothing: the reason stands in its place.
 func logsOf(ctx context.Context, env *step.Env, of kube.Ref, pods []corev1.Pod) *kube.Object {

@@ -80,11 +80,7 @@ func (t target) delete(ctx context.Context, env *step.Env, isOurs func(*step.Env
 		case !ended:
 			return step.Result{}, step.Failf("%s is running", t)
 		}
-		snapshot := []*kube.Object{live}
-		if len(pods) > 0 {
-			snapshot = append(snapshot, logsOf(ctx, env, t.Ref, pods))
-		}
-		if err := (replace.Handling{Cascade: true}).Remove(ctx, env, t.String(), snapshot...); err != nil {
+		if err := (replace.Handling{Cascade: true}).Remove(ctx, env, t.String(), withLogs(ctx, env, live, pods)...); err != nil {
 			return step.Result{}, err
 		}
 		if live, err = t.Get(ctx, env.Client); err != nil {

@@ -53,7 +53,7 @@ func (r rerun) Plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (stri
 	jobs := remedy.Work[[]target](d, r)
 	*jobs = append(*jobs, target{b.Ref, b.UID})
 	d.Need(b.Needs("get", "watch", "delete"))
-	impact := "It is deleted with its pods and their logs. Helm creates it, and it runs again."
+	impact := "It is deleted with its pods, and the end of their logs is kept in the snapshot. Helm creates it, and it runs again."
 	if kube.JobRunning(kube.As[batchv1.Job](b.Live)) {
 		return "Waits for it to end. " + impact, nil
 	}

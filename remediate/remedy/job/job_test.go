@@ -29,7 +29,8 @@ func TestJobIsDeletedOnceItHasEnded(t *testing.T) {
 	exit()
 	r.Finish()
 	r.Expect(setup(r).UID).NotTo(Equal(old.UID))
-	r.Expect(r.Snapshot(t.Context(), "Job "+r.NS.Name+"/setup")).To(ConsistOf(HaveField("GetUID()", old.UID)))
+	r.Expect(r.Snapshot(t.Context(), "Job "+r.NS.Name+"/setup")).To(HaveExactElements(
+		HaveField("GetUID()", old.UID), HaveField("Object", HaveKeyWithValue("data", HaveKey(MatchRegexp(`^setup-\w+\.main$`))))))
 }
 
 func TestAbortBeforeTheDeleteKeepsTheJob(t *testing.T) {

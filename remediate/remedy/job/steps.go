@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/remedy/finished"
 	"github.com/helm-remediator/helm-remediator/remediate/replace"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
@@ -53,7 +54,11 @@ func (t target) delete(ctx context.Context, env *step.Env) (step.Result, error) 
 		if kube.JobRunning(kube.As[batchv1.Job](live)) {
 			return step.Result{}, step.Failf("%s is running again", t)
 		}
-		if err := (replace.Handling{Cascade: true}).Remove(ctx, env, t.String(), live); err != nil {
+		snapshot, err := finished.Snapshot(ctx, env, live)
+		if err != nil {
+			return step.Result{}, err
+		}
+		if err := (replace.Handling{Cascade: true}).Remove(ctx, env, t.String(), snapshot...); err != nil {
 			return step.Result{}, err
 		}
 		if live, err = t.Get(ctx, env.Client); err != nil {
@@ -69,6 +74,8 @@ func (t target) delete(ctx context.Context, env *step.Env) (step.Result, error) 
 		return step.Result{}, step.Unsure(err)
 	case len(snapshot) == 0:
 		return step.Done("Somebody else has deleted or replaced %s, so it is no longer in the way", t)
+	case len(snapshot) > 1:
+		return step.Done("Deleted %s, and kept the end of its log in the snapshot. Helm will create it, and it will run again", t)
 	}
 	return step.Done("Deleted %s. Helm will create it, and it will run again", t)
 }
