@@ -32,7 +32,7 @@ func statelessObjects(name string, n int) []string {
 	pick := func(first, second string) string { return []string{first, second}[n-1] }
 	return []string{
 		charts.ConfigMap("settings", fmt.Sprint(n)),
-		"apiVersion: v1\nkind: Secret\nmetadata: {name: sealed}\nimmutable: true\nstringData: {key: " + pick("first", "second, added: 'random-{{ randAlphaNum 16 }}'") + "}",
+		"apiVersion: v1\nkind: Secret\nmetadata: {name: sealed}\nimmutable: true\nstringData: {key: 'random-{{ randAlphaNum 16 }}'}",
 		"apiVersion: v1\nkind: Secret\nmetadata: {name: typed}\n" +
 			pick("data: {note: YQ==}", "type: kubernetes.io/basic-auth\nstringData: {password: 'random-{{ randAlphaNum 16 }}'}"),
 		fmt.Sprintf("apiVersion: storage.k8s.io/v1\nkind: StorageClass\nmetadata: {name: %s}\nprovisioner: example.com/none\nparameters: {tier: '%d'}", name, n),
@@ -49,11 +49,8 @@ func TestRecreateObjects(t *testing.T) {
 			harness.Kubectl(f.T, "delete", "storageclass,csidriver,priorityclass,ingressclass", name, "--ignore-not-found")
 		})
 		f.Install(harness.Templates(statelessObjects(name, 1)...), fixture.Allow("recreate-object"))
-		blocked := f.ExpectBlocked(harness.Templates(charts.Edited(statelessObjects(name, 1)[1], "first", "'random-{{ randAlphaNum 16 }}'")))
-		f.Expect(blocked.Status.Blockers).To(ConsistOf(fixture.Advised("sealed", "would lose the value of key")))
-
 		f.Publish(harness.Templates(statelessObjects(name, 2)...))
-		done := f.Repaired(blocked)
+		done := f.Repaired()
 		f.Expect(done.Status.Blockers).To(HaveLen(7))
 		f.Expect(harness.Object[corev1.ConfigMap](f.Release, "settings").Data).To(HaveKeyWithValue("key", "2"))
 		f.Expect(harness.Object[corev1.Secret](f.Release, "sealed").Immutable).To(HaveValue(BeTrue()))
@@ -63,7 +60,7 @@ func TestRecreateObjects(t *testing.T) {
 		f.Expect(harness.Object[schedulingv1.PriorityClass](f.Release, name).Value).To(BeEquivalentTo(2))
 		f.Expect(harness.Object[networkingv1.IngressClass](f.Release, name).Spec.Controller).To(Equal("example.com/v2"))
 
-		status, err := json.Marshal([]any{blocked, done})
+		status, err := json.Marshal(done)
 		f.Expect(err).NotTo(HaveOccurred())
 		f.Expect(fmt.Sprint(string(status), f.Story(), harness.ControllerLog())).NotTo(MatchRegexp("random-[A-Za-z0-9]{16}|cmFuZG9tL"))
 

@@ -9,19 +9,26 @@ import (
 // Mentions reports whether a text stands in the chart's files, the values or the post-renderers, or may do so.
 // Helm stores no subchart.
 func (t *Target) Mentions(text string) bool {
+	given, _, known := t.given()
+	return !known || bytes.Contains(given, []byte(text))
+}
+
+// given returns the text of the chart's files, the values and the post-renderers, and whether the chart has subcharts.
+func (t *Target) given() (text []byte, subcharts, known bool) {
 	var stored struct {
 		Config json.RawMessage
 		Chart  struct {
+			Metadata         struct{ Dependencies []any }
 			Values           json.RawMessage
 			Templates, Files []struct{ Data []byte }
 		}
 	}
 	if t.source == nil || decode(t.source.secret.Data["release"], &stored) != nil {
-		return true
+		return nil, false, false
 	}
 	texts := [][]byte{stored.Config, stored.Chart.Values, []byte(t.ref.PostRenderers), []byte(t.ref.Proposed)}
 	for _, file := range slices.Concat(stored.Chart.Templates, stored.Chart.Files) {
 		texts = append(texts, file.Data)
 	}
-	return slices.ContainsFunc(texts, func(in []byte) bool { return bytes.Contains(in, []byte(text)) })
+	return bytes.Join(texts, []byte("\n")), len(stored.Chart.Metadata.Dependencies) > 0, true
 }

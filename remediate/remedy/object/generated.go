@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mask"
 	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
@@ -23,12 +25,35 @@ func secretImpact(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (stri
 	renewed := target.Type == corev1.SecretTypeTLS && !orZero(live.Immutable)
 	if given, generates := d.Target.Generates(); generates && !renewed {
 		if keys := regenerated(live.Data, target.Data, given); len(keys) > 0 {
+			if used, err := isUsed(ctx, d, b); err != nil {
+				return "", err
+			} else if !used {
+				return contentsImpact(secretsOf)(ctx, d, b)
+			}
 			return "", step.Failf("the Secret would lose the value of %s for one that the chart seems to generate, since it is in neither the chart nor its values: "+
 				"have the chart read the live value with lookup, or set it in the values. "+
 				"If the old value may go, delete the Secret and run flux reconcile helmrelease --reset --force", kube.Shorten(strings.Join(keys, ", "), 200))
 		}
 	}
 	return contentsImpact(secretsOf)(ctx, d, b)
+}
+
+// isUsed reports whether anything may depend on a Secret's values: a pod, or an object of the chart that names it, as an operator's may.
+func isUsed(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (bool, error) {
+	for _, obj := range d.Target.Objects {
+		for path, text := range mask.Leaves(obj.Want.Object) {
+			if (text == b.Name || text == b.Namespace+"/"+b.Name) && path != ".metadata.name" && !strings.HasPrefix(path, ".metadata.labels") {
+				return true, nil
+			}
+		}
+	}
+	var pods corev1.PodList
+	if err := d.Client.List(ctx, &pods, client.InNamespace(b.Namespace)); kube.IsAnswer(err) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return slices.Contains(secretsOf(&pod.Spec), b.Name) }), nil
 }
 
 // regenerated returns the keys whose values give way to made-up ones, under the same key or a new one.

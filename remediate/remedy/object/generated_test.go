@@ -27,6 +27,8 @@ func withTemplate(text string) string {
 	return fmt.Sprintf(`{"chart": {"templates": [{"data": %q}]}}`, b64(text))
 }
 
+const reader = "\n---\n{apiVersion: v1, kind: Pod, metadata: {name: reader}, spec: {containers: [{name: main, image: main, envFrom: [{secretRef: {name: settings}}]}]}}"
+
 var generating = withTemplate("key: {{ .Values.password | default (randAlphaNum 16) }}")
 
 func TestGeneratedValueIsNotReplaced(t *testing.T) {
@@ -43,6 +45,9 @@ func TestGeneratedValueIsNotReplaced(t *testing.T) {
 			r := remedytest.Installed(t, c.from)
 			r.Release.FailUpgrade(c.to)
 			r.Release.Amend(c.chart)
+			r.Look()
+			r.ExpectCure(v1alpha1.RecreateObject)
+			r.NS.Create(reader)
 			plan := r.Look()
 			r.ExpectBlocked("would lose the value of key", "lookup", "in the values")
 			r.Expect(json.Marshal(plan)).NotTo(MatchRegexp("hunter|aHVudGVy"))
@@ -68,6 +73,7 @@ func TestDeliberateValueIsReplaced(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := remedytest.Installed(t, c.from)
+			r.NS.Create(reader)
 			values, err := json.Marshal(map[string]string{"password": c.given})
 			r.Expect(err).NotTo(HaveOccurred())
 			r.Release.Update(apitest.Values(string(values)))
@@ -85,7 +91,7 @@ func TestPreviewJudgesTheProposedChart(t *testing.T) {
 	for inputs, blocked := range map[string]bool{"{{ uuidv4 }}": true, "{{ uuidv4 }} hunterTwo": false, "{{ .Release.Revision }}": false, "": false} {
 		r.Diagnose = func(ctx context.Context, request remediate.Request, _ string) (*remediate.Plan, error) {
 			request.Release.Proposed = inputs
-			return remediate.Preview(ctx, request, sealed("key: hunterTwo"))
+			return remediate.Preview(ctx, request, sealed("key: hunterTwo")+reader)
 		}
 		r.Expect(r.Look().Blocked()).To(Equal(blocked), inputs)
 	}
