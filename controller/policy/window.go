@@ -39,6 +39,9 @@ func ClosedAt(hr *helmv2.HelmRelease, now time.Time) Closed {
 		}
 	}
 	switch {
+	case next.IsZero() && slices.ContainsFunc(spans, span.isSkipped):
+		return Closed{Why: "the maintenance window in " + v1alpha1.WindowAnnotation + " names only times that have passed, or that " +
+			"the clocks skip when they go forward. Set another, or remove it"}
 	case next.IsZero():
 		return Closed{Why: "the maintenance window in " + v1alpha1.WindowAnnotation + " has passed. Set another, or remove it"}
 	case next.After(now):
@@ -56,23 +59,53 @@ type span struct {
 	zone     *time.Location
 }
 
-// opensBy returns the start of the first opening that has not ended, or zero.
+// opensBy returns the first instant from now on at which the span is open, or zero.
 func (s span) opensBy(now time.Time) time.Time {
-	first, days := now.In(s.zone).AddDate(0, 0, -1), 16
+	year, month, day := now.In(s.zone).Date()
+	first, days := time.Date(year, month, day-1, 0, 0, 0, 0, time.UTC), 16
 	if !s.date.IsZero() {
 		first, days = s.date, 1
 	}
 	for i := range days {
-		at := func(minutes int) time.Time {
-			return time.Date(first.Year(), first.Month(), first.Day()+i, 0, minutes, 0, 0, s.zone)
-		}
-		// The hour that summer time leaves out may be all of it.
-		if (s.days == nil || slices.Contains(s.days, at(12*60).Weekday())) && at(s.to).After(now) && at(s.to).After(at(s.from)) {
-			return at(s.from)
+		if date := first.AddDate(0, 0, i); s.days == nil || slices.Contains(s.days, date.Weekday()) {
+			if opens := s.opensOn(date, now); !opens.IsZero() {
+				return opens
+			}
 		}
 	}
 	return time.Time{}
 }
+
+// opensOn is opensBy for the opening of one date, which is given as midnight in UTC. The span is open while its zone's
+// clock shows one of its times, until that clock first reaches its end.
+//
+// It goes through the zone's offsets one by one, because time.Date picks either side of a time that the clock skips or repeats.
+func (s span) opensOn(date, now time.Time) time.Time {
+	// No zone is a day ahead of UTC.
+	for start := date.AddDate(0, 0, -1).In(s.zone); ; {
+		_, offset := start.Zone()
+		at := func(minutes int) time.Time {
+			return date.Add(time.Duration(minutes)*time.Minute - time.Duration(offset)*time.Second)
+		}
+		opens, closes := slices.MaxFunc([]time.Time{at(s.from), start, now}, time.Time.Compare), at(s.to)
+		_, change := start.ZoneBounds()
+		if !change.IsZero() && !change.After(start) {
+			// Go reports such a bound on the last day of a leap year, in years for which a zone has only a rule.
+			change = start.Add(time.Hour)
+		}
+		reachesEnd := change.IsZero() || closes.Before(change)
+		switch {
+		case opens.Before(closes) && (reachesEnd || opens.Before(change)):
+			return opens.In(s.zone)
+		case reachesEnd:
+			return time.Time{}
+		}
+		start = change
+	}
+}
+
+// isSkipped reports whether the span's one date has none of its times.
+func (s span) isSkipped() bool { return !s.date.IsZero() && s.opensOn(s.date, time.Time{}).IsZero() }
 
 const maxWindow = 2000
 
