@@ -43,6 +43,7 @@ type entry struct {
 	Key      []byte `json:"key"`
 	Value    []byte `json:"value,omitempty"`
 	RangeEnd []byte `json:"range_end,omitempty"`
+	Limit    int    `json:"limit,omitempty"`
 }
 
 func (c *controlPlane) put(ctx context.Context, obj *unstructured.Unstructured) error {
@@ -88,8 +89,15 @@ func (c *controlPlane) erase(ctx context.Context, namespaces sets.Set[string]) e
 	return nil
 }
 
-func (c *controlPlane) stored(ctx context.Context) ([]entry, error) {
-	return c.callEtcd(ctx, "range", entry{Key: []byte("/registry/"), RangeEnd: []byte("/registry0")})
+// stored reads in pages, since etcd's gateway gives at most 4 MiB in one answer.
+func (c *controlPlane) stored(ctx context.Context) (all []entry, _ error) {
+	for from := []byte("/registry/"); ; {
+		page, err := c.callEtcd(ctx, "range", entry{Key: from, RangeEnd: []byte("/registry0"), Limit: 50})
+		if len(page) == 0 {
+			return all, err
+		}
+		all, from = append(all, page...), append(bytes.Clone(page[len(page)-1].Key), 0)
+	}
 }
 
 func (c *controlPlane) callEtcd(ctx context.Context, method string, e entry) ([]entry, error) {
