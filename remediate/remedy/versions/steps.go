@@ -1,7 +1,6 @@
 package versions
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,6 +27,8 @@ type rewrite struct {
 	UID        types.UID `json:"uid"`
 	Generation int64     `json:"generation"`
 	Stored     []string  `json:"stored"`
+	// Named are the changes to the objects that the plan has named. It is nil only in a plan from before plans named them.
+	Named []change `json:"named"`
 }
 
 type note struct {
@@ -63,38 +64,11 @@ func (r rewrite) read(ctx context.Context, env *step.Env) (*kube.Object, error) 
 	return live, err
 }
 
-func (d definition) page(ctx context.Context, c client.Reader, token string) (*unstructured.UnstructuredList, error) {
+func (d definition) page(ctx context.Context, c client.Reader, version, token string) (*unstructured.UnstructuredList, error) {
 	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(d.objectsAt(d.storage().Name).GroupVersionKind())
+	list.SetGroupVersionKind(d.objectsAt(version).GroupVersionKind())
 	list.SetKind(d.Spec.Names.ListKind)
 	return list, c.List(ctx, list, client.Limit(pageSize), client.Continue(token))
-}
-
-// checkWhole fails if an object has a field in an old version that it would lose in the new.
-func (d definition) checkWhole(ctx context.Context, c client.Reader, obj *kube.Object) error {
-	for _, former := range d.former() {
-		version := former.Name
-		if !former.Served {
-			if path := pruned(schemaOf(former), schemaOf(d.storage())); path != "" {
-				return step.Failf("%s has %s, which %s lacks, and is not served, so we cannot see whether an object would lose that: serve it again",
-					version, cmp.Or(strings.TrimPrefix(path, "."), "room for any field"), d.storage().Name)
-			}
-			continue
-		}
-		old, err := d.objectsAt(version).In(obj.GetNamespace()).Named(obj.GetName()).Get(ctx, c)
-		if old == nil {
-			return err
-		}
-		if old.GetResourceVersion() != obj.GetResourceVersion() {
-			return fmt.Errorf("%s has just changed", kube.RefTo(obj))
-		}
-		kube.Unset(old, "apiVersion", "metadata")
-		if path := kube.Lacks(obj.Object, old.Object); path != "" {
-			return step.Failf("%s has %s in %s, and would lose that in %s: move the value to where the new version has it, and remove the field",
-				kube.RefTo(obj), path, version, d.storage().Name)
-		}
-	}
-	return nil
 }
 
 func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.Result, error) {
@@ -103,7 +77,7 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 		return step.Result{}, err
 	}
 	crd := definitionOf(live)
-	page, err := crd.page(ctx, env.Client, at.Next)
+	page, err := crd.page(ctx, env.Client, crd.storage().Name, at.Next)
 	if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) {
 		// It offers to go on from the same place. What has been written since is in the new version anyway.
 		at.Next = expired.ErrStatus.Continue
@@ -116,7 +90,7 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 		// A later page is as old as the first.
 		obj, err := kube.RefTo(&listed).Get(ctx, env.Client)
 		if obj != nil {
-			err = crd.store(ctx, env.Client, obj)
+			err = r.store(ctx, env.Client, crd, obj)
 		}
 		if client.IgnoreNotFound(err) != nil {
 			return step.Result{}, fmt.Errorf("storing %s: %w", kube.RefTo(&listed), kube.Redact(listed.GetKind(), err))
@@ -128,11 +102,21 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 	return step.Done("Every %s is stored as %s", crd.Spec.Names.Kind, crd.storage().Name)
 }
 
-// store makes a write that changes no content. The server skips it only where it would store the same bytes.
-func (d definition) store(ctx context.Context, c client.Client, obj *kube.Object) error {
-	if err := d.checkWhole(ctx, c, obj); err != nil {
+// store fails before it changes a field that the plan has not named.
+func (r rewrite) store(ctx context.Context, c client.Client, crd definition, obj *kube.Object) error {
+	changes, err := crd.preview(ctx, c, obj)
+	if err != nil {
 		return err
 	}
+	unnamed := slices.DeleteFunc(changes, func(c change) bool { return slices.Contains(r.Named, c) })
+	if r.Named != nil && len(unnamed) > 0 {
+		return step.Failf("the write %s, which the plan does not name", describe(unnamed))
+	}
+	return crd.write(ctx, c, obj)
+}
+
+// write sends no content. The server skips it only where it would store the same bytes.
+func (d definition) write(ctx context.Context, c client.Client, obj *kube.Object, options ...client.PatchOption) error {
 	before, managers := obj.DeepCopy(), obj.GetManagedFields()
 	for i, entry := range managers {
 		// An apply fails for good on an entry of a version that is gone.
@@ -141,7 +125,7 @@ func (d definition) store(ctx context.Context, c client.Client, obj *kube.Object
 		}
 	}
 	obj.SetManagedFields(managers)
-	return c.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	return c.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), options...)
 }
 
 func setStored(ctx context.Context, env *step.Env, live *kube.Object, versions []string) error {

@@ -111,10 +111,14 @@ func (d definition) objectsAt(version string) kube.Ref {
 	return kube.Ref{APIVersion: d.Spec.Group + "/" + version, Kind: d.Spec.Names.Kind}
 }
 
+func (d definition) convertsByWebhook() bool {
+	return ptr.Deref(d.Spec.Conversion, apiextensionsv1.CustomResourceConversion{}).Strategy == apiextensionsv1.WebhookConverter
+}
+
 // former returns the old versions whose fields the new one's schema might prune.
 // With a webhook, what becomes of a field is the webhook's business.
 func (d definition) former() (versions []apiextensionsv1.CustomResourceDefinitionVersion) {
-	if ptr.Deref(d.Spec.Conversion, apiextensionsv1.CustomResourceConversion{}).Strategy == apiextensionsv1.WebhookConverter {
+	if d.convertsByWebhook() {
 		return nil
 	}
 	for _, v := range d.Spec.Versions {
@@ -164,20 +168,32 @@ func (r trim) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 	if !crd.storage().Served {
 		return "", step.Failf("its storage version %s is not served, so its objects cannot be written in it: serve it first", crd.storage().Name)
 	}
-	objects := crd.objectsAt(crd.storage().Name)
-	page, err := crd.page(ctx, d.Client, "")
-	if apierrors.IsForbidden(err) {
+	count, changes, err := crd.survey(ctx, d.Client)
+	if apierrors.IsForbidden(err) && !kube.IsDenial(err) {
 		return "", fmt.Errorf("%w. %s", err, remedy.AllKindsOptIn)
 	} else if err != nil {
 		return "", err
 	}
-	for i := range page.Items {
-		if err := crd.checkWhole(ctx, d.Client, &page.Items[i]); step.IsFinal(err) {
-			return "", err
-		}
+	for _, c := range changes {
+		b.Costs = append(b.Costs, c.String())
 	}
-	remedy.Add(d, r, rewrite{Ref: b.Ref, UID: b.UID, Generation: crd.Generation, Stored: crd.Status.StoredVersions})
-	d.Need(b.Needs("get"), b.NeedsOn("status", "patch"), objects.Needs("get", "list", "patch"))
-	return fmt.Sprintf("Its objects (%d, in all namespaces) are stored anew as %s, with their contents unchanged. Nothing is deleted.",
-		int64(len(page.Items))+ptr.Deref(page.GetRemainingItemCount(), 0), crd.storage().Name), nil
+	remedy.Add(d, r, rewrite{Ref: b.Ref, UID: b.UID, Generation: crd.Generation, Stored: crd.Status.StoredVersions, Named: changes})
+	d.Need(b.Needs("get"), b.NeedsOn("status", "patch"), crd.objectsAt(crd.storage().Name).Needs("get", "list", "patch"))
+	return crd.impact(count, changes), nil
+}
+
+func (d definition) impact(count int, changes []change) string {
+	text := fmt.Sprintf("Its objects (%d, in all namespaces) are stored anew as %s", count, d.storage().Name)
+	switch {
+	case d.convertsByWebhook():
+		text += ", as its webhook converts them. Whether that keeps every value is not checked."
+	case len(changes) == 0:
+		text += ", with their contents unchanged."
+	default:
+		text += "."
+	}
+	if len(changes) > 0 {
+		text += " In some or all of them, that write " + describe(changes) + ". An abort does not take that back."
+	}
+	return text + " No object is deleted."
 }

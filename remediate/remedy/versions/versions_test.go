@@ -3,6 +3,7 @@ package versions_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -23,13 +24,18 @@ var current = remedytest.Version("v1", true, sized)
 
 // withOldObjects leaves objects stored as v1beta1 under a definition that stores v1.
 func withOldObjects(t *testing.T, count int, spec string, edits ...apitest.Edit) *remedytest.Run {
+	return withSchemas(t, legacy, current, slices.Repeat([]string{spec}, count), edits...)
+}
+
+// withSchemas does so for an old version's schema, a new version, and the objects' specs.
+func withSchemas(t *testing.T, old, next string, specs []string, edits ...apitest.Edit) *remedytest.Run {
 	r := remedytest.New(t)
-	r.Install(r.Definition(remedytest.Version("v1beta1", true, legacy)), edits...)
+	r.Install(r.Definition(remedytest.Version("v1beta1", true, old)), edits...)
 	r.Widgets("v1beta1")
-	for i := range count {
+	for i, spec := range specs {
 		r.NS.Create(r.Widget("v1beta1", fmt.Sprint("w", i), spec))
 	}
-	r.Release.Upgrade(r.Definition(remedytest.Version("v1beta1", false, legacy), current))
+	r.Release.Upgrade(r.Definition(remedytest.Version("v1beta1", false, old), next))
 	r.Widgets("v1")
 	return r
 }
@@ -43,7 +49,7 @@ func TestNoObjectIsLost(t *testing.T) {
 		const count = 60
 		r := withOldObjects(t, count, "size: 3", method)
 		r.Expect(r.Plan(r.Definition(current)).Blockers[0].Changes).To(ConsistOf(v1alpha1.Change{Field: "status.storedVersions", Old: "v1beta1, v1", New: "v1"}))
-		r.ExpectCure(v1alpha1.TrimStoredVersions, "(60, in all namespaces)")
+		r.ExpectCure(v1alpha1.TrimStoredVersions, "(60, in all namespaces)", "with their contents unchanged")
 		before, err := r.Widgets("v1").List(t.Context(), r.NS.Client)
 		r.Expect(err).NotTo(HaveOccurred())
 		r.Finish()
