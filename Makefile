@@ -118,17 +118,19 @@ test-release-programs: bin/release bin/writer.tar bin/redis.tar
 test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root
 	e2e/cluster/run.sh bin/e2e/release.test -test.v -test.timeout $(TIMEOUT)
 
-# The version that wrote format 1, from this repository's history.
-bin/format1/image.tar:
+# The released commits, from this repository's history: those that wrote format 1 and format 2.
+RELEASED ?= 9abf666 198298c
+
+bin/released/%/image.tar:
 	@$(TOOLS) image-$(ARCH) && mkdir -p $(@D)
-	git archive --output=$(@D)/source.tar 9abf666 && tar -x -C $(@D) -f $(@D)/source.tar
+	git archive --output=$(@D)/source.tar $* && tar -x -C $(@D) -f $(@D)/source.tar
 	go -C $(@D) build -buildvcs=false -o helm-remediator .
 	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator
 
 test-upgrade: RUN = TestUpgradeInMidMigration
 test-upgrade: TOPIC = platform
-test-upgrade: bin/format1/image.tar test-programs ## Replace the first version by this one in the middle of two migrations, as root
-	E2E_FORMAT1=$(CURDIR)/bin/format1 $(E2E)
+test-upgrade: $(RELEASED:%=bin/released/%/image.tar) test-programs ## Replace each released version by this one in the middle of two migrations, as root (RELEASED=commit for one)
+	for commit in $(RELEASED); do E2E_RELEASED=$(CURDIR)/bin/released/$$commit $(E2E) || exit; done
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h

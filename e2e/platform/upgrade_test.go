@@ -19,9 +19,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
 
+// controllerImages returns the IDs of the images that the controller's pods run. Each version has the same tag.
+func controllerImages(t *testing.T) []string {
+	images := strings.Fields(harness.Kubectl(t, "-n", harness.ControllerNamespace, "get", "pods", "-o", "jsonpath={..containerStatuses[*].imageID}"))
+	NewWithT(t).Expect(images).NotTo(BeEmpty())
+	return images
+}
+
 // TestUpgradeInMidMigration replaces the whole installation, CRD included, and so runs beside no other test.
 func TestUpgradeInMidMigration(t *testing.T) {
-	old := os.Getenv("E2E_FORMAT1")
+	old := os.Getenv("E2E_RELEASED")
 	if old == "" {
 		t.Skip("run make test-upgrade")
 	}
@@ -54,11 +61,11 @@ func TestUpgradeInMidMigration(t *testing.T) {
 		g.Expect(waiting.Remediations()).To(ConsistOf(HaveField("Status.Message", ContainSubstring("Job"))))
 	})
 	cut.WaitUntil("the claim to be missing", func(g Gomega) { g.Expect(refused.Load()).To(BeTrue()) })
-	g.Expect(harness.ControllerLog()).NotTo(ContainSubstring(`"version"`), "format 1 logs no version")
+	released := controllerImages(t)
 
 	plans := map[*fixture.Fixture]*v1alpha1.Remediation{waiting: waiting.Await(v1alpha1.PhaseRunning), cut: cut.Await(v1alpha1.PhaseRunning)}
 	upgrade()
-	g.Expect(harness.ControllerLog()).To(ContainSubstring(`"version"`))
+	g.Eventually(func() []string { return controllerImages(t) }, harness.Timeout).ShouldNot(ContainElement(BeElementOf(released)))
 	relented.Store(true)
 	letEnd()
 	for f, plan := range plans {
