@@ -25,6 +25,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -330,7 +331,7 @@ func (r *pinnedRun) expectUndone(phase v1alpha1.Phase) {
 		for _, part := range []string{"spec", "data"} {
 			r.g.Expect([]any{live.Object[part]}).To(BeComparableTo([]any{was.Object[part]}), "%s %s", was.GetKind(), was.GetName())
 		}
-		r.g.Expect(live.GetLabels()).To(Equal(was.GetLabels()))
+		r.g.Expect(labels.FormatLabels(live.GetLabels())).To(Equal(labels.FormatLabels(was.GetLabels())))
 		r.g.Expect(live.GetAnnotations()).NotTo(HaveKey(v1alpha1.PlanAnnotation))
 	}
 }
