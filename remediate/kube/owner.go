@@ -17,7 +17,7 @@ const (
 type Cluster struct {
 	// Client has the identity that helm-controller uses for the release.
 	Client client.Client
-	// Pods has the same identity, for logs and a kubelet's statistics.
+	// Pods has the same identity, for logs.
 	Pods corev1client.CoreV1Interface
 	// Attach has it too, for talking to a mover.
 	Attach Attach
