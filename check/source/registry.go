@@ -46,13 +46,7 @@ func (f *Finder) imageAt(a access, plainHTTP bool, name string) (image, error) {
 	}
 	authorised, err := once(f, "login "+a.key(), func() (*auth.Client, error) {
 		login, err := f.login(a)
-		return &auth.Client{Client: a.client(), Cache: auth.NewCache(), Credential: func(ctx context.Context, host string) (auth.Credential, error) {
-			// A Docker configuration may have logins for other hosts too.
-			if login == nil || host != i.tags.Reference.Host() {
-				return auth.EmptyCredential, nil
-			}
-			return login(ctx, host)
-		}}, err
+		return &auth.Client{Client: a.client(), Cache: auth.NewCache(), Credential: login}, err
 	})()
 	if err != nil {
 		return i, err
