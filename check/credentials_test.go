@@ -134,6 +134,7 @@ func TestCommitCannotDowngradeToPlainHTTP(t *testing.T) {
 func TestOwnLoginIsNotSentInTheClear(t *testing.T) {
 	// The wrapper keeps the test serial, since it sets the environment.
 	s := newSite(struct{ testing.TB }{t})
+	s.Install(service)
 	plain := s.witness(false, challenge)
 	t.Setenv("DOCKER_CONFIG", s.folder("config.json", fmt.Sprintf(`{"auths": {%q: {"auth": "Zmx1eDpodW50ZXIy"}}}`, plain.host())))
 	t.Setenv("HELM_CONFIG_HOME", s.folder("registry/config.json", `{"auths": {"other.invalid": {}}}`))
