@@ -116,6 +116,8 @@ func TestWithdrawnDeletionStopsThePlan(t *testing.T) {
 
 func TestRestoreAnswersForTheUpgradeThatItMayUnblock(t *testing.T) {
 	r, backup := migrated(t)
+	// Nothing drains the rig's queue, which would pass for a flood.
+	r.reconciler.Concurrent = 4
 	r.release.Upgrade(sharedClaim + withAddress + remedytest.Claim("spare", corev1.ReadWriteOnce, ""))
 	r.release.FailUpgrade(sharedClaim + headless)
 	r.Expect(r.askToRestore(backup.Name)).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "restore-backup")), "the Service stalls it")

@@ -158,6 +158,7 @@ func TestEachTextOfAStatusIsMaskedOrNeeded(t *testing.T) {
 		"Conditions.Type", "Conditions.Reason", "Approval.Annotation", "Approval.Value", "Approval.Manager", "Approval.User",
 		"Run.HoldDigest", "Run.Shield.Kustomization", "Run.Shield.Revision", "Run.Retreat.To", "Progress.Claim", "Progress.Activity",
 		"Backups.Namespace", "Backups.Name", "Backups.Claim", "Undelivered.Key", "Undelivered.Type", "Undelivered.Reason",
+		"Installation.Namespace", "Installation.Lease", "Installation.Selector", "Scope.Change", "Scope.Disruptions",
 	}
 	var visit func(v reflect.Value, path string, text func(string, reflect.Value))
 	visit = func(v reflect.Value, path string, text func(string, reflect.Value)) {
