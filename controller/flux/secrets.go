@@ -27,11 +27,12 @@ func Masked(hr *helmv2.HelmRelease, m *mask.Mask) *helmv2.HelmRelease {
 	for i := range masked.Status.Conditions {
 		c := &masked.Status.Conditions[i]
 		// A parser may quote any part of the values, and a template may put one anywhere in its error.
-		if c.Reason != "ValuesError" && (!m.Blind || !slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)) {
+		switch {
+		case c.Reason != "ValuesError" && (!m.Blind || !slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)):
 			c.Message = m.Text(c.Message)
-		} else if strings.Contains(c.Message, driftFailure) {
+		case strings.Contains(c.Message, driftFailure):
 			c.Message = driftFailure + ": " + withheld
-		} else {
+		default:
 			c.Message = withheld
 		}
 	}

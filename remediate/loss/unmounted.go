@@ -11,13 +11,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
-// use is how far a workload uses a claim.
+// use is how far a workload uses a claim. Zero is not at all.
 type use int
 
 const (
-	unused use = iota
 	// declared is for a volume that no container of the chart mounts. One that is injected may.
-	declared
+	declared use = iota + 1
 	mounted
 )
 

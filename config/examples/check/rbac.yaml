@@ -16,7 +16,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [helmrepositories, ocirepositories, gitrepositories, helmcharts]
-    verbs: [get]
+    verbs: [get, list]
   # The kinds with immutable fields. update is for releases with spec.upgrade.force.
   # Add any other kind that you want checked: those that cannot be read are listed as not checked.
   - apiGroups: [""]

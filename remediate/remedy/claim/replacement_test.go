@@ -129,6 +129,8 @@ func TestNextMoverWaitsForTheLastAndForTheApplication(t *testing.T) {
 		g.Expect(m.NS.Pods(web)).To(ConsistOf(HaveField("Status.Phase", corev1.PodPending)))
 	})
 	deleteByForce(m, first)
+	// While its Job's finalizer holds the pod, the node may still report its container's end, and nothing is left to wait for.
+	m.NS.Eventually("the mover's pod to go", func(g Gomega) { g.Expect(m.NS.Pods(apitest.Movers)).To(BeEmpty()) })
 	for _, wait := range []string{"the last mover's container to end", "a pod of the application to mount data"} {
 		m.Until(func(*step.Pause) bool { return strings.Contains(m.Status.Message, wait) })
 		m.Expect(m.jobs()).To(BeEmpty())
