@@ -133,6 +133,10 @@ func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, e
 	}
 	if !p.Clock.Now().Before(m.recheckAt) {
 		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
+		if m.plan != nil && !m.plan.Summary.Blocked() && len(m.plan.Shared) == 0 {
+			// It is a claim's consumers that come and go. Other plans seldom change while their failure does not.
+			m.backOff = lastRecheck
+		}
 		m.recheckAt = p.Clock.Now().Add(m.backOff)
 	}
 	return m.plan, nil

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -136,5 +137,6 @@ func (j *journal) reinstate(ctx context.Context, cause string) error {
 	if done, err := j.runSteps(ctx, func(runner *step.Runner) (*step.Pause, error) { return runner.Reinstate(ctx) }); !done {
 		return err
 	}
-	return j.finish(ctx, v1alpha1.PhaseFailed, j.stopMessage())
+	outcome := cmp.Or(leftAlone(&j.rem.Status), "What was deleted to make way is put back, and any other repair stays")
+	return j.finish(ctx, v1alpha1.PhaseFailed, cause+". "+outcome)
 }

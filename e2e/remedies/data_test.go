@@ -45,7 +45,7 @@ func TestServiceReturnsIfTheRetryFailsAtAHook(t *testing.T) {
 		f.Install(chart("old"), harness.NoWait, fixture.Allow("make-way"))
 		before := f.Service("old").Spec
 		f.Publish(chart("new"))
-		f.Expect(f.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("retry failed", "Everything was put back"))
+		f.Expect(f.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("retry failed", "is put back"))
 		f.Expect(f.Service("old").Spec).To(Equal(before))
 	})
 }

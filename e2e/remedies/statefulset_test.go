@@ -71,6 +71,9 @@ func TestStatefulSetOtherFields(t *testing.T) {
 				"volumeMounts: [{name: logs, mountPath: /logs}]\n      volumes: [{name: logs, emptyDir: {}}]"),
 			charts.Edited(charts.StatefulSet("manual", 1), "replicas:", onDelete, "serviceName: manual", "serviceName: peers"),
 		))
+		waiting := f.Await(v1alpha1.PhaseAwaitingApproval)
+		f.Expect(waiting.Status.Warnings).To(ConsistOf(fixture.Containing("would start empty", "logs-removed-0")))
+		f.Approve(waiting)
 		done := f.Repaired()
 		before.Intact()
 		f.Expect(done.Status.Blockers).To(HaveLen(6))
