@@ -83,6 +83,12 @@ func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
 // approveOne approves the release's plan. Given an ID, it approves that plan or none.
 func (a *approveCommand) approveOne(cmd *cobra.Command, c *cluster, of *subject, planID string) (err error) {
 	successor := c.successorOf(cmd.Context(), of)
+	// That look takes a moment, in which the controller may have brought its plan up to date.
+	if rem := of.current(); rem != nil && successor == nil {
+		if err := c.Client.Get(cmd.Context(), client.ObjectKeyFromObject(rem), rem); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
 	if successor == nil || successor.PlanID != planID || of.named != nil {
 		if err := c.narrow(of, planID); err != nil {
 			return err

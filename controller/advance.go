@@ -13,6 +13,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/kube"
 )
 
@@ -88,6 +89,9 @@ func (j *journal) letGo(ctx context.Context) error {
 	}
 	if j.mayLift() {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
+			if stop.Phase != v1alpha1.PhaseSuperseded {
+				policy.SpendAll(hr, j.rem)
+			}
 			flux.Lift(hr)
 			// Otherwise the consent that is still there would start the plan again at once.
 			if j.rem.DeletionTimestamp != nil && stop.Phase != v1alpha1.PhaseSuperseded {

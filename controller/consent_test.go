@@ -25,6 +25,7 @@ func TestApprovalIsSpentForGood(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*rig){
 		"aborted":                func(r *rig) { r.abort(); r.runToItsEnd() },
+		"withdrawn":              func(r *rig) { r.approve(""); r.runToItsEnd() },
 		"deleted while it ran":   func(r *rig) { r.deletePlan(metav1.DeletePropagationBackground) },
 		"deleted once it failed": func(r *rig) { r.abort(); r.runToItsEnd(); r.deletePlan(metav1.DeletePropagationBackground) },
 	} {

@@ -21,6 +21,17 @@ import (
 
 const writerRecheck = 200 * time.Millisecond
 
+// secureConsent keeps Git from taking back the consent that a waiting plan has.
+func (j *journal) secureConsent(ctx context.Context) error {
+	if j.DiagnoseOnly {
+		return nil
+	}
+	if err := j.rescueApproval(ctx); err != nil {
+		return err
+	}
+	return j.keepConsent(ctx, policy.ConsentTo(j.Release, &j.rem.Status.Plan) != "")
+}
+
 // rescueApproval moves an approval that has overwritten Git's to where Flux leaves it alone.
 func (j *journal) rescueApproval(ctx context.Context) error {
 	inGit := policy.ApprovalKey(j.Release) == v1alpha1.ApproveByHandAnnotation

@@ -34,6 +34,12 @@ func (p *pass) propose(ctx context.Context) error {
 		}
 		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
+	// A diagnosis takes a moment, in which a Kustomization could strip an approval that kubectl has just given.
+	if i := slices.IndexFunc(p.Remediations, awaitsApproval); i >= 0 && policy.Approves(p.Release, p.Remediations[i].Status.PlanID) {
+		if err := p.journalOf(p.Remediations[i].DeepCopy()).secureConsent(ctx); err != nil {
+			return err
+		}
+	}
 	if err := p.followFlags(ctx); err != nil {
 		return err
 	}
@@ -92,7 +98,7 @@ func (p *pass) lapse(ctx context.Context) error {
 	if !waits || flux.IsAttempting(p.Release) && slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Drift }) {
 		return nil
 	}
-	return p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Lapse(hr, p.Remediations) })
+	return p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.SpendAll(hr, p.Remediations...) })
 }
 
 // isStale reports whether the plan of a failure that has not changed is to be made again.

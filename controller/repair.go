@@ -83,6 +83,9 @@ func (j *journal) dataAtStake(ctx context.Context, env *step.Env) (string, error
 	if j.rem.Status.Restore != "" {
 		return remediate.DataAtStakeAfterRestore(ctx, request)
 	}
+	if !flux.IsRefused(j.Release) {
+		return "", nil
+	}
 	return remediate.DataAtStake(ctx, request, flux.Failure(j.Release))
 }
 

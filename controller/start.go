@@ -38,10 +38,7 @@ func (j *journal) startIfAllowed(ctx context.Context) error {
 		status.Message = diagnosesOnly
 		return j.Save(ctx)
 	}
-	if err := j.rescueApproval(ctx); err != nil {
-		return err
-	}
-	if err := j.keepConsent(ctx, policy.ConsentTo(j.Release, &status.Plan) != ""); err != nil {
+	if err := j.secureConsent(ctx); err != nil {
 		return err
 	}
 	verdict := j.MayStart(j.rem, j.Clock.Now())

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/flux"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -111,8 +112,8 @@ func Spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation) {
 	spend(hr, remediations, func(phase v1alpha1.Phase) bool { return phase.Finished() && phase != v1alpha1.PhaseSuperseded })
 }
 
-// Lapse does so for plans that have not run, when the release recovers without them. They were approved for that failure alone.
-func Lapse(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation) {
+// SpendAll does so whatever the plans' phases: for one whose hold is about to be lifted, and for those that a release has recovered without.
+func SpendAll(hr *helmv2.HelmRelease, remediations ...*v1alpha1.Remediation) {
 	spend(hr, remediations, func(v1alpha1.Phase) bool { return true })
 }
 
@@ -120,7 +121,9 @@ func spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation, counts 
 	spent, changed := spentOn(hr), false
 	for _, rem := range remediations {
 		status := &rem.Status
-		approved := Approves(hr, status.PlanID) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation
+		// An approval may have been withdrawn. A status alone proves nothing, unless our hold bears it out or an earlier version wrote it.
+		approved := Approves(hr, status.PlanID) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation &&
+			(flux.Holder(hr) == rem.Name || status.Installation == nil)
 		if approved && counts(status.Phase) && status.ReleaseUID == hr.UID &&
 			!slices.ContainsFunc(spent, func(entry spentID) bool { return entry.id == status.PlanID }) {
 			spent, changed = append(spent, spentID{status.PlanID, successorOf(rem)}), true

@@ -19,7 +19,8 @@ import (
 )
 
 func TestCLIFromPreviewToRepair(t *testing.T) {
-	f := fixture.UnderOneHelm(t, harness.Options{})
+	// It runs alone, since another test installs a policy for the whole cluster under which approvals are signed.
+	f := fixture.New(t, harness.Helm3, harness.Options{})
 	before, after := charts.Service("peers"), charts.Service("peers", charts.Headless)
 	f.Install(harness.Templates(before))
 
