@@ -26,12 +26,14 @@ type journal struct {
 	rem *v1alpha1.Remediation
 	// stored is the status as the server has it.
 	stored *v1alpha1.RemediationStatus
+	// touched is set if the Remediation had been changed or deleted since the controller last saw it.
+	touched bool
 	// scheduled is set for a plan that is allowed, and starts by itself once its window or its turn has come.
 	scheduled bool
 }
 
 func (p *pass) journalOf(rem *v1alpha1.Remediation) *journal {
-	j := &journal{pass: p, rem: rem, stored: rem.Status.DeepCopy()}
+	j := &journal{pass: p, rem: rem, stored: rem.Status.DeepCopy(), touched: rem.Status.ObservedGeneration < rem.Generation}
 	clearError(&rem.Status)
 	return j
 }

@@ -35,8 +35,8 @@ func (p *pass) propose(ctx context.Context) error {
 		return errors.Join(p.supersede(ctx, nil, "the release no longer fails"), p.keepConsent(ctx, false))
 	}
 	// A diagnosis takes a moment, in which a Kustomization could strip an approval that kubectl has just given.
-	if i := slices.IndexFunc(p.Remediations, awaitsApproval); i >= 0 && policy.Approves(p.Release, p.Remediations[i].Status.PlanID) {
-		if err := p.journalOf(p.Remediations[i].DeepCopy()).secureConsent(ctx); err != nil {
+	if rem := p.approved(); rem != nil {
+		if err := p.journalOf(rem.DeepCopy()).secureConsent(ctx); err != nil {
 			return err
 		}
 	}
@@ -112,8 +112,22 @@ func (p *pass) isStale() bool {
 	case flux.IsAttempting(p.Release):
 		return false
 	}
-	// A new approval gets a look at once, so that no release is held for a plan that has been outgrown. A flood of failures goes first.
-	return m.approvals != approvalsOf(p.Release) || !p.Clock.Now().Before(m.recheckAt) && p.queue.Len() <= p.Concurrent
+	// A new approval gets a look at once if it may be for a successor, or if the plan may have been outgrown. A flood of failures goes first.
+	return m.approvals != approvalsOf(p.Release) && (p.approved() == nil || stopsConsumers(m.plan)) ||
+		!p.Clock.Now().Before(m.recheckAt) && p.queue.Len() <= p.Concurrent
+}
+
+// stopsConsumers reports whether a plan depends on who mounts a claim. Other plans seldom change while their failure does not.
+func stopsConsumers(plan *remediate.Plan) bool { return len(plan.Shared) > 0 }
+
+// approved returns the waiting plan that the release approves by its ID, or nil.
+func (p *pass) approved() *v1alpha1.Remediation {
+	for _, rem := range p.Remediations {
+		if awaitsApproval(rem) && policy.Approves(p.Release, rem.Status.PlanID) {
+			return rem
+		}
+	}
+	return nil
 }
 
 func approvalsOf(hr *helmv2.HelmRelease) [2]string {
@@ -139,8 +153,7 @@ func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, e
 	}
 	if !p.Clock.Now().Before(m.recheckAt) {
 		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
-		if m.plan != nil && !m.plan.Summary.Blocked() && len(m.plan.Shared) == 0 {
-			// It is a claim's consumers that come and go. Other plans seldom change while their failure does not.
+		if m.plan != nil && !m.plan.Summary.Blocked() && !stopsConsumers(m.plan) {
 			m.backOff = lastRecheck
 		}
 		m.recheckAt = p.Clock.Now().Add(m.backOff)

@@ -164,15 +164,14 @@ func (j *journal) isGivenUp(reason v1alpha1.StuckReason) bool {
 	if j.rem.DeletionTimestamp == nil || j.stored.Run == nil || j.stored.Run.Stuck == "" {
 		return false
 	}
-	justNow := j.stored.ObservedGeneration < j.rem.Generation
 	if reason != v1alpha1.StuckClusterUnreachable {
-		return justNow
+		return j.touched
 	}
 	// A kubeconfig may be missing for a moment. If it has gone with the release, nobody is left to ask again.
 	stalled := apimeta.FindStatusCondition(j.stored.Conditions, meta.StalledCondition)
 	lasting := stalled != nil && j.Clock.Since(stalled.LastTransitionTime.Time) > j.Limits.Step ||
 		j.memo.connection != nil && j.memo.connection.downFor() > j.Limits.Step
-	return lasting && (justNow || j.Release.DeletionTimestamp != nil)
+	return lasting && (j.touched || j.Release.DeletionTimestamp != nil)
 }
 
 // giveUp ends a plan as it stands, and leaves its record beside its snapshots.
