@@ -90,7 +90,7 @@ func (j *journal) letGo(ctx context.Context) error {
 	if j.mayLift() {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
 			if stop.Phase != v1alpha1.PhaseSuperseded {
-				policy.SpendAll(hr, j.rem)
+				policy.SpendNow(hr, j.rem)
 			}
 			flux.Lift(hr)
 			// Otherwise the consent that is still there would start the plan again at once.

@@ -65,7 +65,15 @@ func TestApprovalLapsesWhenTheReleaseRecovers(t *testing.T) {
 	r.release.Upgrade(withAddress)
 	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseSuperseded))
 	r.release.FailUpgrade(headless)
-	r.Expect(r.reconcile()).To(And(saying("Approve with"), Not(HaveField("PlanID", first))))
+	again := r.reconcile()
+	r.Expect(again).To(And(saying("Approve with"), Not(HaveField("PlanID", first))))
+	r.expectOnlyRecords()
+
+	r.clock.Step(r.reconciler.Retention + time.Minute)
+	r.reconcile()
+	r.Expect(Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(1), "the first record is pruned")
+	r.restart()
+	r.Expect(r.reconcile().PlanID).To(Equal(again.PlanID))
 }
 
 func TestPlanThatWouldDoMoreNeedsANewApproval(t *testing.T) {

@@ -127,7 +127,7 @@ func (j *journal) finish(ctx context.Context, phase v1alpha1.Phase, message stri
 	if status.Run != nil {
 		status.Run.Stuck, status.Run.AwaitsWindow = "", false
 	}
-	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded
+	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded || policy.HasLapsed(j.rem)
 	if err := j.Save(ctx); err != nil {
 		return err
 	}

@@ -91,14 +91,25 @@ func (p *pass) propose(ctx context.Context) error {
 	return j.startIfAllowed(ctx)
 }
 
-// lapse spends the approvals that a release has recovered without. Later ones are left alone, since Git may give one ahead of a failure.
+// lapse marks the approved plans that a release has recovered without. Later ones are left alone, since Git may give one ahead of a failure.
 func (p *pass) lapse(ctx context.Context) error {
 	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return !rem.Status.Phase.Finished() })
 	// Drift does not show while Flux looks for it.
 	if !waits || flux.IsAttempting(p.Release) && slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Drift }) {
 		return nil
 	}
-	return p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.SpendAll(hr, p.Remediations...) })
+	for _, rem := range p.Remediations {
+		if status := &rem.Status; policy.Approves(p.Release, status.PlanID) && (!status.Phase.Finished() || status.Phase == v1alpha1.PhaseSuperseded) {
+			// A plan that still waits is saved when it is superseded.
+			j := p.journalOf(rem)
+			if status.ReleaseRecovered = true; status.Phase.Finished() {
+				if err := j.Save(ctx); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // isStale reports whether the plan of a failure that has not changed is to be made again.

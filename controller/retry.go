@@ -27,7 +27,7 @@ func (j *journal) retry(ctx context.Context) error {
 	token, restores := string(j.rem.UID), status.Restore != ""
 	if j.mayLift() || !restores && !flux.RetryRequested(j.Release, token) && policy.ConsentTo(j.Release, &status.Plan) != "" {
 		if err := j.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
-			policy.SpendAll(hr, j.rem)
+			policy.SpendNow(hr, j.rem)
 			if flux.Lift(hr); !restores {
 				flux.RequestRetry(hr, token)
 			}

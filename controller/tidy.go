@@ -62,6 +62,11 @@ func (p *pass) tidy(ctx context.Context) error {
 			superseded++
 		}
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded && superseded > keptSuperseded || p.isPrunable(ctx, rem) {
+			if policy.HasLapsed(rem) && p.Release != nil {
+				if err := p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.SpendNow(hr, rem) }); err != nil {
+					return err
+				}
+			}
 			if err := kube.Delete(ctx, p.client, rem); err != nil {
 				return err
 			}

@@ -67,7 +67,7 @@ func (s Subject) freshID(id string) string {
 	spent := spentOn(s.Release)
 	for range len(s.Remediations) + len(spent) {
 		i := slices.IndexFunc(s.Remediations, func(rem *v1alpha1.Remediation) bool {
-			return rem.Status.PlanID == id && rem.Status.Phase != v1alpha1.PhaseSuperseded
+			return rem.Status.PlanID == id && (rem.Status.Phase != v1alpha1.PhaseSuperseded || HasLapsed(rem))
 		})
 		k := slices.IndexFunc(spent, func(entry spentID) bool { return entry.id == id })
 		switch {
@@ -112,9 +112,14 @@ func Spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation) {
 	spend(hr, remediations, func(phase v1alpha1.Phase) bool { return phase.Finished() && phase != v1alpha1.PhaseSuperseded })
 }
 
-// SpendAll does so whatever the plans' phases: for one whose hold is about to be lifted, and for those that a release has recovered without.
-func SpendAll(hr *helmv2.HelmRelease, remediations ...*v1alpha1.Remediation) {
-	spend(hr, remediations, func(v1alpha1.Phase) bool { return true })
+// SpendNow does so for a plan whose hold is about to be lifted, or whose approval has lapsed and whose record is about to go.
+func SpendNow(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) {
+	spend(hr, []*v1alpha1.Remediation{rem}, func(v1alpha1.Phase) bool { return true })
+}
+
+// HasLapsed reports whether a plan was approved, and its release then recovered without it. The approval was for that failure alone.
+func HasLapsed(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseSuperseded && rem.Status.ReleaseRecovered
 }
 
 func spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation, counts func(v1alpha1.Phase) bool) {
@@ -122,7 +127,7 @@ func spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation, counts 
 	for _, rem := range remediations {
 		status := &rem.Status
 		// An approval may have been withdrawn. A status alone proves nothing, unless our hold bears it out or an earlier version wrote it.
-		approved := Approves(hr, status.PlanID) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation &&
+		approved := Approves(hr, status.PlanID) || HasLapsed(rem) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation &&
 			(flux.Holder(hr) == rem.Name || status.Installation == nil)
 		if approved && counts(status.Phase) && status.ReleaseUID == hr.UID &&
 			!slices.ContainsFunc(spent, func(entry spentID) bool { return entry.id == status.PlanID }) {
