@@ -131,7 +131,7 @@ func (d *backupDeleteCommand) inspect(ctx context.Context, c *cluster, there cli
 	case !d.lastCopy && (migrated.Status.Phase != corev1.ClaimBound || migrated.DeletionTimestamp != nil):
 		refusal = "claim " + b.Claim + " is gone or not Bound, so this may be the last copy of its data. If that is as you want it, pass --last-copy"
 	case !d.lastCopy && !volume.CarriesOn(&migrated, &claim, byRole[v1alpha1.RoleBackup]):
-		refusal = "nothing shows that claim " + b.Claim + " has this backup's data. It may have been made anew or restored to an earlier state, and this may be the last copy. If you do not need that, pass --last-copy"
+		refusal = "nothing shows that claim " + b.Claim + " has this backup's data. It may have been made anew, and this may be the last copy. If you do not need that, pass --last-copy"
 	}
 	if refusal != "" {
 		return nil, "", fmt.Errorf("backup claim %s is not deleted: %s", b.key(), refusal)

@@ -61,8 +61,7 @@ const (
 	// MigrationAnnotation, on a PersistentVolume or a staging or backup claim, ties it to a migration:
 	// "<HelmRelease UID>/<plan ID>/<claim's namespace>/<claim's name>".
 	MigrationAnnotation = "helm-remediator.dev/migration"
-	// OriginAnnotation, on a migrated claim and its backups, holds the UID of the claim in which their data began,
-	// followed by the plans that have handed it on.
+	// OriginAnnotation, on a migrated claim and its backups, holds the UID of the claim in which their data began.
 	OriginAnnotation = "helm-remediator.dev/origin"
 	// ReclaimPolicyAnnotation, on such a volume, holds the reclaim policy to put back.
 	ReclaimPolicyAnnotation = "helm-remediator.dev/reclaim-policy"

@@ -9,8 +9,6 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
-	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/claim/volume"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -45,22 +43,6 @@ func TestOldPodsThatAloneServeAreNotStopped(t *testing.T) {
 	r.ExpectCure(v1alpha1.MigratePVC, "only its new pods will start again")
 	waitWith("ImagePullBackOff")
 	r.ExpectBlocked("ImagePullBackOff", "undo the rollout")
-}
-
-func TestBackupsAfterTheOneRestoredAreLastCopies(t *testing.T) {
-	m := ofDeployment(t)
-	restore := m.Diagnose
-	m.Diagnose = remediate.Diagnose
-	m.Plan(exclusive + remedytest.Web("data"))
-	m.Finish()
-	m.NS.Settle()
-	between := m.get("data-backup-" + m.Status.PlanID)
-	m.Diagnose = restore
-	m.plan()
-	m.expectRestored()
-	for _, newer := range []*corev1.PersistentVolumeClaim{between, m.get("data-backup-" + m.Status.PlanID)} {
-		m.Expect(volume.CarriesOn(m.claim(), newer, nil)).To(BeFalse(), newer.Name)
-	}
 }
 
 func TestLostClaimIsRestoredOnRetainLikeItsBackup(t *testing.T) {

@@ -23,11 +23,11 @@ func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
 	DropProvenance(graft, m.Target)
 	switch {
 	case m.Source != nil:
-		setOrigin(graft, handedOn(m.Source.Origin, env.Status.PlanID))
+		setOrigin(graft, m.Source.Origin)
 	case m.InPlace:
 		setOrigin(graft, originOf(original))
 	default:
-		setOrigin(graft, handedOn(m.Note.Origin, env.Status.PlanID))
+		setOrigin(graft, m.Note.Origin)
 	}
 	return withoutPassingOwners(graft)
 }

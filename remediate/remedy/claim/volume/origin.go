@@ -1,9 +1,7 @@
 package volume
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,20 +9,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// An origin is a path: the UID of the claim in which the data began, and then each plan that has handed it on. A backup keeps
-// the path as far as it had got, so a claim has a backup's data if its own path goes on from that. A restore makes a branch.
-// Earlier versions wrote none, so what they have handed on begins with an empty UID.
+// A claim and its backups bear the same origin for as long as its data has been handed on without a break.
+// Earlier versions wrote none, and what they began goes on without one.
 
-// originOf returns the origin of a claim's data.
+// originOf returns the origin for the backup of a claim, and for the claim that gets its data.
 func originOf(claim metav1.Object) string {
-	if !wasHandedItsVolume(claim) {
-		return string(claim.GetUID())
+	if wasHandedItsVolume(claim) {
+		return claim.GetAnnotations()[v1alpha1.OriginAnnotation]
 	}
-	annotations := claim.GetAnnotations()
-	return cmp.Or(annotations[v1alpha1.OriginAnnotation], handedOn("", annotations[v1alpha1.PlanAnnotation]))
+	return string(claim.GetUID())
 }
-
-func handedOn(origin, planID string) string { return origin + "/" + planID }
 
 func setOrigin(claim metav1.Object, origin string) {
 	annotations := claim.GetAnnotations()
@@ -47,5 +41,5 @@ func CarriesOn(claim, backup *corev1.PersistentVolumeClaim, all []corev1.Persist
 	plan := claim.Annotations[v1alpha1.PlanAnnotation]
 	filled := wasHandedItsVolume(claim) ||
 		plan != "" && slices.ContainsFunc(all, func(one corev1.PersistentVolumeClaim) bool { return one.Labels[v1alpha1.PlanLabel] == plan })
-	return filled && strings.HasPrefix(claim.Annotations[v1alpha1.OriginAnnotation]+"/", backup.Annotations[v1alpha1.OriginAnnotation]+"/")
+	return filled && claim.Annotations[v1alpha1.OriginAnnotation] == backup.Annotations[v1alpha1.OriginAnnotation]
 }
