@@ -108,7 +108,7 @@ func TestPlanThatWouldDoMoreNeedsANewApproval(t *testing.T) {
 
 func TestWaitingPlanIsKeptCurrent(t *testing.T) {
 	r := newRig(t).fail(exclusiveClaim, sharedClaim)
-	r.Expect(r.try()).To(HaveField("RequeueAfter", firstRecheck))
+	r.Expect(r.try()).To(HaveField("RequeueAfter", consumerRecheck))
 	r.ns.Create(remedytest.Workload("Deployment", "reader", "old", "", "data"))
 	grown := r.lookAgain()
 	r.Expect(grown.Blockers[0].Impact).To(ContainSubstring("Deployment reader"))

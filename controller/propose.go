@@ -22,6 +22,8 @@ import (
 const (
 	firstRecheck = 2 * time.Second
 	lastRecheck  = 5 * time.Minute
+	// consumerRecheck is the first interval for a migration that is not Blocked. An approval has it made again at once.
+	consumerRecheck = 30 * time.Second
 )
 
 // propose keeps one Remediation in step with the release's failure, and starts it once it may.
@@ -164,7 +166,11 @@ func (p *pass) standingPlan(ctx context.Context, key string) (*remediate.Plan, e
 	}
 	if !p.Clock.Now().Before(m.recheckAt) {
 		m.backOff = min(max(2*m.backOff, firstRecheck), lastRecheck)
-		if m.plan != nil && !m.plan.Summary.Blocked() && !stopsConsumers(m.plan) {
+		switch {
+		case m.plan == nil || m.plan.Summary.Blocked():
+		case stopsConsumers(m.plan):
+			m.backOff = max(m.backOff, consumerRecheck)
+		default:
 			m.backOff = lastRecheck
 		}
 		m.recheckAt = p.Clock.Now().Add(m.backOff)
