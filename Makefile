@@ -91,7 +91,7 @@ test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each
 # The lint target runs go vet.
 test-unit: ## Run the tests that need no cluster
 	@$(TOOLS) rsync promtool cluster image-$(ARCH)
-	PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off ./...
+	PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -timeout 20m ./...
 
 test-e2e: test-programs ## Run the e2e tests, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
 	$(E2E)

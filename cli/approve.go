@@ -84,8 +84,8 @@ func (a *approveCommand) run(cmd *cobra.Command, arg string) error {
 func (a *approveCommand) approveOne(cmd *cobra.Command, c *cluster, of *subject, planID string) (err error) {
 	successor := c.successorOf(cmd.Context(), of)
 	// That look takes a moment, in which the controller may have brought its plan up to date.
-	if rem := of.current(); rem != nil && successor == nil {
-		if err := c.Client.Get(cmd.Context(), client.ObjectKeyFromObject(rem), rem); client.IgnoreNotFound(err) != nil {
+	if successor == nil {
+		if of.Remediations, err = controller.Remediations(cmd.Context(), c.Client, of.key); err != nil {
 			return err
 		}
 	}
