@@ -105,6 +105,9 @@ func TestDefinitionInTheCRDsFolder(t *testing.T) {
 	r := withOldObjects(t, 1, "size: 3")
 	r.Release.FailUnstored(fmt.Sprintf(`failed to apply CustomResourceDefinitions: failed to update CustomResourceDefinition(s): failed to replace object: `+
 		`CustomResourceDefinition.apiextensions.k8s.io "widgets.%s" is invalid: status.storedVersions[0]: Invalid value: "v1beta1": must appear in spec.versions`, r.Group()))
+	// The deployed revision has the definition among its templates. If it has moved to the folder, Helm deletes it with its objects.
+	r.Expect(r.Look().Deletions).To(ConsistOf(ContainSubstring("every object of its kind")))
+	r.ByHand(kube.Definitions, "widgets."+r.Group(), `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`)
 	r.Look()
 	r.ExpectCure(v1alpha1.TrimStoredVersions)
 	r.Expect(r.Play()).To(BeEmpty())
