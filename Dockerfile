@@ -8,7 +8,7 @@ RUN go mod download
 COPY . .
 ARG VERSION
 RUN CGO_ENABLED=0 go build -trimpath -o /helm-remediator \
-    -ldflags "-s -w -X github.com/helm-remediator/helm-remediator/cli.version=$VERSION" .
+    -ldflags "-s -w -X github.com/helm-remediator/helm-remediator/internal/cli.version=$VERSION" .
 
 FROM debian:12-slim AS root
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates rsync

@@ -16,34 +16,12 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help build cross image release publish bin/release test-release test-release-programs test-upgrade test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo demo-here shell down
+.PHONY: help test-upgrade test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo demo-here shell down
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build bin/helm-remediator
-	go build -o bin/helm-remediator .
-
-cross: ## Check that the program builds for macOS, Windows and arm64
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
-	GOOS=windows GOARCH=amd64 go build -o /dev/null .
-	GOOS=linux GOARCH=arm64 go build -o /dev/null .
-
-image: build ## Write bin/image.tar, tagged helm-remediator:dev
-	@$(TOOLS) image-$(ARCH)
-	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator
-
-# The shell reads these from its environment, so that it takes no part of them for a command.
-RELEASE_FLAGS = -version "$$VERSION" -registry "$$REGISTRY" -platforms "$$PLATFORMS" -source "$$SOURCE"
-
-release: bin/release ## Write a release into dist/ (VERSION=1.2.3 REGISTRY=host/path, PLATFORMS=os/arch,... for fewer)
-	@bin/release build $(RELEASE_FLAGS)
-
-publish: bin/release ## Push the image and the chart in dist/ (the same VERSION and REGISTRY)
-	@bin/release publish $(RELEASE_FLAGS)
-
-bin/release:
-	@go build -o $@ ./release
+include release/release.mk
 
 test-images: $(if $(wildcard main.go),image) bin/writer.tar bin/redis.tar
 
@@ -106,26 +84,6 @@ test-actors: TOPIC = schedules
 test-actors: TIMEOUT = 8h
 test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=number, E2E_SEED=first seed)
 	E2E_SCHEDULES=$(or $(E2E_SCHEDULES),400) $(E2E)
-
-test-release test-release-programs: export override VERSION = 0.0.1-test
-test-release test-release-programs: export override REGISTRY = 127.0.0.1:5000/team
-test-release test-release-programs: export override DIST = bin/dist
-test-release-programs: export PLATFORMS ?= linux/$(ARCH)
-test-release-programs: bin/release bin/writer.tar bin/redis.tar
-	bin/release build $(RELEASE_FLAGS) -dir $(DIST)
-	go test -tags e2e -c -ldflags='-s -w' -o bin/e2e/ ./e2e/release
-
-test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root
-	e2e/cluster/run.sh bin/e2e/release.test -test.v -test.timeout $(TIMEOUT)
-
-# The released commits, from this repository's history: those that wrote format 1 and format 2.
-RELEASED ?= 9abf666 198298c
-
-bin/released/%/image.tar:
-	@$(TOOLS) image-$(ARCH) && mkdir -p $(@D)
-	git archive --output=$(@D)/source.tar $* && tar -x -C $(@D) -f $(@D)/source.tar
-	go -C $(@D) build -buildvcs=false -o helm-remediator .
-	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator
 
 test-upgrade: RUN = TestUpgradeInMidMigration
 test-upgrade: TOPIC = platform

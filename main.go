@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/helm-remediator/helm-remediator/cli"
+	"github.com/helm-remediator/helm-remediator/internal/cli"
 )
 
 func main() { os.Exit(cli.Run(os.Args, os.Stdin, os.Stdout, os.Stderr)) }

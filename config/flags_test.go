@@ -11,7 +11,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/helm-remediator/helm-remediator/cli"
+	"github.com/helm-remediator/helm-remediator/internal/cli"
 )
 
 // help has the program parse its arguments, without running the command.

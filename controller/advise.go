@@ -11,10 +11,10 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
 )
 
 // maxFaults bounds the warnings that one annotation can raise.

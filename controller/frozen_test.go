@@ -10,9 +10,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // refreeze changes the stored plan, as if another version had written it.
@@ -60,10 +59,10 @@ func TestFrozenFieldThatTheTableLacksStillRuns(t *testing.T) {
 	r, endJob := awaitingJob(t)
 	r.refreeze(func(plan *remediate.Plan) {
 		part := &plan.Parts[slices.IndexFunc(plan.Parts, func(p remediate.Part) bool { return p.Remedy == v1alpha1.RecreateService })]
-		var changes remedy.Changes
+		var changes []map[string]any
 		r.Expect(json.Unmarshal(part.Work, &changes)).To(Succeed())
-		changes[0].Fields = append(changes[0].Fields, field)
-		kube.Set(changes[0].Target, field, true)
+		changes[0]["fields"] = append(changes[0]["fields"].([]any), field)
+		kube.Set(&kube.Object{Object: changes[0]["target"].(map[string]any)}, field, true)
 		var err error
 		part.Work, err = json.Marshal(changes)
 		r.Expect(err).NotTo(HaveOccurred())

@@ -8,7 +8,7 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
-	"github.com/helm-remediator/helm-remediator/controller/flux/flags"
+	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
 )
 
 // Gates are what helm-controller's flags do to an attempt that it has not made yet. One that it has made shows them in Helm's storage.

@@ -20,13 +20,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/flux/flags"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/mover"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 // Settings are what planning depends on, in the controller and on the command line.
@@ -36,7 +36,7 @@ type Settings struct {
 	DefaultServiceAccount string
 	KubeConfig            fluxclient.KubeConfigOptions
 	Mover                 mover.Settings
-	Drivers               remedy.Drivers
+	Drivers               terms.Drivers
 	Federation            Federation
 	// RetriesByDefault is helm-controller's gate DefaultToRetryOnFailure.
 	RetriesByDefault bool

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 )
 
 const (

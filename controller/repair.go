@@ -15,12 +15,11 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // repair runs the frozen plan's steps.
@@ -125,7 +124,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 
 	plan.Resume(status)
 	notes := step.NewNotes(status.Run.Notes)
-	steps, err := plan.Steps(remedy.Setup{Notes: notes, Mover: j.Mover})
+	steps, err := plan.Steps(notes, j.Mover)
 	if err != nil {
 		return nil, nil, step.Stuckf(v1alpha1.StuckPlanUnreadable, "%w", err)
 	}

@@ -10,11 +10,10 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // retry lifts the hold and asks for a fresh attempt, in one patch.
@@ -128,7 +127,7 @@ func (j *journal) hasWithdrawn(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, ignoreFinal(err)
 	}
-	steps, _ := plan.Steps(remedy.Setup{Notes: step.NewNotes(nil), Mover: j.Mover})
+	steps, _ := plan.Steps(step.NewNotes(nil), j.Mover)
 	return slices.ContainsFunc(steps, step.Step.Withdraws), nil
 }
 

@@ -27,7 +27,7 @@ func (p platform) programName() string {
 func compile(ctx context.Context, r release, p platform, work string) (program, error) {
 	path := filepath.Join(work, p.OS+"-"+p.Arch)
 	err := run(ctx, []string{"CGO_ENABLED=0", "GOOS=" + p.OS, "GOARCH=" + p.Arch},
-		"go", "build", "-trimpath", "-ldflags=-s -w -X "+module+"/cli.version="+r.Version, "-o", path, ".")
+		"go", "build", "-trimpath", "-ldflags=-s -w -X "+module+"/internal/cli.version="+r.Version, "-o", path, ".")
 	if err != nil {
 		return program{}, err
 	}

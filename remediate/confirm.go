@@ -9,10 +9,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
 // confirm returns an object's blockers if the server refuses the update and would accept a create.

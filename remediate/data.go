@@ -9,11 +9,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/loss"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 )
 
 // DataAtStake says why the upgrade that has failed with this message must not be unblocked, or "".
@@ -84,7 +84,7 @@ func (p *planner) weigh(losses []loss.Loss, stalls bool, err error) error {
 		default:
 			// Where no failure stops the upgrade, this is the last look that anybody gets, so every loss counts.
 			summary.Deletions = inform(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
-				l.What, l.Cure, remedy.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
+				l.What, l.Cure, terms.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
 		}
 	}
 	return nil

@@ -9,11 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/mover"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
 // Request is a release, and how its owner wants it repaired.
@@ -22,8 +23,8 @@ type Request struct {
 	Owner   kube.Owner
 	Release release.Ref
 	Mover   mover.Settings
-	Drivers remedy.Drivers
-	Terms   remedy.Terms
+	Drivers terms.Drivers
+	Terms   terms.Terms
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
 	// RecreateKinds are the custom kinds that the administrator lets us recreate.

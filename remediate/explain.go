@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/custom"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/finished"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/leftover"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/makeway"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/versions"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/custom"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/finished"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/leftover"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/makeway"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/versions"
 )
 
 // Explanation is what error text alone tells. With no cluster to ask, it is a hint and never a plan.

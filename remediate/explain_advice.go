@@ -3,12 +3,12 @@ package remediate
 import (
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/custom"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/leftover"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/versions"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/custom"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/leftover"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/versions"
 )
 
 // adviceFor says what an operator should change for an object that has no remedy.

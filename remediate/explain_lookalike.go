@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
 )
 
 // lookAlikes says, for each cause, why it makes no blocker and what to do about it.

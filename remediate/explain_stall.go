@@ -1,10 +1,10 @@
 package remediate
 
 import (
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/message"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/adopt"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy/finished"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/adopt"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/finished"
 )
 
 const tryAgain = "flux reconcile helmrelease --reset --force"

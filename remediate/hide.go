@@ -7,7 +7,7 @@ import (
 	"github.com/fluxcd/pkg/apis/kustomize"
 	"sigs.k8s.io/yaml"
 
-	"github.com/helm-remediator/helm-remediator/remediate/mask"
+	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
 // Hide masks all of a plan that is shown. What it runs stays as it is.

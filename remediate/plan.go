@@ -8,11 +8,13 @@ import (
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/format1"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
-	"github.com/helm-remediator/helm-remediator/remediate/turn"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
+	"github.com/helm-remediator/helm-remediator/internal/turn"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/format1"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
 // planFormat is the version of a stored Plan. Steps' IDs, the remedies' work and their notes are part of the format.
@@ -31,7 +33,7 @@ type Plan struct {
 	// MigratesTemplateClaims is set if the plan changes claims that a StatefulSet has made.
 	MigratesTemplateClaims bool `json:"migratesTemplateClaims,omitempty"`
 	// Terms are those of the release that the plan relies on.
-	Terms remedy.Terms `json:"terms,omitzero"`
+	Terms terms.Terms `json:"terms,omitzero"`
 
 	// Disruptions are the IDs of the steps that users could notice, or that cannot be taken back.
 	Disruptions []string `json:"-"`
@@ -83,10 +85,10 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 }
 
 // Steps returns the steps that this version has for the plan, which are none for a remedy of a later one.
-func (p *Plan) Steps(setup remedy.Setup) (all []step.Step, _ error) {
+func (p *Plan) Steps(notes *step.Notes, movers mover.Settings) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
 		if i := slices.IndexFunc(remedies, func(r remedy.Remedy) bool { return r.Name() == part.Remedy }); i >= 0 {
-			steps, err := remedies[i].Steps(part.Work, setup)
+			steps, err := remedies[i].Steps(part.Work, remedy.Setup{Notes: notes, Mover: movers})
 			if err != nil {
 				return nil, err
 			}

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
 // planner builds one plan.
@@ -178,7 +178,7 @@ func (p *planner) freeze() error {
 		}
 		p.plan.Parts = append(p.plan.Parts, Part{part.Remedy, work})
 	}
-	steps, err := p.plan.Steps(remedy.Setup{Notes: step.NewNotes(nil), Mover: p.Mover})
+	steps, err := p.plan.Steps(step.NewNotes(nil), p.Mover)
 	p.plan.Summary.Steps = step.Records(steps...)
 	for _, s := range steps {
 		if s.Disrupts || s.Commit {

@@ -30,6 +30,25 @@ type Plan struct {
 	Steps []Step `json:"steps,omitempty"`
 }
 
+// Goal is what a plan is for.
+type Goal string
+
+// The goals.
+const (
+	// GoalUpgrade is to let a refused upgrade or drift correction through.
+	GoalUpgrade Goal = "upgrade"
+	// GoalRestore is to give a claim the data of a backup claim.
+	GoalRestore Goal = "restore"
+)
+
+// Goal returns what the plan is for.
+func (p *Plan) Goal() Goal {
+	if p.Restore != "" {
+		return GoalRestore
+	}
+	return GoalUpgrade
+}
+
 // Blocked reports whether something keeps the plan from running.
 func (p *Plan) Blocked() bool {
 	for _, b := range p.Blockers {

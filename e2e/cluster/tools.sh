@@ -7,7 +7,7 @@
 set -euo pipefail
 
 cd "$(dirname "$0")/../.."
-tools=$PWD/.tools
+tools=$(realpath -m .tools)
 mkdir -p "$tools"/{bin,stamps}
 
 die() {

@@ -25,7 +25,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 // lockedDown runs a controller with only the rights of config/lockdown's account, as it has them under Flux's

@@ -19,11 +19,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 var harborClaims = []string{"harbor-registry", "harbor-jobservice"}

@@ -24,7 +24,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 // statelessObjects is one object of each kind that recreate-object covers, bindings aside. n is 1 or 2.

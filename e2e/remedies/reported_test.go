@@ -21,7 +21,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
-	"github.com/helm-remediator/helm-remediator/remediate/release"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 func TestLeftoversAndPredecessors(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // UnderBothMethods runs a test with Helm's three-way patch, and with server-side apply.

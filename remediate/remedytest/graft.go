@@ -6,9 +6,9 @@ import (
 	"github.com/onsi/gomega"
 	"sigs.k8s.io/yaml"
 
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/replace"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
 // Graft is a refused field, with the specs of the live object, the target and the graft that they should give.

@@ -22,13 +22,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller/flux"
-	"github.com/helm-remediator/helm-remediator/controller/policy"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
-	"github.com/helm-remediator/helm-remediator/remediate/kube"
-	"github.com/helm-remediator/helm-remediator/remediate/mover"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
 )
 
 const (
@@ -48,7 +48,7 @@ type Run struct {
 	NS      *apitest.Namespace
 	Release *apitest.Release
 	Clock   *clocktesting.FakeClock
-	Drivers remedy.Drivers
+	Drivers terms.Drivers
 	// RecreateKinds is the flag of that name.
 	RecreateKinds []schema.GroupKind
 	// Attach stands in for a mover's input and output. Without it, none answers.

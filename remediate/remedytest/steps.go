@@ -9,8 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/remediate/remedy"
-	"github.com/helm-remediator/helm-remediator/remediate/step"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // Is reports whether a step goes by a name.
@@ -34,7 +33,7 @@ func (r *Run) runner() *step.Runner {
 		r.request.Cluster.Attach = r.Attach
 	}
 	notes := step.NewNotes(r.Status.Run.Notes)
-	steps, err := r.Frozen.Steps(remedy.Setup{Notes: notes, Mover: Mover})
+	steps, err := r.Frozen.Steps(notes, Mover)
 	r.Expect(err).NotTo(gomega.HaveOccurred())
 	return &step.Runner{Frozen: r.Frozen.Summary.Steps, Steps: steps, Limits: step.Limits{Step: StepLimit, Job: 2 * StepLimit}, Env: &step.Env{
 		Cluster: r.request.Cluster, Journal: &r.Memory, World: &r.Memory, PassiveClock: r.Clock, Owner: r.request.Owner,

@@ -1,0 +1,78 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mask"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+)
+
+// learnValues teaches the site's mask the values that Secrets supply after the merge, and have supplied before it.
+// It returns Helm's stored revisions. Live is nil for a new release.
+func (c *Checker) learnValues(ctx context.Context, site *controller.Site, next, live *helmv2.HelmRelease) ([]release.Render, error) {
+	values := flux.LearnValues(ctx, site.Secrets, c.Cluster, next)
+	if live != nil {
+		values = flux.LearnValues(ctx, site.Secrets, c.Inspector.Client, live)
+	}
+	stored, err := release.Renders(ctx, site.Client, flux.Release(cmp.Or(live, next)))
+	values.LearnStored(site.Secrets, stored)
+	return stored, err
+}
+
+func maskedCopies(m *mask.Mask, objects []*kube.Object) (copies []*kube.Object) {
+	for _, obj := range objects {
+		copies = append(copies, &kube.Object{Object: m.Object(obj.Object)})
+	}
+	return copies
+}
+
+// unmasked returns a HelmRelease that has come through --show-render with the cluster's values in place of the hidden ones,
+// and whether it had any. They are Secrets' values here too.
+func unmasked(m *mask.Mask, proposed *kube.Object, live *helmv2.HelmRelease) (*kube.Object, bool, error) {
+	applied, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
+	if err != nil {
+		return nil, false, err
+	}
+	var had bool
+	var fill func(path string, given, applied any) any
+	fill = func(path string, given, applied any) any {
+		switch typed := given.(type) {
+		case map[string]any:
+			fields, _ := applied.(map[string]any)
+			for key := range typed {
+				typed[key] = fill(path+"."+key, typed[key], fields[key])
+			}
+		case []any:
+			items, _ := applied.([]any)
+			items = slices.Concat(items, make([]any, len(typed)))
+			for i := range typed {
+				typed[i] = fill(path, typed[i], items[i])
+			}
+		case string:
+			if !strings.Contains(typed, mask.Hidden) {
+				break
+			}
+			if had = true; applied == nil {
+				err = fmt.Errorf("its %s is hidden in the input, and the cluster has no value to use in its place", path)
+			}
+			for _, text := range mask.Leaves(applied) {
+				m.Add(text)
+			}
+			return applied
+		}
+		return given
+	}
+	filled := proposed.DeepCopy()
+	fill("spec", filled.Object["spec"], applied["spec"])
+	return filled, had, err
+}

@@ -1,0 +1,93 @@
+package render
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/kustomize/api/konfig"
+	"sigs.k8s.io/kustomize/api/provider"
+	"sigs.k8s.io/kustomize/api/resmap"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/kustomize/kyaml/kio"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+)
+
+func isHook(obj *kube.Object) bool { return obj.GetAnnotations()[release.HookAnnotation] != "" }
+
+// postRender has kustomize read all documents even with no post-renderer, as Flux does: it reads "yes" as a text.
+func (j Job) postRender(documents []string) ([]*kube.Object, error) {
+	strategy := j.Release.GetPostRenderStrategy()
+	withHooks := !j.Past.Helm3 && (strategy == "" || strategy == helmv2.PostRenderStrategyCombined)
+	// This also bounds what aliases expand to, which kustomize does not.
+	if _, err := release.Parse(strings.Join(documents, "\n---\n"), ""); err != nil {
+		return nil, fmt.Errorf("the render: %w", err)
+	}
+	var nodes []*yaml.RNode
+	for _, document := range documents {
+		parsed, err := kio.ParseAll(document)
+		if err != nil {
+			return nil, fmt.Errorf("the render: %w", err)
+		}
+		nodes = append(nodes, slices.DeleteFunc(parsed, func(node *yaml.RNode) bool { return !withHooks && node.GetAnnotations()[release.HookAnnotation] != "" })...)
+	}
+	text, err := kio.StringAll(nodes)
+	if err != nil || len(nodes) == 0 {
+		return nil, err
+	}
+	for i, step := range j.Release.Spec.PostRenderers {
+		if step.Kustomize != nil {
+			if text, err = kustomize(text, *step.Kustomize); err != nil {
+				return nil, fmt.Errorf("post-renderer %d: %w", i+1, err)
+			}
+		}
+	}
+	resources, err := resmap.NewFactory(provider.NewDefaultDepProvider().GetResourceFactory()).NewResMapFromBytes([]byte(text))
+	if err != nil {
+		return nil, fmt.Errorf("the render: %w", err)
+	}
+	final, err := resources.AsYaml()
+	if err != nil {
+		return nil, fmt.Errorf("the render: %w", err)
+	}
+	objects, err := release.Parse(string(final), j.Ref.Namespace)
+	common := ptr.Deref(j.Release.Spec.CommonMetadata, helmv2.CommonMetadata{})
+	for _, obj := range objects {
+		merge(obj, "metadata.labels", labels.Merge(common.Labels, flux.Owner(j.Release).Labels()))
+		merge(obj, "metadata.annotations", common.Annotations)
+	}
+	return slices.DeleteFunc(objects, isHook), err
+}
+
+// merge keeps the entries that are no texts, for the server to refuse.
+func merge(obj *kube.Object, path string, entries map[string]string) {
+	for key, value := range entries {
+		if kube.Value(obj, path) == nil {
+			kube.Set(obj, path, map[string]any{})
+		}
+		if all, ok := kube.Value(obj, path).(map[string]any); ok {
+			all[key] = value
+		}
+	}
+}
+
+func kustomize(manifest string, step helmv2.Kustomize) (string, error) {
+	const rendered = "rendered.yaml"
+	// Flux's types have kustomize's own JSON.
+	kustomization, err := json.Marshal(map[string]any{"resources": []string{rendered}, "patches": step.Patches, "images": step.Images})
+	files := filesys.MakeFsInMemory()
+	if err := errors.Join(err, files.WriteFile(rendered, []byte(manifest)), files.WriteFile(konfig.DefaultKustomizationFileName(), kustomization)); err != nil {
+		return "", err
+	}
+	return input.Build(files, ".")
+}

@@ -1,0 +1,173 @@
+// Package render turns a HelmRelease into objects as helm-controller does, with the Helm that has last written the release.
+package render
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	fluxutil "github.com/fluxcd/pkg/chartutil"
+	"github.com/mitchellh/copystructure"
+	"helm.sh/helm/v3/pkg/chart"
+	"helm.sh/helm/v3/pkg/chartutil"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/internal/check/source"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+)
+
+// Job is all that a render depends on.
+type Job struct {
+	Release *helmv2.HelmRelease
+	Ref     release.Ref
+	Past    release.Past
+	Chart   *source.Chart
+	Values  map[string]any
+	Cluster *Cluster
+}
+
+// Result is a render without its hooks.
+type Result struct {
+	Objects []*kube.Object
+	// Definitions are those of the crds folder, unless the release skips them.
+	Definitions []*kube.Object
+	// Values are the chart's defaults with the release's values.
+	Values map[string]any
+}
+
+// Policy returns what the release does with the crds folder.
+func (j Job) Policy() helmv2.CRDsPolicy {
+	if j.Past.Latest > 0 {
+		return j.Release.GetUpgrade().CRDs
+	}
+	if install := j.Release.GetInstall(); install.CRDs != "" || !install.SkipCRDs { //nolint:staticcheck // helm-controller still reads it.
+		return install.CRDs
+	}
+	return helmv2.Skip
+}
+
+// Run may ask the cluster, for the chart's lookups.
+func (j Job) Run() (*Result, error) {
+	fetched, err := j.Chart.Fetch()
+	if err != nil {
+		return nil, err
+	}
+	for _, needed := range fetched.Metadata.Dependencies {
+		if !slices.ContainsFunc(fetched.Dependencies(), func(has *chart.Chart) bool { return has.Name() == needed.Name }) {
+			return nil, fmt.Errorf("the chart lacks its dependency %s: run helm dependency build", needed.Name)
+		}
+	}
+	if needed, has := fetched.Metadata.KubeVersion, j.Cluster.version.GitVersion; needed != "" && !chartutil.IsCompatibleRange(needed, has) {
+		return nil, fmt.Errorf("the chart needs Kubernetes %s, and the cluster has %s", needed, has)
+	}
+	defaults, err := j.defaults(fetched)
+	if err != nil {
+		return nil, err
+	}
+	values := clone(j.Values)
+	if j.Past.Latest > 0 && j.Release.GetUpgrade().PreserveValues {
+		values = chartutil.CoalesceTables(values, clone(j.Past.Values))
+		defaults = chartutil.CoalesceTables(clone(j.Past.Values), clone(j.Past.Defaults))
+	}
+	result := &Result{Values: fluxutil.MergeMaps(clone(defaults), clone(values))}
+	run := pass{Job: j, files: fetched.Raw, version: source.WithBuild(fetched.Metadata.Version, j.Chart.Build), defaults: defaults, values: values, result: result}
+	engine := run.withHelm4
+	if j.Past.Helm3 {
+		engine = run.withHelm3
+	}
+	documents, err := engine()
+	if err != nil {
+		return nil, err
+	}
+	result.Objects, err = j.postRender(documents)
+	return result, err
+}
+
+func clone(values map[string]any) map[string]any {
+	// Values that were set by a path may hold types that JSON does not decode to.
+	copied, _ := copystructure.Must(copystructure.Copy(values)).(map[string]any)
+	if copied == nil {
+		return map[string]any{}
+	}
+	return copied
+}
+
+func (j Job) defaults(fetched *chart.Chart) (map[string]any, error) {
+	var merged map[string]any
+	for _, name := range j.Chart.ValuesFiles {
+		i := slices.IndexFunc(fetched.Raw, func(file *chart.File) bool { return path.Join(j.Chart.Dir, file.Name) == path.Clean(name) })
+		if i < 0 && j.Chart.IgnoreMissing {
+			continue
+		} else if i < 0 {
+			return nil, fmt.Errorf("the chart has no values file %s", name)
+		}
+		var values map[string]any
+		if err := yaml.Unmarshal(fetched.Raw[i].Data, &values); err != nil {
+			return nil, fmt.Errorf("values file %s: %w", name, err)
+		}
+		merged = fluxutil.MergeMaps(merged, values)
+	}
+	if len(merged) == 0 {
+		return clone(fetched.Values), nil
+	}
+	return merged, nil
+}
+
+// pass is what the two Helms are given. They change the chart that they load, so each render loads its own.
+type pass struct {
+	Job
+	files            []*chart.File
+	version          string
+	defaults, values map[string]any
+	result           *Result
+}
+
+func (p pass) skipsSchema() bool {
+	if p.Past.Latest == 0 {
+		return p.Release.GetInstall().DisableSchemaValidation
+	}
+	return p.Release.GetUpgrade().DisableSchemaValidation
+}
+
+// apiVersions notes the crds folder, which is applied before the render, and returns what the cluster then serves.
+func (p pass) apiVersions(folder [][]byte) ([]string, error) {
+	versions := slices.Clone(p.Cluster.apiVersions)
+	if p.Policy() == helmv2.Skip {
+		return versions, nil
+	}
+	for _, file := range folder {
+		objects, err := release.Parse(string(file), "")
+		if err != nil {
+			return nil, fmt.Errorf("the chart's crds folder: %w", err)
+		}
+		for _, obj := range objects {
+			if !kube.RefTo(obj).Is(kube.Definitions) {
+				continue
+			}
+			p.result.Definitions = append(p.result.Definitions, obj)
+			for _, version := range kube.Items(kube.Value(obj, "spec.versions")) {
+				if served := fmt.Sprint(kube.Text(obj, "spec.group"), "/", version["name"]); version["served"] == true {
+					versions = append(versions, served, served+"/"+kube.Text(obj, "spec.names.kind"))
+				}
+			}
+		}
+	}
+	return versions, nil
+}
+
+// split returns the documents of the rendered files, as one of the Helms cuts them.
+func split(files map[string]string, cut func(string) map[string]string) (documents []string) {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if strings.HasSuffix(name, "NOTES.txt") {
+			continue
+		}
+		for parts, i := cut(files[name]), 0; i < len(parts); i++ {
+			documents = append(documents, parts[fmt.Sprint("manifest-", i)])
+		}
+	}
+	return documents
+}

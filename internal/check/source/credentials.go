@@ -1,0 +1,136 @@
+package source
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// The input is a commit that nobody may have read yet. So it never decides where the cluster's credentials go:
+// only a source that the cluster has does.
+
+// endpoint is the part of a HelmRepository's or an OCIRepository's spec that says where credentials go. Both have these fields.
+type endpoint struct {
+	URL             string                     `json:"url"`
+	Insecure        bool                       `json:"insecure"`
+	PassCredentials bool                       `json:"passCredentials"`
+	SecretRef       *meta.LocalObjectReference `json:"secretRef"`
+	CertSecretRef   *meta.LocalObjectReference `json:"certSecretRef"`
+}
+
+// origin is a scheme, a host and a port.
+type origin string
+
+func originOf(address *url.URL) origin {
+	port := cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443"}[address.Scheme])
+	return origin(address.Scheme + "://" + strings.ToLower(address.Hostname()) + ":" + port)
+}
+
+// origin is where the first request goes, or "" if the URL is malformed.
+func (e endpoint) origin() origin {
+	address, err := url.Parse(e.URL)
+	if err != nil {
+		return ""
+	}
+	if address.Scheme == "oci" {
+		if address.Scheme = "https"; e.Insecure {
+			address.Scheme = "http"
+		}
+	}
+	return originOf(address)
+}
+
+func (e endpoint) uses(secret string) bool {
+	return e.SecretRef != nil && e.SecretRef.Name == secret || e.CertSecretRef != nil && e.CertSecretRef.Name == secret
+}
+
+// clusterHas reports whether a source that the cluster has in a namespace matches. It asks for the source of the same
+// name first, which takes no right to list.
+func (f *Finder) clusterHas(ctx context.Context, source client.Object, matches func(endpoint) bool) (bool, error) {
+	live, err := f.Cluster.LiveLike(ctx, source)
+	if client.IgnoreNotFound(err) != nil {
+		return false, err
+	}
+	if err == nil && matches(endpointOf(live)) {
+		return true, nil
+	}
+	for _, kind := range []string{sourcev1.HelmRepositoryKind, sourcev1.OCIRepositoryKind} {
+		all, err := once(f, "sources "+kind+" "+source.GetNamespace(), func() ([]kube.Object, error) {
+			return f.Cluster.LiveSources(ctx, kind, source.GetNamespace())
+		})()
+		if err != nil && !apierrors.IsForbidden(err) {
+			return false, err
+		}
+		if slices.ContainsFunc(all, func(other kube.Object) bool { return matches(endpointOf(&other)) }) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func endpointOf(source *kube.Object) endpoint {
+	var decoded struct{ Spec endpoint }
+	if input.Decode(source, &decoded) != nil {
+		return endpoint{}
+	}
+	return decoded.Spec
+}
+
+// isClusters reports whether the cluster has a Secret's credentials. The input may too, where a pipeline has decrypted it.
+func (f *Finder) isClusters(ctx context.Context, secret *corev1.Secret) bool {
+	var live corev1.Secret
+	if err := f.Cluster.Live(ctx, client.ObjectKeyFromObject(secret), &live); err != nil {
+		return !apierrors.IsNotFound(err)
+	}
+	return slices.ContainsFunc(credentialKeys, func(key string) bool {
+		return len(secret.Data[key]) > 0 && bytes.Equal(secret.Data[key], live.Data[key])
+	})
+}
+
+// credentialKeys are those of a Secret's keys that prove who is asking.
+var credentialKeys = []string{"password", corev1.DockerConfigJsonKey, corev1.TLSPrivateKeyKey}
+
+// confined keeps credentials from following a redirect or a link to another origin.
+type confined struct {
+	home origin
+	// identified has the client certificate, and anonymous has not.
+	identified, anonymous http.RoundTripper
+}
+
+func (c confined) RoundTrip(request *http.Request) (*http.Response, error) {
+	first, to := request, originOf(request.URL)
+	for first.Response != nil {
+		first = first.Response.Request
+	}
+	// Go's client keeps the header for another port, another scheme or a subdomain.
+	if originOf(first.URL) != to && !isUpgrade(first.URL, request.URL) || request.URL.Scheme != "https" && strings.HasPrefix(string(c.home), "https:") {
+		if request.Body != nil && request.Body != http.NoBody {
+			return nil, errors.Join(errors.New("a login is not passed on to "+string(to)), request.Body.Close())
+		}
+		request = request.Clone(request.Context())
+		request.Header.Del("Authorization")
+	}
+	if to == c.home {
+		return c.identified.RoundTrip(request)
+	}
+	return c.anonymous.RoundTrip(request)
+}
+
+// isUpgrade reports whether a host has sent a request on from its HTTP to its HTTPS.
+func isUpgrade(from, to *url.URL) bool {
+	return from.Scheme == "http" && to.Scheme == "https" && from.Port() == "" && strings.EqualFold(from.Host, to.Host)
+}

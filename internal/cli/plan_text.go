@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/kustomize"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+)
+
+func (v *planView) write(s *screen, allSteps bool) {
+	switch {
+	case v.verdict() == verdictClear:
+		v.writeClear(s)
+	case v.preview && len(v.plan.Summary.Deletions) > 0:
+		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.key))
+	default:
+		writeHeadline(s, v.subject, &v.plan.Summary)
+	}
+	writeWhole(s, &v.plan.Summary, allSteps)
+	writeExtras(s, v.plan)
+
+	stored := v.stored()
+	switch {
+	case stored != nil:
+		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
+		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+	case len(v.plan.Summary.Deletions) > 0 && len(v.plan.Summary.Blockers) == 0:
+		// No failure would stop that upgrade, so we can promise nothing.
+	case v.verdict() == verdictBlocked:
+		s.heading("Nothing will be touched until that is changed.")
+		if v.plan.Summary.Restore != "" {
+			v.writeHowToDrop(s, v.subject, v.plan.Summary.PlanID)
+		}
+	case v.verdict() == verdictRepairable:
+		v.writeHowToApprove(s, v.subject, &v.plan.Summary, v.preview)
+	}
+	if rem := v.Current(); stored == nil && !v.preview && v.IsOpen(rem) && !rem.Status.Phase.Finished() && rem.Status.PlanID != "" && rem.Status.PlanID != v.plan.Summary.PlanID {
+		s.heading("The controller has another plan, %s. It may not have looked again yet, or have other settings or rights. To see it", rem.Status.PlanID)
+		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+	}
+}
+
+// stored returns the Remediation, if there is one, that makes approving this plan pointless.
+func (v *planView) stored() *v1alpha1.Remediation {
+	for _, rem := range v.Remediations {
+		if policy.EndedBadly(rem) && rem.Status.PlanID == v.plan.Summary.PlanID || rem == v.Running() {
+			return rem
+		}
+	}
+	return nil
+}
+
+func (v *planView) writeClear(s *screen) {
+	switch {
+	case v.preview:
+		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.key))
+	case v.IsFailing():
+		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.key))
+		s.item(plain, "  ", flux.Failure(v.Release))
+		s.field(yellow, "Advice", adviceOn(flux.Failure(v.Release)))
+	default:
+		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
+		s.line(plain, "To check a change before it is merged, use the command check.")
+	}
+}
+
+func writeHeadline(s *screen, of *subject, plan *v1alpha1.Plan) {
+	verdict := count(len(plan.Blockers), "blocker") + ", repairable"
+	switch {
+	case len(plan.Deletions) > 0:
+		verdict = "blocked, because the upgrade would delete data"
+	case plan.Blocked():
+		verdict = "blocked"
+	case plan.Restore != "":
+		verdict = "restores " + plan.Restore
+	}
+	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.key, verdict))
+}
+
+// writeWhole puts first what is at stake.
+func writeWhole(s *screen, plan *v1alpha1.Plan, allSteps bool) {
+	writeDeletions(s, &remediate.Plan{Summary: *plan})
+	writePlan(s, plan, allSteps)
+}
+
+// writeDeletions writes the warnings too, since nothing may come before them.
+func writeDeletions(s *screen, plan *remediate.Plan) {
+	s.list(red, "Warnings", plan.Summary.Warnings)
+	if len(plan.Summary.Blockers) == 0 {
+		s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Summary.Deletions)
+	} else {
+		s.list(red, "Data at stake, once nothing is in the upgrade's way", plan.Summary.Deletions)
+	}
+}
+
+// writePlan puts first what is broken now.
+func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
+	s.list(red, "Outages", plan.Outages)
+	for _, b := range plan.Blockers {
+		writeBlocker(s, b)
+	}
+	s.list(red, "Problems", plan.Problems)
+	s.list(yellow, "Not checked, for lack of rights", plan.Unchecked)
+	writeSteps(s, plan.Steps, allSteps)
+}
+
+// writeExtras writes what only the command line's plans have.
+func writeExtras(s *screen, plan *remediate.Plan) {
+	s.list(yellow, "Notes", plan.Notes)
+	var patches []kustomize.Patch
+	var remarks []string
+	for _, pin := range plan.Pins {
+		if patches = append(patches, pin.Patches...); pin.Obstacle != "" {
+			remarks = append(remarks, pin.Object+" has no patch. "+pin.Obstacle)
+		} else if len(pin.Values) > 0 {
+			remarks = append(remarks, pin.Object+" is also kept by the value "+strings.Join(pin.Values, ", or by "))
+		}
+	}
+	if len(patches) > 0 {
+		s.heading("To keep the live values instead, add this post-renderer to the HelmRelease, after any that it has")
+		text, err := yaml.Marshal(map[string]any{"postRenderers": []helmv2.PostRenderer{{Kustomize: &helmv2.Kustomize{Patches: patches}}}})
+		s.err = cmp.Or(s.err, err)
+		s.line(plain, "  spec:\n    %s", strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n    "))
+	}
+	s.list(plain, "Keeping the live values", remarks)
+}
+
+func writeBlocker(s *screen, b v1alpha1.Blocker) {
+	s.heading("%s", b)
+	for _, change := range b.Changes {
+		s.field(plain, "Field", change.Field)
+		s.item(red, "            - ", cmp.Or(change.Old, `""`))
+		s.item(green, "            + ", cmp.Or(change.New, `""`))
+	}
+	// Some kinds' values are never recorded.
+	bare := slices.DeleteFunc(slices.Clone(b.Fields), func(field string) bool {
+		return slices.ContainsFunc(b.Changes, func(c v1alpha1.Change) bool { return strings.HasPrefix(c.Field, field) })
+	})
+	s.field(plain, "Field", strings.Join(bare, ", "))
+	s.field(plain, "Cause", b.Cause)
+	s.field(plain, "Remedy", cmp.Or(string(b.Remedy), "none"))
+	s.field(plain, "Impact", b.Impact)
+	if advice, command, found := strings.Cut(b.Advice, ": kubectl "); found && !strings.Contains(command, ". ") {
+		s.field(yellow, "Advice", advice+":")
+		s.line(plain, "            kubectl %s", command)
+	} else {
+		s.field(yellow, "Advice", b.Advice)
+	}
+}
+
+func (h hints) writeHowToApprove(s *screen, of *subject, plan *v1alpha1.Plan, preview bool) {
+	command, git := "To approve", "or in Git, on the HelmRelease"
+	if preview {
+		command, git = "To approve, once the upgrade has failed", "or ahead of that in Git, on the HelmRelease"
+	}
+	s.heading("%s", command)
+	s.line(plain, "  %s", h.onPlan("approve", of.key, plan.PlanID, "--wait"))
+	s.line(bold, "%s", git)
+	writeApproval(s, plan.PlanID)
+	if plan.Restore != "" {
+		h.writeHowToDrop(s, of, plan.PlanID)
+	}
+}
+
+func (h hints) writeHowToDrop(s *screen, of *subject, planID string) {
+	s.heading("Somebody has asked for this restore, and the release gets no repair while the request stands. To drop it")
+	s.line(plain, "  %s", h.onPlan("abort", of.key, planID))
+}
+
+func writeApproval(s *screen, planID string) {
+	s.line(plain, "  metadata:\n    annotations:\n      %s: %q", v1alpha1.ApproveAnnotation, planID)
+}

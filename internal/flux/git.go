@@ -1,0 +1,98 @@
+package flux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// The field managers that write a HelmRelease from Git: a Kustomization's, and a parent release's.
+const (
+	kustomizeManager = "kustomize-controller"
+	helmManager      = "helm-controller"
+)
+
+// SetInGit reports whether Flux writes a field of the release, and so would undo a change to it.
+func SetInGit(hr *helmv2.HelmRelease, path ...string) bool {
+	return slices.ContainsFunc(kube.ManagersOf(hr, path...), func(manager string) bool {
+		return manager == kustomizeManager || manager == helmManager
+	})
+}
+
+// WouldBeStripped reports whether the release's Kustomization removes an annotation at its next reconcile.
+func WouldBeStripped(hr *helmv2.HelmRelease, key string) bool {
+	managers := kube.ManagersOf(hr, "metadata", "annotations", key)
+	return kube.IsReapplied(hr) && len(managers) > 0 &&
+		!slices.ContainsFunc(managers, func(manager string) bool { return !strings.HasPrefix(manager, "kubectl") })
+}
+
+// ErrApplying says that a Kustomization names a revision which may not have reached the release yet.
+var ErrApplying = errors.New("its Kustomization is in the middle of a reconcile")
+
+// ShieldFor returns what a hold needs if the release's Kustomization would undo the suspension, and else nil.
+// It is nil too if that cannot be read, since a commit could then be missed.
+func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v1alpha1.Shield, error) {
+	if !kube.IsReapplied(hr) || !slices.Contains(kube.ManagersOf(hr, "spec", "suspend"), kustomizeManager) {
+		return nil, nil
+	}
+	writer, err := UnitOf(hr).Writer(ctx, c)
+	if writer.Object == nil || writer.Kind != kustomizev1.KustomizationKind {
+		return nil, err
+	}
+	k := writer.Object.(*kustomizev1.Kustomization)
+	if kube.IsApplying(k) {
+		return nil, ErrApplying
+	}
+	return &v1alpha1.Shield{Kustomization: writer.Key().String(), Revision: k.Status.LastAttemptedRevision, Generation: k.Generation}, nil
+}
+
+// Shielding returns the Kustomization that a release is hidden from. Its Object is nil if it is gone.
+func Shielding(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (Unit, error) {
+	namespace, name, _ := strings.Cut(shield.Kustomization, "/")
+	return UnitRef{kustomizev1.KustomizationKind, namespace, name}.Get(ctx, c)
+}
+
+// Missed says why Git may have something for a shielded release that has not reached it, or "".
+func Missed(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (string, error) {
+	if shield == nil {
+		return "", nil
+	}
+	writer, err := Shielding(ctx, c, shield)
+	if err != nil {
+		return "", err
+	}
+	if k, ok := writer.Object.(*kustomizev1.Kustomization); ok && k.Generation == shield.Generation && k.Status.LastAttemptedRevision == shield.Revision {
+		return "", nil
+	}
+	return fmt.Sprintf("%s has changed or has a new revision, which may be meant for this release. Our hold hides the release from it, "+
+		"because Git sets spec.suspend. Take that line out of Git, and other commits no longer stop a plan", writer), nil
+}
+
+// Shield keeps those who write spec.suspend from Git away from a release that is about to be suspended.
+func Shield(hr *helmv2.HelmRelease, fromKustomization bool) {
+	if fromKustomization {
+		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, kube.ApplyPolicyAnnotation, kube.ApplyIgnore)
+	}
+	if _, set := hr.Annotations[helmv2.DriftDetectionMetadataKey]; !set && slices.Contains(kube.ManagersOf(hr, "spec", "suspend"), helmManager) {
+		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, helmv2.DriftDetectionMetadataKey, helmv2.DriftDetectionDisabledValue)
+	}
+}
+
+// unshield takes an annotation with no manager for ours only at the end of a hold: what a webhook adds has none either.
+func unshield(hr *helmv2.HelmRelease, held bool) {
+	for key, ours := range map[string]string{kube.ApplyPolicyAnnotation: kube.ApplyIgnore, helmv2.DriftDetectionMetadataKey: helmv2.DriftDetectionDisabledValue} {
+		if isOursAlone(hr, "metadata", "annotations", key) || held && hr.Annotations[key] == ours && isOrphaned(hr, "metadata", "annotations", key) {
+			delete(hr.Annotations, key)
+		}
+	}
+}

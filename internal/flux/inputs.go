@@ -1,0 +1,101 @@
+package flux
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/chartutil"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	"github.com/go-logr/logr"
+	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// Outdated says how the chart or the values differ from those of Flux's last attempt, or "". Both can change with
+// no write to the HelmRelease, and Flux looks at neither while it is suspended or stalled.
+// An error means that it cannot be told.
+func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
+	revision, updated, err := sourceRevision(ctx, c, hr)
+	if err != nil {
+		return "", err
+	}
+	if !attempted(hr, revision) {
+		return fmt.Sprintf("the chart has changed since Flux's last attempt, from %s to %s", hr.Status.LastAttemptedRevision, revision), nil
+	}
+	if isUntracked(hr, revision, updated) {
+		return fmt.Sprintf("the chart's artifact %s is newer than Helm's last revision, and has no digest by which Flux would tell (only --force has it try that)", revision), nil
+	}
+	if hr.Status.LastAttemptedConfigDigest == "" {
+		return "", nil
+	}
+	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
+	if err != nil {
+		// The library's words may quote a Secret.
+		return "", errors.New("the values of spec.valuesFrom cannot be read")
+	}
+	if !chartutil.VerifyValues(digest.Digest(hr.Status.LastAttemptedConfigDigest), values) {
+		return "the values have changed since Flux's last attempt", nil
+	}
+	return "", nil
+}
+
+func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
+	if ref := hr.Spec.ChartRef; ref != nil {
+		return ref.Kind, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, hr.Namespace), Name: ref.Name}
+	}
+	key.Namespace, key.Name = hr.Status.GetHelmChart()
+	return sourcev1.HelmChartKind, key
+}
+
+// sourceRevision reads the source in whichever version the cluster serves, since all have the artifact in one place.
+func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (revision string, updated time.Time, _ error) {
+	kind, key := sourceOf(hr)
+	source := &kube.Object{}
+	mapping, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
+	if err == nil {
+		source.SetGroupVersionKind(mapping.GroupVersionKind)
+		err = c.Get(ctx, key, source)
+	}
+	if err != nil {
+		return "", updated, fmt.Errorf("%s %s cannot be read: %w", kind, key, err)
+	}
+	revision = kube.Text(source, "status.artifact.revision")
+	if observed, ok := kube.Value(source, "status.observedGeneration").(int64); revision == "" || ok && observed != source.GetGeneration() {
+		return "", updated, fmt.Errorf("%s %s has no artifact for its latest spec", kind, key)
+	}
+	// One that gives no time counts as old.
+	updated, _ = time.Parse(time.RFC3339, kube.Text(source, "status.artifact.lastUpdateTime"))
+	return revision, updated, nil
+}
+
+// isUntracked reports whether an artifact of which Flux records nothing may have come after the last attempt.
+func isUntracked(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
+	kind, _ := sourceOf(hr)
+	if kind != sourcev1.ExternalArtifactKind || hr.Status.LastAttemptedRevisionDigest != "" || isSameVersion(revision, hr.Status.LastAttemptedRevision) {
+		return false
+	}
+	// An attempt of which Helm has stored nothing shows only in the condition.
+	last, released := hr.Status.History.Latest(), conditions.GetLastTransitionTime(hr, helmv2.ReleasedCondition)
+	return last != nil && updated.After(last.LastDeployed.Time) && (released == nil || updated.After(released.Time))
+}
+
+// isSameVersion allows for a registry that offers one chart under both spellings.
+func isSameVersion(a, b string) bool { return strings.TrimPrefix(a, "v") == strings.TrimPrefix(b, "v") }
+
+// attempted reports whether the last attempt was of a source's revision.
+func attempted(hr *helmv2.HelmRelease, revision string) bool {
+	if kind, _ := sourceOf(hr); kind == sourcev1.HelmChartKind {
+		return isSameVersion(revision, hr.Status.LastAttemptedRevision)
+	}
+	// Of other sources Flux records only the digest, with or without the tag before it, and only if there is one.
+	return strings.HasSuffix(revision, hr.Status.LastAttemptedRevisionDigest)
+}

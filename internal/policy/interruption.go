@@ -1,0 +1,46 @@
+package policy
+
+import (
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/remediate"
+)
+
+var lostHolds = map[flux.Hold]string{
+	flux.HoldReleaseDeleted: "the HelmRelease was deleted",
+	flux.HoldResumed:        "somebody resumed the release",
+	flux.HoldSpecChanged:    "somebody changed the release",
+}
+
+// Interruption returns a reason to stop a running plan, or nil.
+func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remediate.Plan) *v1alpha1.Stop {
+	var cause string
+	switch hold := flux.HoldOf(hr, rem); {
+	case rem.DeletionTimestamp != nil:
+		cause = "the Remediation was deleted"
+	case rem.Spec.Abort:
+		cause = "spec.abort was set"
+	case hold == flux.HoldResumed && flux.SetInGit(hr, "spec", "suspend"):
+		cause = lostHolds[hold] + ": Flux did, because Git sets spec.suspend. Take that line out of Git"
+	case hold != flux.HoldKept:
+		cause = lostHolds[hold]
+	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
+		cause = "consent to migrate the StatefulSet's claims was withdrawn"
+	case TermsOf(hr).Withdrawn(plan.Terms) != "":
+		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
+	case ConsentTo(hr, &plan.Summary) == "", plan.Summary.Restore != "" && plan.Summary.Restore != RestoreRequest(hr):
+		cause = "consent was withdrawn"
+	default:
+		return nil
+	}
+	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: cause}
+}
+
+// IsStuck reports whether a running plan needs a person.
+func IsStuck(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase == v1alpha1.PhaseRunning && apimeta.IsStatusConditionTrue(rem.Status.Conditions, meta.StalledCondition)
+}

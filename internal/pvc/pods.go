@@ -1,0 +1,44 @@
+// Package pvc answers two questions about a PersistentVolumeClaim: which pods mount it, and where its data came from.
+package pvc
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+// VolumeFor returns the name under which a pod mounts a claim, or "".
+func VolumeFor(pod *corev1.PodSpec, claim string) string {
+	for _, volume := range pod.Volumes {
+		if volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == claim {
+			return volume.Name
+		}
+	}
+	return ""
+}
+
+// MountsAny reports whether a pod mounts one of the claims.
+func MountsAny(pod *corev1.PodSpec, claims []string) bool {
+	return slices.ContainsFunc(claims, func(claim string) bool { return VolumeFor(pod, claim) != "" })
+}
+
+// PodsMounting lists the pods that mount one of the claims, without our movers.
+func PodsMounting(ctx context.Context, c client.Reader, namespace string, claims ...string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := c.List(ctx, &pods, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	return Mounting(pods.Items, claims), nil
+}
+
+// Mounting returns the pods that mount one of the claims, without our movers.
+func Mounting(pods []corev1.Pod, claims []string) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return IsMover(&pod) || !MountsAny(&pod.Spec, claims) })
+}
+
+// IsMover reports whether a pod is one of our movers.
+func IsMover(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.RoleLabel] == v1alpha1.RoleMover }

@@ -1,0 +1,109 @@
+package step
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// Journal stores what must survive a crash.
+type Journal interface {
+	// Save writes the Remediation's status.
+	Save(ctx context.Context) error
+	// Event records an event, once for each key. One that cannot be written now is kept for later.
+	Event(ctx context.Context, key, eventType, reason, message string)
+	// Detail is Event for housekeeping, which is kept out of the release's own story.
+	Detail(ctx context.Context, key, reason, message string)
+	// PutSnapshot stores an object, followed by its dependents.
+	PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error
+	// Snapshot returns nothing where none was stored.
+	Snapshot(ctx context.Context, key string) ([]*kube.Object, error)
+}
+
+// World tells what others have done since the plan was frozen.
+type World interface {
+	// Interrupted returns a reason to stop, or nil. It is asked before each run of a step.
+	Interrupted(ctx context.Context) (*v1alpha1.Stop, error)
+	// Outdated returns why Flux would no longer attempt the change, or nil. With partlyDone, some of the plan is there to stay.
+	Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error)
+	// Helm tells whether the release is still as the plan found it.
+	Helm(ctx context.Context) (Helm, error)
+	// IsRunning reports whether the Remediation of that "namespace/name" runs its steps.
+	IsRunning(ctx context.Context, remediation string) (bool, error)
+}
+
+// Helm is what Helm has done since the plan was frozen. That is nothing, while our hold lasts.
+type Helm struct {
+	// Busy is set while an upgrade is under way, or about to be.
+	Busy bool
+	// Upgraded is the number of a newer revision that has been deployed, and Objects are its manifest.
+	Upgraded int
+	Objects  []*kube.Object
+	// Tried is that of a still newer upgrade, which has failed and has not been rolled back.
+	Tried        int
+	TriedObjects []*kube.Object
+}
+
+// Wants returns an object of the deployed revision, or nil.
+func (h Helm) Wants(ref kube.Ref) *kube.Object { return pick(h.Objects, ref) }
+
+// Sent returns an object as Helm last sent it, and in which revision, or nil.
+func (h Helm) Sent(ref kube.Ref) (*kube.Object, int) {
+	if obj := pick(h.TriedObjects, ref); obj != nil {
+		return obj, h.Tried
+	}
+	return h.Wants(ref), h.Upgraded
+}
+
+func pick(objects []*kube.Object, ref kube.Ref) *kube.Object {
+	if i := slices.IndexFunc(objects, func(obj *kube.Object) bool { return kube.RefTo(obj).ID() == ref.ID() }); i >= 0 {
+		return objects[i]
+	}
+	return nil
+}
+
+// Env is what a step works with. A tenant may have written anything in Status and in the snapshots,
+// so steps check ownership on the live objects.
+type Env struct {
+	kube.Cluster
+	Journal
+	World
+	clock.PassiveClock
+	Owner kube.Owner
+	// Remediation is the "namespace/name" of the plan's Remediation.
+	Remediation string
+	Status      *v1alpha1.RemediationStatus
+	Notes       *Notes
+	// Timers outlast a pass, but not the process.
+	Timers map[string]time.Time
+	// Late is set once the step is past its time limit, for those that would rather end than fail.
+	Late bool
+}
+
+// Save stores the status with the notes.
+func (e *Env) Save(ctx context.Context) error {
+	e.Notes.Store(e.Status.Run)
+	return e.Journal.Save(ctx)
+}
+
+// Due reports, at most once an interval, that something may be done.
+func (e *Env) Due(key string, interval time.Duration) bool {
+	if e.Since(e.Timers[key]) < interval {
+		return false
+	}
+	e.Timers[key] = e.Now()
+	return true
+}
+
+// Within reports whether the first call with this key was less than a period ago.
+func (e *Env) Within(key string, period time.Duration) bool {
+	if e.Timers[key].IsZero() {
+		e.Timers[key] = e.Now()
+	}
+	return e.Since(e.Timers[key]) < period
+}

@@ -1,0 +1,273 @@
+package step
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// Limits bound how long a step may go without progress.
+type Limits struct {
+	Step time.Duration
+	// Job is for steps that wait for a user's Job to end.
+	Job time.Duration
+}
+
+// Runner takes a plan's steps as far as they will go: forward, or back once Status.Run.Stop is set.
+// All of its state is in Env.Status.
+type Runner struct {
+	Env *Env
+	// Frozen says which steps run, and in which order. Steps are those that this program knows for the plan.
+	Frozen []v1alpha1.Step
+	Steps  []Step
+	Limits Limits
+	// Gate, if set, is asked before the plan begins to disrupt anything.
+	Gate Gate
+
+	*course
+}
+
+// Pause says when to run again.
+type Pause struct {
+	Watch []kube.Ref
+	After time.Duration
+	// For says what Follow waits for.
+	For string
+	// Stuck is set once the plan can go neither on nor back. Status.Message says why, and StuckAt where.
+	Stuck   v1alpha1.StuckReason
+	StuckAt string
+}
+
+const (
+	// look is how often a waiting step runs without news from a watch, for its time limit's sake.
+	look       = 2 * time.Second
+	afterError = 500 * time.Millisecond
+	afterLag   = 10 * time.Millisecond
+	// maxRetreats bounds the stops that a plan makes in vain.
+	maxRetreats = 5
+)
+
+// Run returns nil once no step is left. The caller saves the status.
+func (r *Runner) Run(ctx context.Context) (*Pause, error) {
+	if err := r.Env.Notes.Err(); err != nil {
+		return r.halt(v1alpha1.StuckPlanUnreadable, err), nil
+	}
+	defer r.Env.Notes.Store(r.Env.Status.Run)
+	var err error
+	if r.course, err = newCourse(r.Frozen, r.Steps, r.Env.Status); err != nil {
+		return r.halt(v1alpha1.StuckUnknownStep, err), nil
+	}
+	if i := slices.Index(r.known, false); i >= 0 {
+		unknown := fmt.Errorf("this version of the controller does not know the step %q", r.record(i).Name)
+		if r.committed("") {
+			return r.halt(v1alpha1.StuckUnknownStep, unknown), nil
+		}
+		if err := r.stop(ctx, &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: unknown.Error()}); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		if err := r.heed(ctx); err != nil {
+			return nil, err
+		}
+		i, back := r.next()
+		if i < 0 {
+			return nil, nil
+		}
+		if pause, err := r.advance(ctx, i, back); err != nil {
+			return nil, err
+		} else if pause != nil {
+			r.follow(ctx, false)
+			return pause, nil
+		}
+	}
+}
+
+// halt runs no step at all.
+func (r *Runner) halt(reason v1alpha1.StuckReason, why error) *Pause {
+	r.Env.Status.Message = "Cannot go on: " + why.Error()
+	return &Pause{After: look, Stuck: reason}
+}
+
+// heed stops the plan if it has been interrupted and can still go back.
+func (r *Runner) heed(ctx context.Context) error {
+	if r.status.Run.Stop != nil {
+		return nil
+	}
+	stop, err := r.Env.Interrupted(ctx)
+	switch {
+	case stop == nil || err != nil:
+		return err
+	case r.committed(""):
+		r.Env.Event(ctx, "forward", corev1.EventTypeWarning, v1alpha1.ReasonGoingForward,
+			fmt.Sprintf("Going on although %s: the plan is past its point of no return", stop.Cause))
+		return nil
+	}
+	return r.stop(ctx, stop)
+}
+
+func (r *Runner) stop(ctx context.Context, stop *v1alpha1.Stop) error {
+	r.status.Run.Stop, r.status.Progress = cmp.Or(r.status.Run.Stop, stop), nil
+	return r.Env.Save(ctx)
+}
+
+// advance runs one step once. It returns no pause if the plan can go on at once.
+func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) {
+	s := r.steps[i]
+	run, during, after := s.Do, v1alpha1.StepRunning, v1alpha1.StepDone
+	if back {
+		run, during, after = s.Undo, v1alpha1.StepUndoing, v1alpha1.StepUndone
+		r.tellOfGoingBack(ctx)
+	}
+	if run == nil {
+		r.record(i).State = after
+		return nil, nil
+	}
+	if !back && (r.record(i).State != during || s.BeginsStop != "" && s.Untouched != nil && s.Untouched()) {
+		if open, pause, err := r.passGate(ctx, i); !open {
+			return pause, err
+		}
+	}
+	if r.record(i).State != during {
+		if !back && (s.Disrupts || s.Commit) && r.mayBeLeftOut(s.Unit) {
+			if wanted, pause, err := r.stillWanted(ctx, i); !wanted {
+				return pause, err
+			}
+		}
+		r.reset(i, during)
+		r.record(i).StartedAt, r.record(i).UpdatedAt, r.status.Message = r.now(), r.now(), r.record(i).Name
+		// Intent comes before the change. This also stores the end of the step before.
+		if err := r.Env.Save(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	r.Env.Late = r.late(i)
+	result, err := run(ctx, r.Env)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		result = afterFailure(err)
+	}
+	record := r.record(i)
+	record.Message = result.Message
+	switch {
+	case result.Done || result.Progressed:
+		record.UpdatedAt = r.now()
+	case result.Grace.After(record.UpdatedAt.Time):
+		record.UpdatedAt = new(metav1.NewMicroTime(result.Grace))
+	case err == nil && result.Grace.IsZero() && record.UpdatedAt.After(r.Env.Now()):
+		// The pod has gone within its grace period.
+		record.UpdatedAt = r.now()
+	}
+	switch {
+	case result.Retreat != "" && !back && !r.committed(s.Unit):
+		return nil, r.retreat(ctx, result)
+	case !result.Done:
+		return r.wait(ctx, i, back, result, IsFinal(err))
+	}
+	record.State, record.Left = after, result.Left
+	r.report(ctx, i, back)
+	return nil, nil
+}
+
+func afterFailure(err error) Result {
+	result := Result{Message: kube.Shorten(err.Error(), 700), Again: afterError, Stuck: StuckReason(err)}
+	if apierrors.IsConflict(err) || errors.As(err, &lag{}) {
+		result.Again = afterLag
+	}
+	return result
+}
+
+// stillWanted keeps a step from beginning for a change that has been taken back. Its record stays Pending,
+// since a commit step that has begun may have taken effect.
+func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
+	stop, err := r.Env.Outdated(ctx, r.committed(""))
+	if stop == nil && err == nil {
+		return true, nil, nil
+	}
+	if ctx.Err() != nil {
+		return false, nil, ctx.Err()
+	}
+	if err != nil {
+		r.status.Message = r.record(i).Name + ": cannot tell whether the change is still wanted: " + kube.Shorten(err.Error(), 500)
+		if !r.late(i) {
+			return false, &Pause{After: afterError}, nil
+		}
+		stop = &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: r.status.Message}
+	}
+	return false, nil, r.stop(ctx, stop)
+}
+
+func (r *Runner) retreat(ctx context.Context, result Result) error {
+	run := r.status.Run
+	if run.Retreats >= maxRetreats || r.index(result.Retreat) < 0 {
+		return r.stop(ctx, &v1alpha1.Stop{
+			Phase: v1alpha1.PhaseFailed, Cause: fmt.Sprintf("%s, and the plan has given way %d times already", result.Message, run.Retreats),
+		})
+	}
+	run.Retreat, r.status.Progress = &v1alpha1.Retreat{To: result.Retreat, Cause: result.Message}, nil
+	run.Retreats++
+	return r.Env.Save(ctx)
+}
+
+// wait handles a step that has not finished: the plan pauses, or stops if the step has failed and may be given up.
+func (r *Runner) wait(ctx context.Context, i int, back bool, result Result, failed bool) (*Pause, error) {
+	s, record := r.steps[i], r.record(i)
+	late := r.late(i)
+	r.status.Message = record.Name + ": " + result.Message
+
+	if !back && (failed || late) {
+		cause := r.status.Message
+		// A commit step that has failed took no effect. One that is only late may have.
+		if failed {
+			record.State = v1alpha1.StepUndoing
+		} else {
+			cause = fmt.Sprintf("%s: no progress in %s: %s", record.Name, r.limit(i), result.Message)
+		}
+		if !r.committed(s.Unit) {
+			record.UpdatedAt = r.now()
+			return nil, r.stop(ctx, &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: cause})
+		}
+		record.State = v1alpha1.StepRunning
+	}
+
+	otherwise := v1alpha1.StuckCannotFinish
+	if back {
+		r.status.Message, otherwise = "Undo: "+r.status.Message, v1alpha1.StuckCannotPutBack
+	}
+	if failed || late {
+		return &Pause{Watch: s.Watch, After: look, Stuck: cmp.Or(result.Stuck, otherwise), StuckAt: r.key(i)}, nil
+	}
+	return &Pause{Watch: s.Watch, After: cmp.Or(result.Again, look)}, nil
+}
+
+func (r *Runner) limit(i int) time.Duration {
+	if r.steps[i].Limit == JobLimit && r.record(i).State != v1alpha1.StepUndoing {
+		return r.Limits.Job
+	}
+	return r.Limits.Step
+}
+
+func (r *Runner) late(i int) bool {
+	record := r.record(i)
+	record.UpdatedAt = cmp.Or(record.UpdatedAt, r.now())
+	unlimited := r.steps[i].Limit == NoLimit && record.State != v1alpha1.StepUndoing
+	return !unlimited && r.Env.Since(record.UpdatedAt.Time) > r.limit(i)
+}
+
+// now is as exact as what is stored.
+func (r *Runner) now() *metav1.MicroTime {
+	return new(metav1.NewMicroTime(r.Env.Now().Truncate(time.Microsecond)))
+}

@@ -1,0 +1,60 @@
+package terms
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// shortKinds are the kinds that hold data, in lower case, with kubectl's short names.
+var shortKinds = map[string]string{"persistentvolumeclaim": "pvc", "persistentvolume": "pv", "namespace": "ns", "customresourcedefinition": "crd"}
+
+// DeletionEntry is how to list an object whose deletion is accepted.
+func DeletionEntry(ref kube.Ref) string { return path.Join(ref.Kind, ref.Namespace, ref.Name) }
+
+// ParseDeletions splits such a list. An object may also be named as messages name it, with a space after its kind.
+func ParseDeletions(list string) (entries []string) {
+	var kind string
+	for word := range strings.FieldsFuncSeq(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if kind == "" && isDataKind(word) {
+			kind = word
+			continue
+		}
+		entries, kind = append(entries, path.Join(kind, word)), ""
+	}
+	return entries
+}
+
+func isDataKind(word string) bool {
+	for long, short := range shortKinds {
+		if word == long || word == short {
+			return true
+		}
+	}
+	return false
+}
+
+// names reports whether an entry can mean an object. A namespace holds all the rest, so it has to be named with its kind.
+func names(entry string, ref kube.Ref) bool {
+	kind := strings.ToLower(ref.Kind)
+	prefixes := []string{kind, shortKinds[kind]}
+	if kind != "namespace" {
+		prefixes = append(prefixes, "")
+	}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool {
+		return entry == path.Join(prefix, ref.Name) || entry == path.Join(prefix, ref.Namespace, ref.Name)
+	})
+}
+
+// AcceptsDeletion returns the entry that names an object, and no other of those at stake, or "".
+func (t Terms) AcceptsDeletion(ref kube.Ref, atStake []kube.Ref) string {
+	for _, entry := range t.Deletions {
+		if names(entry, ref) && !slices.ContainsFunc(atStake, func(other kube.Ref) bool { return other != ref && names(entry, other) }) {
+			return entry
+		}
+	}
+	return ""
+}

@@ -1,0 +1,60 @@
+// Package terms holds what owners and administrators accept beyond a word of consent: losses, deletions and facts about drivers.
+package terms
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+)
+
+// Terms are the costs that a release's owner accepts beyond a remedy's usual ones.
+type Terms struct {
+	// Losses are what files may lose on a volume that cannot keep it, in the order of mover.Losses.
+	Losses []mover.Loss `json:"losses,omitempty"`
+	// ColdFallback lets a claim be copied wholly in the stop, should its driver refuse a second mount.
+	ColdFallback bool `json:"coldFallback,omitempty"`
+	// Deletions name the objects with data that the upgrade may delete, as ParseDeletions returns them.
+	Deletions []string `json:"deletions,omitempty"`
+}
+
+// Withdrawn names something that a plan relies on and these terms do not give, or returns "".
+func (t Terms) Withdrawn(needed Terms) string {
+	lost := slices.DeleteFunc(slices.Clone(needed.Losses), func(loss mover.Loss) bool { return slices.Contains(t.Losses, loss) })
+	switch {
+	case len(lost) > 0:
+		return "lose " + strings.Join(mover.Words(lost), ", ")
+	case needed.ColdFallback && !t.ColdFallback:
+		return "a cold copy"
+	}
+	for _, entry := range needed.Deletions {
+		if !slices.Contains(t.Deletions, entry) {
+			return "delete " + entry
+		}
+	}
+	return ""
+}
+
+// Drivers is what an administrator says of CSI drivers, since the API does not.
+type Drivers struct {
+	// Cold are those whose volumes must not be mounted beside the application. Nil stands for ColdDrivers.
+	Cold []string
+	// Rebind are those on which one volume can serve any access mode.
+	Rebind []string
+}
+
+// ColdDrivers are known to refuse a second, read-only mount, or to make the application's read-only too.
+func ColdDrivers() []string {
+	return []string{
+		"csi.vsphere.vmware.com", "linstor.csi.linbit.com", "local.csi.openebs.io", "lvm.driver.harvesterhci.io",
+		"topolvm.cybozu.com", "topolvm.io", "zfs.csi.openebs.io",
+	}
+}
+
+// IsCold reports whether a driver's volumes get no warm copy.
+func (d Drivers) IsCold(driver string) bool {
+	if d.Cold == nil {
+		d.Cold = ColdDrivers()
+	}
+	return driver != "" && slices.Contains(d.Cold, driver)
+}

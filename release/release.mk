@@ -1,0 +1,47 @@
+# The targets that build programs, images and releases. The Makefile includes this file.
+
+.PHONY: build cross image release publish bin/release test-release test-release-programs
+
+build: ## Build bin/helm-remediator
+	go build -o bin/helm-remediator .
+
+cross: ## Check that the program builds for macOS, Windows and arm64
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build -o /dev/null .
+	GOOS=linux GOARCH=arm64 go build -o /dev/null .
+
+image: build ## Write bin/image.tar, tagged helm-remediator:dev
+	@$(TOOLS) image-$(ARCH)
+	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator
+
+# The shell reads these from its environment, so that it takes no part of them for a command.
+RELEASE_FLAGS = -version "$$VERSION" -registry "$$REGISTRY" -platforms "$$PLATFORMS" -source "$$SOURCE"
+
+release: bin/release ## Write a release into dist/ (VERSION=1.2.3 REGISTRY=host/path, PLATFORMS=os/arch,... for fewer)
+	@bin/release build $(RELEASE_FLAGS)
+
+publish: bin/release ## Push the image and the chart in dist/ (the same VERSION and REGISTRY)
+	@bin/release publish $(RELEASE_FLAGS)
+
+bin/release:
+	@go build -o $@ ./release
+
+test-release test-release-programs: export override VERSION = 0.0.1-test
+test-release test-release-programs: export override REGISTRY = 127.0.0.1:5000/team
+test-release test-release-programs: export override DIST = bin/dist
+test-release-programs: export PLATFORMS ?= linux/$(ARCH)
+test-release-programs: bin/release bin/writer.tar bin/redis.tar
+	bin/release build $(RELEASE_FLAGS) -dir $(DIST)
+	go test -tags e2e -c -ldflags='-s -w' -o bin/e2e/ ./e2e/release
+
+test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root
+	e2e/cluster/run.sh bin/e2e/release.test -test.v -test.timeout $(TIMEOUT)
+
+# The released commits, from this repository's history: those that wrote format 1 and format 2.
+RELEASED ?= 9abf666 198298c
+
+bin/released/%/image.tar:
+	@$(TOOLS) image-$(ARCH) && mkdir -p $(@D)
+	git archive --output=$(@D)/source.tar $* && tar -x -C $(@D) -f $(@D)/source.tar
+	go -C $(@D) build -buildvcs=false -o helm-remediator .
+	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator

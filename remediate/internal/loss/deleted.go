@@ -1,0 +1,151 @@
+package loss
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+)
+
+// goes begins the story of an object that Helm deletes.
+func (s *survey) goes(ref kube.Ref) string {
+	if s.unknown {
+		return fmt.Sprintf("Helm has stored nothing of this upgrade, so it cannot be told whether the chart still has %s. If not, it would be deleted", ref)
+	}
+	return ref.String() + " would be deleted"
+}
+
+// keep says how to keep an object from Helm.
+func (s *survey) keep(ref kube.Ref) string {
+	const policy = "helm.sh/resource-policy: keep"
+	switch {
+	case !s.upgrade:
+		return "To keep it, first deploy it with the annotation " + policy + "."
+	case s.unknown:
+		return fmt.Sprintf("To keep it in any case, give the live %s the annotation %s.", ref.Kind, policy)
+	}
+	return fmt.Sprintf("To keep it, keep the old name in the chart, or give the live %s the annotation %s.", ref.Kind, policy)
+}
+
+// doomed returns the live object that Helm would delete, or nil. An upgrade takes the policy from the live object,
+// and an uninstall from the manifest.
+func (s *survey) doomed(ctx context.Context, ref kube.Ref, old *kube.Object) (*kube.Object, error) {
+	live, err := ref.Get(ctx, s.Client)
+	if apierrors.IsForbidden(err) {
+		live, err = old, nil
+	}
+	if live == nil || s.upgrade && release.IsKeptInUpgrade(live) || !s.upgrade && release.IsKept(old) {
+		return nil, err
+	}
+	return live, nil
+}
+
+// drop looks at an object that Helm would delete.
+func (s *survey) drop(ctx context.Context, old *kube.Object) error {
+	ref := kube.RefTo(old)
+	if !ref.HoldsData() && !ref.Is(kube.StatefulSets) {
+		return nil
+	}
+	if !ref.Is(kube.Claims) && !ref.Is(kube.StatefulSets) {
+		ref.Namespace = ""
+	}
+	live, err := s.doomed(ctx, ref, old)
+	switch {
+	case live == nil:
+		return err
+	case ref.Is(kube.StatefulSets):
+		return s.dropSet(ctx, ref, kube.As[appsv1.StatefulSet](live))
+	case ref.Is(kube.Definitions):
+		held, err := s.objectsOf(ctx, live)
+		s.addHolder(ref, "and with it every object of its kind", held)
+		return err
+	case ref.Kind == "Namespace":
+		held, err := s.objectsIn(ctx, ref.Name)
+		s.addHolder(ref, "with all that is in it", held)
+		return err
+	}
+	s.add(ref, Deleted, s.keep(ref), "%s.", s.goes(ref))
+	return nil
+}
+
+func (s *survey) addHolder(ref kube.Ref, along string, held contents) {
+	fate := Deleted
+	if held.empty {
+		fate = DeletedEmpty
+	}
+	s.add(ref, fate, s.keep(ref), "%s, %s. %s", s.goes(ref), along, held.text)
+}
+
+func deletesWhenScaled(set *appsv1.StatefulSet) bool {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+}
+
+func (s *survey) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.StatefulSet) error {
+	mayShrink := s.unknown && deletesWhenScaled(set)
+	if !kube.DeletesClaims(set) && !mayShrink {
+		return nil
+	}
+	claims, err := s.claimsOf(ctx, set)
+	for _, claim := range claims {
+		if kube.DeletesClaims(set) {
+			s.add(claim, Deleted, s.keep(ref), "%s, and has whenDeleted: Delete, which deletes %s %s.", s.goes(ref), claim.Kind, claim.Name)
+		} else {
+			s.add(claim, Deleted, "To keep it, first deploy whenScaled: Retain.",
+				"Helm has stored nothing of this upgrade, so it cannot be told whether it scales %s down. That has whenScaled: Delete, which deletes %s %s.",
+				ref, claim.Kind, claim.Name)
+		}
+	}
+	return err
+}
+
+// scale looks at an object that stays, which may be a StatefulSet that shrinks.
+func (s *survey) scale(ctx context.Context, obj release.Object) error {
+	ref := kube.RefTo(obj.Want)
+	if !ref.Is(kube.StatefulSets) {
+		return nil
+	}
+	old, set := kube.As[appsv1.StatefulSet](obj.Base), kube.As[appsv1.StatefulSet](obj.Want)
+	if set.Spec.Replicas == nil && old.Spec.Replicas != nil {
+		// A size that the chart drops falls back to the default.
+		set.Spec.Replicas = new(int32(1))
+	}
+	if !deletesWhenScaled(set) || set.Spec.Replicas == nil {
+		return nil
+	}
+	claims, err := s.claimsOf(ctx, old)
+	for _, claim := range claims {
+		if place := kube.Ordinal(claim.Name) - firstOrdinal(set); place < 0 || place >= int(*set.Spec.Replicas) {
+			s.add(claim, Deleted, "To keep it, keep the old size in the chart, or set whenScaled to Retain.",
+				"%s would be scaled down, and has whenScaled: Delete, which deletes %s %s.", ref, claim.Kind, claim.Name)
+		}
+	}
+	return err
+}
+
+func firstOrdinal(set *appsv1.StatefulSet) int {
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+}
+
+func (s *survey) claimsOf(ctx context.Context, set *appsv1.StatefulSet) (made []kube.Ref, _ error) {
+	if len(set.Spec.VolumeClaimTemplates) == 0 {
+		return nil, nil
+	}
+	claims, err := s.claimsIn(ctx, set.Namespace)
+	for _, claim := range claims {
+		if _, its := kube.TemplateOf(set, claim.Name); its {
+			made = append(made, kube.Claims.In(set.Namespace).Named(claim.Name))
+		}
+	}
+	return made, err
+}
+
+func examples(names []string) string {
+	return kube.Shorten(strings.Join(names[:min(len(names), 3)], ", "), 200)
+}

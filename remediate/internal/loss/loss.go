@@ -1,0 +1,104 @@
+// Package loss finds the data that an upgrade or an uninstall would delete or leave behind. It only reads.
+package loss
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+)
+
+// Fate is what would become of an object.
+type Fate int
+
+// The fates.
+const (
+	// Deleted is for an object that holds data, or may.
+	Deleted Fate = iota
+	// DeletedEmpty is for a namespace or a definition in which nothing was found.
+	DeletedEmpty
+	// Unmounted is for a claim that stays, and that the application would no longer use.
+	Unmounted
+)
+
+// Loss is one object at stake.
+type Loss struct {
+	kube.Ref
+	Fate Fate
+	// What says what would happen, and Cure how to prevent it.
+	What, Cure string
+}
+
+// InUpgrade returns what an upgrade to a target would lose. Where Helm has not stored the target, that is all that it could.
+func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target) ([]Loss, error) {
+	s := &survey{Cluster: cluster, dropped: target.Dropped, unknown: target.Unknown, upgrade: true}
+	before := slices.Clone(target.Dropped)
+	var after []*kube.Object
+	for _, obj := range target.Objects {
+		if after = append(after, obj.Want); !obj.New {
+			before = append(before, obj.Base)
+		}
+		// A StatefulSet that is new to the release may exist, and be taken over.
+		if err := s.scale(ctx, obj); err != nil {
+			return nil, err
+		}
+	}
+	return s.run(ctx, before, after)
+}
+
+// InUninstall returns what uninstalling some objects would lose, if others are installed in their place.
+func InUninstall(ctx context.Context, cluster kube.Cluster, before, after []*kube.Object) ([]Loss, error) {
+	return (&survey{Cluster: cluster, dropped: before}).run(ctx, before, after)
+}
+
+// survey collects losses.
+type survey struct {
+	kube.Cluster
+	// dropped are the objects that Helm would delete, unless their policy keeps them.
+	dropped          []*kube.Object
+	upgrade, unknown bool
+
+	found []Loss
+	// claims are by namespace.
+	claims map[string][]corev1.PersistentVolumeClaim
+}
+
+func (s *survey) run(ctx context.Context, before, after []*kube.Object) ([]Loss, error) {
+	for _, old := range s.dropped {
+		if err := s.drop(ctx, old); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.collect(ctx); err != nil || s.unknown {
+		return s.found, err
+	}
+	err := s.unmount(ctx, before, after)
+	return s.found, err
+}
+
+// add keeps the first loss of each object.
+func (s *survey) add(ref kube.Ref, fate Fate, cure, format string, args ...any) {
+	if !slices.ContainsFunc(s.found, func(known Loss) bool { return known.ID() == ref.ID() }) {
+		s.found = append(s.found, Loss{ref, fate, fmt.Sprintf(format, args...), cure})
+	}
+}
+
+func (s *survey) claimsIn(ctx context.Context, namespace string) ([]corev1.PersistentVolumeClaim, error) {
+	if claims, listed := s.claims[namespace]; listed {
+		return claims, nil
+	}
+	var list corev1.PersistentVolumeClaimList
+	if err := s.Client.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	if s.claims == nil {
+		s.claims = map[string][]corev1.PersistentVolumeClaim{}
+	}
+	s.claims[namespace] = list.Items
+	return list.Items, nil
+}

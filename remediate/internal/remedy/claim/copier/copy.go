@@ -1,0 +1,225 @@
+// Package copier runs movers: the pods that copy a claim's data and verify the copy.
+package copier
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// Copy is one mover's run.
+type Copy struct {
+	volume.Move
+	Placement Placement
+	Settings  mover.Settings
+	// Role tells the claim's movers apart.
+	Role string
+	Pass mover.Pass
+	last *note
+}
+
+// note is what the claim's last mover has left for the next.
+type note struct {
+	Node    string    `json:"node,omitempty"`
+	EndedAt time.Time `json:"endedAt,omitzero"`
+	// Work is the mover's count when it last showed progress.
+	Work    int64   `json:"work,omitempty"`
+	CatchUp catchUp `json:"catchUp,omitempty"`
+	// Cold is set once the warm copy has been given up.
+	Cold    bool        `json:"cold,omitempty"`
+	Standby standbyNote `json:"standby,omitzero"`
+	// Replaced counts the movers that were cut short.
+	Replaced int       `json:"replaced,omitempty"`
+	Lost     lostMover `json:"lost,omitzero"`
+}
+
+// New returns what As makes a claim's movers from.
+func New(move volume.Move, placement Placement, setup remedy.Setup) Copy {
+	return Copy{Move: move, Placement: placement, Settings: setup.Mover, last: step.Note[note](setup.Notes, "movers/"+move.ID())}
+}
+
+// As returns one of the claim's movers.
+func (c Copy) As(role string, pass mover.Pass) Copy {
+	c.Role, c.Pass = role, pass
+	return c
+}
+
+// isInStop reports whether the mover runs after the fence. A restore's last pass comes before the stop.
+func (c Copy) isInStop() bool { return c.Pass == mover.Final && c.Source == nil }
+
+func (c Copy) jobName(env *step.Env) string { return c.Derived(c.Role, env.Status.PlanID) }
+
+// find returns the mover's Job and pods, as far as they exist.
+func (c Copy) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := env.Client.List(ctx, &pods, client.InNamespace(c.Namespace),
+		client.MatchingLabels{batchv1.JobNameLabel: c.jobName(env), v1alpha1.PlanLabel: env.Status.PlanID}); err != nil {
+		return nil, nil, err
+	}
+	job := &batchv1.Job{}
+	if found, err := kube.Find(ctx, env.Client, c.Namespace, c.jobName(env), job); !found || job.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+		return nil, pods.Items, err
+	}
+	return job, pods.Items, nil
+}
+
+// Start creates the mover's Job.
+func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
+	if err := c.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	job, _, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if job == nil {
+		node, err := c.node(ctx, env)
+		if err = cmp.Or(err, c.mayRun()); err != nil {
+			return step.Result{}, err
+		}
+		c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.last.Cold
+		job = c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node)
+		if err := env.Client.Create(ctx, job); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if c.Source != nil {
+		return step.Done("Started Job %s/%s for the data of %s", c.Namespace, job.Name, c.Source.Name)
+	}
+	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
+		mover.Prepare: "check the new volume. " + c.Name + " cannot be copied while the application runs",
+		mover.Warm:    "copy " + c.Name + " while the application runs",
+		mover.Final:   "copy and verify what has changed in " + c.Name,
+	}[c.Pass])
+}
+
+// node returns where the mover should run: beside the consumer, or for the last pass where the one before ran.
+func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
+	if c.Pass == mover.Final {
+		return c.last.Node, nil
+	}
+	if c.Vacant {
+		// The consumer's node may have gone with the volume.
+		return "", nil
+	}
+	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
+}
+
+// run is Start and Finish in one step.
+func (c Copy) run(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !c.isLost() {
+		if _, err := c.Start(ctx, env); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return c.Finish(ctx, env)
+}
+
+// Finish goes on as soon as the container has exited, which is well before the Job says so.
+func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
+	job, pods, err := c.find(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	switch {
+	case c.isLost() && (job == nil || job.UID == c.last.Lost.Job):
+		return c.replace(ctx, env)
+	case job == nil:
+		return step.Result{}, step.Failf("somebody else has deleted the mover %s", c.jobName(env))
+	}
+	c.last.Lost = lostMover{}
+	var pod *corev1.Pod
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) }); i >= 0 {
+		pod = &pods[i]
+	} else if job.Status.Failed == 0 && job.Status.Succeeded == 0 {
+		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
+	} else if job.Status.Succeeded > 0 && c.Pass == mover.Final {
+		// It has taken its mark off the new volume, so another mover would take the copy for somebody else's data.
+		return step.Result{}, step.Failf("the pod of the mover %s was deleted before its report was read", job.Name)
+	}
+	why := c.cutShort(env, pod)
+	if why == "" {
+		if why, err = c.stranded(ctx, env, pod); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if why != "" {
+		if err := c.lose(env, job.UID, pod, why); err != nil {
+			return step.Result{}, err
+		}
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+		return c.replace(ctx, env)
+	}
+	state := stateOf(pod)
+	switch {
+	case state.Terminated != nil:
+		c.last.Node = pod.Spec.NodeName
+		return c.ended(env, state.Terminated)
+	case state.Running != nil:
+		return c.progress(ctx, env, pod)
+	}
+	return c.pending(ctx, env, pod, state.Waiting)
+}
+
+func stateOf(pod *corev1.Pod) corev1.ContainerState {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == moverContainer {
+			return status.State
+		}
+	}
+	return corev1.ContainerState{}
+}
+
+// Discard deletes the mover without waiting, for where the application is down.
+func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
+	_, err := c.delete(ctx, env)
+	return step.SkipUnless(err)
+}
+
+// Remove also waits for the pod, which holds the claims that it mounts even once it has finished.
+func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	gone, err := c.delete(ctx, env)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case gone:
+		return step.Done("Job %s/%s is gone", c.Namespace, c.jobName(env))
+	}
+	result := step.Waiting("the mover %s to go", c.jobName(env))
+	result.Stuck = v1alpha1.StuckPodNotStopping
+	return result, nil
+}
+
+func (c Copy) delete(ctx context.Context, env *step.Env) (gone bool, err error) {
+	job, pods, err := c.find(ctx, env)
+	if err != nil || job == nil && len(pods) == 0 {
+		return err == nil, err
+	}
+	if err := c.Vouch(ctx, env); err != nil {
+		return false, err
+	}
+	if job != nil {
+		return false, kube.Delete(ctx, env.Client, job)
+	}
+	// Somebody may have deleted the Job without its pod.
+	if metav1.GetControllerOf(&pods[0]) == nil {
+		err = kube.Delete(ctx, env.Client, &pods[0])
+	}
+	return false, err
+}

@@ -1,0 +1,220 @@
+package copier
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+)
+
+// Standby is a mover that is started before the stop and makes the last pass when asked, so that no pod starts and no
+// volume attaches while the application is down. Until it has been asked, it can be given up for a final Job.
+//
+// It is a bare pod, since it holds the claim that is to be replaced, and a Job would keep it for a second longer.
+type Standby struct {
+	Copy
+	// final takes over where this one is given up.
+	final Copy
+}
+
+type standbyNote struct {
+	// Stop is the name under which the last pass is asked for. It is made after the fence.
+	Stop string `json:"stop,omitempty"`
+	// AskedAt is set once the mover has begun that pass.
+	AskedAt time.Time `json:"askedAt,omitzero"`
+	// GivenUp says why a Job makes the last pass.
+	GivenUp string `json:"givenUp,omitempty"`
+}
+
+// patience is how long a mover that runs may fail to answer before it is given up.
+const patience = 2 * time.Second
+
+// Standby returns the mover that stands by in place of a final one.
+func (c Copy) Standby() Standby { return Standby{c.As("standby", mover.Standby), c} }
+
+func (s Standby) note() *standbyNote { return &s.last.Standby }
+
+func (s Standby) isUsed() bool { return s.Placement.StandBy && !s.last.Cold && s.note().GivenUp == "" }
+
+func (s Standby) pod(ctx context.Context, env *step.Env) (*corev1.Pod, error) {
+	pod := &corev1.Pod{}
+	if found, err := kube.Find(ctx, env.Client, s.Namespace, s.jobName(env), pod); !found || pod.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+		return nil, err
+	}
+	return pod, nil
+}
+
+// Start creates the pod, beside the consumer.
+func (s Standby) Start(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !s.isUsed() {
+		return step.Skip()
+	}
+	if err := s.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	pod, err := s.pod(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if pod == nil {
+		node, err := s.node(ctx, env)
+		if err = cmp.Or(err, s.mayRun()); err != nil {
+			return step.Result{}, err
+		}
+		pod = podOf(s.Placement.job(s.Claim, s.Settings, env.Status.PlanID, s.Role, s.Pass, node))
+		if err := env.Client.Create(ctx, pod); step.IsFinal(err) {
+			return s.giveUp(ctx, env, "its pod is refused: %v", kube.Redact("Pod", err))
+		} else if err != nil {
+			return step.Result{}, err
+		}
+	}
+	return step.Done("Started pod %s/%s to catch up on %s, and to stand by for the last changes", s.Namespace, pod.Name, s.Name)
+}
+
+// Await waits until the mover has caught up, and has shown that it can be asked.
+func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !s.isUsed() {
+		return s.awaitGivenUp(ctx, env)
+	}
+	pod, err := s.pod(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if why := s.As(s.Role, mover.Warm).cutShort(env, pod); why != "" {
+		// Another mover has to make up for its round before the stop.
+		s.last.EndedAt = time.Time{}
+		return s.giveUp(ctx, env, "%s", why)
+	}
+	switch state := stateOf(pod); {
+	case state.Terminated != nil:
+		if _, err := s.As(s.Role, mover.Warm).ended(env, state.Terminated); err != nil {
+			return step.Result{}, err
+		}
+		report, _ := mover.ReadReport(state.Terminated.Message, mover.Warm, env.Status.PlanID)
+		return s.giveUp(ctx, env, "%s", cmp.Or(report.FullCompare, report.NoStandby, "it has caught up and ended"))
+	case isUnschedulable(pod):
+		return s.giveUp(ctx, env, "its node has no room for it")
+	case state.Running == nil:
+		return s.pending(ctx, env, pod, state.Waiting)
+	}
+	reply, err := ask(ctx, env, pod, mover.Request{})
+	switch {
+	case err != nil && s.mayStillAnswer(ctx, env, pod, "await"):
+		return step.Result{}, step.Unsure(err)
+	case err != nil:
+		// It may be in the middle of a round, which another mover then has to make up for.
+		s.last.EndedAt = time.Time{}
+		return s.giveUp(ctx, env, "it does not answer: %v", err)
+	}
+	if delete(env.Timers, "await/"+string(pod.UID)); reply.State != mover.Waiting {
+		return s.running(env, reply.Progress, env.Since(pod.CreationTimestamp.Time)), nil
+	}
+	env.Status.Progress, s.last.Work, s.last.Node = nil, 0, pod.Spec.NodeName
+	return step.Skip()
+}
+
+func isUnschedulable(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
+	})
+}
+
+// mayStillAnswer leaves time for the kubelet to tell of a mover that has just ended.
+func (s Standby) mayStillAnswer(ctx context.Context, env *step.Env, pod *corev1.Pod, when string) bool {
+	return ctx.Err() != nil || env.Within(when+"/"+string(pod.UID), patience)
+}
+
+// running looks again the sooner, the shorter the pass has been.
+func (s Standby) running(env *step.Env, progress mover.Progress, age time.Duration) step.Result {
+	return step.Result{
+		Message: "the mover is running", Progressed: s.show(env, progress), Again: min(max(age/10, 10*time.Millisecond), progressInterval),
+	}
+}
+
+// CheckAlive is the last look before the stop, for which another claim's mover or the user may have been long in coming.
+func (s Standby) CheckAlive(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.isUsed() {
+		if pod, err := s.pod(ctx, env); err != nil {
+			return step.Result{}, err
+		} else if pod == nil || pod.DeletionTimestamp != nil || stateOf(pod).Running == nil {
+			return s.giveUp(ctx, env, "it has ended, or has been deleted")
+		}
+	}
+	return s.CheckNode(ctx, env)
+}
+
+// CheckNode is repeated for as long as pods stop. Only on the application's node is the mover sure to see every write.
+func (s Standby) CheckNode(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !s.isUsed() {
+		return s.awaitGivenUp(ctx, env)
+	}
+	pods, err := pvc.PodsMounting(ctx, env.Client, s.Namespace, s.Name)
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool {
+		return consumer.MayWrite(pod) && (pod.Spec.NodeName != s.last.Node || pod.Spec.RuntimeClassName != nil)
+	}); i >= 0 {
+		return s.giveUp(ctx, env, "pod %s is on another node, or has a runtime of its own", pods[i].Name)
+	}
+	return step.SkipUnless(err)
+}
+
+func (s Standby) giveUp(ctx context.Context, env *step.Env, format string, args ...any) (step.Result, error) {
+	s.note().GivenUp, env.Status.Progress, s.last.Work = kube.Shorten(fmt.Sprintf(format, args...), 300), nil, 0
+	if err := env.Save(ctx); err != nil {
+		return step.Result{}, err
+	}
+	return s.awaitGivenUp(ctx, env)
+}
+
+// awaitGivenUp keeps the next mover from working beside one that has been given up.
+func (s Standby) awaitGivenUp(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.note().GivenUp == "" {
+		return step.Skip()
+	}
+	env.Event(ctx, "standby/"+s.ID(), corev1.EventTypeNormal, v1alpha1.ReasonCopyStarted,
+		fmt.Sprintf("A Job will copy the last changes to %s, which lengthens the stop. No mover stands by, because %s", s.Name, s.note().GivenUp))
+	result, err := s.remove(ctx, env)
+	if result.Done {
+		return step.Skip()
+	}
+	return result, err
+}
+
+func (s Standby) remove(ctx context.Context, env *step.Env, options ...client.DeleteOption) (step.Result, error) {
+	pod, err := s.pod(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if pod == nil {
+		return step.Done("Pod %s/%s is gone", s.Namespace, s.jobName(env))
+	}
+	if err := s.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	result := step.Waiting("the mover %s to go", pod.Name)
+	result.Stuck = v1alpha1.StuckPodNotStopping
+	return result, kube.Delete(ctx, env.Client, pod, options...)
+}
+
+// Remove undoes Start.
+func (s Standby) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	result, err := s.remove(ctx, env)
+	if !result.Done {
+		return result, err
+	}
+	if !s.isUsed() {
+		result.Message = ""
+	}
+	*s.note() = standbyNote{}
+	return result, nil
+}

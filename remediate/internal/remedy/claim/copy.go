@@ -1,0 +1,217 @@
+package claim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// copying moves the files to a new volume, and gives that the claim's name.
+type copying struct {
+	// warm copies while the application runs, so that the stop is only for the last changes.
+	warm bool
+}
+
+func (s copying) name() string {
+	if s.warm {
+		return "warm-copy"
+	}
+	return "cold-copy"
+}
+
+func (s copying) fits(ctx context.Context, c *candidate) (bool, error) {
+	if err := c.readVolume(ctx); err != nil {
+		return false, err
+	}
+	return !s.warm || c.whyCold() == "", nil
+}
+
+// whyCold says why the claim cannot be read beside the application, or returns "".
+func (c *candidate) whyCold() string {
+	switch {
+	case c.isBlock():
+		return "the claim is a raw block volume"
+	case c.draft.Drivers.IsCold(c.driver()):
+		return c.driver() + " may refuse a second mount, or be harmed by one"
+	case slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod):
+		return "the claim is ReadWriteOncePod"
+	}
+	return ""
+}
+
+func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
+	use, note, err := s.prove(ctx, c, c.live)
+	if err != nil {
+		return "", err
+	}
+	return s.impact(c, use) + note, nil
+}
+
+// prove shows that the claim can get a new volume with the data of source, and adds it to the work.
+// It returns who mounts the claim, and what the plan should say of the class.
+func (s copying) prove(ctx context.Context, c *candidate, source *corev1.PersistentVolumeClaim) (use consumer.Usage, note string, err error) {
+	d := c.draft
+	if err := c.checkReplaceable(); err != nil {
+		return use, "", err
+	}
+	staging, err := c.Staging(c.live, "dry-run")
+	if err != nil {
+		return use, "", err
+	}
+	if size := source.Status.Capacity.Storage(); c.isBlock() && staging.Spec.Resources.Requests.Storage().Cmp(*size) < 0 {
+		return use, "", step.Failf("it is a raw block volume of %s, which cannot be copied to a smaller one: ask for at least that", size)
+	}
+	class, err := c.newClass(ctx, staging)
+	if err != nil {
+		return use, "", err
+	}
+	if note, err = checkNames(class, c.volume.Annotations[volume.ProvisionedBy]); err != nil {
+		return use, "", err
+	}
+	c.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
+	if use, err = c.usage(ctx); err != nil {
+		return use, "", err
+	}
+	if use.Pod != nil {
+		c.Mover = copier.PlacementOf(use.Pod, c.Name)
+	}
+	s.setTerms(c, use)
+	if c.Mover.StandBy, err = s.mayStandBy(ctx, c, use); err != nil {
+		return use, "", err
+	}
+	if err := c.checkQuota(ctx, staging); err != nil {
+		return use, "", err
+	}
+	if err := c.Mover.Admit(ctx, d.Cluster, &c.Claim, d.Mover); err != nil {
+		return use, "", err
+	}
+	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil {
+		return use, "", fmt.Errorf("the staging claim is refused: %w", err)
+	}
+	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Graft(), c.blocker.Live); err != nil {
+		return use, "", err
+	}
+	c.join(use.Consumers)
+	d.Need(kube.Jobs.In(c.Namespace).Needs("get", "watch", "create", "delete"))
+	return use, note, nil
+}
+
+// setTerms settles how the volumes are mounted, and what the copy may cost. The plan's ID covers each further cost,
+// so that no earlier approval does.
+func (s copying) setTerms(c *candidate, use consumer.Usage) {
+	d, m := c.draft, &c.Mover
+	m.Block, m.NoReadOnly = c.isBlock(), d.Drivers.IsCold(c.driver())
+	m.MayRefuse = s.warm && c.mayRefuse() && len(use.Consumers) > 0
+	if m.NoReadOnly && !slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
+	}
+	if m.Fallback = m.MayRefuse && d.Offered.ColdFallback; m.Fallback {
+		d.Used.ColdFallback = true
+		c.blocker.Costs = append(c.blocker.Costs, "cold fallback")
+		// Only the kubelet's events tell of a refusal.
+		d.Need(kube.Ref{APIVersion: "v1", Kind: "Event"}.In(c.Namespace).Needs("list"))
+	}
+	if !m.Block {
+		m.Accept, d.Used.Losses = d.Offered.Losses, d.Offered.Losses
+		c.blocker.Costs = append(c.blocker.Costs, mover.Words(m.Accept)...)
+	}
+}
+
+// mayStandBy reports whether a mover can live through the stop, and would shorten it. It has to see what the
+// application has written through a mount that it made earlier, which takes a file system that they share in one kernel.
+func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usage) (bool, error) {
+	if !s.warm || use.Node == "" || c.isOnNetwork() || use.Pod.RuntimeClassName != nil ||
+		!slices.ContainsFunc(use.Consumers, byUs) || slices.ContainsFunc(use.Consumers, byHand) {
+		return false, nil
+	}
+	pods := kube.Pods.In(c.Namespace)
+	missing, err := kube.Missing(ctx, c.draft.Client, append(pods.Needs("get"), pods.NeedsOn("attach", "get", "create")...))
+	return len(missing) == 0, err
+}
+
+// The events that tell of one kind of step for all of a plan's claims.
+const (
+	retainedTally = "Set the volumes of %s to Retain, so that no step can erase them"
+	stagedTally   = "Asked for new volumes for %s, through staging claims"
+	cleanedTally  = "Removed the movers and staging claims of %s, and restored the volumes' reclaim policies"
+)
+
+func (s copying) share(c *planned, setup remedy.Setup) share {
+	m, firstPass := c.Move(setup.Notes), mover.Prepare
+	starts, ends := "Started movers to check the new volumes for %s", "The new volumes for %s are ready"
+	if s.warm {
+		firstPass = mover.Warm
+		starts, ends = "Started movers to copy %s while the application runs", "Ended the first copy of %s, with the application still running"
+	}
+	movers := copier.New(m, c.Mover, setup)
+	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
+	shown, detail := c.shown, c.detail
+	all := c.newVolume(m,
+		c.tallied(starts, detail("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
+		c.tallied(ends, shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
+		detail("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
+		detail("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
+	all.steps[launchLast] = []step.Step{detail("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
+	all.steps[transfer] = []step.Step{shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
+	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, detail("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
+	if c.Mover.StandBy {
+		all.steps[launchStandby] = []step.Step{detail("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, detail("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
+		all.steps[dismiss] = []step.Step{detail("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
+		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
+		all.whileStopping = last.CheckNode
+	}
+	return all
+}
+
+// newVolume lays out how a claim comes by a new volume, and keeps its old one if it has any. The first mover's steps are the caller's.
+func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) share {
+	detail := c.detail
+	commit := c.shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
+	commit.Commit = true
+	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+		launch: {
+			c.tallied(stagedTally, detail("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
+			start,
+		},
+		prepared: {finish, detail("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
+		cutOver:  {commit},
+		bind:     {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		tidy: {
+			detail("record-backup", "Record the backup of %s", "", m.Record, nil),
+			detail("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
+			detail("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
+		},
+	}}
+	if c.Vacant {
+		all.beforeStop, all.beforeCutOver, all.steps[cutOver][0].Do = m.CheckVacant, m.CheckVacant, m.Occupy
+		all.steps[tidy][0] = detail("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
+		return all
+	}
+	backup := c.shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
+	backup.Detail = true
+	all.steps[launch] = slices.Insert(all.steps[launch], 0,
+		c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
+	all.steps[beforeStop] = []step.Step{backup}
+	all.steps[fence] = []step.Step{c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
+	// Last, since the old volumes' marks are the first proof that the group is the release's.
+	all.steps[releaseOld] = []step.Step{
+		c.tallied(cleanedTally, detail("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
+	}
+	return all
+}

@@ -1,0 +1,123 @@
+package claim
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+)
+
+// bindMounters are the drivers whose second mount is a plain bind mount, by the ends of their names: Rook adds a prefix.
+var bindMounters = []string{
+	"rbd.csi.ceph.com", "cephfs.csi.ceph.com", "driver.longhorn.io", "cinder.csi.openstack.org", "ebs.csi.aws.com", "nfs.csi.k8s.io",
+}
+
+// mayRefuse reports whether the claim's driver is one of which we cannot say that it allows a second mount.
+func (c *candidate) mayRefuse() bool {
+	return c.driver() != "" && !slices.ContainsFunc(bindMounters, func(name string) bool { return strings.HasSuffix(c.driver(), name) })
+}
+
+// isOnNetwork guesses what the mover will find: a file system whose timestamps prove nothing.
+func (c *candidate) isOnNetwork() bool {
+	many := slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteMany)
+	return c.volume.Spec.NFS != nil || c.driver() != "" && (many || fileServers.MatchString(c.driver()))
+}
+
+var fileServers = regexp.MustCompile(`nfs|cephfs|smb|gluster|juicefs|fuse|^(efs|file|filestore|blob)\.csi\.`)
+
+func (c *candidate) stopped(use consumer.Usage) string {
+	var stopped []string
+	for _, user := range use.Consumers {
+		switch {
+		case user.ByHand:
+		case c.StatefulSet == user.Name && user.Orphan:
+			stopped = append(stopped, fmt.Sprintf("pod %s-%d", user.Name, kube.Ordinal(c.Name)))
+		default:
+			stopped = append(stopped, user.Kind+" "+user.Name)
+		}
+	}
+	return strings.Join(stopped, ", ")
+}
+
+// besides tells of the consumers that do not simply stop and start.
+func besides(use consumer.Usage) (text string) {
+	for _, user := range use.Consumers {
+		if user.ByHand {
+			text += " Waits until you have stopped " + user.Kind + " " + user.Name + ", which is an operator's, and tells you when to start it."
+		}
+	}
+	if use.Rolling != "" {
+		text += " Deployment " + use.Rolling + " is in the middle of a rollout, and only its new pods will start again."
+	}
+	if use.Jobs {
+		text += " Waits for Jobs that use it, and deletes their finished pods."
+	}
+	return text
+}
+
+func (s copying) impact(c *candidate, use consumer.Usage) string {
+	size, who := "up to "+c.live.Status.Capacity.Storage().String(), c.stopped(use)
+	var text string
+	switch {
+	case len(use.Consumers) == 0:
+		text = fmt.Sprintf("Copies %s. No workload has to stop.", size)
+	case who == "" && s.warm:
+		text = fmt.Sprintf("Copies %s while the application runs.", size)
+	case who == "":
+		text = fmt.Sprintf("Copies %s once the application has stopped, because %s.", size, c.whyCold())
+	case s.warm:
+		text = fmt.Sprintf("Copies %s while the application runs, then stops %s for the last changes.", size, who)
+	default:
+		text = fmt.Sprintf("Stops %s for the whole copy of %s, because %s.", who, size, c.whyCold())
+	}
+	if len(use.Consumers) > 0 {
+		text += s.downtime(c)
+	}
+	if len(c.Mover.Accept) > 0 {
+		text += " Where the new volume cannot keep them, files lose: " + strings.Join(mover.Words(c.Mover.Accept), ", ") + "."
+	}
+	return text + s.shrinkage(c) + besides(use) + " The old volume stays, in a backup claim."
+}
+
+// bytesPerSecond is what an estimate assumes. The plan states it, since storage differs too much to know better.
+const bytesPerSecond = 100 << 20
+
+// downtime goes by the claim's capacity. Only a kubelet knows how much of that is used, and we ask for no right to those.
+func (s copying) downtime(c *candidate) (text string) {
+	full := time.Duration(c.live.Status.Capacity.Storage().Value()/bytesPerSecond+1) * time.Second
+	whole := fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", full, humanize.IBytes(bytesPerSecond))
+	switch {
+	case !s.warm:
+		return whole
+	case c.isOnNetwork():
+		text = " The old volume is on the network, so every file is compared in the stop." + whole
+	}
+	switch {
+	case c.Mover.Fallback:
+		text += " If " + c.driver() + " refuses a second mount, the whole copy is made in the stop." + whole
+	case c.mayRefuse():
+		text += " If " + c.driver() + " refuses a second mount, the plan fails before the stop (see " + v1alpha1.ColdCopyAnnotation + ")."
+	}
+	return text
+}
+
+// shrinkage tells who finds out whether the data fits a smaller volume, and when.
+func (s copying) shrinkage(c *candidate) string {
+	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Graft()).Spec.Resources.Requests.Storage()
+	switch {
+	case !slices.Contains(c.Fields, sizeField) || size.Cmp(*c.live.Status.Capacity.Storage()) >= 0:
+		return ""
+	case s.warm:
+		return " If the data does not fit into " + size.String() + ", the plan fails before the stop."
+	}
+	return " If the data does not fit into " + size.String() + ", the plan fails in the stop, and the application starts again on the old volume."
+}

@@ -1,0 +1,118 @@
+package claim
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+)
+
+// The strategies that move no data.
+
+// discard deletes a StatefulSet's claim that has no volume. The set makes it anew.
+type discard struct{}
+
+func (discard) name() string { return "discard" }
+
+func (discard) fits(_ context.Context, c *candidate) (bool, error) {
+	return c.Volume == "" && c.StatefulSet != "", nil
+}
+
+func (discard) plan(_ context.Context, c *candidate) (string, error) {
+	c.addAlone("get", "delete")
+	return "It has no volume, so it is deleted, and the StatefulSet makes it anew.", nil
+}
+
+func (discard) share(c *planned, _ remedy.Setup) share {
+	return c.final("discard", "Delete the unbound ", v1alpha1.ReasonReplaced, func(ctx context.Context, env *step.Env) (step.Result, error) {
+		live, err := c.Get(ctx, env.Client)
+		if err != nil {
+			return step.Result{}, step.Unsure(err)
+		}
+		if live != nil && live.GetUID() == c.UID && live.GetDeletionTimestamp() == nil {
+			claim, err := c.Original(ctx, env)
+			if err != nil {
+				return step.Result{}, err
+			}
+			// The version shows that it has not been bound since.
+			if err := kube.Delete(ctx, env.Client, claim, kube.AsRead(claim)); err != nil {
+				return step.Result{}, err
+			}
+		}
+		return step.Done("Deleted %s, which had no volume. StatefulSet %s makes it anew", c, c.StatefulSet)
+	})
+}
+
+// recreate replaces a chart's claim that has no volume.
+type recreate struct{}
+
+func (recreate) name() string { return "recreate" }
+
+func (recreate) fits(_ context.Context, c *candidate) (bool, error) { return c.Volume == "", nil }
+
+func (recreate) plan(ctx context.Context, c *candidate) (string, error) {
+	c.addAlone()
+	return "It has no volume, so it is recreated, and nothing is copied.", c.draft.ProveReplacement(ctx, c.blocker)
+}
+
+func (recreate) share(c *planned, setup remedy.Setup) share {
+	return share{steps: map[phase][]step.Step{alone: {c.Replacement().Recreate(setup.Notes)}}}
+}
+
+// expand grows a StatefulSet's claim in place, as Helm would grow one of the chart's.
+type expand struct{}
+
+func (expand) name() string { return "expand" }
+
+func (expand) fits(ctx context.Context, c *candidate) (bool, error) {
+	if c.StatefulSet == "" || !slices.Equal(c.Fields, []string{sizeField}) {
+		return false, nil
+	}
+	err := c.draft.Client.Patch(ctx, c.blocker.Graft(), client.MergeFrom(c.blocker.Live), client.DryRunAll)
+	if refusesResize(err) || apierrors.IsInvalid(err) && !kube.IsDenial(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (expand) plan(_ context.Context, c *candidate) (string, error) {
+	c.addAlone("get", "patch")
+	return "Expanded in place. Nothing stops.", nil
+}
+
+func (expand) share(c *planned, _ remedy.Setup) share {
+	return c.final("expand", "Expand ", v1alpha1.ReasonPatched, func(ctx context.Context, env *step.Env) (step.Result, error) {
+		claim, err := c.Original(ctx, env)
+		if err != nil {
+			return step.Result{}, err
+		}
+		size, requests := kube.As[corev1.PersistentVolumeClaim](c.Target).Spec.Resources.Requests.Storage(), claim.Spec.Resources.Requests
+		// A request can be lowered as long as it has not been met.
+		if claim.Status.Capacity.Storage().Cmp(*size) > 0 && requests.Storage().Cmp(*size) > 0 {
+			return step.Leave("Left %s at %s, to which somebody else has expanded it", c, requests.Storage())
+		}
+		if err := kube.Patch(ctx, env.Client, claim, func() { requests[corev1.ResourceStorage] = *size }); err != nil {
+			return step.Result{}, err
+		}
+		return step.Done("Asked for %s to be expanded to %s in place", c, size)
+	})
+}
+
+func (c *candidate) addAlone(verbs ...string) {
+	c.work.Alone = append(c.work.Alone, c.planned)
+	c.draft.Need(c.Needs(verbs...))
+}
+
+// final is the share of one step that cannot be taken back.
+func (c *planned) final(action, title, reason string, do step.Func) share {
+	return share{steps: map[phase][]step.Step{alone: {{
+		ID: action + "/" + c.ID(), Title: title + c.String(), Reason: reason, Stage: step.CutOver, Unit: c.ID(), Commit: true, Do: do,
+	}}}}
+}

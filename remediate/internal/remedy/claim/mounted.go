@@ -1,0 +1,52 @@
+package claim
+
+import (
+	"context"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// awaitMounted keeps the plan from ending, in either direction, with an application that a CSI driver keeps down.
+func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, error) {
+	for _, user := range s.Consumers {
+		if !s.Of(user).IsStarting() {
+			continue
+		}
+		volumes, err := s.driven(ctx, env)
+		if len(volumes) == 0 || err != nil {
+			return step.SkipUnless(err)
+		}
+		pod, unmounted, err := s.Of(user).Unmounted(ctx, env)
+		if err != nil {
+			return step.Result{}, err
+		}
+		if !unmounted {
+			continue
+		}
+		result := step.Waiting("a pod of %s to mount %s", user, s)
+		result.Stuck = v1alpha1.StuckVolumeNotMounting
+		if pod != nil && env.Late {
+			if why := volume.Unattached(ctx, env, pod.Spec.NodeName, volumes...); why != "" {
+				result.Message += ": " + why
+			} else {
+				result.Message += kube.LastWarning(ctx, env.Client, pod)
+			}
+		}
+		return result, nil
+	}
+	return step.Skip()
+}
+
+func (s *stop) driven(ctx context.Context, env *step.Env) (volumes []string, _ error) {
+	for _, move := range s.moves {
+		if name, err := move.Driven(ctx, env); err != nil {
+			return nil, err
+		} else if name != "" {
+			volumes = append(volumes, name)
+		}
+	}
+	return volumes, nil
+}

@@ -1,0 +1,90 @@
+package claim
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// Rebind is the word of consent for the strategy that leaves no backup. Its work is planned and stored with
+// Remedy's, since claims of either sort may share a stop.
+var Rebind remedy.Remedy = rebindWord{}
+
+type rebindWord struct{}
+
+func (rebindWord) Name() v1alpha1.Remedy                        { return v1alpha1.RebindPVC }
+func (rebindWord) Kinds() []remedy.Kind                         { return nil }
+func (rebindWord) Explain(r message.Refusal) remedy.Explanation { return Remedy.Explain(r) }
+
+func (rebindWord) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	return Remedy.Plan(ctx, d, b)
+}
+
+func (rebindWord) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return Remedy.Steps(work, setup)
+}
+
+// rebind gives the claim's own volume the new access modes.
+type rebind struct{}
+
+func (rebind) name() string { return "rebind" }
+
+func (rebind) fits(ctx context.Context, c *candidate) (bool, error) {
+	if err := c.readVolume(ctx); err != nil {
+		return false, err
+	}
+	return c.maker() != "" && slices.Contains(c.draft.Drivers.Rebind, c.maker()) && !c.isBlock() &&
+		slices.Equal(c.Fields, []string{modesField}), nil
+}
+
+// maker is the volume's CSI driver, or else its provisioner, as for plain NFS volumes.
+func (c *candidate) maker() string {
+	return cmp.Or(c.driver(), c.volume.Annotations[volume.ProvisionedBy])
+}
+
+func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
+	d := c.draft
+	c.blocker.Remedy, c.InPlace = Rebind, true
+	if err := c.checkReplaceable(); err != nil {
+		return "", err
+	}
+	use, err := c.usage(ctx)
+	if err != nil {
+		return "", err
+	}
+	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Graft(), c.blocker.Live); err != nil {
+		return "", err
+	}
+	c.join(use.Consumers)
+	d.OwnNeeds = append(d.OwnNeeds, kube.Ref{APIVersion: "storage.k8s.io/v1", Kind: "VolumeAttachment"}.Needs("list")...)
+	text := "No workload has to stop."
+	if who := c.stopped(use); who != "" {
+		text = fmt.Sprintf("Stops %s until the volume is detached.", who)
+	}
+	return fmt.Sprintf("Binds the same volume again with the new access modes, as --rebind-drivers allows for %s. %s%s "+
+		"Nothing is copied, and there is no backup. Under ReadWriteMany, fsGroup may no longer be applied.", c.maker(), text, besides(use)), nil
+}
+
+func (rebind) share(c *planned, setup remedy.Setup) share {
+	m := c.Move(setup.Notes)
+	commit := c.shown("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
+	commit.Commit = true
+	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+		launch:     {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
+		fence:      {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
+		transfer:   {c.shown("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
+		cutOver:    {commit},
+		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		tidy:       {c.routine("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},
+		releaseOld: {c.routine("release-old", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
+	}}
+}

@@ -1,0 +1,207 @@
+package claim
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// stop lays out a group's steps: its consumers' around its claims'.
+type stop struct {
+	*consumer.Stop
+	shares []share
+	moves  []volume.Move
+	steps  []step.Step
+	// stage and suffix go to the steps that are added next.
+	stage  step.Stage
+	suffix string
+}
+
+// prepare lays out the first copies of all claims, so that up to width of them run at once. Zero sets no limit.
+func prepare(stops []*stop, width int) (steps []step.Step) {
+	var launches, ends [][]step.Step
+	for _, s := range stops {
+		s.stage = step.Prepare
+		for _, claim := range s.shares {
+			launches, ends = append(launches, s.placed(claim.steps[launch])), append(ends, s.placed(claim.steps[prepared]))
+		}
+	}
+	ended := 0
+	for i, launched := range launches {
+		if width > 0 && i >= width {
+			steps, ended = append(steps, ends[ended]...), ended+1
+		}
+		steps = append(steps, launched...)
+	}
+	return append(steps, slices.Concat(ends[ended:]...)...)
+}
+
+// cutOver returns the rest of the group's steps.
+func (s *stop) cutOver() []step.Step {
+	// Whatever may take long comes before the last look, and that right before the stop.
+	s.stage = step.CutOver
+	start := len(s.steps)
+	s.consumers(consumer.Consumer.Suspends, stopStep)
+	s.add(step.Step{
+		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Routine: true, Limit: step.JobLimit, Do: s.AwaitJobs,
+		// On the way back, this comes after the consumers' start.
+		Undo: s.awaitMounted,
+	})
+	s.claims(launchStandby, beforeStop)
+	stop := len(s.steps)
+	s.consumers(byHand, userStopStep)
+	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
+	s.consumers(byUs, stopStep)
+	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c share) step.Func { return c.whileStopping }), s.AwaitStopped)...)
+	s.claims(fence)
+	// A pod may have slipped in just before the fence.
+	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
+	s.claims(launchLast, transfer)
+	first := s.shares[0].first()
+	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
+	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
+	s.claims(dismiss, cutOver, bind)
+	s.consumers(byUs, startStep)
+	s.consumers(byHand, userStartStep)
+	s.consumers(consumer.Consumer.Suspends, startStep)
+	s.claims(tidy, releaseOld)
+	// After the movers have gone, which may have the new volume attached, and before another group's stop.
+	s.check("await-mounted", "Wait until the consumers have mounted ", s.awaitMounted)
+
+	s.stage = step.Settle
+	results := s.checks(func(c share) step.Func { return c.atEnd })
+	for _, user := range s.Consumers {
+		results = append(results, s.Of(user).Verify)
+	}
+	s.check("check-result", "Check the result for ", results...)
+
+	s.steps[start].LeadsToStop = true
+	if i := slices.IndexFunc(s.steps[stop:], func(one step.Step) bool { return one.Disrupts }); i >= 0 {
+		s.steps[stop+i].BeginsStop = s.steps[start].ID
+	}
+	return s.steps
+}
+
+// stop with qualify puts the namespace into the titles.
+func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
+	id := g.Claims[0].ID()
+	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, Later: "await-jobs/" + id}}
+	if qualify {
+		s.suffix = " in " + s.Namespace
+	}
+	for _, c := range g.Claims {
+		s.Claims, s.shares, s.moves = append(s.Claims, c.Name), append(s.shares, c.share(setup)), append(s.moves, c.Move(setup.Notes))
+		s.Restores, s.Vacant = c.Source != nil, c.Vacant
+	}
+	s.Vouch = func(ctx context.Context, env *step.Env) error {
+		for _, move := range s.moves {
+			if err := move.Vouch(ctx, env); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return s
+}
+
+func (s *stop) add(added ...step.Step) { s.steps = append(s.steps, s.placed(added)...) }
+
+// placed makes steps the group's.
+func (s *stop) placed(steps []step.Step) (placed []step.Step) {
+	watch := []kube.Ref{kube.Pods.In(s.Namespace), kube.Claims.In(s.Namespace), kube.Jobs.In(s.Namespace)}
+	for _, user := range s.Consumers {
+		if user.Orphan {
+			watch = append(watch, user.Ref)
+		}
+	}
+	for _, one := range steps {
+		one.Title, one.Stage, one.Unit, one.Watch = one.Title+s.suffix, s.stage, s.ID, watch
+		placed = append(placed, one)
+	}
+	return placed
+}
+
+func (s *stop) claims(phases ...phase) {
+	for _, p := range phases {
+		for _, claim := range s.shares {
+			s.add(claim.steps[p]...)
+		}
+	}
+}
+
+func byHand(c consumer.Consumer) bool { return c.ByHand }
+func byUs(c consumer.Consumer) bool   { return !c.ByHand && !c.Suspends() }
+
+// consumers adds a step for each consumer of a sort.
+func (s *stop) consumers(sort func(consumer.Consumer) bool, build func(consumer.Stopping) (string, step.Step)) {
+	for _, user := range s.Consumers {
+		if sort(user) {
+			action, added := build(s.Of(user))
+			added.ID = action + "/" + user.ID() + "/" + s.ID
+			s.add(added)
+		}
+	}
+}
+
+func stopStep(c consumer.Stopping) (string, step.Step) {
+	verb := "Stop "
+	if c.Suspends() {
+		verb = "Suspend "
+	}
+	return "stop", step.Step{
+		Title: verb + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
+		Untouched: c.Untouched,
+	}
+}
+
+func userStopStep(c consumer.Stopping) (string, step.Step) {
+	return "await-user", step.Step{
+		Title: "Wait until you have stopped " + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Limit: step.JobLimit,
+		Do: c.AwaitUser, Undo: c.TellUser, After: c.AwaitUserStart,
+	}
+}
+
+func userStartStep(c consumer.Stopping) (string, step.Step) {
+	return "tell-user", step.Step{Title: "Tell you to start " + c.Key(), Do: c.TellUser}
+}
+
+func startStep(c consumer.Stopping) (string, step.Step) {
+	return "start", step.Step{Title: "Start " + c.Key(), Reason: v1alpha1.ReasonConsumerStarted, Do: c.Start}
+}
+
+func (s *stop) checks(pick func(share) step.Func) (checks []step.Func) {
+	for _, claim := range s.shares {
+		if check := pick(claim); check != nil {
+			checks = append(checks, check)
+		}
+	}
+	return checks
+}
+
+func (s *stop) check(action, title string, checks ...step.Func) {
+	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Routine: true, Do: inTurn(checks...)})
+}
+
+// inTurn ends once all of its checks pass in one run.
+func inTurn(checks ...step.Func) step.Func {
+	return func(ctx context.Context, env *step.Env) (step.Result, error) {
+		var left []string
+		for _, check := range checks {
+			result, err := check(ctx, env)
+			if !result.Done {
+				return result, err
+			}
+			if result.Left {
+				left = append(left, result.Message)
+			}
+		}
+		return step.Result{Done: true, Left: left != nil, Message: strings.Join(left, ". ")}, nil
+	}
+}

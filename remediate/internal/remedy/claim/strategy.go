@@ -1,0 +1,149 @@
+package claim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// strategy is one way of bringing a claim to its new spec.
+type strategy interface {
+	// name is stored in plans.
+	name() string
+	// fits reports whether the strategy suits the claim's volumes.
+	fits(context.Context, *candidate) (bool, error)
+	// plan adds the claim to the work, alone or in a group that shares a stop, and returns the impact.
+	plan(context.Context, *candidate) (string, error)
+	share(*planned, remedy.Setup) share
+}
+
+// strategies come cheapest first. A claim gets the first that fits.
+var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}, restoring{}, restoring{vacant: true}}
+
+// work is what a plan does to claims.
+type work struct {
+	Groups []*group `json:"groups,omitempty"`
+	// Alone are the claims for which nothing has to stop.
+	Alone []*planned `json:"alone,omitempty"`
+
+	inventories map[string]*consumer.Inventory
+	// demand is the quota that the migrations so far take, by namespace.
+	demand map[string]corev1.ResourceList
+}
+
+// planned is a claim with its strategy.
+type planned struct {
+	volume.Claim
+	Strategy string           `json:"strategy"`
+	Mover    copier.Placement `json:"mover,omitzero"`
+}
+
+func incomplete(c *planned) bool {
+	return c == nil || remedy.Incomplete(&c.Change) || !c.Is(kube.Claims)
+}
+
+// share returns nothing for a strategy of a later version, whose steps the runner then reports as unknown.
+func (c *planned) share(setup remedy.Setup) share {
+	if i := slices.IndexFunc(strategies, func(s strategy) bool { return s.name() == c.Strategy }); i >= 0 {
+		return strategies[i].share(c, setup)
+	}
+	return share{}
+}
+
+// candidate is a claim that is being planned.
+type candidate struct {
+	*planned
+	draft   *remedy.Draft
+	blocker *remedy.Blocker
+	live    *corev1.PersistentVolumeClaim
+	volume  corev1.PersistentVolume
+	work    *work
+}
+
+// readVolume is left to the strategies that need it, since the others need no right to volumes.
+// A claim whose volume is gone is Lost, which each refuses.
+func (c *candidate) readVolume(ctx context.Context) (err error) {
+	if c.volume.Name == "" && c.Volume != "" {
+		_, err = kube.Find(ctx, c.draft.Own, "", c.Volume, &c.volume)
+	}
+	return err
+}
+
+// driver is that of the claim's volume, or "" if that is no CSI volume.
+func (c *candidate) driver() string {
+	return ptr.Deref(c.volume.Spec.CSI, corev1.CSIPersistentVolumeSource{}).Driver
+}
+
+func (c *candidate) isBlock() bool {
+	return ptr.Deref(c.live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+}
+
+// shown returns a step of the claim, whose name goes into the title.
+func (c *planned) shown(action, title, reason string, do, undo step.Func) step.Step {
+	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Reason: reason, Do: do, Undo: undo}
+}
+
+func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.shown(action, title, reason, do, undo)
+	s.Routine = true
+	return s
+}
+
+// detail returns a routine step whose event is no part of the release's story.
+func (c *planned) detail(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.routine(action, title, reason, do, undo)
+	s.Detail = true
+	return s
+}
+
+// tallied has one event in that story tell of this step for all of the plan's claims.
+func (c *planned) tallied(format string, s step.Step) step.Step {
+	s.Detail, s.Tally = true, step.Tally{Format: format, Name: c.Name}
+	return s
+}
+
+// share is one claim's part in a plan.
+type share struct {
+	steps map[phase][]step.Step
+	// These are its part in the checks of its group.
+	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+}
+
+// first is the ID of the step with which the claim's move begins.
+func (s share) first() string {
+	if len(s.steps[launch]) == 0 {
+		return ""
+	}
+	return s.steps[launch][0].ID
+}
+
+// phase is a place among a group's steps. In the stop, all of its claims go through one before any begins the next,
+// so that their movers run side by side.
+type phase int
+
+const (
+	// alone is for a claim outside any group.
+	alone phase = iota
+	launch
+	prepared
+	launchStandby
+	beforeStop
+	fence
+	launchLast
+	transfer
+	dismiss
+	cutOver
+	bind
+	tidy
+	releaseOld
+)

@@ -1,0 +1,184 @@
+// Package volume hands volumes from claim to claim: it stages a new one, fences the old one, and cuts over.
+package volume
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// Claim is one claim's change, as planned.
+type Claim struct {
+	replace.Change
+	// Volume is the volume that holds the data now.
+	Volume string `json:"volume"`
+	// StatefulSet is set if the claim is the release's only through that StatefulSet's template.
+	StatefulSet string `json:"statefulSet,omitempty"`
+	// InPlace is set if the new claim gets the same volume.
+	InPlace bool `json:"inPlace,omitempty"`
+	// Source is the backup claim whose data the new volume gets, in place of the claim's own.
+	Source *Source `json:"source,omitempty"`
+	// Vacant is set for a claim that is restored while it is gone or has no volume. Target is then the whole claim.
+	Vacant bool `json:"vacant,omitempty"`
+	// BindsAtOnce is set if the new volume's class does not wait for the scheduler.
+	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
+}
+
+// Move is a claim with the record of its run.
+type Move struct {
+	*Claim
+	Note *Note
+}
+
+// Note is what a migration has learnt of its volumes.
+type Note struct {
+	// Old and New are set once the volume is known to be the claim's, and the staging claim's.
+	Old string `json:"old,omitempty"`
+	New string `json:"new,omitempty"`
+	// Policies are the reclaim policies to restore, by volume.
+	Policies map[string]corev1.PersistentVolumeReclaimPolicy `json:"policies,omitempty"`
+	// Copied is set once a mover has shown the new volume to hold only the copy, and Foreign if one has found other data there.
+	Copied  bool  `json:"copied,omitempty"`
+	Foreign bool  `json:"foreign,omitempty"`
+	Bytes   int64 `json:"bytes,omitempty"`
+	// Origin is that of the backup claim.
+	Origin string `json:"origin,omitempty"`
+	// Modes are the access modes of a volume that is bound again, from before that.
+	Modes []corev1.PersistentVolumeAccessMode `json:"modes,omitempty"`
+	// PuttingBack tells a claim that we have put back from one that somebody else has.
+	PuttingBack bool `json:"puttingBack,omitempty"`
+}
+
+// Move opens the claim's note.
+func (c *Claim) Move(notes *step.Notes) Move {
+	return Move{c, step.Note[Note](notes, "volumes/"+c.ID())}
+}
+
+// Handling is how claims are replaced.
+var Handling = replace.Handling{
+	Follow: func(graft, _ *kube.Object, change *replace.Change) {
+		if slices.Contains(change.Fields, "spec.storageClassName") {
+			// This old annotation would win over the field.
+			unstructured.RemoveNestedField(graft.Object, "metadata", "annotations", corev1.BetaStorageClassAnnotation)
+			// An attributes class is for one driver.
+			kube.Take(graft, change.Target, "spec.volumeAttributesClassName")
+		}
+	},
+	Strip: func(claim *kube.Object) {
+		annotations := claim.GetAnnotations()
+		// A new claim that says it is bound is Lost at once.
+		maps.DeleteFunc(annotations, func(key, _ string) bool {
+			return slices.ContainsFunc(bindPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+		})
+		claim.SetAnnotations(annotations)
+	},
+	Keep: func(live *kube.Object) string {
+		if kube.Text(live, "spec.volumeName") == "" {
+			return ""
+		}
+		return "it has been bound since the plan was made, and may hold data"
+	},
+	Cascade: true,
+}
+
+// Annotations of Kubernetes' volume controllers.
+const (
+	ProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	selectedNode  = "volume.kubernetes.io/selected-node"
+)
+
+var bindPrefixes = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner"}
+
+// Replacement returns the claim's change with its handling.
+func (c *Claim) Replacement() replace.Replacement {
+	return replace.Replacement{Change: &c.Change, Handling: Handling}
+}
+
+// Derived names an object that a plan makes for the claim.
+func (c *Claim) Derived(role, planID string) string {
+	suffix := "-" + role + "-" + planID
+	// A Job's name must fit in a label.
+	room := validation.DNS1123LabelMaxLength - len(suffix)
+	if len(c.Name) <= room {
+		return c.Name + suffix
+	}
+	hash := fmt.Sprintf("%x", sha256.Sum256([]byte(c.Name)))[:6]
+	return c.Name[:room-len(hash)] + hash + suffix
+}
+
+// StagingName names the claim that provides the new volume.
+func (c *Claim) StagingName(planID string) string { return c.Derived(v1alpha1.RoleStaging, planID) }
+
+// BackupName names the claim that keeps the old volume.
+func (c *Claim) BackupName(planID string) string { return c.Derived(v1alpha1.RoleBackup, planID) }
+
+// Meta describes an object that a plan makes for the claim. It has nothing that would make it Helm's.
+func (c *Claim) Meta(name, role, planID string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: c.Namespace, Name: name,
+		Labels:      map[string]string{v1alpha1.PlanLabel: planID, v1alpha1.RoleLabel: role},
+		Annotations: map[string]string{v1alpha1.ClaimAnnotation: c.Name},
+	}
+}
+
+// claim returns nil if there is no claim of that name beside this one.
+func (c *Claim) claim(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolumeClaim, error) {
+	claim := &corev1.PersistentVolumeClaim{}
+	if found, err := kube.Find(ctx, env.Client, c.Namespace, name, claim); !found {
+		return nil, err
+	}
+	return claim, nil
+}
+
+// helper returns the staging or backup claim, or nil.
+func (c *Claim) helper(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := c.claim(ctx, env, name)
+	if claim != nil && claim.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+		return nil, nil
+	}
+	return claim, err
+}
+
+// Original returns the claim that the plan was made for, provided that it is still there and the release's.
+func (c *Claim) Original(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := c.claim(ctx, env, c.Name)
+	if err != nil {
+		return nil, err
+	}
+	if claim == nil || claim.UID != c.UID || claim.DeletionTimestamp != nil || claim.Spec.VolumeName != c.Volume {
+		return nil, step.Failf("somebody else has deleted or replaced %s", c)
+	}
+	return c.owned(ctx, env, claim)
+}
+
+// owned returns the claim, provided that it is the release's.
+func (c *Claim) owned(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	if env.Owner.Owns(claim) {
+		return claim, nil
+	}
+	if c.StatefulSet != "" && claim.Labels[kube.NameLabel] == "" {
+		set := &appsv1.StatefulSet{}
+		found, err := kube.Find(ctx, env.Client, c.Namespace, c.StatefulSet, set)
+		if err != nil {
+			return nil, err
+		}
+		if _, ok := kube.TemplateOf(set, c.Name); found && ok && env.Owner.Owns(set) {
+			return claim, nil
+		}
+	}
+	return nil, step.Failf("%s is not labelled as this release's", c)
+}

@@ -1,0 +1,184 @@
+package volume
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// successor returns the claim that takes the original's name and the new volume.
+func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
+	graft := m.Replacement().Marked(original, env.Status.PlanID)
+	_ = unstructured.SetNestedField(graft.Object, m.Note.New, "spec", "volumeName")
+	DropProvenance(graft, m.Target)
+	switch {
+	case m.Source != nil:
+		pvc.SetOrigin(graft, m.Source.Origin)
+	case m.InPlace:
+		pvc.SetOrigin(graft, pvc.OriginOf(original))
+	default:
+		pvc.SetOrigin(graft, m.Note.Origin)
+	}
+	return withoutPassingOwners(graft)
+}
+
+// withoutPassingOwners drops owners that may be gone, for which the garbage collector would delete the claim.
+// A StatefulSet sets them again.
+func withoutPassingOwners(claim *kube.Object) *kube.Object {
+	claim.SetOwnerReferences(slices.DeleteFunc(claim.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+		return owner.Kind == kube.StatefulSets.Kind || owner.Kind == kube.Pods.Kind
+	}))
+	return claim
+}
+
+// CutOver takes effect when the new claim exists: from then on a pod may write to the new volume.
+func (m Move) CutOver(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, err := m.Get(ctx, env.Client)
+	if err != nil {
+		return step.Result{}, step.Unsure(err)
+	}
+	if live == nil || !m.isOnNewVolume(live) {
+		if result, err := m.takeName(ctx, env, live); !result.Done {
+			return result, err
+		}
+	}
+	text := fmt.Sprintf("Cut %s over to volume %s", m, m.Note.New)
+	// That is only to tell of it.
+	if backup, _ := m.helper(ctx, env, m.BackupName(env.Status.PlanID)); backup != nil && backup.DeletionTimestamp == nil {
+		text += ". Backup claim " + backup.Name + " holds the old volume until you delete it"
+	}
+	return step.Done("%s", text)
+}
+
+func (m Move) isOnNewVolume(claim *kube.Object) bool {
+	return m.Note.New != "" && kube.Text(claim, "spec.volumeName") == m.Note.New && (!m.InPlace || kube.Same(claim, m.Target, "spec.accessModes"))
+}
+
+func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (step.Result, error) {
+	old, err := m.ours(ctx, env, m.Volume)
+	if err != nil {
+		return step.Result{}, err
+	}
+	// We may have been away since the last check. If the application has had the old volume, the copy is stale.
+	if m.holderName(old) != m.BackupName(env.Status.PlanID) {
+		return step.Result{}, step.Stuckf(v1alpha1.StuckFenceLifted, "somebody else has lifted the fence of %s, so the copy may lack writes", m)
+	}
+	if err := m.checkBackupUnused(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	volume, err := m.ours(ctx, env, m.Note.New)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if live != nil && live.GetUID() != m.UID {
+		if kube.Text(live, "spec.volumeName") == m.Volume {
+			return step.Result{}, step.Stuckf(v1alpha1.StuckFenceLifted, "somebody else has created %s again, for the old volume", m)
+		}
+		return m.intruder(live)
+	}
+	return m.succeed(ctx, env, volume, live)
+}
+
+// succeed replaces the original claim, if that is still there, with one for the volume.
+func (m Move) succeed(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, live *kube.Object) (step.Result, error) {
+	// Reserved for the name, the new volume also goes to a claim that somebody else creates first.
+	if err := m.point(ctx, env, volume, m.Name, ""); err != nil {
+		return step.Result{}, err
+	}
+	if live != nil {
+		if live.GetDeletionTimestamp() == nil {
+			if err := Handling.Remove(ctx, env, m.String(), live); err != nil {
+				return step.Result{}, err
+			}
+		}
+		return step.Wait("the old claim %s to go", m.Name)
+	}
+	return step.SkipUnless(m.createSuccessor(ctx, env))
+}
+
+func (m Move) createSuccessor(ctx context.Context, env *step.Env) error {
+	original, err := m.predecessor(ctx, env)
+	if err != nil {
+		return err
+	}
+	if original == nil {
+		return step.Stuckf(v1alpha1.StuckClaimMissing, "somebody else has deleted %s", m)
+	}
+	_, err = Handling.Create(ctx, env, m.successor(original, env))
+	return err
+}
+
+// intruder waits on a claim that somebody else created under the name. It may hold data, so it is not ours to delete.
+func (m Move) intruder(live *kube.Object) (step.Result, error) {
+	result := step.Waiting("claim %s, which somebody else has created (UID %s), to bind to volume %s or be deleted", m.Name, live.GetUID(), m.Note.New)
+	result.Stuck = v1alpha1.StuckClaimTaken
+	return result, nil
+}
+
+// UndoCutOver runs only where the new claim could not be created, so the old volume still has every write.
+func (m Move) UndoCutOver(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, err := m.Get(ctx, env.Client)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if live != nil && m.isOnNewVolume(live) {
+		return step.Leave("Left %s on its new volume, where somebody else has put it", m)
+	}
+	takeBack := m.returnToStaging
+	if m.InPlace {
+		takeBack = m.restoreModes
+	}
+	if err := takeBack(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	snapshot, err := replace.Snapshot(ctx, env, m.Ref, m.String())
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case live != nil && live.GetDeletionTimestamp() != nil:
+		return step.Wait("the old claim %s to go", m.Name)
+	case len(snapshot) == 0 || live != nil && (live.GetUID() == m.UID || !m.Note.PuttingBack):
+		return step.Skip()
+	case live == nil:
+		if err := m.Vouch(ctx, env); err != nil {
+			return step.Result{}, err
+		}
+		m.Note.PuttingBack = true
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+		if live, err = Handling.Create(ctx, env, withoutPassingOwners(snapshot[0])); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
+		return step.Result{}, err
+	}
+	return step.Done("Put %s back from its snapshot", m)
+}
+
+// returnToStaging keeps a claim that is created under the name from getting the copy.
+func (m Move) returnToStaging(ctx context.Context, env *step.Env) error {
+	volume, err := m.ours(ctx, env, m.Note.New)
+	if step.StuckReason(err) != "" {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	staging, err := m.helper(ctx, env, m.StagingName(env.Status.PlanID))
+	if err != nil {
+		return err
+	}
+	return m.point(ctx, env, volume, m.StagingName(env.Status.PlanID), ptr.Deref(staging, corev1.PersistentVolumeClaim{}).UID)
+}

@@ -1,0 +1,135 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+)
+
+// DropProvenance takes from a claim what says how it came by its present volume, unless the chart says that too.
+// Velero, for one, leaves a selector or a data source on each claim that it restores, and neither can be removed.
+func DropProvenance(claim, wanted *kube.Object) {
+	for _, paths := range [][]string{{"spec.selector"}, {"spec.dataSource", "spec.dataSourceRef"}} {
+		if !slices.ContainsFunc(paths, func(path string) bool { return kube.Value(wanted, path) != nil }) {
+			kube.Unset(claim, paths...)
+		}
+	}
+}
+
+// sourcePrefixes begin the annotations that stand for a data source: those of Stork and OpenEBS, Trident and KubeVirt.
+var sourcePrefixes = []string{"snapshot.alpha.kubernetes.io/snapshot", "trident.netapp.io/cloneFrom", "cdi.kubevirt.io/storage.import."}
+
+// Staging returns the claim that provides the new volume: a graft of the live one that is not Helm's.
+func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*corev1.PersistentVolumeClaim, error) {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
+	if err != nil {
+		return nil, err
+	}
+	obj := &kube.Object{Object: content}
+	DropProvenance(obj, c.Target)
+	graft := kube.As[corev1.PersistentVolumeClaim](Handling.Fresh(c.Replacement().Graft(obj)))
+
+	staging := &corev1.PersistentVolumeClaim{
+		ObjectMeta: c.Meta(c.StagingName(planID), v1alpha1.RoleStaging, planID),
+		Spec:       graft.Spec,
+	}
+	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
+	// Provisioners read their settings from annotations.
+	maps.DeleteFunc(graft.Annotations, func(key, _ string) bool {
+		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") ||
+			slices.ContainsFunc(sourcePrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	maps.Copy(staging.Annotations, graft.Annotations)
+	return staging, nil
+}
+
+// CreateStaging asks for the new volume.
+func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, err := m.pattern(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	staging, err := m.Staging(live, env.Status.PlanID)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if m.BindsAtOnce {
+		// Left to itself, such a class picks any zone. Provisioners heed this in every binding mode.
+		if node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name); err != nil {
+			return step.Result{}, err
+		} else if node != "" {
+			staging.Annotations[selectedNode] = node
+		}
+	}
+	if err := m.createHelper(ctx, env, staging); err != nil {
+		return step.Result{}, err
+	}
+	return step.Done("Created staging claim %s/%s (%s)", m.Namespace, staging.Name, kube.DescribeClaim(staging))
+}
+
+// pattern returns the claim that the staging claim is made after.
+func (m Move) pattern(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
+	if !m.Vacant {
+		return m.Original(ctx, env)
+	}
+	live, err := m.vacant(ctx, env)
+	if err != nil {
+		return nil, err
+	}
+	// Like RetainOld, this begins the work, or begins it anew.
+	*m.Note = Note{}
+	return m.owned(ctx, env, kube.As[corev1.PersistentVolumeClaim](cmp.Or(live, m.Target)))
+}
+
+func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
+	existing, err := m.claim(ctx, env, claim.Name)
+	switch {
+	case err != nil:
+		return err
+	case existing == nil:
+		claim.Annotations[v1alpha1.MigrationAnnotation] = m.mark(env)
+		return env.Client.Create(ctx, claim)
+	case existing.Labels[v1alpha1.PlanLabel] != env.Status.PlanID || existing.DeletionTimestamp != nil ||
+		claim.Spec.VolumeName != "" && existing.Spec.VolumeName != claim.Spec.VolumeName:
+		return step.Failf("another claim has the name %s", claim.Name)
+	}
+	return nil
+}
+
+// RemoveStaging serves both directions: after a cut-over the staging claim is Lost, and before it holds only a copy.
+func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, error) {
+	name := m.StagingName(env.Status.PlanID)
+	staging, err := m.helper(ctx, env, name)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if staging == nil {
+		return step.Done("Staging claim %s/%s is gone", m.Namespace, name)
+	}
+	if err := m.Vouch(ctx, env); err != nil {
+		return step.Result{}, err
+	}
+	if pods, err := pvc.PodsMounting(ctx, env.Client, m.Namespace, name); err != nil {
+		return step.Result{}, err
+	} else if len(pods) > 0 {
+		return step.Leave("Kept staging claim %s/%s: pod %s uses it", m.Namespace, name, pods[0].Name)
+	}
+	if err := m.spare(ctx, env, staging); err != nil {
+		return step.Result{}, err
+	}
+	if err := kube.Delete(ctx, env.Client, staging); err != nil {
+		return step.Result{}, err
+	}
+	return step.Wait("claim %s to go", name)
+}

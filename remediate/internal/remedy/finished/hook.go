@@ -1,0 +1,177 @@
+package finished
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+)
+
+// Hook deletes what an earlier run of a hook has left behind.
+var Hook remedy.Remedy = hook{}
+
+type hook struct{}
+
+func (hook) Name() v1alpha1.Remedy { return v1alpha1.DeleteHook }
+
+func (hook) Kinds() []remedy.Kind { return nil }
+
+func (hook) Explain(message.Refusal) remedy.Explanation {
+	return remedy.Explanation{
+		Does: "An earlier run of this Helm hook has left it behind. It must be deleted once it has ended, and the end of its log is kept. " +
+			"Helm then creates it, and it runs again.",
+		Cause: remedy.HookAdvice,
+	}
+}
+
+func (hook) Suspects(failure string) bool {
+	return slices.ContainsFunc(message.Stalls(failure), message.Stall.IsHook)
+}
+
+// Detect looks only where the attempt has ended at a hook. It then finds all that would be in the retry's way.
+func (hook) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blocker, _ error) {
+	if !slices.ContainsFunc(d.Target.Hooks, release.Hook.Failed) {
+		return nil, nil
+	}
+	for _, h := range d.Target.Hooks {
+		want := d.Target.HookObject(h)
+		if want == nil || !h.Failed() && (h.ClearsItsWay() || !h.RunsOnUpgrade()) {
+			continue
+		}
+		live, err := kube.RefTo(want).Get(ctx, d.Client)
+		switch {
+		case apierrors.IsForbidden(err) && (!h.Failed() || wasRefused(d, h)):
+			if h.Failed() {
+				d.Block("The hook %s %s is in its own way, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
+			}
+			continue
+		case err != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err):
+			return nil, err
+		case h.Failed() && failedByItself(d, h, live):
+			d.Unrelated = true
+			return nil, nil
+		case live == nil:
+			continue
+		}
+		if !h.Failed() && d.Target.Method == release.ServerSideApply && !hasFailed(live) {
+			if err := d.Target.Method.DryRun(ctx, d.Client, release.Object{Want: want}, live); err != nil && !kube.IsAnswer(err) {
+				return nil, err
+			} else if kube.NamedPaths(err) == nil {
+				continue
+			}
+		}
+		if b := hookBlocker(d, h, live); b != nil {
+			blockers = append(blockers, b)
+		}
+	}
+	return blockers, nil
+}
+
+// wasRefused reports whether the attempt could not create the hook over an object that was there.
+func wasRefused(d *remedy.Draft, h release.Hook) bool {
+	return slices.ContainsFunc(d.Stalls, func(s message.Stall) bool { return s.Sort == message.HookExists }) ||
+		slices.ContainsFunc(d.Hints, func(r message.Refusal) bool {
+			return r.Cause == message.Conflict || (r.Immutable || r.Exclusive) && r.Kind == h.Kind && r.Name == h.Name
+		})
+}
+
+// failedByItself reports whether the hook has had its run. Applied on the server's side over an old Job that has
+// failed, it has not: Helm takes that Job's outcome for its own.
+func failedByItself(d *remedy.Draft, h release.Hook, live *kube.Object) bool {
+	switch {
+	case h.ClearsItsWay():
+		return true
+	case wasRefused(d, h):
+		return false
+	case live == nil:
+		// Unless Helm has deleted it, we or somebody else have.
+		return h.GoesOn("failed")
+	}
+	// An object's time is cut to whole seconds.
+	return live.GetCreationTimestamp().Add(time.Second).After(h.Started()) || !hasFailed(live)
+}
+
+func hasFailed(live *kube.Object) bool {
+	if kube.RefTo(live).Is(kube.Jobs) {
+		return hasCondition(kube.As[batchv1.Job](live), batchv1.JobFailed)
+	}
+	return kube.RefTo(live).Is(kube.Pods) && kube.Text(live, "status.phase") == string(corev1.PodFailed)
+}
+
+// hookBlocker returns nil for an object that is not ours to delete, and tells of that.
+func hookBlocker(d *remedy.Draft, h release.Hook, live *kube.Object) *remedy.Blocker {
+	b := d.Table.NewBlocker(live)
+	b.Unlabelled, b.Row, b.Costs, b.Cause = true, nil, []string{string(b.UID)}, "An earlier run of this hook has left it behind."
+	var managers string
+	if i := slices.IndexFunc(d.Hints, func(r message.Refusal) bool { return len(r.Managers) > 0 }); i >= 0 && h.Failed() {
+		managers = " Its fields are managed by " + strings.Join(d.Hints[i].Managers, " and ") + "."
+	}
+	switch {
+	case !isHookOf(d.Owner, live) || isOtherInstance(live, d.Target.HookObject(h)):
+		d.Block("%s has the name of one of the chart's hooks, and is not this release's hook.%s Give one of them another name.", b, managers)
+	case !h.RunsOnUpgrade():
+		d.Block("The hook %s is in its own way. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
+			b, remedy.HookAdvice)
+	case !runs(b.Ref) && (!h.GoesOn("succeeded") || b.HoldsData()) || release.IsKept(live):
+		d.Block("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
+	case !isInert(b.Ref):
+		d.Block("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
+			b, managers, remedy.HookAdvice)
+	default:
+		return b
+	}
+	return nil
+}
+
+// isInert reports whether a delete takes no more than the object and its pods.
+func isInert(ref kube.Ref) bool { return kube.IsBuiltIn(ref.GroupKind().Group) && !ref.HoldsData() }
+
+// isOtherInstance goes by the label with which most charts name the release.
+func isOtherInstance(live, want *kube.Object) bool {
+	const label = "app.kubernetes.io/instance"
+	is, should := live.GetLabels()[label], want.GetLabels()[label]
+	return is != "" && should != "" && is != should
+}
+
+// isHookOf goes by what it can: most versions of Flux label no hooks.
+func isHookOf(owner kube.Owner, live *kube.Object) bool {
+	return live.GetAnnotations()[release.HookAnnotation] != "" && len(live.GetOwnerReferences()) == 0 &&
+		(owner.Owns(live) || live.GetLabels()[kube.NameLabel] == "")
+}
+
+func (r hook) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	if _, ended, err := podsOf(ctx, d.Client, b.Live); err != nil {
+		return "", err
+	} else if !ended {
+		b.Advice = "It still runs, and a running hook is never deleted for you. The plan goes ahead once it has ended. " +
+			"If it hangs, delete it yourself, and have Flux retry. " + remedy.HookAdvice
+		return "", nil
+	}
+	add(d, r, b)
+	if runs(b.Ref) {
+		return "It is deleted, and the end of its log is kept in the snapshot. Helm creates it, and it runs again.", nil
+	}
+	return "It is deleted, as Helm would have done had the hooks succeeded. Helm creates it again.", nil
+}
+
+func (hook) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	return remedy.EachItem(work, func(t target) []step.Step {
+		if !isInert(t.Ref) {
+			return nil
+		}
+		return t.steps("delete-hook", func(env *step.Env, live *kube.Object) bool { return isHookOf(env.Owner, live) })
+	})
+}

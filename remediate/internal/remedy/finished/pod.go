@@ -1,0 +1,57 @@
+// Package finished is the remedies rerun-pod and delete-hook, which delete what has run for Helm to create it again.
+package finished
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+)
+
+// Pod deletes a pod of the chart that has ended.
+var Pod remedy.Remedy = pod{}
+
+type pod struct{}
+
+const podAdvice = "A pod's spec is fixed once it is created, and a running pod is never replaced for you. " +
+	"Change the pod's owner (its Deployment, StatefulSet or Job), which then makes new pods, " +
+	"or patch only the labels or the image instead of replacing the whole pod. " +
+	"If the chart holds the pod itself, " + string(v1alpha1.RerunPod) + " deletes it once it has ended; else give it a new name."
+
+func (pod) Name() v1alpha1.Remedy { return v1alpha1.RerunPod }
+
+func (pod) Kinds() []remedy.Kind {
+	return []remedy.Kind{{
+		Name: kube.Pods.Kind, Private: true, Unmarked: true, Unnamed: []string{""}, Fields: remedy.Fields("spec"),
+		Advice: func([]string) string { return podAdvice },
+	}}
+}
+
+// Explain names no remedy, since the text does not say whether the pod has ended.
+func (pod) Explain(message.Refusal) remedy.Explanation {
+	return remedy.Explanation{Does: "The pod is deleted once it has ended. Helm then creates it, and it runs again.", Obstacle: podAdvice}
+}
+
+func (r pod) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	if _, ended, err := podsOf(ctx, d.Client, b.Live); err != nil {
+		return "", err
+	} else if !ended || len(b.Live.GetOwnerReferences()) > 0 {
+		b.Advice = podAdvice
+		return "", nil
+	}
+	add(d, r, b)
+	return "It is deleted, and the end of its log is kept in the snapshot. Helm creates it, and it runs again.", nil
+}
+
+func (pod) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	return remedy.EachItem(work, func(t target) []step.Step {
+		if !t.Is(kube.Pods) {
+			return nil
+		}
+		return t.steps("delete-pod", func(env *step.Env, live *kube.Object) bool { return env.Owner.Owns(live) })
+	})
+}

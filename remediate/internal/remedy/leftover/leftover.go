@@ -1,0 +1,196 @@
+// Package leftover is the remedy drop-field.
+package leftover
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// Remedy takes off a live object what Helm's merge leaves there, and the chart's object cannot have.
+var Remedy remedy.Remedy = drop{}
+
+type drop struct{}
+
+// maxStrays bounds the dry runs for one object.
+const maxStrays = 40
+
+func (drop) Name() v1alpha1.Remedy { return v1alpha1.DropField }
+
+func (drop) Kinds() []remedy.Kind { return nil }
+
+func (drop) Explain(message.Refusal) remedy.Explanation {
+	return remedy.Explanation{
+		Does: "If the chart renders only one of the fields, the other is left on the live object, where Helm's merge does not remove it. " +
+			"One patch takes it off, and nothing is deleted.",
+		Cause: "If the chart renders both, correct its values.",
+	}
+}
+
+func (drop) Examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
+	b := d.Table.NewBlocker(r.Live)
+	if b.HoldsData() || d.Target.Method == release.Replace || len(r.Paths) == 0 {
+		return nil, nil
+	}
+	row := ptr.Deref(b.Row, remedy.Kind{})
+	t := trial{Handling: row.Handling, client: d.Client, live: r.Live}
+	wanted, err := t.Probe(ctx, d.Client, r.Want, r.Live)
+	if err != nil {
+		return nil, unlessAnswered(err)
+	}
+	chart, strays := wanted, straysOf(r.Live, wanted)
+	if len(strays) > maxStrays {
+		return nil, nil
+	}
+	if wanted, strays, err = t.blame(ctx, wanted, strays, r.Paths); len(strays) == 0 {
+		return nil, err
+	}
+	var partners []path
+	if b.Target, partners, err = t.mend(ctx, wanted, strays); b.Target == nil {
+		return nil, err
+	}
+	for _, s := range strays {
+		for _, at := range slices.Concat([]path{s.path}, s.successors(r.Live, wanted), partners) {
+			if !slices.Contains(b.Fields, at.dotted()) {
+				b.Fields = append(b.Fields, at.dotted())
+			}
+		}
+	}
+	b.Shown, b.Cause = shown(r.Live, wanted, strays, partners, row.Private || row.Unshown), whoSet(r.Live, strays)
+	if mayWedge(b, r.Base, chart) {
+		b.Advice = wedgeAdvice
+	}
+	return b, nil
+}
+
+func unlessAnswered(err error) error {
+	if kube.IsAnswer(err) && !apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+// trial asks the server which of a live object's fields the chart's object could not have.
+type trial struct {
+	replace.Handling
+	client client.Client
+	live   *kube.Object
+}
+
+// blame adds to the chart's object every stray that the server accepts there. It returns that, and the strays for which
+// the server has the words that it had for the update, provided that they account for all of those.
+func (t trial) blame(ctx context.Context, wanted *kube.Object, strays []stray, refused []string) (*kube.Object, []stray, error) {
+	answers := map[string][]string{}
+	// One may be valid only beside another, as a mount is beside its volume.
+	for before := -1; before != len(strays); {
+		before = len(strays)
+		var rest []stray
+		for _, s := range strays {
+			with := s.addTo(wanted)
+			switch _, err := t.Probe(ctx, t.client, with, t.live); {
+			case err == nil:
+				wanted = with
+			case unlessAnswered(err) != nil:
+				return nil, nil, err
+			default:
+				rest, answers[s.name] = append(rest, s), placesOf(kube.NamedPaths(err))
+			}
+		}
+		strays = rest
+	}
+	places := placesOf(refused)
+	// Helm removes the others by itself.
+	strays = slices.DeleteFunc(strays, func(s stray) bool {
+		return !slices.ContainsFunc(answers[s.name], func(place string) bool { return slices.Contains(places, place) })
+	})
+	for _, place := range places {
+		if !slices.ContainsFunc(strays, func(s stray) bool { return slices.Contains(answers[s.name], place) }) {
+			return nil, nil, nil
+		}
+	}
+	for i, s := range strays {
+		// Of a pair of limits, say, only one may be in the way.
+		for _, part := range s.parts() {
+			if _, err := t.Probe(ctx, t.client, part.removeFromWanted(s.addTo(wanted)), t.live); err == nil {
+				wanted, strays[i] = part.removeFromWanted(s.addTo(wanted)), part
+				break
+			}
+		}
+	}
+	return wanted, strays, nil
+}
+
+var index = regexp.MustCompile(`\[[^]]*\]`)
+
+// placesOf leaves out the indices, which follow the order of a merge.
+func placesOf(paths []string) (places []string) {
+	for _, path := range paths {
+		places = append(places, strings.ToLower(index.ReplaceAllString(path, "")))
+	}
+	return places
+}
+
+// mend returns the live object without the strays, and what it has taken from the chart besides their successors.
+// A stray goes only together with what excludes it: else a pod would start with neither, or a load balancer stay
+// without its source ranges.
+func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (mended *kube.Object, partners []path, err error) {
+	accepts := func(obj *kube.Object) bool {
+		refusal := t.client.Patch(ctx, obj.DeepCopy(), client.MergeFrom(t.live), client.DryRunAll)
+		err = cmp.Or(err, unlessAnswered(refusal))
+		return refusal == nil
+	}
+	mended = t.live
+	for _, s := range strays {
+		mended = taken(mended, wanted, append(s.successors(t.live, wanted), s.path)...)
+	}
+	for _, s := range strays {
+		if accepts(mended) && !accepts(s.addTo(mended)) {
+			continue
+		}
+		near := s.neighbours(mended, wanted)
+		near = near[:min(len(near), maxStrays)]
+		if i := slices.IndexFunc(near, func(at path) bool {
+			with := taken(mended, wanted, at)
+			return accepts(with) && !accepts(s.addTo(with))
+		}); i >= 0 {
+			mended, partners = taken(mended, wanted, near[i]), append(partners, near[i])
+		}
+	}
+	if !accepts(mended) || slices.ContainsFunc(strays, func(s stray) bool { return accepts(s.addTo(mended)) }) || err != nil {
+		return nil, nil, err
+	}
+	return mended, partners, nil
+}
+
+func (r drop) Plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	p := patch{Ref: b.Ref, Fields: b.Fields, Before: only(b.Live, b.Fields), After: only(b.Target, b.Fields)}
+	for _, change := range b.Shown {
+		p.Changed = append(p.Changed, change.Field)
+	}
+	remedy.Add(d, r, p)
+	d.Need(b.Needs("get", "patch"))
+	if !b.Is(kube.Jobs) && !kube.Same(b.Live, b.Target, "spec.template") && kube.Value(b.Live, "spec.template.spec.containers") != nil {
+		return "One patch, in place. Its pods are replaced as in any rollout, and have only this change until Helm's retry.", nil
+	}
+	return "One patch, in place.", nil
+}
+
+func only(obj *kube.Object, paths []string) *kube.Object {
+	part := &kube.Object{}
+	part.SetGroupVersionKind(obj.GroupVersionKind())
+	kube.Take(part, obj, paths...)
+	return part
+}

@@ -1,0 +1,229 @@
+package leftover
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+)
+
+// A hop leads into a mapping by a key, or into a list to the item that has some value under that key.
+type hop struct {
+	key string
+	// item is empty for a mapping.
+	item string
+}
+
+// identity tells a list's items apart as a merge does.
+func identity(item any, key string) string {
+	mapping, _ := item.(map[string]any)
+	if mapping[key] == nil {
+		return ""
+	}
+	if protocol := mapping["protocol"]; protocol != nil && protocol != "TCP" {
+		return fmt.Sprint(mapping[key], "/", protocol)
+	}
+	return fmt.Sprint(mapping[key])
+}
+
+func (h hop) picks(item any) bool { return identity(item, h.key) == h.item }
+
+type path []hop
+
+func (p path) then(h hop) path { return append(slices.Clone(p), h) }
+
+func (p path) String() string {
+	var text strings.Builder
+	for _, h := range p {
+		if h.item == "" {
+			text.WriteString("." + h.key)
+		} else {
+			fmt.Fprintf(&text, "[%s=%s]", h.key, h.item)
+		}
+	}
+	return strings.TrimPrefix(text.String(), ".")
+}
+
+// dotted returns as much of the path as package kube can follow.
+func (p path) dotted() string {
+	if i := slices.IndexFunc(p, func(h hop) bool { return h.item != "" || strings.Contains(h.key, ".") }); i >= 0 {
+		p = p[:i]
+	}
+	return p.String()
+}
+
+func (p path) get(value any) any {
+	for _, h := range p {
+		mapping, _ := value.(map[string]any)
+		list, _ := value.([]any)
+		if value = mapping[h.key]; h.item != "" {
+			if i := slices.IndexFunc(list, h.picks); i >= 0 {
+				value = list[i]
+			}
+		}
+	}
+	return value
+}
+
+// put returns in with a value at the path, or with none there if that is nil. It may change in.
+func (p path) put(in, value any) any {
+	if len(p) == 0 {
+		return runtime.DeepCopyJSONValue(value)
+	}
+	h, inner := p[0], p[1:].put(p[:1].get(in), value)
+	if h.item == "" {
+		mapping, _ := in.(map[string]any)
+		if mapping == nil {
+			mapping = map[string]any{}
+		}
+		if mapping[h.key] = inner; inner == nil {
+			delete(mapping, h.key)
+		}
+		return mapping
+	}
+	list, _ := in.([]any)
+	switch i := slices.IndexFunc(list, h.picks); {
+	case inner == nil:
+		return slices.DeleteFunc(list, h.picks)
+	case i < 0:
+		return append(list, inner)
+	default:
+		list[i] = inner
+		return list
+	}
+}
+
+// A stray is a field or an item that the live object has, and the chart's has not.
+type stray struct {
+	path
+	name  string
+	value any
+	// key identifies the items of the value, if that is a list that is merged.
+	key string
+}
+
+func (s stray) addTo(wanted *kube.Object) *kube.Object {
+	with := wanted.DeepCopy()
+	s.put(with.Object, s.value)
+	return with
+}
+
+func (s stray) removeFromWanted(wanted *kube.Object) *kube.Object {
+	s.put(wanted.Object, nil)
+	return wanted
+}
+
+// parts returns the fields or items of a stray that has several.
+func (s stray) parts() (parts []stray) {
+	if s.path[len(s.path)-1].item != "" {
+		// What is left of an item would be something that nobody has asked for.
+		return nil
+	}
+	for _, h := range hopsInto(s.value, s.key) {
+		at := s.then(h)
+		parts = append(parts, stray{path: at, name: at.String(), value: path{h}.get(s.value)})
+	}
+	if len(parts) < 2 || len(parts) > maxStrays {
+		return nil
+	}
+	return parts
+}
+
+func hopsInto(value any, key string) (hops []hop) {
+	switch typed := value.(type) {
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(typed)) {
+			hops = append(hops, hop{key: key})
+		}
+	case []any:
+		for _, item := range typed {
+			if identity(item, key) == "" {
+				return nil
+			}
+			hops = append(hops, hop{key, identity(item, key)})
+		}
+	}
+	return hops
+}
+
+// successors returns the paths beside the stray that the chart's object has, and the live one has not.
+func (s stray) successors(live, wanted *kube.Object) (paths []path) {
+	parent, last := s.path[:len(s.path)-1], s.path[len(s.path)-1]
+	for _, h := range hopsInto(parent.get(wanted.Object), last.key) {
+		if at := parent.then(h); at.get(live.Object) == nil {
+			paths = append(paths, at)
+		}
+	}
+	return paths
+}
+
+// neighbours returns the paths at which the chart's object differs from another, nearest to the stray first.
+func (s stray) neighbours(obj, wanted *kube.Object) (paths []path) {
+	for depth := len(s.path) - 1; depth > 0; depth-- {
+		parent := s.path[:depth]
+		for _, h := range hopsInto(parent.get(wanted.Object), s.path[depth].key) {
+			if at := parent.then(h); h != s.path[depth] && !kube.Contains(at.get(obj.Object), at.get(wanted.Object)) {
+				paths = append(paths, at)
+			}
+		}
+	}
+	return paths
+}
+
+// taken returns a copy of an object that has the chart's values at some paths.
+func taken(obj, wanted *kube.Object, paths ...path) *kube.Object {
+	obj = obj.DeepCopy()
+	for _, at := range paths {
+		at.put(obj.Object, at.get(wanted.Object))
+	}
+	return obj
+}
+
+// straysOf compares a live object with the chart's, as the server has defaulted that.
+func straysOf(live, wanted *kube.Object) (strays []stray) {
+	var schema strategicpatch.LookupPatchMeta
+	if typed, err := scheme.Scheme.New(live.GroupVersionKind()); err == nil {
+		schema, _ = strategicpatch.NewPatchMetaFromStruct(typed)
+	}
+	var walk func(at path, schema strategicpatch.LookupPatchMeta, key string)
+	walk = func(at path, schema strategicpatch.LookupPatchMeta, key string) {
+		for _, h := range hopsInto(at.get(live.Object), key) {
+			next, inner, innerKey := at.then(h), schema, ""
+			if h.item == "" {
+				if h.key == "metadata" || len(at) == 0 && h.key == "status" {
+					continue
+				}
+				inner, innerKey = lookUp(schema, h.key, next.get(live.Object))
+			}
+			if next.get(wanted.Object) == nil {
+				strays = append(strays, stray{next, next.String(), next.get(live.Object), innerKey})
+			} else {
+				walk(next, inner, innerKey)
+			}
+		}
+	}
+	walk(nil, schema, "")
+	return strays
+}
+
+// lookUp returns a field's schema, and the key by which it is merged if it is a list. A custom kind's mostly go by name.
+func lookUp(schema strategicpatch.LookupPatchMeta, field string, value any) (strategicpatch.LookupPatchMeta, string) {
+	if schema == nil {
+		return nil, "name"
+	}
+	find := schema.LookupPatchMetadataForStruct
+	if _, isList := value.([]any); isList {
+		find = schema.LookupPatchMetadataForSlice
+	}
+	inner, meta, err := find(field)
+	if err != nil {
+		return nil, ""
+	}
+	return inner, meta.GetPatchMergeKey()
+}

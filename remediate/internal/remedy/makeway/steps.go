@@ -1,0 +1,172 @@
+package makeway
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/service"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// removal is an object that makes way for its heirs.
+type removal struct {
+	kube.Ref
+	UID   types.UID      `json:"uid"`
+	Heirs []*kube.Object `json:"heirs"`
+}
+
+// freedWithin is how long a webhook's cache or the server's allocator may still know a deleted object.
+const freedWithin = 10 * time.Second
+
+// unit has no point of no return, so a plan that stops puts back what has made way, whatever else it must finish.
+const unit = "make-way"
+
+func (early) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	var last []step.Step
+	steps, err := remedy.EachItem(work, func(r removal) []step.Step {
+		if !mayGo(r.Ref) || slices.Contains(r.Heirs, nil) {
+			return nil
+		}
+		// An heir may need several to go.
+		last = append(last, step.Step{
+			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Routine: true, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
+		})
+		return []step.Step{{
+			ID: "make-way/" + r.ID(), Title: "Delete " + r.String(), Reason: v1alpha1.ReasonDeleted,
+			Stage: step.Withdraw, Unit: unit, Disrupts: true, Watch: []kube.Ref{r.Ref}, Do: r.remove, Undo: r.putBack,
+		}}
+	})
+	return append(steps, last...), err
+}
+
+func handlingOf(ref kube.Ref) replace.Handling {
+	if ref.Is(kube.Services) {
+		return service.Handling
+	}
+	// Under another name, it would be in its own way.
+	return replace.Handling{Cascade: true, SameName: true}
+}
+
+func proveReturn(ctx context.Context, c client.Client, live *kube.Object) error {
+	probe := live.DeepCopy()
+	kube.Unset(probe, "globalDefault")
+	if err := handlingOf(kube.RefTo(live)).Accepted(ctx, c, probe, live); err != nil {
+		return fmt.Errorf("it could not be put back, since it would be refused as it is now: %w", err)
+	}
+	return nil
+}
+
+func (r removal) remove(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, err := r.Get(ctx, env.Client)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case live == nil:
+		if snapshot, err := env.Snapshot(ctx, r.String()); err != nil {
+			return step.Result{}, err
+		} else if len(snapshot) == 0 {
+			return step.Done("Somebody else has deleted %s, so it is no longer in the way", r)
+		}
+		return step.Done("Deleted %s, to make way for its successor", r)
+	case live.GetUID() != r.UID || !env.Owner.Owns(live):
+		return step.Result{}, step.Failf("somebody else has replaced or relabelled %s", r)
+	case live.GetDeletionTimestamp() != nil:
+		return replace.WaitGone(live)
+	case isClaimed(live) != "":
+		return step.Result{}, step.Failf("%s must stay: %s", r, isClaimed(live))
+	}
+	if err := proveReturn(ctx, env.Client, live); err != nil {
+		return step.Result{}, err
+	}
+	if err := handlingOf(r.Ref).Remove(ctx, env, r.String(), live); err != nil {
+		return step.Result{}, err
+	}
+	return r.remove(ctx, env)
+}
+
+func (r removal) awaitFree(ctx context.Context, env *step.Env) (step.Result, error) {
+	for _, heir := range r.Heirs {
+		// One that exists is dry-run with the rest of the release.
+		if live, err := kube.RefTo(heir).Get(ctx, env.Client); err != nil {
+			return step.Result{}, err
+		} else if live != nil {
+			continue
+		}
+		if err := env.Client.Create(ctx, heir.DeepCopy(), client.DryRunAll); err != nil {
+			if err = fmt.Errorf("%s is still refused: %w", kube.RefTo(heir), err); env.Within("heirs/"+r.ID(), freedWithin) {
+				err = step.Unsure(err)
+			}
+			return step.Result{}, err
+		}
+	}
+	return step.Skip()
+}
+
+func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error) {
+	snapshot, err := replace.OwnSnapshot(ctx, env, r.Ref, r.String())
+	if err != nil {
+		return step.Result{}, err
+	}
+	live, err := r.Get(ctx, env.Client)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case live != nil && live.GetDeletionTimestamp() != nil:
+		return replace.WaitGone(live)
+	case len(snapshot) == 0 && live == nil:
+		return step.Leave("%s is missing, and there is no snapshot to put back", r)
+	case len(snapshot) == 0 || live != nil && live.GetUID() == r.UID:
+		return step.Skip()
+	case live != nil && (!env.Owner.Owns(live) || !kube.Same(live, snapshot[0], "spec")):
+		return step.Leave("Left %s as it is: somebody else has created it again", r)
+	case live == nil:
+		if result, err := r.unlessUpgraded(ctx, env); !result.Done || result.Left {
+			return result, err
+		}
+		if live, err = handlingOf(r.Ref).Create(ctx, env, snapshot[0]); step.IsFinal(err) {
+			return r.unlessSucceeded(ctx, env, err)
+		} else if err != nil {
+			return step.Result{}, err
+		}
+	}
+	if err := replace.RestoreManagers(ctx, env, live, snapshot[0]); err != nil {
+		return step.Result{}, err
+	}
+	return step.Done("%s is there again", r)
+}
+
+// unlessUpgraded lets the object return after an upgrade that has failed, since that may not have got as far as its heirs.
+func (r removal) unlessUpgraded(ctx context.Context, env *step.Env) (step.Result, error) {
+	helm, err := env.Helm(ctx)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case helm.Upgraded > 0:
+		return step.Leave("Left %s as it is: Helm has deployed revision %d since", r, helm.Upgraded)
+	case helm.Busy && !env.Late:
+		return step.Wait("Flux to end its attempt, which may concern %s", r)
+	}
+	return step.Skip()
+}
+
+// unlessSucceeded explains a refused return by an heir that has taken the object's place, if there is one.
+func (r removal) unlessSucceeded(ctx context.Context, env *step.Env, refusal error) (step.Result, error) {
+	for _, heir := range r.Heirs {
+		if live, err := kube.RefTo(heir).Get(ctx, env.Client); err != nil {
+			return step.Result{}, err
+		} else if live != nil && kube.Contains(kube.Value(live, "spec"), kube.Value(heir, "spec")) {
+			return step.Leave("%s stays deleted: Helm has put %s in its place", r, kube.RefTo(heir))
+		}
+	}
+	return step.Result{}, refusal
+}

@@ -1,0 +1,113 @@
+// Package object is the remedies recreate-object and recreate-stateless.
+package object
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// Remedy deletes an object that holds no state, and creates it again.
+var Remedy remedy.Remedy = recreate{v1alpha1.RecreateObject}
+
+type recreate struct{ word v1alpha1.Remedy }
+
+func (r recreate) kinds() []kind {
+	if r.word == v1alpha1.RecreateStateless {
+		return statelessKinds
+	}
+	return kinds
+}
+
+// kind is a row of the table, with what its replacement means for others.
+type kind struct {
+	remedy.Kind
+	impact impact
+	// caveat is what can be said of that with no cluster to look at.
+	caveat string
+}
+
+type impact func(context.Context, *remedy.Draft, *remedy.Blocker) (string, error)
+
+func says(text string) impact {
+	return func(context.Context, *remedy.Draft, *remedy.Blocker) (string, error) { return text, nil }
+}
+
+func binding(name string) kind {
+	return kind{impact: bindingImpact, Kind: remedy.Kind{
+		Group: "rbac.authorization.k8s.io", Name: name, Fields: remedy.Fields("roleRef"),
+		OptIn: "The right to recreate bindings is opt-in (the rbac-objects component)",
+	}}
+}
+
+var kinds = []kind{
+	{impact: contentsImpact(configMapsOf), caveat: staleContents, Kind: remedy.Kind{
+		Name: "ConfigMap", Unshown: true, Handling: replace.Handling{Follow: unseal},
+		Fields: []remedy.Field{{Path: "data", Sealed: true}, {Path: "binaryData", Sealed: true}, {Path: "immutable", Sealed: true}},
+	}},
+	{impact: secretImpact, caveat: staleContents, Kind: remedy.Kind{
+		Name: "Secret", Private: true, Follows: []string{"data", "stringData"}, Handling: replace.Handling{Follow: unseal},
+		Fields: []remedy.Field{{Path: "type"}, {Path: "data", With: []string{"stringData"}, Sealed: true}, {Path: "immutable", Sealed: true}},
+	}},
+	binding("RoleBinding"),
+	binding("ClusterRoleBinding"),
+	{impact: says("Existing volumes keep the old settings."), Kind: remedy.Kind{
+		Group: "storage.k8s.io", Name: "StorageClass", Fields: remedy.Fields("provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"),
+	}},
+	{impact: says(""), Kind: remedy.Kind{
+		Group: "storage.k8s.io", Name: "CSIDriver", Unnamed: []string{"spec"},
+		// The server misspells the first.
+		Fields: append([]remedy.Field{{Path: "spec.attachRequired", With: []string{"spec.attachedRequired"}}},
+			remedy.Fields("spec.volumeLifecycleModes", "spec.fsGroupPolicy", "spec.podInfoOnMount", "spec.storageCapacity")...),
+	}},
+	{impact: says("Running pods keep the old priority."), Kind: remedy.Kind{
+		Group: "scheduling.k8s.io", Name: "PriorityClass", Fields: remedy.Fields("value", "preemptionPolicy"),
+		// There can be only one default.
+		Handling: replace.Handling{Unique: func(probe, _ *kube.Object) { kube.Unset(probe, "globalDefault") }},
+	}},
+	{impact: says(""), Kind: remedy.Kind{Group: "networking.k8s.io", Name: "IngressClass", Fields: remedy.Fields("spec.controller")}},
+}
+
+// kindNamed returns the zero kind for one that a frozen plan has, and the table no longer does.
+func (r recreate) kindNamed(name string) kind {
+	if i := slices.IndexFunc(r.kinds(), func(k kind) bool { return k.Name == name }); i >= 0 {
+		return r.kinds()[i]
+	}
+	return kind{}
+}
+
+func (r recreate) Name() v1alpha1.Remedy { return r.word }
+
+func (r recreate) Kinds() (rows []remedy.Kind) {
+	for _, k := range r.kinds() {
+		rows = append(rows, k.Kind)
+	}
+	return rows
+}
+
+func (r recreate) Explain(refusal message.Refusal) remedy.Explanation {
+	return remedy.Explanation{
+		Does: kube.Sentences("The object must be deleted and created again; a snapshot of it is kept.", r.kindNamed(refusal.Kind).caveat),
+	}
+}
+
+func (r recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	impact, err := r.kindNamed(b.Kind).impact(ctx, d, b)
+	if err != nil {
+		return "", err
+	}
+	return kube.Sentences("Absent for a moment.", impact), d.AddReplacement(ctx, b)
+}
+
+func (r recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
+		return []step.Step{replace.Replacement{Change: change, Handling: r.kindNamed(change.Kind).Handling}.Recreate(setup.Notes)}
+	})
+}

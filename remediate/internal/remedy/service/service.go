@@ -1,0 +1,140 @@
+// Package service is the remedy recreate-service.
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// Remedy deletes a Service and creates it again, with the addresses and ports that are not the change.
+var Remedy remedy.Remedy = recreate{}
+
+type recreate struct{}
+
+var services = kube.Services
+
+func (recreate) Name() v1alpha1.Remedy { return v1alpha1.RecreateService }
+
+func (recreate) Kinds() []remedy.Kind {
+	return []remedy.Kind{{Name: services.Kind, Handling: Handling, Pins: pins, Outage: outage, Fields: []remedy.Field{
+		{Path: "spec.clusterIP", With: []string{"spec.clusterIPs"}},
+		{Path: "spec.ipFamilies", With: []string{"spec.ipFamilyPolicy"}},
+		{Path: "spec.loadBalancerClass"},
+		{Path: "spec.healthCheckNodePort", Filled: true},
+	}}}
+}
+
+// pins keeps the whole spec with a type that changes.
+func pins(b *remedy.Blocker) []string {
+	if kube.Same(b.Target, b.Live, "spec.type") {
+		return nil
+	}
+	return []string{"spec"}
+}
+
+func (recreate) Explain(r message.Refusal) remedy.Explanation {
+	e := remedy.Explanation{Does: "The Service must be deleted and created again. It keeps its cluster IP and node ports " +
+		"unless they are the change; a load balancer's external address may change."}
+	switch {
+	case slices.ContainsFunc(r.Emptied, isAllocated):
+		e.Obstacle = `The request blanks the address that the cluster assigned: force does that, and so does clusterIP: "" in the chart. ` +
+			remedy.TurnOffForce + ", and leave an empty clusterIP out of the chart. A new Service would be refused again at the next upgrade."
+	case slices.Contains(r.Emptied, "spec.loadBalancerClass"):
+		e.Cause = "If a webhook of the cluster set the class, the refusal would come back: set the same loadBalancerClass in the chart."
+	}
+	return e
+}
+
+func isAllocated(path string) bool {
+	return strings.HasPrefix(path, "spec.clusterIP") || strings.HasPrefix(path, "spec.ipFamilies")
+}
+
+func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
+		return []step.Step{replace.Replacement{Change: change, Handling: Handling}.Recreate(setup.Notes)}
+	})
+}
+
+func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	old, graft := kube.As[corev1.Service](b.Live).Spec, kube.As[corev1.Service](b.Graft()).Spec
+	if slices.Equal(b.Fields, []string{"spec.clusterIP"}) && kube.IsBlank(kube.Value(b.Target, "spec.clusterIP")) &&
+		old.ClusterIP == graft.ClusterIP {
+		return "", step.Failf(`force, or clusterIP: "" in the chart, blanks the address that the cluster assigned, ` +
+			"and this server would refuse that again: set spec.upgrade.force to false, and leave an empty clusterIP out of the chart")
+	}
+	if err := checkAddresses(ctx, d, old, graft); err != nil {
+		return "", err
+	}
+	if name, err := GuardingWebhook(ctx, d, b); err != nil {
+		return "", err
+	} else if name != "" {
+		return "", step.Failf("it serves webhook %s, which must approve every new Service, so nothing could create it again: "+
+			"exempt its namespace from that webhook, or set the webhook's failurePolicy to Ignore for this upgrade", name)
+	}
+	if endpoints, err := WrittenEndpoints(ctx, d, b); err != nil {
+		return "", err
+	} else if endpoints != nil && !d.Owner.Owns(endpoints) {
+		return "", step.Failf("the server would delete its Endpoints with it, and nothing would bring them back: " +
+			"move them into the chart, or into an EndpointSlice")
+	}
+	if err := d.AddReplacement(ctx, b); err != nil {
+		return "", err
+	}
+
+	impact := "Absent for a moment."
+	if len(b.Live.GetFinalizers()) > 0 {
+		impact = "Waits for its finalizers, and is out of service meanwhile."
+	}
+	switch {
+	case old.ClusterIP == graft.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
+		impact += " Keeps cluster IP " + old.ClusterIP + "."
+	case old.ClusterIP != graft.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
+		impact += " Loses cluster IP " + old.ClusterIP + "."
+	}
+	if slices.ContainsFunc(graft.Ports, func(port corev1.ServicePort) bool { return port.NodePort != 0 }) {
+		impact += " Keeps its node ports."
+	}
+	if old.Type == corev1.ServiceTypeLoadBalancer {
+		impact += " The load balancer is made anew, and its external address may change."
+	}
+	return impact, nil
+}
+
+// WrittenEndpoints returns those of a Service with no selector, or nil. The server deletes them with it.
+func WrittenEndpoints(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (*kube.Object, error) {
+	if len(kube.As[corev1.Service](b.Live).Spec.Selector) > 0 {
+		return nil, nil
+	}
+	return kube.Ref{APIVersion: "v1", Kind: "Endpoints", Namespace: b.Namespace, Name: b.Name}.Get(ctx, d.Client)
+}
+
+// checkAddresses looks for what a dry run does not: whether a new cluster IP is taken. Servers that keep no
+// IPAddress objects cannot tell; there the create fails, and the snapshot is put back.
+func checkAddresses(ctx context.Context, d *remedy.Draft, old, graft corev1.ServiceSpec) error {
+	for _, ip := range graft.ClusterIPs {
+		if ip == corev1.ClusterIPNone || slices.Contains(old.ClusterIPs, ip) {
+			continue
+		}
+		taken, err := kube.Find(ctx, d.Own, "", ip, &networkingv1.IPAddress{})
+		if err != nil && !kube.IsAnswer(err) && !meta.IsNoMatchError(err) {
+			return err
+		}
+		if taken {
+			return step.Failf("another Service has cluster IP %s: choose a free one in the chart's values", ip)
+		}
+	}
+	return nil
+}

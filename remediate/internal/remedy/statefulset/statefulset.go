@@ -1,0 +1,97 @@
+// Package statefulset is the remedy orphan-statefulset.
+package statefulset
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/workload"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
+)
+
+// Remedy creates a StatefulSet again, while its pods and claims stay.
+var Remedy remedy.Remedy = orphan{}
+
+type orphan struct{}
+
+var handling = replace.Handling{Family: workload.Handling.Family, Follow: follow, Assigned: disarmed, Disarm: disarm}
+
+func follow(graft, live *kube.Object, change *replace.Change) {
+	workload.Handling.Follow(graft, live, change)
+	graftClaimMounts(graft, live, change.Target)
+}
+
+func (orphan) Name() v1alpha1.Remedy { return v1alpha1.OrphanStatefulSet }
+
+func (orphan) Kinds() []remedy.Kind {
+	return []remedy.Kind{{
+		Group: "apps", Name: kube.StatefulSets.Kind, Unnamed: []string{"spec", ""}, Follows: []string{"spec.template"}, Handling: handling,
+		Fields: []remedy.Field{
+			{Path: "spec.volumeClaimTemplates", Show: showTemplates, Otherwise: "with other labels, annotations or options"},
+			workload.Selector, {Path: "spec.serviceName"}, {Path: "spec.podManagementPolicy"},
+			{Path: "spec.revisionHistoryLimit", Formerly: true},
+		},
+	}}
+}
+
+func (orphan) Explain(r message.Refusal) remedy.Explanation {
+	return remedy.Explanation{
+		Does: "The StatefulSet must be created again while its pods and claims stay. " +
+			"Existing claims keep their size and class, unless " + v1alpha1.StatefulSetClaimsAnnotation +
+			" is migrate and " + string(v1alpha1.MigratePVC) + " is allowed too.",
+		Cause: workload.SelectorCause(r),
+	}
+}
+
+func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return remedy.EachItem(work, func(w workload.Work) []step.Step {
+		change, recreate := w.Change, w.Steps(handling, setup.Notes)
+		if recreate == nil {
+			return nil
+		}
+		p := pods{change.Ref, step.Note[podsNote](setup.Notes, "pods/"+change.ID())}
+		watch := []kube.Ref{kube.Pods.In(change.Namespace)}
+		return slices.Concat([]step.Step{{
+			// Going back, pods that were replaced must fit the old set, which exists only once the next step is undone.
+			ID: "note-pods/" + change.ID(), Title: "Note the ready pods of " + change.String(),
+			Stage: step.Replace, Routine: true, Watch: watch, Do: p.noteReady, Undo: p.refit,
+		}}, recreate, []step.Step{{
+			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Reason: v1alpha1.ReasonPodsAdopted,
+			Stage: step.Replace, Watch: watch, Do: p.fit,
+		}})
+	})
+}
+
+func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	live, graft := kube.As[appsv1.StatefulSet](b.Live), kube.As[appsv1.StatefulSet](b.Graft())
+	replicas, err := kube.Replicas(ctx, d.Client, live)
+	if err != nil {
+		return "", err
+	}
+	if err := canHeal(graft, replicas); err != nil {
+		return "", err
+	}
+	services, err := workload.AddReplacement(ctx, d, b)
+	if err != nil {
+		return "", err
+	}
+	d.Need(kube.Pods.In(b.Namespace).Needs("list", "watch"))
+	impact := "Its pods keep running."
+	if names := namesOf(replicas, graft, misfit); names != "" && onDelete(graft) {
+		impact = "Its strategy is OnDelete, so you have to delete these pods afterwards, in this order: " + names + "."
+	} else if names != "" {
+		impact = "These pods are replaced one by one: " + names + "."
+		d.Need(kube.Pods.In(b.Namespace).Needs("delete"))
+	}
+	claims, err := planTemplateClaims(ctx, d, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
+	return kube.Sentences(impact, claims, services), err
+}

@@ -1,0 +1,102 @@
+package replace
+
+import (
+	"context"
+	"strings"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+)
+
+// Recreate returns the step that deletes the object and creates its graft.
+func (r Replacement) Recreate(notes *step.Notes) step.Step {
+	s := step.Step{
+		ID: "recreate/" + r.ID(), Title: "Recreate " + r.String(), Reason: v1alpha1.ReasonReplaced,
+		Stage: step.Replace, Disrupts: true, Do: r.recreate, Watch: []kube.Ref{r.Ref},
+	}
+	s.Undo = undoing{r, step.Note[undoNote](notes, s.ID)}.putBack
+	if family := r.family(); family != nil {
+		s.Watch = append(s.Watch, family.Members())
+	}
+	return s
+}
+
+func (r Replacement) recreate(ctx context.Context, env *step.Env) (step.Result, error) {
+	live, snapshot, err := r.look(ctx, env)
+	if err != nil {
+		return step.Result{}, err
+	}
+	if live != nil && live.GetUID() == r.UID && live.GetDeletionTimestamp() == nil {
+		if snapshot, err = r.remove(ctx, env, live); err != nil {
+			return step.Result{}, err
+		}
+		if live, err = r.afterDelete(ctx, env, live); err != nil {
+			return step.Result{}, err
+		}
+	}
+	switch {
+	case len(snapshot) == 0:
+		return step.Result{}, step.Failf("somebody else has deleted or replaced %s, or deleted its snapshot", r)
+	case live != nil && live.GetUID() != r.UID && !isGraft(env, live):
+		return step.Result{}, step.Failf("somebody else has created %s again", r)
+	}
+	if result, err := r.settle(ctx, env, live, r.Marked(snapshot[0], env.Status.PlanID), snapshot[1:]); !result.Done {
+		return result, err
+	}
+	return step.Done("Recreated %s with the new %s", r, strings.Join(r.Fields, ", "))
+}
+
+func (r Replacement) remove(ctx context.Context, env *step.Env, live *kube.Object) ([]*kube.Object, error) {
+	if !env.Owner.Owns(live) {
+		return nil, step.Failf("%s is not labelled as this release's", r)
+	}
+	if why := r.mustKeep(live); why != "" {
+		return nil, step.Failf("%s must stay: %s", r, why)
+	}
+	graft := r.Marked(live, env.Status.PlanID)
+	if err := r.Prove(ctx, env.Client, graft, live); err != nil {
+		return nil, err
+	}
+	members, err := r.members(ctx, env, live, graft)
+	if err != nil {
+		return nil, err
+	}
+	snapshot := append([]*kube.Object{live}, members...)
+	return snapshot, r.Remove(ctx, env, r.String(), snapshot...)
+}
+
+func (r Replacement) members(ctx context.Context, env *step.Env, live, next *kube.Object) ([]*kube.Object, error) {
+	if family := r.family(); family != nil {
+		return family.List(ctx, env, live, next)
+	}
+	return nil, nil
+}
+
+// afterDelete returns what is left under the name.
+func (r Replacement) afterDelete(ctx context.Context, env *step.Env, deleted *kube.Object) (*kube.Object, error) {
+	if r.Cascade && len(deleted.GetFinalizers()) == 0 {
+		// It has gone, and every request before the create keeps it absent for longer.
+		return nil, nil
+	}
+	return r.Get(ctx, env.Client)
+}
+
+// settle ends a replacement in either direction: once the name is free, want takes it.
+func (r Replacement) settle(ctx context.Context, env *step.Env, live, want *kube.Object, members []*kube.Object) (step.Result, error) {
+	if live != nil && live.GetDeletionTimestamp() != nil {
+		return WaitGone(live)
+	}
+	if live == nil {
+		if family := r.family(); family != nil {
+			if result, err := family.Fit(ctx, env, want, members); !result.Done {
+				return result, err
+			}
+		}
+		var err error
+		if live, err = r.Create(ctx, env, want); err != nil {
+			return step.Result{}, err
+		}
+	}
+	return step.SkipUnless(RestoreManagers(ctx, env, live, want))
+}
