@@ -181,7 +181,7 @@ func (p *planner) freeze() error {
 	steps, err := p.plan.Steps(step.NewNotes(nil), p.Mover)
 	p.plan.Summary.Steps = step.Records(steps...)
 	for _, s := range steps {
-		if s.Disrupts || s.Commit {
+		if s.Effect != step.Harmless {
 			p.plan.Disruptions = append(p.plan.Disruptions, s.ID)
 		}
 	}

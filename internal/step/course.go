@@ -57,7 +57,7 @@ func (c *course) index(id string) int {
 func (c *course) committed(unit string) bool {
 	for i, s := range c.steps {
 		state := c.record(i).State
-		if s.Commit && (unit == "" || s.Unit == unit) && (state == v1alpha1.StepRunning || state == v1alpha1.StepDone) {
+		if s.Effect == Commit && (unit == "" || s.Unit == unit) && (state == v1alpha1.StepRunning || state == v1alpha1.StepDone) {
 			return true
 		}
 	}
@@ -67,7 +67,7 @@ func (c *course) committed(unit string) bool {
 // mayBeLeftOut reports whether the plan can still do without a unit. Once another has committed, that is only so for
 // one whose own point of no return is yet to come.
 func (c *course) mayBeLeftOut(unit string) bool {
-	return !c.committed("") || !c.committed(unit) && slices.ContainsFunc(c.steps, func(s Step) bool { return s.Commit && s.Unit == unit })
+	return !c.committed("") || !c.committed(unit) && slices.ContainsFunc(c.steps, func(s Step) bool { return s.Effect == Commit && s.Unit == unit })
 }
 
 // retreating returns the steps that are being undone in order to be tried again.

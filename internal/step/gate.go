@@ -13,7 +13,17 @@ type Gate func(context.Context) (why string, again time.Duration, err error)
 // Those between do not wait: an object may be missing until a later one has run.
 func (c *course) isGated(i int) bool {
 	s := c.steps[i]
-	return c.status.Run.Stop == nil && (s.LeadsToStop || s.BeginsStop != "" || i == slices.IndexFunc(c.steps, func(s Step) bool { return s.Stage > Prepare }))
+	return c.status.Run.Stop == nil && (s.Window.Role != Anytime || i == slices.IndexFunc(c.steps, func(s Step) bool { return s.Stage > Prepare }))
+}
+
+// preparationOf returns the ID of the PreparesStop step that leads to a step, or "" if the plan has none.
+func (c *course) preparationOf(i int) string {
+	for _, s := range slices.Backward(c.steps[:i]) {
+		if s.Unit == c.steps[i].Unit && s.Window.Role == PreparesStop {
+			return s.ID
+		}
+	}
+	return ""
 }
 
 // passGate keeps a step from beginning outside the window. Its record stays Pending, so no time limit runs.
@@ -25,9 +35,9 @@ func (r *Runner) passGate(ctx context.Context, i int) (bool, *Pause, error) {
 	if why == "" || err != nil {
 		return err == nil, nil, err
 	}
-	if to := r.steps[i].BeginsStop; to != "" {
+	if r.steps[i].Window.Role == BeginsStop {
 		// What was made ready for the stop would be stale by the next window.
-		return false, nil, r.retreat(ctx, Result{Retreat: to, Message: "the window has closed before the stop"})
+		return false, nil, r.retreat(ctx, Result{Retreat: r.preparationOf(i), Message: "the window has closed before the stop"})
 	}
 	// The wait may last for days, so even a plan that is partly done gives way.
 	stop, err := r.Env.Interrupted(ctx)

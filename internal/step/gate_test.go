@@ -22,7 +22,7 @@ func gated(g Gomega, closesAfter string) (r *rehearsal, open func()) {
 			steps[i].Stage = CutOver
 		}
 	}
-	steps[3].LeadsToStop, steps[6].LeadsToStop, steps[7].BeginsStop = true, true, "stop2"
+	steps[3].Window.Role, steps[6].Window.Role, steps[7].Window.Role = PreparesStop, PreparesStop, BeginsStop
 	r.runner.Gate = func(context.Context) (string, time.Duration, error) {
 		if slices.Contains(r.trace, closesAfter) {
 			return "closed", time.Minute, nil
@@ -69,9 +69,15 @@ func TestLikeStepsAreToldOfOnce(t *testing.T) {
 	r := newRehearsal(g)
 	for i := range r.runner.Steps[:2] {
 		s := &r.runner.Steps[i]
-		s.Reason, s.Detail, s.Tally = "Copied", true, Tally{"Copied %s", s.ID}
+		s.Report = Report{Reason: "Copied", Visibility: Listed, Summary: Summary{"Copied %s", s.ID}}
 		r.outcomes[s.ID] = func(context.Context, *Env) (Result, error) { return Done("one") }
 	}
 	g.Expect(r.runner.Run(t.Context())).To(BeNil())
 	g.Expect(r.reasons).To(HaveExactElements("detail Copied", "detail Copied", "Copied"))
+}
+
+func TestRoutineMarkFollowsVisibility(t *testing.T) {
+	for visibility, routine := range map[Visibility]bool{Prominent: false, Listed: false, Routine: true, Hidden: true} {
+		NewWithT(t).Expect(Records(Step{Report: Report{Visibility: visibility}})).To(ConsistOf(HaveField("Routine", routine)))
+	}
 }

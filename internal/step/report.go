@@ -18,7 +18,7 @@ func (r *Runner) key(i int) string {
 // report tells of a step that has ended.
 func (r *Runner) report(ctx context.Context, i int, back bool) {
 	record := r.record(i)
-	eventType, reason := corev1.EventTypeNormal, r.steps[i].Reason
+	eventType, reason := corev1.EventTypeNormal, r.steps[i].Report.Reason
 	switch {
 	case record.Message == "":
 		return
@@ -26,31 +26,31 @@ func (r *Runner) report(ctx context.Context, i int, back bool) {
 		eventType, reason = corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone
 	case back:
 		reason = v1alpha1.ReasonPutBack
-	case r.steps[i].Detail:
+	case !r.steps[i].Report.Visibility.inEvents():
 		r.Env.Detail(ctx, r.key(i), reason, record.Message)
-		r.tally(ctx, i)
+		r.summarise(ctx, i)
 		return
 	}
 	r.Env.Event(ctx, r.key(i), eventType, reason, record.Message)
 }
 
-// tally tells of like steps once none of them is left to do.
-func (r *Runner) tally(ctx context.Context, i int) {
-	format := r.steps[i].Tally.Format
+// summarise tells of like steps once none of them is left to do.
+func (r *Runner) summarise(ctx context.Context, i int) {
+	format := r.steps[i].Report.Summary.Format
 	if format == "" {
 		return
 	}
 	var names []string
 	for k, s := range r.steps {
 		switch record := r.record(k); {
-		case s.Tally.Format != format, record.Left:
+		case s.Report.Summary.Format != format, record.Left:
 		case record.State == v1alpha1.StepDone:
-			names = append(names, s.Tally.Name)
+			names = append(names, s.Report.Summary.Name)
 		case r.status.Run.Stop == nil || r.committed(s.Unit):
 			return
 		}
 	}
-	r.Env.Event(ctx, "tally/"+r.key(i), corev1.EventTypeNormal, r.steps[i].Reason, fmt.Sprintf(format, strings.Join(names, ", ")))
+	r.Env.Event(ctx, "tally/"+r.key(i), corev1.EventTypeNormal, r.steps[i].Report.Reason, fmt.Sprintf(format, strings.Join(names, ", ")))
 }
 
 func (r *Runner) tellOfGoingBack(ctx context.Context) {

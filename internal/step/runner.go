@@ -133,13 +133,13 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		r.record(i).State = after
 		return nil, nil
 	}
-	if !back && (r.record(i).State != during || s.BeginsStop != "" && s.Untouched != nil && s.Untouched()) {
+	if !back && (r.record(i).State != during || s.Window.Role == BeginsStop && s.Window.NothingStopped != nil && s.Window.NothingStopped()) {
 		if open, pause, err := r.passGate(ctx, i); !open {
 			return pause, err
 		}
 	}
 	if r.record(i).State != during {
-		if !back && (s.Disrupts || s.Commit) && r.mayBeLeftOut(s.Unit) {
+		if !back && s.Effect != Harmless && r.mayBeLeftOut(s.Unit) {
 			if wanted, pause, err := r.stillWanted(ctx, i); !wanted {
 				return pause, err
 			}

@@ -83,9 +83,9 @@ func newRehearsal(g Gomega) *rehearsal {
 			}
 		}
 		r.runner.Steps = append(r.runner.Steps, Step{
-			ID: name, Title: "Title of " + name, Disrupts: strings.HasPrefix(name, "stop"),
-			Unit: strings.TrimLeft(name, "abcdefghijklmnopqrstuvwxyz"), Commit: strings.HasPrefix(name, "cut"),
-			Do: traced(name, v1alpha1.StepRunning), Undo: traced("-"+name, v1alpha1.StepUndoing),
+			ID: name, Title: "Title of " + name, Effect: map[string]Effect{"stop": Disruptive, "cut": Commit}[strings.TrimRight(name, "12")],
+			Unit: strings.TrimLeft(name, "abcdefghijklmnopqrstuvwxyz"),
+			Do:   traced(name, v1alpha1.StepRunning), Undo: traced("-"+name, v1alpha1.StepUndoing),
 		})
 	}
 	r.runner.Frozen = Records(r.runner.Steps...)

@@ -12,48 +12,95 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// Step looks at the cluster and makes one change. Both directions can be run again at any time.
+// Step looks at the cluster and makes one change. Do and Undo can each be run again at any time.
 type Step struct {
-	// ID is unique in its plan, and is how a stored plan finds the step. It never changes once released.
+	// ID is unique in its plan, and a stored plan finds the step by it. It never changes once it is released.
 	ID    string
 	Title string
-	// Reason is the reason of the event that reports the step.
-	Reason string
-	Do     Func
-	// Undo is nil where there is nothing to put back. It must cope with a Do that got anywhere, or nowhere.
+
+	Do Func
+	// Undo is nil if there is nothing to put back. It must cope with a Do that got part of the way, or nowhere.
 	Undo Func
-	// After measures what comes of the step, and changes nothing. It holds up neither other steps nor Flux,
-	// only the plan's end, and gives up once it is late.
+	// After measures the step's outcome, such as downtime, and changes nothing. It delays the plan's end, but
+	// neither other steps nor Flux, and it gives up at the time limit.
 	After Func
+
 	Stage Stage
 	// Unit names the steps that pass their point of no return together.
-	// Steps without one pass it with the plan's first unit.
-	Unit string
-	// Commit marks that point. Such a step may fail only where it has not taken effect.
-	Commit bool
-	// Disrupts marks a step that users would notice. Like a commit, it begins only while the change is still wanted.
-	Disrupts bool
-	// Routine marks a check or a piece of housekeeping.
-	Routine bool
-	// Detail keeps the step's event out of the release's story. A Tally may stand for it there.
-	Detail bool
-	Tally  Tally
-	// LeadsToStop marks the first step towards a stop of the application, at which a plan waits for its window.
-	// BeginsStop is the ID of that step, on the one that makes the stop.
-	LeadsToStop bool
-	BeginsStop  string
-	// Untouched reports that a step which has begun has stopped nothing yet, and so can still wait for the window.
-	Untouched func() bool
-	Limit     Limit
-	// Watch lists what may end the step's waiting.
+	// Steps without a unit pass it with the plan's first unit.
+	Unit   string
+	Effect Effect
+	Window Window
+	Report Report
+
+	Limit Limit
+	// Watch lists the objects whose changes may end the step's waiting.
 	Watch []kube.Ref
 }
 
 // Withdraws reports whether the step takes something away that only Helm's retry would replace.
 func (s Step) Withdraws() bool { return s.Stage == Withdraw && s.Undo != nil }
 
-// Tally is one event for all the steps of a plan that have the same Format, into which their Names go.
-type Tally struct{ Format, Name string }
+// Effect says how serious a step's change is. A step that is not Harmless begins only while the upgrade is still wanted.
+type Effect int
+
+const (
+	// Harmless is for a step that users do not notice, or that follows a disruption and must not wait.
+	Harmless Effect = iota
+	// Disruptive is for a step that users would notice, and that can be undone.
+	Disruptive
+	// Commit is for the point of no return of the step's unit. Such a step may fail only if it has not taken effect.
+	Commit
+)
+
+// Window says how a step relates to the release's maintenance window.
+type Window struct {
+	Role WindowRole
+	// NothingStopped reports that a BeginsStop step has begun but has stopped nothing yet, so it can still wait.
+	NothingStopped func() bool
+}
+
+// WindowRole is a step's part in a stop of the application.
+type WindowRole int
+
+const (
+	// Anytime is for a step that waits for the window only if it is the plan's first after the stage Prepare.
+	Anytime WindowRole = iota
+	// PreparesStop is for the first step towards a stop. The plan waits there for the window to open.
+	PreparesStop
+	// BeginsStop is for the step that stops the application. If the window has closed by then,
+	// the unit goes back to its PreparesStop step.
+	BeginsStop
+)
+
+// Report says how users hear of a step.
+type Report struct {
+	// Reason is the reason of the step's event.
+	Reason     string
+	Visibility Visibility
+	// Summary stands in for the event of a step that is Listed or Hidden.
+	Summary Summary
+}
+
+// Visibility says whether users see a step by default: in the plan's list of steps, and in the HelmRelease's events.
+type Visibility int
+
+const (
+	// Prominent is for a step that shows in both.
+	Prominent Visibility = iota
+	// Listed is for a step that shows only in the list.
+	Listed
+	// Routine is for a check or a piece of housekeeping that shows only in the events, if it has one.
+	Routine
+	// Hidden is for housekeeping that shows in neither.
+	Hidden
+)
+
+func (v Visibility) inList() bool   { return v == Prominent || v == Listed }
+func (v Visibility) inEvents() bool { return v == Prominent || v == Routine }
+
+// Summary is one event for all the steps of a plan that have the same Format. Their Names are put into that format.
+type Summary struct{ Format, Name string }
 
 // Stage places a step in its plan. All that can be taken back comes before the first step that cannot.
 type Stage int
@@ -150,7 +197,7 @@ func Retreat(to, format string, args ...any) (Result, error) {
 func Records(steps ...Step) []v1alpha1.Step {
 	records := make([]v1alpha1.Step, len(steps))
 	for i, s := range steps {
-		records[i] = v1alpha1.Step{ID: s.ID, Name: s.Title, Routine: s.Routine, State: v1alpha1.StepPending}
+		records[i] = v1alpha1.Step{ID: s.ID, Name: s.Title, Routine: !s.Report.Visibility.inList(), State: v1alpha1.StepPending}
 	}
 	return records
 }

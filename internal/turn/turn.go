@@ -36,8 +36,8 @@ func Steps(shared []kube.Ref) []step.Step {
 	// Taken in one order by all, locks cannot leave two plans waiting for each other.
 	l := locks(slices.Compact(slices.SortedFunc(slices.Values(shared), func(a, b kube.Ref) int { return strings.Compare(a.ID(), b.ID()) })))
 	return []step.Step{
-		{ID: LockStep, Title: "Take turns with other plans", Routine: true, Stage: step.Await, Limit: step.NoLimit, Do: l.take, Undo: l.release},
-		{ID: "unlock", Title: "Let other plans have their turn", Routine: true, Stage: step.Settle, Do: l.release},
+		{ID: LockStep, Title: "Take turns with other plans", Report: step.Report{Visibility: step.Routine}, Stage: step.Await, Limit: step.NoLimit, Do: l.take, Undo: l.release},
+		{ID: "unlock", Title: "Let other plans have their turn", Report: step.Report{Visibility: step.Routine}, Stage: step.Settle, Do: l.release},
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 // InPlace returns the step that patches the fields, for those that only Helm's way of sending them gets refused.
 func (r Replacement) InPlace() step.Step {
 	return step.Step{
-		ID: "patch/" + r.ID(), Title: "Patch " + r.String(), Reason: v1alpha1.ReasonPatched,
-		Stage: step.Replace, Disrupts: true, Do: r.patch, Undo: r.unpatch,
+		ID: "patch/" + r.ID(), Title: "Patch " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonPatched},
+		Stage: step.Replace, Effect: step.Disruptive, Do: r.patch, Undo: r.unpatch,
 	}
 }
 

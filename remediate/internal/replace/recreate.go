@@ -12,8 +12,8 @@ import (
 // Recreate returns the step that deletes the object and creates its graft.
 func (r Replacement) Recreate(notes *step.Notes) step.Step {
 	s := step.Step{
-		ID: "recreate/" + r.ID(), Title: "Recreate " + r.String(), Reason: v1alpha1.ReasonReplaced,
-		Stage: step.Replace, Disrupts: true, Do: r.recreate, Watch: []kube.Ref{r.Ref},
+		ID: "recreate/" + r.ID(), Title: "Recreate " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonReplaced},
+		Stage: step.Replace, Effect: step.Disruptive, Do: r.recreate, Watch: []kube.Ref{r.Ref},
 	}
 	s.Undo = undoing{r, step.Note[undoNote](notes, s.ID)}.putBack
 	if family := r.family(); family != nil {

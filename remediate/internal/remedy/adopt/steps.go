@@ -24,8 +24,8 @@ type adoption struct {
 func (adopt) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(a adoption) []step.Step {
 		return []step.Step{{
-			ID: "adopt/" + a.ID(), Title: "Mark " + a.String() + " as the release's", Reason: v1alpha1.ReasonPatched,
-			Stage: step.Replace, Disrupts: true, Do: a.mark, Undo: a.unmark,
+			ID: "adopt/" + a.ID(), Title: "Mark " + a.String() + " as the release's", Report: step.Report{Reason: v1alpha1.ReasonPatched},
+			Stage: step.Replace, Effect: step.Disruptive, Do: a.mark, Undo: a.unmark,
 		}}
 	})
 }

@@ -162,7 +162,7 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 	shown, detail := c.shown, c.detail
 	all := c.newVolume(m,
 		c.tallied(starts, detail("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
-		c.tallied(ends, shown("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
+		c.tallied(ends, c.listed("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
 		detail("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
 		detail("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
@@ -183,7 +183,7 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) share {
 	detail := c.detail
 	commit := c.shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
-	commit.Commit = true
+	commit.Effect = step.Commit
 	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
 			c.tallied(stagedTally, detail("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
@@ -203,8 +203,7 @@ func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) shar
 		all.steps[tidy][0] = detail("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
 		return all
 	}
-	backup := c.shown("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
-	backup.Detail = true
+	backup := c.listed("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
 	all.steps[launch] = slices.Insert(all.steps[launch], 0,
 		c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
 	all.steps[beforeStop] = []step.Step{backup}

@@ -113,6 +113,6 @@ func (c *candidate) addAlone(verbs ...string) {
 // final is the share of one step that cannot be taken back.
 func (c *planned) final(action, title, reason string, do step.Func) share {
 	return share{steps: map[phase][]step.Step{alone: {{
-		ID: action + "/" + c.ID(), Title: title + c.String(), Reason: reason, Stage: step.CutOver, Unit: c.ID(), Commit: true, Do: do,
+		ID: action + "/" + c.ID(), Title: title + c.String(), Report: step.Report{Reason: reason}, Stage: step.CutOver, Unit: c.ID(), Effect: step.Commit, Do: do,
 	}}}}
 }

@@ -77,7 +77,7 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 func (rebind) share(c *planned, setup remedy.Setup) share {
 	m := c.Move(setup.Notes)
 	commit := c.shown("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
-	commit.Commit = true
+	commit.Effect = step.Commit
 	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch:     {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
 		fence:      {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},

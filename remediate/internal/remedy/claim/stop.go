@@ -50,7 +50,7 @@ func (s *stop) cutOver() []step.Step {
 	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
 	s.add(step.Step{
-		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Routine: true, Limit: step.JobLimit, Do: s.AwaitJobs,
+		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
 		// On the way back, this comes after the consumers' start.
 		Undo: s.awaitMounted,
 	})
@@ -82,9 +82,9 @@ func (s *stop) cutOver() []step.Step {
 	}
 	s.check("check-result", "Check the result for ", results...)
 
-	s.steps[start].LeadsToStop = true
-	if i := slices.IndexFunc(s.steps[stop:], func(one step.Step) bool { return one.Disrupts }); i >= 0 {
-		s.steps[stop+i].BeginsStop = s.steps[start].ID
+	s.steps[start].Window.Role = step.PreparesStop
+	if i := slices.IndexFunc(s.steps[stop:], func(one step.Step) bool { return one.Effect == step.Disruptive }); i >= 0 {
+		s.steps[stop+i].Window.Role = step.BeginsStop
 	}
 	return s.steps
 }
@@ -156,14 +156,14 @@ func stopStep(c consumer.Stopping) (string, step.Step) {
 		verb = "Suspend "
 	}
 	return "stop", step.Step{
-		Title: verb + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
-		Untouched: c.Untouched,
+		Title: verb + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
+		Window: step.Window{NothingStopped: c.NothingStopped},
 	}
 }
 
 func userStopStep(c consumer.Stopping) (string, step.Step) {
 	return "await-user", step.Step{
-		Title: "Wait until you have stopped " + c.Key(), Reason: v1alpha1.ReasonConsumerStopped, Disrupts: true, Limit: step.JobLimit,
+		Title: "Wait until you have stopped " + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Limit: step.JobLimit,
 		Do: c.AwaitUser, Undo: c.TellUser, After: c.AwaitUserStart,
 	}
 }
@@ -173,7 +173,7 @@ func userStartStep(c consumer.Stopping) (string, step.Step) {
 }
 
 func startStep(c consumer.Stopping) (string, step.Step) {
-	return "start", step.Step{Title: "Start " + c.Key(), Reason: v1alpha1.ReasonConsumerStarted, Do: c.Start}
+	return "start", step.Step{Title: "Start " + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStarted}, Do: c.Start}
 }
 
 func (s *stop) checks(pick func(share) step.Func) (checks []step.Func) {
@@ -186,7 +186,7 @@ func (s *stop) checks(pick func(share) step.Func) (checks []step.Func) {
 }
 
 func (s *stop) check(action, title string, checks ...step.Func) {
-	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Routine: true, Do: inTurn(checks...)})
+	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Report: step.Report{Visibility: step.Routine}, Do: inTurn(checks...)})
 }
 
 // inTurn ends once all of its checks pass in one run.

@@ -90,25 +90,32 @@ func (c *candidate) isBlock() bool {
 
 // shown returns a step of the claim, whose name goes into the title.
 func (c *planned) shown(action, title, reason string, do, undo step.Func) step.Step {
-	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Reason: reason, Do: do, Undo: undo}
+	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Report: step.Report{Reason: reason}, Do: do, Undo: undo}
 }
 
 func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
 	s := c.shown(action, title, reason, do, undo)
-	s.Routine = true
+	s.Report.Visibility = step.Routine
+	return s
+}
+
+// listed returns a step that shows in the plan, and whose event is not among the HelmRelease's.
+func (c *planned) listed(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.shown(action, title, reason, do, undo)
+	s.Report.Visibility = step.Listed
 	return s
 }
 
 // detail returns a routine step whose event is no part of the release's story.
 func (c *planned) detail(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.routine(action, title, reason, do, undo)
-	s.Detail = true
+	s := c.shown(action, title, reason, do, undo)
+	s.Report.Visibility = step.Hidden
 	return s
 }
 
 // tallied has one event in that story tell of this step for all of the plan's claims.
 func (c *planned) tallied(format string, s step.Step) step.Step {
-	s.Detail, s.Tally = true, step.Tally{Format: format, Name: c.Name}
+	s.Report.Summary = step.Summary{Format: format, Name: c.Name}
 	return s
 }
 

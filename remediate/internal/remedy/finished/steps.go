@@ -59,8 +59,8 @@ func podsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []cor
 func (t target) steps(action string, isOurs func(*step.Env, *kube.Object) bool) []step.Step {
 	// Creating it again would run it, so there is no way back.
 	return []step.Step{{
-		ID: action + "/" + t.ID(), Title: "Delete " + t.String(), Reason: v1alpha1.ReasonDeleted,
-		Stage: step.Delete, Unit: t.ID(), Commit: true, Watch: []kube.Ref{t.Ref},
+		ID: action + "/" + t.ID(), Title: "Delete " + t.String(), Report: step.Report{Reason: v1alpha1.ReasonDeleted},
+		Stage: step.Delete, Unit: t.ID(), Effect: step.Commit, Watch: []kube.Ref{t.Ref},
 		Do: func(ctx context.Context, env *step.Env) (step.Result, error) { return t.delete(ctx, env, isOurs) },
 	}}
 }

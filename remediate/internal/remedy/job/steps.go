@@ -27,8 +27,8 @@ func (rerun) Steps(work json.RawMessage, _ remedy.Setup) (steps []step.Step, _ e
 			Stage: step.Await, Limit: step.JobLimit, Watch: watch, Do: job.await,
 		}, step.Step{
 			// Creating it again would run it, so there is no way back.
-			ID: "delete-job/" + job.ID(), Title: "Delete " + job.String(), Reason: v1alpha1.ReasonJobDeleted,
-			Stage: step.Delete, Unit: job.ID(), Commit: true, Watch: watch, Do: job.delete,
+			ID: "delete-job/" + job.ID(), Title: "Delete " + job.String(), Report: step.Report{Reason: v1alpha1.ReasonJobDeleted},
+			Stage: step.Delete, Unit: job.ID(), Effect: step.Commit, Watch: watch, Do: job.delete,
 		})
 	}
 	return steps, nil

@@ -30,8 +30,8 @@ func (drop) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 			return nil
 		}
 		return []step.Step{{
-			ID: "drop-field/" + p.ID(), Title: "Drop what is left over in " + p.String(), Reason: v1alpha1.ReasonPatched,
-			Stage: step.Replace, Disrupts: true, Do: p.do, Undo: p.undo,
+			ID: "drop-field/" + p.ID(), Title: "Drop what is left over in " + p.String(), Report: step.Report{Reason: v1alpha1.ReasonPatched},
+			Stage: step.Replace, Effect: step.Disruptive, Do: p.do, Undo: p.undo,
 		}}
 	})
 }

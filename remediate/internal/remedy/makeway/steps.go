@@ -39,11 +39,11 @@ func (early) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 		}
 		// An heir may need several to go.
 		last = append(last, step.Step{
-			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Routine: true, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
+			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Report: step.Report{Visibility: step.Routine}, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
 		})
 		return []step.Step{{
-			ID: "make-way/" + r.ID(), Title: "Delete " + r.String(), Reason: v1alpha1.ReasonDeleted,
-			Stage: step.Withdraw, Unit: unit, Disrupts: true, Watch: []kube.Ref{r.Ref}, Do: r.remove, Undo: r.putBack,
+			ID: "make-way/" + r.ID(), Title: "Delete " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonDeleted},
+			Stage: step.Withdraw, Unit: unit, Effect: step.Disruptive, Watch: []kube.Ref{r.Ref}, Do: r.remove, Undo: r.putBack,
 		}}
 	})
 	return append(steps, last...), err

@@ -63,9 +63,9 @@ func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, erro
 		return slices.Concat([]step.Step{{
 			// Going back, pods that were replaced must fit the old set, which exists only once the next step is undone.
 			ID: "note-pods/" + change.ID(), Title: "Note the ready pods of " + change.String(),
-			Stage: step.Replace, Routine: true, Watch: watch, Do: p.noteReady, Undo: p.refit,
+			Stage: step.Replace, Report: step.Report{Visibility: step.Routine}, Watch: watch, Do: p.noteReady, Undo: p.refit,
 		}}, recreate, []step.Step{{
-			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Reason: v1alpha1.ReasonPodsAdopted,
+			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Report: step.Report{Reason: v1alpha1.ReasonPodsAdopted},
 			Stage: step.Replace, Watch: watch, Do: p.fit,
 		}})
 	})

@@ -46,10 +46,10 @@ func (trim) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error)
 		}
 		at := step.Note[note](setup.Notes, "versions/"+r.ID())
 		return []step.Step{{
-			ID: "store-anew/" + r.ID(), Title: "Store the objects of " + r.Name + " anew", Reason: v1alpha1.ReasonStoredAnew, Stage: step.Prepare,
+			ID: "store-anew/" + r.ID(), Title: "Store the objects of " + r.Name + " anew", Report: step.Report{Reason: v1alpha1.ReasonStoredAnew}, Stage: step.Prepare,
 			Do: func(ctx context.Context, env *step.Env) (step.Result, error) { return r.storeAnew(ctx, env, at) },
 		}, {
-			ID: "trim-versions/" + r.ID(), Title: "Trim the stored versions of " + r.Name, Reason: v1alpha1.ReasonPatched, Stage: step.Replace,
+			ID: "trim-versions/" + r.ID(), Title: "Trim the stored versions of " + r.Name, Report: step.Report{Reason: v1alpha1.ReasonPatched}, Stage: step.Replace,
 			Do: r.trim, Undo: r.restore,
 		}}
 	})

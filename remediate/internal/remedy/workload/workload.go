@@ -90,7 +90,7 @@ func (w Work) Steps(handling replace.Handling, notes *step.Notes) []step.Step {
 		}
 		patch := replace.Replacement{Change: service}.InPlace()
 		// The Service has no endpoints by now, so this must wait for nothing.
-		patch.Disrupts = false
+		patch.Effect = step.Harmless
 		steps = append(steps, patch)
 	}
 	return steps

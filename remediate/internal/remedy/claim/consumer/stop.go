@@ -131,8 +131,8 @@ func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) 
 	return result, err
 }
 
-// Untouched reports that the consumer has not been stopped.
-func (s Stopping) Untouched() bool { return !s.note.Stopped }
+// NothingStopped reports that the consumer has not been stopped.
+func (s Stopping) NothingStopped() bool { return !s.note.Stopped }
 
 // maxStops bounds a fight with an autoscaler, in which each new pod's grace period would extend the time limit.
 const maxStops = 4
