@@ -2,7 +2,6 @@ package remediate
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -30,7 +29,7 @@ func identity(b *remedy.Blocker, listed v1alpha1.Blocker, method release.Method)
 	for _, cost := range b.Costs {
 		parts = append(parts, cost)
 	}
-	return compact(parts)
+	return kube.JSON(parts)
 }
 
 func hasPublicValues(b *remedy.Blocker) bool {
@@ -67,7 +66,7 @@ func show(f remedy.Field, value any) string {
 		}
 		text = strings.Join(parts, ", ")
 	case map[string]any:
-		text = compact(typed)
+		text = kube.JSON(typed)
 	default:
 		text = fmt.Sprint(typed)
 	}
@@ -75,10 +74,4 @@ func show(f remedy.Field, value any) string {
 		text = f.Show(value)
 	}
 	return kube.Shorten(cmp.Or(text, `""`), 200)
-}
-
-func compact(value any) string {
-	// What was decoded from JSON encodes again.
-	data, _ := json.Marshal(value)
-	return string(data)
 }

@@ -62,11 +62,10 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 // offer returns the blocker of the first remedy that accounts for a refusal, or nil.
 func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Object, named []string) (*remedy.Blocker, error) {
 	for _, r := range remedies {
-		examiner, ok := r.(remedy.Examiner)
-		if !ok {
+		if r.Examine == nil {
 			continue
 		}
-		found, err := examiner.Examine(ctx, &p.Draft, remedy.Refused{Object: obj, Live: live, Paths: named})
+		found, err := r.Examine(ctx, &p.Draft, remedy.Refused{Object: obj, Live: live, Paths: named})
 		if err != nil {
 			return nil, err
 		}

@@ -10,27 +10,17 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 )
 
-// DataAtStake says why the upgrade that has failed with this message must not be unblocked, or "".
-func DataAtStake(ctx context.Context, request Request, failure string) (string, error) {
-	p := newPlanner(request)
-	p.Stalls, p.drift = message.Stalls(failure), request.Drift
+// dataAtStake says why the last attempt must not be unblocked, or returns "".
+func (p *planner) dataAtStake(ctx context.Context) (string, error) {
 	target, err := p.attempted(ctx)
 	if err == nil {
 		err = p.weighUpgrade(ctx, target, true)
 	}
-	return p.objection(), err
-}
-
-// DataAtStakeAfterRestore is DataAtStake for the end of a restore's hold.
-func DataAtStakeAfterRestore(ctx context.Context, request Request) (string, error) {
-	p := newPlanner(request)
-	err := p.weighResumed(ctx, request)
 	return p.objection(), err
 }
 
@@ -40,15 +30,16 @@ func (p *planner) objection() string {
 
 // weighResumed weighs the failed upgrade that Flux attempts again after a restore. The restored data may be all that
 // its hooks have lacked. It cures no upgrade that has a blocker, or that has not got as far as Helm's storage.
-func (p *planner) weighResumed(ctx context.Context, request Request) error {
-	if !request.RetriesOnResume {
+func (p *planner) weighResumed(ctx context.Context) error {
+	if !p.request.RetriesOnResume {
 		return nil
 	}
 	failed, err := p.attempted(ctx)
 	if err != nil || failed.Unknown {
 		return err
 	}
-	if stall, err := Diagnose(ctx, request, failed.Description); err != nil || stall != nil && len(stall.Summary.Blockers) > 0 {
+	stall, err := Upgrade{Failure: failed.Description}.planner(p.request, p.history).diagnose(ctx)
+	if err != nil || stall != nil && len(stall.Summary.Blockers) > 0 {
 		return err
 	}
 	return p.weighUpgrade(ctx, failed, true)

@@ -112,7 +112,7 @@ func TestWhatMayNotBeListedIsNotEmpty(t *testing.T) {
 	r := remedytest.New(t)
 	r.Diagnose = func(ctx context.Context, request remediate.Request, failure string) (*remediate.Plan, error) {
 		request.Cluster.Client = blindToWidgets{request.Cluster.Client}
-		return remediate.Diagnose(ctx, request, failure)
+		return remedytest.PlanUpgrade(ctx, request, failure)
 	}
 	r.Install(withAddress + r.Definition(remedytest.Version("v1", true, "")) + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: " + r.NS.Name + "-other}}\n")
 	r.Widgets("v1")

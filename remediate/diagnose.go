@@ -6,57 +6,22 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/release"
-	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
-
-// Request is a release, and how its owner wants it repaired.
-type Request struct {
-	Cluster kube.Cluster
-	Owner   kube.Owner
-	Release release.Ref
-	Mover   mover.Settings
-	Drivers terms.Drivers
-	Terms   terms.Terms
-	// MigrateClaims makes a StatefulSet's existing claims follow its template.
-	MigrateClaims bool
-	// RecreateKinds are the custom kinds that the administrator lets us recreate.
-	RecreateKinds []schema.GroupKind
-	Uninstall     Uninstall
-	// Permitted are the remedies that the administrator allows at all. Nil stands for every one.
-	Permitted []v1alpha1.Remedy
-	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
-	Drift bool
-	// RetriesOnResume is set if Flux attempts an upgrade after any hold, even that of a restore.
-	RetriesOnResume bool
-	// Pins asks for the other way out too.
-	Pins bool
-	// Onlooker is set where the clients' rights are not those with which the plan would run.
-	Onlooker bool
-}
 
 // Suspicious reports whether a failure's message is worth a look at the cluster.
 func Suspicious(failure string) bool {
 	return message.CutShort(failure) || slices.ContainsFunc(message.Parse(failure), func(r message.Refusal) bool {
 		return r.Cause == message.UpdateOnly || r.Cause == message.Invalid || r.Cause == message.Unknown || r.Taken
-	}) || slices.ContainsFunc(remedies, func(r remedy.Remedy) bool {
-		detector, ok := r.(remedy.Detector)
-		return ok && detector.Suspects(failure)
-	})
+	}) || slices.ContainsFunc(remedies, func(r *remedy.Remedy) bool { return r.Suspects != nil && r.Suspects(failure) })
 }
 
-// Diagnose plans the repair of a release whose last attempt ended with this message.
-// It changes nothing, and returns nil if no object is in the way.
-func Diagnose(ctx context.Context, request Request, failure string) (*Plan, error) {
-	p := newPlanner(request)
-	p.Hints, p.Stalls, p.drift = message.Parse(failure), message.Stalls(failure), request.Drift
+// diagnose plans the repair of the last attempt, whose error the planner has been given.
+func (p *planner) diagnose(ctx context.Context) (*Plan, error) {
 	target, err := p.attempted(ctx)
 	if isUnusable(err) {
 		return p.withoutTarget(p.unstored), nil
@@ -67,7 +32,7 @@ func Diagnose(ctx context.Context, request Request, failure string) (*Plan, erro
 	if whole := target.Description[:min(len(target.Description), message.MaxSize)]; whole != "" {
 		p.Hints, p.Stalls = message.Parse(whole), message.Stalls(whole)
 	}
-	return p.run(ctx, target, request.Uninstall)
+	return p.run(ctx, target)
 }
 
 func isUnusable(err error) bool {
@@ -76,23 +41,28 @@ func isUnusable(err error) bool {
 
 // attempted returns the target of the last attempt, which is Unknown if Helm has not stored it.
 func (p *planner) attempted(ctx context.Context) (*release.Target, error) {
-	target, err := p.failedTarget(ctx)
+	history, err := p.readHistory(ctx)
+	if err != nil {
+		p.unstored = err
+		return nil, err
+	}
+	target, err := p.failedTarget(history)
 	if isUnusable(err) {
 		p.unstored = err
-		return release.Unstored(ctx, p.Client, p.Release)
+		return history.Unstored()
 	}
 	return target, err
 }
 
-func (p *planner) failedTarget(ctx context.Context) (*release.Target, error) {
+func (p *planner) failedTarget(history *release.History) (*release.Target, error) {
 	switch {
 	case p.drift:
-		return release.Standing(ctx, p.Client, p.Release)
+		return history.Current()
 	case slices.ContainsFunc(p.Stalls, message.Stall.PrecedesStorage):
 		// A failed revision that matches would be an earlier attempt's.
 		return nil, release.UnusableError("the attempt ended before Helm had stored it")
 	}
-	return release.Failed(ctx, p.Client, p.Release)
+	return history.Failed()
 }
 
 // Unconfirmed returns the Blocked plan for a failure that cannot be looked into, or nil if it only looks alike.
@@ -122,10 +92,10 @@ func (p *planner) doubtHints(why error) {
 	}
 }
 
-func (p *planner) run(ctx context.Context, target *release.Target, armed Uninstall) (*Plan, error) {
+func (p *planner) run(ctx context.Context, target *release.Target) (*Plan, error) {
 	p.Target, p.plan.Revision = target, target.Latest
-	blockers, err := p.detect(ctx)
-	if err != nil || p.Unrelated {
+	blockers, unrelated, err := p.detect(ctx)
+	if err != nil || unrelated {
 		return nil, err
 	}
 	if target.Unknown {
@@ -134,15 +104,15 @@ func (p *planner) run(ctx context.Context, target *release.Target, armed Uninsta
 	if len(blockers) == 0 && !p.doubtful {
 		return nil, p.plan.Unsure
 	}
-	return p.repair(ctx, blockers, armed)
+	return p.repair(ctx, blockers)
 }
 
-func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker, armed Uninstall) (*Plan, error) {
+func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan, error) {
 	for _, b := range blockers {
 		if err := p.prescribe(ctx, b); err != nil {
 			return nil, err
 		}
-		if p.pins {
+		if p.request.Pins {
 			pin, err := p.pin(ctx, b)
 			if err != nil {
 				return nil, err
@@ -156,7 +126,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker, armed 
 			return nil, err
 		}
 	}
-	if err := p.checkUninstall(ctx, armed, blockers); err != nil {
+	if err := p.checkUninstall(ctx, blockers); err != nil {
 		return nil, err
 	}
 	if err := p.checkPermissions(ctx); err != nil {
@@ -168,28 +138,34 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker, armed 
 	return p.name(), p.freeze()
 }
 
-// detect returns the refused updates, and then what remedies find by themselves.
-func (p *planner) detect(ctx context.Context) ([]*remedy.Blocker, error) {
+// detect returns the refused updates, and then the blockers that remedies find by themselves.
+// It reports unrelated if a remedy has found that no repair would change the failure.
+func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrelated bool, _ error) {
 	var detected []*remedy.Blocker
-	var hindered []kube.Ref
+	var skipped []kube.Ref
 	for _, r := range remedies {
-		detector, ok := r.(remedy.Detector)
-		if !ok || p.drift {
+		if r.Detect == nil || p.drift {
 			continue
 		}
-		found, err := detector.Detect(ctx, &p.Draft)
-		if err != nil && !p.heard(err) || p.Unrelated {
-			return nil, err
-		} else if err != nil {
-			p.block("What %s would repair cannot be checked: %v", r.Name(), kube.Shorten(err.Error(), 500))
+		findings, err := r.Detect(ctx, &p.Draft)
+		if err != nil && !p.heard(err) || findings.Unrelated {
+			return nil, findings.Unrelated, err
 		}
-		for _, b := range found {
-			b.Remedy, hindered = r, append(hindered, b.Hinders...)
+		for _, problem := range findings.Problems {
+			p.block("%s", problem)
 		}
-		detected = append(detected, found...)
+		if err != nil {
+			p.block("What %s would repair cannot be checked: %v", r.Name, kube.Shorten(err.Error(), 500))
+			continue
+		}
+		for _, b := range findings.Blockers {
+			b.Remedy = r
+			skipped = append(skipped, b.Hinders...)
+		}
+		detected = append(detected, findings.Blockers...)
 	}
-	refused, err := p.findBlockers(ctx, hindered, len(detected) > 0)
-	return append(refused, detected...), err
+	refused, err := p.findBlockers(ctx, skipped, len(detected) > 0)
+	return append(refused, detected...), false, err
 }
 
 func (p *planner) findOutages(ctx context.Context) {

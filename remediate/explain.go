@@ -78,9 +78,9 @@ func Explain(text string) Explanation {
 }
 
 // curedBy gives a finding a remedy that is in no row of the table. Name is that of the object which it would touch.
-func (f Finding) curedBy(cure remedy.Remedy, r message.Refusal, name string) Finding {
+func (f Finding) curedBy(cure *remedy.Remedy, r message.Refusal, name string) Finding {
 	told := cure.Explain(r)
-	f.Remedy, f.Advice, f.Consent = cure.Name(), kube.Sentences(told.Does, told.Cause), consentTo([]remedy.Remedy{cure}, name)
+	f.Remedy, f.Advice, f.Consent = cure.Name, kube.Sentences(told.Does, told.Cause), consentTo([]*remedy.Remedy{cure}, name)
 	return f
 }
 
@@ -110,7 +110,7 @@ func diagnose(f Finding, r message.Refusal) Finding {
 	case len(needed) == 0 || len(incurable) > 0:
 		f.Advice = adviceFor(r.Kind, incurable)
 	default:
-		f.Remedy, f.Advice, f.Consent = needed[0].Name(), told.Cause, consentTo(needed, r.Name)
+		f.Remedy, f.Advice, f.Consent = needed[0].Name, told.Cause, consentTo(needed, r.Name)
 		for _, cure := range needed {
 			f.Advice = kube.Sentences(f.Advice, cure.Explain(r).Does)
 		}
@@ -120,7 +120,7 @@ func diagnose(f Finding, r message.Refusal) Finding {
 }
 
 // remediesFor returns the remedies that a blocker's fields need, by precedence, and the fields that have none.
-func remediesFor(k *remedy.Kind, r message.Refusal) (needed []remedy.Remedy, incurable []string) {
+func remediesFor(k *remedy.Kind, r message.Refusal) (needed []*remedy.Remedy, incurable []string) {
 	refused := slices.Concat(r.Fields, r.Changed)
 	if len(refused) == 0 {
 		// A paste may have only the server's reason.
@@ -135,16 +135,16 @@ func remediesFor(k *remedy.Kind, r message.Refusal) (needed []remedy.Remedy, inc
 			incurable = append(incurable, path)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(remedies), func(cure remedy.Remedy) bool { return !slices.Contains(needed, cure) }), incurable
+	return slices.DeleteFunc(slices.Clone(remedies), func(cure *remedy.Remedy) bool { return !slices.Contains(needed, cure) }), incurable
 }
 
 // patternSafe matches the names that stand for themselves as a pattern in the annotation.
 var patternSafe = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
 
-func consentTo(needed []remedy.Remedy, name string) []string {
+func consentTo(needed []*remedy.Remedy, name string) []string {
 	entries := make([]string, len(needed))
 	for i, cure := range needed {
-		if entries[i] = string(cure.Name()); patternSafe.MatchString(name) {
+		if entries[i] = string(cure.Name); patternSafe.MatchString(name) {
 			entries[i] += "=" + name
 		}
 	}

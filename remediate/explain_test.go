@@ -152,7 +152,7 @@ func TestExplainThroughEscapesAndCuts(t *testing.T) {
 
 func TestExplainDescribesEveryRemedy(t *testing.T) {
 	for _, r := range remedies {
-		NewWithT(t).Expect(r.Explain(message.Refusal{}).Does).NotTo(BeEmpty(), string(r.Name()))
+		NewWithT(t).Expect(r.Explain(message.Refusal{}).Does).NotTo(BeEmpty(), string(r.Name))
 	}
 }
 

@@ -91,9 +91,9 @@ func (p *planner) dangling(want, kept *kube.Object, paths []string) string {
 	}
 	for _, path := range paths {
 		for _, old := range p.Target.Dropped {
-			name := compact(old.GetName())
+			name := kube.JSON(old.GetName())
 			if !strings.Contains(strings.ToLower(path), "selector") && path != podLabels &&
-				strings.Contains(compact(kube.Value(kept, path)), name) && !strings.Contains(compact(kube.Value(want, path)), name) {
+				strings.Contains(kube.JSON(kube.Value(kept, path)), name) && !strings.Contains(kube.JSON(kube.Value(want, path)), name) {
 				return fmt.Sprintf("Its %s would go on naming %s %s, which the upgrade deletes.", path, old.GetKind(), old.GetName())
 			}
 		}

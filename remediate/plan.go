@@ -87,8 +87,8 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 // Steps returns the steps that this version has for the plan, which are none for a remedy of a later one.
 func (p *Plan) Steps(notes *step.Notes, movers mover.Settings) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
-		if i := slices.IndexFunc(remedies, func(r remedy.Remedy) bool { return r.Name() == part.Remedy }); i >= 0 {
-			steps, err := remedies[i].Steps(part.Work, remedy.Setup{Notes: notes, Mover: movers})
+		if r := remedyNamed(part.Remedy); r != nil {
+			steps, err := r.Steps(part.Work, remedy.Setup{Notes: notes, Mover: movers})
 			if err != nil {
 				return nil, err
 			}

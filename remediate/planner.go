@@ -12,9 +12,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
@@ -22,14 +24,15 @@ import (
 // planner builds one plan.
 type planner struct {
 	remedy.Draft
+	request Request
+	// history is Helm's storage, once readHistory has read it.
+	history *release.History
 	// checkAll dry-runs every object, for where there is no error to go by.
 	checkAll bool
 	// proposal is what a preview is of.
 	proposal Proposal
 	// redefined are the kinds whose definition a previewed upgrade changes.
-	redefined      []schema.GroupKind
-	pins, onlooker bool
-	permitted      []v1alpha1.Remedy
+	redefined []schema.GroupKind
 	// drift is set where the target is the deployed revision, of which Flux may skip any object that the error does not name.
 	drift bool
 	// unstored says why the target is unknown, if it is.
@@ -46,13 +49,31 @@ type planner struct {
 const maxListed = 50
 
 func newPlanner(request Request) *planner {
-	p := &planner{plan: &Plan{Format: planFormat}, pins: request.Pins, onlooker: request.Onlooker, permitted: request.Permitted}
-	p.Draft = remedy.Draft{
-		Cluster: request.Cluster, Owner: request.Owner, Table: table, Mover: request.Mover,
-		MigrateClaims: request.MigrateClaims, Drivers: request.Drivers, Offered: request.Terms, Prescribe: p.prescribe,
-		Release: request.Release, RecreateKinds: request.RecreateKinds, Block: p.block,
+	p := &planner{request: request, plan: &Plan{Format: planFormat}}
+	p.Input = remedy.Input{
+		Cluster: request.Cluster, Owner: request.Owner, Release: request.Release, Table: table, Mover: request.Mover,
+		Drivers: request.Drivers, RecreateKinds: request.RecreateKinds, MigrateClaims: request.MigrateClaims, Offered: request.Terms,
 	}
 	return p
+}
+
+// readHistory reads Helm's storage at most once, so that all of a plan is made from the same revisions.
+func (p *planner) readHistory(ctx context.Context) (_ *release.History, err error) {
+	if p.history == nil {
+		p.history, err = release.ReadHistory(ctx, p.Client, p.Release)
+	}
+	return p.history, err
+}
+
+// locate asks a remedy for the blocker of a goal that starts from no failure.
+func (p *planner) locate(ctx context.Context, name v1alpha1.Remedy, object client.ObjectKey) (*remedy.Blocker, error) {
+	r := remedyNamed(name)
+	b, err := r.Locate(ctx, &p.Draft, object)
+	if err != nil {
+		return nil, err
+	}
+	b.Remedy = r
+	return b, nil
 }
 
 func (p *planner) problem(format string, args ...any) {
@@ -77,9 +98,6 @@ func (p *planner) heard(err error) bool {
 
 // prescribe lists a blocker with its remedy and cost, or with advice.
 func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
-	// What a remedy comes upon is listed after this, while this is being planned.
-	at := len(p.plan.Summary.Blockers)
-	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, v1alpha1.Blocker{})
 	listed := v1alpha1.Blocker{
 		Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Fields: b.Fields, Changes: changes(b), Cause: b.Cause,
 		Advice: cmp.Or(b.Advice, b.OwnershipAdvice(p.Owner)),
@@ -96,7 +114,7 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 		}
 		var err error
 		listed.Impact, err = b.Remedy.Plan(ctx, &p.Draft, b)
-		listed.Remedy = b.Remedy.Name()
+		listed.Remedy = b.Remedy.Name
 		switch {
 		case b.Advice != "":
 			listed.Remedy, listed.Advice = "", b.Advice
@@ -109,11 +127,16 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 			return err
 		}
 	}
-	if listed.Remedy != "" && p.permitted != nil && !slices.Contains(p.permitted, listed.Remedy) {
+	if listed.Remedy != "" && p.request.Permitted != nil && !slices.Contains(p.request.Permitted, listed.Remedy) {
 		p.problem("%s needs %s, which the administrator has left out of --permitted-remedies. No annotation can allow it", b, listed.Remedy)
 	}
-	p.plan.Summary.Blockers[at] = listed
+	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, listed)
 	p.identities = append(p.identities, identity(b, listed, p.Target.Method))
+	for _, further := range b.Further {
+		if err := p.prescribe(ctx, further); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -127,7 +150,7 @@ func redacted(kind string, err error) string {
 }
 
 func (p *planner) checkPermissions(ctx context.Context) error {
-	if p.onlooker {
+	if p.request.Onlooker {
 		return nil
 	}
 	missing, err := kube.Missing(ctx, p.Client, p.Needs)

@@ -62,7 +62,7 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 			"the manifest seems not to be a render of release %s in namespace %s: %s. Render it under that name and namespace, or use the command check.",
 			p.Release.Name, p.Release.Namespace, why), strings.Join(p.plan.Summary.Deletions, " ")))
 	}
-	return p.preview(ctx, request)
+	return p.preview(ctx)
 }
 
 // Foresee plans the repair that a proposal would need, as Diagnose does after the failure. It always returns a plan.
@@ -85,9 +85,9 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	}
 	if len(blockers) > 0 {
 		p.note("Flux would stop at the chart's crds folder, so the rest of the upgrade is not checked.")
-		return p.repair(ctx, blockers, request.Uninstall)
+		return p.repair(ctx, blockers)
 	}
-	return p.preview(ctx, request)
+	return p.preview(ctx)
 }
 
 func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p *planner, err error) {
@@ -107,8 +107,8 @@ func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p
 	return p, nil
 }
 
-func (p *planner) preview(ctx context.Context, request Request) (*Plan, error) {
-	plan, err := p.run(ctx, p.Target, request.Uninstall)
+func (p *planner) preview(ctx context.Context) (*Plan, error) {
+	plan, err := p.run(ctx, p.Target)
 	if plan == nil && err == nil {
 		return p.plan, p.weighUpgrade(ctx, p.Target, false)
 	}

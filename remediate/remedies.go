@@ -1,6 +1,8 @@
 package remediate
 
 import (
+	"slices"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/adopt"
@@ -19,11 +21,12 @@ import (
 )
 
 // remedies is the one list of them. Where two list the same kind, or would take the same refusal, the first takes precedence.
-var remedies = []remedy.Remedy{
+var remedies = []*remedy.Remedy{
 	service.Remedy,
 	statefulset.Remedy,
 	claim.Remedy,
 	claim.Rebind,
+	claim.RestoreBackup,
 	workload.Remedy,
 	strategy.Remedy,
 	job.Remedy,
@@ -40,11 +43,20 @@ var remedies = []remedy.Remedy{
 
 var table = remedy.NewTable(remedies)
 
-// Names returns the remedies' words of consent.
-func Names() []v1alpha1.Remedy {
-	names := make([]v1alpha1.Remedy, len(remedies))
-	for i, r := range remedies {
-		names[i] = r.Name()
+// Names returns the words of standing consent. A remedy that needs an approval has none.
+func Names() (names []v1alpha1.Remedy) {
+	for _, r := range remedies {
+		if !r.NeedsApproval {
+			names = append(names, r.Name)
+		}
 	}
 	return names
+}
+
+// remedyNamed returns nil for a remedy that only a later version has.
+func remedyNamed(name v1alpha1.Remedy) *remedy.Remedy {
+	if i := slices.IndexFunc(remedies, func(r *remedy.Remedy) bool { return r.Name == name }); i >= 0 {
+		return remedies[i]
+	}
+	return nil
 }

@@ -65,7 +65,7 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 		blockers = append(blockers, found...)
 		switch {
 		case err == nil:
-		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.onlooker && (k == nil || !p.differs(k, obj, live)):
+		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.request.Onlooker && (k == nil || !p.differs(k, obj, live)):
 			// It has been read, and keeps its immutable fields.
 			p.uncheck(obj.Want)
 		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):

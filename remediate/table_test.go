@@ -33,7 +33,7 @@ func TestDocsListTheTable(t *testing.T) {
 		for _, f := range k.Fields {
 			var cure v1alpha1.Remedy
 			if f.Remedy != nil {
-				cure = f.Remedy.Name()
+				cure = f.Remedy.Name
 			}
 			coded = append(coded, k.Name+" "+f.Path+" "+string(cure))
 		}

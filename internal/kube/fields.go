@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -134,4 +135,10 @@ func Fresh(obj *Object) *Object {
 	Unset(fresh, "status", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields",
 		"metadata.creationTimestamp", "metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds")
 	return fresh
+}
+
+// JSON encodes a value that was decoded from JSON, which cannot fail.
+func JSON(value any) string {
+	data, _ := json.Marshal(value)
+	return string(data)
 }

@@ -26,10 +26,9 @@ func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]
 	if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
 		return nil, err
 	}
-	start := ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
 	replicas := make([]Replica, ptr.Deref(set.Spec.Replicas, 1))
 	for i := range replicas {
-		name := fmt.Sprintf("%s-%d", set.Name, int(start)+i)
+		name := fmt.Sprintf("%s-%d", set.Name, FirstOrdinal(set)+i)
 		replicas[i].Name = name
 		if j := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == name }); j >= 0 {
 			replicas[i].Pod = &pods.Items[j]
@@ -45,6 +44,17 @@ func (r Replica) Ready() bool { return r.Pod != nil && PodReady(r.Pod) }
 func DeletesClaims(set *appsv1.StatefulSet) bool {
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 	return policy != nil && policy.WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+}
+
+// DeletesClaimsWhenScaled reports whether a StatefulSet deletes the claims of the replicas that it loses by scaling down.
+func DeletesClaimsWhenScaled(set *appsv1.StatefulSet) bool {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+}
+
+// FirstOrdinal returns the ordinal of a StatefulSet's first replica.
+func FirstOrdinal(set *appsv1.StatefulSet) int {
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 }
 
 // TemplateOf returns the claim template from which a StatefulSet would make a claim of that name.

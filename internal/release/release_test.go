@@ -68,7 +68,7 @@ func accessModes(obj *unstructured.Unstructured) []string {
 func TestTargetIsTheFailureNotTheRollback(t *testing.T) {
 	g := NewWithT(t)
 	for controller, method := range map[string]Method{"v1.4.5": ThreeWayPatch, "v1.6.2": ServerSideApply} {
-		target, err := Failed(t.Context(), captured(g, controller), harbor)
+		target, err := failedTarget(t, captured(g, controller), harbor)
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(target).To(And(HaveField("Latest", 9), HaveField("Method", method), HaveField("Description", ContainSubstring("is invalid"))))
 		claim := target.Objects[0]
@@ -90,7 +90,7 @@ func TestMethod(t *testing.T) {
 	} {
 		forced := harbor
 		forced.Force, forced.ServerSide = true, c.serverSide
-		g.Expect(Failed(t.Context(), captured(g, c.controller), forced)).To(HaveField("Method", c.want))
+		g.Expect(failedTarget(t, captured(g, c.controller), forced)).To(HaveField("Method", c.want))
 	}
 }
 
@@ -99,7 +99,7 @@ func TestAnotherAttemptIsNoTarget(t *testing.T) {
 	otherChart, otherValues := harbor, harbor
 	otherChart.ChartVersion, otherValues.OtherValues = "1.3.0", []int{6, 8}
 	for _, ref := range []Ref{otherChart, otherValues} {
-		_, err := Failed(t.Context(), captured(g, "v1.6.2"), ref)
+		_, err := failedTarget(t, captured(g, "v1.6.2"), ref)
 		g.Expect(err).To(And(BeAssignableToTypeOf(UnusableError("")), MatchError(ContainSubstring("no failed revision"))))
 	}
 }
@@ -118,7 +118,7 @@ func TestUnusableRecords(t *testing.T) {
 	} {
 		s := &storage{}
 		s.add(1, "failed", stored)
-		_, err := Failed(t.Context(), s, harbor)
+		_, err := failedTarget(t, s, harbor)
 		g.Expect(err).To(And(BeAssignableToTypeOf(UnusableError("")), MatchError(ContainSubstring(cause))))
 		g.Expect(err.Error()).NotTo(ContainSubstring("hunter2"))
 	}
@@ -149,6 +149,14 @@ func TestFailureBeforeASuccessIsNoTarget(t *testing.T) {
 	g := NewWithT(t)
 	s := captured(g, "v1.6.2")
 	s.add(10, "deployed", []byte(`{"info": {"description": "Upgrade complete"}, "chart": {"metadata": {"version": "1.2.0"}}}`))
-	_, err := Failed(t.Context(), s, harbor)
+	_, err := failedTarget(t, s, harbor)
 	g.Expect(err).To(MatchError(ContainSubstring("no failed revision")))
+}
+
+func failedTarget(t *testing.T, c client.Reader, ref Ref) (*Target, error) {
+	history, err := ReadHistory(t.Context(), c, ref)
+	if err != nil {
+		return nil, err
+	}
+	return history.Failed()
 }

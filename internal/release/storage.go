@@ -53,6 +53,21 @@ type record struct {
 	decoded *revision
 }
 
+// History is Helm's records of one release, as one read of its storage has found them.
+type History struct {
+	ref     Ref
+	records []*record
+}
+
+// ReadHistory reads Helm's storage.
+func ReadHistory(ctx context.Context, c client.Reader, ref Ref) (*History, error) {
+	records, err := history(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	return &History{ref, records}, nil
+}
+
 // history returns a release's records, newest first.
 func history(ctx context.Context, c client.Reader, ref Ref) ([]*record, error) {
 	var secrets corev1.SecretList

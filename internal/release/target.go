@@ -66,11 +66,8 @@ type Object struct {
 }
 
 // Failed returns the target of the last attempt. The newest revision need not hold it: that may be a rollback.
-func Failed(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
+func (h *History) Failed() (*Target, error) {
+	ref, records := h.ref, h.records
 	for _, r := range records {
 		rev, err := r.read()
 		if err != nil {
@@ -115,12 +112,9 @@ func (r *revision) isFailureOf(ref Ref) bool {
 	return r.Chart.Metadata.Version == ref.ChartVersion && r.failed(ref)
 }
 
-// Standing returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
-func Standing(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
+// Current returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
+func (h *History) Current() (*Target, error) {
+	ref, records := h.ref, h.records
 	deployed, err := baseOf(ref, records)
 	if err != nil {
 		return nil, err
@@ -130,12 +124,8 @@ func Standing(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
 }
 
 // Unstored returns the target of an attempt of which Helm has no record.
-func Unstored(ctx context.Context, c client.Reader, ref Ref) (*Target, error) {
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
-	target, err := newTarget(ref, records, nil)
+func (h *History) Unstored() (*Target, error) {
+	target, err := newTarget(h.ref, h.records, nil)
 	if err == nil {
 		target.Unknown = true
 	}

@@ -15,9 +15,9 @@ import (
 type Graft struct{ Field, Live, Target, Want string }
 
 // Check grafts an object of the remedy's first kind. It needs no control plane.
-func (c Graft) Check(t *testing.T, of remedy.Remedy) {
+func (c Graft) Check(t *testing.T, of *remedy.Remedy) {
 	t.Helper()
-	g, kind := gomega.NewWithT(t), of.Kinds()[0]
+	g, kind := gomega.NewWithT(t), of.Kinds[0]
 	parse := func(spec string) *kube.Object {
 		obj := &kube.Object{}
 		g.Expect(yaml.Unmarshal([]byte("{kind: "+kind.Name+", spec: "+spec+"}"), &obj.Object)).To(gomega.Succeed())

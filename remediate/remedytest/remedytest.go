@@ -56,7 +56,7 @@ type Run struct {
 	// Frozen and Status are set by Plan.
 	Frozen *remediate.Plan
 	Status v1alpha1.RemediationStatus
-	// Diagnose is that of package remediate, unless a test wraps it.
+	// Diagnose makes the plan. It is PlanUpgrade, unless a test has another goal or changes the request.
 	Diagnose func(context.Context, remediate.Request, string) (*remediate.Plan, error)
 
 	t       *testing.T
@@ -78,9 +78,14 @@ func New(t *testing.T) *Run {
 	t.Parallel()
 	return &Run{
 		WithT: gomega.NewWithT(t), Memory: Memory{snapshots: map[string][]*kube.Object{}}, NS: apitest.New(t),
-		Clock: clocktesting.NewFakeClock(time.Now()), Diagnose: remediate.Diagnose,
+		Clock: clocktesting.NewFakeClock(time.Now()), Diagnose: PlanUpgrade,
 		t: t, timers: map[string]time.Time{},
 	}
+}
+
+// PlanUpgrade plans the repair of a failed upgrade.
+func PlanUpgrade(ctx context.Context, request remediate.Request, failure string) (*remediate.Plan, error) {
+	return remediate.Upgrade{Failure: failure}.Plan(ctx, request)
 }
 
 // Install deploys the release, and waits until it runs.
@@ -135,10 +140,14 @@ func (r *Run) Look() *v1alpha1.Plan {
 	return &plan.Summary
 }
 
+// Request returns the request from which the last plan was made.
+func (r *Run) Request() remediate.Request { return r.request }
+
 // ExpectCure asserts that the plan has one blocker, with this remedy and each of these words in its impact.
 func (r *Run) ExpectCure(cure v1alpha1.Remedy, impact ...string) {
 	r.t.Helper()
 	r.Expect(r.Status.Problems).To(gomega.BeEmpty())
+	r.Expect(r.Status.Deletions).To(gomega.BeEmpty())
 	r.Expect(r.Status.Blockers).To(gomega.ConsistOf(gomega.HaveField("Remedy", cure)))
 	for _, words := range impact {
 		r.Expect(r.Status.Blockers[0].Impact).To(gomega.ContainSubstring(words))

@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -82,13 +81,8 @@ func (s *survey) addHolder(ref kube.Ref, along string, held contents) {
 	s.add(ref, fate, s.keep(ref), "%s, %s. %s", s.goes(ref), along, held.text)
 }
 
-func deletesWhenScaled(set *appsv1.StatefulSet) bool {
-	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
-	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
-}
-
 func (s *survey) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.StatefulSet) error {
-	mayShrink := s.unknown && deletesWhenScaled(set)
+	mayShrink := s.unknown && kube.DeletesClaimsWhenScaled(set)
 	if !kube.DeletesClaims(set) && !mayShrink {
 		return nil
 	}
@@ -116,21 +110,17 @@ func (s *survey) scale(ctx context.Context, obj release.Object) error {
 		// A size that the chart drops falls back to the default.
 		set.Spec.Replicas = new(int32(1))
 	}
-	if !deletesWhenScaled(set) || set.Spec.Replicas == nil {
+	if !kube.DeletesClaimsWhenScaled(set) || set.Spec.Replicas == nil {
 		return nil
 	}
 	claims, err := s.claimsOf(ctx, old)
 	for _, claim := range claims {
-		if place := kube.Ordinal(claim.Name) - firstOrdinal(set); place < 0 || place >= int(*set.Spec.Replicas) {
+		if place := kube.Ordinal(claim.Name) - kube.FirstOrdinal(set); place < 0 || place >= int(*set.Spec.Replicas) {
 			s.add(claim, Deleted, "To keep it, keep the old size in the chart, or set whenScaled to Retain.",
 				"%s would be scaled down, and has whenScaled: Delete, which deletes %s %s.", ref, claim.Kind, claim.Name)
 		}
 	}
 	return err
-}
-
-func firstOrdinal(set *appsv1.StatefulSet) int {
-	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 }
 
 func (s *survey) claimsOf(ctx context.Context, set *appsv1.StatefulSet) (made []kube.Ref, _ error) {

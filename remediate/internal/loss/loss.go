@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -54,6 +55,27 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 // InUninstall returns what uninstalling some objects would lose, if others are installed in their place.
 func InUninstall(ctx context.Context, cluster kube.Cluster, before, after []*kube.Object) ([]Loss, error) {
 	return (&survey{Cluster: cluster, dropped: before}).run(ctx, before, after)
+}
+
+// UninstallDeletesClaims reports whether uninstalling some objects would delete a claim. Unlike InUninstall,
+// it goes by the manifest alone, and so it also counts the claims that an upgrade has yet to create.
+func UninstallDeletesClaims(objects []*kube.Object) bool {
+	namespaceGoes := func(namespace string) bool {
+		return slices.ContainsFunc(objects, func(obj *kube.Object) bool {
+			return obj.GetKind() == "Namespace" && obj.GetName() == namespace && !release.IsKept(obj)
+		})
+	}
+	return slices.ContainsFunc(objects, func(obj *kube.Object) bool {
+		switch ref := kube.RefTo(obj); {
+		case ref.Is(kube.Claims):
+			return !release.IsKept(obj) || namespaceGoes(ref.Namespace)
+		case ref.Is(kube.StatefulSets) && len(kube.Items(kube.Value(obj, "spec.volumeClaimTemplates"))) > 0:
+			// A manifest that the server has not accepted may not convert to a typed StatefulSet.
+			policy := kube.Text(obj, "spec.persistentVolumeClaimRetentionPolicy.whenDeleted")
+			return !release.IsKept(obj) && policy == string(appsv1.DeletePersistentVolumeClaimRetentionPolicyType) || namespaceGoes(ref.Namespace)
+		}
+		return false
+	})
 }
 
 // survey collects losses.

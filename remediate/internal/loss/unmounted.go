@@ -57,7 +57,7 @@ func bestUse(workloads []*appsv1.StatefulSet, claim kube.Ref) (best use) {
 		if w.Namespace != claim.Namespace {
 			continue
 		}
-		if template, made := kube.TemplateOf(w, claim.Name); made && kube.Ordinal(claim.Name) >= firstOrdinal(w) {
+		if template, made := kube.TemplateOf(w, claim.Name); made && kube.Ordinal(claim.Name) >= kube.FirstOrdinal(w) {
 			best = max(best, useOf(w, template.Name))
 		}
 		for _, volume := range w.Spec.Template.Spec.Volumes {
@@ -77,7 +77,7 @@ func (s *survey) unmount(ctx context.Context, before, after []*kube.Object) erro
 		isLeft := func(claim kube.Ref) bool { return bestUse(next, claim) < bestUse(only, claim) }
 		var left []kube.Ref
 		if slices.ContainsFunc(old.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool {
-			return isLeft(claims.Named(kube.ClaimName(old, template.Name, firstOrdinal(old))))
+			return isLeft(claims.Named(kube.ClaimName(old, template.Name, kube.FirstOrdinal(old))))
 		}) {
 			made, err := s.claimsOf(ctx, old)
 			if err != nil {

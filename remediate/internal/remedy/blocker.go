@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
@@ -20,7 +22,7 @@ type Blocker struct {
 	// Row is nil for a kind that is not in the table.
 	Row *Kind
 	// Remedy is nil where Advice says what to change instead. Its Plan may put another in its place.
-	Remedy Remedy
+	Remedy *Remedy
 	Advice string
 	// Cause says why the object is in the way where its fields do not, or who has changed them.
 	Cause string
@@ -36,6 +38,10 @@ type Blocker struct {
 	Costs []string
 	// Hinders are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
 	Hinders []kube.Ref
+	// Source is the claim whose data the object is to get, if that is not its own.
+	Source metav1.Object
+	// Further are blockers that the remedy's Plan has come upon. They are planned next, each by its own remedy.
+	Further []*Blocker
 }
 
 // NewBlocker returns a blocker for a live object, with no fields yet.

@@ -14,39 +14,45 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
-// Draft is a plan that is being made.
+// Draft is a plan that is being made. A remedy reads the Input, and adds to the Output.
 type Draft struct {
+	Input
+	Output
+}
+
+// Input is what a plan is made from.
+type Input struct {
 	kube.Cluster
 	Owner   kube.Owner
 	Release release.Ref
 	Target  *release.Target
-	// Hints are the refusals that the error names, and Stalls its other causes.
+	// Hints are the refusals that the error names, and Stalls are its other causes.
 	Hints  []message.Refusal
 	Stalls []message.Stall
 	Table  Table
-	Mover  mover.Settings
-	// MigrateClaims makes a StatefulSet's existing claims follow its template.
-	MigrateClaims bool
-	Drivers       terms.Drivers
+
+	Mover   mover.Settings
+	Drivers terms.Drivers
 	// RecreateKinds are the custom kinds that the administrator lets us recreate.
 	RecreateKinds []schema.GroupKind
-	// Offered are the release's terms, and Used those that the plan relies on.
-	Offered, Used terms.Terms
-	// Prescribe lists a further blocker that a remedy has come upon, and plans its repair.
-	Prescribe func(context.Context, *Blocker) error
-	// Block tells of something that is in the way and has no remedy, with what to change.
-	Block func(format string, args ...any)
-	// Unrelated is set by a Detector that finds the attempt to have failed for a reason which no repair would change.
-	Unrelated bool
+	// MigrateClaims makes a StatefulSet's existing claims follow its template.
+	MigrateClaims bool
+	// Offered are the further costs that the release's owner accepts.
+	Offered terms.Terms
+}
 
-	// Needs are used with the release's identity, and OwnNeeds with our own.
+// Output is what the remedies have planned so far.
+type Output struct {
+	// Parts are the remedies' work, in the order in which they were first needed.
+	Parts []Part
+	// Needs are the permissions that the release's identity must have, and OwnNeeds are those of our own.
 	Needs, OwnNeeds []kube.Need
 	// Shared are the objects that no other plan may work on meanwhile.
 	Shared []kube.Ref
+	// Used are those of the Offered terms that the plan relies on.
+	Used terms.Terms
 	// MigratesTemplateClaims is set once the plan makes use of MigrateClaims.
 	MigratesTemplateClaims bool
-	// Parts are the remedies' work, in the order in which they were first needed.
-	Parts []Part
 }
 
 // Part is one remedy's work in a plan. It is frozen as JSON.
@@ -56,36 +62,29 @@ type Part struct {
 }
 
 // Work returns a remedy's work in the draft, for it to add to.
-func Work[T any](d *Draft, r Remedy) *T {
-	if i := slices.IndexFunc(d.Parts, func(p Part) bool { return p.Remedy == r.Name() }); i >= 0 {
+func Work[T any](d *Draft, name v1alpha1.Remedy) *T {
+	if i := slices.IndexFunc(d.Parts, func(p Part) bool { return p.Remedy == name }); i >= 0 {
 		return d.Parts[i].Work.(*T)
 	}
 	work := new(T)
-	d.Parts = append(d.Parts, Part{r.Name(), work})
+	d.Parts = append(d.Parts, Part{name, work})
 	return work
 }
 
-// Add adds an item to a remedy's work, which is a list of them.
-func Add[T any](d *Draft, r Remedy, item T) {
-	items := Work[[]T](d, r)
+// Add adds an item to the work of a blocker's remedy, which is a list of such items.
+func Add[T any](d *Draft, b *Blocker, item T) {
+	items := Work[[]T](d, b.Remedy.Name)
 	*items = append(*items, item)
 }
 
 // Need adds permissions that the repair will use.
 func (d *Draft) Need(needs ...[]kube.Need) { d.Needs = slices.Concat(d.Needs, slices.Concat(needs...)) }
 
-// AddChange adds a blocker's change to its remedy's Changes, with the verbs that it uses on the object.
-func (d *Draft) AddChange(b *Blocker, verbs ...string) {
-	changes := Work[Changes](d, b.Remedy)
-	*changes = append(*changes, &b.Change)
-	d.Need(b.Needs(verbs...))
-}
-
-// AddReplacement is AddChange for a blocker that is recreated.
+// AddReplacement proves that a blocker can be recreated, and adds its change to its remedy's work.
 func (d *Draft) AddReplacement(ctx context.Context, b *Blocker) error {
 	err := d.ProveReplacement(ctx, b)
 	if err == nil {
-		d.AddChange(b)
+		Add(d, b, &b.Change)
 	}
 	return err
 }
@@ -108,8 +107,8 @@ func (d *Draft) Hint(kind, name string) *message.Refusal {
 	return nil
 }
 
-// Settle drops a hint that a Detector has dealt with.
-func (d *Draft) Settle(kind, name string) {
+// DropHint removes a hint that a remedy has dealt with.
+func (d *Draft) DropHint(kind, name string) {
 	d.Hints = slices.DeleteFunc(slices.Clone(d.Hints), func(r message.Refusal) bool { return r.Kind == kind && r.Name == name })
 }
 

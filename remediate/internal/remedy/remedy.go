@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -16,33 +18,48 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Remedy is one way of getting an object out of an upgrade's way.
-type Remedy interface {
-	// Name is its word of consent.
-	Name() v1alpha1.Remedy
-	// Kinds lists the fields whose refusal it cures.
-	Kinds() []Kind
-	// Explain says what error text alone tells of a refusal.
-	Explain(message.Refusal) Explanation
-	// Plan adds a blocker's repair to the draft, and returns its impact. It changes nothing.
-	// An error from step.Failf says why the remedy would not work, and what to change. So does Advice that it sets.
-	Plan(context.Context, *Draft, *Blocker) (string, error)
+// Remedy is one way of getting an object out of a goal's way. Every remedy has a Name, Explain, Plan and Steps.
+// It comes by its blockers through any of Kinds, Examine, Detect and Locate. Only its steps change the cluster.
+type Remedy struct {
+	// Name is the word by which users allow the remedy.
+	Name v1alpha1.Remedy
+	// NeedsApproval keeps Name out of the words of standing consent, so that only an approval starts the remedy.
+	NeedsApproval bool
+
+	// Kinds lists the fields whose refusal the remedy cures.
+	Kinds []Kind
+	// Examine is offered each refused update that no row of the table describes.
+	// It returns a blocker if it accounts for the whole refusal, and otherwise nil.
+	Examine func(context.Context, *Draft, Refused) (*Blocker, error)
+	// Detect finds the blockers of an upgrade that no dry run of an update would show.
+	Detect func(context.Context, *Draft) (Findings, error)
+	// Suspects reports whether a failure's message is reason enough to run Detect.
+	// It is nil if the message would lead to a look at the cluster anyway.
+	Suspects func(failure string) bool
+	// Locate returns the blocker for an object that a user has named, where nothing has failed.
+	Locate func(context.Context, *Draft, client.ObjectKey) (*Blocker, error)
+
+	// Explain says what error text alone tells about a refusal.
+	Explain func(message.Refusal) Explanation
+	// Plan adds a blocker's repair to the draft, and returns its impact. If the remedy would not work,
+	// Plan says why and what to change, in an error from step.Failf or in the blocker's Advice.
+	Plan func(context.Context, *Draft, *Blocker) (string, error)
 	// Steps returns the steps for work that Plan has frozen, in this version or an earlier one.
-	Steps(work json.RawMessage, setup Setup) ([]step.Step, error)
+	Steps func(work json.RawMessage, setup Setup) ([]step.Step, error)
 }
 
-// Detector is a remedy that finds blockers of its own, which no dry run of an update would show.
-type Detector interface {
-	// Suspects reports whether a failure's message is worth a look at the cluster.
-	Suspects(failure string) bool
-	// Detect returns the objects that are in the way. It changes nothing.
-	Detect(context.Context, *Draft) ([]*Blocker, error)
+// Findings are what a remedy's Detect has found. With an error, only the Problems count.
+type Findings struct {
+	Blockers []*Blocker
+	// Problems describe what is in the way and has no remedy, and say what to change.
+	Problems []string
+	// Unrelated is set if the upgrade has failed for a reason that no repair would change.
+	Unrelated bool
 }
 
-// Examiner is a remedy for refused updates that no row of the table describes.
-type Examiner interface {
-	// Examine returns a blocker if it accounts for the whole refusal, and else nil. It changes nothing.
-	Examine(context.Context, *Draft, Refused) (*Blocker, error)
+// Problemf adds a problem.
+func (f *Findings) Problemf(format string, args ...any) {
+	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
 }
 
 // Refused is an update that the server has refused in a dry run, of an object that it would create.
@@ -80,9 +97,6 @@ type Setup struct {
 	Mover mover.Settings
 }
 
-// Changes is the work of a remedy that needs to remember no more than its changes.
-type Changes []*replace.Change
-
 // ErrDamaged is for frozen work that no version has written. Others can write where it is stored.
 var ErrDamaged = errors.New("the stored plan holds a change that no remedy makes")
 
@@ -102,16 +116,14 @@ func EachItem[T any](work json.RawMessage, steps func(T) []step.Step) (all []ste
 	return all, nil
 }
 
-// EachChange returns the steps for frozen Changes.
-func EachChange(work json.RawMessage, steps func(*replace.Change) []step.Step) (all []step.Step, _ error) {
-	var changes Changes
-	if err := json.Unmarshal(work, &changes); err != nil || slices.ContainsFunc(changes, Incomplete) {
-		return nil, ErrDamaged
-	}
-	for _, change := range changes {
-		all = append(all, steps(change)...)
-	}
-	return all, nil
+// EachChange is EachItem for a list of changes, each of which takes one step.
+func EachChange(work json.RawMessage, stepFor func(*replace.Change) step.Step) ([]step.Step, error) {
+	return EachItem(work, func(change *replace.Change) []step.Step {
+		if Incomplete(change) {
+			return nil
+		}
+		return []step.Step{stepFor(change)}
+	})
 }
 
 // Incomplete reports whether a stored change lacks what every step relies on.

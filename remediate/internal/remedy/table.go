@@ -33,7 +33,7 @@ type Field struct {
 	// Otherwise says how two values differ that Show prints alike.
 	Otherwise string
 	// Remedy is set by the table, unless Never is.
-	Remedy Remedy
+	Remedy *Remedy
 }
 
 // Fields returns fields that are no more than their paths.
@@ -92,7 +92,7 @@ type Kind struct {
 	// Outage says what the half-applied upgrade of an object has broken, or "".
 	Outage func(context.Context, *Draft, release.Object) string
 	// Owner is set by the table: the remedy that has listed the kind first.
-	Owner Remedy
+	Owner *Remedy
 }
 
 // Field returns the field in which a path, as the server prints it, lies.
@@ -104,7 +104,7 @@ func (k *Kind) Field(named string) (Field, bool) {
 }
 
 // RemedyFor returns the remedy for a field as the server names it, or nil. The kind may be nil.
-func (k *Kind) RemedyFor(named string) Remedy {
+func (k *Kind) RemedyFor(named string) *Remedy {
 	if k == nil {
 		return nil
 	}
@@ -121,9 +121,9 @@ func (k *Kind) RemedyFor(named string) Remedy {
 type Table []*Kind
 
 // NewTable joins the remedies' kinds. The first remedy to list a kind describes it, and later ones add fields.
-func NewTable(remedies []Remedy) (table Table) {
+func NewTable(remedies []*Remedy) (table Table) {
 	for _, r := range remedies {
-		for _, listed := range r.Kinds() {
+		for _, listed := range r.Kinds {
 			fields := listed.Fields
 			k := table.Of(schema.GroupKind{Group: listed.Group, Kind: listed.Name})
 			if k == nil {

@@ -93,26 +93,15 @@ func (u undoing) replaced(ctx context.Context, env *step.Env, live, original *ku
 	return step.Done("Put %s back from its snapshot", u)
 }
 
-// unlessUpgraded keeps an undo from reverting a newer revision. That may want just what we made, and so leave no
-// trace on the object. One that is absent does not wait for Helm.
+// unlessUpgraded asks Helm's storage, since a newer revision may want just what we made, and so leave no trace on the object.
 func (r Replacement) unlessUpgraded(ctx context.Context, env *step.Env, live, original *kube.Object) (step.Result, error) {
-	standing := live != nil && live.GetDeletionTimestamp() == nil
-	helm, err := env.Helm(ctx)
-	switch {
-	case err != nil:
-		return step.Result{}, err
-	case helm.Upgraded > 0:
-		return step.Leave("Left %s as it is: Helm has deployed revision %d since", r, helm.Upgraded)
-	case helm.Busy && standing && env.Late:
-		return step.Leave("Left %s as it is: Flux is at work on the release", r)
-	case helm.Busy && standing:
-		return step.Wait("Flux to end its attempt, which may be using %s", r)
+	if live == nil || live.GetDeletionTimestamp() != nil {
+		return UnlessUpgraded(ctx, env, r.Ref, Missing, nil)
 	}
-	// An upgrade that failed on something else has new pods running on our change. Only one that asks for the old values does not.
-	if sent, revision := helm.Sent(r.Ref); standing && sent != nil && (r.satisfies(live, sent) || !r.satisfies(original, sent)) {
-		return step.Leave("Left %s as it is: Helm has applied revision %d since, which failed and was not rolled back", r, revision)
-	}
-	return step.Skip()
+	// Only an upgrade that asks for the old values does not rely on our change.
+	return UnlessUpgraded(ctx, env, r.Ref, Changed, func(sent *kube.Object) bool {
+		return sent != nil && (r.satisfies(live, sent) || !r.satisfies(original, sent))
+	})
 }
 
 // satisfies reports whether an object has what a manifest sets in the refused fields.

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -19,15 +18,9 @@ import (
 )
 
 // Remedy marks an object that nothing owns as the release's, where Flux has been told not to take ownership by itself.
-var Remedy remedy.Remedy = adopt{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.AdoptObject, Detect: detect, Suspects: suspects, Explain: explain, Plan: plan, Steps: steps}
 
-type adopt struct{}
-
-func (adopt) Name() v1alpha1.Remedy { return v1alpha1.AdoptObject }
-
-func (adopt) Kinds() []remedy.Kind { return nil }
-
-func (adopt) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "The object exists, and is not marked as this release's. If nothing else owns it any more, it can be given Helm's marks. " +
 			"Do not delete it for this.",
@@ -37,15 +30,15 @@ func (adopt) Explain(message.Refusal) remedy.Explanation {
 
 func isUnowned(s message.Stall) bool { return s.Sort == message.Unowned && s.Name != "" }
 
-func (adopt) Suspects(failure string) bool {
+func suspects(failure string) bool {
 	return slices.ContainsFunc(message.Stalls(failure), isUnowned)
 }
 
-// Detect has only the error to go by, since Helm stores nothing of such an attempt. That names one object, and no group.
-func (adopt) Detect(ctx context.Context, d *remedy.Draft) ([]*remedy.Blocker, error) {
+// detect has only the error to go by, since Helm stores nothing of such an attempt. That names one object, and no group.
+func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	i := slices.IndexFunc(d.Stalls, isUnowned)
 	if i < 0 || !d.Target.Unknown {
-		return nil, nil
+		return findings, nil
 	}
 	named := d.Stalls[i]
 	kinds, err := d.Kinds()
@@ -54,30 +47,30 @@ func (adopt) Detect(ctx context.Context, d *remedy.Draft) ([]*remedy.Blocker, er
 		if kind.Kind != named.Kind || kind.Namespaced && named.Namespace == "" {
 			continue
 		}
-		ref := kube.Ref{APIVersion: schema.GroupVersion{Group: kind.Group, Version: kind.Version}.String(), Kind: kind.Kind, Namespace: named.Namespace, Name: named.Name}
+		ref := kube.KindOf(kind).In(named.Namespace).Named(named.Name)
 		live, err := ref.Get(ctx, d.Client)
 		if apierrors.IsForbidden(err) {
-			d.Block("Helm does not take over %s, which we may not look at. %s", ref, remedy.AllKindsOptIn)
-			return nil, nil
+			findings.Problemf("Helm does not take over %s, which we may not look at. %s", ref, remedy.AllKindsOptIn)
+			return findings, nil
 		} else if err != nil {
-			return nil, err
+			return findings, err
 		}
 		if live != nil && !release.Owns(live, d.Release.Namespace, d.Release.Name) {
 			found = append(found, live)
 		}
 	}
 	if len(found) > 1 {
-		d.Block("Helm does not take over %s %s, and several groups have one of that kind and name. Mark the chart's as this release's yourself.", named.Kind, named.Name)
+		findings.Problemf("Helm does not take over %s %s, and several groups have one of that kind and name. Mark the chart's as this release's yourself.", named.Kind, named.Name)
 	}
 	if len(found) != 1 {
-		return nil, err
+		return findings, err
 	}
 	b := d.Table.NewBlocker(found[0])
 	b.Unlabelled, b.Costs, b.Cause = true, []string{string(b.UID)}, "It exists, and has no marks of any Helm release."
 	if marked := markedAs(b.Live); marked.Name != "" {
 		b.Cause = fmt.Sprintf("It exists, and is marked as Helm release %s's.", marked)
 	}
-	return []*remedy.Blocker{b}, nil
+	return remedy.Findings{Blockers: []*remedy.Blocker{b}}, nil
 }
 
 func markedAs(obj metav1.Object) client.ObjectKey {
@@ -93,8 +86,8 @@ func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self c
 	switch owners := obj.GetOwnerReferences(); {
 	case len(owners) > 0:
 		return owners[0].Kind + " " + owners[0].Name, nil
-	case labels["kustomize.toolkit.fluxcd.io/name"] != "":
-		return "Kustomization " + labels["kustomize.toolkit.fluxcd.io/namespace"] + "/" + labels["kustomize.toolkit.fluxcd.io/name"], nil
+	case labels[kube.KustomizationNameLabel] != "":
+		return "Kustomization " + labels[kube.KustomizationNamespaceLabel] + "/" + labels[kube.KustomizationNameLabel], nil
 	case notes["argocd.argoproj.io/tracking-id"] != "" || labels["argocd.argoproj.io/instance"] != "":
 		return "Argo CD", nil
 	case applier >= 0:
@@ -130,7 +123,7 @@ func ownerOf(ctx context.Context, cluster kube.Cluster, obj *kube.Object, self c
 
 func isAtRisk(obj *kube.Object) bool { return kube.RefTo(obj).HoldsData() && !release.IsKept(obj) }
 
-func (r adopt) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	self := client.ObjectKey{Namespace: d.Release.Namespace, Name: d.Release.Name}
 	owner, err := ownerOf(ctx, d.Cluster, b.Live, self, d.Owner)
 	if err != nil {
@@ -145,7 +138,7 @@ func (r adopt) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (st
 			"Give it the annotation helm.sh/resource-policy: keep, here and in the chart."
 		return "", nil
 	}
-	remedy.Add(d, r, adoption{Ref: b.Ref, UID: b.UID, Release: self})
+	remedy.Add(d, b, adoption{Ref: b.Ref, UID: b.UID, Release: self})
 	d.Need(b.Needs("get", "patch"))
 	return "It gets Helm's marks. Helm then changes it to what the chart has, and deletes it with the release. " +
 		"Helm names one such object at a time, so there may be more.", nil

@@ -21,7 +21,7 @@ type adoption struct {
 	Release client.ObjectKey `json:"release"`
 }
 
-func (adopt) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(a adoption) []step.Step {
 		return []step.Step{{
 			ID: "adopt/" + a.ID(), Title: "Mark " + a.String() + " as the release's", Report: step.Report{Reason: v1alpha1.ReasonPatched},
@@ -93,7 +93,7 @@ func (a adoption) unmark(ctx context.Context, env *step.Env) (step.Result, error
 	case len(snapshot) == 0:
 		return step.Leave("Left %s marked as the release's: there is no snapshot of its former marks", a)
 	case a.isMarked(live):
-		if result, err := replace.UnlessAttempted(ctx, env, a.Ref); !result.Done || result.Left {
+		if result, err := replace.UnlessUpgraded(ctx, env, a.Ref, replace.Changed, nil); !result.Done || result.Left {
 			return result, err
 		}
 		if err := kube.Patch(ctx, env.Client, live, func() { copyMarks(live, snapshot[0]) }); err != nil {

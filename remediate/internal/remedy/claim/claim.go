@@ -19,18 +19,14 @@ import (
 )
 
 // Remedy brings a claim to its new access mode, class or size, and keeps its data.
-var Remedy remedy.Remedy = migrate{}
-
-type migrate struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.MigratePVC, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
 const (
 	modesField = "spec.accessModes"
 	sizeField  = "spec.resources.requests.storage"
 )
 
-func (migrate) Name() v1alpha1.Remedy { return v1alpha1.MigratePVC }
-
-func (migrate) Kinds() []remedy.Kind {
+func kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Name: kube.Claims.Kind, Unnamed: []string{"spec", ""}, Handling: volume.Handling, Refuses: refusesResize, Advice: advice, Rerender: lookUpVolume,
 		Fields: []remedy.Field{
@@ -56,7 +52,7 @@ func advice(fields []string) string {
 		", or add a claim under a new name and move the data yourself. Deleting the claim may erase its volume."
 }
 
-func (migrate) Explain(r message.Refusal) remedy.Explanation {
+func explain(r message.Refusal) remedy.Explanation {
 	e := remedy.Explanation{Does: "The data must move to a new volume under the same claim name. Its pods stop for the last " +
 		"part of the copy, and the old volume is kept. Do not delete the claim: that may erase the data."}
 	switch {
@@ -79,7 +75,7 @@ func (migrate) Explain(r message.Refusal) remedy.Explanation {
 
 func newCandidate(d *remedy.Draft, b *remedy.Blocker) *candidate {
 	live := kube.As[corev1.PersistentVolumeClaim](b.Live)
-	return &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, migrate{}), planned: &planned{
+	return &candidate{draft: d, blocker: b, live: live, work: remedy.Work[work](d, v1alpha1.MigratePVC), planned: &planned{
 		Claim: volume.Claim{Change: b.Change, Volume: live.Spec.VolumeName, StatefulSet: b.MadeBy},
 	}}
 }
@@ -91,7 +87,7 @@ func (c *candidate) checkNotDeleted() error {
 	return nil
 }
 
-func (migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	c := newCandidate(d, b)
 	if err := c.checkNotDeleted(); err != nil {
 		return "", err
@@ -99,7 +95,7 @@ func (migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (st
 	if b.Advice = unwanted(b, c.live); b.Advice != "" {
 		return "", nil
 	}
-	for _, s := range strategies {
+	for _, s := range migrations {
 		if fits, err := s.fits(ctx, c); err != nil {
 			return "", err
 		} else if fits {
@@ -110,7 +106,7 @@ func (migrate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (st
 	return "", step.Failf("no strategy fits its volume")
 }
 
-func (migrate) Steps(frozen json.RawMessage, setup remedy.Setup) (steps []step.Step, _ error) {
+func steps(frozen json.RawMessage, setup remedy.Setup) (all []step.Step, _ error) {
 	var w work
 	if json.Unmarshal(frozen, &w) != nil || slices.ContainsFunc(w.Alone, incomplete) || slices.ContainsFunc(w.Groups, (*group).incomplete) {
 		return nil, remedy.ErrDamaged
@@ -120,12 +116,12 @@ func (migrate) Steps(frozen json.RawMessage, setup remedy.Setup) (steps []step.S
 	for _, g := range w.Groups {
 		stops = append(stops, g.stop(setup, spansNamespaces))
 	}
-	steps = prepare(stops, setup.Mover.Concurrent)
+	all = prepare(stops, setup.Mover.Concurrent)
 	for _, s := range stops {
-		steps = append(steps, s.cutOver()...)
+		all = append(all, s.cutOver()...)
 	}
 	for _, c := range w.Alone {
-		steps = append(steps, c.share(setup).steps[alone]...)
+		all = append(all, c.share(setup).steps[alone]...)
 	}
-	return steps, nil
+	return all, nil
 }

@@ -3,13 +3,11 @@ package claim
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
@@ -17,21 +15,7 @@ import (
 
 // Rebind is the word of consent for the strategy that leaves no backup. Its work is planned and stored with
 // Remedy's, since claims of either sort may share a stop.
-var Rebind remedy.Remedy = rebindWord{}
-
-type rebindWord struct{}
-
-func (rebindWord) Name() v1alpha1.Remedy                        { return v1alpha1.RebindPVC }
-func (rebindWord) Kinds() []remedy.Kind                         { return nil }
-func (rebindWord) Explain(r message.Refusal) remedy.Explanation { return Remedy.Explain(r) }
-
-func (rebindWord) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	return Remedy.Plan(ctx, d, b)
-}
-
-func (rebindWord) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
-	return Remedy.Steps(work, setup)
-}
+var Rebind = &remedy.Remedy{Name: v1alpha1.RebindPVC, Explain: explain, Plan: plan, Steps: steps}
 
 // rebind gives the claim's own volume the new access modes.
 type rebind struct{}

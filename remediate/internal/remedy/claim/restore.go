@@ -18,16 +18,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// restore gives a claim the data of one of its backups. Its work is stored with Remedy's.
-type restore struct {
-	migrate
-	source volume.Source
+// RestoreBackup gives a claim the data of one of its backups. Its work is stored with Remedy's.
+var RestoreBackup = &remedy.Remedy{
+	Name: v1alpha1.RestoreBackup, NeedsApproval: true, Locate: locateBackup, Explain: explain, Plan: planRestore, Steps: steps,
 }
 
-func (restore) Name() v1alpha1.Remedy { return v1alpha1.RestoreBackup }
-
-// Restore returns the claim that a backup was made of, as the blocker whose remedy puts that data back.
-func Restore(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remedy.Blocker, error) {
+// locateBackup returns the claim that a backup claim was made from, as a blocker.
+func locateBackup(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remedy.Blocker, error) {
 	var backup corev1.PersistentVolumeClaim
 	if found, err := kube.Find(ctx, d.Client, key.Namespace, key.Name, &backup); err != nil {
 		return nil, err
@@ -54,7 +51,7 @@ func Restore(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remed
 	}
 
 	b := d.Table.NewBlocker(live)
-	b.Remedy = restore{source: volume.Source{Name: backup.Name, UID: backup.UID, Origin: backup.Annotations[v1alpha1.OriginAnnotation]}}
+	b.Source = &backup
 	b.Costs, b.MadeBy = []string{string(backup.UID), string(live.GetUID())}, defined.statefulSet
 	b.Cause = fmt.Sprintf("It is to get the data of backup claim %s.", backup.Name)
 	b.Target = kube.Fresh(live)
@@ -66,7 +63,7 @@ func Restore(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*remed
 	return b, nil
 }
 
-func (r restore) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func planRestore(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	c := newCandidate(d, b)
 	has, err := volume.HasVolume(ctx, d.Own, c.live)
 	if err != nil {
@@ -80,7 +77,8 @@ func (r restore) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 	} else if err := c.checkNotDeleted(); err != nil {
 		return "", err
 	}
-	c.Source, c.Vacant, c.Strategy = &r.source, s.vacant, s.name()
+	c.Source = &volume.Source{Name: b.Source.GetName(), UID: b.Source.GetUID(), Origin: b.Source.GetAnnotations()[v1alpha1.OriginAnnotation]}
+	c.Vacant, c.Strategy = s.vacant, s.name()
 	d.Shared = append(d.Shared, b.Ref)
 	return s.plan(ctx, c)
 }
@@ -97,8 +95,6 @@ func (s restoring) name() string {
 	}
 	return "restore"
 }
-
-func (restoring) fits(context.Context, *candidate) (bool, error) { return false, nil }
 
 func (s restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	backup, err := c.ReadSource(ctx, c.draft.Client)
@@ -158,10 +154,7 @@ func (c *candidate) vacancy() string {
 	return "The claim has lost its volume " + c.Volume + ", which is left as it is, and may hold newer data than the backup."
 }
 
-func (s restoring) share(c *planned, setup remedy.Setup) share {
-	if c.Source == nil || c.Vacant != s.vacant {
-		return share{}
-	}
+func (restoring) share(c *planned, setup remedy.Setup) share {
 	m := c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	// The first mover has the new volume made beside the consumer, whatever the backup's place.

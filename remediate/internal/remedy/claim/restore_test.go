@@ -30,7 +30,7 @@ func restorable(r *remedytest.Run, name string) restoration {
 	r.NS.Settle()
 	m := restoration{migration{Run: r}, name, apitest.Get[corev1.PersistentVolumeClaim](r.NS, name+"-backup-"+r.Status.PlanID)}
 	r.Diagnose = func(ctx context.Context, request remediate.Request, _ string) (*remediate.Plan, error) {
-		return remediate.Restore(ctx, request, r.NS.Name+"/"+m.backup.Name)
+		return remediate.Restore{Backup: r.NS.Name + "/" + m.backup.Name}.Plan(ctx, request)
 	}
 	return m
 }
@@ -269,7 +269,7 @@ func TestVacantClaimsThatAreNotRestored(t *testing.T) {
 	t.Run("a migration has fenced it", func(t *testing.T) {
 		m := ofDeployment(t)
 		restore := m.Diagnose
-		m.Diagnose = remediate.Diagnose
+		m.Diagnose = remedytest.PlanUpgrade
 		m.Plan(exclusive + remedytest.Web("data"))
 		m.DoUpTo("check-fence")
 		m.Diagnose = restore
@@ -280,7 +280,7 @@ func TestVacantClaimsThatAreNotRestored(t *testing.T) {
 
 func TestBackupsKeepTheirOriginUntilTheClaimIsMadeAnew(t *testing.T) {
 	m := ofDeployment(t)
-	m.Diagnose = remediate.Diagnose
+	m.Diagnose = remedytest.PlanUpgrade
 	migrate := func(to string) *corev1.PersistentVolumeClaim {
 		m.Plan(to + remedytest.Web("data"))
 		m.Finish()

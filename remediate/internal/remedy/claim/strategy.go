@@ -16,19 +16,25 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// strategy is one way of bringing a claim to its new spec.
+// strategy is one way of bringing a claim to its new spec or its new data.
 type strategy interface {
-	// name is stored in plans.
+	// name identifies the strategy in stored plans.
 	name() string
-	// fits reports whether the strategy suits the claim's volumes.
-	fits(context.Context, *candidate) (bool, error)
 	// plan adds the claim to the work, alone or in a group that shares a stop, and returns the impact.
 	plan(context.Context, *candidate) (string, error)
+	// share returns the claim's steps and checks.
 	share(*planned, remedy.Setup) share
 }
 
-// strategies come cheapest first. A claim gets the first that fits.
-var strategies = []strategy{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}, restoring{}, restoring{vacant: true}}
+// migration is a strategy that keeps the claim's own data.
+type migration interface {
+	strategy
+	// fits reports whether the strategy suits the claim's volumes.
+	fits(context.Context, *candidate) (bool, error)
+}
+
+// migrations are listed cheapest first. A claim gets the first that fits.
+var migrations = []migration{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}}
 
 // work is what a plan does to claims.
 type work struct {
@@ -52,10 +58,13 @@ func incomplete(c *planned) bool {
 	return c == nil || remedy.Incomplete(&c.Change) || !c.Is(kube.Claims)
 }
 
-// share returns nothing for a strategy of a later version, whose steps the runner then reports as unknown.
+// share returns nothing for a strategy of a later version. The runner then reports its steps as unknown.
 func (c *planned) share(setup remedy.Setup) share {
-	if i := slices.IndexFunc(strategies, func(s strategy) bool { return s.name() == c.Strategy }); i >= 0 {
-		return strategies[i].share(c, setup)
+	if s := (restoring{vacant: c.Vacant}); c.Source != nil && s.name() == c.Strategy {
+		return s.share(c, setup)
+	}
+	if i := slices.IndexFunc(migrations, func(s migration) bool { return s.name() == c.Strategy }); i >= 0 {
+		return migrations[i].share(c, setup)
 	}
 	return share{}
 }

@@ -23,9 +23,7 @@ import (
 )
 
 // Remedy deletes a custom resource and creates it again, where the administrator has listed its kind.
-var Remedy remedy.Remedy = recreate{}
-
-type recreate struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.RecreateCustom, Examine: examine, Explain: explain, Plan: plan, Steps: steps}
 
 // handling orphans what the object owns. The finalizers were for the old object, and its controller sets them again.
 var handling = replace.Handling{SameName: true, Strip: func(obj *kube.Object) { obj.SetFinalizers(nil) }}
@@ -37,15 +35,11 @@ func Advice(kind string, fields []string) string {
 		"an administrator can list " + kind + " in --recreate-kinds, and " + string(v1alpha1.RecreateCustom) + " then repairs it."
 }
 
-func (recreate) Name() v1alpha1.Remedy { return v1alpha1.RecreateCustom }
-
-func (recreate) Kinds() []remedy.Kind { return nil }
-
-func (recreate) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{Does: "The object must be deleted and created again; a snapshot of it is kept."}
 }
 
-func (recreate) Examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
+func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
 	b := d.Table.NewBlocker(r.Live)
 	if kube.IsBuiltIn(b.GroupKind().Group) {
 		return nil, nil
@@ -71,8 +65,7 @@ func (recreate) Examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*
 func upgraded(r remedy.Refused) (*kube.Object, error) {
 	var documents [3][]byte
 	for i, obj := range []*kube.Object{r.Base, r.Want, r.Live} {
-		// What was decoded from JSON encodes again.
-		documents[i], _ = json.Marshal(obj.Object)
+		documents[i] = []byte(kube.JSON(obj.Object))
 	}
 	change, err := jsonpatch.CreateMergePatch(documents[0], documents[1])
 	merged := documents[2]
@@ -110,7 +103,7 @@ func differences(prefix string, a, b map[string]any) (paths []string) {
 	return paths
 }
 
-func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	if owner := metav1.GetControllerOf(b.Live); owner != nil {
 		return "", step.Failf("%s %s controls it: make the change there", owner.Kind, owner.Name)
 	}
@@ -134,7 +127,7 @@ func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (s
 	return kube.Sentences("It is deleted and created again, without its status.", finalizers, owned.String()), d.AddReplacement(ctx, b)
 }
 
-func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(change *replace.Change) []step.Step {
 		if remedy.Incomplete(change) || kube.IsBuiltIn(change.GroupKind().Group) {
 			return nil

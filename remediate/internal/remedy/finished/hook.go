@@ -21,15 +21,9 @@ import (
 )
 
 // Hook deletes what an earlier run of a hook has left behind.
-var Hook remedy.Remedy = hook{}
+var Hook = &remedy.Remedy{Name: v1alpha1.DeleteHook, Detect: detectHook, Suspects: suspectsHook, Explain: explainHook, Plan: planHook, Steps: stepsHook}
 
-type hook struct{}
-
-func (hook) Name() v1alpha1.Remedy { return v1alpha1.DeleteHook }
-
-func (hook) Kinds() []remedy.Kind { return nil }
-
-func (hook) Explain(message.Refusal) remedy.Explanation {
+func explainHook(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "An earlier run of this Helm hook has left it behind. It must be deleted once it has ended, and the end of its log is kept. " +
 			"Helm then creates it, and it runs again.",
@@ -37,14 +31,14 @@ func (hook) Explain(message.Refusal) remedy.Explanation {
 	}
 }
 
-func (hook) Suspects(failure string) bool {
+func suspectsHook(failure string) bool {
 	return slices.ContainsFunc(message.Stalls(failure), message.Stall.IsHook)
 }
 
-// Detect looks only where the attempt has ended at a hook. It then finds all that would be in the retry's way.
-func (hook) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blocker, _ error) {
+// detectHook looks only where the attempt has ended at a hook. It then finds all that would be in the retry's way.
+func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	if !slices.ContainsFunc(d.Target.Hooks, release.Hook.Failed) {
-		return nil, nil
+		return findings, nil
 	}
 	for _, h := range d.Target.Hooks {
 		want := d.Target.HookObject(h)
@@ -55,29 +49,29 @@ func (hook) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blo
 		switch {
 		case apierrors.IsForbidden(err) && (!h.Failed() || wasRefused(d, h)):
 			if h.Failed() {
-				d.Block("The hook %s %s is in its own way, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
+				findings.Problemf("The hook %s %s is in its own way, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
 			}
 			continue
 		case err != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err):
-			return nil, err
+			return findings, err
 		case h.Failed() && failedByItself(d, h, live):
-			d.Unrelated = true
-			return nil, nil
+			findings.Unrelated = true
+			return findings, nil
 		case live == nil:
 			continue
 		}
 		if !h.Failed() && d.Target.Method == release.ServerSideApply && !hasFailed(live) {
 			if err := d.Target.Method.DryRun(ctx, d.Client, release.Object{Want: want}, live); err != nil && !kube.IsAnswer(err) {
-				return nil, err
+				return findings, err
 			} else if kube.NamedPaths(err) == nil {
 				continue
 			}
 		}
-		if b := hookBlocker(d, h, live); b != nil {
-			blockers = append(blockers, b)
+		if b := hookBlocker(d, &findings, h, live); b != nil {
+			findings.Blockers = append(findings.Blockers, b)
 		}
 	}
-	return blockers, nil
+	return findings, nil
 }
 
 // wasRefused reports whether the attempt could not create the hook over an object that was there.
@@ -112,7 +106,7 @@ func hasFailed(live *kube.Object) bool {
 }
 
 // hookBlocker returns nil for an object that is not ours to delete, and tells of that.
-func hookBlocker(d *remedy.Draft, h release.Hook, live *kube.Object) *remedy.Blocker {
+func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, live *kube.Object) *remedy.Blocker {
 	b := d.Table.NewBlocker(live)
 	b.Unlabelled, b.Row, b.Costs, b.Cause = true, nil, []string{string(b.UID)}, "An earlier run of this hook has left it behind."
 	var managers string
@@ -121,14 +115,14 @@ func hookBlocker(d *remedy.Draft, h release.Hook, live *kube.Object) *remedy.Blo
 	}
 	switch {
 	case !isHookOf(d.Owner, live) || isOtherInstance(live, d.Target.HookObject(h)):
-		d.Block("%s has the name of one of the chart's hooks, and is not this release's hook.%s Give one of them another name.", b, managers)
+		findings.Problemf("%s has the name of one of the chart's hooks, and is not this release's hook.%s Give one of them another name.", b, managers)
 	case !h.RunsOnUpgrade():
-		d.Block("The hook %s is in its own way. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
+		findings.Problemf("The hook %s is in its own way. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
 			b, remedy.HookAdvice)
 	case !runs(b.Ref) && (!h.GoesOn("succeeded") || b.HoldsData()) || release.IsKept(live):
-		d.Block("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
+		findings.Problemf("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
 	case !isInert(b.Ref):
-		d.Block("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
+		findings.Problemf("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
 			b, managers, remedy.HookAdvice)
 	default:
 		return b
@@ -152,23 +146,23 @@ func isHookOf(owner kube.Owner, live *kube.Object) bool {
 		(owner.Owns(live) || live.GetLabels()[kube.NameLabel] == "")
 }
 
-func (r hook) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	if _, ended, err := podsOf(ctx, d.Client, b.Live); err != nil {
+func planHook(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	if _, ended, err := PodsOf(ctx, d.Client, b.Live); err != nil {
 		return "", err
 	} else if !ended {
 		b.Advice = "It still runs, and a running hook is never deleted for you. The plan goes ahead once it has ended. " +
 			"If it hangs, delete it yourself, and have Flux retry. " + remedy.HookAdvice
 		return "", nil
 	}
-	add(d, r, b)
+	add(d, b)
 	if runs(b.Ref) {
 		return "It is deleted, and the end of its log is kept in the snapshot. Helm creates it, and it runs again.", nil
 	}
 	return "It is deleted, as Helm would have done had the hooks succeeded. Helm creates it again.", nil
 }
 
-func (hook) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
-	return remedy.EachItem(work, func(t target) []step.Step {
+func stepsHook(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	return remedy.EachItem(work, func(t Target) []step.Step {
 		if !isInert(t.Ref) {
 			return nil
 		}

@@ -22,15 +22,6 @@ const (
 	logTimeout = 10 * time.Second
 )
 
-// Snapshot returns a Job or a Pod, followed by the ends of its logs if it has pods that can be listed.
-func Snapshot(ctx context.Context, env *step.Env, live *kube.Object) ([]*kube.Object, error) {
-	pods, _, err := podsOf(ctx, env.Client, live)
-	if err != nil && !kube.IsAnswer(err) {
-		return nil, err
-	}
-	return withLogs(ctx, env, live, pods), nil
-}
-
 func withLogs(ctx context.Context, env *step.Env, live *kube.Object, pods []corev1.Pod) []*kube.Object {
 	if len(pods) == 0 {
 		return []*kube.Object{live}

@@ -13,42 +13,38 @@ import (
 )
 
 // Pod deletes a pod of the chart that has ended.
-var Pod remedy.Remedy = pod{}
-
-type pod struct{}
+var Pod = &remedy.Remedy{Name: v1alpha1.RerunPod, Kinds: kindsPod(), Explain: explainPod, Plan: planPod, Steps: stepsPod}
 
 const podAdvice = "A pod's spec is fixed once it is created, and a running pod is never replaced for you. " +
 	"Change the pod's owner (its Deployment, StatefulSet or Job), which then makes new pods, " +
 	"or patch only the labels or the image instead of replacing the whole pod. " +
 	"If the chart holds the pod itself, " + string(v1alpha1.RerunPod) + " deletes it once it has ended; else give it a new name."
 
-func (pod) Name() v1alpha1.Remedy { return v1alpha1.RerunPod }
-
-func (pod) Kinds() []remedy.Kind {
+func kindsPod() []remedy.Kind {
 	return []remedy.Kind{{
 		Name: kube.Pods.Kind, Private: true, Unmarked: true, Unnamed: []string{""}, Fields: remedy.Fields("spec"),
 		Advice: func([]string) string { return podAdvice },
 	}}
 }
 
-// Explain names no remedy, since the text does not say whether the pod has ended.
-func (pod) Explain(message.Refusal) remedy.Explanation {
+// explainPod names no remedy, since the text does not say whether the pod has ended.
+func explainPod(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{Does: "The pod is deleted once it has ended. Helm then creates it, and it runs again.", Obstacle: podAdvice}
 }
 
-func (r pod) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	if _, ended, err := podsOf(ctx, d.Client, b.Live); err != nil {
+func planPod(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	if _, ended, err := PodsOf(ctx, d.Client, b.Live); err != nil {
 		return "", err
 	} else if !ended || len(b.Live.GetOwnerReferences()) > 0 {
 		b.Advice = podAdvice
 		return "", nil
 	}
-	add(d, r, b)
+	add(d, b)
 	return "It is deleted, and the end of its log is kept in the snapshot. Helm creates it, and it runs again.", nil
 }
 
-func (pod) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
-	return remedy.EachItem(work, func(t target) []step.Step {
+func stepsPod(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	return remedy.EachItem(work, func(t Target) []step.Step {
 		if !t.Is(kube.Pods) {
 			return nil
 		}

@@ -17,14 +17,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// target is all that a plan keeps of an object that Helm will create.
-type target struct {
+// Target is all that a plan keeps of an object that Helm will create again.
+type Target struct {
 	kube.Ref
 	UID types.UID `json:"uid"`
 }
 
-func add(d *remedy.Draft, r remedy.Remedy, b *remedy.Blocker) {
-	remedy.Add(d, r, target{b.Ref, b.UID})
+// Check returns an error if a live object must not be deleted. Otherwise it returns the pods whose logs are to be kept.
+type Check func(context.Context, *step.Env, *kube.Object) ([]corev1.Pod, error)
+
+func add(d *remedy.Draft, b *remedy.Blocker) {
+	remedy.Add(d, b, Target{b.Ref, b.UID})
 	d.Need(b.Needs("get", "watch", "delete"))
 	if runs(b.Ref) {
 		d.Need(kube.Pods.In(b.Namespace).NeedsOn("log", "get"))
@@ -39,8 +42,8 @@ func hasCondition(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {
 	})
 }
 
-// podsOf returns an object's pods, newest first, and whether it has ended for good. Other workloads never have.
-func podsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []corev1.Pod, ended bool, _ error) {
+// PodsOf returns an object's pods, newest first, and whether it has ended for good. Other workloads never have.
+func PodsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []corev1.Pod, ended bool, _ error) {
 	switch ref := kube.RefTo(live); {
 	case ref.Is(kube.Pods):
 		pod := kube.As[corev1.Pod](live)
@@ -56,29 +59,41 @@ func podsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []cor
 		!slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !kube.PodEnded(&pod) }), err
 }
 
-func (t target) steps(action string, isOurs func(*step.Env, *kube.Object) bool) []step.Step {
-	// Creating it again would run it, so there is no way back.
-	return []step.Step{{
-		ID: action + "/" + t.ID(), Title: "Delete " + t.String(), Report: step.Report{Reason: v1alpha1.ReasonDeleted},
-		Stage: step.Delete, Unit: t.ID(), Effect: step.Commit, Watch: []kube.Ref{t.Ref},
-		Do: func(ctx context.Context, env *step.Env) (step.Result, error) { return t.delete(ctx, env, isOurs) },
-	}}
+// steps returns the step that deletes a pod or a hook, provided that it is ours and has ended.
+func (t Target) steps(action string, isOurs func(*step.Env, *kube.Object) bool) []step.Step {
+	return []step.Step{t.DeleteStep(action, v1alpha1.ReasonDeleted, func(ctx context.Context, env *step.Env, live *kube.Object) ([]corev1.Pod, error) {
+		pods, ended, err := PodsOf(ctx, env.Client, live)
+		switch {
+		case err != nil:
+			return nil, err
+		case !isOurs(env, live):
+			return nil, step.Failf("%s is not this release's", t)
+		case !ended:
+			return nil, step.Failf("%s is running", t)
+		}
+		return pods, nil
+	})}
 }
 
-func (t target) delete(ctx context.Context, env *step.Env, isOurs func(*step.Env, *kube.Object) bool) (step.Result, error) {
+// DeleteStep returns the step that stores the object with its logs, and deletes it.
+// Creating the object again would run it, so the step has no undo.
+func (t Target) DeleteStep(action, reason string, check Check) step.Step {
+	return step.Step{
+		ID: action + "/" + t.ID(), Title: "Delete " + t.String(), Report: step.Report{Reason: reason},
+		Stage: step.Delete, Unit: t.ID(), Effect: step.Commit, Watch: []kube.Ref{t.Ref},
+		Do: func(ctx context.Context, env *step.Env) (step.Result, error) { return t.delete(ctx, env, check) },
+	}
+}
+
+func (t Target) delete(ctx context.Context, env *step.Env, check Check) (step.Result, error) {
 	live, err := t.Get(ctx, env.Client)
 	if err != nil {
 		return step.Result{}, step.Unsure(err)
 	}
 	if live != nil && live.GetUID() == t.UID && live.GetDeletionTimestamp() == nil {
-		pods, ended, err := podsOf(ctx, env.Client, live)
-		switch {
-		case err != nil:
+		pods, err := check(ctx, env, live)
+		if err != nil {
 			return step.Result{}, err
-		case !isOurs(env, live):
-			return step.Result{}, step.Failf("%s is not this release's", t)
-		case !ended:
-			return step.Result{}, step.Failf("%s is running", t)
 		}
 		if err := (replace.Handling{Cascade: true}).Remove(ctx, env, t.String(), withLogs(ctx, env, live, pods)...); err != nil {
 			return step.Result{}, err
@@ -90,6 +105,7 @@ func (t target) delete(ctx context.Context, env *step.Env, isOurs func(*step.Env
 	if live != nil && live.GetUID() == t.UID {
 		return replace.WaitGone(live)
 	}
+	// We store an object before we delete it, so the snapshot tells who has deleted it.
 	switch snapshot, err := env.Snapshot(ctx, t.String()); {
 	case err != nil:
 		return step.Result{}, step.Unsure(err)
@@ -97,6 +113,8 @@ func (t target) delete(ctx context.Context, env *step.Env, isOurs func(*step.Env
 		return step.Done("Somebody else has deleted or replaced %s, so it is no longer in the way", t)
 	case len(snapshot) > 1:
 		return step.Done("Deleted %s, and kept the end of its log in the snapshot. Helm will create it, and it will run again", t)
+	case t.Is(kube.Jobs):
+		return step.Done("Deleted %s. Helm will create it, and it will run again", t)
 	}
 	return step.Done("Deleted %s. Helm will create it again", t)
 }

@@ -7,28 +7,18 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/finished"
 )
 
 // Remedy deletes a Job that has ended, for Helm to create.
-var Remedy remedy.Remedy = rerun{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.RerunJob, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
-type rerun struct{}
-
-// target is all that a plan keeps of a Job: Helm creates it, so the plan need not carry it.
-type target struct {
-	kube.Ref
-	UID types.UID `json:"uid"`
-}
-
-func (rerun) Name() v1alpha1.Remedy { return v1alpha1.RerunJob }
-
-func (rerun) Kinds() []remedy.Kind {
+func kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Group: "batch", Name: kube.Jobs.Kind, Private: true, Unmarked: true, Follows: []string{"spec"}, Comparable: withoutGenerated,
 		Fields: remedy.Fields("spec.template", "spec.selector", "spec.completions", "spec.completionMode", "spec.podFailurePolicy",
@@ -36,7 +26,7 @@ func (rerun) Kinds() []remedy.Kind {
 	}}
 }
 
-func (rerun) Explain(r message.Refusal) remedy.Explanation {
+func explain(r message.Refusal) remedy.Explanation {
 	e := remedy.Explanation{
 		Does:  "The Job must be deleted once it has ended. Helm then creates it, and it runs again.",
 		Cause: "A Job that changes with every release is better made a hook, or named after the revision.",
@@ -49,9 +39,8 @@ func (rerun) Explain(r message.Refusal) remedy.Explanation {
 	return e
 }
 
-func (r rerun) Plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	jobs := remedy.Work[[]target](d, r)
-	*jobs = append(*jobs, target{b.Ref, b.UID})
+func plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	remedy.Add(d, b, finished.Target{Ref: b.Ref, UID: b.UID})
 	d.Need(b.Needs("get", "watch", "delete"))
 	impact := "It is deleted with its pods, and the end of their logs is kept in the snapshot. Helm creates it, and it runs again."
 	if kube.JobRunning(kube.As[batchv1.Job](b.Live)) {

@@ -21,18 +21,12 @@ import (
 )
 
 // Remedy takes off a live object what Helm's merge leaves there, and the chart's object cannot have.
-var Remedy remedy.Remedy = drop{}
-
-type drop struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.DropField, Examine: examine, Explain: explain, Plan: plan, Steps: steps}
 
 // maxStrays bounds the dry runs for one object.
 const maxStrays = 40
 
-func (drop) Name() v1alpha1.Remedy { return v1alpha1.DropField }
-
-func (drop) Kinds() []remedy.Kind { return nil }
-
-func (drop) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "If the chart renders only one of the fields, the other is left on the live object, where Helm's merge does not remove it. " +
 			"One patch takes it off, and nothing is deleted.",
@@ -40,7 +34,7 @@ func (drop) Explain(message.Refusal) remedy.Explanation {
 	}
 }
 
-func (drop) Examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
+func examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
 	b := d.Table.NewBlocker(r.Live)
 	if b.HoldsData() || d.Target.Method == release.Replace || len(r.Paths) == 0 {
 		return nil, nil
@@ -175,12 +169,12 @@ func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (m
 	return mended, partners, nil
 }
 
-func (r drop) Plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(_ context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	p := patch{Ref: b.Ref, Fields: b.Fields, Before: only(b.Live, b.Fields), After: only(b.Target, b.Fields)}
 	for _, change := range b.Shown {
 		p.Changed = append(p.Changed, change.Field)
 	}
-	remedy.Add(d, r, p)
+	remedy.Add(d, b, p)
 	d.Need(b.Needs("get", "patch"))
 	if !b.Is(kube.Jobs) && !kube.Same(b.Live, b.Target, "spec.template") && kube.Value(b.Live, "spec.template.spec.containers") != nil {
 		return "One patch, in place. Its pods are replaced as in any rollout, and have only this change until Helm's retry.", nil

@@ -39,8 +39,7 @@ func mayWedge(b *remedy.Blocker, deployed, wanted *kube.Object) bool {
 	}
 	var specs [3][]byte
 	for i, obj := range []*kube.Object{deployed, wanted, b.Target} {
-		// What was decoded from JSON encodes again.
-		specs[i], _ = json.Marshal(kube.Value(obj, podSpec))
+		specs[i] = []byte(kube.JSON(kube.Value(obj, podSpec)))
 	}
 	meta, _ := strategicpatch.NewPatchMetaFromStruct(corev1.PodSpec{})
 	retry, err := strategicpatch.CreateThreeWayMergePatch(specs[0], specs[1], specs[2], meta, true)

@@ -50,7 +50,7 @@ func shown(live, wanted *kube.Object, strays []stray, partners []path, private b
 		case private:
 			return notShown
 		default:
-			return compact(masked(at[len(at)-1].key, value))
+			return kube.JSON(masked(at[len(at)-1].key, value))
 		}
 	}
 	add := func(at path, instead string) {
@@ -73,12 +73,6 @@ func shown(live, wanted *kube.Object, strays []stray, partners []path, private b
 		add(at, text(at, wanted))
 	}
 	return changes
-}
-
-func compact(value any) string {
-	// What was decoded from JSON encodes again.
-	data, _ := json.Marshal(value)
-	return string(data)
 }
 
 // whoSet names the strays' managers.

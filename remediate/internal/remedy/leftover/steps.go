@@ -24,7 +24,7 @@ type patch struct {
 	Changed []string     `json:"changed"`
 }
 
-func (drop) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(p patch) []step.Step {
 		if p.Before == nil || p.After == nil || p.HoldsData() {
 			return nil
@@ -102,7 +102,7 @@ func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.Leave("Left %s as it is: somebody else has deleted or relabelled it", p)
 	}
 	if !kube.Same(live, p.Before, p.Fields...) {
-		if result, err := replace.UnlessAttempted(ctx, env, p.Ref); !result.Done || result.Left {
+		if result, err := replace.UnlessUpgraded(ctx, env, p.Ref, replace.Changed, nil); !result.Done || result.Left {
 			return result, err
 		}
 		if untouched, err := p.isAsWeLeftIt(ctx, env, live); err != nil {

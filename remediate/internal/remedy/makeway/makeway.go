@@ -22,9 +22,7 @@ import (
 )
 
 // Remedy deletes early what the upgrade would delete at its end, where that holds something which a new object needs.
-var Remedy remedy.Remedy = early{}
-
-type early struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.MakeWay, Detect: detect, Suspects: suspects, Explain: explain, Plan: plan, Steps: steps}
 
 // named are the kinds whose refusal names the object that is in the way: an ingress controller's webhook does so for a
 // host and path, and the server for a second default class.
@@ -32,11 +30,7 @@ var named = []kube.Ref{{APIVersion: "networking.k8s.io/v1", Kind: "Ingress"}, {A
 
 func mayGo(ref kube.Ref) bool { return ref.Is(kube.Services) || slices.ContainsFunc(named, ref.Is) }
 
-func (early) Name() v1alpha1.Remedy { return v1alpha1.MakeWay }
-
-func (early) Kinds() []remedy.Kind { return nil }
-
-func (early) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "Another object holds what this one asks for. If the chart has renamed it, that is its predecessor, which Helm deletes " +
 			"only after it has created the new one. It must go first; a snapshot of it is kept.",
@@ -44,7 +38,7 @@ func (early) Explain(message.Refusal) remedy.Explanation {
 	}
 }
 
-func (early) Suspects(failure string) bool {
+func suspects(failure string) bool {
 	return slices.ContainsFunc(message.Parse(failure), func(r message.Refusal) bool { return r.Taken })
 }
 
@@ -54,7 +48,7 @@ type conflict struct {
 	what         string
 }
 
-func (early) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blocker, _ error) {
+func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	var conflicts []conflict
 	for _, obj := range d.Target.Objects {
 		find := namedConflicts
@@ -65,23 +59,23 @@ func (early) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Bl
 		}
 		found, err := find(ctx, d, obj.Want)
 		if err != nil {
-			return nil, err
+			return findings, err
 		}
 		conflicts = append(conflicts, found...)
 	}
 	for _, c := range conflicts {
-		i := slices.IndexFunc(blockers, func(b *remedy.Blocker) bool { return b.UID == c.holder.GetUID() })
+		i := slices.IndexFunc(findings.Blockers, func(b *remedy.Blocker) bool { return b.UID == c.holder.GetUID() })
 		if i < 0 {
-			i, blockers = len(blockers), append(blockers, d.Table.NewBlocker(c.holder))
+			i, findings.Blockers = len(findings.Blockers), append(findings.Blockers, d.Table.NewBlocker(c.holder))
 		}
-		b, heir := blockers[i], kube.RefTo(c.heir)
+		b, heir := findings.Blockers[i], kube.RefTo(c.heir)
 		b.Cause = kube.Sentences(b.Cause, fmt.Sprintf("It holds %s, which %s needs.", c.what, heir))
 		b.Costs, b.Advice = append(b.Costs, c.what+" for "+heir.ID()), whyItStays(d, c.holder)
 		if !slices.Contains(b.Hinders, heir) {
 			b.Hinders = append(b.Hinders, heir)
 		}
 	}
-	return blockers, nil
+	return findings, nil
 }
 
 // dropped returns the live objects of a kind that the deployed revision has, and the upgrade has not.
@@ -151,7 +145,7 @@ func isClaimed(holder metav1.Object) string {
 	return ""
 }
 
-func (r early) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	removal := removal{Ref: b.Ref, UID: b.UID}
 	for _, obj := range d.Target.Objects {
 		if !slices.Contains(b.Hinders, kube.RefTo(obj.Want)) {
@@ -182,7 +176,7 @@ func (r early) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (st
 	if err := proveReturn(ctx, d.Client, b.Live); err != nil {
 		return "", err
 	}
-	remedy.Add(d, r, removal)
+	remedy.Add(d, b, removal)
 	d.Need(b.Needs("get", "watch", "delete", "create", "patch"))
 	return impact, nil
 }

@@ -31,7 +31,7 @@ const freedWithin = 10 * time.Second
 // unit has no point of no return, so a plan that stops puts back what has made way, whatever else it must finish.
 const unit = "make-way"
 
-func (early) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	var last []step.Step
 	steps, err := remedy.EachItem(work, func(r removal) []step.Step {
 		if !mayGo(r.Ref) || slices.Contains(r.Heirs, nil) {
@@ -130,7 +130,7 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	case live != nil && (!env.Owner.Owns(live) || !kube.Same(live, snapshot[0], "spec")):
 		return step.Leave("Left %s as it is: somebody else has created it again", r)
 	case live == nil:
-		if result, err := r.unlessUpgraded(ctx, env); !result.Done || result.Left {
+		if result, err := replace.UnlessUpgraded(ctx, env, r.Ref, replace.Withdrawn, nil); !result.Done || result.Left {
 			return result, err
 		}
 		if live, err = handlingOf(r.Ref).Create(ctx, env, snapshot[0]); step.IsFinal(err) {
@@ -143,20 +143,6 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 		return step.Result{}, err
 	}
 	return step.Done("%s is there again", r)
-}
-
-// unlessUpgraded lets the object return after an upgrade that has failed, since that may not have got as far as its heirs.
-func (r removal) unlessUpgraded(ctx context.Context, env *step.Env) (step.Result, error) {
-	helm, err := env.Helm(ctx)
-	switch {
-	case err != nil:
-		return step.Result{}, err
-	case helm.Upgraded > 0:
-		return step.Leave("Left %s as it is: Helm has deployed revision %d since", r, helm.Upgraded)
-	case helm.Busy && !env.Late:
-		return step.Wait("Flux to end its attempt, which may concern %s", r)
-	}
-	return step.Skip()
 }
 
 // unlessSucceeded explains a refused return by an heir that has taken the object's place, if there is one.

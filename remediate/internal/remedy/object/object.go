@@ -15,15 +15,17 @@ import (
 )
 
 // Remedy deletes an object that holds no state, and creates it again.
-var Remedy remedy.Remedy = recreate{v1alpha1.RecreateObject}
+var Remedy = kinds.remedy(v1alpha1.RecreateObject)
 
-type recreate struct{ word v1alpha1.Remedy }
+// kindList is the kinds that one word of consent covers.
+type kindList []kind
 
-func (r recreate) kinds() []kind {
-	if r.word == v1alpha1.RecreateStateless {
-		return statelessKinds
+func (l kindList) remedy(name v1alpha1.Remedy) *remedy.Remedy {
+	r := &remedy.Remedy{Name: name, Explain: l.explain, Plan: l.plan, Steps: l.steps}
+	for _, k := range l {
+		r.Kinds = append(r.Kinds, k.Kind)
 	}
-	return kinds
+	return r
 }
 
 // kind is a row of the table, with what its replacement means for others.
@@ -47,7 +49,7 @@ func binding(name string) kind {
 	}}
 }
 
-var kinds = []kind{
+var kinds = kindList{
 	{impact: contentsImpact(configMapsOf), caveat: staleContents, Kind: remedy.Kind{
 		Name: "ConfigMap", Unshown: true, Handling: replace.Handling{Follow: unseal},
 		Fields: []remedy.Field{{Path: "data", Sealed: true}, {Path: "binaryData", Sealed: true}, {Path: "immutable", Sealed: true}},
@@ -75,39 +77,30 @@ var kinds = []kind{
 	{impact: says(""), Kind: remedy.Kind{Group: "networking.k8s.io", Name: "IngressClass", Fields: remedy.Fields("spec.controller")}},
 }
 
-// kindNamed returns the zero kind for one that a frozen plan has, and the table no longer does.
-func (r recreate) kindNamed(name string) kind {
-	if i := slices.IndexFunc(r.kinds(), func(k kind) bool { return k.Name == name }); i >= 0 {
-		return r.kinds()[i]
+// named returns the zero kind for one that a frozen plan has, and the table no longer does.
+func (l kindList) named(name string) kind {
+	if i := slices.IndexFunc(l, func(k kind) bool { return k.Name == name }); i >= 0 {
+		return l[i]
 	}
 	return kind{}
 }
 
-func (r recreate) Name() v1alpha1.Remedy { return r.word }
-
-func (r recreate) Kinds() (rows []remedy.Kind) {
-	for _, k := range r.kinds() {
-		rows = append(rows, k.Kind)
-	}
-	return rows
-}
-
-func (r recreate) Explain(refusal message.Refusal) remedy.Explanation {
+func (l kindList) explain(refusal message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
-		Does: kube.Sentences("The object must be deleted and created again; a snapshot of it is kept.", r.kindNamed(refusal.Kind).caveat),
+		Does: kube.Sentences("The object must be deleted and created again; a snapshot of it is kept.", l.named(refusal.Kind).caveat),
 	}
 }
 
-func (r recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	impact, err := r.kindNamed(b.Kind).impact(ctx, d, b)
+func (l kindList) plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	impact, err := l.named(b.Kind).impact(ctx, d, b)
 	if err != nil {
 		return "", err
 	}
 	return kube.Sentences("Absent for a moment.", impact), d.AddReplacement(ctx, b)
 }
 
-func (r recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
-	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change, Handling: r.kindNamed(change.Kind).Handling}.Recreate(setup.Notes)}
+func (l kindList) steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return remedy.EachChange(work, func(change *replace.Change) step.Step {
+		return replace.Replacement{Change: change, Handling: l.named(change.Kind).Handling}.Recreate(setup.Notes)
 	})
 }

@@ -8,14 +8,14 @@ import (
 )
 
 // Stateless is Remedy for further kinds. It has a word of its own, since consent to that one was given without them.
-var Stateless remedy.Remedy = recreate{v1alpha1.RecreateStateless}
+var Stateless = statelessKinds.remedy(v1alpha1.RecreateStateless)
 
 // with takes paths from the chart that are valid only together with the refused field.
 func with(paths ...string) replace.Handling {
 	return replace.Handling{Cascade: true, Follow: func(graft, _ *kube.Object, change *replace.Change) { kube.Take(graft, change.Target, paths...) }}
 }
 
-var statelessKinds = []kind{
+var statelessKinds = kindList{
 	{impact: says("Its endpoints get no traffic meanwhile."), Kind: remedy.Kind{
 		Group: "discovery.k8s.io", Name: "EndpointSlice", Fields: remedy.Fields("addressType"), Follows: []string{"endpoints"}, Handling: with("endpoints"),
 	}},

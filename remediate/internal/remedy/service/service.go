@@ -20,16 +20,10 @@ import (
 )
 
 // Remedy deletes a Service and creates it again, with the addresses and ports that are not the change.
-var Remedy remedy.Remedy = recreate{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.RecreateService, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
-type recreate struct{}
-
-var services = kube.Services
-
-func (recreate) Name() v1alpha1.Remedy { return v1alpha1.RecreateService }
-
-func (recreate) Kinds() []remedy.Kind {
-	return []remedy.Kind{{Name: services.Kind, Handling: Handling, Pins: pins, Outage: outage, Fields: []remedy.Field{
+func kinds() []remedy.Kind {
+	return []remedy.Kind{{Name: kube.Services.Kind, Handling: Handling, Pins: pins, Outage: outage, Fields: []remedy.Field{
 		{Path: "spec.clusterIP", With: []string{"spec.clusterIPs"}},
 		{Path: "spec.ipFamilies", With: []string{"spec.ipFamilyPolicy"}},
 		{Path: "spec.loadBalancerClass"},
@@ -45,7 +39,7 @@ func pins(b *remedy.Blocker) []string {
 	return []string{"spec"}
 }
 
-func (recreate) Explain(r message.Refusal) remedy.Explanation {
+func explain(r message.Refusal) remedy.Explanation {
 	e := remedy.Explanation{Does: "The Service must be deleted and created again. It keeps its cluster IP and node ports " +
 		"unless they are the change; a load balancer's external address may change."}
 	switch {
@@ -62,13 +56,13 @@ func isAllocated(path string) bool {
 	return strings.HasPrefix(path, "spec.clusterIP") || strings.HasPrefix(path, "spec.ipFamilies")
 }
 
-func (recreate) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
-	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change, Handling: Handling}.Recreate(setup.Notes)}
+func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+	return remedy.EachChange(work, func(change *replace.Change) step.Step {
+		return replace.Replacement{Change: change, Handling: Handling}.Recreate(setup.Notes)
 	})
 }
 
-func (recreate) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	old, graft := kube.As[corev1.Service](b.Live).Spec, kube.As[corev1.Service](b.Graft()).Spec
 	if slices.Equal(b.Fields, []string{"spec.clusterIP"}) && kube.IsBlank(kube.Value(b.Target, "spec.clusterIP")) &&
 		old.ClusterIP == graft.ClusterIP {

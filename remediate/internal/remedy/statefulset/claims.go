@@ -17,7 +17,7 @@ import (
 )
 
 // planTemplateClaims says how the existing claims differ from the new templates, and migrates them if asked to.
-func planTemplateClaims(ctx context.Context, d *remedy.Draft, live, graft, deployed *appsv1.StatefulSet) (string, error) {
+func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocker, live, graft, deployed *appsv1.StatefulSet) (string, error) {
 	claims, err := kube.Claims.In(live.Namespace).List(ctx, d.Client)
 	if err != nil {
 		return "", err
@@ -44,9 +44,7 @@ func planTemplateClaims(ctx context.Context, d *remedy.Draft, live, graft, deplo
 				b.Deployed = &kube.Object{Object: map[string]any{}}
 				kube.Set(b.Deployed, "spec.resources.requests.storage", before.Spec.Resources.Requests.Storage().String())
 			}
-			if err := d.Prescribe(ctx, b); err != nil {
-				return "", err
-			}
+			set.Further = append(set.Further, b)
 		default:
 			kept = append(kept, fmt.Sprintf("%s (%s)", claim.GetName(), kube.DescribeClaim(kube.As[corev1.PersistentVolumeClaim](claim))))
 		}

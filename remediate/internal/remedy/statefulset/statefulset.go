@@ -19,9 +19,7 @@ import (
 )
 
 // Remedy creates a StatefulSet again, while its pods and claims stay.
-var Remedy remedy.Remedy = orphan{}
-
-type orphan struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.OrphanStatefulSet, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
 var handling = replace.Handling{Family: workload.Handling.Family, Follow: follow, Assigned: disarmed, Disarm: disarm}
 
@@ -30,9 +28,7 @@ func follow(graft, live *kube.Object, change *replace.Change) {
 	graftClaimMounts(graft, live, change.Target)
 }
 
-func (orphan) Name() v1alpha1.Remedy { return v1alpha1.OrphanStatefulSet }
-
-func (orphan) Kinds() []remedy.Kind {
+func kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Group: "apps", Name: kube.StatefulSets.Kind, Unnamed: []string{"spec", ""}, Follows: []string{"spec.template"}, Handling: handling,
 		Fields: []remedy.Field{
@@ -43,7 +39,7 @@ func (orphan) Kinds() []remedy.Kind {
 	}}
 }
 
-func (orphan) Explain(r message.Refusal) remedy.Explanation {
+func explain(r message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "The StatefulSet must be created again while its pods and claims stay. " +
 			"Existing claims keep their size and class, unless " + v1alpha1.StatefulSetClaimsAnnotation +
@@ -52,7 +48,7 @@ func (orphan) Explain(r message.Refusal) remedy.Explanation {
 	}
 }
 
-func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(w workload.Work) []step.Step {
 		change, recreate := w.Change, w.Steps(handling, setup.Notes)
 		if recreate == nil {
@@ -71,7 +67,7 @@ func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, erro
 	})
 }
 
-func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	live, graft := kube.As[appsv1.StatefulSet](b.Live), kube.As[appsv1.StatefulSet](b.Graft())
 	replicas, err := kube.Replicas(ctx, d.Client, live)
 	if err != nil {
@@ -92,6 +88,6 @@ func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 		impact = "These pods are replaced one by one: " + names + "."
 		d.Need(kube.Pods.In(b.Namespace).Needs("delete"))
 	}
-	claims, err := planTemplateClaims(ctx, d, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
+	claims, err := planTemplateClaims(ctx, d, b, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
 	return kube.Sentences(impact, claims, services), err
 }

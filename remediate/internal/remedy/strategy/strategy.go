@@ -16,13 +16,9 @@ import (
 )
 
 // Remedy takes rollingUpdate off a workload whose new strategy forbids it.
-var Remedy remedy.Remedy = patch{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.SwitchStrategy, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
-type patch struct{}
-
-func (patch) Name() v1alpha1.Remedy { return v1alpha1.SwitchStrategy }
-
-func (patch) Kinds() []remedy.Kind {
+func kinds() []remedy.Kind {
 	show := func(value any) string {
 		strategy, _ := value.(map[string]any)
 		return fmt.Sprint(strategy["type"])
@@ -33,21 +29,22 @@ func (patch) Kinds() []remedy.Kind {
 	}
 }
 
-func (patch) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{Does: "The live object still has rollingUpdate settings, which the new strategy forbids. " +
 		"One patch takes them off, and nothing is deleted."}
 }
 
-func (patch) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	if err := d.Client.Patch(ctx, b.Graft(), client.MergeFrom(b.Live), client.DryRunAll); err != nil {
 		return "", err
 	}
-	d.AddChange(b, "get", "patch")
+	remedy.Add(d, b, &b.Change)
+	d.Need(b.Needs("get", "patch"))
 	return "One patch, in place. Nothing restarts.", nil
 }
 
-func (patch) Steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
-	return remedy.EachChange(work, func(change *replace.Change) []step.Step {
-		return []step.Step{replace.Replacement{Change: change}.InPlace()}
+func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+	return remedy.EachChange(work, func(change *replace.Change) step.Step {
+		return replace.Replacement{Change: change}.InPlace()
 	})
 }

@@ -39,7 +39,7 @@ type note struct {
 // pageSize is how many objects one run of the step writes.
 const pageSize = 50
 
-func (trim) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(r rewrite) []step.Step {
 		if !r.Is(kube.Definitions) {
 			return nil

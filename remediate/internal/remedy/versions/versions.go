@@ -20,9 +20,7 @@ import (
 )
 
 // Remedy stores a kind's objects in its current version, so that its definition can drop an old one.
-var Remedy remedy.Remedy = trim{}
-
-type trim struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.TrimStoredVersions, Examine: examine, Detect: detect, Explain: explain, Plan: plan, Steps: steps}
 
 const field = "status.storedVersions"
 
@@ -31,11 +29,7 @@ func Concerns(paths []string) bool {
 	return len(paths) > 0 && !slices.ContainsFunc(paths, func(path string) bool { return !strings.HasPrefix(path, field) })
 }
 
-func (trim) Name() v1alpha1.Remedy { return v1alpha1.TrimStoredVersions }
-
-func (trim) Kinds() []remedy.Kind { return nil }
-
-func (trim) Explain(message.Refusal) remedy.Explanation {
+func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "Objects may still be stored in the version that the chart drops. Each must be stored anew, and the version then taken " +
 			"out of status.storedVersions. Do not delete the definition: that deletes every object of its kind.",
@@ -43,9 +37,7 @@ func (trim) Explain(message.Refusal) remedy.Explanation {
 	}
 }
 
-func (trim) Suspects(string) bool { return false }
-
-func (trim) Examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
+func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Blocker, error) {
 	if !kube.RefTo(r.Live).Is(kube.Definitions) || !Concerns(r.Paths) {
 		return nil, nil
 	}
@@ -55,9 +47,9 @@ func (trim) Examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*reme
 	}), nil
 }
 
-// Detect is for the definitions in a chart's crds folder. Flux applies them before Helm stores anything, so the
+// detect is for the definitions in a chart's crds folder. Flux applies them before Helm stores anything, so the
 // error has to say which version goes.
-func (trim) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blocker, _ error) {
+func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	for _, hint := range d.Hints {
 		if !d.Target.Unknown || hint.Kind != kube.Definitions.Kind || hint.Name == "" || !Concerns(hint.Fields) ||
 			len(hint.AlsoInvalid) > 0 || len(hint.Values) == 0 {
@@ -65,18 +57,18 @@ func (trim) Detect(ctx context.Context, d *remedy.Draft) (blockers []*remedy.Blo
 		}
 		live, err := kube.Definitions.Named(hint.Name).Get(ctx, d.Client)
 		if err != nil {
-			return nil, err
+			return findings, err
 		}
-		if d.Settle(hint.Kind, hint.Name); live == nil {
+		if d.DropHint(hint.Kind, hint.Name); live == nil {
 			continue
 		}
 		if b := blocker(d, live, func(version string) bool {
 			return slices.ContainsFunc(hint.Values, func(v message.Value) bool { return v.New == version })
 		}); b != nil {
-			blockers = append(blockers, b)
+			findings.Blockers = append(findings.Blockers, b)
 		}
 	}
-	return blockers, nil
+	return findings, nil
 }
 
 func blocker(d *remedy.Draft, live *kube.Object, isDropped func(version string) bool) *remedy.Blocker {
@@ -163,7 +155,7 @@ func pruned(old, next *apiextensionsv1.JSONSchemaProps) string {
 	return ""
 }
 
-func (r trim) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	crd := definitionOf(b.Live)
 	if !crd.storage().Served {
 		return "", step.Failf("its storage version %s is not served, so its objects cannot be written in it: serve it first", crd.storage().Name)
@@ -177,7 +169,7 @@ func (r trim) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (str
 	for _, c := range changes {
 		b.Costs = append(b.Costs, c.String())
 	}
-	remedy.Add(d, r, rewrite{Ref: b.Ref, UID: b.UID, Generation: crd.Generation, Stored: crd.Status.StoredVersions, Named: changes})
+	remedy.Add(d, b, rewrite{Ref: b.Ref, UID: b.UID, Generation: crd.Generation, Stored: crd.Status.StoredVersions, Named: changes})
 	d.Need(b.Needs("get"), b.NeedsOn("status", "patch"), crd.objectsAt(crd.storage().Name).Needs("get", "list", "patch"))
 	return crd.impact(count, changes), nil
 }

@@ -17,9 +17,7 @@ import (
 )
 
 // Remedy creates a Deployment or DaemonSet again with a new selector, while its pods keep running.
-var Remedy remedy.Remedy = orphan{}
-
-type orphan struct{}
+var Remedy = &remedy.Remedy{Name: v1alpha1.OrphanWorkload, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
 // Selector is a workload's selector.
 var Selector = remedy.Field{Path: selectorPath, Show: func(value any) string {
@@ -33,9 +31,7 @@ var Handling = replace.Handling{Family: familyOf, Follow: func(graft, _ *kube.Ob
 	}
 }}
 
-func (orphan) Name() v1alpha1.Remedy { return v1alpha1.OrphanWorkload }
-
-func (orphan) Kinds() (kinds []remedy.Kind) {
+func kinds() (kinds []remedy.Kind) {
 	for _, name := range []string{"Deployment", "DaemonSet"} {
 		kinds = append(kinds, remedy.Kind{
 			Group: "apps", Name: name, Fields: []remedy.Field{Selector}, Follows: []string{"spec.template"}, Handling: Handling,
@@ -44,7 +40,7 @@ func (orphan) Kinds() (kinds []remedy.Kind) {
 	return kinds
 }
 
-func (orphan) Explain(r message.Refusal) remedy.Explanation {
+func explain(r message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does:  "The workload must be created again with its new selector, while its pods are relabelled and keep running.",
 		Cause: SelectorCause(r),
@@ -59,11 +55,11 @@ func SelectorCause(r message.Refusal) string {
 	return "If the selector holds a version label, take that out, or each upgrade will be refused."
 }
 
-func (orphan) Steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
+func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(w Work) []step.Step { return w.Steps(Handling, setup.Notes) })
 }
 
-func (orphan) Plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	services, err := AddReplacement(ctx, d, b)
 	if err != nil {
 		return "", err
@@ -109,7 +105,7 @@ func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (se
 			return "", err
 		}
 	}
-	remedy.Add(d, b.Remedy, w)
+	remedy.Add(d, b, w)
 	d.Shared = append(d.Shared, b.Ref)
 	return services, nil
 }

@@ -72,7 +72,7 @@ func (s Stopping) hasNoPlace(live *kube.Object) bool {
 		return status.ObservedGeneration == live.GetGeneration() && status.DesiredNumberScheduled == 0
 	}
 	set := kube.As[appsv1.StatefulSet](live)
-	first := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	first := kube.FirstOrdinal(set)
 	return !slices.ContainsFunc(s.all.Claims, func(claim string) bool {
 		_, own := kube.TemplateOf(set, claim)
 		return !own || kube.Ordinal(claim) >= first && kube.Ordinal(claim)-first < int(ptr.Deref(set.Spec.Replicas, 1))

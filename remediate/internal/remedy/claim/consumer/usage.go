@@ -248,9 +248,7 @@ func (w *workload) consumer(claim string, owner kube.Owner) (Consumer, error) {
 	}
 	consumer := Consumer{Ref: w.ref, ByHand: operator != nil}
 	if set, ok := w.Object.(*appsv1.StatefulSet); ok {
-		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
-		consumer.Orphan = w.ownsClaim(claim) || len(set.Spec.VolumeClaimTemplates) > 0 && policy != nil &&
-			policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+		consumer.Orphan = w.ownsClaim(claim) || len(set.Spec.VolumeClaimTemplates) > 0 && kube.DeletesClaimsWhenScaled(set)
 	}
 	if consumer.Orphan && (consumer.ByHand || !owner.Owns(w)) {
 		return Consumer{}, step.Failf("%s mounts it and is not this release's, and scaling it down would lose claims: "+

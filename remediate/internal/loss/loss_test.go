@@ -1,4 +1,4 @@
-package remediate
+package loss
 
 import (
 	"testing"
@@ -25,6 +25,6 @@ func TestWhichClaimsAnUninstallTakes(t *testing.T) {
 		var parsed []*kube.Object
 		g := NewWithT(t)
 		g.Expect(yaml.Unmarshal([]byte("["+objects+"]"), &parsed)).To(Succeed())
-		g.Expect(takesClaims(parsed)).To(Equal(takes), objects)
+		g.Expect(UninstallDeletesClaims(parsed)).To(Equal(takes), objects)
 	}
 }

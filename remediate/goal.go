@@ -1,0 +1,84 @@
+package remediate
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
+)
+
+// Goal is what a plan is for: an Upgrade or a Restore. None of its methods changes the cluster.
+type Goal interface {
+	// Plan returns nil if there is nothing to do.
+	Plan(context.Context, Request) (*Plan, error)
+	// Confirm looks once more, after the steps and before the hold is lifted. It reads Helm's storage once.
+	// AtStake is what DataAtStake returns. If that is "", left is the plan for what is still in the way, or nil.
+	Confirm(context.Context, Request) (atStake string, left *Plan, err error)
+	// DataAtStake says what data Flux would delete if the hold were lifted now, or returns "".
+	DataAtStake(context.Context, Request) (string, error)
+}
+
+// Request is a release, and how its owner wants it repaired.
+type Request struct {
+	Cluster kube.Cluster
+	Owner   kube.Owner
+	Release release.Ref
+	Mover   mover.Settings
+	Drivers terms.Drivers
+	Terms   terms.Terms
+	// MigrateClaims makes a StatefulSet's existing claims follow its template.
+	MigrateClaims bool
+	// RecreateKinds are the custom kinds that the administrator lets us recreate.
+	RecreateKinds []schema.GroupKind
+	Uninstall     Uninstall
+	// Permitted are the remedies that the administrator allows at all. Nil stands for every one.
+	Permitted []v1alpha1.Remedy
+	// Drift is set if the release is deployed, and the failure is that of Flux's drift detection.
+	Drift bool
+	// RetriesOnResume is set if Flux attempts an upgrade after any hold, even that of a restore.
+	RetriesOnResume bool
+	// Pins asks for the other way out too.
+	Pins bool
+	// Onlooker is set where the clients' rights are not those with which the plan would run.
+	Onlooker bool
+}
+
+// Upgrade is the goal of getting a failed upgrade through.
+type Upgrade struct {
+	// Failure is the message with which Flux's last attempt ended.
+	Failure string
+}
+
+// Plan returns nil if no object is in the upgrade's way.
+func (u Upgrade) Plan(ctx context.Context, request Request) (*Plan, error) {
+	return u.planner(request, nil).diagnose(ctx)
+}
+
+// Confirm checks that the upgrade would delete no data, and then that nothing is in its way any more.
+func (u Upgrade) Confirm(ctx context.Context, request Request) (atStake string, left *Plan, err error) {
+	p := u.planner(request, nil)
+	if atStake, err = p.dataAtStake(ctx); atStake != "" || err != nil {
+		return atStake, nil, err
+	}
+	left, err = u.planner(request, p.history).diagnose(ctx)
+	return "", left, err
+}
+
+// DataAtStake says why the upgrade must not be unblocked, or returns "".
+func (u Upgrade) DataAtStake(ctx context.Context, request Request) (string, error) {
+	return u.planner(request, nil).dataAtStake(ctx)
+}
+
+// planner returns a planner for the failure. It reads Helm's storage itself if history is nil.
+func (u Upgrade) planner(request Request, history *release.History) *planner {
+	p := newPlanner(request)
+	p.Hints, p.Stalls = message.Parse(u.Failure), message.Stalls(u.Failure)
+	p.drift, p.history = request.Drift, history
+	return p
+}
