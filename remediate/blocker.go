@@ -37,7 +37,7 @@ func hasPublicValues(b *remedy.Blocker) bool {
 }
 
 func changes(b *remedy.Blocker) (changes []v1alpha1.Change) {
-	if b.Shown != nil || !hasPublicValues(b) || b.Row.Unshown {
+	if b.Shown != nil || !hasPublicValues(b) || b.Row.HideValues {
 		return b.Shown
 	}
 	for _, path := range b.Fields {

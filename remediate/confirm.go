@@ -36,9 +36,11 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 	if b.Target, err = b.Row.Probe(ctx, p.Client, obj.Want, live); err != nil {
 		return nil, err
 	}
-	if p.findFields(b, obj, named); b.Advice == "" {
+	p.findFields(b, obj, named)
+	if b.Advice == "" {
 		var besides []string
-		if besides, err = p.refusedBesides(ctx, b, obj); besides != nil {
+		besides, err = p.refusedBesides(ctx, b, obj)
+		if besides != nil {
 			return p.examine(ctx, b, obj, besides)
 		}
 	}
@@ -70,7 +72,8 @@ func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Obje
 			return nil, err
 		}
 		if found != nil {
-			if found.Remedy = r; found.Cause == "" {
+			found.Remedy = r
+			if found.Cause == "" {
 				noteDrift(found, obj)
 			}
 			return found, nil
@@ -91,7 +94,8 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 		return []*remedy.Blocker{found}, nil
 	}
 	if len(b.Fields) == 0 {
-		if b.Fields = named; p.isMergesFault(ctx, obj, b.Live) {
+		b.Fields = named
+		if p.onlyMergeFails(ctx, obj, b.Live) {
 			b.Advice = "The chart's object is valid, and only Helm's client-side merge spoils it, as it does with one port number for TCP and UDP. " +
 				"Set spec.upgrade.serverSideApply to enabled, where Flux has that, or edit the live object to match the chart."
 			return []*remedy.Blocker{b}, nil
@@ -101,8 +105,8 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 	return []*remedy.Blocker{b}, nil
 }
 
-// isMergesFault reports whether the server accepts an update that is sent in either of the other ways.
-func (p *planner) isMergesFault(ctx context.Context, obj release.Object, live *kube.Object) bool {
+// onlyMergeFails reports whether the server accepts an update that is sent in either of the other ways.
+func (p *planner) onlyMergeFails(ctx context.Context, obj release.Object, live *kube.Object) bool {
 	return p.Target.Method == release.ThreeWayPatch &&
 		release.Replace.DryRun(ctx, p.Client, obj, live) == nil && release.ServerSideApply.DryRun(ctx, p.Client, obj, live) == nil
 }
@@ -130,7 +134,7 @@ func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []stri
 	var blanked, incurable []string
 	for _, f := range b.Row.Fields {
 		isNamed := slices.ContainsFunc(named, f.Covers)
-		if !isNamed && (!vague || !p.sends(f, obj) || f.Named || f.Formerly) {
+		if !isNamed && (!vague || !p.sends(f, obj) || f.Named || f.OnlyOnOldServers) {
 			continue
 		}
 		switch {
@@ -144,7 +148,7 @@ func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []stri
 		b.Fields = append(b.Fields, f.Path)
 	}
 	switch {
-	case len(blanked) > 0 || len(b.Fields) == 0 && p.Target.Method == release.Replace && !slices.ContainsFunc(b.Row.Fields, formerlyRefused(b)):
+	case len(blanked) > 0 || len(b.Fields) == 0 && p.Target.Method == release.Replace && !slices.ContainsFunc(b.Row.Fields, changedOnOldServers(b)):
 		if len(b.Fields) == 0 {
 			b.Fields = named
 		}
@@ -165,8 +169,10 @@ func (p *planner) blankedAdvice(b *remedy.Blocker, paths []string) string {
 		"Set it in the chart's values: to %v to keep things as they are.", what, kube.Value(b.Live, paths[0]))
 }
 
-func formerlyRefused(b *remedy.Blocker) func(remedy.Field) bool {
-	return func(f remedy.Field) bool { return f.Formerly && b.Changed(f) && !slices.Contains(b.Fields, f.Path) }
+func changedOnOldServers(b *remedy.Blocker) func(remedy.Field) bool {
+	return func(f remedy.Field) bool {
+		return f.OnlyOnOldServers && b.Changed(f) && !slices.Contains(b.Fields, f.Path)
+	}
 }
 
 // refusedBesides dry-runs the update with the refused fields left as they are: whatever is still refused
@@ -189,7 +195,7 @@ func (p *planner) refusedBesides(ctx context.Context, b *remedy.Blocker, obj rel
 	if !refused {
 		return nil, err
 	}
-	if i := slices.IndexFunc(b.Row.Fields, formerlyRefused(b)); i >= 0 && isVague(b.Row, named) {
+	if i := slices.IndexFunc(b.Row.Fields, changedOnOldServers(b)); i >= 0 && isVague(b.Row, named) {
 		b.Fields = append(b.Fields, b.Row.Fields[i].Path)
 		return p.refusedBesides(ctx, b, obj)
 	}

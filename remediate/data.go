@@ -19,18 +19,18 @@ import (
 func (p *planner) dataAtStake(ctx context.Context) (string, error) {
 	target, err := p.attempted(ctx)
 	if err == nil {
-		err = p.weighUpgrade(ctx, target, true)
+		err = p.reportUpgradeLosses(ctx, target, true)
 	}
-	return p.objection(), err
+	return p.firstObjection(), err
 }
 
-func (p *planner) objection() string {
+func (p *planner) firstObjection() string {
 	return cmp.Or(slices.Concat(p.plan.Summary.Deletions, p.plan.Summary.Problems)...)
 }
 
-// weighResumed weighs the failed upgrade that Flux attempts again after a restore. The restored data may be all that
+// reportResumedLosses weighs the failed upgrade that Flux attempts again after a restore. The restored data may be all that
 // its hooks have lacked. It cures no upgrade that has a blocker, or that has not got as far as Helm's storage.
-func (p *planner) weighResumed(ctx context.Context) error {
+func (p *planner) reportResumedLosses(ctx context.Context) error {
 	if !p.request.RetriesOnResume {
 		return nil
 	}
@@ -42,16 +42,16 @@ func (p *planner) weighResumed(ctx context.Context) error {
 	if err != nil || stall != nil && len(stall.Summary.Blockers) > 0 {
 		return err
 	}
-	return p.weighUpgrade(ctx, failed, true)
+	return p.reportUpgradeLosses(ctx, failed, true)
 }
 
-// weighUpgrade tells of the data that an upgrade would lose. With stalls, the upgrade fails until this plan has run.
-func (p *planner) weighUpgrade(ctx context.Context, target *release.Target, stalls bool) error {
+// reportUpgradeLosses tells of the data that an upgrade would lose. With stalls, the upgrade fails until this plan has run.
+func (p *planner) reportUpgradeLosses(ctx context.Context, target *release.Target, stalls bool) error {
 	losses, err := loss.InUpgrade(ctx, p.Cluster, target)
-	return p.weigh(losses, stalls, err)
+	return p.reportLosses(losses, stalls, err)
 }
 
-func (p *planner) weigh(losses []loss.Loss, stalls bool, err error) error {
+func (p *planner) reportLosses(losses []loss.Loss, stalls bool, err error) error {
 	if apierrors.IsForbidden(err) {
 		p.problem("It cannot be told whether the upgrade would lose data: %v", err)
 	} else if err != nil {
@@ -66,23 +66,23 @@ func (p *planner) weigh(losses []loss.Loss, stalls bool, err error) error {
 		switch accepted := p.Offered.AcceptsDeletion(l.Ref, all); {
 		case stalls && l.Fate == loss.Unmounted:
 			summary.StartsEmpty, p.identities = true, append(p.identities, "unmounts "+l.ID())
-			summary.Warnings = inform(summary.Warnings, kube.Sentences(l.What, l.Cure))
+			summary.Warnings = appendCapped(summary.Warnings, kube.Sentences(l.What, l.Advice))
 		case stalls && l.Fate == loss.DeletedEmpty:
-			summary.Warnings = inform(summary.Warnings, l.What)
+			summary.Warnings = appendCapped(summary.Warnings, l.What)
 		case accepted != "":
 			p.Used.Deletions, p.identities = append(p.Used.Deletions, accepted), append(p.identities, "deletes "+l.ID())
-			summary.Warnings = inform(summary.Warnings, l.What+" The annotation "+v1alpha1.AcceptDeletionAnnotation+" accepts that.")
+			summary.Warnings = appendCapped(summary.Warnings, l.What+" The annotation "+v1alpha1.AcceptDeletionAnnotation+" accepts that.")
 		default:
 			// Where no failure stops the upgrade, this is the last look that anybody gets, so every loss counts.
-			summary.Deletions = inform(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
-				l.What, l.Cure, terms.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
+			summary.Deletions = appendCapped(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
+				l.What, l.Advice, terms.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
 		}
 	}
 	return nil
 }
 
-// inform adds to a list for people, up to a length.
-func inform(list []string, text string) []string {
+// appendCapped adds to a list for people, up to a length.
+func appendCapped(list []string, text string) []string {
 	if len(list) < maxListed {
 		return append(list, text)
 	}

@@ -73,14 +73,15 @@ func Unconfirmed(owner kube.Owner, failure string, why error) *Plan {
 }
 
 func (p *planner) withoutTarget(why error) *Plan {
-	if p.doubtHints(why); p.doubtful {
-		return p.name()
+	p.blockOnHints(why)
+	if p.unconfirmed {
+		return p.identify()
 	}
 	return nil
 }
 
-// doubtHints tells of a refusal that there is no manifest to dry-run for.
-func (p *planner) doubtHints(why error) {
+// blockOnHints tells of a refusal that there is no manifest to dry-run for.
+func (p *planner) blockOnHints(why error) {
 	for _, hint := range p.Hints {
 		if hint.Immutable || hint.Exclusive {
 			p.block("The error names %s %s, which cannot be confirmed: %v", hint.Kind, hint.Name, why)
@@ -99,9 +100,9 @@ func (p *planner) run(ctx context.Context, target *release.Target) (*Plan, error
 		return nil, err
 	}
 	if target.Unknown {
-		p.doubtHints(p.unstored)
+		p.blockOnHints(p.unstored)
 	}
-	if len(blockers) == 0 && !p.doubtful {
+	if len(blockers) == 0 && !p.unconfirmed {
 		return nil, p.plan.Unsure
 	}
 	return p.repair(ctx, blockers)
@@ -109,7 +110,7 @@ func (p *planner) run(ctx context.Context, target *release.Target) (*Plan, error
 
 func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan, error) {
 	for _, b := range blockers {
-		if err := p.prescribe(ctx, b); err != nil {
+		if err := p.planBlocker(ctx, b); err != nil {
 			return nil, err
 		}
 		if p.request.Pins {
@@ -122,7 +123,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 	}
 	// With no blocker nothing is unblocked, and what Helm has not stored need not be guessed at.
 	if len(blockers) > 0 || !p.Target.Unknown {
-		if err := p.weighUpgrade(ctx, p.Target, true); err != nil {
+		if err := p.reportUpgradeLosses(ctx, p.Target, true); err != nil {
 			return nil, err
 		}
 	}
@@ -135,7 +136,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 	if !p.checkAll && !p.drift {
 		p.findOutages(ctx)
 	}
-	return p.name(), p.freeze()
+	return p.identify(), p.freeze()
 }
 
 // detect returns the refused updates, and then the blockers that remedies find by themselves.
@@ -148,7 +149,7 @@ func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrel
 			continue
 		}
 		findings, err := r.Detect(ctx, &p.Draft)
-		if err != nil && !p.heard(err) || findings.Unrelated {
+		if err != nil && !p.noteAPIError(err) || findings.Unrelated {
 			return nil, findings.Unrelated, err
 		}
 		for _, problem := range findings.Problems {
@@ -160,7 +161,7 @@ func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrel
 		}
 		for _, b := range findings.Blockers {
 			b.Remedy = r
-			skipped = append(skipped, b.Hinders...)
+			skipped = append(skipped, b.Obstructs...)
 		}
 		detected = append(detected, findings.Blockers...)
 	}

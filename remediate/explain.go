@@ -52,10 +52,10 @@ func Explain(text string) Explanation {
 		switch {
 		case r.Immutable:
 		case r.Taken:
-			e.Stalls = append(e.Stalls, f.curedBy(makeway.Remedy, r, ""))
+			e.Stalls = append(e.Stalls, f.withRemedy(makeway.Remedy, r, ""))
 			continue
 		case r.Exclusive && !r.Replaced && r.Kind != kube.Claims.Kind:
-			e.Stalls = append(e.Stalls, f.curedBy(leftover.Remedy, r, r.Name))
+			e.Stalls = append(e.Stalls, f.withRemedy(leftover.Remedy, r, r.Name))
 			continue
 		default:
 			f.Advice = lookAlikeAdvice(r)
@@ -77,8 +77,8 @@ func Explain(text string) Explanation {
 	return e
 }
 
-// curedBy gives a finding a remedy that is in no row of the table. Name is that of the object which it would touch.
-func (f Finding) curedBy(cure *remedy.Remedy, r message.Refusal, name string) Finding {
+// withRemedy gives a finding a remedy that is in no row of the table. Name is that of the object which it would touch.
+func (f Finding) withRemedy(cure *remedy.Remedy, r message.Refusal, name string) Finding {
 	told := cure.Explain(r)
 	f.Remedy, f.Advice, f.Consent = cure.Name, kube.Sentences(told.Does, told.Cause), consentTo([]*remedy.Remedy{cure}, name)
 	return f
@@ -100,11 +100,11 @@ func diagnose(f Finding, r message.Refusal) Finding {
 	case r.Custom:
 		f.Advice = custom.Advice(anyGroup(r.Kind), r.Fields)
 	case r.Hook && (r.Kind == kube.Jobs.Kind || r.Kind == kube.Pods.Kind):
-		f = f.curedBy(finished.Hook, r, r.Name)
+		f = f.withRemedy(finished.Hook, r, r.Name)
 	case r.Hook:
 		f.Advice = "This object is a Helm hook, which an earlier run has left behind. " + remedy.HookAdvice
 	case r.Kind == kube.Definitions.Kind && versions.Concerns(r.Fields):
-		f = f.curedBy(versions.Remedy, r, r.Name)
+		f = f.withRemedy(versions.Remedy, r, r.Name)
 	case told.Obstacle != "":
 		f.Advice = told.Obstacle
 	case len(needed) == 0 || len(incurable) > 0:
@@ -144,7 +144,8 @@ var patternSafe = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
 func consentTo(needed []*remedy.Remedy, name string) []string {
 	entries := make([]string, len(needed))
 	for i, cure := range needed {
-		if entries[i] = string(cure.Name); patternSafe.MatchString(name) {
+		entries[i] = string(cure.Name)
+		if patternSafe.MatchString(name) {
 			entries[i] += "=" + name
 		}
 	}

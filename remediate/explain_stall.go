@@ -32,9 +32,10 @@ func explainStall(s message.Stall, refused bool) Finding {
 	f := Finding{Kind: s.Kind, Namespace: s.Namespace, Name: s.Name}
 	switch {
 	case s.Sort == message.HookExists:
-		return f.curedBy(finished.Hook, message.Refusal{}, s.Name)
+		return f.withRemedy(finished.Hook, message.Refusal{}, s.Name)
 	case s.Sort == message.Unowned:
-		if f = f.curedBy(adopt.Remedy, message.Refusal{}, s.Name); s.Owner != "" {
+		f = f.withRemedy(adopt.Remedy, message.Refusal{}, s.Name)
+		if s.Owner != "" {
 			f.Advice = kube.Sentences("It is marked as that of the Helm release "+s.Owner+".", f.Advice)
 		}
 	case !refused || s.Sort == message.Drift:

@@ -45,8 +45,8 @@ type Request struct {
 	RetriesOnResume bool
 	// Pins asks for the other way out too.
 	Pins bool
-	// Onlooker is set where the clients' rights are not those with which the plan would run.
-	Onlooker bool
+	// OtherIdentity is set where the clients' rights are not those with which the plan would run.
+	OtherIdentity bool
 }
 
 // Upgrade is the goal of getting a failed upgrade through.

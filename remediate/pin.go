@@ -68,7 +68,8 @@ func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
 			} else if err != nil {
 				return pin, kube.Redact(b.Kind, err)
 			}
-			if pin.Obstacle = p.dangling(obj.Want, kept, changed); pin.Obstacle != "" {
+			pin.Obstacle = p.dangling(obj.Want, kept, changed)
+			if pin.Obstacle != "" {
 				return pin, nil
 			}
 			patches := append([]kustomize.Patch{p.patchFor(obj.Want, kept, changed...)}, p.reselect(obj.Want, kept)...)
@@ -111,7 +112,8 @@ func pinnable(b *remedy.Blocker, want *kube.Object) [][]string {
 				continue
 			}
 		}
-		if path, _, _ = strings.Cut(path, "["); strings.Contains(path, ".") {
+		path, _, _ = strings.Cut(path, "[")
+		if strings.Contains(path, ".") {
 			fields = append(fields, path)
 		}
 	}

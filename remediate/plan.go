@@ -54,8 +54,8 @@ type Part struct {
 	Work   json.RawMessage `json:"work"`
 }
 
-// Thaw reads a stored plan of any format. It is not held against today's table: it runs as it was frozen.
-func Thaw(stored []byte) (*Plan, error) {
+// ReadPlan reads a stored plan of any format. It is not held against today's table: it runs as it was frozen.
+func ReadPlan(stored []byte) (*Plan, error) {
 	plan := &Plan{}
 	if json.Unmarshal(stored, plan) != nil {
 		return nil, remedy.ErrDamaged

@@ -37,8 +37,8 @@ type planner struct {
 	drift bool
 	// unstored says why the target is unknown, if it is.
 	unstored error
-	// doubtful is set when an object that seems to be a blocker could not be shown to be one, or not to be.
-	doubtful bool
+	// unconfirmed is set when an object that seems to be a blocker could not be shown to be one, or not to be.
+	unconfirmed bool
 
 	plan *Plan
 	// identities are what the plan's ID covers.
@@ -77,27 +77,27 @@ func (p *planner) locate(ctx context.Context, name v1alpha1.Remedy, object clien
 }
 
 func (p *planner) problem(format string, args ...any) {
-	p.plan.Summary.Problems = inform(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
+	p.plan.Summary.Problems = appendCapped(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
 }
 
 // block is problem for what makes a plan even where there is no blocker.
 func (p *planner) block(format string, args ...any) {
-	p.doubtful = true
+	p.unconfirmed = true
 	p.problem(format, args...)
 }
 
-// heard reports whether an error has come from the API server. If that has not judged the request, the plan is unsure.
+// noteAPIError reports whether an error has come from the API server. If that has not judged the request, the plan is unsure.
 // It is shown all the same, since a webhook that is down answers like that for as long as it is.
-func (p *planner) heard(err error) bool {
-	heard := errors.As(err, new(apierrors.APIStatus))
-	if heard && !kube.IsAnswer(err) {
+func (p *planner) noteAPIError(err error) bool {
+	noteAPIError := errors.As(err, new(apierrors.APIStatus))
+	if noteAPIError && !kube.IsAnswer(err) {
 		p.plan.Unsure = kube.Redact("Secret", err)
 	}
-	return heard
+	return noteAPIError
 }
 
-// prescribe lists a blocker with its remedy and cost, or with advice.
-func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
+// planBlocker lists a blocker with its remedy and cost, or with advice.
+func (p *planner) planBlocker(ctx context.Context, b *remedy.Blocker) error {
 	listed := v1alpha1.Blocker{
 		Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Fields: b.Fields, Changes: changes(b), Cause: b.Cause,
 		Advice: cmp.Or(b.Advice, b.OwnershipAdvice(p.Owner)),
@@ -121,7 +121,7 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 		case err == nil:
 		case step.IsFinal(err) && !apierrors.IsForbidden(err):
 			listed.Remedy, listed.Advice = "", fmt.Sprintf("%s would not work: %v.", listed.Remedy, redacted(b.Kind, err))
-		case p.heard(err):
+		case p.noteAPIError(err):
 			p.problem("%s for %s cannot go ahead: %v", listed.Remedy, b, kube.Shorten(err.Error(), 700))
 		default:
 			return err
@@ -133,7 +133,7 @@ func (p *planner) prescribe(ctx context.Context, b *remedy.Blocker) error {
 	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, listed)
 	p.identities = append(p.identities, identity(b, listed, p.Target.Method))
 	for _, further := range b.Further {
-		if err := p.prescribe(ctx, further); err != nil {
+		if err := p.planBlocker(ctx, further); err != nil {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func redacted(kind string, err error) string {
 }
 
 func (p *planner) checkPermissions(ctx context.Context) error {
-	if p.request.Onlooker {
+	if p.request.OtherIdentity {
 		return nil
 	}
 	missing, err := kube.Missing(ctx, p.Client, p.Needs)
@@ -160,16 +160,18 @@ func (p *planner) checkPermissions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if missing, err = kube.Missing(ctx, p.Own, p.OwnNeeds); len(missing) > 0 {
+	missing, err = kube.Missing(ctx, p.Own, p.OwnNeeds)
+	if len(missing) > 0 {
 		p.problem("Our own account needs more rights: %s", strings.Join(missing, ", "))
 	}
 	return err
 }
 
-// name gives the plan its ID, and lists its remedies.
-func (p *planner) name() *Plan {
+// identify gives the plan its ID, and lists its remedies.
+func (p *planner) identify() *Plan {
 	summary := &p.plan.Summary
-	if summary.Drift = p.drift; p.drift {
+	summary.Drift = p.drift
+	if p.drift {
 		p.identities = append(p.identities, "drift")
 	}
 	slices.Sort(p.identities)

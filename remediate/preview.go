@@ -24,10 +24,10 @@ type Proposal struct {
 	Replace     bool
 	// Uninstalls is the release that Flux would first uninstall, if any.
 	Uninstalls *release.Ref
-	// Respectful is set if Helm takes over no object that exists.
-	Respectful bool
-	// Follows is set if other releases may first bring kinds or namespaces that this one needs.
-	Follows bool
+	// DisableTakeOwnership is set if Helm takes over no object that exists.
+	DisableTakeOwnership bool
+	// HasDependencies is set if other releases may first bring kinds or namespaces that this one needs.
+	HasDependencies bool
 	// InstallsServerSide is nil for an upgrade.
 	InstallsServerSide *bool
 }
@@ -55,7 +55,7 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 		return nil, release.UnusableError("the manifest is the HelmRelease itself, and not its render: pass it to the command check")
 	}
 	if why := p.Target.Foreign(); why != "" {
-		if err := p.weighUpgrade(ctx, p.Target, false); err != nil {
+		if err := p.reportUpgradeLosses(ctx, p.Target, false); err != nil {
 			return nil, err
 		}
 		return nil, release.UnusableError(kube.Sentences(fmt.Sprintf(
@@ -92,7 +92,7 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 
 func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p *planner, err error) {
 	p = newPlanner(request)
-	p.checkAll, p.proposal.Follows = true, true
+	p.checkAll, p.proposal.HasDependencies = true, true
 	if p.Target, err = release.Proposed(ctx, p.Client, p.Release, objects, p.Owner.Labels()); err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p
 func (p *planner) preview(ctx context.Context) (*Plan, error) {
 	plan, err := p.run(ctx, p.Target)
 	if plan == nil && err == nil {
-		return p.plan, p.weighUpgrade(ctx, p.Target, false)
+		return p.plan, p.reportUpgradeLosses(ctx, p.Target, false)
 	}
 	return plan, err
 }
@@ -122,11 +122,11 @@ func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref, next
 		return err
 	}
 	losses, err := loss.InUninstall(ctx, p.Cluster, objects, next)
-	return p.weigh(losses, false, err)
+	return p.reportLosses(losses, false, err)
 }
 
 func (p *planner) note(format string, args ...any) {
-	p.plan.Notes = inform(p.plan.Notes, fmt.Sprintf(format, args...))
+	p.plan.Notes = appendCapped(p.plan.Notes, fmt.Sprintf(format, args...))
 }
 
 func (p *planner) redefine(definition *kube.Object) {
@@ -142,7 +142,7 @@ func (p *planner) unserved(obj *kube.Object) {
 	ref := kube.RefTo(obj)
 	switch {
 	case slices.ContainsFunc(p.proposal.Definitions, func(d *kube.Object) bool { return definedBy(d) == ref.GroupKind() }):
-	case p.proposal.Follows && !kube.IsBuiltIn(ref.GroupKind().Group):
+	case p.proposal.HasDependencies && !kube.IsBuiltIn(ref.GroupKind().Group):
 		p.note("%s is not checked: the cluster does not serve %s yet, and the upgrade fails until it does.", ref, ref.APIVersion)
 	default:
 		p.block("The cluster does not serve %s in %s: install its definition, or change the chart.", ref, ref.APIVersion)
@@ -156,7 +156,7 @@ func (p *planner) tryNew(ctx context.Context, obj *kube.Object) error {
 	case kube.IsDenial(err):
 		p.note("%s is refused by admission, as the cluster is now: %v", kube.RefTo(obj), kube.Redact(obj.GetKind(), err))
 	case apierrors.IsNotFound(err):
-		if p.Target.Latest > 0 && !p.proposal.Follows && !slices.ContainsFunc(p.Target.Objects, func(other release.Object) bool {
+		if p.Target.Latest > 0 && !p.proposal.HasDependencies && !slices.ContainsFunc(p.Target.Objects, func(other release.Object) bool {
 			return other.Want.GetKind() == "Namespace" && other.Want.GetName() == obj.GetNamespace()
 		}) {
 			p.block("The namespace of %s does not exist, and the chart does not make it.", kube.RefTo(obj))
@@ -192,8 +192,8 @@ func (p *planner) tryDefinitions(ctx context.Context, proposal Proposal) (blocke
 			// Flux names only the first.
 			return found, nil
 		case apierrors.IsForbidden(err) && !kube.IsDenial(err):
-			p.uncheck(want)
-		case err != nil && !p.heard(err):
+			p.markUnchecked(want)
+		case err != nil && !p.noteAPIError(err):
 			return nil, err
 		case err != nil:
 			p.noBlocker(want, nil, err)

@@ -28,7 +28,7 @@ func (r Restore) Plan(ctx context.Context, request Request) (*Plan, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return p.name(), p.freeze()
+	return p.identify(), p.freeze()
 }
 
 // Confirm has only the data to look at, since no object is in a restore's way.
@@ -40,8 +40,8 @@ func (r Restore) Confirm(ctx context.Context, request Request) (atStake string, 
 // DataAtStake says what the failed upgrade, if there is one, would delete once Flux attempts it again after the restore.
 func (Restore) DataAtStake(ctx context.Context, request Request) (string, error) {
 	p := newPlanner(request)
-	err := p.weighResumed(ctx)
-	return p.objection(), err
+	err := p.reportResumedLosses(ctx)
+	return p.firstObjection(), err
 }
 
 func (p *planner) restore(ctx context.Context, backup string) error {
@@ -61,7 +61,7 @@ func (p *planner) restore(ctx context.Context, backup string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.prescribe(ctx, b); err != nil {
+	if err := p.planBlocker(ctx, b); err != nil {
 		return err
 	}
 	if p.request.RetriesOnResume {
@@ -74,7 +74,7 @@ func (p *planner) restore(ctx context.Context, backup string) error {
 		if err := p.checkUninstall(ctx, nil); err != nil {
 			return err
 		}
-		if err := p.weighResumed(ctx); err != nil {
+		if err := p.reportResumedLosses(ctx); err != nil {
 			return err
 		}
 	}

@@ -19,13 +19,13 @@ import (
 // findBlockers dry-runs the objects that the error names, and those that differ in an immutable field.
 // One that is hindered by another object would only be refused again. With cutShort, Helm may have given up before it
 // came to the others, so all of Kubernetes' own kinds are tried.
-func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
+func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
 	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
 	for _, obj := range p.Target.Objects {
 		hint, k := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
 		untried := cutShort && hint == nil && !p.checkAll && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group)
-		if hint == nil && (k == nil && !p.checkAll && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(hindered, kube.RefTo(obj.Want)) {
+		if hint == nil && (k == nil && !p.checkAll && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(obstructed, kube.RefTo(obj.Want)) {
 			continue
 		}
 		live, err := cluster.live(ctx, obj)
@@ -44,14 +44,14 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 			continue
 		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
 			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
-			p.uncheck(obj.Want)
+			p.markUnchecked(obj.Want)
 			continue
 		case err != nil:
 		case live == nil && hint != nil:
 			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
 		case live == nil && p.checkAll:
 			err = p.tryNew(ctx, obj.Want)
-		case live != nil && obj.New && p.proposal.Respectful && !release.Owns(live, p.Release.Namespace, p.Release.Name):
+		case live != nil && obj.New && p.proposal.DisableTakeOwnership && !release.Owns(live, p.Release.Namespace, p.Release.Name):
 			p.block("%s exists and is not marked as this release's, and disableTakeOwnership is set. "+
 				"Helm would refuse it; %s can then mark it, if nothing else owns it.", kube.RefTo(live), v1alpha1.AdoptObject)
 		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
@@ -65,12 +65,12 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 		blockers = append(blockers, found...)
 		switch {
 		case err == nil:
-		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.request.Onlooker && (k == nil || !p.differs(k, obj, live)):
+		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.request.OtherIdentity && (k == nil || !p.differs(k, obj, live)):
 			// It has been read, and keeps its immutable fields.
-			p.uncheck(obj.Want)
+			p.markUnchecked(obj.Want)
 		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):
 			p.note("%s is not checked: today's definition refuses it, and the upgrade changes that.", kube.RefTo(obj.Want))
-		case !p.heard(err) && !errors.Is(err, release.ErrUnmergeable):
+		case !p.noteAPIError(err) && !errors.Is(err, release.ErrUnmergeable):
 			return nil, err
 		default:
 			p.noBlocker(obj.Want, hint, err)
@@ -79,15 +79,15 @@ func (p *planner) findBlockers(ctx context.Context, hindered []kube.Ref, cutShor
 	return blockers, nil
 }
 
-func (p *planner) uncheck(obj *kube.Object) {
-	p.plan.Summary.Unchecked = inform(p.plan.Summary.Unchecked, kube.RefTo(obj).String())
+func (p *planner) markUnchecked(obj *kube.Object) {
+	p.plan.Summary.Unchecked = appendCapped(p.plan.Summary.Unchecked, kube.RefTo(obj).String())
 }
 
 // noBlocker records an object that the upgrade would fail on for another reason, or that could not be checked.
 func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) {
 	ref, answer := kube.RefTo(obj), kube.Redact(obj.GetKind(), err)
 	k := p.Table.Of(ref.GroupKind())
-	p.doubtful = p.doubtful || p.checkAll || hint != nil && (hint.Immutable || hint.Taken)
+	p.unconfirmed = p.unconfirmed || p.checkAll || hint != nil && (hint.Immutable || hint.Taken)
 	switch {
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
 		p.problem("%s is refused for a reason that no remedy cures, so correct it in the chart or its values: %v", ref, answer)

@@ -47,5 +47,5 @@ func (p *planner) checkUninstall(ctx context.Context, blockers []*remedy.Blocker
 		p.problem("If the retry failed, Flux would uninstall the release and delete %s: %s", losses[i].Ref, cure)
 		return nil
 	}
-	return p.weigh(nil, true, err)
+	return p.reportLosses(nil, true, err)
 }

@@ -46,8 +46,8 @@ func MayBeApplying(ctx context.Context, c client.Reader, obj metav1.Object) bool
 	return k != nil && IsApplying(k)
 }
 
-// IsLetGo reports whether an object's Kustomization no longer lists it. One that was hidden is let go in place of a prune.
-func IsLetGo(ctx context.Context, c client.Reader, obj *Object) bool {
+// IsOutOfInventory reports whether an object's Kustomization no longer lists it. One that was hidden is let go in place of a prune.
+func IsOutOfInventory(ctx context.Context, c client.Reader, obj *Object) bool {
 	k, kind := kustomizationOf(ctx, c, obj), obj.GroupVersionKind()
 	id := strings.Join([]string{obj.GetNamespace(), obj.GetName(), kind.Group, kind.Kind}, "_")
 	return k != nil && k.Spec.KubeConfig == nil && k.Status.Inventory != nil &&

@@ -42,9 +42,9 @@ var (
 		`ClusterIP|NodePort|LoadBalancer|ExternalName|IPv[46]|SCTP|Recreate|RollingUpdate|OnDelete|OrderedReady|Parallel|Always|Never|OnFailure|IfNotPresent|` +
 		`Opaque|Secret|ConfigMap|Service|Deployment|StatefulSet|DaemonSet|PersistentVolumeClaim|\d{1,4}(\.\d)?[KMGTP]i?)$`)
 	// word is what may as well be part of a sentence or a schema.
-	word     = regexp.MustCompile(`^(\pL{1,11}|\d{1,5})$`)
-	armoured = regexp.MustCompile(`^([a-zA-Z0-9+/]{64,}|-----[A-Z ]+-----)$`)
-	alnum    = regexp.MustCompile(`[\pL\d]+`)
+	word    = regexp.MustCompile(`^(\pL{1,11}|\d{1,5})$`)
+	pemLine = regexp.MustCompile(`^([a-zA-Z0-9+/]{64,}|-----[A-Z ]+-----)$`)
+	alnum   = regexp.MustCompile(`[\pL\d]+`)
 )
 
 // Add learns values.
@@ -68,7 +68,7 @@ func (m *Mask) Add(values ...string) {
 		}
 		for _, part := range parts {
 			// The lines of a key or a certificate are found as parts of the whole.
-			if (len(alnum.FindAllString(part, 2)) > 1 || !word.MatchString(alnum.FindString(part))) && !armoured.MatchString(part) {
+			if (len(alnum.FindAllString(part, 2)) > 1 || !word.MatchString(alnum.FindString(part))) && !pemLine.MatchString(part) {
 				m.addWhole(part)
 			}
 		}
@@ -111,8 +111,8 @@ func (m *Mask) addWhole(value string) bool {
 	return true
 }
 
-// Spare keeps names readable in texts. Whoever may list the objects sees them anyway.
-func (m *Mask) Spare(names ...string) {
+// KeepNames keeps names readable in texts. Whoever may list the objects sees them anyway.
+func (m *Mask) KeepNames(names ...string) {
 	if m == nil {
 		return
 	}

@@ -120,7 +120,7 @@ func TestNumbersAreHidden(t *testing.T) {
 
 func TestCommonWordsLeaveAPlanReadable(t *testing.T) {
 	g, m := NewWithT(t), knowing("true", "10Gi", "ReadWriteMany", "harbor", "data", "stop", "hidden", "1", "hunter2")
-	m.Spare("harbor", "data-harbor-0")
+	m.KeepNames("harbor", "data-harbor-0")
 	const told = "harbor stops, and data-harbor-0 becomes ReadWriteMany with 10Gi in 1 pass: true"
 	g.Expect(m.Text(told)).To(Equal(told))
 	g.Expect(m.Text(m.Text("hunter2"))).To(Equal(mask.Hidden))

@@ -97,7 +97,7 @@ func (m *Mask) replace(text string, where place) string {
 
 func (m *Mask) cover(text string, where place) string {
 	found := slices.DeleteFunc(m.find(text, 0), func(s span) bool {
-		return where == inKey && word.MatchString(text[s.from:s.to]) || m.spares(text, s, where)
+		return where == inKey && word.MatchString(text[s.from:s.to]) || m.isKept(text, s, where)
 	})
 	slices.SortFunc(found, func(a, b span) int { return a.from - b.from })
 	var masked strings.Builder
@@ -111,8 +111,8 @@ func (m *Mask) cover(text string, where place) string {
 	return masked.String() + text[done:]
 }
 
-// spares reports whether a match lies inside a name, or inside what has been masked before.
-func (m *Mask) spares(text string, s span, where place) bool {
+// isKept reports whether a match lies inside a name, or inside what has been masked before.
+func (m *Mask) isKept(text string, s span, where place) bool {
 	inside := func(name string) bool {
 		return len(name) >= s.to-s.from && strings.Contains(text[max(s.to-len(name), 0):min(s.from+len(name), len(text))], name)
 	}
@@ -240,7 +240,8 @@ func (m *Mask) holds(part string) bool {
 	if h.text == nil {
 		h.text = []byte(edge + strings.Join(slices.Collect(maps.Keys(m.needles)), edge) + edge)
 	}
-	if h.searches++; h.searches <= searchesWithoutIndex {
+	h.searches++
+	if h.searches <= searchesWithoutIndex {
 		return bytes.Contains(h.text, []byte(part))
 	}
 	if h.index == nil {

@@ -13,13 +13,13 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	if m == nil {
 		return
 	}
-	m.Spare(plan.PlanID, plan.Remedies, plan.Restore)
+	m.KeepNames(plan.PlanID, plan.Remedies, plan.Restore)
 	for _, b := range plan.Blockers {
-		m.Spare(b.Kind, b.Namespace, b.Name)
+		m.KeepNames(b.Kind, b.Namespace, b.Name)
 	}
 	for _, s := range plan.Steps {
 		// A step's ID names what it works on, which may be a workload from outside the release.
-		m.Spare(strings.Split(s.ID, "/")[1:]...)
+		m.KeepNames(strings.Split(s.ID, "/")[1:]...)
 	}
 	for i := range plan.Blockers {
 		b := &plan.Blockers[i]
@@ -35,7 +35,8 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	for i := range plan.Steps {
 		s := &plan.Steps[i]
 		// In format 1, a step is known by its name.
-		if s.Message = m.Text(s.Message); s.ID != "" {
+		s.Message = m.Text(s.Message)
+		if s.ID != "" {
 			s.Name = m.Text(s.Name)
 		}
 	}
@@ -44,7 +45,7 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 // Status masks all of a Remediation's status that the controller does not need in order to run the plan.
 func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
 	for _, backup := range status.Backups {
-		m.Spare(backup.Name, backup.Claim)
+		m.KeepNames(backup.Name, backup.Claim)
 	}
 	m.Plan(&status.Plan)
 	status.Message, status.Error = m.Text(status.Message), m.Text(status.Error)

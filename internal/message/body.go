@@ -64,7 +64,8 @@ func (s *subject) readFreeWords(body text) {
 	if m := serverPhrase.FindStringSubmatchIndex(reason.s); at < 0 && m != nil {
 		at = max(m[0], m[2])
 	}
-	if s.Immutable = at >= 0 && !s.created; s.Immutable {
+	s.Immutable = at >= 0 && !s.created
+	if s.Immutable {
 		s.Fields = addPaths(nil, pathNear(reason, at))
 	}
 }

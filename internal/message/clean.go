@@ -22,7 +22,8 @@ func clean(raw string) text {
 	for _, read := range []reader{marginAt, escapeAt, markupAt} {
 		for range maxLayers {
 			before := len(t.s)
-			if t = peel(t, read); len(t.s) == before {
+			t = peel(t, read)
+			if len(t.s) == before {
 				break
 			}
 		}

@@ -111,7 +111,8 @@ func (e *fieldError) readRest(t text) {
 		return
 	}
 	end := valueEnd(t.s)
-	if e.unclosed = end < 0; !e.unclosed {
+	e.unclosed = end < 0
+	if !e.unclosed {
 		e.value, e.detail = t.s[:end], t.from(min(end+1, len(t.s)))
 	}
 }

@@ -31,7 +31,8 @@ func foldLines(s string, width int, lineBreak string) string {
 	var b strings.Builder
 	column := 0
 	for word := range strings.SplitSeq(s, " ") {
-		if column += len(word) + 1; column > width {
+		column += len(word) + 1
+		if column > width {
 			b.WriteString(lineBreak)
 			column = len(word)
 		} else {

@@ -81,7 +81,8 @@ func Stalls(raw string) (stalls []Stall) {
 		for _, mark := range markedWith.FindAllStringSubmatch(t.from(m[1]).head(maxLeadIn).s, 2) {
 			owner[mark[1]] = mark[2]
 		}
-		switch s.Owner = owner["name"]; {
+		s.Owner = owner["name"]
+		switch {
 		case owner["namespace"] != "" && s.Owner == "":
 			s.Owner = "of the same name in namespace " + owner["namespace"]
 		case owner["namespace"] != "":

@@ -50,7 +50,8 @@ func (t text) edgeAt(i int) bool {
 func (t text) wordStart(belongs func(byte) bool) int {
 	i := len(t.s)
 	for i > 0 && belongs(t.s[i-1]) {
-		if i--; t.spaceAt(i) {
+		i--
+		if t.spaceAt(i) {
 			break
 		}
 	}
@@ -112,7 +113,8 @@ func (b *builder) put(r rune) {
 
 // carry keeps a gap of the text that is being rewritten.
 func (b *builder) carry(g gap) {
-	if b.pending |= g; b.pending&lineBreak != 0 {
+	b.pending |= g
+	if b.pending&lineBreak != 0 {
 		b.pending &^= blank
 	}
 }

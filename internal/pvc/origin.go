@@ -29,7 +29,8 @@ func OriginOf(claim metav1.Object) string {
 // SetOrigin writes the origin, or removes it if it is empty.
 func SetOrigin(claim metav1.Object, origin string) {
 	annotations := claim.GetAnnotations()
-	if delete(annotations, v1alpha1.OriginAnnotation); origin != "" {
+	delete(annotations, v1alpha1.OriginAnnotation)
+	if origin != "" {
 		annotations[v1alpha1.OriginAnnotation] = origin
 	}
 	claim.SetAnnotations(annotations)

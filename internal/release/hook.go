@@ -38,13 +38,15 @@ func (h Hook) RunsOnUpgrade() bool {
 	return slices.Contains(h.Events, "pre-upgrade") || slices.Contains(h.Events, "post-upgrade")
 }
 
-// ClearsItsWay reports whether Helm deletes the hook's last object before it creates the next.
-func (h Hook) ClearsItsWay() bool {
+// IsDeletedBeforeCreation reports whether Helm deletes the hook's last object before it creates the next.
+func (h Hook) IsDeletedBeforeCreation() bool {
 	return len(h.DeletePolicies) == 0 || slices.Contains(h.DeletePolicies, "before-hook-creation")
 }
 
-// GoesOn reports whether Helm deletes the object after a run that has "succeeded" or "failed".
-func (h Hook) GoesOn(outcome string) bool { return slices.Contains(h.DeletePolicies, "hook-"+outcome) }
+// IsDeletedOn reports whether Helm deletes the object after a run that has "succeeded" or "failed".
+func (h Hook) IsDeletedOn(outcome string) bool {
+	return slices.Contains(h.DeletePolicies, "hook-"+outcome)
+}
 
 // HookObject returns what a hook creates, or nil if that is not one object.
 func (t *Target) HookObject(h Hook) *unstructured.Unstructured {

@@ -31,7 +31,8 @@ func parse(manifest, namespace string, lenient bool) ([]*unstructured.Unstructur
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
-		if size += ExpandedSize(text); size > MaxManifestSize {
+		size += ExpandedSize(text)
+		if size > MaxManifestSize {
 			return nil, UnusableError(fmt.Sprintf("with its aliases written out, the manifest is larger than the limit of %d MiB", MaxManifestSize>>20))
 		}
 		var value any

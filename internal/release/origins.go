@@ -53,7 +53,8 @@ func Renders(ctx context.Context, c client.Reader, ref Ref) (renders []Render, _
 		}
 		for _, part := range append(stored.Hooks, struct{ Manifest string }{stored.Manifest}) {
 			objects, failed := Parse(part.Manifest, ref.Namespace)
-			if render.Objects = append(render.Objects, objects...); failed != nil {
+			render.Objects = append(render.Objects, objects...)
+			if failed != nil {
 				err = failed
 			}
 		}

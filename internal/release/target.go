@@ -187,7 +187,8 @@ func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) 
 	for _, want := range wanted {
 		Own(want, ref.Namespace, ref.Name)
 		obj := Object{Want: want, Base: bases[identity(want)]}
-		if obj.New = obj.Base == nil; obj.New {
+		obj.New = obj.Base == nil
+		if obj.New {
 			// Helm adopts an object by making it its own base.
 			obj.Base = want.DeepCopy()
 		}

@@ -14,7 +14,7 @@ import (
 // They have one step's time limit between them.
 func (r *Runner) Follow(ctx context.Context) *Pause {
 	var err error
-	if r.course, err = newCourse(r.Frozen, r.Steps, r.Env.Status); err != nil || r.Env.Notes.Err() != nil {
+	if r.schedule, err = newSchedule(r.Frozen, r.Steps, r.Env.Status); err != nil || r.Env.Notes.Err() != nil {
 		return nil
 	}
 	defer r.Env.Notes.Store(r.status.Run)
@@ -39,7 +39,7 @@ func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
 			r.record(i).Left, r.record(i).Message = r.record(i).Left || r.record(i).State != v1alpha1.StepUndone, result.Message
 			r.Env.Event(ctx, "after/"+s.ID, corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, result.Message)
 		case !result.Done && !late && !IsFinal(err):
-			pause = &Pause{Watch: s.Watch, After: look, For: result.Message}
+			pause = &Pause{Watch: s.Watch, After: recheck, For: result.Message}
 		}
 	}
 	return pause

@@ -11,13 +11,13 @@ type Gate func(context.Context) (why string, again time.Duration, err error)
 
 // isGated reports whether a step is the plan's first that users could notice, or leads to or begins a stop.
 // Those between do not wait: an object may be missing until a later one has run.
-func (c *course) isGated(i int) bool {
+func (c *schedule) isGated(i int) bool {
 	s := c.steps[i]
 	return c.status.Run.Stop == nil && (s.Window.Role != Anytime || i == slices.IndexFunc(c.steps, func(s Step) bool { return s.Stage > Prepare }))
 }
 
 // preparationOf returns the ID of the PreparesStop step that leads to a step, or "" if the plan has none.
-func (c *course) preparationOf(i int) string {
+func (c *schedule) preparationOf(i int) string {
 	for _, s := range slices.Backward(c.steps[:i]) {
 		if s.Unit == c.steps[i].Unit && s.Window.Role == PreparesStop {
 			return s.ID

@@ -18,7 +18,8 @@ func gated(g Gomega, closesAfter string) (r *rehearsal, open func()) {
 	r = newRehearsal(g)
 	steps := r.runner.Steps
 	for i := range steps {
-		if steps[i].Stage = Prepare; !strings.HasPrefix(steps[i].ID, "warm") {
+		steps[i].Stage = Prepare
+		if !strings.HasPrefix(steps[i].ID, "warm") {
 			steps[i].Stage = CutOver
 		}
 	}

@@ -11,7 +11,7 @@ import (
 // It returns nil once none is left. The caller saves the status.
 func (r *Runner) Reinstate(ctx context.Context) (*Pause, error) {
 	var err error
-	if r.course, err = newCourse(r.Frozen, r.Steps, r.Env.Status); err != nil {
+	if r.schedule, err = newSchedule(r.Frozen, r.Steps, r.Env.Status); err != nil {
 		return r.halt(v1alpha1.StuckUnknownStep, err), nil
 	}
 	for i, s := range slices.Backward(r.steps) {

@@ -53,7 +53,7 @@ func (r *Runner) summarise(ctx context.Context, i int) {
 	r.Env.Event(ctx, "tally/"+r.key(i), corev1.EventTypeNormal, r.steps[i].Report.Reason, fmt.Sprintf(format, strings.Join(names, ", ")))
 }
 
-func (r *Runner) tellOfGoingBack(ctx context.Context) {
+func (r *Runner) reportGoingBack(ctx context.Context) {
 	run := r.status.Run
 	if run.Stop != nil {
 		r.Env.Event(ctx, "back", corev1.EventTypeWarning, v1alpha1.ReasonPuttingBack, "Putting things back: "+run.Stop.Cause)

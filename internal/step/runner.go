@@ -34,7 +34,7 @@ type Runner struct {
 	// Gate, if set, is asked before the plan begins to disrupt anything.
 	Gate Gate
 
-	*course
+	*schedule
 }
 
 // Pause says when to run again.
@@ -49,8 +49,8 @@ type Pause struct {
 }
 
 const (
-	// look is how often a waiting step runs without news from a watch, for its time limit's sake.
-	look       = 2 * time.Second
+	// recheck is how often a waiting step runs without news from a watch, for its time limit's sake.
+	recheck    = 2 * time.Second
 	afterError = 500 * time.Millisecond
 	afterLag   = 10 * time.Millisecond
 	// maxRetreats bounds the stops that a plan makes in vain.
@@ -64,7 +64,7 @@ func (r *Runner) Run(ctx context.Context) (*Pause, error) {
 	}
 	defer r.Env.Notes.Store(r.Env.Status.Run)
 	var err error
-	if r.course, err = newCourse(r.Frozen, r.Steps, r.Env.Status); err != nil {
+	if r.schedule, err = newSchedule(r.Frozen, r.Steps, r.Env.Status); err != nil {
 		return r.halt(v1alpha1.StuckUnknownStep, err), nil
 	}
 	if i := slices.Index(r.known, false); i >= 0 {
@@ -77,7 +77,7 @@ func (r *Runner) Run(ctx context.Context) (*Pause, error) {
 		}
 	}
 	for {
-		if err := r.heed(ctx); err != nil {
+		if err := r.stopIfInterrupted(ctx); err != nil {
 			return nil, err
 		}
 		i, back := r.next()
@@ -96,11 +96,11 @@ func (r *Runner) Run(ctx context.Context) (*Pause, error) {
 // halt runs no step at all.
 func (r *Runner) halt(reason v1alpha1.StuckReason, why error) *Pause {
 	r.Env.Status.Message = "Cannot go on: " + why.Error()
-	return &Pause{After: look, Stuck: reason}
+	return &Pause{After: recheck, Stuck: reason}
 }
 
-// heed stops the plan if it has been interrupted and can still go back.
-func (r *Runner) heed(ctx context.Context) error {
+// stopIfInterrupted stops the plan if it has been interrupted and can still go back.
+func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 	if r.status.Run.Stop != nil {
 		return nil
 	}
@@ -127,7 +127,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 	run, during, after := s.Do, v1alpha1.StepRunning, v1alpha1.StepDone
 	if back {
 		run, during, after = s.Undo, v1alpha1.StepUndoing, v1alpha1.StepUndone
-		r.tellOfGoingBack(ctx)
+		r.reportGoingBack(ctx)
 	}
 	if run == nil {
 		r.record(i).State = after
@@ -248,9 +248,9 @@ func (r *Runner) wait(ctx context.Context, i int, back bool, result Result, fail
 		r.status.Message, otherwise = "Undo: "+r.status.Message, v1alpha1.StuckCannotPutBack
 	}
 	if failed || late {
-		return &Pause{Watch: s.Watch, After: look, Stuck: cmp.Or(result.Stuck, otherwise), StuckAt: r.key(i)}, nil
+		return &Pause{Watch: s.Watch, After: recheck, Stuck: cmp.Or(result.Stuck, otherwise), StuckAt: r.key(i)}, nil
 	}
-	return &Pause{Watch: s.Watch, After: cmp.Or(result.Again, look)}, nil
+	return &Pause{Watch: s.Watch, After: cmp.Or(result.Again, recheck)}, nil
 }
 
 func (r *Runner) limit(i int) time.Duration {

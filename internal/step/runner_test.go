@@ -141,7 +141,8 @@ func TestWhatCannotBeGivenUpKeepsTrying(t *testing.T) {
 	for entry, outcome := range map[string]Func{"cut1": waits, "start1": fails, "-warm1": fails} {
 		g := NewWithT(t)
 		r := newRehearsal(g)
-		if r.outcomes[entry] = outcome; entry == "-warm1" {
+		r.outcomes[entry] = outcome
+		if entry == "-warm1" {
 			r.interruptAfter = "warm1"
 		}
 		g.Expect(r.runner.Run(t.Context())).NotTo(BeNil())

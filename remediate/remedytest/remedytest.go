@@ -128,13 +128,14 @@ func (r *Run) Look() *v1alpha1.Plan {
 		Drivers: r.Drivers, Terms: policy.TermsOf(hr), RecreateKinds: r.RecreateKinds,
 	}
 	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))
-	if r.Expect(err).NotTo(gomega.HaveOccurred()); plan == nil {
+	r.Expect(err).NotTo(gomega.HaveOccurred())
+	if plan == nil {
 		return nil
 	}
 	r.LoseSnapshots()
 	stored, err := json.Marshal(plan)
 	r.Expect(err).NotTo(gomega.HaveOccurred())
-	r.Frozen, err = remediate.Thaw(stored)
+	r.Frozen, err = remediate.ReadPlan(stored)
 	r.Expect(err).NotTo(gomega.HaveOccurred())
 	r.Status = v1alpha1.RemediationStatus{Plan: *plan.Summary.DeepCopy(), Run: &v1alpha1.Run{}}
 	return &plan.Summary

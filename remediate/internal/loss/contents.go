@@ -73,10 +73,12 @@ func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, err
 			return contents{}, err
 		}
 	}
-	if slices.Sort(names); len(names) > 0 {
+	slices.Sort(names)
+	if len(names) > 0 {
 		return contents{text: "That includes " + examples(names) + "."}, nil
 	}
-	if slices.Sort(unseen); len(unseen) > 0 {
+	slices.Sort(unseen)
+	if len(unseen) > 0 {
 		return contents{text: fmt.Sprintf("It may not be empty: we may not list %d kinds, such as %s. %s", len(unseen), examples(unseen), remedy.AllKindsOptIn)}, nil
 	}
 	return contents{true, "It is empty at present."}, nil

@@ -12,16 +12,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// goes begins the story of an object that Helm deletes.
-func (s *survey) goes(ref kube.Ref) string {
+// describeDeletion begins the story of an object that Helm deletes.
+func (s *survey) describeDeletion(ref kube.Ref) string {
 	if s.unknown {
 		return fmt.Sprintf("Helm has stored nothing of this upgrade, so it cannot be told whether the chart still has %s. If not, it would be deleted", ref)
 	}
 	return ref.String() + " would be deleted"
 }
 
-// keep says how to keep an object from Helm.
-func (s *survey) keep(ref kube.Ref) string {
+// adviceToKeep says how to keep an object from Helm.
+func (s *survey) adviceToKeep(ref kube.Ref) string {
 	const policy = "helm.sh/resource-policy: keep"
 	switch {
 	case !s.upgrade:
@@ -32,9 +32,9 @@ func (s *survey) keep(ref kube.Ref) string {
 	return fmt.Sprintf("To keep it, keep the old name in the chart, or give the live %s the annotation %s.", ref.Kind, policy)
 }
 
-// doomed returns the live object that Helm would delete, or nil. An upgrade takes the policy from the live object,
+// toBeDeleted returns the live object that Helm would delete, or nil. An upgrade takes the policy from the live object,
 // and an uninstall from the manifest.
-func (s *survey) doomed(ctx context.Context, ref kube.Ref, old *kube.Object) (*kube.Object, error) {
+func (s *survey) toBeDeleted(ctx context.Context, ref kube.Ref, old *kube.Object) (*kube.Object, error) {
 	live, err := ref.Get(ctx, s.Client)
 	if apierrors.IsForbidden(err) {
 		live, err = old, nil
@@ -54,7 +54,7 @@ func (s *survey) drop(ctx context.Context, old *kube.Object) error {
 	if !ref.Is(kube.Claims) && !ref.Is(kube.StatefulSets) {
 		ref.Namespace = ""
 	}
-	live, err := s.doomed(ctx, ref, old)
+	live, err := s.toBeDeleted(ctx, ref, old)
 	switch {
 	case live == nil:
 		return err
@@ -69,7 +69,7 @@ func (s *survey) drop(ctx context.Context, old *kube.Object) error {
 		s.addHolder(ref, "with all that is in it", held)
 		return err
 	}
-	s.add(ref, Deleted, s.keep(ref), "%s.", s.goes(ref))
+	s.add(ref, Deleted, s.adviceToKeep(ref), "%s.", s.describeDeletion(ref))
 	return nil
 }
 
@@ -78,7 +78,7 @@ func (s *survey) addHolder(ref kube.Ref, along string, held contents) {
 	if held.empty {
 		fate = DeletedEmpty
 	}
-	s.add(ref, fate, s.keep(ref), "%s, %s. %s", s.goes(ref), along, held.text)
+	s.add(ref, fate, s.adviceToKeep(ref), "%s, %s. %s", s.describeDeletion(ref), along, held.text)
 }
 
 func (s *survey) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.StatefulSet) error {
@@ -89,7 +89,7 @@ func (s *survey) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.Stateful
 	claims, err := s.claimsOf(ctx, set)
 	for _, claim := range claims {
 		if kube.DeletesClaims(set) {
-			s.add(claim, Deleted, s.keep(ref), "%s, and has whenDeleted: Delete, which deletes %s %s.", s.goes(ref), claim.Kind, claim.Name)
+			s.add(claim, Deleted, s.adviceToKeep(ref), "%s, and has whenDeleted: Delete, which deletes %s %s.", s.describeDeletion(ref), claim.Kind, claim.Name)
 		} else {
 			s.add(claim, Deleted, "To keep it, first deploy whenScaled: Retain.",
 				"Helm has stored nothing of this upgrade, so it cannot be told whether it scales %s down. That has whenScaled: Delete, which deletes %s %s.",

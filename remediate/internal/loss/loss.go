@@ -31,8 +31,8 @@ const (
 type Loss struct {
 	kube.Ref
 	Fate Fate
-	// What says what would happen, and Cure how to prevent it.
-	What, Cure string
+	// What says what would happen, and Advice how to prevent it.
+	What, Advice string
 }
 
 // InUpgrade returns what an upgrade to a target would lose. Where Helm has not stored the target, that is all that it could.
@@ -41,7 +41,8 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 	before := slices.Clone(target.Dropped)
 	var after []*kube.Object
 	for _, obj := range target.Objects {
-		if after = append(after, obj.Want); !obj.New {
+		after = append(after, obj.Want)
+		if !obj.New {
 			before = append(before, obj.Base)
 		}
 		// A StatefulSet that is new to the release may exist, and be taken over.
@@ -96,17 +97,17 @@ func (s *survey) run(ctx context.Context, before, after []*kube.Object) ([]Loss,
 			return nil, err
 		}
 	}
-	if err := s.collect(ctx); err != nil || s.unknown {
+	if err := s.findOwnedClaims(ctx); err != nil || s.unknown {
 		return s.found, err
 	}
-	err := s.unmount(ctx, before, after)
+	err := s.findUnmounted(ctx, before, after)
 	return s.found, err
 }
 
 // add keeps the first loss of each object.
-func (s *survey) add(ref kube.Ref, fate Fate, cure, format string, args ...any) {
+func (s *survey) add(ref kube.Ref, fate Fate, advice, format string, args ...any) {
 	if !slices.ContainsFunc(s.found, func(known Loss) bool { return known.ID() == ref.ID() }) {
-		s.found = append(s.found, Loss{ref, fate, fmt.Sprintf(format, args...), cure})
+		s.found = append(s.found, Loss{ref, fate, fmt.Sprintf(format, args...), advice})
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 // maxOwners bounds a chain of owners, which may be a loop.
 const maxOwners = 5
 
-// collect finds the claims that the garbage collector would take with a dropped object, such as an operator's database.
-func (s *survey) collect(ctx context.Context) error {
+// findOwnedClaims finds the claims that the garbage collector would take with a dropped object, such as an operator's database.
+func (s *survey) findOwnedClaims(ctx context.Context) error {
 	dropped, namespaces := map[string]*kube.Object{}, map[string]bool{}
 	for _, old := range s.dropped {
 		dropped[kube.RefTo(old).ID()], namespaces[old.GetNamespace()] = old, true
@@ -28,20 +28,20 @@ func (s *survey) collect(ctx context.Context) error {
 			return err
 		}
 		for _, claim := range claims {
-			owner, err := s.doomedOwner(ctx, &claim, dropped, maxOwners)
+			owner, err := s.ownerToBeDeleted(ctx, &claim, dropped, maxOwners)
 			if err != nil {
 				return err
 			}
 			if ref := kube.Claims.In(namespace).Named(claim.Name); owner != nil {
-				s.add(ref, Deleted, s.keep(*owner), "%s, and with it %s, which it owns.", s.goes(*owner), ref)
+				s.add(ref, Deleted, s.adviceToKeep(*owner), "%s, and with it %s, which it owns.", s.describeDeletion(*owner), ref)
 			}
 		}
 	}
 	return nil
 }
 
-// doomedOwner returns an object's owner, or an owner of that, which Helm would delete.
-func (s *survey) doomedOwner(ctx context.Context, obj metav1.Object, dropped map[string]*kube.Object, depth int) (*kube.Ref, error) {
+// ownerToBeDeleted returns an object's owner, or an owner of that, which Helm would delete.
+func (s *survey) ownerToBeDeleted(ctx context.Context, obj metav1.Object, dropped map[string]*kube.Object, depth int) (*kube.Ref, error) {
 	for _, owner := range obj.GetOwnerReferences() {
 		ref := kube.Ref{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: obj.GetNamespace(), Name: owner.Name}
 		// A pod's claim is scratch space, which every restart deletes.
@@ -49,21 +49,21 @@ func (s *survey) doomedOwner(ctx context.Context, obj metav1.Object, dropped map
 			continue
 		}
 		if old := dropped[ref.ID()]; old != nil {
-			if live, err := s.doomed(ctx, ref, old); live != nil || err != nil {
+			if live, err := s.toBeDeleted(ctx, ref, old); live != nil || err != nil {
 				return &ref, err
 			}
 			continue
 		}
 		live, err := ref.Get(ctx, s.Client)
 		if apierrors.IsForbidden(err) {
-			if above, err := s.doomedKin(ctx, ref); above != nil || err != nil {
+			if above, err := s.siblingToBeDeleted(ctx, ref); above != nil || err != nil {
 				return above, err
 			}
 		} else if err != nil && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 		if live != nil {
-			if above, err := s.doomedOwner(ctx, live, dropped, depth-1); above != nil || err != nil {
+			if above, err := s.ownerToBeDeleted(ctx, live, dropped, depth-1); above != nil || err != nil {
 				return above, err
 			}
 		}
@@ -71,12 +71,12 @@ func (s *survey) doomedOwner(ctx context.Context, obj metav1.Object, dropped map
 	return nil, nil
 }
 
-// doomedKin returns a dropped object of the same operator as an owner that we may not read. It may own that in turn.
-func (s *survey) doomedKin(ctx context.Context, owner kube.Ref) (*kube.Ref, error) {
+// siblingToBeDeleted returns a dropped object of the same operator as an owner that we may not read. It may own that in turn.
+func (s *survey) siblingToBeDeleted(ctx context.Context, owner kube.Ref) (*kube.Ref, error) {
 	group := owner.GroupKind().Group
 	for _, old := range s.dropped {
 		if ref := kube.RefTo(old); ref.Namespace == owner.Namespace && ref.GroupKind().Group == group && !kube.IsBuiltIn(group) {
-			if live, err := s.doomed(ctx, ref, old); live != nil || err != nil {
+			if live, err := s.toBeDeleted(ctx, ref, old); live != nil || err != nil {
 				return &ref, err
 			}
 		}

@@ -69,8 +69,8 @@ func bestUse(workloads []*appsv1.StatefulSet, claim kube.Ref) (best use) {
 	return best
 }
 
-// unmount finds the claims that the application uses now, and would no longer. It makes no request unless there may be one.
-func (s *survey) unmount(ctx context.Context, before, after []*kube.Object) error {
+// findUnmounted finds the claims that the application uses now, and would no longer. It makes no request unless there may be one.
+func (s *survey) findUnmounted(ctx context.Context, before, after []*kube.Object) error {
 	next := workloadsOf(after)
 	for _, old := range workloadsOf(before) {
 		claims, only := kube.Claims.In(old.Namespace), []*appsv1.StatefulSet{old}

@@ -36,8 +36,8 @@ type Blocker struct {
 	MadeBy string
 	// Costs are what the plan's ID covers of the repair, beyond its remedy.
 	Costs []string
-	// Hinders are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
-	Hinders []kube.Ref
+	// Obstructs are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
+	Obstructs []kube.Ref
 	// Source is the claim whose data the object is to get, if that is not its own.
 	Source metav1.Object
 	// Further are blockers that the remedy's Plan has come upon. They are planned next, each by its own remedy.
@@ -55,8 +55,8 @@ func (b *Blocker) Replacement() replace.Replacement {
 	return replace.Replacement{Change: &b.Change, Handling: b.Row.Handling}
 }
 
-// Graft returns the live object as the repair would leave it.
-func (b *Blocker) Graft() *kube.Object { return b.Replacement().Graft(b.Live) }
+// Repaired returns the live object as the repair would leave it.
+func (b *Blocker) Repaired() *kube.Object { return b.Replacement().Repaired(b.Live) }
 
 // Changed reports whether the target, with its defaults, differs from the live object in a field.
 func (b *Blocker) Changed(f Field) bool {

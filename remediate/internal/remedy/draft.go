@@ -92,7 +92,7 @@ func (d *Draft) AddReplacement(ctx context.Context, b *Blocker) error {
 // ProveReplacement shows that a blocker can be recreated, and adds the verbs that this takes.
 // The delete is not dry-run: an audit log would show it as a real one, made without consent.
 func (d *Draft) ProveReplacement(ctx context.Context, b *Blocker) error {
-	err := b.Row.Prove(ctx, d.Client, b.Graft(), b.Live)
+	err := b.Row.Prove(ctx, d.Client, b.Repaired(), b.Live)
 	if err == nil {
 		d.Need(b.Needs("get", "watch", "delete", "create", "patch"))
 	}

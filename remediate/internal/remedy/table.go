@@ -26,8 +26,8 @@ type Field struct {
 	Sealed bool
 	// Named marks a field that the server names whenever it refuses it.
 	Named bool
-	// Formerly marks a field that only older servers refuse.
-	Formerly bool
+	// OnlyOnOldServers marks a field that only older servers refuse.
+	OnlyOnOldServers bool
 	// Show prints a value for reading, where its JSON would not do.
 	Show func(value any) string
 	// Otherwise says how two values differ that Show prints alike.
@@ -71,8 +71,8 @@ type Kind struct {
 	Follows []string
 	// Private keeps values out of plans and plan IDs: they may be secret, or random on every render.
 	Private bool
-	// Unshown keeps values out of plans only.
-	Unshown bool
+	// HideValues keeps values out of plans only.
+	HideValues bool
 	// Unmarked is set where Helm creates the successor, which so bears no mark of ours.
 	Unmarked bool
 	// OptIn explains rights to the kind that an installation does not have by default.

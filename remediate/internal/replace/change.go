@@ -27,7 +27,7 @@ type Change struct {
 // Handling is what differs by kind in a replacement. The zero value does for most kinds.
 type Handling struct {
 	// Follow changes what must change in a graft with the refused fields.
-	Follow func(graft, live *kube.Object, change *Change)
+	Follow func(repaired, live *kube.Object, change *Change)
 	// Strip removes what a new object must not inherit.
 	Strip func(obj *kube.Object)
 	// SameName probes under the object's own name, for a kind whose rules may depend on it. Such a probe is not defaulted.
@@ -38,19 +38,19 @@ type Handling struct {
 	// Without it, such a probe fails.
 	Probed func(probe, obj, live *kube.Object, defaulted bool)
 	// Assigned brings into our graft what the live one has got since, from the server or from us.
-	Assigned func(graft, live *kube.Object)
+	Assigned func(repaired, live *kube.Object)
 	// Cascade deletes the object's dependents with it.
 	Cascade bool
 	// Keep says why an object must not be deleted, or "". A kind that holds data is never deleted without it.
 	Keep func(live *kube.Object) string
-	// Disarm makes it safe to delete a graft.
-	Disarm func(ctx context.Context, env *step.Env, graft *kube.Object) (step.Result, error)
-	// Family returns the dependents that change with the object, or nil.
-	Family func(*Change) Family
+	// BeforeUndo makes it safe to delete a graft.
+	BeforeUndo func(ctx context.Context, env *step.Env, repaired *kube.Object) (step.Result, error)
+	// Dependents returns the dependents that change with the object, or nil.
+	Dependents func(*Change) Dependents
 }
 
-// Family is dependents that outlive their owner, and must fit the next one.
-type Family interface {
+// Dependents is dependents that outlive their owner, and must fit the next one.
+type Dependents interface {
 	// Members is their kind and namespace.
 	Members() kube.Ref
 	// List returns an owner's dependents, once it has shown that each could be made to fit next.
@@ -74,38 +74,38 @@ type Replacement struct {
 	Handling
 }
 
-// Graft returns the live object with the refused fields, and what must change with them, taken from the target.
-func (r Replacement) Graft(live *kube.Object) *kube.Object {
-	graft := live.DeepCopy()
-	kube.Take(graft, r.Target, r.Fields...)
+// Repaired returns the live object with the refused fields, and what must change with them, taken from the target.
+func (r Replacement) Repaired(live *kube.Object) *kube.Object {
+	repaired := live.DeepCopy()
+	kube.Take(repaired, r.Target, r.Fields...)
 	if r.Follow != nil {
-		r.Follow(graft, live, r.Change)
+		r.Follow(repaired, live, r.Change)
 	}
-	return graft
+	return repaired
 }
 
 // Marked returns the graft with the plan's ID on it.
 func (r Replacement) Marked(live *kube.Object, planID string) *kube.Object {
-	graft := r.Graft(live)
-	_ = unstructured.SetNestedField(graft.Object, planID, "metadata", "annotations", v1alpha1.PlanAnnotation)
-	return graft
+	repaired := r.Repaired(live)
+	_ = unstructured.SetNestedField(repaired.Object, planID, "metadata", "annotations", v1alpha1.PlanAnnotation)
+	return repaired
 }
 
-// isGraft reports whether an object is the one that this plan put in the original's place.
-func isGraft(env *step.Env, live *kube.Object) bool {
+// hasPlanMark reports whether an object is the one that this plan put in the original's place.
+func hasPlanMark(env *step.Env, live *kube.Object) bool {
 	return live.GetAnnotations()[v1alpha1.PlanAnnotation] == env.Status.PlanID
 }
 
-// stands reports whether an object has our change. The mark alone may be an earlier attempt's.
-func (r Replacement) stands(env *step.Env, live *kube.Object) bool {
-	return isGraft(env, live) && kube.Same(live, r.Marked(live, env.Status.PlanID), r.Fields...)
+// hasOurChange reports whether an object has our change. The mark alone may be an earlier attempt's.
+func (r Replacement) hasOurChange(env *step.Env, live *kube.Object) bool {
+	return hasPlanMark(env, live) && kube.Same(live, r.Marked(live, env.Status.PlanID), r.Fields...)
 }
 
-func (r Replacement) family() Family {
-	if r.Family == nil {
+func (r Replacement) dependents() Dependents {
+	if r.Dependents == nil {
 		return nil
 	}
-	return r.Family(r.Change)
+	return r.Dependents(r.Change)
 }
 
 func (r Replacement) mustKeep(live *kube.Object) string {
@@ -118,8 +118,8 @@ func (r Replacement) mustKeep(live *kube.Object) string {
 	return ""
 }
 
-// look returns the live object and its snapshot, provided that the snapshot is the release's.
-func (r Replacement) look(ctx context.Context, env *step.Env) (*kube.Object, []*kube.Object, error) {
+// read returns the live object and its snapshot, provided that the snapshot is the release's.
+func (r Replacement) read(ctx context.Context, env *step.Env) (*kube.Object, []*kube.Object, error) {
 	snapshot, err := OwnSnapshot(ctx, env, r.Ref, r.String())
 	if err != nil {
 		return nil, nil, err

@@ -18,17 +18,17 @@ func (r Replacement) InPlace() step.Step {
 }
 
 func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.look(ctx, env)
+	live, snapshot, err := r.read(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
 	if live == nil || live.GetUID() != r.UID || !env.Owner.Owns(live) {
 		return step.Result{}, step.Failf("somebody else has deleted, replaced or relabelled %s", r)
 	}
-	if len(snapshot) == 0 && r.stands(env, live) {
+	if len(snapshot) == 0 && r.hasOurChange(env, live) {
 		return step.Result{}, step.Failf("somebody has deleted the snapshot of %s", r)
 	}
-	if len(snapshot) == 0 || !isGraft(env, live) {
+	if len(snapshot) == 0 || !hasPlanMark(env, live) {
 		snapshot = []*kube.Object{live.DeepCopy()}
 		if err := env.PutSnapshot(ctx, r.String(), snapshot); err != nil {
 			return step.Result{}, err
@@ -44,7 +44,7 @@ func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.look(ctx, env)
+	live, snapshot, err := r.read(ctx, env)
 	switch {
 	case err != nil:
 		return step.Result{}, err
@@ -53,12 +53,12 @@ func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, e
 	case live == nil || live.GetUID() != r.UID:
 		return step.Leave("Left %s as it is: somebody else has deleted or replaced it", r)
 	}
-	if isGraft(env, live) || !kube.Same(live, snapshot[0], r.Fields...) {
+	if hasPlanMark(env, live) || !kube.Same(live, snapshot[0], r.Fields...) {
 		if result, err := r.unlessUpgraded(ctx, env, live, snapshot[0]); !result.Done || result.Left {
 			return result, err
 		}
 		want, why := r.reverted(env, live, snapshot[0])
-		if !isGraft(env, live) {
+		if !hasPlanMark(env, live) {
 			want, why = nil, "somebody else has changed it"
 		}
 		if want == nil {

@@ -25,7 +25,7 @@ type undoNote struct {
 func (u undoing) key() string { return u.String() + " to put back" }
 
 func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := u.look(ctx, env)
+	live, snapshot, err := u.read(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -36,14 +36,14 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	if len(snapshot) == 0 {
 		return u.withoutSnapshot(env, live)
 	}
-	if standing && !isGraft(env, live) {
+	if standing && !hasPlanMark(env, live) {
 		return u.replaced(ctx, env, live, snapshot[0])
 	}
 	if result, err := u.unlessUpgraded(ctx, env, live, snapshot[0]); !result.Done || result.Left {
 		return result, err
 	}
 	if standing {
-		if result, err := u.removeGraft(ctx, env, live, snapshot[0]); !result.Done || result.Left {
+		if result, err := u.removeRepaired(ctx, env, live, snapshot[0]); !result.Done || result.Left {
 			return result, err
 		}
 		if live, err = u.afterDelete(ctx, env, live); err != nil {
@@ -62,7 +62,7 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	if live != nil && live.GetDeletionTimestamp() == nil {
 		return step.Wait("a look at the new %s", u)
 	}
-	if result, err := u.settle(ctx, env, live, snapshot[0], snapshot[1:]); !result.Done {
+	if result, err := u.createOnceGone(ctx, env, live, snapshot[0], snapshot[1:]); !result.Done {
 		return result, err
 	}
 	return step.Done("Put %s back from its snapshot", u)
@@ -73,7 +73,7 @@ func (r Replacement) withoutSnapshot(env *step.Env, live *kube.Object) (step.Res
 	switch {
 	case live == nil || live.GetDeletionTimestamp() != nil:
 		return step.Leave("%s is missing, and there is no snapshot to put back. Helm creates it at the next upgrade", r)
-	case r.stands(env, live):
+	case r.hasOurChange(env, live):
 		return step.Leave("Left %s with our change: its snapshot has been deleted", r)
 	}
 	return step.Skip()
@@ -127,7 +127,7 @@ func (r Replacement) reverted(env *step.Env, live, original *kube.Object) (*kube
 	return result, ""
 }
 
-func (u undoing) removeGraft(ctx context.Context, env *step.Env, live, original *kube.Object) (step.Result, error) {
+func (u undoing) removeRepaired(ctx context.Context, env *step.Env, live, original *kube.Object) (step.Result, error) {
 	if why := u.mustKeep(live); why != "" {
 		return step.Leave("Kept the new %s: %s", u, why)
 	}
@@ -145,8 +145,8 @@ func (u undoing) removeGraft(ctx context.Context, env *step.Env, live, original 
 	} else if err != nil {
 		return step.Result{}, err
 	}
-	if u.Disarm != nil {
-		if result, err := u.Disarm(ctx, env, live); !result.Done {
+	if u.BeforeUndo != nil {
+		if result, err := u.BeforeUndo(ctx, env, live); !result.Done {
 			return result, err
 		}
 	}

@@ -16,14 +16,14 @@ func (r Replacement) Recreate(notes *step.Notes) step.Step {
 		Stage: step.Replace, Effect: step.Disruptive, Do: r.recreate, Watch: []kube.Ref{r.Ref},
 	}
 	s.Undo = undoing{r, step.Note[undoNote](notes, s.ID)}.putBack
-	if family := r.family(); family != nil {
-		s.Watch = append(s.Watch, family.Members())
+	if dependents := r.dependents(); dependents != nil {
+		s.Watch = append(s.Watch, dependents.Members())
 	}
 	return s
 }
 
 func (r Replacement) recreate(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.look(ctx, env)
+	live, snapshot, err := r.read(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -38,10 +38,10 @@ func (r Replacement) recreate(ctx context.Context, env *step.Env) (step.Result, 
 	switch {
 	case len(snapshot) == 0:
 		return step.Result{}, step.Failf("somebody else has deleted or replaced %s, or deleted its snapshot", r)
-	case live != nil && live.GetUID() != r.UID && !isGraft(env, live):
+	case live != nil && live.GetUID() != r.UID && !hasPlanMark(env, live):
 		return step.Result{}, step.Failf("somebody else has created %s again", r)
 	}
-	if result, err := r.settle(ctx, env, live, r.Marked(snapshot[0], env.Status.PlanID), snapshot[1:]); !result.Done {
+	if result, err := r.createOnceGone(ctx, env, live, r.Marked(snapshot[0], env.Status.PlanID), snapshot[1:]); !result.Done {
 		return result, err
 	}
 	return step.Done("Recreated %s with the new %s", r, strings.Join(r.Fields, ", "))
@@ -54,11 +54,11 @@ func (r Replacement) remove(ctx context.Context, env *step.Env, live *kube.Objec
 	if why := r.mustKeep(live); why != "" {
 		return nil, step.Failf("%s must stay: %s", r, why)
 	}
-	graft := r.Marked(live, env.Status.PlanID)
-	if err := r.Prove(ctx, env.Client, graft, live); err != nil {
+	repaired := r.Marked(live, env.Status.PlanID)
+	if err := r.Prove(ctx, env.Client, repaired, live); err != nil {
 		return nil, err
 	}
-	members, err := r.members(ctx, env, live, graft)
+	members, err := r.members(ctx, env, live, repaired)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +67,8 @@ func (r Replacement) remove(ctx context.Context, env *step.Env, live *kube.Objec
 }
 
 func (r Replacement) members(ctx context.Context, env *step.Env, live, next *kube.Object) ([]*kube.Object, error) {
-	if family := r.family(); family != nil {
-		return family.List(ctx, env, live, next)
+	if dependents := r.dependents(); dependents != nil {
+		return dependents.List(ctx, env, live, next)
 	}
 	return nil, nil
 }
@@ -82,14 +82,14 @@ func (r Replacement) afterDelete(ctx context.Context, env *step.Env, deleted *ku
 	return r.Get(ctx, env.Client)
 }
 
-// settle ends a replacement in either direction: once the name is free, want takes it.
-func (r Replacement) settle(ctx context.Context, env *step.Env, live, want *kube.Object, members []*kube.Object) (step.Result, error) {
+// createOnceGone ends a replacement in either direction: once the name is free, want takes it.
+func (r Replacement) createOnceGone(ctx context.Context, env *step.Env, live, want *kube.Object, members []*kube.Object) (step.Result, error) {
 	if live != nil && live.GetDeletionTimestamp() != nil {
 		return WaitGone(live)
 	}
 	if live == nil {
-		if family := r.family(); family != nil {
-			if result, err := family.Fit(ctx, env, want, members); !result.Done {
+		if dependents := r.dependents(); dependents != nil {
+			if result, err := dependents.Fit(ctx, env, want, members); !result.Done {
 				return result, err
 			}
 		}

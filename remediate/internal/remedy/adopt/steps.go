@@ -71,7 +71,8 @@ func copyMarks(to, from *kube.Object) {
 			into = map[string]string{}
 		}
 		for _, key := range keys {
-			if into[key] = source[key]; source[key] == "" {
+			into[key] = source[key]
+			if source[key] == "" {
 				delete(into, key)
 			}
 		}

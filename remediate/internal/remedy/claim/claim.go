@@ -92,7 +92,8 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 	if err := c.checkNotDeleted(); err != nil {
 		return "", err
 	}
-	if b.Advice = unwanted(b, c.live); b.Advice != "" {
+	b.Advice = driftAdvice(b, c.live)
+	if b.Advice != "" {
 		return "", nil
 	}
 	for _, s := range migrations {
@@ -121,7 +122,7 @@ func steps(frozen json.RawMessage, setup remedy.Setup) (all []step.Step, _ error
 		all = append(all, s.cutOver()...)
 	}
 	for _, c := range w.Alone {
-		all = append(all, c.share(setup).steps[alone]...)
+		all = append(all, c.layout(setup).steps[alone]...)
 	}
 	return all, nil
 }

@@ -102,7 +102,7 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil {
 		return use, "", fmt.Errorf("the staging claim is refused: %w", err)
 	}
-	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Graft(), c.blocker.Live); err != nil {
+	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Repaired(), c.blocker.Live); err != nil {
 		return use, "", err
 	}
 	c.join(use.Consumers)
@@ -119,7 +119,8 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	if m.NoReadOnly && !slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
 	}
-	if m.Fallback = m.MayRefuse && d.Offered.ColdFallback; m.Fallback {
+	m.Fallback = m.MayRefuse && d.Offered.ColdFallback
+	if m.Fallback {
 		d.Used.ColdFallback = true
 		c.blocker.Costs = append(c.blocker.Costs, "cold fallback")
 		// Only the kubelet's events tell of a refusal.
@@ -145,12 +146,12 @@ func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usag
 
 // The events that tell of one kind of step for all of a plan's claims.
 const (
-	retainedTally = "Set the volumes of %s to Retain, so that no step can erase them"
-	stagedTally   = "Asked for new volumes for %s, through staging claims"
-	cleanedTally  = "Removed the movers and staging claims of %s, and restored the volumes' reclaim policies"
+	retainedSummary = "Set the volumes of %s to Retain, so that no step can erase them"
+	stagedSummary   = "Asked for new volumes for %s, through staging claims"
+	cleanedSummary  = "Removed the movers and staging claims of %s, and restored the volumes' reclaim policies"
 )
 
-func (s copying) share(c *planned, setup remedy.Setup) share {
+func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	m, firstPass := c.Move(setup.Notes), mover.Prepare
 	starts, ends := "Started movers to check the new volumes for %s", "The new volumes for %s are ready"
 	if s.warm {
@@ -159,20 +160,20 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 	}
 	movers := copier.New(m, c.Mover, setup)
 	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
-	shown, detail := c.shown, c.detail
+	prominent, hidden := c.prominent, c.hidden
 	all := c.newVolume(m,
-		c.tallied(starts, detail("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
-		c.tallied(ends, c.listed("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
-		detail("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+		c.summarised(starts, hidden("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
+		c.summarised(ends, c.listed("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
+		hidden("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
-		detail("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
-	all.steps[launchLast] = []step.Step{detail("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
-	all.steps[transfer] = []step.Step{shown("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
-	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, detail("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
+		hidden("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
+	all.steps[launchLast] = []step.Step{hidden("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
+	all.steps[transfer] = []step.Step{prominent("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
+	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, hidden("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
 	if c.Mover.StandBy {
-		all.steps[launchStandby] = []step.Step{detail("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
-		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, detail("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
-		all.steps[dismiss] = []step.Step{detail("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
+		all.steps[launchStandby] = []step.Step{hidden("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, hidden("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
+		all.steps[dismiss] = []step.Step{hidden("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
 		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
 		all.whileStopping = last.CheckNode
 	}
@@ -180,37 +181,37 @@ func (s copying) share(c *planned, setup remedy.Setup) share {
 }
 
 // newVolume lays out how a claim comes by a new volume, and keeps its old one if it has any. The first mover's steps are the caller's.
-func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) share {
-	detail := c.detail
-	commit := c.shown("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
+func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) layout {
+	hidden := c.hidden
+	commit := c.prominent("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
 	commit.Effect = step.Commit
-	all := share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+	all := layout{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
-			c.tallied(stagedTally, detail("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
+			c.summarised(stagedSummary, hidden("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
 			start,
 		},
-		prepared: {finish, detail("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
+		prepared: {finish, hidden("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
 		cutOver:  {commit},
 		bind:     {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
 		tidy: {
-			detail("record-backup", "Record the backup of %s", "", m.Record, nil),
-			detail("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
-			detail("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
+			hidden("record-backup", "Record the backup of %s", "", m.Record, nil),
+			hidden("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
+			hidden("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
 		},
 	}}
 	if c.Vacant {
-		all.beforeStop, all.beforeCutOver, all.steps[cutOver][0].Do = m.CheckVacant, m.CheckVacant, m.Occupy
-		all.steps[tidy][0] = detail("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
+		all.beforeStop, all.beforeCutOver, all.steps[cutOver][0].Do = m.CheckVacant, m.CheckVacant, m.CutOverVacant
+		all.steps[tidy][0] = hidden("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
 		return all
 	}
 	backup := c.listed("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
 	all.steps[launch] = slices.Insert(all.steps[launch], 0,
-		c.tallied(retainedTally, detail("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
+		c.summarised(retainedSummary, hidden("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
 	all.steps[beforeStop] = []step.Step{backup}
 	all.steps[fence] = []step.Step{c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
 	// Last, since the old volumes' marks are the first proof that the group is the release's.
 	all.steps[releaseOld] = []step.Step{
-		c.tallied(cleanedTally, detail("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
+		c.summarised(cleanedSummary, hidden("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
 	}
 	return all
 }

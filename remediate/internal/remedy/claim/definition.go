@@ -59,8 +59,8 @@ func definitionOf(ctx context.Context, d *remedy.Draft, ref kube.Ref, live *kube
 	return found, nil
 }
 
-// anew returns a claim that is gone as the server would make it now, with its default class and its fields' managers.
-func (d definition) anew(ctx context.Context, c client.Writer) (_ *kube.Object, err error) {
+// recreated returns a claim that is gone as the server would make it now, with its default class and its fields' managers.
+func (d definition) recreated(ctx context.Context, c client.Writer) (_ *kube.Object, err error) {
 	claim := d.claim.DeepCopy()
 	if d.statefulSet != "" {
 		err = c.Create(ctx, claim, client.DryRunAll)

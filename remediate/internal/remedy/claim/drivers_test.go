@@ -119,7 +119,8 @@ func TestClassesThatQuoteTheClaim(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, to := onDriver(t, someDriver, c.key, c.value)
-			if m.Plan(to); c.advice != "" {
+			m.Plan(to)
+			if c.advice != "" {
 				m.ExpectBlocked(c.advice)
 			} else {
 				m.ExpectCure(v1alpha1.MigratePVC, c.impact)
@@ -129,7 +130,7 @@ func TestClassesThatQuoteTheClaim(t *testing.T) {
 }
 
 func TestAttributesClassStaysWithItsDriver(t *testing.T) {
-	remedytest.Graft{
+	remedytest.Repair{
 		Field: "spec.storageClassName", Live: "{storageClassName: old, volumeAttributesClassName: fast}",
 		Target: "{storageClassName: new}", Want: "{storageClassName: new}",
 	}.Check(t, claim.Remedy)

@@ -48,8 +48,8 @@ func (c *candidate) stopped(use consumer.Usage) string {
 	return strings.Join(stopped, ", ")
 }
 
-// besides tells of the consumers that do not simply stop and start.
-func besides(use consumer.Usage) (text string) {
+// consumerNotes tells of the consumers that do not simply stop and start.
+func consumerNotes(use consumer.Usage) (text string) {
 	for _, user := range use.Consumers {
 		if user.ByHand {
 			text += " Waits until you have stopped " + user.Kind + " " + user.Name + ", which is an operator's, and tells you when to start it."
@@ -85,7 +85,7 @@ func (s copying) impact(c *candidate, use consumer.Usage) string {
 	if len(c.Mover.Accept) > 0 {
 		text += " Where the new volume cannot keep them, files lose: " + strings.Join(mover.Words(c.Mover.Accept), ", ") + "."
 	}
-	return text + s.shrinkage(c) + besides(use) + " The old volume stays, in a backup claim."
+	return text + s.shrinkage(c) + consumerNotes(use) + " The old volume stays, in a backup claim."
 }
 
 // bytesPerSecond is what an estimate assumes. The plan states it, since storage differs too much to know better.
@@ -112,7 +112,7 @@ func (s copying) downtime(c *candidate) (text string) {
 
 // shrinkage tells who finds out whether the data fits a smaller volume, and when.
 func (s copying) shrinkage(c *candidate) string {
-	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Graft()).Spec.Resources.Requests.Storage()
+	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Repaired()).Spec.Resources.Requests.Storage()
 	switch {
 	case !slices.Contains(c.Fields, sizeField) || size.Cmp(*c.live.Status.Capacity.Storage()) >= 0:
 		return ""

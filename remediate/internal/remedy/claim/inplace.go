@@ -30,7 +30,7 @@ func (discard) plan(_ context.Context, c *candidate) (string, error) {
 	return "It has no volume, so it is deleted, and the StatefulSet makes it anew.", nil
 }
 
-func (discard) share(c *planned, _ remedy.Setup) share {
+func (discard) layout(c *planned, _ remedy.Setup) layout {
 	return c.final("discard", "Delete the unbound ", v1alpha1.ReasonReplaced, func(ctx context.Context, env *step.Env) (step.Result, error) {
 		live, err := c.Get(ctx, env.Client)
 		if err != nil {
@@ -62,8 +62,8 @@ func (recreate) plan(ctx context.Context, c *candidate) (string, error) {
 	return "It has no volume, so it is recreated, and nothing is copied.", c.draft.ProveReplacement(ctx, c.blocker)
 }
 
-func (recreate) share(c *planned, setup remedy.Setup) share {
-	return share{steps: map[phase][]step.Step{alone: {c.Replacement().Recreate(setup.Notes)}}}
+func (recreate) layout(c *planned, setup remedy.Setup) layout {
+	return layout{steps: map[phase][]step.Step{alone: {c.Replacement().Recreate(setup.Notes)}}}
 }
 
 // expand grows a StatefulSet's claim in place, as Helm would grow one of the chart's.
@@ -75,7 +75,7 @@ func (expand) fits(ctx context.Context, c *candidate) (bool, error) {
 	if c.StatefulSet == "" || !slices.Equal(c.Fields, []string{sizeField}) {
 		return false, nil
 	}
-	err := c.draft.Client.Patch(ctx, c.blocker.Graft(), client.MergeFrom(c.blocker.Live), client.DryRunAll)
+	err := c.draft.Client.Patch(ctx, c.blocker.Repaired(), client.MergeFrom(c.blocker.Live), client.DryRunAll)
 	if refusesResize(err) || apierrors.IsInvalid(err) && !kube.IsDenial(err) {
 		return false, nil
 	}
@@ -87,7 +87,7 @@ func (expand) plan(_ context.Context, c *candidate) (string, error) {
 	return "Expanded in place. Nothing stops.", nil
 }
 
-func (expand) share(c *planned, _ remedy.Setup) share {
+func (expand) layout(c *planned, _ remedy.Setup) layout {
 	return c.final("expand", "Expand ", v1alpha1.ReasonPatched, func(ctx context.Context, env *step.Env) (step.Result, error) {
 		claim, err := c.Original(ctx, env)
 		if err != nil {
@@ -111,8 +111,8 @@ func (c *candidate) addAlone(verbs ...string) {
 }
 
 // final is the share of one step that cannot be taken back.
-func (c *planned) final(action, title, reason string, do step.Func) share {
-	return share{steps: map[phase][]step.Step{alone: {{
+func (c *planned) final(action, title, reason string, do step.Func) layout {
+	return layout{steps: map[phase][]step.Step{alone: {{
 		ID: action + "/" + c.ID(), Title: title + c.String(), Report: step.Report{Reason: reason}, Stage: step.CutOver, Unit: c.ID(), Effect: step.Commit, Do: do,
 	}}}}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// unwanted returns advice where the chart differs from a claim only because it has not kept up with it, or "".
-func unwanted(b *remedy.Blocker, live *corev1.PersistentVolumeClaim) string {
+// driftAdvice returns advice where the chart differs from a claim only because it has not kept up with it, or "".
+func driftAdvice(b *remedy.Blocker, live *corev1.PersistentVolumeClaim) string {
 	size := func(claim *kube.Object) int64 {
 		return kube.As[corev1.PersistentVolumeClaim](claim).Spec.Resources.Requests.Storage().Value()
 	}

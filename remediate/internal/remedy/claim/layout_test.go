@@ -16,7 +16,7 @@ func TestCopiesRunSideBySideUpToALimit(t *testing.T) {
 		for _, claims := range []string{"ab", "c"} {
 			s := &stop{Stop: &consumer.Stop{}}
 			for name := range strings.SplitSeq(claims, "") {
-				s.shares = append(s.shares, share{steps: map[phase][]step.Step{launch: {{ID: "+" + name}}, prepared: {{ID: "-" + name}}}})
+				s.layouts = append(s.layouts, layout{steps: map[phase][]step.Step{launch: {{ID: "+" + name}}, prepared: {{ID: "-" + name}}}})
 			}
 			stops = append(stops, s)
 		}

@@ -15,7 +15,7 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 		if !s.Of(user).IsStarting() {
 			continue
 		}
-		volumes, err := s.driven(ctx, env)
+		volumes, err := s.csiVolumes(ctx, env)
 		if len(volumes) == 0 || err != nil {
 			return step.SkipUnless(err)
 		}
@@ -40,9 +40,9 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 	return step.Skip()
 }
 
-func (s *stop) driven(ctx context.Context, env *step.Env) (volumes []string, _ error) {
+func (s *stop) csiVolumes(ctx context.Context, env *step.Env) (volumes []string, _ error) {
 	for _, move := range s.moves {
-		if name, err := move.Driven(ctx, env); err != nil {
+		if name, err := move.CSIVolume(ctx, env); err != nil {
 			return nil, err
 		} else if name != "" {
 			volumes = append(volumes, name)

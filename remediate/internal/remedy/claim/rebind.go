@@ -26,12 +26,12 @@ func (rebind) fits(ctx context.Context, c *candidate) (bool, error) {
 	if err := c.readVolume(ctx); err != nil {
 		return false, err
 	}
-	return c.maker() != "" && slices.Contains(c.draft.Drivers.Rebind, c.maker()) && !c.isBlock() &&
+	return c.provider() != "" && slices.Contains(c.draft.Drivers.Rebind, c.provider()) && !c.isBlock() &&
 		slices.Equal(c.Fields, []string{modesField}), nil
 }
 
-// maker is the volume's CSI driver, or else its provisioner, as for plain NFS volumes.
-func (c *candidate) maker() string {
+// provider is the volume's CSI driver, or else its provisioner, as for plain NFS volumes.
+func (c *candidate) provider() string {
 	return cmp.Or(c.driver(), c.volume.Annotations[volume.ProvisionedBy])
 }
 
@@ -45,7 +45,7 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Graft(), c.blocker.Live); err != nil {
+	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Repaired(), c.blocker.Live); err != nil {
 		return "", err
 	}
 	c.join(use.Consumers)
@@ -55,17 +55,17 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 		text = fmt.Sprintf("Stops %s until the volume is detached.", who)
 	}
 	return fmt.Sprintf("Binds the same volume again with the new access modes, as --rebind-drivers allows for %s. %s%s "+
-		"Nothing is copied, and there is no backup. Under ReadWriteMany, fsGroup may no longer be applied.", c.maker(), text, besides(use)), nil
+		"Nothing is copied, and there is no backup. Under ReadWriteMany, fsGroup may no longer be applied.", c.provider(), text, consumerNotes(use)), nil
 }
 
-func (rebind) share(c *planned, setup remedy.Setup) share {
+func (rebind) layout(c *planned, setup remedy.Setup) layout {
 	m := c.Move(setup.Notes)
-	commit := c.shown("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
+	commit := c.prominent("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
 	commit.Effect = step.Commit
-	return share{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
+	return layout{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch:     {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
 		fence:      {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
-		transfer:   {c.shown("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
+		transfer:   {c.prominent("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
 		cutOver:    {commit},
 		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
 		tidy:       {c.routine("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},

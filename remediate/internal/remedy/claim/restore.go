@@ -45,7 +45,7 @@ func locateBackup(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*
 			return nil, step.Failf("%s, of which %s is a backup, is gone, and the release no longer has it. "+
 				"Put it back into the chart, or read the backup by hand: see docs/backups.md", ref, key.Name)
 		}
-		if live, err = defined.anew(ctx, d.Client); err != nil {
+		if live, err = defined.recreated(ctx, d.Client); err != nil {
 			return nil, err
 		}
 	}
@@ -132,7 +132,7 @@ func (s restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	if who := c.stopped(use); who != "" {
 		stop = "Then stops " + who + " for as long as a restart takes."
 	}
-	stop += besides(use) + " The application goes back to its data of " + backup.CreationTimestamp.UTC().Format("2006-01-02 15:04 MST") + "."
+	stop += consumerNotes(use) + " The application goes back to its data of " + backup.CreationTimestamp.UTC().Format("2006-01-02 15:04 MST") + "."
 	if s.vacant {
 		return fmt.Sprintf("%s Copies the backup to a new volume, and creates the claim on that. %s No new backup is made, and %s is not changed.%s",
 			vacancy, stop, backup.Name, note), nil
@@ -154,19 +154,19 @@ func (c *candidate) vacancy() string {
 	return "The claim has lost its volume " + c.Volume + ", which is left as it is, and may hold newer data than the backup."
 }
 
-func (restoring) share(c *planned, setup remedy.Setup) share {
+func (restoring) layout(c *planned, setup remedy.Setup) layout {
 	m := c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	// The first mover has the new volume made beside the consumer, whatever the backup's place.
 	check, fill := movers.As("check", mover.Prepare), movers.As("restore", mover.Final)
 	all := c.newVolume(m,
-		c.detail("start-check", "Start a mover to check the new volume of %s", v1alpha1.ReasonCopyStarted, check.Start, check.Remove),
-		c.detail("check-new", "Check the new volume of %s", v1alpha1.ReasonCopied, check.Finish, nil),
-		c.detail("remove-check", "Remove the first mover of %s", v1alpha1.ReasonCleanedUp, check.Remove, nil))
+		c.hidden("start-check", "Start a mover to check the new volume of %s", v1alpha1.ReasonCopyStarted, check.Start, check.Remove),
+		c.hidden("check-new", "Check the new volume of %s", v1alpha1.ReasonCopied, check.Finish, nil),
+		c.hidden("remove-check", "Remove the first mover of %s", v1alpha1.ReasonCleanedUp, check.Remove, nil))
 	all.steps[prepared] = append(all.steps[prepared],
 		c.routine("start-restore", "Start copying the backup of %s", v1alpha1.ReasonCopyStarted, inOrder(m.CheckSource, fill.Start), fill.Remove),
-		c.shown("copy-backup", "Copy and verify the backup of %s", v1alpha1.ReasonCopied, inOrder(m.CheckSource, fill.Finish), nil),
-		c.detail("remove-restore", "Remove the mover of %s", v1alpha1.ReasonCleanedUp, fill.Remove, nil))
+		c.prominent("copy-backup", "Copy and verify the backup of %s", v1alpha1.ReasonCopied, inOrder(m.CheckSource, fill.Finish), nil),
+		c.hidden("remove-restore", "Remove the mover of %s", v1alpha1.ReasonCleanedUp, fill.Remove, nil))
 	return all
 }
 

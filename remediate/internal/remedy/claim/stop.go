@@ -16,9 +16,9 @@ import (
 // stop lays out a group's steps: its consumers' around its claims'.
 type stop struct {
 	*consumer.Stop
-	shares []share
-	moves  []volume.Move
-	steps  []step.Step
+	layouts []layout
+	moves   []volume.Move
+	steps   []step.Step
 	// stage and suffix go to the steps that are added next.
 	stage  step.Stage
 	suffix string
@@ -29,7 +29,7 @@ func prepare(stops []*stop, width int) (steps []step.Step) {
 	var launches, ends [][]step.Step
 	for _, s := range stops {
 		s.stage = step.Prepare
-		for _, claim := range s.shares {
+		for _, claim := range s.layouts {
 			launches, ends = append(launches, s.placed(claim.steps[launch])), append(ends, s.placed(claim.steps[prepared]))
 		}
 	}
@@ -50,23 +50,23 @@ func (s *stop) cutOver() []step.Step {
 	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
 	s.add(step.Step{
-		ID: s.Later, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
+		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
 		// On the way back, this comes after the consumers' start.
 		Undo: s.awaitMounted,
 	})
 	s.claims(launchStandby, beforeStop)
 	stop := len(s.steps)
 	s.consumers(byHand, userStopStep)
-	s.check("check-users", "Check who uses ", append(s.checks(func(c share) step.Func { return c.beforeStop }), s.AwaitCalm)...)
+	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.AwaitSafeToStop)...)
 	s.consumers(byUs, stopStep)
-	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c share) step.Func { return c.whileStopping }), s.AwaitStopped)...)
+	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
 	s.claims(launchLast, transfer)
-	first := s.shares[0].first()
+	first := s.layouts[0].first()
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
-	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c share) step.Func { return c.beforeCutOver })...)...)
+	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c layout) step.Func { return c.beforeCutOver })...)...)
 	s.claims(dismiss, cutOver, bind)
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)
@@ -76,7 +76,7 @@ func (s *stop) cutOver() []step.Step {
 	s.check("await-mounted", "Wait until the consumers have mounted ", s.awaitMounted)
 
 	s.stage = step.Settle
-	results := s.checks(func(c share) step.Func { return c.atEnd })
+	results := s.checks(func(c layout) step.Func { return c.atEnd })
 	for _, user := range s.Consumers {
 		results = append(results, s.Of(user).Verify)
 	}
@@ -92,17 +92,17 @@ func (s *stop) cutOver() []step.Step {
 // stop with qualify puts the namespace into the titles.
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
-	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, Later: "await-jobs/" + id}}
+	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}}
 	if qualify {
 		s.suffix = " in " + s.Namespace
 	}
 	for _, c := range g.Claims {
-		s.Claims, s.shares, s.moves = append(s.Claims, c.Name), append(s.shares, c.share(setup)), append(s.moves, c.Move(setup.Notes))
+		s.Claims, s.layouts, s.moves = append(s.Claims, c.Name), append(s.layouts, c.layout(setup)), append(s.moves, c.Move(setup.Notes))
 		s.Restores, s.Vacant = c.Source != nil, c.Vacant
 	}
-	s.Vouch = func(ctx context.Context, env *step.Env) error {
+	s.CheckOwnership = func(ctx context.Context, env *step.Env) error {
 		for _, move := range s.moves {
-			if err := move.Vouch(ctx, env); err != nil {
+			if err := move.CheckOwnership(ctx, env); err != nil {
 				return err
 			}
 		}
@@ -130,7 +130,7 @@ func (s *stop) placed(steps []step.Step) (placed []step.Step) {
 
 func (s *stop) claims(phases ...phase) {
 	for _, p := range phases {
-		for _, claim := range s.shares {
+		for _, claim := range s.layouts {
 			s.add(claim.steps[p]...)
 		}
 	}
@@ -176,8 +176,8 @@ func startStep(c consumer.Stopping) (string, step.Step) {
 	return "start", step.Step{Title: "Start " + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStarted}, Do: c.Start}
 }
 
-func (s *stop) checks(pick func(share) step.Func) (checks []step.Func) {
-	for _, claim := range s.shares {
+func (s *stop) checks(pick func(layout) step.Func) (checks []step.Func) {
+	for _, claim := range s.layouts {
 		if check := pick(claim); check != nil {
 			checks = append(checks, check)
 		}

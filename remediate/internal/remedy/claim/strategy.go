@@ -22,8 +22,8 @@ type strategy interface {
 	name() string
 	// plan adds the claim to the work, alone or in a group that shares a stop, and returns the impact.
 	plan(context.Context, *candidate) (string, error)
-	// share returns the claim's steps and checks.
-	share(*planned, remedy.Setup) share
+	// layout returns the claim's steps and checks.
+	layout(*planned, remedy.Setup) layout
 }
 
 // migration is a strategy that keeps the claim's own data.
@@ -58,15 +58,15 @@ func incomplete(c *planned) bool {
 	return c == nil || remedy.Incomplete(&c.Change) || !c.Is(kube.Claims)
 }
 
-// share returns nothing for a strategy of a later version. The runner then reports its steps as unknown.
-func (c *planned) share(setup remedy.Setup) share {
+// layout returns nothing for a strategy of a later version. The runner then reports its steps as unknown.
+func (c *planned) layout(setup remedy.Setup) layout {
 	if s := (restoring{vacant: c.Vacant}); c.Source != nil && s.name() == c.Strategy {
-		return s.share(c, setup)
+		return s.layout(c, setup)
 	}
 	if i := slices.IndexFunc(migrations, func(s migration) bool { return s.name() == c.Strategy }); i >= 0 {
-		return migrations[i].share(c, setup)
+		return migrations[i].layout(c, setup)
 	}
-	return share{}
+	return layout{}
 }
 
 // candidate is a claim that is being planned.
@@ -97,46 +97,46 @@ func (c *candidate) isBlock() bool {
 	return ptr.Deref(c.live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
-// shown returns a step of the claim, whose name goes into the title.
-func (c *planned) shown(action, title, reason string, do, undo step.Func) step.Step {
+// prominent returns a step of the claim, whose name goes into the title.
+func (c *planned) prominent(action, title, reason string, do, undo step.Func) step.Step {
 	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Report: step.Report{Reason: reason}, Do: do, Undo: undo}
 }
 
 func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.shown(action, title, reason, do, undo)
+	s := c.prominent(action, title, reason, do, undo)
 	s.Report.Visibility = step.Routine
 	return s
 }
 
 // listed returns a step that shows in the plan, and whose event is not among the HelmRelease's.
 func (c *planned) listed(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.shown(action, title, reason, do, undo)
+	s := c.prominent(action, title, reason, do, undo)
 	s.Report.Visibility = step.Listed
 	return s
 }
 
-// detail returns a routine step whose event is no part of the release's story.
-func (c *planned) detail(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.shown(action, title, reason, do, undo)
+// hidden returns a routine step whose event is no part of the release's story.
+func (c *planned) hidden(action, title, reason string, do, undo step.Func) step.Step {
+	s := c.prominent(action, title, reason, do, undo)
 	s.Report.Visibility = step.Hidden
 	return s
 }
 
-// tallied has one event in that story tell of this step for all of the plan's claims.
-func (c *planned) tallied(format string, s step.Step) step.Step {
+// summarised has one event in that story tell of this step for all of the plan's claims.
+func (c *planned) summarised(format string, s step.Step) step.Step {
 	s.Report.Summary = step.Summary{Format: format, Name: c.Name}
 	return s
 }
 
-// share is one claim's part in a plan.
-type share struct {
+// layout is one claim's part in a plan.
+type layout struct {
 	steps map[phase][]step.Step
 	// These are its part in the checks of its group.
 	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
 }
 
 // first is the ID of the step with which the claim's move begins.
-func (s share) first() string {
+func (s layout) first() string {
 	if len(s.steps[launch]) == 0 {
 		return ""
 	}

@@ -54,8 +54,9 @@ func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bloc
 		return nil, err
 	}
 	b.Target.SetFinalizers(r.Live.GetFinalizers())
-	b.Row = &remedy.Kind{Unshown: true, Handling: handling}
-	if b.Fields = differences("", r.Live.Object, b.Target.Object); len(b.Fields) == 0 {
+	b.Row = &remedy.Kind{HideValues: true, Handling: handling}
+	b.Fields = differences("", r.Live.Object, b.Target.Object)
+	if len(b.Fields) == 0 {
 		b.Fields, b.Advice = r.Paths, "Only its metadata changes, which a new object would not cure. "+remedy.Revert(r.Paths)+"."
 	}
 	return b, nil

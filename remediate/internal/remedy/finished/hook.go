@@ -42,7 +42,7 @@ func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings,
 	}
 	for _, h := range d.Target.Hooks {
 		want := d.Target.HookObject(h)
-		if want == nil || !h.Failed() && (h.ClearsItsWay() || !h.RunsOnUpgrade()) {
+		if want == nil || !h.Failed() && (h.IsDeletedBeforeCreation() || !h.RunsOnUpgrade()) {
 			continue
 		}
 		live, err := kube.RefTo(want).Get(ctx, d.Client)
@@ -86,13 +86,13 @@ func wasRefused(d *remedy.Draft, h release.Hook) bool {
 // failed, it has not: Helm takes that Job's outcome for its own.
 func failedByItself(d *remedy.Draft, h release.Hook, live *kube.Object) bool {
 	switch {
-	case h.ClearsItsWay():
+	case h.IsDeletedBeforeCreation():
 		return true
 	case wasRefused(d, h):
 		return false
 	case live == nil:
 		// Unless Helm has deleted it, we or somebody else have.
-		return h.GoesOn("failed")
+		return h.IsDeletedOn("failed")
 	}
 	// An object's time is cut to whole seconds.
 	return live.GetCreationTimestamp().Add(time.Second).After(h.Started()) || !hasFailed(live)
@@ -119,9 +119,9 @@ func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, liv
 	case !h.RunsOnUpgrade():
 		findings.Problemf("The hook %s is in its own way. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
 			b, remedy.HookAdvice)
-	case !runs(b.Ref) && (!h.GoesOn("succeeded") || b.HoldsData()) || release.IsKept(live):
+	case !runs(b.Ref) && (!h.IsDeletedOn("succeeded") || b.HoldsData()) || release.IsKept(live):
 		findings.Problemf("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
-	case !isInert(b.Ref):
+	case !isSafeToDelete(b.Ref):
 		findings.Problemf("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
 			b, managers, remedy.HookAdvice)
 	default:
@@ -130,8 +130,10 @@ func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, liv
 	return nil
 }
 
-// isInert reports whether a delete takes no more than the object and its pods.
-func isInert(ref kube.Ref) bool { return kube.IsBuiltIn(ref.GroupKind().Group) && !ref.HoldsData() }
+// isSafeToDelete reports whether a delete takes no more than the object and its pods.
+func isSafeToDelete(ref kube.Ref) bool {
+	return kube.IsBuiltIn(ref.GroupKind().Group) && !ref.HoldsData()
+}
 
 // isOtherInstance goes by the label with which most charts name the release.
 func isOtherInstance(live, want *kube.Object) bool {
@@ -163,7 +165,7 @@ func planHook(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, 
 
 func stepsHook(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(t Target) []step.Step {
-		if !isInert(t.Ref) {
+		if !isSafeToDelete(t.Ref) {
 			return nil
 		}
 		return t.steps("delete-hook", func(env *step.Env, live *kube.Object) bool { return isHookOf(env.Owner, live) })

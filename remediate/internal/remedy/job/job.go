@@ -32,7 +32,8 @@ func explain(r message.Refusal) remedy.Explanation {
 		Cause: "A Job that changes with every release is better made a hook, or named after the revision.",
 	}
 	// With the selector blanked, the server faults the template's labels too.
-	if e.CoversFaults = slices.Contains(r.Emptied, "spec.selector"); e.CoversFaults || r.Replaced {
+	e.CoversFaults = slices.Contains(r.Emptied, "spec.selector")
+	if e.CoversFaults || r.Replaced {
 		e.Cause = "The cause would come back on the next upgrade: replacing a Job blanks the selector that the cluster gave it. " +
 			remedy.TurnOffForce + "."
 	}

@@ -23,8 +23,8 @@ import (
 // Remedy takes off a live object what Helm's merge leaves there, and the chart's object cannot have.
 var Remedy = &remedy.Remedy{Name: v1alpha1.DropField, Examine: examine, Explain: explain, Plan: plan, Steps: steps}
 
-// maxStrays bounds the dry runs for one object.
-const maxStrays = 40
+// maxLeftovers bounds the dry runs for one object.
+const maxLeftovers = 40
 
 func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
@@ -45,27 +45,29 @@ func examine(ctx context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bl
 	if err != nil {
 		return nil, unlessAnswered(err)
 	}
-	chart, strays := wanted, straysOf(r.Live, wanted)
-	if len(strays) > maxStrays {
+	chart, leftovers := wanted, leftoversOf(r.Live, wanted)
+	if len(leftovers) > maxLeftovers {
 		return nil, nil
 	}
-	if wanted, strays, err = t.blame(ctx, wanted, strays, r.Paths); len(strays) == 0 {
+	wanted, leftovers, err = t.blame(ctx, wanted, leftovers, r.Paths)
+	if len(leftovers) == 0 {
 		return nil, err
 	}
 	var partners []path
-	if b.Target, partners, err = t.mend(ctx, wanted, strays); b.Target == nil {
+	b.Target, partners, err = t.mend(ctx, wanted, leftovers)
+	if b.Target == nil {
 		return nil, err
 	}
-	for _, s := range strays {
+	for _, s := range leftovers {
 		for _, at := range slices.Concat([]path{s.path}, s.successors(r.Live, wanted), partners) {
 			if !slices.Contains(b.Fields, at.dotted()) {
 				b.Fields = append(b.Fields, at.dotted())
 			}
 		}
 	}
-	b.Shown, b.Cause = shown(r.Live, wanted, strays, partners, row.Private || row.Unshown), whoSet(r.Live, strays)
-	if mayWedge(b, r.Base, chart) {
-		b.Advice = wedgeAdvice
+	b.Shown, b.Cause = shown(r.Live, wanted, leftovers, partners, row.Private || row.HideValues), whoSet(r.Live, leftovers)
+	if mayStallRollout(b, r.Base, chart) {
+		b.Advice = stalledRolloutAdvice
 	}
 	return b, nil
 }
@@ -86,13 +88,13 @@ type trial struct {
 
 // blame adds to the chart's object every stray that the server accepts there. It returns that, and the strays for which
 // the server has the words that it had for the update, provided that they account for all of those.
-func (t trial) blame(ctx context.Context, wanted *kube.Object, strays []stray, refused []string) (*kube.Object, []stray, error) {
+func (t trial) blame(ctx context.Context, wanted *kube.Object, leftovers []leftover, refused []string) (*kube.Object, []leftover, error) {
 	answers := map[string][]string{}
 	// One may be valid only beside another, as a mount is beside its volume.
-	for before := -1; before != len(strays); {
-		before = len(strays)
-		var rest []stray
-		for _, s := range strays {
+	for before := -1; before != len(leftovers); {
+		before = len(leftovers)
+		var rest []leftover
+		for _, s := range leftovers {
 			with := s.addTo(wanted)
 			switch _, err := t.Probe(ctx, t.client, with, t.live); {
 			case err == nil:
@@ -103,28 +105,28 @@ func (t trial) blame(ctx context.Context, wanted *kube.Object, strays []stray, r
 				rest, answers[s.name] = append(rest, s), placesOf(kube.NamedPaths(err))
 			}
 		}
-		strays = rest
+		leftovers = rest
 	}
 	places := placesOf(refused)
 	// Helm removes the others by itself.
-	strays = slices.DeleteFunc(strays, func(s stray) bool {
+	leftovers = slices.DeleteFunc(leftovers, func(s leftover) bool {
 		return !slices.ContainsFunc(answers[s.name], func(place string) bool { return slices.Contains(places, place) })
 	})
 	for _, place := range places {
-		if !slices.ContainsFunc(strays, func(s stray) bool { return slices.Contains(answers[s.name], place) }) {
+		if !slices.ContainsFunc(leftovers, func(s leftover) bool { return slices.Contains(answers[s.name], place) }) {
 			return nil, nil, nil
 		}
 	}
-	for i, s := range strays {
+	for i, s := range leftovers {
 		// Of a pair of limits, say, only one may be in the way.
 		for _, part := range s.parts() {
 			if _, err := t.Probe(ctx, t.client, part.removeFromWanted(s.addTo(wanted)), t.live); err == nil {
-				wanted, strays[i] = part.removeFromWanted(s.addTo(wanted)), part
+				wanted, leftovers[i] = part.removeFromWanted(s.addTo(wanted)), part
 				break
 			}
 		}
 	}
-	return wanted, strays, nil
+	return wanted, leftovers, nil
 }
 
 var index = regexp.MustCompile(`\[[^]]*\]`)
@@ -140,22 +142,22 @@ func placesOf(paths []string) (places []string) {
 // mend returns the live object without the strays, and what it has taken from the chart besides their successors.
 // A stray goes only together with what excludes it: else a pod would start with neither, or a load balancer stay
 // without its source ranges.
-func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (mended *kube.Object, partners []path, err error) {
+func (t trial) mend(ctx context.Context, wanted *kube.Object, leftovers []leftover) (mended *kube.Object, partners []path, err error) {
 	accepts := func(obj *kube.Object) bool {
 		refusal := t.client.Patch(ctx, obj.DeepCopy(), client.MergeFrom(t.live), client.DryRunAll)
 		err = cmp.Or(err, unlessAnswered(refusal))
 		return refusal == nil
 	}
 	mended = t.live
-	for _, s := range strays {
+	for _, s := range leftovers {
 		mended = taken(mended, wanted, append(s.successors(t.live, wanted), s.path)...)
 	}
-	for _, s := range strays {
+	for _, s := range leftovers {
 		if accepts(mended) && !accepts(s.addTo(mended)) {
 			continue
 		}
 		near := s.neighbours(mended, wanted)
-		near = near[:min(len(near), maxStrays)]
+		near = near[:min(len(near), maxLeftovers)]
 		if i := slices.IndexFunc(near, func(at path) bool {
 			with := taken(mended, wanted, at)
 			return accepts(with) && !accepts(s.addTo(with))
@@ -163,7 +165,7 @@ func (t trial) mend(ctx context.Context, wanted *kube.Object, strays []stray) (m
 			mended, partners = taken(mended, wanted, near[i]), append(partners, near[i])
 		}
 	}
-	if !accepts(mended) || slices.ContainsFunc(strays, func(s stray) bool { return accepts(s.addTo(mended)) }) || err != nil {
+	if !accepts(mended) || slices.ContainsFunc(leftovers, func(s leftover) bool { return accepts(s.addTo(mended)) }) || err != nil {
 		return nil, nil, err
 	}
 	return mended, partners, nil

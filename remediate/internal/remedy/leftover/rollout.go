@@ -21,14 +21,14 @@ import (
 const (
 	podSpec = "spec.template.spec"
 
-	wedgeAdvice = "Dropping that would roll its pods with only a part of the chart's change, and this StatefulSet never replaces a pod that is not Ready, " +
+	stalledRolloutAdvice = "Dropping that would roll its pods with only a part of the chart's change, and this StatefulSet never replaces a pod that is not Ready, " +
 		"not even for Helm's retry. Make this change in an upgrade of its own, or scale it to 0 until the repair is over, " +
 		"or give it the chart's whole pod template with kubectl edit."
 )
 
-// mayWedge reports whether the patch would roll a StatefulSet's pod to something that is neither the old nor the new,
+// mayStallRollout reports whether the patch would roll a StatefulSet's pod to something that is neither the old nor the new,
 // where nothing would replace that pod if it did not get Ready. Wanted is the chart's object, with its defaults.
-func mayWedge(b *remedy.Blocker, deployed, wanted *kube.Object) bool {
+func mayStallRollout(b *remedy.Blocker, deployed, wanted *kube.Object) bool {
 	if !b.Is(kube.StatefulSets) || kube.Same(b.Live, b.Target, podSpec) || !rolls(kube.As[appsv1.StatefulSet](b.Live)) ||
 		!inOrder(kube.As[appsv1.StatefulSet](wanted)) {
 		return false

@@ -42,7 +42,7 @@ func masked(key string, value any) any {
 }
 
 // shown is the plan's diff: each stray with what takes its place, and each partner.
-func shown(live, wanted *kube.Object, strays []stray, partners []path, private bool) (changes []v1alpha1.Change) {
+func shown(live, wanted *kube.Object, leftovers []leftover, partners []path, private bool) (changes []v1alpha1.Change) {
 	text := func(at path, obj *kube.Object) string {
 		switch value := at.get(obj.Object); {
 		case value == nil:
@@ -58,7 +58,7 @@ func shown(live, wanted *kube.Object, strays []stray, partners []path, private b
 			Field: at.String(), Old: kube.Shorten(cmp.Or(text(at, live), "(unset)"), 200), New: kube.Shorten(cmp.Or(instead, "(unset)"), 200),
 		})
 	}
-	for _, s := range strays {
+	for _, s := range leftovers {
 		var instead []string
 		for _, at := range s.successors(live, wanted) {
 			if last := at[len(at)-1]; last.item == "" {
@@ -76,12 +76,12 @@ func shown(live, wanted *kube.Object, strays []stray, partners []path, private b
 }
 
 // whoSet names the strays' managers.
-func whoSet(live *kube.Object, strays []stray) string {
+func whoSet(live *kube.Object, leftovers []leftover) string {
 	var managers []string
 	for _, entry := range live.GetManagedFields() {
 		var fields map[string]any
 		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && !release.IsHelm(entry.Manager) &&
-			!slices.Contains(managers, entry.Manager) && slices.ContainsFunc(strays, func(s stray) bool { return s.isIn(fields) }) {
+			!slices.Contains(managers, entry.Manager) && slices.ContainsFunc(leftovers, func(s leftover) bool { return s.isIn(fields) }) {
 			managers = append(managers, entry.Manager)
 		}
 	}

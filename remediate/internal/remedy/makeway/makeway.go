@@ -44,8 +44,8 @@ func suspects(failure string) bool {
 
 // conflict is something that a chart's object needs, and a live one holds.
 type conflict struct {
-	holder, heir *kube.Object
-	what         string
+	holder, successor *kube.Object
+	what              string
 }
 
 func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
@@ -68,11 +68,11 @@ func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ e
 		if i < 0 {
 			i, findings.Blockers = len(findings.Blockers), append(findings.Blockers, d.Table.NewBlocker(c.holder))
 		}
-		b, heir := findings.Blockers[i], kube.RefTo(c.heir)
-		b.Cause = kube.Sentences(b.Cause, fmt.Sprintf("It holds %s, which %s needs.", c.what, heir))
-		b.Costs, b.Advice = append(b.Costs, c.what+" for "+heir.ID()), whyItStays(d, c.holder)
-		if !slices.Contains(b.Hinders, heir) {
-			b.Hinders = append(b.Hinders, heir)
+		b, successor := findings.Blockers[i], kube.RefTo(c.successor)
+		b.Cause = kube.Sentences(b.Cause, fmt.Sprintf("It holds %s, which %s needs.", c.what, successor))
+		b.Costs, b.Advice = append(b.Costs, c.what+" for "+successor.ID()), whyItStays(d, c.holder)
+		if !slices.Contains(b.Obstructs, successor) {
+			b.Obstructs = append(b.Obstructs, successor)
 		}
 	}
 	return findings, nil
@@ -129,13 +129,13 @@ func whyItStays(d *remedy.Draft, holder *kube.Object) string {
 		return "The upgrade keeps it, and Helm may not get as far as changing it. Let go of the value in one upgrade, and take it up in the next."
 	case !slices.ContainsFunc(d.Target.Dropped, isIt):
 		return "The deployed revision does not have it, so the upgrade would not delete it." + cure
-	case isClaimed(holder) != "":
-		return "The upgrade is not to delete it: " + isClaimed(holder) + "." + cure
+	case whyProtected(holder) != "":
+		return "The upgrade is not to delete it: " + whyProtected(holder) + "." + cure
 	}
 	return ""
 }
 
-func isClaimed(holder metav1.Object) string {
+func whyProtected(holder metav1.Object) string {
 	if owners := holder.GetOwnerReferences(); len(owners) > 0 {
 		return owners[0].Kind + " " + owners[0].Name + " owns it"
 	}
@@ -148,11 +148,12 @@ func isClaimed(holder metav1.Object) string {
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	removal := removal{Ref: b.Ref, UID: b.UID}
 	for _, obj := range d.Target.Objects {
-		if !slices.Contains(b.Hinders, kube.RefTo(obj.Want)) {
+		if !slices.Contains(b.Obstructs, kube.RefTo(obj.Want)) {
 			continue
 		}
-		if removal.Heirs = append(removal.Heirs, obj.Want); b.Is(kube.Services) {
-			if err := proveHeir(ctx, d, obj); err != nil {
+		removal.Successors = append(removal.Successors, obj.Want)
+		if b.Is(kube.Services) {
+			if err := proveSuccessor(ctx, d, obj); err != nil {
 				return "", err
 			}
 		}

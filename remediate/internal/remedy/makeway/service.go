@@ -64,8 +64,8 @@ func serviceConflicts(ctx context.Context, d *remedy.Draft, want *kube.Object) (
 	return found, err
 }
 
-// proveHeir shows that nothing but its ports and addresses stands in a Service's way.
-func proveHeir(ctx context.Context, d *remedy.Draft, obj release.Object) error {
+// proveSuccessor shows that nothing but its ports and addresses stands in a Service's way.
+func proveSuccessor(ctx context.Context, d *remedy.Draft, obj release.Object) error {
 	live, err := kube.RefTo(obj.Want).Get(ctx, d.Client)
 	if err != nil {
 		return err

@@ -21,8 +21,8 @@ import (
 // removal is an object that makes way for its heirs.
 type removal struct {
 	kube.Ref
-	UID   types.UID      `json:"uid"`
-	Heirs []*kube.Object `json:"heirs"`
+	UID        types.UID      `json:"uid"`
+	Successors []*kube.Object `json:"heirs"`
 }
 
 // freedWithin is how long a webhook's cache or the server's allocator may still know a deleted object.
@@ -34,7 +34,7 @@ const unit = "make-way"
 func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	var last []step.Step
 	steps, err := remedy.EachItem(work, func(r removal) []step.Step {
-		if !mayGo(r.Ref) || slices.Contains(r.Heirs, nil) {
+		if !mayGo(r.Ref) || slices.Contains(r.Successors, nil) {
 			return nil
 		}
 		// An heir may need several to go.
@@ -82,8 +82,8 @@ func (r removal) remove(ctx context.Context, env *step.Env) (step.Result, error)
 		return step.Result{}, step.Failf("somebody else has replaced or relabelled %s", r)
 	case live.GetDeletionTimestamp() != nil:
 		return replace.WaitGone(live)
-	case isClaimed(live) != "":
-		return step.Result{}, step.Failf("%s must stay: %s", r, isClaimed(live))
+	case whyProtected(live) != "":
+		return step.Result{}, step.Failf("%s must stay: %s", r, whyProtected(live))
 	}
 	if err := proveReturn(ctx, env.Client, live); err != nil {
 		return step.Result{}, err
@@ -95,15 +95,16 @@ func (r removal) remove(ctx context.Context, env *step.Env) (step.Result, error)
 }
 
 func (r removal) awaitFree(ctx context.Context, env *step.Env) (step.Result, error) {
-	for _, heir := range r.Heirs {
+	for _, successor := range r.Successors {
 		// One that exists is dry-run with the rest of the release.
-		if live, err := kube.RefTo(heir).Get(ctx, env.Client); err != nil {
+		if live, err := kube.RefTo(successor).Get(ctx, env.Client); err != nil {
 			return step.Result{}, err
 		} else if live != nil {
 			continue
 		}
-		if err := env.Client.Create(ctx, heir.DeepCopy(), client.DryRunAll); err != nil {
-			if err = fmt.Errorf("%s is still refused: %w", kube.RefTo(heir), err); env.Within("heirs/"+r.ID(), freedWithin) {
+		if err := env.Client.Create(ctx, successor.DeepCopy(), client.DryRunAll); err != nil {
+			err = fmt.Errorf("%s is still refused: %w", kube.RefTo(successor), err)
+			if env.Within("heirs/"+r.ID(), freedWithin) {
 				err = step.Unsure(err)
 			}
 			return step.Result{}, err
@@ -134,7 +135,7 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 			return result, err
 		}
 		if live, err = handlingOf(r.Ref).Create(ctx, env, snapshot[0]); step.IsFinal(err) {
-			return r.unlessSucceeded(ctx, env, err)
+			return r.unlessReplaced(ctx, env, err)
 		} else if err != nil {
 			return step.Result{}, err
 		}
@@ -145,13 +146,13 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	return step.Done("%s is there again", r)
 }
 
-// unlessSucceeded explains a refused return by an heir that has taken the object's place, if there is one.
-func (r removal) unlessSucceeded(ctx context.Context, env *step.Env, refusal error) (step.Result, error) {
-	for _, heir := range r.Heirs {
-		if live, err := kube.RefTo(heir).Get(ctx, env.Client); err != nil {
+// unlessReplaced explains a refused return by an heir that has taken the object's place, if there is one.
+func (r removal) unlessReplaced(ctx context.Context, env *step.Env, refusal error) (step.Result, error) {
+	for _, successor := range r.Successors {
+		if live, err := kube.RefTo(successor).Get(ctx, env.Client); err != nil {
 			return step.Result{}, err
-		} else if live != nil && kube.Contains(kube.Value(live, "spec"), kube.Value(heir, "spec")) {
-			return step.Leave("%s stays deleted: Helm has put %s in its place", r, kube.RefTo(heir))
+		} else if live != nil && kube.Contains(kube.Value(live, "spec"), kube.Value(successor, "spec")) {
+			return step.Leave("%s stays deleted: Helm has put %s in its place", r, kube.RefTo(successor))
 		}
 	}
 	return step.Result{}, refusal

@@ -21,16 +21,16 @@ const staleContents = "If it is immutable, a restart is not enough: a node keeps
 	"until every pod there that uses it has stopped. A new name in the chart avoids that."
 
 // unseal leaves sealing the object to Helm, since the retry may render other random values.
-func unseal(graft, _ *kube.Object, change *replace.Change) {
-	kube.Unset(graft, "immutable")
+func unseal(repaired, _ *kube.Object, change *replace.Change) {
+	kube.Unset(repaired, "immutable")
 	if slices.Contains(change.Fields, "type") {
 		// A type demands its keys.
 		data := map[string]any{}
-		for _, source := range []*kube.Object{graft, change.Target} {
+		for _, source := range []*kube.Object{repaired, change.Target} {
 			keys, _ := kube.Value(source, "data").(map[string]any)
 			maps.Copy(data, keys)
 		}
-		kube.Set(graft, "data", data)
+		kube.Set(repaired, "data", data)
 	}
 }
 

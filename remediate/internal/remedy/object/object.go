@@ -51,7 +51,7 @@ func binding(name string) kind {
 
 var kinds = kindList{
 	{impact: contentsImpact(configMapsOf), caveat: staleContents, Kind: remedy.Kind{
-		Name: "ConfigMap", Unshown: true, Handling: replace.Handling{Follow: unseal},
+		Name: "ConfigMap", HideValues: true, Handling: replace.Handling{Follow: unseal},
 		Fields: []remedy.Field{{Path: "data", Sealed: true}, {Path: "binaryData", Sealed: true}, {Path: "immutable", Sealed: true}},
 	}},
 	{impact: secretImpact, caveat: staleContents, Kind: remedy.Kind{

@@ -12,7 +12,7 @@ var Stateless = statelessKinds.remedy(v1alpha1.RecreateStateless)
 
 // with takes paths from the chart that are valid only together with the refused field.
 func with(paths ...string) replace.Handling {
-	return replace.Handling{Cascade: true, Follow: func(graft, _ *kube.Object, change *replace.Change) { kube.Take(graft, change.Target, paths...) }}
+	return replace.Handling{Cascade: true, Follow: func(repaired, _ *kube.Object, change *replace.Change) { kube.Take(repaired, change.Target, paths...) }}
 }
 
 var statelessKinds = kindList{

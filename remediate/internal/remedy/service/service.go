@@ -63,13 +63,13 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 }
 
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	old, graft := kube.As[corev1.Service](b.Live).Spec, kube.As[corev1.Service](b.Graft()).Spec
+	old, repaired := kube.As[corev1.Service](b.Live).Spec, kube.As[corev1.Service](b.Repaired()).Spec
 	if slices.Equal(b.Fields, []string{"spec.clusterIP"}) && kube.IsBlank(kube.Value(b.Target, "spec.clusterIP")) &&
-		old.ClusterIP == graft.ClusterIP {
+		old.ClusterIP == repaired.ClusterIP {
 		return "", step.Failf(`force, or clusterIP: "" in the chart, blanks the address that the cluster assigned, ` +
 			"and this server would refuse that again: set spec.upgrade.force to false, and leave an empty clusterIP out of the chart")
 	}
-	if err := checkAddresses(ctx, d, old, graft); err != nil {
+	if err := checkAddresses(ctx, d, old, repaired); err != nil {
 		return "", err
 	}
 	if name, err := GuardingWebhook(ctx, d, b); err != nil {
@@ -93,12 +93,12 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 		impact = "Waits for its finalizers, and is out of service meanwhile."
 	}
 	switch {
-	case old.ClusterIP == graft.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
+	case old.ClusterIP == repaired.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
 		impact += " Keeps cluster IP " + old.ClusterIP + "."
-	case old.ClusterIP != graft.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
+	case old.ClusterIP != repaired.ClusterIP && old.ClusterIP != corev1.ClusterIPNone:
 		impact += " Loses cluster IP " + old.ClusterIP + "."
 	}
-	if slices.ContainsFunc(graft.Ports, func(port corev1.ServicePort) bool { return port.NodePort != 0 }) {
+	if slices.ContainsFunc(repaired.Ports, func(port corev1.ServicePort) bool { return port.NodePort != 0 }) {
 		impact += " Keeps its node ports."
 	}
 	if old.Type == corev1.ServiceTypeLoadBalancer {
@@ -117,8 +117,8 @@ func WrittenEndpoints(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 
 // checkAddresses looks for what a dry run does not: whether a new cluster IP is taken. Servers that keep no
 // IPAddress objects cannot tell; there the create fails, and the snapshot is put back.
-func checkAddresses(ctx context.Context, d *remedy.Draft, old, graft corev1.ServiceSpec) error {
-	for _, ip := range graft.ClusterIPs {
+func checkAddresses(ctx context.Context, d *remedy.Draft, old, repaired corev1.ServiceSpec) error {
+	for _, ip := range repaired.ClusterIPs {
 		if ip == corev1.ClusterIPNone || slices.Contains(old.ClusterIPs, ip) {
 			continue
 		}

@@ -28,11 +28,11 @@ func TestForwardAndBack(t *testing.T) {
 	r.ExpectCure(v1alpha1.RecreateService, "Absent for a moment", "Loses cluster IP "+before.Spec.ClusterIP)
 
 	r.Do("recreate")
-	graft := peers(r)
-	r.Expect(graft.Spec.ClusterIP).To(Equal(corev1.ClusterIPNone))
-	r.Expect(kube.ManagersOf(graft, "spec", "selector")).To(ConsistOf("helm-controller"))
+	repaired := peers(r)
+	r.Expect(repaired.Spec.ClusterIP).To(Equal(corev1.ClusterIPNone))
+	r.Expect(kube.ManagersOf(repaired, "spec", "selector")).To(ConsistOf("helm-controller"))
 	r.Do("recreate")
-	r.Expect(peers(r)).To(Equal(graft), "a second run changes nothing")
+	r.Expect(peers(r)).To(Equal(repaired), "a second run changes nothing")
 
 	r.Expect(r.Undo("recreate").Left).To(BeFalse())
 	back := peers(r)

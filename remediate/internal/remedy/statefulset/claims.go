@@ -17,7 +17,7 @@ import (
 )
 
 // planTemplateClaims says how the existing claims differ from the new templates, and migrates them if asked to.
-func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocker, live, graft, deployed *appsv1.StatefulSet) (string, error) {
+func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocker, live, repaired, deployed *appsv1.StatefulSet) (string, error) {
 	claims, err := kube.Claims.In(live.Namespace).List(ctx, d.Client)
 	if err != nil {
 		return "", err
@@ -25,7 +25,7 @@ func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocke
 	slices.SortStableFunc(claims, func(a, b *kube.Object) int { return cmp.Compare(kube.Ordinal(a.GetName()), kube.Ordinal(b.GetName())) })
 	var kept, unused []string
 	for _, claim := range claims {
-		template, stays := kube.TemplateOf(graft, claim.GetName())
+		template, stays := kube.TemplateOf(repaired, claim.GetName())
 		if !stays {
 			if _, was := kube.TemplateOf(live, claim.GetName()); was {
 				unused = append(unused, claim.GetName())
@@ -71,7 +71,8 @@ func templateBlocker(d *remedy.Draft, claim *kube.Object, template *corev1.Persi
 	b.Target.SetGroupVersionKind(claim.GroupVersionKind())
 	for _, f := range b.Row.Fields {
 		if (!f.Never || f.Path == "spec.volumeMode") && kube.Value(b.Target, f.Path) != nil && b.Changed(f) {
-			if b.Fields = append(b.Fields, f.Path); f.Never {
+			b.Fields = append(b.Fields, f.Path)
+			if f.Never {
 				b.Advice = b.Row.Advice([]string{f.Path})
 			}
 		}

@@ -26,13 +26,13 @@ func lacksClaim(r kube.Replica, set *appsv1.StatefulSet) bool {
 	})
 }
 
-// misfit reports whether a set cannot run with a pod as it is. One under another Service's name would never be rolled.
-func misfit(r kube.Replica, set *appsv1.StatefulSet) bool {
+// needsReplacing reports whether a set cannot run with a pod as it is. One under another Service's name would never be rolled.
+func needsReplacing(r kube.Replica, set *appsv1.StatefulSet) bool {
 	return lacksClaim(r, set) || r.Pod != nil && r.Pod.Spec.Subdomain != set.Spec.ServiceName
 }
 
-// hasSpareClaim reports whether the pod mounts the claim of a template that the set does not have.
-func hasSpareClaim(r kube.Replica, set *appsv1.StatefulSet) bool {
+// hasExtraClaim reports whether the pod mounts the claim of a template that the set does not have.
+func hasExtraClaim(r kube.Replica, set *appsv1.StatefulSet) bool {
 	return slices.ContainsFunc(r.Pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == v.Name+"-"+r.Name &&
 			!slices.ContainsFunc(set.Spec.Template.Spec.Volumes, func(own corev1.Volume) bool { return equality.Semantic.DeepEqual(own, v) }) &&
@@ -50,8 +50,8 @@ func namesOf(replicas []kube.Replica, set *appsv1.StatefulSet, pick func(kube.Re
 	return strings.Join(names, ", ")
 }
 
-// canHeal refuses to leave a set that would not replace a lost pod. Under OnDelete its pods are not ours to delete.
-func canHeal(set *appsv1.StatefulSet, replicas []kube.Replica) error {
+// checkReplacesPods refuses to leave a set that would not replace a lost pod. Under OnDelete its pods are not ours to delete.
+func checkReplacesPods(set *appsv1.StatefulSet, replicas []kube.Replica) error {
 	names := namesOf(replicas, set, lacksClaim)
 	if names == "" || !onDelete(set) {
 		return nil

@@ -11,13 +11,13 @@ import (
 )
 
 // Going back, a pod that is always a misfit would be deleted for ever.
-func TestAClaimOfThePodTemplateIsNotSpare(t *testing.T) {
+func TestAClaimOfThePodTemplateIsNotExtra(t *testing.T) {
 	g := NewWithT(t)
 	volumes := []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
 		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-db-0"},
 	}}}
 	replica, set := kube.Replica{Name: "db-0", Pod: &corev1.Pod{Spec: corev1.PodSpec{Volumes: volumes}}}, &appsv1.StatefulSet{}
-	g.Expect(hasSpareClaim(replica, set)).To(BeTrue())
+	g.Expect(hasExtraClaim(replica, set)).To(BeTrue())
 	set.Spec.Template.Spec.Volumes = volumes
-	g.Expect(hasSpareClaim(replica, set)).To(BeFalse())
+	g.Expect(hasExtraClaim(replica, set)).To(BeFalse())
 }

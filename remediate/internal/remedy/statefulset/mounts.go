@@ -17,13 +17,13 @@ func claimTemplateNames(statefulSet *kube.Object) sets.Set[string] {
 	return names
 }
 
-// graftClaimMounts takes from the target the volumes and mounts of each claim template that comes or goes.
-func graftClaimMounts(graft, live, target *kube.Object) {
-	names := claimTemplateNames(graft).SymmetricDifference(claimTemplateNames(live))
+// takeClaimMounts takes from the target the volumes and mounts of each claim template that comes or goes.
+func takeClaimMounts(repaired, live, target *kube.Object) {
+	names := claimTemplateNames(repaired).SymmetricDifference(claimTemplateNames(live))
 	if names.Len() == 0 {
 		return
 	}
-	pod, _ := kube.Value(graft, "spec.template.spec").(map[string]any)
+	pod, _ := kube.Value(repaired, "spec.template.spec").(map[string]any)
 	wanted, _ := kube.Value(target.DeepCopy(), "spec.template.spec").(map[string]any)
 	swapNamed(pod, wanted, "volumes", names)
 	for _, list := range []string{"initContainers", "containers"} {

@@ -53,24 +53,24 @@ func (p pods) fit(ctx context.Context, env *step.Env) (step.Result, error) {
 	if set == nil || err != nil {
 		return step.SkipUnless(err)
 	}
-	var misfits []*corev1.Pod
+	var outdated []*corev1.Pod
 	for _, replica := range replicas {
 		if awaitsAdoption(replica, set) {
 			return step.Wait("%s to adopt pod %s", p, replica.Name)
 		}
-		if misfit(replica, set) {
-			misfits = append(misfits, replica.Pod)
+		if needsReplacing(replica, set) {
+			outdated = append(outdated, replica.Pod)
 		}
 	}
-	if err := canHeal(set, replicas); err != nil {
+	if err := checkReplacesPods(set, replicas); err != nil {
 		return step.Result{}, err
 	}
-	if onDelete(set) && len(misfits) > 0 {
+	if onDelete(set) && len(outdated) > 0 {
 		return step.Done("%s has adopted its pods. Its strategy is OnDelete, so delete these yourself, in this order: %s",
-			p, namesOf(replicas, set, misfit))
+			p, namesOf(replicas, set, needsReplacing))
 	}
-	if len(misfits) > 0 || p.note.Replacing != "" {
-		if result, err := p.replaceNext(ctx, env, replicas, misfits); !result.Done {
+	if len(outdated) > 0 || p.note.Replacing != "" {
+		if result, err := p.replaceNext(ctx, env, replicas, outdated); !result.Done {
 			return result, err
 		}
 	}
@@ -81,20 +81,20 @@ func awaitsAdoption(replica kube.Replica, set *appsv1.StatefulSet) bool {
 	return replica.Pod != nil && replica.Pod.DeletionTimestamp == nil && !metav1.IsControlledBy(replica.Pod, set)
 }
 
-// refit replaces again the pods that were replaced for the graft, if the set that stands now cannot run them.
+// replaceAgain replaces again the pods that were replaced for the graft, if the set that stands now cannot run them.
 // One that never got ready would not be rolled, so it goes at once; the others go in turn.
-func (p pods) refit(ctx context.Context, env *step.Env) (step.Result, error) {
+func (p pods) replaceAgain(ctx context.Context, env *step.Env) (step.Result, error) {
 	set, replicas, err := p.read(ctx, env)
 	if set == nil || err != nil || p.note.Replacing == "" {
 		return step.SkipUnless(err)
 	}
-	if names := namesOf(replicas, set, misfit); onDelete(set) && names != "" {
+	if names := namesOf(replicas, set, needsReplacing); onDelete(set) && names != "" {
 		return step.Leave("Left these pods for you to delete, since the strategy of %s is now OnDelete: %s", p, names)
 	}
 	var ready, unready []*corev1.Pod
 	for _, replica := range replicas {
 		switch {
-		case replica.Pod == nil || !misfit(replica, set) && !hasSpareClaim(replica, set):
+		case replica.Pod == nil || !needsReplacing(replica, set) && !hasExtraClaim(replica, set):
 		case awaitsAdoption(replica, set):
 			return step.Wait("%s to adopt pod %s", p, replica.Name)
 		case replica.Ready():
@@ -113,17 +113,17 @@ func (p pods) refit(ctx context.Context, env *step.Env) (step.Result, error) {
 }
 
 // replaceNext deletes the lowest misfit, once every other pod that was ready is so again.
-func (p pods) replaceNext(ctx context.Context, env *step.Env, replicas []kube.Replica, misfits []*corev1.Pod) (step.Result, error) {
+func (p pods) replaceNext(ctx context.Context, env *step.Env, replicas []kube.Replica, outdated []*corev1.Pod) (step.Result, error) {
 	for _, replica := range replicas {
-		isNext := len(misfits) > 0 && replica.Pod == misfits[0] && replica.Pod.DeletionTimestamp == nil
+		isNext := len(outdated) > 0 && replica.Pod == outdated[0] && replica.Pod.DeletionTimestamp == nil
 		if slices.Contains(p.note.Ready, replica.Name) && !replica.Ready() && !isNext {
 			return step.WaitForPod(replica.Pod, "pod %s to be ready", replica.Name)
 		}
 	}
-	if len(misfits) == 0 {
+	if len(outdated) == 0 {
 		return step.Skip()
 	}
-	return p.replace(ctx, env, misfits[0])
+	return p.replace(ctx, env, outdated[0])
 }
 
 func (p pods) replace(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {

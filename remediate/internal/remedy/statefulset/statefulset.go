@@ -21,11 +21,11 @@ import (
 // Remedy creates a StatefulSet again, while its pods and claims stay.
 var Remedy = &remedy.Remedy{Name: v1alpha1.OrphanStatefulSet, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
-var handling = replace.Handling{Family: workload.Handling.Family, Follow: follow, Assigned: disarmed, Disarm: disarm}
+var handling = replace.Handling{Dependents: workload.Handling.Dependents, Follow: follow, Assigned: takeRetention, BeforeUndo: retainClaims}
 
-func follow(graft, live *kube.Object, change *replace.Change) {
-	workload.Handling.Follow(graft, live, change)
-	graftClaimMounts(graft, live, change.Target)
+func follow(repaired, live *kube.Object, change *replace.Change) {
+	workload.Handling.Follow(repaired, live, change)
+	takeClaimMounts(repaired, live, change.Target)
 }
 
 func kinds() []remedy.Kind {
@@ -34,7 +34,7 @@ func kinds() []remedy.Kind {
 		Fields: []remedy.Field{
 			{Path: "spec.volumeClaimTemplates", Show: showTemplates, Otherwise: "with other labels, annotations or options"},
 			workload.Selector, {Path: "spec.serviceName"}, {Path: "spec.podManagementPolicy"},
-			{Path: "spec.revisionHistoryLimit", Formerly: true},
+			{Path: "spec.revisionHistoryLimit", OnlyOnOldServers: true},
 		},
 	}}
 }
@@ -59,7 +59,7 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 		return slices.Concat([]step.Step{{
 			// Going back, pods that were replaced must fit the old set, which exists only once the next step is undone.
 			ID: "note-pods/" + change.ID(), Title: "Note the ready pods of " + change.String(),
-			Stage: step.Replace, Report: step.Report{Visibility: step.Routine}, Watch: watch, Do: p.noteReady, Undo: p.refit,
+			Stage: step.Replace, Report: step.Report{Visibility: step.Routine}, Watch: watch, Do: p.noteReady, Undo: p.replaceAgain,
 		}}, recreate, []step.Step{{
 			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Report: step.Report{Reason: v1alpha1.ReasonPodsAdopted},
 			Stage: step.Replace, Watch: watch, Do: p.fit,
@@ -68,12 +68,12 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 }
 
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	live, graft := kube.As[appsv1.StatefulSet](b.Live), kube.As[appsv1.StatefulSet](b.Graft())
+	live, repaired := kube.As[appsv1.StatefulSet](b.Live), kube.As[appsv1.StatefulSet](b.Repaired())
 	replicas, err := kube.Replicas(ctx, d.Client, live)
 	if err != nil {
 		return "", err
 	}
-	if err := canHeal(graft, replicas); err != nil {
+	if err := checkReplacesPods(repaired, replicas); err != nil {
 		return "", err
 	}
 	services, err := workload.AddReplacement(ctx, d, b)
@@ -82,12 +82,12 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 	}
 	d.Need(kube.Pods.In(b.Namespace).Needs("list", "watch"))
 	impact := "Its pods keep running."
-	if names := namesOf(replicas, graft, misfit); names != "" && onDelete(graft) {
+	if names := namesOf(replicas, repaired, needsReplacing); names != "" && onDelete(repaired) {
 		impact = "Its strategy is OnDelete, so you have to delete these pods afterwards, in this order: " + names + "."
 	} else if names != "" {
 		impact = "These pods are replaced one by one: " + names + "."
 		d.Need(kube.Pods.In(b.Namespace).Needs("delete"))
 	}
-	claims, err := planTemplateClaims(ctx, d, b, live, graft, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
+	claims, err := planTemplateClaims(ctx, d, b, live, repaired, kube.As[appsv1.StatefulSet](cmp.Or(b.Deployed, b.Live)))
 	return kube.Sentences(impact, claims, services), err
 }

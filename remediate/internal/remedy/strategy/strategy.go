@@ -35,7 +35,7 @@ func explain(message.Refusal) remedy.Explanation {
 }
 
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
-	if err := d.Client.Patch(ctx, b.Graft(), client.MergeFrom(b.Live), client.DryRunAll); err != nil {
+	if err := d.Client.Patch(ctx, b.Repaired(), client.MergeFrom(b.Live), client.DryRunAll); err != nil {
 		return "", err
 	}
 	remedy.Add(d, b, &b.Change)

@@ -39,7 +39,8 @@ func describe(changes []change) string {
 				paths = append(paths, c.Path)
 			}
 		}
-		if slices.Sort(paths); len(paths) > 0 {
+		slices.Sort(paths)
+		if len(paths) > 0 {
 			clauses = append(clauses, string(e)+" "+strings.Join(slices.Compact(paths), ", "))
 		}
 	}

@@ -96,7 +96,8 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 			return step.Result{}, fmt.Errorf("storing %s: %w", kube.RefTo(&listed), kube.Redact(listed.GetKind(), err))
 		}
 	}
-	if at.Next = page.GetContinue(); at.Next != "" {
+	at.Next = page.GetContinue()
+	if at.Next != "" {
 		return step.Result{Message: "storing the next objects", Progressed: true, Again: time.Millisecond}, nil
 	}
 	return step.Done("Every %s is stored as %s", crd.Spec.Names.Kind, crd.storage().Name)

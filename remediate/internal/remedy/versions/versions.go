@@ -59,7 +59,8 @@ func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ e
 		if err != nil {
 			return findings, err
 		}
-		if d.DropHint(hint.Kind, hint.Name); live == nil {
+		d.DropHint(hint.Kind, hint.Name)
+		if live == nil {
 			continue
 		}
 		if b := blocker(d, live, func(version string) bool {

@@ -21,7 +21,7 @@ import (
 
 // planServices sees to the Services that select a workload's pods by a label which changes or goes.
 func (w *Work) planServices(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (impact string, _ error) {
-	before, relabelled := templateLabels(b.Live), templateLabels(b.Graft())
+	before, relabelled := templateLabels(b.Live), templateLabels(b.Repaired())
 	upgraded := merged(relabelled, templateLabels(cmp.Or(b.Deployed, b.Target)), templateLabels(b.Target))
 	if stays := labels.SelectorFromSet(before); stays.Matches(upgraded) && stays.Matches(labels.Set(relabelled)) {
 		return "", nil

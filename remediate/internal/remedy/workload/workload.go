@@ -25,9 +25,9 @@ var Selector = remedy.Field{Path: selectorPath, Show: func(value any) string {
 }}
 
 // Handling relabels a workload's pods and templates for a new selector.
-var Handling = replace.Handling{Family: familyOf, Follow: func(graft, _ *kube.Object, change *replace.Change) {
+var Handling = replace.Handling{Dependents: dependentsOf, Follow: func(repaired, _ *kube.Object, change *replace.Change) {
 	if slices.Contains(change.Fields, selectorPath) {
-		relabel(graft, "spec.template.metadata.labels", selectorKeys(change.Target), templateLabels(change.Target))
+		relabel(repaired, "spec.template.metadata.labels", selectorKeys(change.Target), templateLabels(change.Target))
 	}
 }}
 
@@ -99,8 +99,8 @@ func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (se
 		return "", err
 	}
 	w := &Work{Change: &b.Change}
-	if family := familyOf(&b.Change); family != nil {
-		d.Need(family.Members().Needs("get", "list", "watch", "patch", "delete", "create"), kube.Pods.In(b.Namespace).Needs("list", "patch"))
+	if dependents := dependentsOf(&b.Change); dependents != nil {
+		d.Need(dependents.Members().Needs("get", "list", "watch", "patch", "delete", "create"), kube.Pods.In(b.Namespace).Needs("list", "patch"))
 		if services, err = w.planServices(ctx, d, b); err != nil {
 			return "", err
 		}

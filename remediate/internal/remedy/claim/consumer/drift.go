@@ -17,10 +17,10 @@ import (
 // Our hold is only on one release. The drift correction of another, or a Kustomization, would start its workload
 // again in the stop, unless the live object opts out.
 
-// noteShields leaves out what the consumer has opted out of by itself.
-func (s Stopping) noteShields(env *step.Env, live *kube.Object) {
+// noteOptOuts leaves out what the consumer has opted out of by itself.
+func (s Stopping) noteOptOuts(env *step.Env, live *kube.Object) {
 	_, set := live.GetAnnotations()[helmv2.DriftDetectionMetadataKey]
-	s.note.Shielded = s.note.Shielded || !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
+	s.note.DriftDisabled = s.note.DriftDisabled || !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
 	s.note.Ignored = s.note.Ignored || kube.IsReapplied(live)
 }
 
@@ -29,13 +29,14 @@ const applyTime = 30 * time.Second
 
 // hide comes ahead of the stop, which a reconcile that is under way would undo.
 func (s Stopping) hide(ctx context.Context, env *step.Env, live *kube.Object) (step.Result, error) {
-	if s.noteShields(env, live); !s.note.Ignored {
+	s.noteOptOuts(env, live)
+	if !s.note.Ignored {
 		return step.Skip()
 	}
 	if err := env.Save(ctx); err != nil {
 		return step.Result{}, err
 	}
-	if err := s.shield(ctx, env, live, true); err != nil {
+	if err := s.setOptOuts(ctx, env, live, true); err != nil {
 		return step.Result{}, err
 	}
 	if kube.MayBeApplying(ctx, env.Client, live) && env.Within("hide/"+s.Key(), applyTime) {
@@ -46,31 +47,31 @@ func (s Stopping) hide(ctx context.Context, env *step.Env, live *kube.Object) (s
 	return step.Skip()
 }
 
-// shields returns the annotations that the consumer bears during the stop.
-func (s Stopping) shields() labels.Set {
-	shields := labels.Set{}
-	if s.note.Shielded {
-		shields[helmv2.DriftDetectionMetadataKey] = helmv2.DriftDetectionDisabledValue
+// optOuts returns the annotations that the consumer bears during the stop.
+func (s Stopping) optOuts() labels.Set {
+	optOuts := labels.Set{}
+	if s.note.DriftDisabled {
+		optOuts[helmv2.DriftDetectionMetadataKey] = helmv2.DriftDetectionDisabledValue
 	}
 	if s.note.Ignored {
-		shields[kube.ApplyPolicyAnnotation] = kube.ApplyIgnore
+		optOuts[kube.ApplyPolicyAnnotation] = kube.ApplyIgnore
 	}
-	return shields
+	return optOuts
 }
 
-// shield does without where the account may only scale, or a policy refuses the patch. The fence holds all the same.
-func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, on bool) error {
-	if len(s.shields()) == 0 {
+// setOptOuts does without where the account may only scale, or a policy refuses the patch. The fence holds all the same.
+func (s Stopping) setOptOuts(ctx context.Context, env *step.Env, live *kube.Object, on bool) error {
+	if len(s.optOuts()) == 0 {
 		return nil
 	}
 	patched := live.DeepCopy()
 	err := kube.Patch(ctx, env.Client, patched, func() {
 		annotations := patched.GetAnnotations()
-		for key := range s.shields() {
+		for key := range s.optOuts() {
 			delete(annotations, key)
 		}
 		if on {
-			annotations = labels.Merge(annotations, s.shields())
+			annotations = labels.Merge(annotations, s.optOuts())
 		}
 		patched.SetAnnotations(annotations)
 	})
@@ -83,27 +84,27 @@ func (s Stopping) shield(ctx context.Context, env *step.Env, live *kube.Object, 
 	return err
 }
 
-func (s Stopping) unshield(ctx context.Context, env *step.Env) error {
-	if len(s.shields()) == 0 {
+func (s Stopping) removeOptOuts(ctx context.Context, env *step.Env) error {
+	if len(s.optOuts()) == 0 {
 		return nil
 	}
 	live, err := s.Get(ctx, env.Client)
 	if live != nil {
-		if err = s.all.Vouch(ctx, env); err == nil {
-			err = s.shield(ctx, env, live, false)
+		if err = s.all.CheckOwnership(ctx, env); err == nil {
+			err = s.setOptOuts(ctx, env, live, false)
 		}
 	}
-	if live != nil && err == nil && s.note.Ignored && kube.IsLetGo(ctx, env.Client, live) {
+	if live != nil && err == nil && s.note.Ignored && kube.IsOutOfInventory(ctx, env.Client, live) {
 		env.Event(ctx, "prune/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, fmt.Sprintf(
 			"Its Kustomization has let go of %s while the stop hid it, and so has not pruned it. If you have removed it from Git, delete it", s))
 	}
 	if step.IsFinal(err) && step.StuckReason(err) == "" {
 		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,
-			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", s.shields(), s, err))
+			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", s.optOuts(), s, err))
 		err = nil
 	}
 	if err == nil {
-		s.note.Shielded, s.note.Ignored = false, false
+		s.note.DriftDisabled, s.note.Ignored = false, false
 	}
 	return err
 }

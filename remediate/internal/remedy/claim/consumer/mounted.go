@@ -54,7 +54,7 @@ func (s Stopping) IsStarting() bool {
 // Unmounted reports whether a consumer that is meant to run has no pod with its volumes, and returns one that waits, if any.
 func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bool, error) {
 	live, err := s.Get(ctx, env.Client)
-	if path, off := s.lever(); live == nil || kube.Value(live, path) == off || !s.uses(live, s.all.Claims...) || s.hasNoPlace(live) {
+	if path, off := s.stopField(); live == nil || kube.Value(live, path) == off || !s.uses(live, s.all.Claims...) || s.makesNoPod(live) {
 		return nil, false, err
 	}
 	pods, err := s.all.pods(ctx, env)
@@ -65,8 +65,8 @@ func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bo
 	return &pods[0], !slices.ContainsFunc(pods, HasMounted), nil
 }
 
-// hasNoPlace reports whether a consumer that is not stopped will still make no pod for the claims.
-func (s Stopping) hasNoPlace(live *kube.Object) bool {
+// makesNoPod reports whether a consumer that is not stopped will still make no pod for the claims.
+func (s Stopping) makesNoPod(live *kube.Object) bool {
 	if s.Is(daemonSetKind) {
 		status := kube.As[appsv1.DaemonSet](live).Status
 		return status.ObservedGeneration == live.GetGeneration() && status.DesiredNumberScheduled == 0

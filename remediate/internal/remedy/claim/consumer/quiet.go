@@ -28,10 +28,10 @@ type Stop struct {
 	Claims    []string
 	Consumers []Consumer
 	Notes     *step.Notes
-	// Vouch returns an error unless the claims are the release's.
-	Vouch func(context.Context, *step.Env) error
-	// Later is the ID of the step to go back to when something else wants the claims.
-	Later string
+	// CheckOwnership returns an error unless the claims are the release's.
+	CheckOwnership func(context.Context, *step.Env) error
+	// RetreatTo is the ID of the step to go back to when something else wants the claims.
+	RetreatTo string
 	// Restores is set if the claims get a backup's data, and Vacant if they have no volume until then.
 	Restores, Vacant bool
 }
@@ -80,13 +80,13 @@ func (s *Stop) AwaitJobs(ctx context.Context, env *step.Env) (step.Result, error
 func (s *Stop) unlessJobRuns(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
 	job, err := s.runningJob(ctx, env, pods)
 	if job != "" {
-		return step.Retreat(s.Later, "Job %s has begun to use %s", job, s)
+		return step.Retreat(s.RetreatTo, "Job %s has begun to use %s", job, s)
 	}
 	return step.SkipUnless(err)
 }
 
-// AwaitCalm keeps the application up while the stop would be in vain, or would take down a second replica.
-func (s *Stop) AwaitCalm(ctx context.Context, env *step.Env) (step.Result, error) {
+// AwaitSafeToStop keeps the application up while the stop would be in vain, or would take down a second replica.
+func (s *Stop) AwaitSafeToStop(ctx context.Context, env *step.Env) (step.Result, error) {
 	inventory, err := TakeInventory(ctx, env.Client, s.Namespace)
 	if err != nil {
 		return step.Result{}, err
@@ -123,7 +123,7 @@ func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
-	return s.awaitStopped(ctx, env, pods, s.Later)
+	return s.awaitStopped(ctx, env, pods, s.RetreatTo)
 }
 
 // killTime outlasts the two seconds that a kubelet gives any container.
@@ -179,7 +179,7 @@ func awaitLast(pods []corev1.Pod) (step.Result, error) {
 // Clear deletes the pods that have ended, since a claim cannot be deleted while any scheduled pod names it.
 // It comes after the last copy, so a pod that may write sends the plan back to the step anew.
 func (s *Stop) Clear(ctx context.Context, env *step.Env, anew string) (step.Result, error) {
-	if err := s.Vouch(ctx, env); err != nil {
+	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	pods, err := s.pods(ctx, env)

@@ -25,14 +25,14 @@ func (s Stopping) Restart(ctx context.Context, env *step.Env) (step.Result, erro
 func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result step.Result, err error) {
 	switch {
 	case !s.note.Stopped:
-		return step.SkipUnless(s.unshield(ctx, env))
+		return step.SkipUnless(s.removeOptOuts(ctx, env))
 	case s.Orphan:
-		result, err = s.reinstate(ctx, env, back)
+		result, err = s.createAgain(ctx, env, back)
 	default:
 		result, err = s.restore(ctx, env, back)
 	}
 	if result.Done {
-		if err := s.unshield(ctx, env); err != nil {
+		if err := s.removeOptOuts(ctx, env); err != nil {
 			return step.Result{}, err
 		}
 		s.note.Stopped, s.note.Stops = false, 0
@@ -50,7 +50,7 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 	if err != nil {
 		return step.Result{}, err
 	}
-	path, off := s.lever()
+	path, off := s.stopField()
 	before := s.before()
 	switch {
 	case live == nil:
@@ -89,7 +89,8 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 // awaitGone keeps a new pod from writing beside an old one. A controller waits for that only in a rollout.
 func (s Stopping) awaitGone(ctx context.Context, env *step.Env) (step.Result, error) {
 	pods, err := s.all.pods(ctx, env)
-	if pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !MayWrite(pod) || !s.made(&pod) }); len(pods) > 0 {
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !MayWrite(pod) || !s.made(&pod) })
+	if len(pods) > 0 {
 		delete(env.Timers, s.all.killTimer())
 		return awaitLast(pods)
 	} else if err != nil {

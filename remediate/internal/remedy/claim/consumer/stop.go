@@ -34,8 +34,8 @@ type note struct {
 	Suspended *bool  `json:"suspended,omitempty"`
 	// Stopped is set from just before the stop until the start.
 	Stopped bool `json:"stopped,omitempty"`
-	// Shielded is set while we have taken it out of another release's drift correction.
-	Shielded bool `json:"shielded,omitempty"`
+	// DriftDisabled is set while we have taken it out of another release's drift correction.
+	DriftDisabled bool `json:"shielded,omitempty"`
 	// Ignored is set while we have hidden it from its Kustomization.
 	Ignored bool `json:"ignored,omitempty"`
 	// Abrupt is set if its pods have no grace period, and so leave the API before their containers have ended.
@@ -60,8 +60,8 @@ func (s *Stop) Of(c Consumer) Stopping {
 // Key is per stop: a StatefulSet is stopped once for each replica.
 func (s Stopping) Key() string { return s.String() + " for " + s.all.String() }
 
-// lever returns the field by which the consumer is stopped, and its value then.
-func (s Stopping) lever() (path string, off any) {
+// stopField returns the field by which the consumer is stopped, and its value then.
+func (s Stopping) stopField() (path string, off any) {
 	switch {
 	case s.Suspends():
 		return "spec.suspend", true
@@ -88,7 +88,7 @@ func (s Stopping) get(ctx context.Context, env *step.Env, pods []corev1.Pod) (*k
 	if live == nil || env.Owner.Owns(live) {
 		return live, err
 	}
-	if err := s.all.Vouch(ctx, env); err != nil {
+	if err := s.all.CheckOwnership(ctx, env); err != nil {
 		return nil, err
 	}
 	// In a rollout that is stuck, only the old pods may mount the claim.
@@ -150,17 +150,17 @@ func (s Stopping) stopBy(write func() error) error {
 }
 
 func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
-	if err := s.all.Vouch(ctx, env); err != nil {
+	if err := s.all.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	if s.Orphan {
-		return s.withdraw(ctx, env, pods)
+		return s.orphanDelete(ctx, env, pods)
 	}
 	live, err := s.get(ctx, env, pods)
 	if live == nil {
 		return step.SkipUnless(err)
 	}
-	path, off := s.lever()
+	path, off := s.stopField()
 	running := kube.Value(live, path) != off
 	if !running && !s.note.Stopped {
 		if plan, err := s.stoppedByAnother(ctx, env, live); err != nil {
@@ -181,7 +181,7 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 		}
 	}
 	if running {
-		if err := s.shield(ctx, env, live, true); err != nil {
+		if err := s.setOptOuts(ctx, env, live, true); err != nil {
 			return step.Result{}, err
 		}
 		if err := s.stopBy(func() error { return s.set(ctx, env, live, off) }); err != nil {
@@ -215,7 +215,7 @@ func (s Stopping) stoppedByAnother(ctx context.Context, env *step.Env, live *kub
 
 // remember stores how to restore the consumer, before it is changed.
 func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object, pods []corev1.Pod) error {
-	path, _ := s.lever()
+	path, _ := s.stopField()
 	if !s.Orphan {
 		// Unlike the note, this outlives the Remediation.
 		size := &kube.Object{}
@@ -227,13 +227,14 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 	}
 	s.note.Stopped, s.note.StartedAt = true, time.Time{}
 	s.noteAbrupt(env, &kube.As[appsv1.StatefulSet](live).Spec.Template.Spec, pods)
-	s.noteShields(env, live)
+	s.noteOptOuts(env, live)
 	if s.Suspends() {
 		s.note.Suspended = new(kube.Value(live, path) == true)
 		return env.Save(ctx)
 	}
 	replicas, _ := kube.Value(live, path).(int64)
-	if s.note.Replicas = &replicas; s.note.DownSince.IsZero() && (replicas > 0 || s.Is(daemonSetKind)) {
+	s.note.Replicas = &replicas
+	if s.note.DownSince.IsZero() && (replicas > 0 || s.Is(daemonSetKind)) {
 		_, s.note.WasReady = s.firstReady(pods)
 		s.note.DownSince = env.Now()
 	}
@@ -251,7 +252,7 @@ func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []cor
 
 // set scales through the subresource, since policies refuse low replica counts on the workload itself.
 func (s Stopping) set(ctx context.Context, env *step.Env, live *kube.Object, value any) error {
-	path, _ := s.lever()
+	path, _ := s.stopField()
 	if s.Suspends() || s.Is(daemonSetKind) || kube.Value(live, path) == value {
 		return kube.Patch(ctx, env.Client, live, func() { kube.Set(live, path, value) })
 	}

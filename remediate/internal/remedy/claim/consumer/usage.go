@@ -151,7 +151,8 @@ func (inv *Inventory) byUID(uid types.UID) *workload {
 func (inv *Inventory) top(obj metav1.Object) (last *workload, beyond *metav1.OwnerReference) {
 	// Pod, ReplicaSet, Deployment: a longer chain is a loop.
 	for range 3 {
-		if beyond = metav1.GetControllerOf(obj); beyond == nil || inv.byUID(beyond.UID) == nil {
+		beyond = metav1.GetControllerOf(obj)
+		if beyond == nil || inv.byUID(beyond.UID) == nil {
 			break
 		}
 		last = inv.byUID(beyond.UID)

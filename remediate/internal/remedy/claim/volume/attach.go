@@ -61,8 +61,8 @@ func (m Move) AwaitDetached(ctx context.Context, env *step.Env) (step.Result, er
 	return result, nil
 }
 
-// Driven returns the volume that the claim has now, if that is a CSI driver's, or else "".
-func (m Move) Driven(ctx context.Context, env *step.Env) (string, error) {
+// CSIVolume returns the volume that the claim has now, if that is a CSI driver's, or else "".
+func (m Move) CSIVolume(ctx context.Context, env *step.Env) (string, error) {
 	claim, err := m.claim(ctx, env, m.Name)
 	if claim == nil {
 		return "", err

@@ -70,12 +70,12 @@ func (c *Claim) Move(notes *step.Notes) Move {
 
 // Handling is how claims are replaced.
 var Handling = replace.Handling{
-	Follow: func(graft, _ *kube.Object, change *replace.Change) {
+	Follow: func(repaired, _ *kube.Object, change *replace.Change) {
 		if slices.Contains(change.Fields, "spec.storageClassName") {
 			// This old annotation would win over the field.
-			unstructured.RemoveNestedField(graft.Object, "metadata", "annotations", corev1.BetaStorageClassAnnotation)
+			unstructured.RemoveNestedField(repaired.Object, "metadata", "annotations", corev1.BetaStorageClassAnnotation)
 			// An attributes class is for one driver.
-			kube.Take(graft, change.Target, "spec.volumeAttributesClassName")
+			kube.Take(repaired, change.Target, "spec.volumeAttributesClassName")
 		}
 	},
 	Strip: func(claim *kube.Object) {

@@ -19,23 +19,23 @@ import (
 
 // successor returns the claim that takes the original's name and the new volume.
 func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
-	graft := m.Replacement().Marked(original, env.Status.PlanID)
-	_ = unstructured.SetNestedField(graft.Object, m.Note.New, "spec", "volumeName")
-	DropProvenance(graft, m.Target)
+	repaired := m.Replacement().Marked(original, env.Status.PlanID)
+	_ = unstructured.SetNestedField(repaired.Object, m.Note.New, "spec", "volumeName")
+	DropProvenance(repaired, m.Target)
 	switch {
 	case m.Source != nil:
-		pvc.SetOrigin(graft, m.Source.Origin)
+		pvc.SetOrigin(repaired, m.Source.Origin)
 	case m.InPlace:
-		pvc.SetOrigin(graft, pvc.OriginOf(original))
+		pvc.SetOrigin(repaired, pvc.OriginOf(original))
 	default:
-		pvc.SetOrigin(graft, m.Note.Origin)
+		pvc.SetOrigin(repaired, m.Note.Origin)
 	}
-	return withoutPassingOwners(graft)
+	return withoutTransientOwners(repaired)
 }
 
-// withoutPassingOwners drops owners that may be gone, for which the garbage collector would delete the claim.
+// withoutTransientOwners drops owners that may be gone, for which the garbage collector would delete the claim.
 // A StatefulSet sets them again.
-func withoutPassingOwners(claim *kube.Object) *kube.Object {
+func withoutTransientOwners(claim *kube.Object) *kube.Object {
 	claim.SetOwnerReferences(slices.DeleteFunc(claim.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
 		return owner.Kind == kube.StatefulSets.Kind || owner.Kind == kube.Pods.Kind
 	}))
@@ -85,15 +85,15 @@ func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (s
 		if kube.Text(live, "spec.volumeName") == m.Volume {
 			return step.Result{}, step.Stuckf(v1alpha1.StuckFenceLifted, "somebody else has created %s again, for the old volume", m)
 		}
-		return m.intruder(live)
+		return m.awaitForeignClaim(live)
 	}
-	return m.succeed(ctx, env, volume, live)
+	return m.replaceClaim(ctx, env, volume, live)
 }
 
-// succeed replaces the original claim, if that is still there, with one for the volume.
-func (m Move) succeed(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, live *kube.Object) (step.Result, error) {
+// replaceClaim replaces the original claim, if that is still there, with one for the volume.
+func (m Move) replaceClaim(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, live *kube.Object) (step.Result, error) {
 	// Reserved for the name, the new volume also goes to a claim that somebody else creates first.
-	if err := m.point(ctx, env, volume, m.Name, ""); err != nil {
+	if err := m.setClaimRef(ctx, env, volume, m.Name, ""); err != nil {
 		return step.Result{}, err
 	}
 	if live != nil {
@@ -119,8 +119,8 @@ func (m Move) createSuccessor(ctx context.Context, env *step.Env) error {
 	return err
 }
 
-// intruder waits on a claim that somebody else created under the name. It may hold data, so it is not ours to delete.
-func (m Move) intruder(live *kube.Object) (step.Result, error) {
+// awaitForeignClaim waits on a claim that somebody else created under the name. It may hold data, so it is not ours to delete.
+func (m Move) awaitForeignClaim(live *kube.Object) (step.Result, error) {
 	result := step.Waiting("claim %s, which somebody else has created (UID %s), to bind to volume %s or be deleted", m.Name, live.GetUID(), m.Note.New)
 	result.Stuck = v1alpha1.StuckClaimTaken
 	return result, nil
@@ -151,14 +151,14 @@ func (m Move) UndoCutOver(ctx context.Context, env *step.Env) (step.Result, erro
 	case len(snapshot) == 0 || live != nil && (live.GetUID() == m.UID || !m.Note.PuttingBack):
 		return step.Skip()
 	case live == nil:
-		if err := m.Vouch(ctx, env); err != nil {
+		if err := m.CheckOwnership(ctx, env); err != nil {
 			return step.Result{}, err
 		}
 		m.Note.PuttingBack = true
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
 		}
-		if live, err = Handling.Create(ctx, env, withoutPassingOwners(snapshot[0])); err != nil {
+		if live, err = Handling.Create(ctx, env, withoutTransientOwners(snapshot[0])); err != nil {
 			return step.Result{}, err
 		}
 	}
@@ -180,5 +180,5 @@ func (m Move) returnToStaging(ctx context.Context, env *step.Env) error {
 	if err != nil {
 		return err
 	}
-	return m.point(ctx, env, volume, m.StagingName(env.Status.PlanID), ptr.Deref(staging, corev1.PersistentVolumeClaim{}).UID)
+	return m.setClaimRef(ctx, env, volume, m.StagingName(env.Status.PlanID), ptr.Deref(staging, corev1.PersistentVolumeClaim{}).UID)
 }

@@ -62,7 +62,7 @@ func (m Move) RemoveBackup(ctx context.Context, env *step.Env) (step.Result, err
 	if volume != nil && refersTo(volume, backup) {
 		return step.Leave("Kept backup claim %s/%s: it holds the old volume of %s", m.Namespace, name, m.Name)
 	}
-	if err := m.Vouch(ctx, env); err != nil {
+	if err := m.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	if err := kube.Delete(ctx, env.Client, backup); err != nil {
@@ -89,7 +89,7 @@ func (m Move) Fence(ctx context.Context, env *step.Env) (step.Result, error) {
 	if original == nil || original.UID != m.UID || backup == nil || backup.DeletionTimestamp != nil {
 		return step.Result{}, step.Failf("somebody else has deleted %s or its backup claim", m)
 	}
-	if err := m.point(ctx, env, volume, backup.Name, backup.UID); err != nil {
+	if err := m.setClaimRef(ctx, env, volume, backup.Name, backup.UID); err != nil {
 		return step.Result{}, err
 	}
 	bound, err := await(ctx, env, backup, corev1.ClaimBound)
@@ -126,7 +126,7 @@ func (m Move) Unfence(ctx context.Context, env *step.Env) (step.Result, error) {
 	} else if i := slices.IndexFunc(pods, consumer.MayWrite); i >= 0 {
 		return step.Wait("pod %s, which mounts the backup claim of %s, to be stopped by whoever started it", pods[i].Name, m)
 	}
-	if err := m.point(ctx, env, volume, claim.Name, claim.UID); err != nil {
+	if err := m.setClaimRef(ctx, env, volume, claim.Name, claim.UID); err != nil {
 		return step.Result{}, err
 	}
 	if result, err := await(ctx, env, claim, corev1.ClaimBound); !result.Done {

@@ -20,8 +20,8 @@ func (m Move) mark(env *step.Env) string {
 	return strings.Join([]string{string(env.Owner.UID), env.Status.PlanID, m.Namespace, m.Name}, "/")
 }
 
-// Vouch returns an error unless something on the cluster ties the migration to this release.
-func (m Move) Vouch(ctx context.Context, env *step.Env) error {
+// CheckOwnership returns an error unless something on the cluster ties the migration to this release.
+func (m Move) CheckOwnership(ctx context.Context, env *step.Env) error {
 	for _, name := range []string{m.Volume, m.Note.New} {
 		if volume, err := findVolume(ctx, env, name); err != nil || volume != nil && m.markOf(volume) == m.mark(env) {
 			return err
@@ -77,7 +77,7 @@ func (m Move) mayWrite(ctx context.Context, env *step.Env, volume *corev1.Persis
 	case mark == m.mark(env):
 		return nil
 	case mark == "" && recorded && slices.Contains(m.names(env), m.holderName(volume)):
-		return m.Vouch(ctx, env)
+		return m.CheckOwnership(ctx, env)
 	}
 	return step.Stuckf(v1alpha1.StuckVolumeNotOurs, "volume %s is not marked as part of the migration of %s, and none of its claims holds it", volume.Name, m)
 }

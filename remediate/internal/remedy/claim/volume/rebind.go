@@ -24,7 +24,7 @@ func (m Move) Reserve(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.Result{}, step.Failf("somebody else has deleted %s", m)
 	}
 	m.Note.New, m.Note.Modes = volume.Name, volume.Spec.AccessModes
-	if err := m.point(ctx, env, volume, m.BackupName(env.Status.PlanID), ""); err != nil {
+	if err := m.setClaimRef(ctx, env, volume, m.BackupName(env.Status.PlanID), ""); err != nil {
 		return step.Result{}, err
 	}
 	if result, err := await(ctx, env, original, corev1.ClaimLost); !result.Done {
@@ -53,14 +53,14 @@ func (m Move) changeModes(ctx context.Context, env *step.Env, live *kube.Object)
 	case err != nil:
 		return step.Result{}, err
 	case live != nil && live.GetUID() != m.UID:
-		return m.intruder(live)
+		return m.awaitForeignClaim(live)
 	case live != nil && refersTo(volume, kube.As[corev1.PersistentVolumeClaim](live)):
 		return step.Result{}, step.Failf("somebody else has lifted the fence of %s", m)
 	}
 	if err := m.setModes(ctx, env, volume, m.wantedModes()); err != nil {
 		return step.Result{}, err
 	}
-	return m.succeed(ctx, env, volume, live)
+	return m.replaceClaim(ctx, env, volume, live)
 }
 
 func (m Move) wantedModes() []corev1.PersistentVolumeAccessMode {

@@ -31,15 +31,15 @@ func (m Move) Bind(ctx context.Context, env *step.Env) (step.Result, error) {
 		if err := m.createSuccessor(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		return step.Result{Message: "waiting for claim " + m.Name + " to be Bound", Again: nudgeInterval}, nil
+		return step.Result{Message: "waiting for claim " + m.Name + " to be Bound", Again: touchInterval}, nil
 	case live.GetDeletionTimestamp() != nil:
 		result, err := replace.WaitGone(live)
 		result.Stuck = v1alpha1.StuckClaimMissing
 		return result, err
 	case !m.isOnNewVolume(live):
-		return m.intruder(live)
+		return m.awaitForeignClaim(live)
 	}
-	if err := m.point(ctx, env, volume, m.Name, live.GetUID()); err != nil {
+	if err := m.setClaimRef(ctx, env, volume, m.Name, live.GetUID()); err != nil {
 		return step.Result{}, err
 	}
 	return await(ctx, env, kube.As[corev1.PersistentVolumeClaim](live), corev1.ClaimBound)
@@ -47,7 +47,7 @@ func (m Move) Bind(ctx context.Context, env *step.Env) (step.Result, error) {
 
 // Record does what can wait until the application runs again.
 func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
-	if err := m.Vouch(ctx, env); err != nil {
+	if err := m.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	live, err := m.Get(ctx, env.Client)

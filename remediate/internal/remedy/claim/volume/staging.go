@@ -38,19 +38,19 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 	}
 	obj := &kube.Object{Object: content}
 	DropProvenance(obj, c.Target)
-	graft := kube.As[corev1.PersistentVolumeClaim](Handling.Fresh(c.Replacement().Graft(obj)))
+	repaired := kube.As[corev1.PersistentVolumeClaim](Handling.Fresh(c.Replacement().Repaired(obj)))
 
 	staging := &corev1.PersistentVolumeClaim{
 		ObjectMeta: c.Meta(c.StagingName(planID), v1alpha1.RoleStaging, planID),
-		Spec:       graft.Spec,
+		Spec:       repaired.Spec,
 	}
 	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
 	// Provisioners read their settings from annotations.
-	maps.DeleteFunc(graft.Annotations, func(key, _ string) bool {
+	maps.DeleteFunc(repaired.Annotations, func(key, _ string) bool {
 		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") ||
 			slices.ContainsFunc(sourcePrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 	})
-	maps.Copy(staging.Annotations, graft.Annotations)
+	maps.Copy(staging.Annotations, repaired.Annotations)
 	return staging, nil
 }
 
@@ -117,7 +117,7 @@ func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, er
 	if staging == nil {
 		return step.Done("Staging claim %s/%s is gone", m.Namespace, name)
 	}
-	if err := m.Vouch(ctx, env); err != nil {
+	if err := m.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	if pods, err := pvc.PodsMounting(ctx, env.Client, m.Namespace, name); err != nil {
@@ -125,7 +125,7 @@ func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, er
 	} else if len(pods) > 0 {
 		return step.Leave("Kept staging claim %s/%s: pod %s uses it", m.Namespace, name, pods[0].Name)
 	}
-	if err := m.spare(ctx, env, staging); err != nil {
+	if err := m.retainIfInDoubt(ctx, env, staging); err != nil {
 		return step.Result{}, err
 	}
 	if err := kube.Delete(ctx, env.Client, staging); err != nil {

@@ -64,8 +64,8 @@ func (m Move) CheckVacant(ctx context.Context, env *step.Env) (step.Result, erro
 	return step.SkipUnless(Handling.Accepted(ctx, env.Client, m.successor(live, env), live))
 }
 
-// Occupy is CutOver for a vacant claim.
-func (m Move) Occupy(ctx context.Context, env *step.Env) (step.Result, error) {
+// CutOverVacant is CutOver for a vacant claim.
+func (m Move) CutOverVacant(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	if err != nil {
 		return step.Result{}, step.Unsure(err)
@@ -89,7 +89,7 @@ func (m Move) Occupy(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 		return step.Wait("the old claim %s to go", m.Name)
 	}
-	if result, err := m.succeed(ctx, env, volume, nil); !result.Done {
+	if result, err := m.replaceClaim(ctx, env, volume, nil); !result.Done {
 		return result, err
 	}
 	return step.Done("Created %s on volume %s", m, m.Note.New)

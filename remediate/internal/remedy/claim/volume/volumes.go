@@ -49,7 +49,8 @@ func (m Move) retain(ctx context.Context, env *step.Env, claim *corev1.Persisten
 		return step.Result{}, step.Failf("volume %s does not belong to claim %s", claim.Spec.VolumeName, claim.Name)
 	}
 	policy := cmp.Or(m.policyOf(volume), volume.Spec.PersistentVolumeReclaimPolicy)
-	if *record = volume.Name; m.Note.Policies == nil {
+	*record = volume.Name
+	if m.Note.Policies == nil {
 		m.Note.Policies = map[string]corev1.PersistentVolumeReclaimPolicy{}
 	}
 	m.Note.Policies[volume.Name] = policy
@@ -109,7 +110,7 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 		return step.Result{}, err
 	}
 	if holder != nil && volume.Status.Phase != corev1.VolumeBound {
-		return step.Result{Message: "waiting for volume " + name + " to be Bound", Again: nudgeInterval}, nil
+		return step.Result{Message: "waiting for volume " + name + " to be Bound", Again: touchInterval}, nil
 	}
 	if err := kube.Patch(ctx, env.Own, volume, func() {
 		if policy := &volume.Spec.PersistentVolumeReclaimPolicy; holder != nil && *policy == corev1.PersistentVolumeReclaimRetain && !m.inheritsRetain(volume) {
@@ -138,9 +139,9 @@ func (m Move) holder(ctx context.Context, env *step.Env, volume *corev1.Persiste
 	return claim, nil
 }
 
-// spare keeps the staging claim's volume from being reclaimed, unless it is clear that it holds only our copy.
+// retainIfInDoubt keeps the staging claim's volume from being reclaimed, unless it is clear that it holds only our copy.
 // It may have been ready-made, and some classes give two claims the same directory.
-func (m Move) spare(ctx context.Context, env *step.Env, staging *corev1.PersistentVolumeClaim) error {
+func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev1.PersistentVolumeClaim) error {
 	volume, err := findVolume(ctx, env, staging.Spec.VolumeName)
 	if volume == nil || !refersTo(volume, staging) {
 		return err
@@ -183,8 +184,8 @@ func (m Move) setModes(ctx context.Context, env *step.Env, volume *corev1.Persis
 	return kube.Patch(ctx, env.Own, volume, func() { volume.Spec.AccessModes = modes })
 }
 
-// point hands one of our volumes to a claim beside this one. Without a UID, it is reserved for the name.
-func (m Move) point(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, name string, uid types.UID) error {
+// setClaimRef hands one of our volumes to a claim beside this one. Without a UID, it is reserved for the name.
+func (m Move) setClaimRef(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, name string, uid types.UID) error {
 	if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == m.Namespace && ref.Name == name && ref.UID == uid {
 		return nil
 	}

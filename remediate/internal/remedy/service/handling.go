@@ -14,7 +14,7 @@ import (
 // Handling lets a Service's EndpointSlices go with it: orphaning them would keep it absent for longer.
 var Handling = replace.Handling{Follow: follow, Unique: dropAllocated, Probed: probed, Assigned: assigned, Cascade: true}
 
-func follow(graft, live *kube.Object, change *replace.Change) {
+func follow(repaired, live *kube.Object, change *replace.Change) {
 	target, refused := change.Target, change.Fields
 	if !slices.Contains(refused, "spec.clusterIP") && !slices.Contains(refused, "spec.ipFamilies") {
 		return
@@ -24,25 +24,25 @@ func follow(graft, live *kube.Object, change *replace.Change) {
 	headless := want.ClusterIP == corev1.ClusterIPNone ||
 		want.ClusterIP == "" && wasHeadless && want.Type == corev1.ServiceTypeClusterIP
 	if slices.Contains(refused, "spec.ipFamilies") || headless != wasHeadless || want.ClusterIP != "" && !headless {
-		kube.Take(graft, target, "spec.ipFamilies", "spec.ipFamilyPolicy")
+		kube.Take(repaired, target, "spec.ipFamilies", "spec.ipFamilyPolicy")
 	}
 	if headless != wasHeadless && want.Type != old.Type {
-		kube.Take(graft, target, "spec.type", "spec.externalTrafficPolicy", "spec.healthCheckNodePort",
+		kube.Take(repaired, target, "spec.type", "spec.externalTrafficPolicy", "spec.healthCheckNodePort",
 			"spec.allocateLoadBalancerNodePorts", "spec.loadBalancerClass", "spec.loadBalancerSourceRanges")
-		for _, port := range kube.Items(kube.Value(graft, "spec.ports")) {
+		for _, port := range kube.Items(kube.Value(repaired, "spec.ports")) {
 			delete(port, "nodePort")
 		}
 	}
 
 	addresses := []any{corev1.ClusterIPNone}
 	if !headless {
-		addresses = clusterIPs(kube.As[corev1.Service](graft).Spec.IPFamilies,
+		addresses = clusterIPs(kube.As[corev1.Service](repaired).Spec.IPFamilies,
 			slices.Concat([]string{want.ClusterIP}, want.ClusterIPs, old.ClusterIPs))
 	}
-	kube.Unset(graft, "spec.clusterIP", "spec.clusterIPs")
+	kube.Unset(repaired, "spec.clusterIP", "spec.clusterIPs")
 	if len(addresses) > 0 {
-		kube.Set(graft, "spec.clusterIP", addresses[0])
-		kube.Set(graft, "spec.clusterIPs", addresses)
+		kube.Set(repaired, "spec.clusterIP", addresses[0])
+		kube.Set(repaired, "spec.clusterIPs", addresses)
 	}
 }
 
@@ -97,10 +97,10 @@ func probed(probe, obj, live *kube.Object, defaulted bool) {
 }
 
 // assigned takes the addresses and ports that the server has handed out.
-func assigned(graft, live *kube.Object) {
-	kube.Take(graft, live, "spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies")
-	fill(graft, live, "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.externalTrafficPolicy", "spec.allocateLoadBalancerNodePorts")
-	for _, port := range kube.Items(kube.Value(graft, "spec.ports")) {
+func assigned(repaired, live *kube.Object) {
+	kube.Take(repaired, live, "spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies")
+	fill(repaired, live, "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.externalTrafficPolicy", "spec.allocateLoadBalancerNodePorts")
+	for _, port := range kube.Items(kube.Value(repaired, "spec.ports")) {
 		for _, held := range kube.Items(kube.Value(live, "spec.ports")) {
 			if port["nodePort"] == nil && held["nodePort"] != nil && port["port"] == held["port"] && port["protocol"] == held["protocol"] {
 				port["nodePort"] = held["nodePort"]

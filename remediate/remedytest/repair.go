@@ -11,11 +11,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Graft is a refused field, with the specs of the live object, the target and the graft that they should give.
-type Graft struct{ Field, Live, Target, Want string }
+// Repair is a refused field, with the specs of the live object, the target and the graft that they should give.
+type Repair struct{ Field, Live, Target, Want string }
 
 // Check grafts an object of the remedy's first kind. It needs no control plane.
-func (c Graft) Check(t *testing.T, of *remedy.Remedy) {
+func (c Repair) Check(t *testing.T, of *remedy.Remedy) {
 	t.Helper()
 	g, kind := gomega.NewWithT(t), of.Kinds[0]
 	parse := func(spec string) *kube.Object {
@@ -25,6 +25,6 @@ func (c Graft) Check(t *testing.T, of *remedy.Remedy) {
 	}
 	live := parse(c.Live)
 	r := replace.Replacement{Change: &replace.Change{Target: parse(c.Target), Fields: []string{c.Field}}, Handling: kind.Handling}
-	g.Expect(r.Graft(live)).To(gomega.Equal(parse(c.Want)))
+	g.Expect(r.Repaired(live)).To(gomega.Equal(parse(c.Want)))
 	g.Expect(live).To(gomega.Equal(parse(c.Live)), "the live object is left as it is")
 }

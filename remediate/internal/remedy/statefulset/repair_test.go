@@ -8,7 +8,7 @@ import (
 )
 
 func TestClaimTemplateTakesAnEmptyDirsPlace(t *testing.T) {
-	remedytest.Graft{
+	remedytest.Repair{
 		Field:  "spec.volumeClaimTemplates",
 		Live:   `{template: {spec: {volumes: [{name: data, emptyDir: {}}], containers: [{name: c, image: old, volumeMounts: [{name: data, mountPath: /old}]}]}}}`,
 		Target: `{volumeClaimTemplates: [{metadata: {name: data}}], template: {spec: {containers: [{name: c, image: new, volumeMounts: [{name: data, mountPath: /new}]}]}}}`,

@@ -14,7 +14,7 @@ import (
 )
 
 // A hop leads into a mapping by a key, or into a list to the item that has some value under that key.
-type hop struct {
+type segment struct {
 	key string
 	// item is empty for a mapping.
 	item string
@@ -32,11 +32,11 @@ func identity(item any, key string) string {
 	return fmt.Sprint(mapping[key])
 }
 
-func (h hop) picks(item any) bool { return identity(item, h.key) == h.item }
+func (h segment) picks(item any) bool { return identity(item, h.key) == h.item }
 
-type path []hop
+type path []segment
 
-func (p path) then(h hop) path { return append(slices.Clone(p), h) }
+func (p path) then(h segment) path { return append(slices.Clone(p), h) }
 
 func (p path) String() string {
 	var text strings.Builder
@@ -52,7 +52,7 @@ func (p path) String() string {
 
 // dotted returns as much of the path as package kube can follow.
 func (p path) dotted() string {
-	if i := slices.IndexFunc(p, func(h hop) bool { return h.item != "" || strings.Contains(h.key, ".") }); i >= 0 {
+	if i := slices.IndexFunc(p, func(h segment) bool { return h.item != "" || strings.Contains(h.key, ".") }); i >= 0 {
 		p = p[:i]
 	}
 	return p.String()
@@ -62,7 +62,8 @@ func (p path) get(value any) any {
 	for _, h := range p {
 		mapping, _ := value.(map[string]any)
 		list, _ := value.([]any)
-		if value = mapping[h.key]; h.item != "" {
+		value = mapping[h.key]
+		if h.item != "" {
 			if i := slices.IndexFunc(list, h.picks); i >= 0 {
 				value = list[i]
 			}
@@ -82,7 +83,8 @@ func (p path) put(in, value any) any {
 		if mapping == nil {
 			mapping = map[string]any{}
 		}
-		if mapping[h.key] = inner; inner == nil {
+		mapping[h.key] = inner
+		if inner == nil {
 			delete(mapping, h.key)
 		}
 		return mapping
@@ -100,7 +102,7 @@ func (p path) put(in, value any) any {
 }
 
 // A stray is a field or an item that the live object has, and the chart's has not.
-type stray struct {
+type leftover struct {
 	path
 	name  string
 	value any
@@ -108,54 +110,54 @@ type stray struct {
 	key string
 }
 
-func (s stray) addTo(wanted *kube.Object) *kube.Object {
+func (s leftover) addTo(wanted *kube.Object) *kube.Object {
 	with := wanted.DeepCopy()
 	s.put(with.Object, s.value)
 	return with
 }
 
-func (s stray) removeFromWanted(wanted *kube.Object) *kube.Object {
+func (s leftover) removeFromWanted(wanted *kube.Object) *kube.Object {
 	s.put(wanted.Object, nil)
 	return wanted
 }
 
 // parts returns the fields or items of a stray that has several.
-func (s stray) parts() (parts []stray) {
+func (s leftover) parts() (parts []leftover) {
 	if s.path[len(s.path)-1].item != "" {
 		// What is left of an item would be something that nobody has asked for.
 		return nil
 	}
-	for _, h := range hopsInto(s.value, s.key) {
+	for _, h := range segmentsOf(s.value, s.key) {
 		at := s.then(h)
-		parts = append(parts, stray{path: at, name: at.String(), value: path{h}.get(s.value)})
+		parts = append(parts, leftover{path: at, name: at.String(), value: path{h}.get(s.value)})
 	}
-	if len(parts) < 2 || len(parts) > maxStrays {
+	if len(parts) < 2 || len(parts) > maxLeftovers {
 		return nil
 	}
 	return parts
 }
 
-func hopsInto(value any, key string) (hops []hop) {
+func segmentsOf(value any, key string) (segments []segment) {
 	switch typed := value.(type) {
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(typed)) {
-			hops = append(hops, hop{key: key})
+			segments = append(segments, segment{key: key})
 		}
 	case []any:
 		for _, item := range typed {
 			if identity(item, key) == "" {
 				return nil
 			}
-			hops = append(hops, hop{key, identity(item, key)})
+			segments = append(segments, segment{key, identity(item, key)})
 		}
 	}
-	return hops
+	return segments
 }
 
 // successors returns the paths beside the stray that the chart's object has, and the live one has not.
-func (s stray) successors(live, wanted *kube.Object) (paths []path) {
+func (s leftover) successors(live, wanted *kube.Object) (paths []path) {
 	parent, last := s.path[:len(s.path)-1], s.path[len(s.path)-1]
-	for _, h := range hopsInto(parent.get(wanted.Object), last.key) {
+	for _, h := range segmentsOf(parent.get(wanted.Object), last.key) {
 		if at := parent.then(h); at.get(live.Object) == nil {
 			paths = append(paths, at)
 		}
@@ -164,10 +166,10 @@ func (s stray) successors(live, wanted *kube.Object) (paths []path) {
 }
 
 // neighbours returns the paths at which the chart's object differs from another, nearest to the stray first.
-func (s stray) neighbours(obj, wanted *kube.Object) (paths []path) {
+func (s leftover) neighbours(obj, wanted *kube.Object) (paths []path) {
 	for depth := len(s.path) - 1; depth > 0; depth-- {
 		parent := s.path[:depth]
-		for _, h := range hopsInto(parent.get(wanted.Object), s.path[depth].key) {
+		for _, h := range segmentsOf(parent.get(wanted.Object), s.path[depth].key) {
 			if at := parent.then(h); h != s.path[depth] && !kube.Contains(at.get(obj.Object), at.get(wanted.Object)) {
 				paths = append(paths, at)
 			}
@@ -185,15 +187,15 @@ func taken(obj, wanted *kube.Object, paths ...path) *kube.Object {
 	return obj
 }
 
-// straysOf compares a live object with the chart's, as the server has defaulted that.
-func straysOf(live, wanted *kube.Object) (strays []stray) {
+// leftoversOf compares a live object with the chart's, as the server has defaulted that.
+func leftoversOf(live, wanted *kube.Object) (leftovers []leftover) {
 	var schema strategicpatch.LookupPatchMeta
 	if typed, err := scheme.Scheme.New(live.GroupVersionKind()); err == nil {
 		schema, _ = strategicpatch.NewPatchMetaFromStruct(typed)
 	}
 	var walk func(at path, schema strategicpatch.LookupPatchMeta, key string)
 	walk = func(at path, schema strategicpatch.LookupPatchMeta, key string) {
-		for _, h := range hopsInto(at.get(live.Object), key) {
+		for _, h := range segmentsOf(at.get(live.Object), key) {
 			next, inner, innerKey := at.then(h), schema, ""
 			if h.item == "" {
 				if h.key == "metadata" || len(at) == 0 && h.key == "status" {
@@ -202,14 +204,14 @@ func straysOf(live, wanted *kube.Object) (strays []stray) {
 				inner, innerKey = lookUp(schema, h.key, next.get(live.Object))
 			}
 			if next.get(wanted.Object) == nil {
-				strays = append(strays, stray{next, next.String(), next.get(live.Object), innerKey})
+				leftovers = append(leftovers, leftover{next, next.String(), next.get(live.Object), innerKey})
 			} else {
 				walk(next, inner, innerKey)
 			}
 		}
 	}
 	walk(nil, schema, "")
-	return strays
+	return leftovers
 }
 
 // lookUp returns a field's schema, and the key by which it is merged if it is a list. A custom kind's mostly go by name.

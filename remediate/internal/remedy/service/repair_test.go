@@ -8,7 +8,7 @@ import (
 )
 
 func TestGraft(t *testing.T) {
-	for name, c := range map[string]remedytest.Graft{
+	for name, c := range map[string]remedytest.Repair{
 		"only the refused field": {
 			Field:  "spec.loadBalancerClass",
 			Live:   `{clusterIP: 10.0.0.1, loadBalancerClass: a, ports: [{port: 80, nodePort: 30080}]}`,

@@ -7,17 +7,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// course is a frozen plan's steps beside their records. It decides what comes next, and touches nothing.
-type course struct {
+// schedule is a frozen plan's steps beside their records. It decides what comes next, and touches nothing.
+type schedule struct {
 	// steps are in the order of status.Steps. One that this program does not know has only its ID.
 	steps  []Step
 	known  []bool
 	status *v1alpha1.RemediationStatus
 }
 
-// newCourse gives each frozen step its record. A record that has begun and belongs to no step is an error:
+// newSchedule gives each frozen step its record. A record that has begun and belongs to no step is an error:
 // something may have been changed that nothing here would finish or put back.
-func newCourse(frozen []v1alpha1.Step, catalogue []Step, status *v1alpha1.RemediationStatus) (*course, error) {
+func newSchedule(frozen []v1alpha1.Step, catalogue []Step, status *v1alpha1.RemediationStatus) (*schedule, error) {
 	byID, stored := map[string]Step{}, map[string]v1alpha1.Step{}
 	for _, s := range catalogue {
 		byID[s.ID] = s
@@ -25,7 +25,7 @@ func newCourse(frozen []v1alpha1.Step, catalogue []Step, status *v1alpha1.Remedi
 	for _, record := range status.Steps {
 		stored[record.ID] = record
 	}
-	c, records, listed := &course{status: status}, slices.Clone(frozen), map[string]bool{}
+	c, records, listed := &schedule{status: status}, slices.Clone(frozen), map[string]bool{}
 	for i, planned := range frozen {
 		if record, ok := stored[planned.ID]; ok {
 			records[i] = record
@@ -47,14 +47,14 @@ func begun(record v1alpha1.Step) bool {
 	return record.State != v1alpha1.StepPending && record.State != v1alpha1.StepUndone
 }
 
-func (c *course) record(i int) *v1alpha1.Step { return &c.status.Steps[i] }
+func (c *schedule) record(i int) *v1alpha1.Step { return &c.status.Steps[i] }
 
-func (c *course) index(id string) int {
+func (c *schedule) index(id string) int {
 	return slices.IndexFunc(c.steps, func(s Step) bool { return s.ID == id })
 }
 
 // committed reports whether a unit has reached its point of no return. "" stands for any unit.
-func (c *course) committed(unit string) bool {
+func (c *schedule) committed(unit string) bool {
 	for i, s := range c.steps {
 		state := c.record(i).State
 		if s.Effect == Commit && (unit == "" || s.Unit == unit) && (state == v1alpha1.StepRunning || state == v1alpha1.StepDone) {
@@ -66,12 +66,12 @@ func (c *course) committed(unit string) bool {
 
 // mayBeLeftOut reports whether the plan can still do without a unit. Once another has committed, that is only so for
 // one whose own point of no return is yet to come.
-func (c *course) mayBeLeftOut(unit string) bool {
+func (c *schedule) mayBeLeftOut(unit string) bool {
 	return !c.committed("") || !c.committed(unit) && slices.ContainsFunc(c.steps, func(s Step) bool { return s.Effect == Commit && s.Unit == unit })
 }
 
 // retreating returns the steps that are being undone in order to be tried again.
-func (c *course) retreating() (steps []int) {
+func (c *schedule) retreating() (steps []int) {
 	if retreat := c.status.Run.Retreat; retreat != nil {
 		for from, i := c.index(retreat.To), 0; from >= 0 && i < len(c.steps); i++ {
 			if i >= from && c.steps[i].Unit == c.steps[from].Unit {
@@ -84,7 +84,7 @@ func (c *course) retreating() (steps []int) {
 
 // next chooses the step to run, or -1. A stopped plan first puts back what it can, as something may be down,
 // and then finishes the units that are past their point of no return.
-func (c *course) next() (index int, back bool) {
+func (c *schedule) next() (index int, back bool) {
 	stopped, retreating := c.status.Run.Stop != nil, c.retreating()
 	for i, s := range slices.Backward(c.steps) {
 		if begun(*c.record(i)) && (stopped || slices.Contains(retreating, i)) && !c.committed(s.Unit) {
@@ -105,7 +105,7 @@ func (c *course) next() (index int, back bool) {
 	return -1, false
 }
 
-func (c *course) reset(i int, state v1alpha1.StepState) {
+func (c *schedule) reset(i int, state v1alpha1.StepState) {
 	record := c.record(i)
 	*record = v1alpha1.Step{ID: record.ID, Name: record.Name, Routine: record.Routine, State: state}
 }

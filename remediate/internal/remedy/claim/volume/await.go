@@ -13,20 +13,20 @@ import (
 )
 
 const (
-	nudgeAnnotation = "helm-remediator.dev/nudge"
-	nudgeInterval   = 50 * time.Millisecond
+	touchAnnotation = "helm-remediator.dev/nudge"
+	touchInterval   = 50 * time.Millisecond
 )
 
 // await waits for a claim to reach a phase. The volume controller does not look at a claim when only its volume
 // has changed, so the claim is touched until it does.
 func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase) (step.Result, error) {
 	annotate := func(value string) error {
-		patch := fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:%s}}}`, claim.UID, nudgeAnnotation, value)
+		patch := fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:%s}}}`, claim.UID, touchAnnotation, value)
 		return env.Client.Patch(ctx, claim, client.RawPatch(types.MergePatchType, []byte(patch)))
 	}
-	last, nudged := claim.Annotations[nudgeAnnotation]
+	last, touched := claim.Annotations[touchAnnotation]
 	if claim.Status.Phase == phase {
-		if nudged {
+		if touched {
 			if err := annotate("null"); err != nil {
 				return step.Result{}, err
 			}
@@ -34,12 +34,12 @@ func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeCla
 		return step.Skip()
 	}
 	// Our own touch wakes us, so it must not lead straight to the next.
-	if at, err := time.Parse(time.RFC3339Nano, last); err != nil || env.Since(at).Abs() >= nudgeInterval {
+	if at, err := time.Parse(time.RFC3339Nano, last); err != nil || env.Since(at).Abs() >= touchInterval {
 		if err := annotate(`"` + env.Now().UTC().Format(time.RFC3339Nano) + `"`); err != nil {
 			return step.Result{}, err
 		}
 	}
 	result, err := step.Wait("claim %s to be %s", claim.Name, phase)
-	result.Again = nudgeInterval
+	result.Again = touchInterval
 	return result, err
 }

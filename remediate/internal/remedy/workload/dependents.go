@@ -16,17 +16,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// family is what an orphan-deleted workload leaves behind. Its templates are relabelled along with its pods,
+// dependents is what an orphan-deleted workload leaves behind. Its templates are relabelled along with its pods,
 // so that the next owner finds them current and restarts nothing.
-type family struct {
+type dependents struct {
 	// members is the kind in which the workload keeps its pod templates.
 	members kube.Ref
 	// keys are the labels that the new selector looks at.
 	keys []string
 }
 
-// familyOf returns nil unless the change gives the workload a new selector.
-func familyOf(change *replace.Change) replace.Family {
+// dependentsOf returns nil unless the change gives the workload a new selector.
+func dependentsOf(change *replace.Change) replace.Dependents {
 	if !slices.Contains(change.Fields, selectorPath) {
 		return nil
 	}
@@ -34,12 +34,12 @@ func familyOf(change *replace.Change) replace.Family {
 	if change.Is(kube.Deployments) {
 		members = kube.ReplicaSets
 	}
-	return family{members.In(change.Namespace), selectorKeys(change.Target)}
+	return dependents{members.In(change.Namespace), selectorKeys(change.Target)}
 }
 
-func (f family) Members() kube.Ref { return f.members }
+func (f dependents) Members() kube.Ref { return f.members }
 
-func (f family) List(ctx context.Context, env *step.Env, owner, next *kube.Object) ([]*kube.Object, error) {
+func (f dependents) List(ctx context.Context, env *step.Env, owner, next *kube.Object) ([]*kube.Object, error) {
 	all, err := f.members.List(ctx, env.Client, client.MatchingLabels(selectorOf(owner).MatchLabels))
 	all = slices.DeleteFunc(all, func(member *kube.Object) bool { return !metav1.IsControlledBy(member, owner) })
 	for _, member := range all {
@@ -52,11 +52,11 @@ func (f family) List(ctx context.Context, env *step.Env, owner, next *kube.Objec
 	return all, err
 }
 
-func (f family) handling() replace.Handling {
+func (f dependents) handling() replace.Handling {
 	return replace.Handling{Cascade: !f.members.Is(kube.ReplicaSets)}
 }
 
-func (f family) Fit(ctx context.Context, env *step.Env, next *kube.Object, members []*kube.Object) (step.Result, error) {
+func (f dependents) Fit(ctx context.Context, env *step.Env, next *kube.Object, members []*kube.Object) (step.Result, error) {
 	prefixes := []string{next.GetName() + "-"}
 	var kept []types.UID
 	var missing []*kube.Object
@@ -89,7 +89,7 @@ func (f family) Fit(ctx context.Context, env *step.Env, next *kube.Object, membe
 	return step.Skip()
 }
 
-func (f family) relabelled(old, owner *kube.Object) *kube.Object {
+func (f dependents) relabelled(old, owner *kube.Object) *kube.Object {
 	want, from := old.DeepCopy(), templateLabels(owner)
 	want.SetOwnerReferences(nil)
 	relabel(want, "metadata.labels", f.keys, from)
@@ -109,7 +109,7 @@ func (f family) relabelled(old, owner *kube.Object) *kube.Object {
 func patchable(live, want *kube.Object) bool { return kube.Same(live, want, selectorPath, "data") }
 
 // converge patches a member, or deletes it where it cannot be patched. It returns what is left under the name.
-func (f family) converge(ctx context.Context, env *step.Env, want *kube.Object) (*kube.Object, error) {
+func (f dependents) converge(ctx context.Context, env *step.Env, want *kube.Object) (*kube.Object, error) {
 	ref := kube.RefTo(want)
 	live, err := ref.Get(ctx, env.Client)
 	if err != nil || live == nil || live.GetDeletionTimestamp() != nil {
@@ -130,7 +130,7 @@ func (f family) converge(ctx context.Context, env *step.Env, want *kube.Object) 
 }
 
 // relabelPods finds the family's pods by name and owner, since their labels may be either the old or the new.
-func (f family) relabelPods(ctx context.Context, env *step.Env, from map[string]string, prefixes []string, owners []types.UID) error {
+func (f dependents) relabelPods(ctx context.Context, env *step.Env, from map[string]string, prefixes []string, owners []types.UID) error {
 	var pods corev1.PodList
 	if err := env.Client.List(ctx, &pods, client.InNamespace(f.members.Namespace)); err != nil {
 		return err

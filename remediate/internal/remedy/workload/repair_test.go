@@ -8,7 +8,7 @@ import (
 )
 
 func TestLabelsOutsideTheSelectorStay(t *testing.T) {
-	remedytest.Graft{
+	remedytest.Repair{
 		Field:  "spec.selector",
 		Live:   `{replicas: 7, selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a, canary: "1", v: "1"}}}}`,
 		Target: `{replicas: 1, selector: {matchLabels: {name: a}, matchExpressions: [{key: canary, operator: DoesNotExist}]}, template: {metadata: {labels: {name: a, v: "2"}}}}`,

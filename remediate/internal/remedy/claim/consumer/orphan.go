@@ -55,8 +55,8 @@ func ProveReturn(ctx context.Context, c client.Client, live *kube.Object) error 
 	return nil
 }
 
-// withdraw orphan-deletes a StatefulSet, and deletes those of its pods that mount the claims.
-func (s Stopping) withdraw(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
+// orphanDelete orphan-deletes a StatefulSet, and deletes those of its pods that mount the claims.
+func (s Stopping) orphanDelete(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
 	live, err := s.Get(ctx, env.Client)
 	if err != nil {
 		return step.Result{}, err
@@ -95,7 +95,7 @@ func (s Stopping) withdraw(ctx context.Context, env *step.Env, pods []corev1.Pod
 	return step.Done("Orphan-deleted %s and deleted its pods that mount %s. Its other pods keep running", s, s.all)
 }
 
-func (s Stopping) reinstate(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
+func (s Stopping) createAgain(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
 	snapshot, err := replace.OwnSnapshot(ctx, env, s.Ref, s.Key())
 	if err != nil {
 		return step.Result{}, err
