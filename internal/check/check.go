@@ -139,10 +139,10 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	}
 	proposal := remediate.Proposal{
 		Objects: rendered.Objects, Definitions: rendered.Definitions, Replace: job.Policy() == helmv2.CreateReplace, Uninstalls: uninstalls,
-		Respectful: hr.GetUpgrade().DisableTakeOwnership, Follows: r.New || len(hr.Spec.DependsOn) > 0,
+		DisableTakeOwnership: hr.GetUpgrade().DisableTakeOwnership, HasDependencies: r.New || len(hr.Spec.DependsOn) > 0,
 	}
 	if install := hr.GetInstall(); job.Past.Latest == 0 {
-		proposal.Respectful, proposal.InstallsServerSide = install.DisableTakeOwnership, new(ptr.Deref(install.ServerSideApply, true))
+		proposal.DisableTakeOwnership, proposal.InstallsServerSide = install.DisableTakeOwnership, new(ptr.Deref(install.ServerSideApply, true))
 	}
 	plan, err := site.Foresee(ctx, proposal, string(inputs))
 	if err != nil {

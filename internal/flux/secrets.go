@@ -64,15 +64,15 @@ type Values struct {
 
 // LearnValues teaches a mask what the Secrets of spec.valuesFrom hold now.
 func LearnValues(ctx context.Context, m *mask.Mask, home client.Client, hr *helmv2.HelmRelease) Values {
-	m.Spare(hr.Name, hr.Namespace, hr.GetReleaseName(), hr.GetReleaseNamespace(), v1alpha1.ApproveAnnotation, "helm-controller", "kubectl", "flux", driftFailure)
+	m.KeepNames(hr.Name, hr.Namespace, hr.GetReleaseName(), hr.GetReleaseNamespace(), v1alpha1.ApproveAnnotation, "helm-controller", "kubectl", "flux", driftFailure)
 	// The words of the command that approves a plan.
-	m.Spare(v1alpha1.ApproveByHandAnnotation, "annotate", "helmrelease", "--overwrite", "--field-manager=flux-client-side-apply")
+	m.KeepNames(v1alpha1.ApproveByHandAnnotation, "annotate", "helmrelease", "--overwrite", "--field-manager=flux-client-side-apply")
 	v := Values{secret: map[string]bool{}, public: map[string][]string{}, fromSecrets: slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)}
 	for path, text := range mask.Leaves(hr.GetValues()) {
 		v.public[path] = append(v.public[path], text)
 	}
 	for _, ref := range hr.Spec.ValuesFrom {
-		m.Spare(ref.Name)
+		m.KeepNames(ref.Name)
 		// An optional Secret that is missing has overridden nothing, unless it has a targetPath.
 		ref.Optional = ref.Optional && ref.TargetPath == ""
 		reader := &secretReader{Client: home}
@@ -127,6 +127,6 @@ func (v Values) LearnStored(m *mask.Mask, renders []release.Render) {
 // SpareNames keeps the names of a release's objects readable.
 func SpareNames(m *mask.Mask, objects []*kube.Object) {
 	for _, obj := range objects {
-		m.Spare(obj.GetKind(), obj.GetNamespace(), obj.GetName())
+		m.KeepNames(obj.GetKind(), obj.GetNamespace(), obj.GetName())
 	}
 }

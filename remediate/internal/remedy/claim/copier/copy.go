@@ -79,7 +79,7 @@ func (c Copy) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.P
 
 // Start creates the mover's Job.
 func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
-	if err := c.Vouch(ctx, env); err != nil {
+	if err := c.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	job, _, err := c.find(ctx, env)
@@ -211,7 +211,7 @@ func (c Copy) delete(ctx context.Context, env *step.Env) (gone bool, err error) 
 	if err != nil || job == nil && len(pods) == 0 {
 		return err == nil, err
 	}
-	if err := c.Vouch(ctx, env); err != nil {
+	if err := c.CheckOwnership(ctx, env); err != nil {
 		return false, err
 	}
 	if job != nil {

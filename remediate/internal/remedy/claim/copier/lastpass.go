@@ -29,7 +29,7 @@ func (s Standby) StartLast(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (s Standby) request(ctx context.Context, env *step.Env) (step.Result, error) {
-	if err := s.Vouch(ctx, env); err != nil {
+	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	if s.note().Stop == "" {
@@ -139,7 +139,7 @@ func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error
 		return step.Result{}, err
 	}
 	if pod != nil {
-		if err := s.Vouch(ctx, env); err != nil {
+		if err := s.CheckOwnership(ctx, env); err != nil {
 			return step.Result{}, err
 		}
 		if err := env.Client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {

@@ -60,7 +60,7 @@ func (s Standby) Start(ctx context.Context, env *step.Env) (step.Result, error) 
 	if !s.isUsed() {
 		return step.Skip()
 	}
-	if err := s.Vouch(ctx, env); err != nil {
+	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	pod, err := s.pod(ctx, env)
@@ -198,7 +198,7 @@ func (s Standby) remove(ctx context.Context, env *step.Env, options ...client.De
 	if pod == nil {
 		return step.Done("Pod %s/%s is gone", s.Namespace, s.jobName(env))
 	}
-	if err := s.Vouch(ctx, env); err != nil {
+	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
 	result := step.Waiting("the mover %s to go", pod.Name)
