@@ -350,7 +350,7 @@ func TestMaskedPlanKeepsItsIDAndItsMeaning(t *testing.T) {
 		ContainSubstring("StorageClass "+a.ns.Name+" has no patch. A patch would put a value into Git"), ContainSubstring("path: /spec/accessModes")))
 
 	request := a.reconciler.requestFor(a.release.Get(), kube.Cluster{Client: a.ns.Client, Own: a.ns.Client})
-	bare, err := remediate.Diagnose(t.Context(), request, flux.Failure(a.release.Get()))
+	bare, err := remediate.Upgrade{Failure: flux.Failure(a.release.Get())}.Plan(t.Context(), request)
 	a.Expect(err).NotTo(HaveOccurred())
 	a.Expect(fmt.Sprintf("%#v", bare.Summary.Blockers)).To(MatchRegexp(canaries.String()))
 	a.Expect(bare.Summary.PlanID).To(Equal(status.PlanID))

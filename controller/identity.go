@@ -54,7 +54,7 @@ func (s Settings) requestFor(hr *helmv2.HelmRelease, cluster kube.Cluster) remed
 	return remediate.Request{
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
 		MigrateClaims: policy.MigratesClaims(hr), Uninstall: s.uninstall(hr), RetriesOnResume: flux.RetriesOnResume(hr),
-		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins, Permitted: s.Permitted, Onlooker: s.DiagnoseOnly,
+		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins, Permitted: s.Permitted, OtherIdentity: s.DiagnoseOnly,
 	}
 }
 

@@ -78,7 +78,7 @@ func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediat
 		return nil, err
 	}
 	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
-		return remediate.Diagnose(ctx, request, flux.Failure(hr))
+		return remediate.Upgrade{Failure: flux.Failure(hr)}.Plan(ctx, request)
 	})
 }
 
@@ -103,7 +103,7 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 		proposal.InstallsServerSide = new(false)
 	}
 	plan, err := s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
-		request.Release.Proposed, request.Onlooker = inputs, true
+		request.Release.Proposed, request.OtherIdentity = inputs, true
 		return remediate.Foresee(ctx, request, proposal)
 	})
 	if err == nil && gates.RefusesSource {

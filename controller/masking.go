@@ -43,7 +43,7 @@ func (p *pass) recallSecrets(ctx context.Context) {
 // learnSecrets keeps what it has learnt before. It never holds up a plan: where it fails, more is hidden.
 func (p *pass) learnSecrets(ctx context.Context) {
 	m := cmp.Or(p.memo.secrets, &mask.Mask{})
-	m.Spare(allowedBut, diagnosesOnly, heldUp)
+	m.KeepNames(allowedBut, diagnosesOnly, heldUp)
 	connection, err := p.connect(ctx)
 	if err == nil {
 		err = flux.LearnSecrets(ctx, m, p.client, connection.Client, p.Release)

@@ -24,10 +24,10 @@ func (i *Inspector) Outgrown(ctx context.Context, hr *helmv2.HelmRelease, rem *v
 	}
 	var change string
 	plan, err := s.plan(ctx, func(request remediate.Request) (plan *remediate.Plan, err error) {
-		if request.Onlooker = true; stored.Restore != "" {
-			plan, err = remediate.Restore(ctx, request, stored.Restore)
+		if request.OtherIdentity = true; stored.Restore != "" {
+			plan, err = remediate.Restore{Backup: stored.Restore}.Plan(ctx, request)
 		} else {
-			plan, err = remediate.Diagnose(ctx, request, flux.Failure(hr))
+			plan, err = remediate.Upgrade{Failure: flux.Failure(hr)}.Plan(ctx, request)
 		}
 		if plan != nil {
 			change = plan.Summary.PlanID

@@ -205,10 +205,10 @@ func (p *pass) diagnose(ctx context.Context) (*remediate.Plan, error) {
 		return nil, err
 	}
 	if restore != "" {
-		plan, err := remediate.Restore(ctx, p.requestFor(p.Release, connection.Cluster), restore)
+		plan, err := remediate.Restore{Backup: restore}.Plan(ctx, p.requestFor(p.Release, connection.Cluster))
 		return p.followed.warnIn(plan), err
 	}
-	plan, err := remediate.Diagnose(ctx, p.requestFor(p.Release, connection.Cluster), failure)
+	plan, err := remediate.Upgrade{Failure: failure}.Plan(ctx, p.requestFor(p.Release, connection.Cluster))
 	if p.followed.warnIn(plan) != nil {
 		if _, err := encode(plan); err != nil {
 			plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))

@@ -80,12 +80,12 @@ func (j *journal) dataAtStake(ctx context.Context, env *step.Env) (string, error
 	}
 	request := j.requestFor(j.Release, env.Cluster)
 	if j.rem.Status.Restore != "" {
-		return remediate.DataAtStakeAfterRestore(ctx, request)
+		return remediate.Restore{Backup: j.rem.Status.Restore}.DataAtStake(ctx, request)
 	}
 	if !flux.IsRefused(j.Release) {
 		return "", nil
 	}
-	return remediate.DataAtStake(ctx, request, flux.Failure(j.Release))
+	return remediate.Upgrade{Failure: flux.Failure(j.Release)}.DataAtStake(ctx, request)
 }
 
 // protectData keeps the hold of a plan that has stopped too late to put the stall back, while the upgrade would delete data.
@@ -131,7 +131,7 @@ func (j *journal) runner(ctx context.Context) (*step.Runner, *clients, error) {
 	j.yieldSlotAtLock(steps)
 	// The retry is a point of no return too.
 	confirm := step.Step{
-		ID: "confirm", Title: "Confirm that no blocker is left", Reason: v1alpha1.ReasonConfirmed, Unit: "confirm", Disrupts: true, Do: j.noBlockerLeft,
+		ID: "confirm", Title: "Confirm that no blocker is left", Report: step.Report{Reason: v1alpha1.ReasonConfirmed}, Unit: "confirm", Effect: step.Disruptive, Do: j.noBlockerLeft,
 	}
 	if j.memo.timers == nil {
 		j.memo.timers = map[string]time.Time{}
@@ -192,7 +192,7 @@ func (j *journal) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result
 		// Flux is at work again, so the failed revision is no longer the target. A restore has none.
 		return step.Skip()
 	}
-	left, err := remediate.Diagnose(ctx, j.requestFor(j.Release, env.Cluster), flux.Failure(j.Release))
+	left, err := remediate.Upgrade{Failure: flux.Failure(j.Release)}.Plan(ctx, j.requestFor(j.Release, env.Cluster))
 	switch {
 	case err != nil:
 		return step.Result{}, err

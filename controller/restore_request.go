@@ -18,8 +18,8 @@ func (i *Inspector) Restore(ctx context.Context, hr *helmv2.HelmRelease, backup 
 		return nil, err
 	}
 	return s.plan(ctx, func(request remediate.Request) (*remediate.Plan, error) {
-		request.Onlooker = true
-		return remediate.Restore(ctx, request, backup)
+		request.OtherIdentity = true
+		return remediate.Restore{Backup: backup}.Plan(ctx, request)
 	})
 }
 

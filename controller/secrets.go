@@ -129,7 +129,7 @@ func (j *journal) frozenPlan(ctx context.Context) (*remediate.Plan, error) {
 		return nil, err
 	}
 	if found {
-		plan, err = remediate.Thaw(stored)
+		plan, err = remediate.ReadPlan(stored)
 	}
 	if err == nil && (!found || plan.Summary.PlanID != j.rem.Status.PlanID) {
 		err = fmt.Errorf("the Secret %s, which holds the plan, is missing or holds another", j.secretName(planKey))
