@@ -27,7 +27,7 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 		return nil, err
 	}
 	if b.Row == nil {
-		// Under its own name, a valid object is answered with "already exists".
+		// A create under the object's own name is answered with "already exists" if the object is valid.
 		if err := p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll); apierrors.IsInvalid(err) || kube.IsDenial(err) || err != nil && !kube.IsAnswer(err) {
 			return nil, err
 		}
@@ -49,7 +49,7 @@ func (p *planner) confirm(ctx context.Context, obj release.Object, live *kube.Ob
 		return nil, err
 	}
 	noteDrift(b, obj)
-	// The second dry run has kept the live pod template, and so hides what is refused in that.
+	// The second dry run has kept the live pod template, and so does not show what is refused in the chart's template.
 	inPods := slices.DeleteFunc(named, func(path string) bool { return !strings.HasPrefix(path, "spec.template.spec.") })
 	if err == nil && b.Advice == "" && len(inPods) > 0 && slices.Contains(b.Row.Follows, "spec.template") {
 		if found, err := p.offer(ctx, obj, live, inPods); err != nil {
@@ -82,7 +82,7 @@ func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Obje
 	return nil, nil
 }
 
-// examine offers the remedies a refusal that the table does not account for, or not all of.
+// examine offers the remedies a refusal that the table does not fully account for.
 func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Object, named []string) ([]*remedy.Blocker, error) {
 	noteDrift(b, obj)
 	switch found, err := p.offer(ctx, obj, b.Live, named); {
@@ -105,13 +105,13 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 	return []*remedy.Blocker{b}, nil
 }
 
-// onlyMergeFails reports whether the server accepts an update that is sent in either of the other ways.
+// onlyMergeFails reports whether the server refuses only Helm's three-way patch, and accepts both a replace and an apply.
 func (p *planner) onlyMergeFails(ctx context.Context, obj release.Object, live *kube.Object) bool {
 	return p.Target.Method == release.ThreeWayPatch &&
 		release.Replace.DryRun(ctx, p.Client, obj, live) == nil && release.ServerSideApply.DryRun(ctx, p.Client, obj, live) == nil
 }
 
-// refusedPaths reports whether an error is the validation of an update speaking, and the paths that it names.
+// refusedPaths returns the paths that an error names, and reports whether the error comes from validating an update.
 func refusedPaths(of kube.Ref, k *remedy.Kind, err error) ([]string, bool) {
 	switch {
 	case kube.IsDenial(err):
@@ -128,7 +128,7 @@ func refusedPaths(of kube.Ref, k *remedy.Kind, err error) ([]string, bool) {
 	return named, len(named) > 0
 }
 
-// findFields compares the live object with the defaulted target, in the fields that the refusal can mean.
+// findFields finds the refused fields, by comparing the live object with the defaulted target in each field that the refusal can mean.
 func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []string) {
 	vague := isVague(b.Row, named)
 	var blanked, incurable []string
@@ -158,7 +158,7 @@ func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []stri
 	}
 }
 
-// blankedAdvice is for fields that the cluster filled in, and that Helm would blank on a replacement too.
+// blankedAdvice returns the advice for fields that the cluster has filled in, and that Helm would blank on a new object too.
 func (p *planner) blankedAdvice(b *remedy.Blocker, paths []string) string {
 	what := kube.ListOr(paths, "what the cluster filled in")
 	if p.Target.Method == release.Replace {
@@ -175,8 +175,8 @@ func changedOnOldServers(b *remedy.Blocker) func(remedy.Field) bool {
 	}
 }
 
-// refusedBesides dry-runs the update with the refused fields left as they are: whatever is still refused
-// would be refused after the repair too. That is also how a field shows which only some servers refuse.
+// refusedBesides dry-runs the update with the refused fields left as they are.
+// Whatever is still refused would be refused after the repair too. This also reveals a field that only some servers refuse.
 func (p *planner) refusedBesides(ctx context.Context, b *remedy.Blocker, obj release.Object) ([]string, error) {
 	pinned := obj.Want.DeepCopy()
 	if len(b.Fields) > 0 {

@@ -28,8 +28,8 @@ func (p *planner) firstObjection() string {
 	return cmp.Or(slices.Concat(p.plan.Summary.Deletions, p.plan.Summary.Problems)...)
 }
 
-// reportResumedLosses weighs the failed upgrade that Flux attempts again after a restore. The restored data may be all that
-// its hooks have lacked. It cures no upgrade that has a blocker, or that has not got as far as Helm's storage.
+// reportResumedLosses reports the losses of the failed upgrade that Flux attempts again after a restore. That upgrade may then succeed, if
+// its hooks only lacked the restored data. It cannot succeed if it has a blocker, or failed before Helm stored it.
 func (p *planner) reportResumedLosses(ctx context.Context) error {
 	if !p.request.RetriesOnResume {
 		return nil
@@ -45,7 +45,7 @@ func (p *planner) reportResumedLosses(ctx context.Context) error {
 	return p.reportUpgradeLosses(ctx, failed, true)
 }
 
-// reportUpgradeLosses tells of the data that an upgrade would lose. With stalls, the upgrade fails until this plan has run.
+// reportUpgradeLosses adds to the plan the data that an upgrade would lose. Stalls says that the upgrade fails until this plan has run.
 func (p *planner) reportUpgradeLosses(ctx context.Context, target *release.Target, stalls bool) error {
 	losses, err := loss.InUpgrade(ctx, p.Cluster, target)
 	return p.reportLosses(losses, stalls, err)
@@ -73,7 +73,7 @@ func (p *planner) reportLosses(losses []loss.Loss, stalls bool, err error) error
 			p.Used.Deletions, p.identities = append(p.Used.Deletions, accepted), append(p.identities, "deletes "+l.ID())
 			summary.Warnings = appendCapped(summary.Warnings, l.What+" The annotation "+v1alpha1.AcceptDeletionAnnotation+" accepts that.")
 		default:
-			// Where no failure stops the upgrade, this is the last look that anybody gets, so every loss counts.
+			// If no failure stops the upgrade, nobody gets to look at it again, so every kind of loss ends up here.
 			summary.Deletions = appendCapped(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
 				l.What, l.Advice, terms.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
 		}
@@ -81,7 +81,7 @@ func (p *planner) reportLosses(losses []loss.Loss, stalls bool, err error) error
 	return nil
 }
 
-// appendCapped adds to a list for people, up to a length.
+// appendCapped appends to a list that is only for people to read, unless it has maxListed entries already.
 func appendCapped(list []string, text string) []string {
 	if len(list) < maxListed {
 		return append(list, text)

@@ -59,13 +59,14 @@ func (p *planner) failedTarget(history *release.History) (*release.Target, error
 	case p.drift:
 		return history.Current()
 	case slices.ContainsFunc(p.Stalls, message.Stall.PrecedesStorage):
-		// A failed revision that matches would be an earlier attempt's.
+		// Any failed revision in storage would belong to an earlier attempt.
 		return nil, release.UnusableError("the attempt ended before Helm had stored it")
 	}
 	return history.Failed()
 }
 
-// Unconfirmed returns the Blocked plan for a failure that cannot be looked into, or nil if it only looks alike.
+// Unconfirmed returns the Blocked plan for a failure that cannot be checked against the cluster.
+// It returns nil if the message names no refusal that a remedy could cure.
 func Unconfirmed(owner kube.Owner, failure string, why error) *Plan {
 	p := newPlanner(Request{Owner: owner})
 	p.Hints = message.Parse(failure)
@@ -80,7 +81,7 @@ func (p *planner) withoutTarget(why error) *Plan {
 	return nil
 }
 
-// blockOnHints tells of a refusal that there is no manifest to dry-run for.
+// blockOnHints blocks the plan if the error names a refusal that cannot be confirmed, for want of a manifest.
 func (p *planner) blockOnHints(why error) {
 	for _, hint := range p.Hints {
 		if hint.Immutable || hint.Exclusive {
@@ -121,7 +122,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 			p.plan.Pins = append(p.plan.Pins, pin)
 		}
 	}
-	// With no blocker nothing is unblocked, and what Helm has not stored need not be guessed at.
+	// Without a blocker nothing gets unblocked, so there is no need to guess at an upgrade that Helm has not stored.
 	if len(blockers) > 0 || !p.Target.Unknown {
 		if err := p.reportUpgradeLosses(ctx, p.Target, true); err != nil {
 			return nil, err

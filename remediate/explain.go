@@ -39,7 +39,7 @@ type Finding struct {
 	// Remedy is empty where none applies.
 	Remedy v1alpha1.Remedy
 	Advice string
-	// Consent is what the allow annotation needs for the remedy.
+	// Consent is the entries that the allow annotation needs for the remedy.
 	Consent []string
 }
 
@@ -77,7 +77,7 @@ func Explain(text string) Explanation {
 	return e
 }
 
-// withRemedy gives a finding a remedy that is in no row of the table. Name is that of the object which it would touch.
+// withRemedy gives a finding a remedy that has no row in the table. Name is the name of the object that the remedy would change.
 func (f Finding) withRemedy(cure *remedy.Remedy, r message.Refusal, name string) Finding {
 	told := cure.Explain(r)
 	f.Remedy, f.Advice, f.Consent = cure.Name, kube.Sentences(told.Does, told.Cause), consentTo([]*remedy.Remedy{cure}, name)
@@ -123,12 +123,12 @@ func diagnose(f Finding, r message.Refusal) Finding {
 func remediesFor(k *remedy.Kind, r message.Refusal) (needed []*remedy.Remedy, incurable []string) {
 	refused := slices.Concat(r.Fields, r.Changed)
 	if len(refused) == 0 {
-		// A paste may have only the server's reason.
+		// Pasted text may have only the server's reason, and no field.
 		refused = []string{""}
 	}
 	for _, path := range refused {
 		switch cure := k.RemedyFor(path); {
-		case slices.Contains(r.Changed, "spec."+path): // the server names volumeMode once more, without its parent
+		case slices.Contains(r.Changed, "spec."+path): // The server names volumeMode once more, without its parent.
 		case cure != nil:
 			needed = append(needed, cure)
 		case path != "":
@@ -138,7 +138,7 @@ func remediesFor(k *remedy.Kind, r message.Refusal) (needed []*remedy.Remedy, in
 	return slices.DeleteFunc(slices.Clone(remedies), func(cure *remedy.Remedy) bool { return !slices.Contains(needed, cure) }), incurable
 }
 
-// patternSafe matches the names that stand for themselves as a pattern in the annotation.
+// patternSafe matches the names that can be put into the allow annotation without being read as a pattern.
 var patternSafe = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
 
 func consentTo(needed []*remedy.Remedy, name string) []string {

@@ -40,7 +40,7 @@ func adviceFor(kind string, fields []string) string {
 	return advice + ", or give the object a new name in the chart, so that Helm creates it and deletes the old one."
 }
 
-// isBuiltIn goes by the kind's name, which is all that most errors give.
+// isBuiltIn reports whether Kubernetes has a kind of this name. Most errors give no group.
 func isBuiltIn(kind string) bool {
 	for known := range scheme.Scheme.AllKnownTypes() {
 		if known.Kind == kind {
@@ -52,7 +52,7 @@ func isBuiltIn(kind string) bool {
 
 func anyGroup(kind string) string { return kind + ".GROUP" }
 
-// uncheckedAdvice is for an object that the error names, and we may not dry-run.
+// uncheckedAdvice returns the advice for an object that the error names, and that we may not dry-run.
 func uncheckedAdvice(ref kube.Ref, hint *message.Refusal) string {
 	switch {
 	case !hint.Immutable:

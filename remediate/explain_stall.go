@@ -9,7 +9,7 @@ import (
 
 const tryAgain = "flux reconcile helmrelease --reset --force"
 
-// stallAdvice is for the causes that we do not repair.
+// stallAdvice holds the advice for the causes that we do not repair.
 var stallAdvice = map[message.Sort]string{
 	message.HookFailed: "A Helm hook has failed, and its pod's log says why. If it is an old Job that Helm takes for the new one, " +
 		"the plan offers delete-hook.",
@@ -27,7 +27,7 @@ var stallAdvice = map[message.Sort]string{
 		"values, or have spec.driftDetection.ignore leave it out. A plan for this needs an approval by its ID.",
 }
 
-// explainStall leaves out what a refusal in the same text explains better.
+// explainStall returns the finding for a stall. It has no advice if a refusal in the same text explains the failure better.
 func explainStall(s message.Stall, refused bool) Finding {
 	f := Finding{Kind: s.Kind, Namespace: s.Namespace, Name: s.Name}
 	switch {

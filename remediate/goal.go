@@ -43,9 +43,9 @@ type Request struct {
 	Drift bool
 	// RetriesOnResume is set if Flux attempts an upgrade after any hold, even that of a restore.
 	RetriesOnResume bool
-	// Pins asks for the other way out too.
+	// Pins asks for each blocker's Pin, which avoids the repair by keeping the refused fields as they are.
 	Pins bool
-	// OtherIdentity is set where the clients' rights are not those with which the plan would run.
+	// OtherIdentity is set if the clients' identity is not the one with which the plan would run, so their rights are not checked.
 	OtherIdentity bool
 }
 

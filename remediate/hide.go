@@ -10,14 +10,14 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
-// Hide masks all of a plan that is shown. What it runs stays as it is.
+// Hide masks every part of a plan that users see. The work that the steps do stays as it is.
 func (p *Plan) Hide(m *mask.Mask) {
 	m.Plan(&p.Summary)
 	p.Notes, p.Unsure = m.Texts(p.Notes), m.Error(p.Unsure)
 	for i := range p.Pins {
 		pin := &p.Pins[i]
 		pin.Obstacle = m.Text(pin.Obstacle)
-		// A masked patch would put the mask's word into the object.
+		// A patch cannot be masked, since applying it would write "(hidden)" into the object.
 		if slices.ContainsFunc(pin.Patches, func(patch kustomize.Patch) bool { return holdsSecret(m, patch) }) {
 			pin.Patches, pin.Obstacle = nil, "A patch would put a value into Git that may have come from a Secret. Give the chart its earlier values instead."
 		}

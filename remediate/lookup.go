@@ -33,7 +33,7 @@ func collectionOf(obj *kube.Object) kube.Ref {
 	return kube.RefTo(obj).Named("")
 }
 
-// live returns nil for an object that does not exist. It also takes the namespace off an object that has none.
+// live reads an object, and returns nil if it does not exist. It also takes the namespace off a cluster-scoped object.
 func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, error) {
 	collection := collectionOf(obj.Want)
 	namespaced, err := l.client.IsObjectNamespaced(obj.Want)
@@ -46,7 +46,7 @@ func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, er
 	}
 	if l.unlisted[collection] > listAbove {
 		delete(l.unlisted, collection)
-		// Whatever the list misses, for want of a label or a right, is read by name.
+		// An error is ignored, since an object that the list misses is read by name.
 		listed, _ := collectionOf(obj.Want).List(ctx, l.client, client.MatchingLabels(l.owner.Labels()))
 		for _, live := range listed {
 			l.listed[kube.RefTo(live)] = live

@@ -20,12 +20,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// Pin is the other way out of a blocker: to keep its refused fields as they are.
+// Pin is the alternative to repairing a blocker: it keeps the refused fields as they are.
 type Pin struct {
 	Object string `json:"object"`
 	// Patches are for a post-renderer, and the server has accepted their result in a dry run.
 	Patches []kustomize.Patch `json:"patches,omitempty"`
-	// Values are lines such as "a.b: c", each of which a render has shown to do the same.
+	// Values are lines such as "a.b: c". A render has shown that each has the same effect as the patches.
 	Values []string `json:"values,omitempty"`
 	// Obstacle says why there is no patch.
 	Obstacle string `json:"obstacle,omitempty"`
@@ -37,7 +37,7 @@ type Pin struct {
 
 const podLabels = "spec.template.metadata.labels"
 
-// pin prefers the deployed revision's values, which are as the user wrote them, to the live object's.
+// pin returns a blocker's Pin. It prefers the deployed revision's values, which are as the user wrote them, to the live object's.
 func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
 	pin := Pin{Object: b.String(), Obstacle: "No patch of its refused fields makes the server accept it."}
 	i := slices.IndexFunc(p.Target.Objects, func(obj release.Object) bool { return kube.RefTo(obj.Want).ID() == b.ID() })
@@ -79,7 +79,7 @@ func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
 	return pin, nil
 }
 
-// dangling looks for what a dry run does not: a kept value that names what the upgrade takes away.
+// dangling says why a kept value would refer to something that the upgrade removes, or returns "". A dry run does not show that.
 func (p *planner) dangling(want, kept *kube.Object, paths []string) string {
 	templates := func(obj *kube.Object) (names []string) {
 		for _, template := range kube.As[appsv1.StatefulSet](obj).Spec.VolumeClaimTemplates {
@@ -102,7 +102,7 @@ func (p *planner) dangling(want, kept *kube.Object, paths []string) string {
 	return ""
 }
 
-// pinnable returns the sets of paths that are worth a try, smallest first.
+// pinnable returns the sets of paths that are worth trying to keep, smallest first.
 func pinnable(b *remedy.Blocker, want *kube.Object) [][]string {
 	var fields []string
 	for _, path := range b.Fields {
@@ -124,7 +124,7 @@ func pinnable(b *remedy.Blocker, want *kube.Object) [][]string {
 		}
 		return sets
 	}
-	// A custom kind's rule may name no field.
+	// A custom kind's rule may name no field, so each field of the spec is tried.
 	spec, _ := kube.Value(want, "spec").(map[string]any)
 	for _, key := range slices.Sorted(maps.Keys(spec)) {
 		sets = slices.Insert(sets, 0, []string{"spec." + key})
@@ -132,7 +132,7 @@ func pinnable(b *remedy.Blocker, want *kube.Object) [][]string {
 	return sets
 }
 
-// reselect keeps the chart's Services on pods whose labels a pin has changed.
+// reselect returns the patches that keep the chart's Services selecting pods whose labels a pin has changed.
 func (p *planner) reselect(want, kept *kube.Object) (patches []kustomize.Patch) {
 	labelsOf := func(obj *kube.Object) labels.Set {
 		set, _, _ := unstructured.NestedStringMap(obj.Object, strings.Split(podLabels, ".")...)
@@ -160,7 +160,7 @@ func (p *planner) patchFor(want, kept *kube.Object, paths ...string) kustomize.P
 	var operations []map[string]any
 	patched := want.DeepCopy()
 	for _, path := range paths {
-		// An add needs its parent.
+		// A JSON patch can add a field only if its parent exists.
 		for i := strings.LastIndex(path, "."); i > 0 && kube.Value(patched, path[:i]) == nil; i = strings.LastIndex(path, ".") {
 			path = path[:i]
 		}
@@ -174,11 +174,11 @@ func (p *planner) patchFor(want, kept *kube.Object, paths ...string) kustomize.P
 		kube.Take(patched, kept, path)
 		operations = append(operations, operation)
 	}
-	// What was decoded from JSON encodes again.
+	// Encoding what was decoded from JSON cannot fail.
 	text, _ := yaml.Marshal(operations)
 	kind := want.GroupVersionKind()
 	target := &kustomize.Selector{Group: kind.Group, Kind: kind.Kind, Name: regexp.QuoteMeta(want.GetName())}
-	// Only another namespace than the release's is sure to stand in the render.
+	// The release's own namespace is left out of the target, since the rendered object may not name it.
 	if namespace := want.GetNamespace(); namespace != p.Release.Namespace {
 		target.Namespace = namespace
 	}

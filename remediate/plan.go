@@ -1,4 +1,4 @@
-// Package remediate finds the objects that block a Helm release, and has the remedies plan their repair.
+// Package remediate makes the plan for a goal. It finds the objects that are in the way, and has the remedies plan their repair.
 package remediate
 
 import (
@@ -32,19 +32,19 @@ type Plan struct {
 	Shared []kube.Ref `json:"shared,omitempty"`
 	// MigratesTemplateClaims is set if the plan changes claims that a StatefulSet has made.
 	MigratesTemplateClaims bool `json:"migratesTemplateClaims,omitempty"`
-	// Terms are those of the release that the plan relies on.
+	// Terms are the costs that the release's owner has accepted, and that the plan relies on.
 	Terms terms.Terms `json:"terms,omitzero"`
 
 	// Disruptions are the IDs of the steps that users could notice, or that cannot be taken back.
 	Disruptions []string `json:"-"`
 	// StopsOthers is set if the plan stops a workload that is not the chart's.
 	StopsOthers bool `json:"-"`
-	// Notes are what else a preview has to say.
+	// Notes are further remarks of a preview.
 	Notes []string `json:"-"`
 	Pins  []Pin    `json:"-"`
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
 	Unsure error `json:"-"`
-	// former is the plan as format 1 stored it, if it did.
+	// former is set only for a plan that was stored in format 1.
 	former *format1.Plan
 }
 
@@ -54,7 +54,7 @@ type Part struct {
 	Work   json.RawMessage `json:"work"`
 }
 
-// ReadPlan reads a stored plan of any format. It is not held against today's table: it runs as it was frozen.
+// ReadPlan reads a stored plan of any format. The plan runs as it was frozen, and is not checked against today's table.
 func ReadPlan(stored []byte) (*Plan, error) {
 	plan := &Plan{}
 	if json.Unmarshal(stored, plan) != nil {
@@ -84,7 +84,7 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 	}
 }
 
-// Steps returns the steps that this version has for the plan, which are none for a remedy of a later one.
+// Steps returns the steps that this version has for the plan. It has none for a remedy that a later version has added.
 func (p *Plan) Steps(notes *step.Notes, movers mover.Settings) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
 		if r := remedyNamed(part.Remedy); r != nil {

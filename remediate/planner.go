@@ -27,17 +27,17 @@ type planner struct {
 	request Request
 	// history is Helm's storage, once readHistory has read it.
 	history *release.History
-	// checkAll dry-runs every object, for where there is no error to go by.
+	// checkAll dry-runs every object. A preview needs that, since it has no error to go by.
 	checkAll bool
-	// proposal is what a preview is of.
+	// proposal is the upgrade that a preview checks.
 	proposal Proposal
 	// redefined are the kinds whose definition a previewed upgrade changes.
 	redefined []schema.GroupKind
-	// drift is set where the target is the deployed revision, of which Flux may skip any object that the error does not name.
+	// drift is set if the target is the deployed revision. Only the objects that the error names count then, since Flux may ignore the others.
 	drift bool
 	// unstored says why the target is unknown, if it is.
 	unstored error
-	// unconfirmed is set when an object that seems to be a blocker could not be shown to be one, or not to be.
+	// unconfirmed is set when an object may be in the way, but that could be neither shown nor ruled out.
 	unconfirmed bool
 
 	plan *Plan
@@ -80,14 +80,14 @@ func (p *planner) problem(format string, args ...any) {
 	p.plan.Summary.Problems = appendCapped(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
 }
 
-// block is problem for what makes a plan even where there is no blocker.
+// block adds a problem, and makes sure that there is a Blocked plan even if no blocker is found.
 func (p *planner) block(format string, args ...any) {
 	p.unconfirmed = true
 	p.problem(format, args...)
 }
 
-// noteAPIError reports whether an error has come from the API server. If that has not judged the request, the plan is unsure.
-// It is shown all the same, since a webhook that is down answers like that for as long as it is.
+// noteAPIError reports whether an error has come from the API server. If the server has not judged the request, it marks the plan as
+// Unsure. Such a plan is still shown, since a webhook that is down causes these errors for as long as it is down.
 func (p *planner) noteAPIError(err error) bool {
 	noteAPIError := errors.As(err, new(apierrors.APIStatus))
 	if noteAPIError && !kube.IsAnswer(err) {
@@ -96,7 +96,7 @@ func (p *planner) noteAPIError(err error) bool {
 	return noteAPIError
 }
 
-// planBlocker lists a blocker with its remedy and cost, or with advice.
+// planBlocker adds a blocker to the plan, either with its remedy and impact or with advice.
 func (p *planner) planBlocker(ctx context.Context, b *remedy.Blocker) error {
 	listed := v1alpha1.Blocker{
 		Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Fields: b.Fields, Changes: changes(b), Cause: b.Cause,
@@ -140,7 +140,7 @@ func (p *planner) planBlocker(ctx context.Context, b *remedy.Blocker) error {
 	return nil
 }
 
-// redacted keeps a remedy's own words around the server's, since only those say which request was refused.
+// redacted redacts the server's part of an error. It keeps the remedy's own words, since only those say which request was refused.
 func redacted(kind string, err error) string {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
@@ -190,7 +190,7 @@ func (p *planner) identify() *Plan {
 	return p.plan
 }
 
-// freeze adds what it takes to run the plan.
+// freeze adds the remedies' work and the steps to a plan that is not Blocked.
 func (p *planner) freeze() error {
 	if p.plan.Summary.Blocked() {
 		return nil

@@ -19,7 +19,7 @@ import (
 // Proposal is an upgrade that Flux has not tried yet.
 type Proposal struct {
 	Objects []*kube.Object
-	// Definitions are those of the chart's crds folder. With Replace, Flux updates the ones that exist.
+	// Definitions are the CustomResourceDefinitions in the chart's crds folder. With Replace, Flux updates the ones that exist.
 	Definitions []*kube.Object
 	Replace     bool
 	// Uninstalls is the release that Flux would first uninstall, if any.
@@ -28,7 +28,7 @@ type Proposal struct {
 	DisableTakeOwnership bool
 	// HasDependencies is set if other releases may first bring kinds or namespaces that this one needs.
 	HasDependencies bool
-	// InstallsServerSide is nil for an upgrade.
+	// InstallsServerSide says whether an install uses server-side apply. It is nil for an upgrade.
 	InstallsServerSide *bool
 }
 
@@ -65,7 +65,7 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 	return p.preview(ctx)
 }
 
-// Foresee plans the repair that a proposal would need, as Diagnose does after the failure. It always returns a plan.
+// Foresee plans the repair that a proposal would need, as Upgrade.Plan does after the failure. It always returns a plan.
 func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
 	if proposal.Uninstalls != nil {
 		p := newPlanner(request)
@@ -137,7 +137,7 @@ func definedBy(definition *kube.Object) schema.GroupKind {
 	return schema.GroupKind{Group: kube.Text(definition, "spec.group"), Kind: kube.Text(definition, "spec.names.kind")}
 }
 
-// unserved tells of an object whose kind the cluster lacks. Helm needs it before it applies any template.
+// unserved reports an object whose kind the cluster lacks. Helm needs every kind before it applies any template.
 func (p *planner) unserved(obj *kube.Object) {
 	ref := kube.RefTo(obj)
 	switch {
@@ -149,7 +149,8 @@ func (p *planner) unserved(obj *kube.Object) {
 	}
 }
 
-// tryNew returns why the server would refuse a new object. Admission may depend on what the upgrade creates before it.
+// tryNew returns why the server would refuse a new object.
+// A refusal by admission is only noted, since it may depend on what the upgrade creates first.
 func (p *planner) tryNew(ctx context.Context, obj *kube.Object) error {
 	err := p.Client.Create(ctx, obj.DeepCopy(), client.DryRunAll)
 	switch {
@@ -167,7 +168,7 @@ func (p *planner) tryNew(ctx context.Context, obj *kube.Object) error {
 	return nil
 }
 
-// tryDefinitions dry-runs what Flux does with the crds folder. Applied on the server's side, even a create updates.
+// tryDefinitions dry-runs what Flux does with the crds folder. With server-side apply, even the policy Create updates a definition.
 func (p *planner) tryDefinitions(ctx context.Context, proposal Proposal) (blockers []*remedy.Blocker, _ error) {
 	method := release.Replace
 	if p.Target.Method == release.ServerSideApply {
@@ -189,7 +190,7 @@ func (p *planner) tryDefinitions(ctx context.Context, proposal Proposal) (blocke
 			if err != nil {
 				return nil, err
 			}
-			// Flux names only the first.
+			// Flux stops at the first definition that is refused, so the plan does too.
 			return found, nil
 		case apierrors.IsForbidden(err) && !kube.IsDenial(err):
 			p.markUnchecked(want)

@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/workload"
 )
 
-// remedies is the one list of them. Where two list the same kind, or would take the same refusal, the first takes precedence.
+// remedies lists every remedy. If two list the same kind, or would take the same refusal, the first takes precedence.
 var remedies = []*remedy.Remedy{
 	service.Remedy,
 	statefulset.Remedy,

@@ -65,7 +65,7 @@ func (p *planner) restore(ctx context.Context, backup string) error {
 		return err
 	}
 	if p.request.RetriesOnResume {
-		// An approval that was given for a healthy release does not cover this.
+		// The plan needs another ID, since an approval that was given for a healthy release does not cover the retry.
 		p.identities = append(p.identities, "retried")
 		if listed := &p.plan.Summary.Blockers[0]; listed.Impact != "" {
 			listed.Impact += " The release's last upgrade has failed, so Flux then attempts it again, and its hooks run on the restored data. " +

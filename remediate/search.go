@@ -17,8 +17,8 @@ import (
 )
 
 // findBlockers dry-runs the objects that the error names, and those that differ in an immutable field.
-// One that is hindered by another object would only be refused again. With cutShort, Helm may have given up before it
-// came to the others, so all of Kubernetes' own kinds are tried.
+// It skips the obstructed objects, which would only be refused again.
+// With cutShort, Helm may have given up before it came to the others, so every object of a built-in kind is tried.
 func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
 	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
@@ -35,7 +35,7 @@ func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutSh
 		var found []*remedy.Blocker
 		switch {
 		case meta.IsNoMatchError(err):
-			// After a failure, the release has brought this kind itself, or has failed over it.
+			// This matters only in a preview. After a failure, the release has either brought this kind itself or failed over it.
 			if p.checkAll {
 				p.unserved(obj.Want)
 			}
@@ -43,7 +43,7 @@ func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutSh
 		case apierrors.IsForbidden(err) && untried && k == nil:
 			continue
 		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
-			// A preview that could not see a kind with immutable fields must not pass, so there it is a problem.
+			// A preview must not pass if it could not read a kind with immutable fields, so that case becomes a problem further down.
 			p.markUnchecked(obj.Want)
 			continue
 		case err != nil:
@@ -57,7 +57,7 @@ func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutSh
 		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
 			found, err = p.confirm(ctx, obj, live)
 		case live != nil && untried:
-			// Nothing speaks against it, so only the server's validation counts.
+			// Nothing points to this object, so only a refusal by the server's validation counts.
 			if found, err = p.confirm(ctx, obj, live); kube.IsAnswer(err) && kube.NamedPaths(err) == nil {
 				continue
 			}
@@ -66,7 +66,7 @@ func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutSh
 		switch {
 		case err == nil:
 		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.request.OtherIdentity && (k == nil || !p.differs(k, obj, live)):
-			// It has been read, and keeps its immutable fields.
+			// The dry run is forbidden, but the object has been read, and its immutable fields do not change.
 			p.markUnchecked(obj.Want)
 		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):
 			p.note("%s is not checked: today's definition refuses it, and the upgrade changes that.", kube.RefTo(obj.Want))
@@ -100,7 +100,7 @@ func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) 
 	}
 }
 
-// differs is a cheap look, without defaults, for whether an object is worth a dry run.
+// differs reports whether an object is worth a dry run. It is a cheap comparison, without the server's defaults.
 func (p *planner) differs(k *remedy.Kind, obj release.Object, live *kube.Object) bool {
 	sealed := kube.Value(live, "immutable") == true
 	return slices.ContainsFunc(k.Fields, func(f remedy.Field) bool {

@@ -10,7 +10,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// Uninstall names the settings by which Flux would uninstall the release after a failure, where it would.
+// Uninstall says which settings to change so that Flux would not uninstall the release after a failed upgrade or install.
+// Each field is "" if Flux would not do so anyway.
 type Uninstall struct{ AfterUpgrade, AfterInstall string }
 
 // HasClaims reports whether uninstalling the release would delete a claim.
@@ -19,7 +20,8 @@ func HasClaims(ctx context.Context, request Request) (bool, error) {
 	return loss.UninstallDeletesClaims(objects), err
 }
 
-// checkUninstall goes by the upgrade's settings even after a failed install: with a revision in storage, the retry is an upgrade.
+// checkUninstall adds a problem if a failed retry would make Flux uninstall the release and delete data.
+// It goes by the upgrade's settings even after a failed install, since with a revision in storage the retry is an upgrade.
 func (p *planner) checkUninstall(ctx context.Context, blockers []*remedy.Blocker) error {
 	var objects []*kube.Object
 	for _, obj := range p.Target.Objects {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 )
 
-// Attach connects to the input and output of a pod's container, until that or the context ends.
+// Attach connects to the input and output of a pod's container, until the container or the context ends.
 type Attach func(ctx context.Context, pod *corev1.Pod, container string, in io.Reader, out io.Writer) error
 
 // AttachWith returns an Attach with the identity of a config and its client.
@@ -25,7 +25,7 @@ func AttachWith(config *rest.Config, core corev1client.CoreV1Interface) Attach {
 		if err != nil {
 			return err
 		}
-		// It would log the end of the context as several errors.
+		// The logger is discarded because the stream would log the end of the context as several errors.
 		return stream.StreamWithContext(logr.NewContext(ctx, logr.Discard()), remotecommand.StreamOptions{Stdin: in, Stdout: out})
 	}
 }

@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// IsAnswer reports whether the API server has judged a request. One that it was too busy or too broken for,
-// or that lost a race, may pass the next time.
+// IsAnswer reports whether the API server has judged a request.
+// A request that met a busy or broken server, or that lost a race, has not been judged, and may pass the next time.
 func IsAnswer(err error) bool {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) {
@@ -27,7 +27,7 @@ func IsOverQuota(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 }
 
-// IsDenial reports whether an admission webhook or policy refused the request. They choose their own status codes.
+// IsDenial reports whether an admission webhook or policy refused the request. It goes by the text, since those choose their own status codes.
 func IsDenial(err error) bool {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) {
@@ -49,7 +49,7 @@ func NamedPaths(err error) (named []string) {
 	return named
 }
 
-// Redact hides the server's words about a Secret, which may quote its values, and shortens them for other kinds.
+// Redact hides the server's message about a Secret, which may quote its values. For other kinds it shortens the message.
 func Redact(kind string, err error) error {
 	var known apierrors.APIStatus
 	if !errors.As(err, &known) {

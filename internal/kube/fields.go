@@ -24,7 +24,7 @@ func Text(obj *Object, path string) string {
 	return value
 }
 
-// IsBlank reports whether a value is absent, or as good as absent.
+// IsBlank reports whether a value is absent, "" or 0.
 func IsBlank(value any) bool { return value == nil || value == "" || value == int64(0) }
 
 // Same reports whether two objects agree at each path.
@@ -40,7 +40,8 @@ func Same(a, b *Object, paths ...string) bool {
 // Contains reports whether a value has all that another has, and perhaps more, such as defaults.
 func Contains(whole, part any) bool { return Lacks(whole, part) == "" }
 
-// Lacks returns the path of something in part that whole does not have, "." for the value itself, or "".
+// Lacks returns the path of something in part that whole does not have.
+// It returns "." if the values themselves differ, and "" if nothing is lacking.
 func Lacks(whole, part any) string {
 	inside := func(key, path string) string { return strings.TrimSuffix(key+"."+path, "..") }
 	switch typed := part.(type) {
@@ -70,14 +71,14 @@ func Lacks(whole, part any) string {
 	return ""
 }
 
-// Take makes each path in obj what it is in from, absent included.
+// Take copies the value at each path into obj, and removes a path that from does not have.
 func Take(obj, from *Object, paths ...string) {
 	for _, path := range paths {
 		Set(obj, path, Value(from, path))
 	}
 }
 
-// Set removes the path if value is nil.
+// Set writes a value at a dotted path, or removes the path if the value is nil.
 func Set(obj *Object, path string, value any) {
 	parts := strings.Split(path, ".")
 	if value == nil {
@@ -129,7 +130,7 @@ func Decode[T any](value any) *T {
 	return typed
 }
 
-// Fresh returns a copy without what the server sets, ready to be created.
+// Fresh returns a copy without the fields that the server sets, so that it can be created.
 func Fresh(obj *Object) *Object {
 	fresh := obj.DeepCopy()
 	Unset(fresh, "status", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields",

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// What kustomize-controller puts on the objects that it applies, and how a live one is hidden from it.
+// kustomize-controller puts these labels on the objects that it applies. It skips a live object whose apply policy is Ignore.
 const (
 	KustomizationNameLabel      = "kustomize.toolkit.fluxcd.io/name"
 	KustomizationNamespaceLabel = "kustomize.toolkit.fluxcd.io/namespace"
@@ -26,7 +26,7 @@ func IsReapplied(obj metav1.Object) bool {
 	return obj.GetLabels()[KustomizationNameLabel] != "" && !strings.EqualFold(policy, ApplyIgnore) && !strings.EqualFold(policy, "IfNotPresent")
 }
 
-// kustomizationOf returns nil for one that cannot be read.
+// kustomizationOf returns the Kustomization that applies an object, or nil if that cannot be read.
 func kustomizationOf(ctx context.Context, c client.Reader, obj metav1.Object) *kustomizev1.Kustomization {
 	k, labels := &kustomizev1.Kustomization{}, obj.GetLabels()
 	if c.Get(ctx, client.ObjectKey{Namespace: labels[KustomizationNamespaceLabel], Name: labels[KustomizationNameLabel]}, k) != nil {
@@ -40,13 +40,15 @@ func IsApplying(k *kustomizev1.Kustomization) bool {
 	return conditions.HasAnyReason(k, meta.ReconcilingCondition, meta.ProgressingReason) && !conditions.HasAnyReason(k, meta.HealthyCondition, meta.ProgressingReason)
 }
 
-// MayBeApplying reports whether an object's Kustomization may have read it before it was hidden, and would then still write it.
+// MayBeApplying reports whether an object's Kustomization is in a reconcile that may still write the object, even if the object has just
+// got the apply policy Ignore.
 func MayBeApplying(ctx context.Context, c client.Reader, obj metav1.Object) bool {
 	k := kustomizationOf(ctx, c, obj)
 	return k != nil && IsApplying(k)
 }
 
-// IsOutOfInventory reports whether an object's Kustomization no longer lists it. One that was hidden is let go in place of a prune.
+// IsOutOfInventory reports whether an object's Kustomization no longer lists it.
+// An object with the apply policy Ignore leaves the inventory without being pruned.
 func IsOutOfInventory(ctx context.Context, c client.Reader, obj *Object) bool {
 	k, kind := kustomizationOf(ctx, c, obj), obj.GroupVersionKind()
 	id := strings.Join([]string{obj.GetNamespace(), obj.GetName(), kind.Group, kind.Kind}, "_")

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// ManagersOf returns who has written a field.
+// ManagersOf returns the field managers that have written a field.
 func ManagersOf(obj metav1.Object, path ...string) []string {
 	keys := make([]string, len(path))
 	for i, name := range path {

@@ -14,10 +14,10 @@ type Need struct {
 	subresource, verb string
 }
 
-// Needs lists verbs on the kind in the namespace.
+// Needs returns the permissions to use some verbs on the Ref's kind, in its namespace.
 func (r Ref) Needs(verbs ...string) []Need { return r.NeedsOn("", verbs...) }
 
-// NeedsOn lists verbs on a subresource.
+// NeedsOn is Needs for a subresource.
 func (r Ref) NeedsOn(subresource string, verbs ...string) []Need {
 	needs := make([]Need, len(verbs))
 	for i, verb := range verbs {
@@ -26,7 +26,7 @@ func (r Ref) NeedsOn(subresource string, verbs ...string) []Need {
 	return needs
 }
 
-// Missing returns, in words, the needs that the client's identity is not allowed.
+// Missing describes the permissions that the client's identity lacks.
 func Missing(ctx context.Context, c client.Client, needs []Need) ([]string, error) {
 	var missing []string
 	asked := map[Need]bool{}

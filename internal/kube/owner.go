@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// The labels that helm-controller puts on every object of a release.
+// helm-controller puts these labels on every object of a release.
 const (
 	NameLabel      = "helm.toolkit.fluxcd.io/name"
 	NamespaceLabel = "helm.toolkit.fluxcd.io/namespace"
@@ -17,11 +17,11 @@ const (
 type Cluster struct {
 	// Client has the identity that helm-controller uses for the release.
 	Client client.Client
-	// Pods has the same identity, for logs.
+	// Pods has the same identity, and reads logs.
 	Pods corev1client.CoreV1Interface
-	// Attach has it too, for talking to a mover.
+	// Attach has the same identity, and talks to a mover.
 	Attach Attach
-	// Own has our own rights. It writes PersistentVolumes and nothing else.
+	// Own has the controller's own identity. It writes PersistentVolumes and nothing else.
 	Own client.Client
 }
 

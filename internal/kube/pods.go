@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// ReadySince returns when a pod became Ready, unless it is not serving or is on its way out.
+// ReadySince returns when a pod became Ready. It reports false for a pod that is not Ready, or is being deleted.
 func ReadySince(pod *corev1.Pod) (time.Time, bool) {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
@@ -19,7 +19,7 @@ func ReadySince(pod *corev1.Pod) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// PodReady reports whether a pod is serving, and is not on its way out.
+// PodReady reports whether a pod is Ready, and is not being deleted.
 func PodReady(pod *corev1.Pod) bool {
 	_, ready := ReadySince(pod)
 	return ready
@@ -30,7 +30,7 @@ func PodEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// JobRunning reports whether a Job has pods at work, or will have.
+// JobRunning reports whether a Job has running pods, or is about to have some.
 func JobRunning(job *batchv1.Job) bool {
 	ended := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue

@@ -14,11 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Object is how objects are handled wherever they are written back, so that fields newer than our
-// libraries survive. Typed copies are only for reading.
+// Object is an untyped object. Whatever is written back is handled as one, so that fields newer than our libraries survive.
+// Typed copies are only for reading.
 type Object = unstructured.Unstructured
 
-// Ref names an object, or without a name all objects of a kind in a namespace.
+// Ref names an object. Without a name, it stands for all objects of a kind in a namespace.
 type Ref struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -26,7 +26,7 @@ type Ref struct {
 	Name       string `json:"name"`
 }
 
-// Kinds that several remedies deal with.
+// These are the kinds that several remedies deal with.
 var (
 	Pods         = Ref{APIVersion: "v1", Kind: "Pod"}
 	Claims       = Ref{APIVersion: "v1", Kind: "PersistentVolumeClaim"}
@@ -81,7 +81,7 @@ func (r Ref) Resource(mapper meta.RESTMapper) (schema.GroupVersionResource, erro
 	return mapping.Resource, nil
 }
 
-// Get returns nil if the object does not exist.
+// Get reads the object, and returns nil if it does not exist.
 func (r Ref) Get(ctx context.Context, c client.Reader) (*Object, error) {
 	obj := &Object{}
 	obj.SetGroupVersionKind(r.GroupVersionKind())

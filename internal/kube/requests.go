@@ -18,7 +18,7 @@ func Find(ctx context.Context, c client.Reader, namespace, name string, into cli
 	return err == nil, err
 }
 
-// Delete deletes the object that was read, never a successor under its name, unless it is going already.
+// Delete deletes the object that was read, and never a newer one of the same name. It skips an object that is being deleted already.
 func Delete(ctx context.Context, c client.Writer, obj client.Object, opts ...client.DeleteOption) error {
 	if obj.GetDeletionTimestamp() != nil {
 		return nil
@@ -33,7 +33,7 @@ func Delete(ctx context.Context, c client.Writer, obj client.Object, opts ...cli
 	return nil
 }
 
-// Patch sends what change does to the object that was read, provided that nobody has written to it since.
+// Patch calls change and sends the difference that it makes. The patch fails if anybody has written to the object since it was read.
 func Patch(ctx context.Context, c client.Writer, obj client.Object, change func()) error {
 	before := obj.DeepCopyObject().(client.Object)
 	change()

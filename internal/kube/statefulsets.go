@@ -13,14 +13,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Replica is one place in a StatefulSet.
+// Replica is one ordinal of a StatefulSet.
 type Replica struct {
 	Name string
-	// Pod is nil while there is none.
+	// Pod is nil while the replica has no pod.
 	Pod *corev1.Pod
 }
 
-// Replicas returns the places that a StatefulSet should fill, lowest ordinal first.
+// Replicas returns the replicas that a StatefulSet should have, lowest ordinal first.
 func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]Replica, error) {
 	var pods corev1.PodList
 	if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
@@ -37,7 +37,7 @@ func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]
 	return replicas, nil
 }
 
-// Ready reports whether the replica's pod is serving, and is not on its way out.
+// Ready reports whether the replica has a pod that is Ready, and is not being deleted.
 func (r Replica) Ready() bool { return r.Pod != nil && PodReady(r.Pod) }
 
 // DeletesClaims reports whether a StatefulSet makes itself the owner of its claims.

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Warnings returns an object's warning events. They are only an aid, so there are none where they cannot be read.
+// Warnings returns an object's warning events. They only improve a message, so it returns none if they cannot be read.
 func Warnings(ctx context.Context, c client.Reader, obj client.Object) []corev1.Event {
 	var events corev1.EventList
 	_ = c.List(ctx, &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{
@@ -16,7 +16,7 @@ func Warnings(ctx context.Context, c client.Reader, obj client.Object) []corev1.
 	return events.Items
 }
 
-// LastWarning returns the last of them after a colon, or "".
+// LastWarning returns a colon followed by an object's last warning event, or "" if there is none.
 func LastWarning(ctx context.Context, c client.Reader, obj client.Object) string {
 	events := Warnings(ctx, c, obj)
 	if len(events) == 0 {

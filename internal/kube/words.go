@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Sentences joins those that are not empty.
+// Sentences joins sentences with spaces, and leaves out the empty ones.
 func Sentences(all ...string) string {
 	return strings.Join(slices.DeleteFunc(all, func(s string) bool { return s == "" }), " ")
 }

@@ -1,4 +1,4 @@
-// Package mask takes the values of Secrets out of all that leaves the program. It is pure.
+// Package mask takes the values of Secrets out of everything that the program prints or stores. It makes no requests.
 package mask
 
 import (
@@ -10,50 +10,50 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Hidden stands for a Secret's value.
+// Hidden is shown in place of a Secret's value.
 const Hidden = "(hidden)"
 
 // Mask knows the values that one release has from Secrets. A nil Mask hides nothing. It is not for concurrent use.
 type Mask struct {
-	// Blind is set where some values could not be learnt, so that whatever may be one is hidden.
+	// Blind is set if some Secrets could not be read. The Mask then hides everything that might be such a value.
 	Blind bool
 
-	// needles are the values in each of their spellings, folded.
+	// needles are the values to search for, in each of their spellings, as fold returns them.
 	needles  map[string]bool
 	haystack haystack
 	// names stay readable in a text, whatever a Secret holds.
 	names map[string]bool
-	// published are texts that have been out before, so that Blind leaves them.
+	// published are texts that users have seen already, so a Blind mask does not hide them.
 	published map[string]bool
-	// done spares the work for a status that is saved again and again.
+	// done caches results, because the same status is saved again and again.
 	done map[placed]string
 }
 
 const (
-	// shortest is the length below which a value would match all over any text.
+	// shortest is the minimum length of a value to hide. A shorter one would match all over any text.
 	shortest = 4
-	// longest is the length above which a value is a file, and is not kept in every spelling.
+	// longest is the length above which a value counts as a file, and is searched for in fewer spellings.
 	longest = 512
 )
 
 var (
-	// public are the values that tell nothing, since the API offers only a few to choose from, and sizes.
+	// public matches the values that give nothing away: sizes, and the few choices that the API offers for a field.
 	public = regexp.MustCompile(`^(true|false|null|None|Read(Write|Only)(Once|Many)(Pod)?|Filesystem|Block|Retain|Delete|Immediate|WaitForFirstConsumer|` +
 		`ClusterIP|NodePort|LoadBalancer|ExternalName|IPv[46]|SCTP|Recreate|RollingUpdate|OnDelete|OrderedReady|Parallel|Always|Never|OnFailure|IfNotPresent|` +
 		`Opaque|Secret|ConfigMap|Service|Deployment|StatefulSet|DaemonSet|PersistentVolumeClaim|\d{1,4}(\.\d)?[KMGTP]i?)$`)
-	// word is what may as well be part of a sentence or a schema.
+	// word matches a value that could equally be an ordinary word of a sentence or a schema.
 	word    = regexp.MustCompile(`^(\pL{1,11}|\d{1,5})$`)
 	pemLine = regexp.MustCompile(`^([a-zA-Z0-9+/]{64,}|-----[A-Z ]+-----)$`)
 	alnum   = regexp.MustCompile(`[\pL\d]+`)
 )
 
-// Add learns values.
+// Add adds values to those that the Mask hides.
 func (m *Mask) Add(values ...string) {
 	for _, value := range values {
 		if !m.addWhole(value) {
 			continue
 		}
-		// A chart may take a file or an address apart.
+		// A chart may use only a part of a file or a URL, so the parts are hidden too.
 		var file map[string]any
 		parts := strings.Split(value, "\n")
 		if strings.Contains(value, ":") && yaml.Unmarshal([]byte(value), &file) == nil {
@@ -67,7 +67,7 @@ func (m *Mask) Add(values ...string) {
 			m.addWhole(password)
 		}
 		for _, part := range parts {
-			// The lines of a key or a certificate are found as parts of the whole.
+			// The lines of a key or a certificate need no entry of their own, since they are found as parts of the whole.
 			if (len(alnum.FindAllString(part, 2)) > 1 || !word.MatchString(alnum.FindString(part))) && !pemLine.MatchString(part) {
 				m.addWhole(part)
 			}
@@ -80,7 +80,7 @@ func (m *Mask) Add(values ...string) {
 	}
 }
 
-// addWhole reports whether the value is one to hide.
+// addWhole adds a value without splitting it. It reports false for a value that is too short or too common to hide.
 func (m *Mask) addWhole(value string) bool {
 	trimmed := strings.TrimSpace(value)
 	folded := fold(trimmed).text
@@ -94,10 +94,11 @@ func (m *Mask) addWhole(value string) bool {
 	if len(trimmed) > longest {
 		spellings = []string{trimmed}
 	} else if !word.MatchString(trimmed) {
-		// After a backslash, its first letter may read as an escape.
+		// After a backslash, the value's first letter may be read as an escape.
 		spellings = append(spellings, strings.ToUpper(trimmed), strings.ToLower(trimmed), `\`+trimmed)
 	}
-	// Inside a longer text, a value has three encodings. Their ends depend on its neighbours.
+	// Inside a longer text, a value has three base64 encodings, depending on its offset.
+	// The ends are left off, since they depend on the neighbouring bytes.
 	for skip := range 3 {
 		if groups := trimmed[skip:][:(len(trimmed)-skip)/3*3]; len(groups) >= 6 {
 			spellings = append(spellings, base64.StdEncoding.EncodeToString([]byte(groups)))
@@ -132,7 +133,7 @@ func (m *Mask) KeepNames(names ...string) {
 	}
 }
 
-// quoting begins the part of an error in which the server, a webhook or a template repeats its input.
+// quoting matches the start of the part of an error in which the server, a webhook or a template repeats its input.
 var quoting = regexp.MustCompile(`\w value: |Not found: |denied (the )?request: |execution error at |error calling |\{|@@`)
 
 // Text masks a sentence or an error, even one that has been quoted, wrapped or shortened.
@@ -146,7 +147,7 @@ func (m *Mask) Text(text string) string {
 	return m.replace(text, inText)
 }
 
-// Value masks what a field holds. There, a password is hidden even if an object has the same name.
+// Value masks the value of a field. Unless the field holds names, a password is hidden even if an object has the same name.
 func (m *Mask) Value(field, text string) string {
 	switch {
 	case m == nil:
@@ -157,7 +158,7 @@ func (m *Mask) Value(field, text string) string {
 	return m.replace(text, placeOf(field))
 }
 
-// Shows reports whether a field holds a value that has been learnt.
+// Shows reports whether a field holds one of the values that were added to the Mask.
 func (m *Mask) Shows(field, text string) bool { return m.replace(text, placeOf(field)) != text }
 
 func placeOf(field string) place {
@@ -170,7 +171,7 @@ func placeOf(field string) place {
 // naming matches the paths of fields that name or select objects.
 var naming = regexp.MustCompile(`(?i)(name|namespace|kind|apiVersion|ref|templates)$|selector|labels`)
 
-// Key masks a key or a path. A plain word there is the schema's, whatever a Secret holds.
+// Key masks a key or a path. It keeps a plain word even if a Secret holds it, since there the word comes from the schema.
 func (m *Mask) Key(text string) string {
 	if m == nil {
 		return text
@@ -178,7 +179,7 @@ func (m *Mask) Key(text string) string {
 	return m.replace(text, inKey)
 }
 
-// Error masks an error's words, and keeps its type.
+// Error masks an error's text. The result still wraps the error.
 func (m *Mask) Error(err error) error {
 	if err == nil {
 		return nil

@@ -17,14 +17,14 @@ import (
 // span is a range of bytes.
 type span struct{ from, to int }
 
-// folded is a text without what quoting and wrapping add or change.
+// folded is a text without the quotes, escapes and white space that quoting and line wrapping add or change.
 type folded struct {
 	text string
-	// origins say where each byte has come from.
+	// origins map each byte to its place in the original text.
 	origins []span
 }
 
-// escape takes any number of backslashes, since a text may have been quoted several times.
+// escape matches an escape sequence with any number of backslashes, since a text may have been quoted several times.
 var escape = regexp.MustCompile(`^\\+(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|x[0-9a-fA-F]{2}|[nrt])?`)
 
 func fold(text string) folded {
@@ -49,7 +49,7 @@ func fold(text string) folded {
 
 func (f folded) origin(from, to int) span { return span{f.origins[from].from, f.origins[to-1].to} }
 
-// joins reports whether the bytes before and at a position are of one word.
+// joins reports whether the bytes before and at a position belong to the same word.
 func (f folded) joins(at int) bool {
 	return at > 0 && at < len(f.text) && f.origins[at-1].to == f.origins[at].from &&
 		isAlnum(f.text[at-1]) && isAlnum(f.text[at]) && isDigit(f.text[at-1]) == isDigit(f.text[at])
@@ -58,12 +58,12 @@ func (f folded) joins(at int) bool {
 func isDigit(b byte) bool { return '0' <= b && b <= '9' }
 func isAlnum(b byte) bool { return isDigit(b) || 'a' <= b|0x20 && b|0x20 <= 'z' }
 
-// isMixed tells what looks generated from a word or a number.
+// isMixed reports whether a text has both letters and digits, as a generated value does.
 func isMixed(text string) bool {
 	return strings.ContainsFunc(text, unicode.IsDigit) && strings.ContainsFunc(text, unicode.IsLetter)
 }
 
-// place is where a text stands, which decides what is spared in it.
+// place is where a text is used, which decides what stays readable in it.
 type place int
 
 const (
@@ -77,7 +77,7 @@ type placed struct {
 	where place
 }
 
-// maxDone bounds the memory for a plan that runs for long.
+// maxDone bounds the cache, for a plan that runs for a long time.
 const maxDone = 1000
 
 func (m *Mask) replace(text string, where place) string {
@@ -126,13 +126,13 @@ func (m *Mask) isKept(text string, s span, where place) bool {
 	return inside(Hidden)
 }
 
-// window is how much of a generated value gives it away, as after a template's trunc.
+// window is the length of a part of a generated value that is enough to give it away, as after a template's trunc.
 const window = 12
 
 var (
-	// gap is what stands for the part of a text that has been cut out.
+	// gap matches the dots that stand for a part of a text that has been cut out.
 	gap = regexp.MustCompile(`\.\.\.|…`)
-	// encoded may be base64, in either alphabet.
+	// encoded matches what may be base64, in either alphabet.
 	encoded = regexp.MustCompile(`[\w+/-]{6,}={0,2}`)
 	long    = regexp.MustCompile(`[a-zA-Z0-9+/]{` + strconv.Itoa(window) + `,}`)
 )
@@ -178,11 +178,11 @@ func (m *Mask) find(text string, depth int) (found []span) {
 
 var toStandard = strings.NewReplacer("-", "+", "_", "/", "=", "")
 
-// encodes tries each alignment, since the start of the base64 may have been cut off.
+// encodes reports whether a run of base64 holds a value. It tries each alignment, since the start may have been cut off.
 func (m *Mask) encodes(run string, depth int) bool {
 	run = toStandard.Replace(run)
 	for skip := range 4 {
-		// What comes before a stray last character is decoded all the same.
+		// The error is ignored because the decoder still returns what comes before an incomplete last character.
 		data, _ := base64.RawStdEncoding.DecodeString(run[skip:])
 		if isReadable(data) && len(m.find(string(data), depth+1)) > 0 {
 			return true
@@ -191,7 +191,7 @@ func (m *Mask) encodes(run string, depth int) bool {
 	return false
 }
 
-// isReadable tells text from what a word decodes to.
+// isReadable reports whether decoded data is text, and not the noise that an ordinary word decodes to.
 func isReadable(data []byte) bool {
 	plain := 0
 	for _, r := range string(data) {
@@ -202,7 +202,7 @@ func isReadable(data []byte) bool {
 	return len(data) >= shortest && plain*4 >= len(data)*3
 }
 
-// remnants returns what is left of values on either side of a gap. A short one counts only as a value's start or end.
+// remnants returns the pieces of values on either side of a gap. A short piece counts only if it is a value's start or end.
 func (m *Mask) remnants(f folded, from, to int) (found []span) {
 	counts := func(length, at int, withEdge string) bool {
 		return length >= 2*shortest || (length >= shortest || !f.joins(at)) && m.holds(withEdge)
@@ -221,14 +221,14 @@ func (m *Mask) remnants(f folded, from, to int) (found []span) {
 	return found
 }
 
-// edge marks the ends of each needle in a haystack. No folded text has it.
+// edge marks the ends of each needle in a haystack. It never occurs in a folded text.
 const edge = "\x00"
 
-// haystack finds a part of a needle.
+// haystack holds all the needles in one text, so that a part of any of them can be found.
 type haystack struct {
 	text     []byte
 	searches int
-	// index pays for a large render. The controller, which keeps a Mask for each failing release, seldom needs one.
+	// index is built only after many searches, as for a large render. The controller keeps a Mask for each failing release, and seldom needs one.
 	index *suffixarray.Index
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// Plan masks all that a plan tells. Its ID, and the names by which objects are found and allowed, stay.
+// Plan masks all the text of a plan. It keeps the plan's ID, and the names by which objects are found and allowed.
 func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	if m == nil {
 		return
@@ -34,7 +34,7 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	plan.Problems, plan.Outages, plan.Unchecked = m.Texts(plan.Problems), m.Texts(plan.Outages), m.Texts(plan.Unchecked)
 	for i := range plan.Steps {
 		s := &plan.Steps[i]
-		// In format 1, a step is known by its name.
+		// A step of format 1 has no ID and is found by its name, so that name must stay as it is.
 		s.Message = m.Text(s.Message)
 		if s.ID != "" {
 			s.Name = m.Text(s.Name)
@@ -42,7 +42,7 @@ func (m *Mask) Plan(plan *v1alpha1.Plan) {
 	}
 }
 
-// Status masks all of a Remediation's status that the controller does not need in order to run the plan.
+// Status masks a Remediation's status, except for what the controller needs in order to run the plan.
 func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
 	for _, backup := range status.Backups {
 		m.KeepNames(backup.Name, backup.Claim)
@@ -63,12 +63,12 @@ func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
 	}
 }
 
-// Published keeps a Blind mask from spoiling what a stored status says already.
+// Published records the texts of a stored status, so that a Blind mask does not hide what users have seen already.
 func (m *Mask) Published(status *v1alpha1.RemediationStatus) {
 	if m.published == nil {
 		m.published = map[string]bool{}
 	}
-	// A status always converts.
+	// Converting a status cannot fail.
 	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(status)
 	for _, text := range Leaves(fields) {
 		m.published[text] = true

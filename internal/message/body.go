@@ -47,12 +47,12 @@ func readBody(s subject, body text) (Refusal, bool) {
 	return s.Refusal, true
 }
 
-// serverPhrase is what only the server says, and so can be trusted where no sentence of the server's leads to it.
+// serverPhrase matches phrases that only the API server uses, and that can therefore be trusted without a subject before them.
 var serverPhrase = pattern(`only dynamically provisioned pvc can be resized | updates to statefulset spec for fields other than |
 	spec is immutable after creation except | pod updates may not change fields other than |
 	(?: [})\]"] | spec\.[\w.]+ ) : (field is immutable)`)
 
-// readFreeWords judges an answer that has no field errors, as admission plugins and most webhooks give.
+// readFreeWords reads an answer that has no field errors, such as admission plugins and most webhooks give.
 func (s *subject) readFreeWords(body text) {
 	reason, at := reasonOf(body), -1
 	switch {
@@ -72,10 +72,10 @@ func (s *subject) readFreeWords(body text) {
 
 const admissionPolicy = "ValidatingAdmissionPolicy"
 
-// pathAfter matches as in "cannot change spec.size" and "may not change these fields: spec.size".
+// pathAfter matches the path in "cannot change spec.size" and in "may not change these fields: spec.size".
 var pathAfter = pattern(`^ [a-zA-Z()]{0,40}? [:"'\[]* (spec\.[\w.]*\w)`)
 
-// pathNear returns the path that free words name around the place where they rule out a change.
+// pathNear returns the field path that a free text names just before or after a position.
 func pathNear(t text, at int) string {
 	before := t.head(at)
 	before = before.head(len(strings.TrimRight(strings.TrimSuffix(before.s, "field"), ".:\"'`")))
@@ -96,7 +96,7 @@ func pathNear(t text, at int) string {
 
 var secretPath = pattern(`^(?: type | immutable | (?:data|stringData|binaryData) (?:\[[\w.-]*\])? | metadata\.\w+ )$`)
 
-// secretPaths drops whatever a Secret has no field for, since it may be a piece of a value.
+// secretPaths drops the paths that are not fields of a Secret, since they may be pieces of a value.
 func secretPaths(paths []string) (kept []string) {
 	for _, path := range paths {
 		if secretPath.MatchString(path) {

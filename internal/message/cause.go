@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// causeOf sorts a refusal that is not about the update.
+// causeOf classifies a refusal that a create would have met too.
 func causeOf(s subject, body text) Cause {
 	reason := reasonOf(body).s
 	switch {

@@ -13,7 +13,7 @@ var (
 
 // readClaimDiff notes which fields of a claim's spec differ, since the server names only "spec".
 func (r *Refusal) readClaimDiff(body text) {
-	// Old servers put the request on the minus side. Most of them also spell out this type.
+	// Old servers put the request on the minus side of the diff. They are recognised by how they print these fields.
 	request := "+"
 	if strings.Contains(body.s, "Resources:core.ResourceRequirements{") || strings.Contains(body.s, `-VolumeName:"",`) {
 		request = "-"
@@ -21,7 +21,7 @@ func (r *Refusal) readClaimDiff(body text) {
 	for _, m := range diffLine.FindAllStringSubmatch(body.s, -1) {
 		path := specPath(m[2])
 		r.Changed = addPaths(r.Changed, path)
-		// A claim's volumeName may be set once, so a refused diff with an empty side blanks it.
+		// A claim's volumeName may be set once, so if a refused diff has an empty side, that side is the request.
 		if m[3] != "" && (m[1] == request || m[2] == "VolumeName") {
 			r.Emptied = addPaths(r.Emptied, path)
 		}

@@ -13,12 +13,12 @@ import (
 // maxLayers is how often a message may have been quoted inside another.
 const maxLayers = 6
 
-// clean takes off all that was put on a message on its way to us.
+// clean removes the quoting, colours and margins that a message has gathered on its way to us.
 func clean(raw string) text {
 	b := newBuilder(len(raw))
 	b.addString(withoutEscapes(toUTF8(raw)))
 	t := b.text()
-	// Each of these can split or hide the next: a margin falls inside an escape, and a colour code starts with one.
+	// The order matters, since each of these can hide the next: a margin can fall inside an escape, and a colour code starts with one.
 	for _, read := range []reader{marginAt, escapeAt, markupAt} {
 		for range maxLayers {
 			before := len(t.s)
@@ -31,7 +31,7 @@ func clean(raw string) text {
 	return t
 }
 
-// withoutEscapes goes line by line, so that a sequence which a paste has cut short swallows no more than its line.
+// withoutEscapes removes terminal escape sequences. It goes line by line, so that a sequence which is cut short swallows no more than its line.
 func withoutEscapes(s string) string {
 	var plain strings.Builder
 	for line := range strings.Lines(s) {
@@ -43,13 +43,13 @@ func withoutEscapes(s string) string {
 	return plain.String()
 }
 
-// cutEscape matches a line that was broken inside a sequence, which is read once the lines have been joined.
+// cutEscape matches a line that was broken inside an escape sequence. That sequence is removed later, once the lines are joined.
 var cutEscape = regexp.MustCompile(`\x1b[\[(]?[0-9;:?]*\s*$`)
 
-// A reader returns what the bytes at i stand for and how many they are, which is 0 where they stand for themselves.
+// A reader decodes the bytes at position i. It returns what they stand for and their number, which is 0 if they need no decoding.
 type reader func(t text, i int) (string, int)
 
-// peel takes off one layer. It works on the squeezed text because a line can break inside an escape.
+// peel decodes one layer of quoting. It works on the text without white space, because a line can break inside an escape.
 func peel(t text, read reader) text {
 	b := newBuilder(len(t.s))
 	for i := 0; i < len(t.s); {
@@ -67,7 +67,7 @@ func peel(t text, read reader) text {
 }
 
 var (
-	// In a quoted message the escape character is itself escaped, and elsewhere often lost or shown by a stand-in.
+	// In a quoted message the escape character is itself escaped. Elsewhere it is often lost, or shown as a symbol.
 	colourCode = pattern(`^(?: (?:␛|←|\^\[) (?: \[ [0-9;:?]* [A-Za-z] | [()][AB0] ) | \[ [0-9][0-9;]* m )`)
 	entity     = pattern(`^& (?:quot|amp|lt|gt|apos|nbsp|[lr][ds]quo|\#[0-9]{2,4}|\#x[0-9a-fA-F]{2,4}) ;`)
 	timestamp  = pattern(`^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8} (?:\.[0-9]+)? Z`)

@@ -31,7 +31,7 @@ type objectKey struct{ kind, namespace, name string }
 // collection keeps each object once, however often a log repeats it.
 type collection struct {
 	refusals []Refusal
-	// index has each refusal under its namespace, and the first of each name under no namespace too.
+	// index finds each refusal by its kind, namespace and name. The first of each name can also be found without a namespace.
 	index map[objectKey]int
 }
 
@@ -76,7 +76,7 @@ func (r *Refusal) merge(other Refusal) {
 	}
 }
 
-// list returns the refusals, less the nameless ones that only repeat a piece of a named one, as a report's title does.
+// list returns the refusals. It leaves out a nameless one that only repeats a piece of a named one, as a bug report's title does.
 func (c *collection) list() []Refusal {
 	type piece struct {
 		kind, field string

@@ -7,8 +7,8 @@ type fieldError struct {
 	path     string
 	typ      string
 	value    string
-	detail   text // runs on into whatever follows, since nothing marks its end
-	unclosed bool // the value's end was not found: it was cut, or someone shortened it
+	detail   text // It runs on into whatever follows, since nothing marks its end.
+	unclosed bool // The value's end was not found, because it was cut or shortened.
 }
 
 const (
@@ -101,7 +101,7 @@ func continuesPath(t text) bool {
 	return word == "meta" || strings.HasPrefix(word, "spec.") && (strings.HasSuffix(word, ".") || strings.HasSuffix(word, ".meta"))
 }
 
-// readRest parts the value from the detail, so that no word of a user's value is taken for the server's.
+// readRest separates the value from the detail, so that no word of a user's value is mistaken for the server's.
 func (e *fieldError) readRest(t text) {
 	if strings.HasPrefix(t.s, ":") {
 		t = t.from(1)
@@ -138,8 +138,8 @@ func valueEnd(s string) int {
 	return -1
 }
 
-// dumpEnd finds the end of a value printed as Go or JSON. Quotes are no guide, as their escapes are gone,
-// and nor are round brackets, which scripts leave unpaired.
+// dumpEnd finds the end of a value that is printed as Go or JSON.
+// It counts only braces, since quotes have lost their escapes, and scripts leave round brackets unpaired.
 func dumpEnd(s string) int {
 	depth := 0
 	for i := 1; i < len(s); i++ {

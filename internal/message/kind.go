@@ -17,7 +17,7 @@ var builtInKinds = map[string]string{
 	"certificates.k8s.io":          "CertificateSigningRequest",
 	"coordination.k8s.io":          "Lease",
 	"discovery.k8s.io":             "EndpointSlice",
-	"extensions":                   "", // once the home of workloads and ingresses
+	"extensions":                   "", // This group once held workloads and ingresses.
 	"flowcontrol.apiserver.k8s.io": "FlowSchema PriorityLevelConfiguration",
 	"networking.k8s.io":            "Ingress IngressClass NetworkPolicy ServiceCIDR",
 	"node.k8s.io":                  "RuntimeClass",
@@ -28,7 +28,7 @@ var builtInKinds = map[string]string{
 	"storage.k8s.io":               "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass",
 }
 
-// groupOf gives a built-in kind's group, and kindOf the kind for each way of writing it.
+// groupOf maps a built-in kind to its group, and kindOf maps each way of writing a kind to that kind.
 var groupOf, kindOf = indexKinds()
 
 func indexKinds() (groups, kinds map[string]string) {
@@ -54,7 +54,7 @@ func plural(kind string) string {
 	return lower + "s"
 }
 
-// guessKind turns a custom resource's plural into a kind, whose inner capitals are past recovery.
+// guessKind turns a custom resource's plural into a kind. It cannot restore the capitals inside the name.
 func guessKind(resource string) string {
 	switch {
 	case strings.HasSuffix(resource, "ies"):
@@ -76,11 +76,11 @@ func isCustom(group string) bool {
 type kindRef struct {
 	kind    string
 	custom  bool
-	guessed bool // from a plural
-	length  int  // of what was read
+	guessed bool // The kind was guessed from a plural.
+	length  int  // This many bytes were read.
 }
 
-// maxKind bounds a kind, and maxName a name or a group.
+// maxKind bounds the length of a kind, and maxName bounds that of a name or a group.
 const (
 	maxKind = 63
 	maxName = 253

@@ -15,7 +15,7 @@ const MaxSize = 4 << 20
 type Refusal struct {
 	// Kind, Namespace and Name are empty where the text does not give them.
 	Kind, Namespace, Name string
-	// Fields are the refused paths as the server names them; if Immutable, only those that cannot be updated.
+	// Fields are the refused paths as the server names them. If Immutable is set, they are only those that cannot be updated.
 	Fields []string
 	// Immutable is set when an update was refused over a value that a create would accept.
 	Immutable bool
@@ -38,7 +38,7 @@ type Refusal struct {
 	Hook bool
 	// Exclusive is set when an update has fields that cannot stand together, and Taken when another object holds a value.
 	Exclusive, Taken bool
-	// Managers are those with whom an apply conflicts.
+	// Managers are the field managers with which an apply conflicts.
 	Managers []string
 	// Values are the refused values, where they are short and public.
 	Values []Value
@@ -50,7 +50,7 @@ type Value struct{ Field, Old, New string }
 // Cause is the sort of a refusal.
 type Cause string
 
-// The causes. Only UpdateOnly is cured by making the object anew.
+// These are the causes of a refusal. Only UpdateOnly is cured by creating the object again.
 const (
 	UpdateOnly    Cause = "update-only"
 	Invalid       Cause = "invalid"

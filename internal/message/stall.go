@@ -14,10 +14,10 @@ type Stall struct {
 	Owner string
 }
 
-// Sort tells stalls apart.
+// Sort is the category of a stall.
 type Sort string
 
-// The sorts.
+// These are the categories of stalls.
 const (
 	HookExists  Sort = "hook-exists"
 	HookFailed  Sort = "hook-failed"
@@ -91,7 +91,7 @@ func Stalls(raw string) (stalls []Stall) {
 		add(s)
 	}
 	for _, plain := range plainStalls {
-		// A hook's time-out is the hook's failure.
+		// A time-out in a hook is reported as the hook's failure, and not also as NotReady.
 		if plain.words.MatchString(t.s) && (plain.sort != NotReady || !slices.ContainsFunc(stalls, Stall.IsHook)) {
 			add(Stall{Sort: plain.sort})
 		}

@@ -5,16 +5,16 @@ import (
 	"strings"
 )
 
-// form is the sentence in which a refusal was put.
+// form is the kind of sentence in which a refusal is worded.
 type form int
 
 const (
-	fragment  form = iota // field errors pasted with nothing in front
-	wrapped               // a client's words, with an answer that we do not know
-	invalid               // a 422
-	forbidden             // a 403
-	denied                // a webhook's answer
-	settled               // the sentence alone gives the cause
+	fragment  form = iota // Field errors were pasted with nothing in front.
+	wrapped               // A client's words introduce an answer that we do not know.
+	invalid               // The server answered 422.
+	forbidden             // The server answered 403.
+	denied                // A webhook denied the request.
+	settled               // The sentence alone gives the cause.
 )
 
 // subject is the part of a refusal that comes before its reasons.
@@ -22,8 +22,8 @@ type subject struct {
 	Refusal
 	form       form
 	start, end int
-	created    bool // the request was a create
-	guessed    bool // the kind comes from a plural
+	created    bool // The request was a create.
+	guessed    bool // The kind was guessed from a plural.
 }
 
 // maxLeadIn bounds how far in front of a subject its context is looked for.
@@ -34,7 +34,7 @@ var anchor = pattern(`is invalid | was not valid | is forbidden: | denied the re
 	[Cc]annot patch | apply failed for object | while applying object | GroupVersionKind: |
 	failed to create typed patch object | dry-run failed | apply failed`)
 
-// findSubjects returns the text's subjects in order. The first stands for whatever comes before any.
+// findSubjects returns the text's subjects in order. The first is a placeholder for the text before any real subject.
 func findSubjects(t text) []subject {
 	subjects := []subject{{form: fragment}}
 	for _, at := range anchor.FindAllStringIndex(t.s, -1) {
@@ -67,7 +67,7 @@ func readSubject(t text, floor, from, to int) (subject, bool) {
 	switch words := t.s[from:to]; {
 	case words == "isinvalid", words == "wasnotvalid":
 		s.form = invalid
-		// Without a quoted name or a field error, it is someone's prose.
+		// Without a quoted name or a field error, these words are somebody's prose and not a refusal.
 		quoted := s.readObject(before)
 		return s, quoted && s.Kind != "" || s.Kind != "" && startsWithFieldError(after)
 	case words == "isforbidden:":
@@ -143,7 +143,7 @@ func nameBefore(t text) (name string, start int, quoted bool) {
 		start = t.wordStart(func(c byte) bool { return isNameByte(c) || strings.IndexByte("<>*_[]{}$", c) >= 0 })
 		return t.s[start:], start, false
 	}
-	// Two quotes are an empty name, unless a CSV file doubled both of a name's.
+	// Two quotes are an empty name, unless a CSV file has doubled the quotes on both sides of a name.
 	if len(t.s)-end == 2 && !strings.HasSuffix(t.s[:strings.LastIndexByte(t.s[:end], '"')+1], `""`) {
 		return "", end, true
 	}
@@ -157,7 +157,7 @@ func nameBefore(t text) (name string, start int, quoted bool) {
 	return t.s[open+1 : end], start, true
 }
 
-// introduces reports whether the next subject goes on with this one's sentence.
+// introduces reports whether the next subject continues this one's sentence.
 func (s *subject) introduces(next subject, between text) bool {
 	adjacent := len(between.s) <= len(":Internalerroroccurred:")
 	switch {
@@ -173,7 +173,7 @@ func (s *subject) introduces(next subject, between text) bool {
 	return len(between.s) <= len(":") || next.Name == s.Name && (next.Kind == s.Kind || next.guessed)
 }
 
-// absorb joins the subject with the one that it introduces, which knows the object best if it names one.
+// absorb merges the next subject into the one that introduces it. If the next names an object, its name wins.
 func (s *subject) absorb(next subject) {
 	if !next.guessed || s.Kind == "" {
 		s.Kind = cmp.Or(next.Kind, s.Kind)
@@ -187,7 +187,7 @@ func (s *subject) absorb(next subject) {
 	s.Cause, s.end = next.Cause, next.end
 }
 
-// adopt takes what the subject lacks from an object that was named just before it.
+// adopt fills in what the subject lacks from an object that was named just before it.
 func (s *subject) adopt(named Refusal) {
 	switch {
 	case s.Kind == "" && s.Name == "":

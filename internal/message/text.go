@@ -11,18 +11,18 @@ import (
 type gap uint8
 
 const (
-	blank     gap = 1 << iota // a space or the like
-	lineBreak                 // which may have fallen in the middle of a word
-	padded                    // a space beside a line break
+	blank     gap = 1 << iota // There was a space or the like.
+	lineBreak                 // There was a line break, perhaps in the middle of a word.
+	padded                    // There was a space next to a line break.
 )
 
 // text is a message without its white space, so that a phrase matches wherever its lines were broken.
 type text struct {
 	s    string
-	gaps []gap // gaps[i] came before s[i]; there is one more for the end
+	gaps []gap // gaps[i] came before s[i], and there is one more for the end.
 }
 
-// pattern compiles an expression for a text. Its spaces are only there to be read.
+// pattern compiles a regular expression for matching a text. It drops the expression's spaces, which are only for legibility.
 func pattern(expr string) *regexp.Regexp {
 	return regexp.MustCompile(strings.Join(strings.Fields(expr), ""))
 }
@@ -37,7 +37,7 @@ func (t text) from(i int) text { return t.slice(i, len(t.s)) }
 func (t text) head(n int) text { return t.slice(0, min(n, len(t.s))) }
 func (t text) tail(n int) text { return t.from(max(0, len(t.s)-n)) }
 
-// spaceAt reports whether a word surely starts at i; breakAt, whether a line does.
+// spaceAt reports whether a word surely starts at i, and breakAt reports whether a line does.
 func (t text) spaceAt(i int) bool { return t.gaps[i] == blank }
 func (t text) breakAt(i int) bool { return t.gaps[i]&lineBreak != 0 }
 
@@ -46,7 +46,7 @@ func (t text) edgeAt(i int) bool {
 	return i == 0 || i == len(t.s) || t.gaps[i] != 0 || !isLetter(t.s[i-1]) || !isLetter(t.s[i])
 }
 
-// wordStart returns where the text's last word of such bytes starts, reading across line breaks.
+// wordStart returns where the text's last word starts, given which bytes belong to a word. It reads across line breaks.
 func (t text) wordStart(belongs func(byte) bool) int {
 	i := len(t.s)
 	for i > 0 && belongs(t.s[i-1]) {
@@ -73,14 +73,14 @@ func (b *builder) add(r rune) {
 	switch {
 	case r > ' ' && r < unicode.MaxASCII:
 		b.put(r)
-	case r == '\x1b': // its picture, so that no control code can reach a terminal
+	case r == '\x1b': // A symbol replaces it, so that no control code can reach a terminal.
 		b.put('␛')
 	case r == '\n', r == '\r', r == '\u0085', r == '\u2028':
 		if b.pending&blank != 0 {
 			b.pending = padded
 		}
 		b.pending |= lineBreak
-	case unicode.IsSpace(r), r >= '─' && r <= '╿': // tree drawings and frames
+	case unicode.IsSpace(r), r >= '─' && r <= '╿': // The range holds the characters of tree drawings and frames.
 		if b.pending&lineBreak == 0 {
 			b.pending = blank
 		} else if r == ' ' {
@@ -111,7 +111,7 @@ func (b *builder) put(r rune) {
 	}
 }
 
-// carry keeps a gap of the text that is being rewritten.
+// carry copies a gap from the text that is being rewritten.
 func (b *builder) carry(g gap) {
 	b.pending |= g
 	if b.pending&lineBreak != 0 {

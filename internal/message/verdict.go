@@ -9,14 +9,14 @@ var (
 	// The server defaults rollingUpdate on create, and a patch to the strategy's type leaves it behind.
 	leftoverStrategy = pattern(`^spec\. (?:strategy|updateStrategy) \.rollingUpdate $`)
 	otherStrategy    = pattern(`^(?: may not be specified | only allowed for )`)
-	// These are the server's to set, and a mismatch means that the client's copy is stale.
+	// Only the server sets these fields, so a mismatch means that the client's copy is stale.
 	serverOwned = pattern(`^metadata\. (?:uid|resourceVersion|generation|creationTimestamp|deletion)`)
-	// saysImmutable is the one reason that is trusted anywhere in a value that has no clear end.
+	// saysImmutable matches the only reasons that are trusted anywhere inside a value that has no clear end.
 	saysImmutable = pattern(`field is immutable | cannot change roleRef | may not change once set`)
 )
 
-// dumpedWhole has the paths whose whole value is printed only to say that it is immutable, or nearly so.
-// Their dumps are long, so pastes and log limits often end before the reason.
+// dumpedWhole lists the paths whose whole value the server prints almost only when it is immutable.
+// Those values are long, so pastes and logs often end before the reason.
 var dumpedWhole = map[string]*regexp.Regexp{
 	"Job":                pattern(`^spec\.template$`),
 	"Deployment":         pattern(`^spec\.selector$`),
@@ -48,7 +48,7 @@ func (e *fieldError) refusesUpdate(s subject) bool {
 	if !dumpedValue.MatchString(reason.s) && findUpdateOnly(reason) >= 0 {
 		return true
 	}
-	// Shortening a dump unbalances its braces, but mostly keeps the last.
+	// Shortening a printed value unbalances its braces, but mostly keeps the last one.
 	if end := strings.LastIndex(e.detail.s, "}:"); end >= 0 && findUpdateOnly(reasonOf(e.detail.from(end+2))) >= 0 {
 		return true
 	}

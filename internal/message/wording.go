@@ -44,14 +44,14 @@ var updateOnly = pattern(`(?i)` + strings.Join([]string{
 var notAboutValues = pattern(`(?i) cannot [a-z]+ resource " | user ["'][^"']*["'] (?:cannot|is not) |
 	has been modified | is being (?:deleted|terminated) | in progress | try again`)
 
-// ofTheValue matches the common ways of faulting a value in itself.
+// ofTheValue matches the common ways of saying that a value is invalid in itself.
 var ofTheValue = pattern(`must (?:be|have|match|consist|specify|contain|start) | does not match | may not (?:specify|have) |
 	may not be (?:used|specified|set|empty) | already allocated | cannot be both | supported values | should (?:be|match)`)
 
 // nextEntry matches what ends a reason: Helm's separator, or the next key of a structured log.
 var nextEntry = pattern(`&& | " (?: ,"[\w.-]+": | \} | [\w.-]+= )`)
 
-// reasonOf returns as much of a detail as can be its reason.
+// reasonOf returns the start of an error's detail, up to where its reason must have ended.
 func reasonOf(detail text) text {
 	detail = detail.head(maxReason)
 	if end := nextEntry.FindStringIndex(detail.s); end != nil {
@@ -63,7 +63,7 @@ func reasonOf(detail text) text {
 // findUpdateOnly returns where a reason says that the change is at fault, or -1.
 func findUpdateOnly(reason text) int {
 	matches := updateOnly.FindAllStringSubmatchIndex(reason.s, -1)
-	// The one group is a word that must stand alone, unlike the "update" of rollingUpdate.
+	// The expression's only group must be a whole word, unlike the "update" in rollingUpdate.
 	first := slices.IndexFunc(matches, func(m []int) bool { return m[2] < 0 || reason.edgeAt(m[2]) && reason.edgeAt(m[3]) })
 	if first < 0 {
 		return -1
@@ -72,7 +72,7 @@ func findUpdateOnly(reason text) int {
 	if notAboutValues.MatchString(reason.head(at[1] + maxKind).s) {
 		return -1
 	}
-	// If a line has already faulted the value, the next is likely someone's comment or another log entry.
+	// If an earlier line has already called the value invalid, this one is probably a comment or another log entry.
 	if other := ofTheValue.FindStringIndex(reason.s[:at[0]]); other != nil {
 		for i := other[1]; i <= at[0]; i++ {
 			if reason.breakAt(i) {

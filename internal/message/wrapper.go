@@ -36,7 +36,7 @@ func readWrapper(t text) (s subject, ok bool) {
 	return s, s.end > 0
 }
 
-// leadingKind parts a kind from the words that follow it when a title leaves out the colon.
+// leadingKind separates a kind from the words that follow it when a title leaves out the colon.
 func leadingKind(t text) string {
 	for i := 1; i < len(t.s); i++ {
 		if t.spaceAt(i) || t.breakAt(i) && (t.s[i:] == typeForbidden || t.s[i:] == "Error") {
@@ -46,7 +46,7 @@ func leadingKind(t text) string {
 	return t.s
 }
 
-// splitNameAndGroup parts two words that only white space kept apart.
+// splitNameAndGroup separates a name from a group, which only white space had kept apart.
 func splitNameAndGroup(t text, kind string) (name, group string) {
 	end := len(t.s)
 	if start := t.wordStart(isNameByte); start > 0 && t.spaceAt(start) {

@@ -9,14 +9,14 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// Annotations that Kubernetes' volume controller writes.
+// Kubernetes' volume controller writes these annotations.
 const (
 	BindCompleted     = "pv.kubernetes.io/bind-completed"
 	BoundByController = "pv.kubernetes.io/bound-by-controller"
 )
 
-// A claim and its backups bear the same origin for as long as its data has been handed on without a break.
-// Earlier versions wrote none, and what they began goes on without one.
+// A claim and its backups have the same origin annotation for as long as the data has been handed on without a break.
+// Earlier versions wrote no origin, so the claims that they migrated continue without one.
 
 // OriginOf returns the origin for the backup of a claim, and for the claim that gets its data.
 func OriginOf(claim metav1.Object) string {
@@ -36,15 +36,15 @@ func SetOrigin(claim metav1.Object, origin string) {
 	claim.SetAnnotations(annotations)
 }
 
-// wasHandedItsVolume reports whether a plan has created the claim for a certain volume. A plan also marks a claim
-// that it makes anew, but the volume controller then chooses the volume, and says so.
+// wasHandedItsVolume reports whether a plan has created the claim for a particular volume.
+// A plan also marks an empty claim that it recreates, but there the volume controller chooses the volume, and adds BoundByController.
 func wasHandedItsVolume(claim metav1.Object) bool {
 	annotations := claim.GetAnnotations()
 	return annotations[v1alpha1.PlanAnnotation] != "" && annotations[BindCompleted] != "" && annotations[BoundByController] == ""
 }
 
-// CarriesOn reports whether a claim has gone on from the data of a backup, as opposed to having been made anew.
-// All are the claim's backups that are left.
+// CarriesOn reports whether a claim's data descends from a backup's, as opposed to the claim having been created again, empty.
+// The last argument is all of the claim's remaining backups.
 func CarriesOn(claim, backup *corev1.PersistentVolumeClaim, all []corev1.PersistentVolumeClaim) bool {
 	plan := claim.Annotations[v1alpha1.PlanAnnotation]
 	filled := wasHandedItsVolume(claim) ||

@@ -14,7 +14,7 @@ import (
 
 var documentEnd = regexp.MustCompile(`(?m)^\.\.\.(\s|$)`)
 
-// Normalise returns a user's stream of YAML or JSON as Helm would store it. It fails rather than read a part.
+// Normalise returns a user's stream of YAML or JSON as Helm would store it. It fails rather than return only a part.
 // Its errors never quote the text, which holds Secrets.
 func Normalise(text string) (string, error) {
 	if values, ok := jsonStream(text); ok {
@@ -60,7 +60,7 @@ func lineOf(err error) string {
 	return ""
 }
 
-// secondKind returns the line on which files were joined with nothing between them, or 0.
+// secondKind returns the line of a document's second kind, or 0. That shows two files joined without a separator.
 func secondKind(root *yaml.Node) int {
 	for i, seen := 0, false; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key := root.Content[i]; key.Value == "kind" {
@@ -73,7 +73,7 @@ func secondKind(root *yaml.Node) int {
 	return 0
 }
 
-// ExpandedSize returns how large a document is with its aliases written out, or anything past the limit.
+// ExpandedSize returns how large a document is with its aliases written out. It stops counting past MaxManifestSize.
 func ExpandedSize(document []byte) int {
 	var root yaml.Node
 	if !bytes.Contains(document, []byte("*")) || !bytes.Contains(document, []byte("&")) || yaml.Unmarshal(document, &root) != nil {

@@ -19,7 +19,7 @@ const helmManager = client.FieldOwner("helm-controller")
 // IsHelm reports whether a field manager is Helm, inside helm-controller or not.
 func IsHelm(manager string) bool { return manager == string(helmManager) || manager == "helm" }
 
-// ErrUnmergeable stands for the merge library's errors, which print the lists concerned.
+// ErrUnmergeable replaces the merge library's errors, which would print values of the object.
 var ErrUnmergeable = errors.New("the chart's object cannot be merged with the live one: a list in it is malformed")
 
 // DryRun returns the API server's answer to the update that Helm would send.
@@ -42,7 +42,7 @@ func (m Method) DryRun(ctx context.Context, c client.Writer, obj Object, live *u
 	return c.Patch(ctx, want, client.RawPatch(patchType, patch), helmManager, client.DryRunAll)
 }
 
-// clientSidePatch is three-way for built-in kinds. For others Helm ignores the live object.
+// clientSidePatch returns the patch that Helm would send. It is three-way for built-in kinds, and ignores the live object for others.
 func clientSidePatch(obj Object, live *unstructured.Unstructured) (types.PatchType, []byte, error) {
 	var documents [3][]byte
 	for i, source := range []*unstructured.Unstructured{obj.Base, obj.Want, live} {

@@ -14,7 +14,7 @@ import (
 type Render struct {
 	// Objects include the hooks.
 	Objects []*unstructured.Unstructured
-	// Values are the release's, and Defaults the chart's.
+	// Values are the release's values, and Defaults are the chart's.
 	Values, Defaults map[string]any
 	// Files are the chart's templates, files and metadata.
 	Files []string
@@ -45,7 +45,7 @@ func Renders(ctx context.Context, c client.Reader, ref Ref) (renders []Render, _
 			err = UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, failed))
 			continue
 		}
-		// What was decoded from JSON encodes again.
+		// Encoding what was decoded from JSON cannot fail.
 		metadata, _ := json.Marshal(stored.Chart.Metadata)
 		render := Render{Values: stored.Config, Defaults: stored.Chart.Values, Files: []string{string(metadata)}, Subcharts: stored.Chart.Metadata["dependencies"] != nil}
 		for _, file := range slices.Concat(stored.Chart.Templates, stored.Chart.Files) {

@@ -10,20 +10,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// The marks by which Helm knows a release's objects.
+// Helm knows a release's objects by this label and these annotations.
 const (
 	ManagedByLabel      = "app.kubernetes.io/managed-by"
 	NameAnnotation      = "meta.helm.sh/release-name"
 	NamespaceAnnotation = "meta.helm.sh/release-namespace"
 )
 
-// Own adds what Helm adds when it applies, and leaves out of the manifest.
+// Own adds the label and annotations that Helm puts on an object when it applies it. They are not in the manifest.
 func Own(obj metav1.Object, namespace, name string) {
 	obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{ManagedByLabel: "Helm"}))
 	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), labels.Set{NameAnnotation: name, NamespaceAnnotation: namespace}))
 }
 
-// Owns reports whether an object has all of those marks.
+// Owns reports whether an object has the label and annotations of a Helm release.
 func Owns(obj metav1.Object, namespace, name string) bool {
 	notes := obj.GetAnnotations()
 	return obj.GetLabels()[ManagedByLabel] == "Helm" && notes[NameAnnotation] == name && notes[NamespaceAnnotation] == namespace
@@ -34,7 +34,7 @@ func IsKept(obj metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[policyAnnotation]), "keep")
 }
 
-// IsKeptInUpgrade is IsKept for an upgrade, which takes the word only as it stands.
+// IsKeptInUpgrade is IsKept for an upgrade, in which Helm accepts only the exact word "keep".
 func IsKeptInUpgrade(obj metav1.Object) bool { return obj.GetAnnotations()[policyAnnotation] == "keep" }
 
 const policyAnnotation = "helm.sh/resource-policy"

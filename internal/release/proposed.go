@@ -33,7 +33,7 @@ func Proposed(ctx context.Context, c client.Reader, ref Ref, rendered []*unstruc
 func (t *Target) Foreign() string {
 	shared := len(t.Dropped) == 0
 	for _, obj := range t.Objects {
-		// A Deployment may have become a StatefulSet.
+		// A dropped object of the same name counts too, since a Deployment may have become a StatefulSet.
 		shared = shared || !obj.New || slices.ContainsFunc(t.Dropped, func(old *unstructured.Unstructured) bool {
 			return client.ObjectKeyFromObject(old) == client.ObjectKeyFromObject(obj.Want)
 		})
@@ -64,7 +64,7 @@ func (t *Target) Foreign() string {
 	return ""
 }
 
-// renamed returns an example, if every name that began with the release's now begins with something else.
+// renamed returns one old and new name, if every name that began with the release's name now begins with something else.
 func (t *Target) renamed() (from, to string) {
 	suffix := func(obj *unstructured.Unstructured) (string, bool) {
 		return strings.CutPrefix(obj.GetName(), t.ref.Name+"-")
@@ -89,11 +89,11 @@ type Past struct {
 	// Latest is the number of the newest revision, and Helm3 is set if Helm 3 has written it.
 	Latest int
 	Helm3  bool
-	// Values are those of the revision that an upgrade starts from, and Defaults its chart's.
+	// Values are those of the revision that an upgrade starts from, and Defaults are those of its chart.
 	Values, Defaults map[string]any
 }
 
-// PastOf returns the zero Past for a release that is not installed.
+// PastOf reads a release's Past. It returns the zero value for a release that is not installed.
 func PastOf(ctx context.Context, c client.Reader, ref Ref) (Past, error) {
 	records, err := history(ctx, c, ref)
 	if len(records) == 0 {

@@ -10,17 +10,17 @@ import (
 
 // Newer is what Helm has stored since a revision.
 type Newer struct {
-	// Pending is set while an action is under way.
+	// Pending is set while a Helm action is running.
 	Pending bool
 	// Upgraded is the newest revision that an upgrade has deployed, if any, and Objects are its manifest.
 	Upgraded int
 	Objects  []*unstructured.Unstructured
-	// Tried is the newest revision, if that is a failed upgrade. With no rollback, what it applied of TriedObjects stands.
+	// Tried is the newest revision, if that is a failed upgrade. Without a rollback, whatever it applied of TriedObjects is still in place.
 	Tried        int
 	TriedObjects []*unstructured.Unstructured
 }
 
-// Since reads the revisions after one.
+// Since reads what Helm has stored after a revision.
 func Since(ctx context.Context, c client.Reader, ref Ref, revision int) (newer Newer, _ error) {
 	records, err := history(ctx, c, ref)
 	for i, r := range records {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Mentions reports whether a text stands in the chart's files, the values or the post-renderers, or may do so.
-// Helm stores no subchart.
+// Mentions reports whether a text occurs in the chart's files, the values or the post-renderers.
+// It also reports true if those cannot be read. It does not see subcharts, which Helm does not store.
 func (t *Target) Mentions(text string) bool {
 	given, _, known := t.given()
 	return !known || bytes.Contains(given, []byte(text))

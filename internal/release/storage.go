@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Limits on what is read. Helm's Secret holds 1 MiB, which real charts compress about tenfold.
+// These limits bound what is read. Helm's Secret holds 1 MiB, and real charts compress about tenfold.
 const (
 	maxRecordSize = 64 << 20
 	// MaxManifestSize bounds a rendered manifest.
@@ -121,7 +121,7 @@ func Gunzip(compressed []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Measuring first keeps a bomb from taking any memory.
+	// Measuring the size first keeps a decompression bomb from taking any memory.
 	size, err := io.Copy(io.Discard, io.LimitReader(reader, maxRecordSize+1))
 	if err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ type Ref struct {
 	// ServerSide overrides the last revision's apply method.
 	ServerSide *bool
 	Force      bool
-	// PostRenderers is their text. Like the values, they may set any field.
+	// PostRenderers is the text of the post-renderers. Like the values, they may set any field.
 	PostRenderers string
 	// Proposed is the text of a chart and values that Helm has not stored yet.
 	Proposed string
@@ -29,7 +29,7 @@ type Ref struct {
 // Method is how Helm sends an update.
 type Method int
 
-// The methods.
+// These are the ways in which Helm can send an update.
 const (
 	ThreeWayPatch Method = iota
 	Replace
@@ -51,7 +51,7 @@ type Target struct {
 	Unknown bool
 
 	ref Ref
-	// source has the chart and the values.
+	// source is the record that holds the chart and the values.
 	source *record
 }
 
@@ -65,7 +65,7 @@ type Object struct {
 	New bool
 }
 
-// Failed returns the target of the last attempt. The newest revision need not hold it: that may be a rollback.
+// Failed returns the target of the last attempt. That need not be the newest revision, which may be a rollback.
 func (h *History) Failed() (*Target, error) {
 	ref, records := h.ref, h.records
 	for _, r := range records {
@@ -74,7 +74,7 @@ func (h *History) Failed() (*Target, error) {
 			return nil, err
 		}
 		if rev.succeeded() {
-			// An install or upgrade has succeeded since any older failure, which nobody wants any more.
+			// Any older failure has been overtaken by this successful install or upgrade.
 			break
 		}
 		if !rev.isFailureOf(ref) || slices.Contains(ref.OtherValues, r.version) {
@@ -102,7 +102,7 @@ func (r *revision) succeeded() bool {
 	return r.Info.Description == "Upgrade complete" || r.Info.Description == "Install complete"
 }
 
-// failed tells a failed install or upgrade from a failed rollback.
+// failed reports whether the revision is a failed install or upgrade, as opposed to a failed rollback.
 func (r *revision) failed(ref Ref) bool {
 	failed := fmt.Sprintf(" %q failed", ref.Name)
 	return strings.HasPrefix(r.Info.Description, "Upgrade"+failed) || strings.HasPrefix(r.Info.Description, "Release"+failed)

@@ -17,11 +17,11 @@ type Journal interface {
 	Save(ctx context.Context) error
 	// Event records an event, once for each key. One that cannot be written now is kept for later.
 	Event(ctx context.Context, key, eventType, reason, message string)
-	// Detail is Event for housekeeping, which is kept out of the release's own story.
+	// Detail is Event for housekeeping, which is kept out of the HelmRelease's events.
 	Detail(ctx context.Context, key, reason, message string)
 	// PutSnapshot stores an object, followed by its dependents.
 	PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error
-	// Snapshot returns nothing where none was stored.
+	// Snapshot returns the objects stored under a key, or none.
 	Snapshot(ctx context.Context, key string) ([]*kube.Object, error)
 }
 
@@ -29,22 +29,22 @@ type Journal interface {
 type World interface {
 	// Interrupted returns a reason to stop, or nil. It is asked before each run of a step.
 	Interrupted(ctx context.Context) (*v1alpha1.Stop, error)
-	// Outdated returns why Flux would no longer attempt the change, or nil. With partlyDone, some of the plan is there to stay.
+	// Outdated returns why Flux would no longer attempt the upgrade, or nil. PartlyDone says that some unit has passed its point of no return.
 	Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error)
-	// Helm tells whether the release is still as the plan found it.
+	// Helm returns what Helm has done to the release since the plan was frozen.
 	Helm(ctx context.Context) (Helm, error)
-	// IsRunning reports whether the Remediation of that "namespace/name" runs its steps.
+	// IsRunning reports whether the Remediation with that "namespace/name" is running its steps.
 	IsRunning(ctx context.Context, remediation string) (bool, error)
 }
 
-// Helm is what Helm has done since the plan was frozen. That is nothing, while our hold lasts.
+// Helm is what Helm has done since the plan was frozen. It is the zero value for as long as our hold lasts.
 type Helm struct {
 	// Busy is set while an upgrade is under way, or about to be.
 	Busy bool
 	// Upgraded is the number of a newer revision that has been deployed, and Objects are its manifest.
 	Upgraded int
 	Objects  []*kube.Object
-	// Tried is that of a still newer upgrade, which has failed and has not been rolled back.
+	// Tried is the number of a still newer upgrade, which has failed and has not been rolled back.
 	Tried        int
 	TriedObjects []*kube.Object
 }
@@ -52,7 +52,7 @@ type Helm struct {
 // Wants returns an object of the deployed revision, or nil.
 func (h Helm) Wants(ref kube.Ref) *kube.Object { return pick(h.Objects, ref) }
 
-// Sent returns an object as Helm last sent it, and in which revision, or nil.
+// Sent returns an object as Helm last sent it, or nil, and the number of that revision.
 func (h Helm) Sent(ref kube.Ref) (*kube.Object, int) {
 	if obj := pick(h.TriedObjects, ref); obj != nil {
 		return obj, h.Tried
@@ -79,9 +79,9 @@ type Env struct {
 	Remediation string
 	Status      *v1alpha1.RemediationStatus
 	Notes       *Notes
-	// Timers outlast a pass, but not the process.
+	// Timers last from one reconcile to the next, but are lost when the process ends.
 	Timers map[string]time.Time
-	// Late is set once the step is past its time limit, for those that would rather end than fail.
+	// Late is set once the step is past its time limit, so that the step can choose to end rather than fail.
 	Late bool
 }
 
@@ -91,7 +91,7 @@ func (e *Env) Save(ctx context.Context) error {
 	return e.Journal.Save(ctx)
 }
 
-// Due reports, at most once an interval, that something may be done.
+// Due returns true for a key at most once in each interval.
 func (e *Env) Due(key string, interval time.Duration) bool {
 	if e.Since(e.Timers[key]) < interval {
 		return false

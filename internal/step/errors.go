@@ -18,7 +18,7 @@ type failure struct {
 // Failf returns an error that trying again would not cure.
 func Failf(format string, args ...any) error { return Stuckf("", format, args...) }
 
-// Stuckf is Failf with the reason to give where the plan cannot be given up.
+// Stuckf is Failf with a reason, which is shown if the plan can go neither on nor back.
 func Stuckf(reason v1alpha1.StuckReason, format string, args ...any) error {
 	return failure{fmt.Errorf(format, args...), reason}
 }
@@ -29,13 +29,13 @@ func StuckReason(err error) v1alpha1.StuckReason {
 	return f.stuck
 }
 
-// Unsure makes an error one to try again, whatever it was. A commit step that cannot look does not know
-// whether it has taken effect, and so must not fail.
+// Unsure makes any error one that the runner retries.
+// A Commit step that cannot read its object does not know whether it has taken effect, and so must not fail.
 func Unsure(err error) error { return errors.New(err.Error()) }
 
 type lag struct{ error }
 
-// Soon makes an error one to try again at once.
+// Soon makes any error one that the runner retries at once.
 func Soon(err error) error { return lag{Unsure(err)} }
 
 // IsFinal reports whether trying again would not cure err.

@@ -10,8 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// Follow runs the steps' After once no step is left, and returns nil when they have all ended.
-// They have one step's time limit between them.
+// Follow runs each step's After once no step is left, and returns nil when they have all ended. Together they get the time limit of one step.
 func (r *Runner) Follow(ctx context.Context) *Pause {
 	var err error
 	if r.schedule, err = newSchedule(r.Frozen, r.Steps, r.Env.Status); err != nil || r.Env.Notes.Err() != nil {
@@ -21,7 +20,7 @@ func (r *Runner) Follow(ctx context.Context) *Pause {
 	return r.follow(ctx, IsIdle(r.status, r.Env.Now().Add(-r.Limits.Step)))
 }
 
-// IsIdle reports whether no step has got further since a time.
+// IsIdle reports whether no step has made progress since a time.
 func IsIdle(status *v1alpha1.RemediationStatus, since time.Time) bool {
 	return !slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.UpdatedAt != nil && s.UpdatedAt.After(since) })
 }
@@ -35,7 +34,7 @@ func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
 		result, err := s.After(ctx, r.Env)
 		switch {
 		case result.Left:
-			// What has been undone is back as it was, however slowly it starts.
+			// An undone step has put everything back, so a slow start does not mark it as Left.
 			r.record(i).Left, r.record(i).Message = r.record(i).Left || r.record(i).State != v1alpha1.StepUndone, result.Message
 			r.Env.Event(ctx, "after/"+s.ID, corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, result.Message)
 		case !result.Done && !late && !IsFinal(err):

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// Gate says why the application may not be disrupted now, or "", and when to ask again.
+// Gate says why the application may not be disrupted now, or returns "". It also says when to ask again.
 type Gate func(context.Context) (why string, again time.Duration, err error)
 
-// isGated reports whether a step is the plan's first that users could notice, or leads to or begins a stop.
-// Those between do not wait: an object may be missing until a later one has run.
+// isGated reports whether a step must wait for the window. That is the plan's first step that users could notice, and each that prepares
+// or begins a stop. Other steps do not wait, since an object may be missing until they have run.
 func (c *schedule) isGated(i int) bool {
 	s := c.steps[i]
 	return c.status.Run.Stop == nil && (s.Window.Role != Anytime || i == slices.IndexFunc(c.steps, func(s Step) bool { return s.Stage > Prepare }))
@@ -39,13 +39,13 @@ func (r *Runner) passGate(ctx context.Context, i int) (bool, *Pause, error) {
 		// What was made ready for the stop would be stale by the next window.
 		return false, nil, r.retreat(ctx, Result{Retreat: r.preparationOf(i), Message: "the window has closed before the stop"})
 	}
-	// The wait may last for days, so even a plan that is partly done gives way.
+	// The wait may last for days, so an interruption stops even a plan that is partly done.
 	stop, err := r.Env.Interrupted(ctx)
 	if err != nil {
 		return false, nil, err
 	}
 	if stop == nil {
-		// If that cannot be told now, it is asked again before the step.
+		// An error is ignored here, because stillWanted asks again before the step.
 		stop, _ = r.Env.Outdated(ctx, r.committed(""))
 	}
 	if stop != nil {

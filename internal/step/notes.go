@@ -21,7 +21,7 @@ func NewNotes(stored map[string]string) *Notes {
 	return &Notes{stored: stored, bound: map[string]any{}}
 }
 
-// Note returns the note under a key. What is written to it is stored with the next save.
+// Note returns the note under a key. Changes to it are stored with the next save.
 func Note[T any](n *Notes, key string) *T {
 	if note, ok := n.bound[key].(*T); ok {
 		return note
@@ -34,13 +34,13 @@ func Note[T any](n *Notes, key string) *T {
 	return note
 }
 
-// Err tells of notes that could not be read. No step may run on such a note.
+// Err returns an error if a note could not be read. No step may run in that case.
 func (n *Notes) Err() error { return n.err }
 
-// Store writes the notes that say anything into a run.
+// Store writes the notes into a run, and removes those that are empty.
 func (n *Notes) Store(run *v1alpha1.Run) {
 	for key, note := range n.bound {
-		// Plain structs always encode.
+		// Encoding a plain struct cannot fail.
 		text, _ := json.Marshal(note)
 		switch {
 		case string(text) == "{}":

@@ -8,7 +8,7 @@ import (
 )
 
 // Reinstate undoes the steps of the stage Withdraw, for a plan whose retry has not succeeded. Status.Run.Stop must be set.
-// It returns nil once none is left. The caller saves the status.
+// It returns nil once no such step is left. The caller saves the status.
 func (r *Runner) Reinstate(ctx context.Context) (*Pause, error) {
 	var err error
 	if r.schedule, err = newSchedule(r.Frozen, r.Steps, r.Env.Status); err != nil {

@@ -10,12 +10,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// key tells one run of a step from every other in the plan.
+// key returns an event key that is unique to this run of a step.
 func (r *Runner) key(i int) string {
 	return fmt.Sprintf("%s/%s/%d", r.record(i).State, r.steps[i].ID, r.status.Run.Retreats)
 }
 
-// report tells of a step that has ended.
+// report writes the event of a step that has ended.
 func (r *Runner) report(ctx context.Context, i int, back bool) {
 	record := r.record(i)
 	eventType, reason := corev1.EventTypeNormal, r.steps[i].Report.Reason
@@ -34,7 +34,7 @@ func (r *Runner) report(ctx context.Context, i int, back bool) {
 	r.Env.Event(ctx, r.key(i), eventType, reason, record.Message)
 }
 
-// summarise tells of like steps once none of them is left to do.
+// summarise writes a Summary's event, once the last of the steps that share it has ended.
 func (r *Runner) summarise(ctx context.Context, i int) {
 	format := r.steps[i].Report.Summary.Format
 	if format == "" {

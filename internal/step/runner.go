@@ -37,27 +37,27 @@ type Runner struct {
 	*schedule
 }
 
-// Pause says when to run again.
+// Pause tells the caller when to call the runner again.
 type Pause struct {
 	Watch []kube.Ref
 	After time.Duration
 	// For says what Follow waits for.
 	For string
-	// Stuck is set once the plan can go neither on nor back. Status.Message says why, and StuckAt where.
+	// Stuck is set once the plan can go neither on nor back. Status.Message says why, and StuckAt says at which step.
 	Stuck   v1alpha1.StuckReason
 	StuckAt string
 }
 
 const (
-	// recheck is how often a waiting step runs without news from a watch, for its time limit's sake.
+	// recheck is how often a waiting step runs even if no watch fires, so that its time limit is noticed.
 	recheck    = 2 * time.Second
 	afterError = 500 * time.Millisecond
 	afterLag   = 10 * time.Millisecond
-	// maxRetreats bounds the stops that a plan makes in vain.
+	// maxRetreats bounds how often a plan goes back to try again, since each try may stop the application in vain.
 	maxRetreats = 5
 )
 
-// Run returns nil once no step is left. The caller saves the status.
+// Run runs steps until one has to wait, and returns nil once no step is left. The caller saves the status.
 func (r *Runner) Run(ctx context.Context) (*Pause, error) {
 	if err := r.Env.Notes.Err(); err != nil {
 		return r.halt(v1alpha1.StuckPlanUnreadable, err), nil
@@ -93,7 +93,7 @@ func (r *Runner) Run(ctx context.Context) (*Pause, error) {
 	}
 }
 
-// halt runs no step at all.
+// halt reports the plan as stuck without running any step.
 func (r *Runner) halt(reason v1alpha1.StuckReason, why error) *Pause {
 	r.Env.Status.Message = "Cannot go on: " + why.Error()
 	return &Pause{After: recheck, Stuck: reason}
@@ -146,7 +146,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		}
 		r.reset(i, during)
 		r.record(i).StartedAt, r.record(i).UpdatedAt, r.status.Message = r.now(), r.now(), r.record(i).Name
-		// Intent comes before the change. This also stores the end of the step before.
+		// The intent is stored before the change is made. This save also stores the end of the previous step.
 		if err := r.Env.Save(ctx); err != nil {
 			return nil, err
 		}
@@ -168,7 +168,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 	case result.Grace.After(record.UpdatedAt.Time):
 		record.UpdatedAt = new(metav1.NewMicroTime(result.Grace))
 	case err == nil && result.Grace.IsZero() && record.UpdatedAt.After(r.Env.Now()):
-		// The pod has gone within its grace period.
+		// The pod has gone before its grace period ended, so the time limit counts from now.
 		record.UpdatedAt = r.now()
 	}
 	switch {
@@ -190,8 +190,8 @@ func afterFailure(err error) Result {
 	return result
 }
 
-// stillWanted keeps a step from beginning for a change that has been taken back. Its record stays Pending,
-// since a commit step that has begun may have taken effect.
+// stillWanted keeps a step from beginning if Flux would no longer attempt the upgrade.
+// Its record stays Pending, since a Commit step that has begun would count as having taken effect.
 func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
 	stop, err := r.Env.Outdated(ctx, r.committed(""))
 	if stop == nil && err == nil {
@@ -222,7 +222,7 @@ func (r *Runner) retreat(ctx context.Context, result Result) error {
 	return r.Env.Save(ctx)
 }
 
-// wait handles a step that has not finished: the plan pauses, or stops if the step has failed and may be given up.
+// wait handles a step that has not finished. The plan pauses, or it stops if the step has failed and can be undone.
 func (r *Runner) wait(ctx context.Context, i int, back bool, result Result, failed bool) (*Pause, error) {
 	s, record := r.steps[i], r.record(i)
 	late := r.late(i)
@@ -230,7 +230,7 @@ func (r *Runner) wait(ctx context.Context, i int, back bool, result Result, fail
 
 	if !back && (failed || late) {
 		cause := r.status.Message
-		// A commit step that has failed took no effect. One that is only late may have.
+		// A Commit step that has failed has taken no effect, but one that is only late may have.
 		if failed {
 			record.State = v1alpha1.StepUndoing
 		} else {
@@ -267,7 +267,7 @@ func (r *Runner) late(i int) bool {
 	return !unlimited && r.Env.Since(record.UpdatedAt.Time) > r.limit(i)
 }
 
-// now is as exact as what is stored.
+// now returns the time with the precision that the status stores.
 func (r *Runner) now() *metav1.MicroTime {
 	return new(metav1.NewMicroTime(r.Env.Now().Truncate(time.Microsecond)))
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// schedule is a frozen plan's steps beside their records. It decides what comes next, and touches nothing.
+// schedule pairs a frozen plan's steps with their records. It decides what comes next, and makes no requests.
 type schedule struct {
-	// steps are in the order of status.Steps. One that this program does not know has only its ID.
+	// steps are in the order of status.Steps. A step that this version does not know has only its ID.
 	steps  []Step
 	known  []bool
 	status *v1alpha1.RemediationStatus
@@ -53,7 +53,7 @@ func (c *schedule) index(id string) int {
 	return slices.IndexFunc(c.steps, func(s Step) bool { return s.ID == id })
 }
 
-// committed reports whether a unit has reached its point of no return. "" stands for any unit.
+// committed reports whether a unit has reached its point of no return. For "", it reports whether any unit has.
 func (c *schedule) committed(unit string) bool {
 	for i, s := range c.steps {
 		state := c.record(i).State
@@ -64,8 +64,8 @@ func (c *schedule) committed(unit string) bool {
 	return false
 }
 
-// mayBeLeftOut reports whether the plan can still do without a unit. Once another has committed, that is only so for
-// one whose own point of no return is yet to come.
+// mayBeLeftOut reports whether the plan can still skip a unit.
+// Once any unit has committed, that holds only for a unit whose own point of no return is yet to come.
 func (c *schedule) mayBeLeftOut(unit string) bool {
 	return !c.committed("") || !c.committed(unit) && slices.ContainsFunc(c.steps, func(s Step) bool { return s.Effect == Commit && s.Unit == unit })
 }
@@ -82,8 +82,8 @@ func (c *schedule) retreating() (steps []int) {
 	return steps
 }
 
-// next chooses the step to run, or -1. A stopped plan first puts back what it can, as something may be down,
-// and then finishes the units that are past their point of no return.
+// next returns the index of the step to run, or -1. A stopped plan first undoes what it can, since something may be down.
+// It then finishes the units that are past their point of no return.
 func (c *schedule) next() (index int, back bool) {
 	stopped, retreating := c.status.Run.Stop != nil, c.retreating()
 	for i, s := range slices.Backward(c.steps) {

@@ -105,7 +105,7 @@ type Summary struct{ Format, Name string }
 // Stage places a step in its plan. All that can be taken back comes before the first step that cannot.
 type Stage int
 
-// The stages, in order.
+// The stages run in this order.
 const (
 	// Await comes before anything is changed.
 	Await Stage = iota
@@ -113,18 +113,18 @@ const (
 	Prepare
 	Replace
 	CutOver
-	// Withdraw is for what stays absent until Helm's retry, and is put back if that does not succeed.
+	// Withdraw is for deleting an object that stays absent until Helm's retry, and is put back if the retry fails.
 	Withdraw
-	// Delete is for what cannot be created again.
+	// Delete is for deleting an object that we cannot create again.
 	Delete
-	// Settle is for looking at the result.
+	// Settle is for checking the result.
 	Settle
 )
 
 // Limit chooses how long a step may go without progress.
 type Limit int
 
-// The limits.
+// A step has StepLimit unless it asks for another limit.
 const (
 	StepLimit Limit = iota
 	// JobLimit is for steps that wait for a user's Job to end. Their undo has the usual limit.
@@ -133,23 +133,23 @@ const (
 	NoLimit
 )
 
-// Func is one direction of a step. It never blocks: it returns Wait instead.
+// Func is a step's Do, Undo or After. It never blocks, and returns Wait instead.
 type Func func(context.Context, *Env) (Result, error)
 
 // Result is how far a step has got.
 type Result struct {
 	Done bool
-	// Message of a finished step becomes an event, so it states what is now true, whichever run made it so.
+	// Message becomes an event when the step finishes. It states what is now true, since an earlier run may have made the change.
 	Message string
-	// Left marks a finished step that has left something as it found it.
+	// Left marks a finished step that had to leave something as it found it.
 	Left bool
 	// Progressed restarts the time limit.
 	Progressed bool
-	// Grace is a time before which nothing can be expected. The limit counts from there.
+	// Grace is a time before which no progress can be expected. The time limit counts from there.
 	Grace time.Time
-	// Again asks for another run after this long, for what no watch shows.
+	// Again asks for another run after this long. It is for changes that no watch would show.
 	Again time.Duration
-	// Stuck is the reason to give, should the wait become a person's business.
+	// Stuck is the reason to show if the wait lasts so long that a person must step in.
 	Stuck v1alpha1.StuckReason
 	// Retreat is the ID of an earlier step of the unit. The unit is undone as far as that, and tried again.
 	Retreat string
@@ -160,13 +160,13 @@ func Done(format string, args ...any) (Result, error) {
 	return Result{Done: true, Message: fmt.Sprintf(format, args...)}, nil
 }
 
-// Skip ends a step that has nothing to tell.
+// Skip ends a step without an event.
 func Skip() (Result, error) { return Result{Done: true}, nil }
 
-// SkipUnless ends a step that has nothing to tell, unless there is an error.
+// SkipUnless ends a step without an event, unless there is an error.
 func SkipUnless(err error) (Result, error) { return Result{Done: err == nil}, err }
 
-// Leave ends a step that must not touch something, with a warning that the plan's outcome repeats.
+// Leave ends a step that must not touch something. It writes a warning, which the plan's last message repeats.
 func Leave(format string, args ...any) (Result, error) {
 	return Result{Done: true, Left: true, Message: fmt.Sprintf(format, args...)}, nil
 }
@@ -174,7 +174,7 @@ func Leave(format string, args ...any) (Result, error) {
 // Wait says what a step is waiting for.
 func Wait(format string, args ...any) (Result, error) { return Waiting(format, args...), nil }
 
-// Waiting is Wait for a result that has more to say.
+// Waiting is Wait for a caller that sets further fields of the result.
 func Waiting(format string, args ...any) Result {
 	return Result{Message: "waiting for " + fmt.Sprintf(format, args...)}
 }
@@ -188,7 +188,7 @@ func WaitForPod(pod *corev1.Pod, format string, args ...any) (Result, error) {
 	return result, nil
 }
 
-// Retreat gives way to something that would keep the application down.
+// Retreat sends the unit back to an earlier step, when something else would otherwise keep the application down.
 func Retreat(to, format string, args ...any) (Result, error) {
 	return Result{Retreat: to, Message: fmt.Sprintf(format, args...)}, nil
 }

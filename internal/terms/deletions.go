@@ -12,10 +12,10 @@ import (
 // shortKinds are the kinds that hold data, in lower case, with kubectl's short names.
 var shortKinds = map[string]string{"persistentvolumeclaim": "pvc", "persistentvolume": "pv", "namespace": "ns", "customresourcedefinition": "crd"}
 
-// DeletionEntry is how to list an object whose deletion is accepted.
+// DeletionEntry returns the entry by which a user accepts an object's deletion.
 func DeletionEntry(ref kube.Ref) string { return path.Join(ref.Kind, ref.Namespace, ref.Name) }
 
-// ParseDeletions splits such a list. An object may also be named as messages name it, with a space after its kind.
+// ParseDeletions splits a list of such entries. An object may also be named as messages name it, with a space after its kind.
 func ParseDeletions(list string) (entries []string) {
 	var kind string
 	for word := range strings.FieldsFuncSeq(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
@@ -37,7 +37,7 @@ func isDataKind(word string) bool {
 	return false
 }
 
-// names reports whether an entry can mean an object. A namespace holds all the rest, so it has to be named with its kind.
+// names reports whether an entry can mean an object. Deleting a namespace deletes all that is in it, so that must be named with its kind.
 func names(entry string, ref kube.Ref) bool {
 	kind := strings.ToLower(ref.Kind)
 	prefixes := []string{kind, shortKinds[kind]}
@@ -49,7 +49,7 @@ func names(entry string, ref kube.Ref) bool {
 	})
 }
 
-// AcceptsDeletion returns the entry that names an object, and no other of those at stake, or "".
+// AcceptsDeletion returns the entry that names an object, or "". An entry that could also mean another object at stake does not count.
 func (t Terms) AcceptsDeletion(ref kube.Ref, atStake []kube.Ref) string {
 	for _, entry := range t.Deletions {
 		if names(entry, ref) && !slices.ContainsFunc(atStake, func(other kube.Ref) bool { return other != ref && names(entry, other) }) {

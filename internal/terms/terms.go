@@ -10,15 +10,15 @@ import (
 
 // Terms are the costs that a release's owner accepts beyond a remedy's usual ones.
 type Terms struct {
-	// Losses are what files may lose on a volume that cannot keep it, in the order of mover.Losses.
+	// Losses are the file properties that may be lost on a volume that cannot keep them, in the order of mover.Losses.
 	Losses []mover.Loss `json:"losses,omitempty"`
-	// ColdFallback lets a claim be copied wholly in the stop, should its driver refuse a second mount.
+	// ColdFallback lets the whole copy be made while the application is stopped, if the driver refuses a second mount.
 	ColdFallback bool `json:"coldFallback,omitempty"`
 	// Deletions name the objects with data that the upgrade may delete, as ParseDeletions returns them.
 	Deletions []string `json:"deletions,omitempty"`
 }
 
-// Withdrawn names something that a plan relies on and these terms do not give, or returns "".
+// Withdrawn names something that a plan relies on and that these terms no longer allow, or returns "".
 func (t Terms) Withdrawn(needed Terms) string {
 	lost := slices.DeleteFunc(slices.Clone(needed.Losses), func(loss mover.Loss) bool { return slices.Contains(t.Losses, loss) })
 	switch {
@@ -35,15 +35,15 @@ func (t Terms) Withdrawn(needed Terms) string {
 	return ""
 }
 
-// Drivers is what an administrator says of CSI drivers, since the API does not.
+// Drivers is what an administrator has said about CSI drivers, which the API does not tell.
 type Drivers struct {
-	// Cold are those whose volumes must not be mounted beside the application. Nil stands for ColdDrivers.
+	// Cold are the drivers whose volumes must not be mounted a second time while the application runs. Nil stands for ColdDrivers.
 	Cold []string
-	// Rebind are those on which one volume can serve any access mode.
+	// Rebind are the drivers whose volumes can serve any access mode.
 	Rebind []string
 }
 
-// ColdDrivers are known to refuse a second, read-only mount, or to make the application's read-only too.
+// ColdDrivers returns the drivers that are known to refuse a second, read-only mount, or to make the application's mount read-only too.
 func ColdDrivers() []string {
 	return []string{
 		"csi.vsphere.vmware.com", "linstor.csi.linbit.com", "local.csi.openebs.io", "lvm.driver.harvesterhci.io",

@@ -1,5 +1,5 @@
-// Package turn makes plans that share a claim or a workload take turns. The locks are Leases beside what they lock,
-// on its cluster, so that every shard sees them.
+// Package turn makes plans that share a claim or a workload take turns.
+// Each lock is a Lease in the cluster and namespace of the object that it locks, so that every shard sees it.
 package turn
 
 import (
@@ -33,7 +33,7 @@ func Steps(shared []kube.Ref) []step.Step {
 	if len(shared) == 0 {
 		return nil
 	}
-	// Taken in one order by all, locks cannot leave two plans waiting for each other.
+	// Every plan takes its locks in the same order, so two plans cannot end up waiting for each other.
 	l := locks(slices.Compact(slices.SortedFunc(slices.Values(shared), func(a, b kube.Ref) int { return strings.Compare(a.ID(), b.ID()) })))
 	return []step.Step{
 		{ID: LockStep, Title: "Take turns with other plans", Report: step.Report{Visibility: step.Routine}, Stage: step.Await, Limit: step.NoLimit, Do: l.take, Undo: l.release},
@@ -54,7 +54,7 @@ func (l locks) take(ctx context.Context, env *step.Env) (step.Result, error) {
 	for _, ref := range l {
 		holder, err := lock(ctx, env, ref)
 		if apierrors.IsForbidden(err) {
-			// A narrow account goes without. Its plan still waits for a consumer that another has stopped.
+			// An account that may not write Leases runs without locks. Its plan still waits for a consumer that another plan has stopped.
 			continue
 		}
 		if err != nil {
@@ -70,7 +70,7 @@ func (l locks) take(ctx context.Context, env *step.Env) (step.Result, error) {
 	return step.Skip()
 }
 
-// lock returns who holds an object's lock. A lock never expires: it lasts for as long as its holder runs.
+// lock tries to take an object's lock, and returns who then holds it. A lock never expires, and lasts for as long as its holder runs.
 func lock(ctx context.Context, env *step.Env, ref kube.Ref) (string, error) {
 	lease, found, err := leaseFor(ctx, env, ref)
 	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
@@ -97,7 +97,7 @@ func (l locks) release(ctx context.Context, env *step.Env) (step.Result, error) 
 		if err == nil && ptr.Deref(lease.Spec.HolderIdentity, "") == env.Remediation {
 			err = kube.Delete(ctx, env.Client, lease, kube.AsRead(lease))
 		}
-		// A lock that we may not remove is void once the plan ends, and no reason to keep the release suspended.
+		// A lock that we may not remove is void once the plan ends, so it is no reason to keep the release suspended.
 		if err != nil && !step.IsFinal(err) {
 			return step.Result{}, err
 		}

@@ -24,19 +24,19 @@ func UnderBothMethods(t *testing.T, test func(t *testing.T, method apitest.Edit)
 // Group is the run's own API group.
 func (r *Run) Group() string { return r.NS.Name + ".example.com" }
 
-// Version returns a served version of a definition, whose spec has this schema beside its type.
+// Version returns a served version of a definition. Spec is the rest of the schema of its spec, after the type.
 func Version(name string, storage bool, spec string) string {
 	return fmt.Sprintf("{name: %s, served: true, storage: %v, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, %s}}}}}",
 		name, storage, spec)
 }
 
-// Definition returns that of the kind Widget.
+// Definition returns the CustomResourceDefinition of the kind Widget.
 func (r *Run) Definition(versions ...string) string {
 	return document("apiextensions.k8s.io/v1", kube.Definitions.Kind, "widgets."+r.Group(), fmt.Sprintf(
 		"spec: {group: %s, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}", r.Group(), strings.Join(versions, ", ")))
 }
 
-// Widget returns one.
+// Widget returns the manifest of a Widget.
 func (r *Run) Widget(version, name, spec string) string {
 	return document(r.Group()+"/"+version, "Widget", name, "spec: {"+spec+"}")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 )
 
-// The functions below return manifests, which join with +. A spec is more fields, in YAML's flow style.
+// The functions below return manifests, which can be joined with +. Their argument spec holds further fields, in YAML's flow style.
 
 func document(apiVersion, kind, name, rest string) string {
 	return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {name: %s}, %s}\n", apiVersion, kind, name, rest)

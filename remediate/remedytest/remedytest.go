@@ -32,9 +32,9 @@ import (
 )
 
 const (
-	// StepLimit is far more than the ticks of any test add up to.
+	// StepLimit is far longer than the ticks of any test add up to.
 	StepLimit = 10 * time.Minute
-	// Tick is how far the clock moves between two runs of a step: enough for a claim to be nudged again.
+	// Tick is how far the clock moves between two runs of a step. It is enough for a waiting claim to be touched again.
 	Tick = 60 * time.Millisecond
 )
 
@@ -49,7 +49,7 @@ type Run struct {
 	Release *apitest.Release
 	Clock   *clocktesting.FakeClock
 	Drivers terms.Drivers
-	// RecreateKinds is the flag of that name.
+	// RecreateKinds stands for the flag --recreate-kinds.
 	RecreateKinds []schema.GroupKind
 	// Attach stands in for a mover's input and output. Without it, none answers.
 	Attach kube.Attach

@@ -11,10 +11,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Repair is a refused field, with the specs of the live object, the target and the graft that they should give.
+// Repair is a test case. It has a refused field, and the specs of the live object, the target and the repaired copy.
 type Repair struct{ Field, Live, Target, Want string }
 
-// Check grafts an object of the remedy's first kind. It needs no control plane.
+// Check repairs an object of the remedy's first kind, and compares the result. It needs no control plane.
 func (c Repair) Check(t *testing.T, of *remedy.Remedy) {
 	t.Helper()
 	g, kind := gomega.NewWithT(t), of.Kinds[0]

@@ -55,7 +55,7 @@ func (r *Run) once(name string, back bool) (step.Result, error) {
 	if back {
 		run, after = s.Undo, v1alpha1.StepUndone
 	}
-	// Kubernetes' controllers write the same objects. A step that loses to one has given no answer yet, and the runner asks again.
+	// Kubernetes' controllers write the same objects, so a step that meets a conflict is run again, as the runner would do.
 	var result step.Result
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
 		result, err = run(r.t.Context(), runner.Env)
@@ -102,7 +102,7 @@ func (r *Run) DoUpTo(name string) {
 	}
 }
 
-// Until has the real runner go on from where the steps are, until it ends or pauses in a state that is reached.
+// Until has the real runner go on from where the steps are, until it ends, is stuck, or pauses in a state that reached accepts.
 // It returns the last pause, which is nil at the end.
 func (r *Run) Until(reached func(*step.Pause) bool) (pause *step.Pause) {
 	r.t.Helper()

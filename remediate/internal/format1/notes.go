@@ -11,7 +11,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// Convert gives a run's steps their IDs, and adds its notes in today's form. It does so once.
+// Convert gives a run's steps their IDs, and adds its notes in today's form. It does nothing if that has been done already.
 func (p *Plan) Convert(status *v1alpha1.RemediationStatus) {
 	if slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.ID != "" }) {
 		return
@@ -85,7 +85,7 @@ func (c converter) consumer(user consumer, g group) {
 	case user.Kind == "CronJob":
 		note["suspended"] = c.old[key] == "true"
 	case !user.Orphan:
-		// What is no number stays unreadable, rather than become 0.
+		// A size that is not a number is kept as text, so that the note reads as damaged and not as 0 replicas.
 		note["replicas"] = c.old[key]
 		if replicas, err := strconv.ParseInt(c.old[key], 10, 32); err == nil {
 			note["replicas"] = replicas

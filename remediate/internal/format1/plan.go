@@ -1,5 +1,5 @@
-// Package format1 reads what the first release stored, in which a step's name was its identity, as format 2.
-// It spells out both formats itself, so that it stays as it is when the remedies change.
+// Package format1 converts what the first release stored, in which a step was known by its name, into format 2.
+// It has its own types for both formats, so that it need not change when the remedies do.
 package format1
 
 import (
@@ -103,7 +103,7 @@ func (g group) name() string {
 type object = map[string]any
 
 func encode(value any) json.RawMessage {
-	// What was decoded from JSON encodes again.
+	// Encoding what was decoded from JSON cannot fail.
 	data, _ := json.Marshal(value)
 	return data
 }

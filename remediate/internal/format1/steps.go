@@ -9,7 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// The steps of a migration, each by its action in format 2 and its name in format 1.
+// These tables map each step's action in format 2 to its name in format 1.
 var (
 	claimSteps = map[string]string{
 		"retain-old": "Retain the volume of %s", "create-staging": "Create a staging claim for %s",
@@ -32,7 +32,7 @@ var (
 	adjustmentSteps = map[string]string{"expand": "Expand %s", "discard": "Delete the unbound %s"}
 )
 
-// routine are how the names of checks and housekeeping began.
+// routine lists the prefixes of the names of checks and housekeeping steps.
 var routine = []string{
 	"Retain the ", "Create a staging claim ", "Start the warm copy ", "Start the final copy ", "Catch up on ",
 	"Check who uses ", "Wait until no pod mounts ", "Wait for Jobs that use ", "Fence ", "See that no pod ", "Check the way is clear ",
@@ -73,7 +73,7 @@ func (p *Plan) ids() map[string]string {
 	return ids
 }
 
-// suffix ends the names of a migration's steps in a plan that spans namespaces.
+// suffix returns what ends the names of a migration's steps in a plan that spans namespaces.
 func (p *Plan) suffix(g group) string {
 	namespace := g.Claims[0].Namespace
 	if slices.ContainsFunc(p.Migrations, func(other group) bool { return other.Claims[0].Namespace != namespace }) {
@@ -82,7 +82,7 @@ func (p *Plan) suffix(g group) string {
 	return ""
 }
 
-// identify gives records their IDs. One whose name is not known gets an ID that no step has.
+// identify gives records their IDs. A record whose name is not known gets an ID that no step has.
 func (p *Plan) identify(records []v1alpha1.Step) {
 	ids := p.ids()
 	for i, record := range records {
@@ -90,7 +90,7 @@ func (p *Plan) identify(records []v1alpha1.Step) {
 	}
 }
 
-// Steps returns the steps as they were frozen, and then a look at each migration's result.
+// Steps returns the steps as they were frozen, followed by a check of each migration's result.
 func (p *Plan) Steps() []v1alpha1.Step {
 	steps := slices.Clone(p.Summary.Steps)
 	p.identify(steps)

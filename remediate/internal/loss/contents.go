@@ -15,7 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// contents is what a look into a kind or a namespace has shown.
+// contents describes what a kind or a namespace was found to hold.
 type contents struct {
 	empty bool
 	text  string
@@ -43,7 +43,7 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	return contents{true, "There is none at present."}, err
 }
 
-// objectsIn looks through a namespace. One is empty only if no kind that may hold data has gone unseen.
+// objectsIn looks through a namespace. It counts as empty only if every kind that may hold data could be listed.
 func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, error) {
 	kinds, err := s.Kinds()
 	if err != nil {
@@ -84,7 +84,7 @@ func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, err
 	return contents{true, "It is empty at present."}, nil
 }
 
-// mayHoldData excepts the kinds that are known to be configuration: most of Kubernetes' own, and those of Flux that deploy nothing.
+// mayHoldData reports false only for kinds that are known to be configuration: most of Kubernetes' own, and those of Flux that deploy nothing.
 func mayHoldData(kind kube.Ref) bool {
 	group := kind.GroupKind().Group
 	if kube.IsBuiltIn(group) {

@@ -12,7 +12,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// describeDeletion begins the story of an object that Helm deletes.
+// describeDeletion returns the start of the message about an object that Helm deletes.
 func (s *survey) describeDeletion(ref kube.Ref) string {
 	if s.unknown {
 		return fmt.Sprintf("Helm has stored nothing of this upgrade, so it cannot be told whether the chart still has %s. If not, it would be deleted", ref)
@@ -20,7 +20,7 @@ func (s *survey) describeDeletion(ref kube.Ref) string {
 	return ref.String() + " would be deleted"
 }
 
-// adviceToKeep says how to keep an object from Helm.
+// adviceToKeep says how to stop Helm from deleting an object.
 func (s *survey) adviceToKeep(ref kube.Ref) string {
 	const policy = "helm.sh/resource-policy: keep"
 	switch {
@@ -32,8 +32,8 @@ func (s *survey) adviceToKeep(ref kube.Ref) string {
 	return fmt.Sprintf("To keep it, keep the old name in the chart, or give the live %s the annotation %s.", ref.Kind, policy)
 }
 
-// toBeDeleted returns the live object that Helm would delete, or nil. An upgrade takes the policy from the live object,
-// and an uninstall from the manifest.
+// toBeDeleted returns the live object that Helm would delete, or nil.
+// An upgrade reads the resource policy from the live object, and an uninstall reads it from the manifest.
 func (s *survey) toBeDeleted(ctx context.Context, ref kube.Ref, old *kube.Object) (*kube.Object, error) {
 	live, err := ref.Get(ctx, s.Client)
 	if apierrors.IsForbidden(err) {
@@ -45,7 +45,7 @@ func (s *survey) toBeDeleted(ctx context.Context, ref kube.Ref, old *kube.Object
 	return live, nil
 }
 
-// drop looks at an object that Helm would delete.
+// drop records what would be lost with an object that Helm would delete.
 func (s *survey) drop(ctx context.Context, old *kube.Object) error {
 	ref := kube.RefTo(old)
 	if !ref.HoldsData() && !ref.Is(kube.StatefulSets) {
@@ -99,7 +99,7 @@ func (s *survey) dropSet(ctx context.Context, ref kube.Ref, set *appsv1.Stateful
 	return err
 }
 
-// scale looks at an object that stays, which may be a StatefulSet that shrinks.
+// scale records the claims that a StatefulSet would delete because the upgrade scales it down.
 func (s *survey) scale(ctx context.Context, obj release.Object) error {
 	ref := kube.RefTo(obj.Want)
 	if !ref.Is(kube.StatefulSets) {
@@ -107,7 +107,7 @@ func (s *survey) scale(ctx context.Context, obj release.Object) error {
 	}
 	old, set := kube.As[appsv1.StatefulSet](obj.Base), kube.As[appsv1.StatefulSet](obj.Want)
 	if set.Spec.Replicas == nil && old.Spec.Replicas != nil {
-		// A size that the chart drops falls back to the default.
+		// If the chart no longer sets the replicas, they fall back to 1.
 		set.Spec.Replicas = new(int32(1))
 	}
 	if !kube.DeletesClaimsWhenScaled(set) || set.Spec.Replicas == nil {

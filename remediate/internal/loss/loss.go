@@ -17,9 +17,9 @@ import (
 // Fate is what would become of an object.
 type Fate int
 
-// The fates.
+// These are the possible fates.
 const (
-	// Deleted is for an object that holds data, or may.
+	// Deleted is for an object that holds data, or may hold some.
 	Deleted Fate = iota
 	// DeletedEmpty is for a namespace or a definition in which nothing was found.
 	DeletedEmpty
@@ -31,11 +31,11 @@ const (
 type Loss struct {
 	kube.Ref
 	Fate Fate
-	// What says what would happen, and Advice how to prevent it.
+	// What says what would happen, and Advice says how to prevent it.
 	What, Advice string
 }
 
-// InUpgrade returns what an upgrade to a target would lose. Where Helm has not stored the target, that is all that it could.
+// InUpgrade returns what an upgrade to a target would lose. If Helm has not stored the target, it returns all that could be lost.
 func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target) ([]Loss, error) {
 	s := &survey{Cluster: cluster, dropped: target.Dropped, unknown: target.Unknown, upgrade: true}
 	before := slices.Clone(target.Dropped)
@@ -45,7 +45,7 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 		if !obj.New {
 			before = append(before, obj.Base)
 		}
-		// A StatefulSet that is new to the release may exist, and be taken over.
+		// This includes a StatefulSet that is new to the release, since Helm may take over one that exists.
 		if err := s.scale(ctx, obj); err != nil {
 			return nil, err
 		}
@@ -87,7 +87,7 @@ type survey struct {
 	upgrade, unknown bool
 
 	found []Loss
-	// claims are by namespace.
+	// claims caches the claims of each namespace.
 	claims map[string][]corev1.PersistentVolumeClaim
 }
 
@@ -104,7 +104,7 @@ func (s *survey) run(ctx context.Context, before, after []*kube.Object) ([]Loss,
 	return s.found, err
 }
 
-// add keeps the first loss of each object.
+// add records a loss, unless the object has one already.
 func (s *survey) add(ref kube.Ref, fate Fate, advice, format string, args ...any) {
 	if !slices.ContainsFunc(s.found, func(known Loss) bool { return known.ID() == ref.ID() }) {
 		s.found = append(s.found, Loss{ref, fate, fmt.Sprintf(format, args...), advice})

@@ -23,7 +23,7 @@ func (s *survey) findOwnedClaims(ctx context.Context) error {
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		claims, err := s.claimsIn(ctx, namespace)
-		// A release that may not see claims has none of its own, and must still be able to drop a ConfigMap.
+		// A release that may not list claims has none of its own, and must still be able to drop a ConfigMap.
 		if err != nil && !apierrors.IsForbidden(err) {
 			return err
 		}
@@ -40,11 +40,11 @@ func (s *survey) findOwnedClaims(ctx context.Context) error {
 	return nil
 }
 
-// ownerToBeDeleted returns an object's owner, or an owner of that, which Helm would delete.
+// ownerToBeDeleted returns a direct or indirect owner of an object that Helm would delete, or nil.
 func (s *survey) ownerToBeDeleted(ctx context.Context, obj metav1.Object, dropped map[string]*kube.Object, depth int) (*kube.Ref, error) {
 	for _, owner := range obj.GetOwnerReferences() {
 		ref := kube.Ref{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: obj.GetNamespace(), Name: owner.Name}
-		// A pod's claim is scratch space, which every restart deletes.
+		// A claim that a pod owns is scratch space, which every restart deletes.
 		if ref.Is(kube.Pods) || depth == 0 {
 			continue
 		}
@@ -71,7 +71,7 @@ func (s *survey) ownerToBeDeleted(ctx context.Context, obj metav1.Object, droppe
 	return nil, nil
 }
 
-// siblingToBeDeleted returns a dropped object of the same operator as an owner that we may not read. It may own that in turn.
+// siblingToBeDeleted is for an owner that we may not read. It returns a dropped object of the same API group, since that may own the owner.
 func (s *survey) siblingToBeDeleted(ctx context.Context, owner kube.Ref) (*kube.Ref, error) {
 	group := owner.GroupKind().Group
 	for _, old := range s.dropped {

@@ -11,17 +11,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// use is how far a workload uses a claim. Zero is not at all.
+// use is how far a workload uses a claim. Zero means that it does not use it at all.
 type use int
 
 const (
-	// declared is for a volume that no container of the chart mounts. One that is injected may.
+	// declared is for a volume that no container of the chart mounts. An injected container may still mount it.
 	declared use = iota + 1
 	mounted
 )
 
-// workloadsOf returns what keeps running, each as a StatefulSet: the other kinds have their pod template in the same place.
-// A Job is left out, since a backup that still reads the old claim does not give the application its data.
+// workloadsOf returns the long-running workloads. Each is read as a StatefulSet, since the other kinds have their pod template in the same
+// place. Jobs are left out, because a backup Job that reads the old claim does not give the application its data.
 func workloadsOf(objects []*kube.Object) (all []*appsv1.StatefulSet) {
 	for _, obj := range objects {
 		var set *appsv1.StatefulSet
@@ -39,7 +39,7 @@ func workloadsOf(objects []*kube.Object) (all []*appsv1.StatefulSet) {
 	return all
 }
 
-// useOf tells how a workload uses the volume of a name.
+// useOf returns how a workload uses the volume with this name.
 func useOf(w *appsv1.StatefulSet, volume string) use {
 	pod := w.Spec.Template.Spec
 	if slices.ContainsFunc(slices.Concat(pod.InitContainers, pod.Containers), func(c corev1.Container) bool {
@@ -69,7 +69,8 @@ func bestUse(workloads []*appsv1.StatefulSet, claim kube.Ref) (best use) {
 	return best
 }
 
-// findUnmounted finds the claims that the application uses now, and would no longer. It makes no request unless there may be one.
+// findUnmounted finds the claims that the application uses now, and would no longer use.
+// It makes no request unless the manifests suggest that there is one.
 func (s *survey) findUnmounted(ctx context.Context, before, after []*kube.Object) error {
 	next := workloadsOf(after)
 	for _, old := range workloadsOf(before) {

@@ -12,31 +12,30 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Blocker is an object that is in an upgrade's way. For most, an update is refused over a value that a create
-// would accept.
+// Blocker is an object that is in a goal's way. Usually its update is refused over a value that a create would accept.
 type Blocker struct {
 	replace.Change
 	Live *kube.Object
 	// Deployed is the object as the deployed revision has it, if that is known.
 	Deployed *kube.Object
-	// Row is nil for a kind that is not in the table.
+	// Row is the table's entry for the object's kind, or nil if there is none.
 	Row *Kind
-	// Remedy is nil where Advice says what to change instead. Its Plan may put another in its place.
+	// Remedy is nil if Advice says what to change instead. A remedy's Plan may replace it with another remedy.
 	Remedy *Remedy
 	Advice string
-	// Cause says why the object is in the way where its fields do not, or who has changed them.
+	// Cause says why the object is in the way if its fields do not show that, or it says who has changed those fields.
 	Cause string
-	// Drifted are the refused fields that the chart has not changed, and somebody other than Helm has.
+	// Drifted are the refused fields that somebody other than Helm has changed, while the chart has not.
 	Drifted []string
 	// Shown, if set, is what the plan lists and its ID covers, in place of Fields and their values.
 	Shown []v1alpha1.Change
-	// Unlabelled is set where the remedy has other proof than our labels that it may touch the object.
+	// Unlabelled is set if the remedy has other proof than Flux's labels that it may touch the object.
 	Unlabelled bool
-	// MadeBy is set on an object that is the release's only through the workload of that name.
+	// MadeBy names the release's StatefulSet that has made the object, if the object is not in the chart itself.
 	MadeBy string
-	// Costs are what the plan's ID covers of the repair, beyond its remedy.
+	// Costs are further facts about the repair that the plan's ID covers, so that a change in them needs a new approval.
 	Costs []string
-	// Obstructs are the chart's objects whose refusal a Detector traces to this one. They are checked once it is repaired.
+	// Obstructs are the chart's objects that are refused because of this one. They are dry-run only after it is repaired.
 	Obstructs []kube.Ref
 	// Source is the claim whose data the object is to get, if that is not its own.
 	Source metav1.Object
@@ -66,9 +65,9 @@ func (b *Blocker) Changed(f Field) bool {
 	return !kube.Same(b.Live, b.Target, f.Paths()...)
 }
 
-// Revert is the start of most advice.
+// Revert returns the advice to revert some fields, with which most advice starts.
 func Revert(fields []string) string {
-	// A rule on a custom resource's root has no path.
+	// A validation rule on a custom resource's root has no path to show.
 	named := slices.DeleteFunc(slices.Clone(fields), func(f string) bool { return f == "" || f == "<nil>" })
 	if len(named) == 0 {
 		return "Revert the change"

@@ -61,7 +61,7 @@ type Part struct {
 	Work   any
 }
 
-// Work returns a remedy's work in the draft, for it to add to.
+// Work returns a remedy's work in the draft, so that the remedy can add to it.
 func Work[T any](d *Draft, name v1alpha1.Remedy) *T {
 	if i := slices.IndexFunc(d.Parts, func(p Part) bool { return p.Remedy == name }); i >= 0 {
 		return d.Parts[i].Work.(*T)
@@ -89,8 +89,8 @@ func (d *Draft) AddReplacement(ctx context.Context, b *Blocker) error {
 	return err
 }
 
-// ProveReplacement shows that a blocker can be recreated, and adds the verbs that this takes.
-// The delete is not dry-run: an audit log would show it as a real one, made without consent.
+// ProveReplacement checks that a blocker can be recreated, and adds the permissions that this takes.
+// The delete is not dry-run, because an audit log would show it as a real one, made without consent.
 func (d *Draft) ProveReplacement(ctx context.Context, b *Blocker) error {
 	err := b.Row.Prove(ctx, d.Client, b.Repaired(), b.Live)
 	if err == nil {
@@ -99,7 +99,7 @@ func (d *Draft) ProveReplacement(ctx context.Context, b *Blocker) error {
 	return err
 }
 
-// Hint returns what the error says of an object, or nil. It leaves namespaces aside: most errors give none.
+// Hint returns what the error says of an object, or nil. It ignores namespaces, since most errors give none.
 func (d *Draft) Hint(kind, name string) *message.Refusal {
 	if i := slices.IndexFunc(d.Hints, func(r message.Refusal) bool { return r.Kind == kind && r.Name == name }); i >= 0 {
 		return &d.Hints[i]

@@ -1,4 +1,4 @@
-// Package remedy says what a remedy is. Each of the packages below it is one.
+// Package remedy defines what a remedy is. The packages below it implement the remedies.
 package remedy
 
 import (
@@ -62,7 +62,7 @@ func (f *Findings) Problemf(format string, args ...any) {
 	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
 }
 
-// Refused is an update that the server has refused in a dry run, of an object that it would create.
+// Refused is an update that the server has refused in a dry run, although it would create the same object.
 type Refused struct {
 	release.Object
 	Live *kube.Object
@@ -70,25 +70,25 @@ type Refused struct {
 	Paths []string
 }
 
-// Explanation is a remedy in words, for one refusal.
+// Explanation describes a remedy for one refusal.
 type Explanation struct {
 	// Does says what the remedy does, and what it costs.
 	Does string
 	// Obstacle says why it would not work here.
 	Obstacle string
-	// Cause names what made the refusal, where it would come back.
+	// Cause names what has led to the refusal, if that would make it happen again.
 	Cause string
-	// CoversFaults is set where the other fields that the server has faulted follow from that cause.
+	// CoversFaults is set if that cause also explains the other fields that the server has called invalid.
 	CoversFaults bool
 }
 
-// TurnOffForce is the advice for what a replacing update blanks.
+// TurnOffForce is the advice for a field that is blanked because the update replaces the whole object.
 const TurnOffForce = "Turn off force (spec.upgrade.force in a HelmRelease, --force or --force-replace in Helm, Replace=true in Argo CD)"
 
 // AllKindsOptIn is the advice for a kind that a default installation has no rights to.
 const AllKindsOptIn = "Rights to further kinds are opt-in (the all-kinds component)."
 
-// HookAdvice is the lasting cure for a hook that is in its own way.
+// HookAdvice says how to keep an old hook from being in the way again.
 const HookAdvice = "Give it the annotation helm.sh/hook-delete-policy: before-hook-creation, so that Helm deletes the old one first."
 
 // Setup is what steps are made with, besides their frozen work.
@@ -97,10 +97,10 @@ type Setup struct {
 	Mover mover.Settings
 }
 
-// ErrDamaged is for frozen work that no version has written. Others can write where it is stored.
+// ErrDamaged is returned for frozen work that no version would have written. That can happen because others can write where it is stored.
 var ErrDamaged = errors.New("the stored plan holds a change that no remedy makes")
 
-// EachItem returns the steps for frozen work that is a list. Steps returns none for an item that is damaged.
+// EachItem returns the steps for frozen work that is a list. The function steps returns nil for an item that is damaged.
 func EachItem[T any](work json.RawMessage, steps func(T) []step.Step) (all []step.Step, _ error) {
 	var items []T
 	if json.Unmarshal(work, &items) != nil {

@@ -22,21 +22,21 @@ type Field struct {
 	// Filled marks a field that the cluster fills in when a chart leaves it out. Helm would blank it again
 	// on any replacement, so only a value that the chart sets can be repaired.
 	Filled bool
-	// Sealed marks a field that is immutable only in an object that says so.
+	// Sealed marks a field that is immutable only in an object that has immutable: true.
 	Sealed bool
 	// Named marks a field that the server names whenever it refuses it.
 	Named bool
 	// OnlyOnOldServers marks a field that only older servers refuse.
 	OnlyOnOldServers bool
-	// Show prints a value for reading, where its JSON would not do.
+	// Show prints a value for people, if its JSON would be hard to read.
 	Show func(value any) string
-	// Otherwise says how two values differ that Show prints alike.
+	// Otherwise describes the difference between two values that Show prints alike.
 	Otherwise string
-	// Remedy is set by the table, unless Never is.
+	// Remedy is filled in by NewTable, unless Never is set.
 	Remedy *Remedy
 }
 
-// Fields returns fields that are no more than their paths.
+// Fields returns a plain Field for each path.
 func Fields(paths ...string) []Field {
 	all := make([]Field, len(paths))
 	for i, path := range paths {
@@ -65,25 +65,25 @@ type Kind struct {
 	Group, Name string
 	// Fields come in order of precedence: an object takes the remedy of its first refused field.
 	Fields []Field
-	// Unnamed are the paths that stand for a refusal in which the server does not name the field.
+	// Unnamed are the paths that the server gives when it refuses an update without naming the field.
 	Unnamed []string
 	// Follows are paths that are valid only together with the refused fields' values.
 	Follows []string
 	// Private keeps values out of plans and plan IDs: they may be secret, or random on every render.
 	Private bool
-	// HideValues keeps values out of plans only.
+	// HideValues keeps values out of plans, but not out of plan IDs.
 	HideValues bool
-	// Unmarked is set where Helm creates the successor, which so bears no mark of ours.
+	// Unmarked is set if Helm creates the new object, which therefore does not have our plan annotation.
 	Unmarked bool
-	// OptIn explains rights to the kind that an installation does not have by default.
+	// OptIn says how to grant the rights to this kind, if an installation does not have them by default.
 	OptIn string
 	replace.Handling
 
-	// Refuses recognises a refusal that is not the server's validation speaking.
+	// Refuses recognises a refusal that comes from admission, and not from the server's validation.
 	Refuses func(err error) bool
 	// Rerender gives the chart's object what Helm's next render would look up in the live one.
 	Rerender func(target *release.Target, want, live *kube.Object)
-	// Comparable leaves out what the server derives from an object's name and UID.
+	// Comparable returns a copy without what the server derives from an object's name and UID.
 	Comparable func(*kube.Object) *kube.Object
 	// Pins returns more paths that are valid only together with a blocker's refused fields.
 	Pins func(*Blocker) []string
@@ -91,7 +91,7 @@ type Kind struct {
 	Advice func(fields []string) string
 	// Outage says what the half-applied upgrade of an object has broken, or "".
 	Outage func(context.Context, *Draft, release.Object) string
-	// Owner is set by the table: the remedy that has listed the kind first.
+	// Owner is the first remedy that has listed the kind. NewTable fills it in.
 	Owner *Remedy
 }
 
@@ -117,7 +117,7 @@ func (k *Kind) RemedyFor(named string) *Remedy {
 	return nil
 }
 
-// Table is the immutable fields of all remedies. docs/remedies.md lists the same.
+// Table holds the immutable fields of all remedies. A test compares it with docs/remedies.md.
 type Table []*Kind
 
 // NewTable joins the remedies' kinds. The first remedy to list a kind describes it, and later ones add fields.
@@ -141,12 +141,13 @@ func NewTable(remedies []*Remedy) (table Table) {
 	return table
 }
 
-// Of returns nil for a kind that has no row.
+// Of returns a kind's row, or nil if it has none.
 func (t Table) Of(kind schema.GroupKind) *Kind {
 	return t.find(func(k *Kind) bool { return k.Name == kind.Kind && k.Group == kind.Group })
 }
 
-// Named is for error text, which seldom gives the group. A custom resource may be called Service too.
+// Named finds a row by the kind's name alone, for error text, which seldom gives the group.
+// Prefer Of, since a custom resource may be called Service too.
 func (t Table) Named(name string) *Kind { return t.find(func(k *Kind) bool { return k.Name == name }) }
 
 func (t Table) find(matches func(*Kind) bool) *Kind {

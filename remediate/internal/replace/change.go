@@ -1,5 +1,5 @@
-// Package replace grafts refused fields onto a live object, and deletes and creates it. It knows no kind:
-// a remedy brings what is particular to its own.
+// Package replace deletes a live object and creates a repaired copy of it, which has the chart's values in the refused fields.
+// It knows no particular kind, so each remedy supplies a Handling.
 package replace
 
 import (
@@ -16,7 +16,7 @@ import (
 // Change is what a plan will do to one object.
 type Change struct {
 	kube.Ref
-	// UID is the object that the plan was made for.
+	// UID identifies the object that the plan was made for.
 	UID types.UID `json:"uid"`
 	// Fields are the refused paths.
 	Fields []string `json:"fields"`
@@ -24,38 +24,39 @@ type Change struct {
 	Target *kube.Object `json:"target,omitempty"`
 }
 
-// Handling is what differs by kind in a replacement. The zero value does for most kinds.
+// Handling is what differs by kind in a replacement. The zero value suits most kinds.
+// A probe is a dry-run create that shows whether the server would accept an object.
 type Handling struct {
-	// Follow changes what must change in a graft with the refused fields.
+	// Follow makes the further changes to the repaired copy that the refused fields require.
 	Follow func(repaired, live *kube.Object, change *Change)
 	// Strip removes what a new object must not inherit.
 	Strip func(obj *kube.Object)
-	// SameName probes under the object's own name, for a kind whose rules may depend on it. Such a probe is not defaulted.
+	// SameName probes under the object's own name, for a kind whose rules may depend on the name. Such a probe gets no defaults.
 	SameName bool
-	// Unique removes from a probe what the live object holds, and no second one could.
+	// Unique removes from a probe the values that the live object holds, and that no second object can have.
 	Unique func(probe, live *kube.Object)
-	// Probed corrects what a dry run has made up. Unless defaulted, a quota had no room for the probe.
-	// Without it, such a probe fails.
+	// Probed corrects the values that a dry run has made up. Defaulted is false if a full quota has refused the probe.
+	// If Probed is nil, that refusal is an error.
 	Probed func(probe, obj, live *kube.Object, defaulted bool)
-	// Assigned brings into our graft what the live one has got since, from the server or from us.
+	// Assigned copies into the repaired copy what the server or we have set on the live object since it was created.
 	Assigned func(repaired, live *kube.Object)
 	// Cascade deletes the object's dependents with it.
 	Cascade bool
-	// Keep says why an object must not be deleted, or "". A kind that holds data is never deleted without it.
+	// Keep says why an object must not be deleted, or returns "". If Keep is nil, a kind that holds data is never deleted.
 	Keep func(live *kube.Object) string
-	// BeforeUndo makes it safe to delete a graft.
+	// BeforeUndo makes it safe for an undo to delete the repaired object.
 	BeforeUndo func(ctx context.Context, env *step.Env, repaired *kube.Object) (step.Result, error)
 	// Dependents returns the dependents that change with the object, or nil.
 	Dependents func(*Change) Dependents
 }
 
-// Dependents is dependents that outlive their owner, and must fit the next one.
+// Dependents are objects that outlive their owner, and that must be changed to fit the next owner.
 type Dependents interface {
-	// Members is their kind and namespace.
+	// Members returns their kind and namespace.
 	Members() kube.Ref
-	// List returns an owner's dependents, once it has shown that each could be made to fit next.
+	// List returns an owner's dependents, once it has checked that each could be made to fit the next owner.
 	List(ctx context.Context, env *step.Env, owner, next *kube.Object) ([]*kube.Object, error)
-	// Fit changes them while they have no owner.
+	// Fit changes the dependents while they have no owner.
 	Fit(ctx context.Context, env *step.Env, next *kube.Object, members []*kube.Object) (step.Result, error)
 }
 
@@ -74,7 +75,7 @@ type Replacement struct {
 	Handling
 }
 
-// Repaired returns the live object with the refused fields, and what must change with them, taken from the target.
+// Repaired returns a copy of the live object that has the target's values in the refused fields, and in those that must change with them.
 func (r Replacement) Repaired(live *kube.Object) *kube.Object {
 	repaired := live.DeepCopy()
 	kube.Take(repaired, r.Target, r.Fields...)
@@ -84,7 +85,7 @@ func (r Replacement) Repaired(live *kube.Object) *kube.Object {
 	return repaired
 }
 
-// Marked returns the graft with the plan's ID on it.
+// Marked returns the repaired copy, annotated with the plan's ID.
 func (r Replacement) Marked(live *kube.Object, planID string) *kube.Object {
 	repaired := r.Repaired(live)
 	_ = unstructured.SetNestedField(repaired.Object, planID, "metadata", "annotations", v1alpha1.PlanAnnotation)
@@ -96,7 +97,7 @@ func hasPlanMark(env *step.Env, live *kube.Object) bool {
 	return live.GetAnnotations()[v1alpha1.PlanAnnotation] == env.Status.PlanID
 }
 
-// hasOurChange reports whether an object has our change. The mark alone may be an earlier attempt's.
+// hasOurChange reports whether an object has our change. The annotation alone is no proof, since it may be from an earlier attempt.
 func (r Replacement) hasOurChange(env *step.Env, live *kube.Object) bool {
 	return hasPlanMark(env, live) && kube.Same(live, r.Marked(live, env.Status.PlanID), r.Fields...)
 }

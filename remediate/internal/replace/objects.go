@@ -68,8 +68,8 @@ func (h Handling) Create(ctx context.Context, env *step.Env, obj *kube.Object) (
 	return nil, err
 }
 
-// RestoreManagers gives the fields that we have written back to those who managed them before. Otherwise they would
-// be ours, and server-side apply would never remove one that a later chart drops. Who has written since keeps theirs.
+// RestoreManagers gives the fields that we have written back to their former managers. Otherwise they would be ours, and server-side apply
+// would never remove one that a later chart drops. Whoever has written a field since keeps it.
 func RestoreManagers(ctx context.Context, env *step.Env, live, before *kube.Object) error {
 	managers := slices.DeleteFunc(live.GetManagedFields(), isOurs)
 	if len(managers) == len(live.GetManagedFields()) {

@@ -9,7 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// InPlace returns the step that patches the fields, for those that only Helm's way of sending them gets refused.
+// InPlace returns the step that patches the fields. It suits fields that are refused only because of how Helm sends them.
 func (r Replacement) InPlace() step.Step {
 	return step.Step{
 		ID: "patch/" + r.ID(), Title: "Patch " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonPatched},

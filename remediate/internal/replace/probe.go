@@ -19,7 +19,7 @@ import (
 func (h Handling) try(ctx context.Context, c client.Writer, obj, live *kube.Object) (*kube.Object, error) {
 	probe, name := h.Fresh(obj), otherName(obj.GetName())
 	if h.SameName {
-		// The name is looked at last.
+		// The server checks the name last, so "already exists" means that all else was accepted.
 		return probe, client.IgnoreAlreadyExists(c.Create(ctx, probe, client.DryRunAll))
 	}
 	probe.SetName(name)
@@ -43,7 +43,7 @@ func (h Handling) Probe(ctx context.Context, c client.Writer, obj, live *kube.Ob
 	return probe, nil
 }
 
-// Prove returns why the live object must not be deleted: the server would refuse its successor, or its own return.
+// Prove returns an error if the live object must not be deleted, because the server would refuse either its successor or putting it back.
 func (h Handling) Prove(ctx context.Context, c client.Client, successor, live *kube.Object) error {
 	if err := h.Accepted(ctx, c, successor, live); err != nil {
 		return fmt.Errorf("its replacement is refused: %w", err)
@@ -55,7 +55,7 @@ func (h Handling) Prove(ctx context.Context, c client.Client, successor, live *k
 }
 
 // Accepted returns why the server would refuse an object in the live one's place, or nil.
-// A quota that is just full is no reason: it is checked last, and the delete makes room.
+// A quota that is exactly full does not count, since the server checks it last, and the delete makes room.
 func (h Handling) Accepted(ctx context.Context, c client.Client, obj, live *kube.Object) error {
 	_, refusal := h.try(ctx, c, obj, live)
 	if !kube.IsOverQuota(refusal) {
@@ -75,7 +75,7 @@ func (h Handling) Accepted(ctx context.Context, c client.Client, obj, live *kube
 	return nil
 }
 
-// otherName is valid wherever name is, and no longer unless name is short.
+// otherName returns a name for a probe. It is valid wherever name is valid, and it is longer only if name is short.
 func otherName(name string) string {
 	suffix := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))[:6]
 	if len(name) <= 40 {
@@ -84,7 +84,7 @@ func otherName(name string) string {
 	return name[:len(name)-len(suffix)] + suffix
 }
 
-// renamed makes an error speak of the object that users know.
+// renamed replaces the probe's name in an error with the name that users know.
 func renamed(err error, from, to string) error {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		status.ErrStatus.Message = strings.ReplaceAll(status.ErrStatus.Message, from, to)

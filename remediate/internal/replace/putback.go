@@ -10,18 +10,18 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// undoing takes a replacement back, as far as it is still as we left it.
+// undoing undoes a replacement, provided that the object is still as we left it.
 type undoing struct {
 	Replacement
 	note *undoNote
 }
 
 type undoNote struct {
-	// PuttingBack tells an object that we have put back from one that somebody else has.
+	// PuttingBack is set once we begin to put the object back. It tells our object from one that somebody else has created.
 	PuttingBack bool `json:"puttingBack,omitempty"`
 }
 
-// key is that of the snapshot which takes the graft's place: the original, with what others have changed since.
+// key names the snapshot that the undo creates again. That is the original object, with what others have changed since.
 func (u undoing) key() string { return u.String() + " to put back" }
 
 func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error) {
@@ -79,7 +79,7 @@ func (r Replacement) withoutSnapshot(env *step.Env, live *kube.Object) (step.Res
 	return step.Skip()
 }
 
-// replaced ends the undo of an object that is neither the original nor our graft.
+// replaced ends the undo of an object that is neither the original nor our repaired copy.
 func (u undoing) replaced(ctx context.Context, env *step.Env, live, original *kube.Object) (step.Result, error) {
 	if !env.Owner.Owns(live) || !kube.Same(live, original, u.Fields...) {
 		return step.Leave("Left %s as it is: somebody else has replaced it", u)
@@ -112,7 +112,7 @@ func (r Replacement) satisfies(obj, manifest *kube.Object) bool {
 	})
 }
 
-// reverted returns the live graft without our change, or why that cannot be had.
+// reverted returns the live, repaired object without our change. If that is impossible, it returns nil and the reason.
 func (r Replacement) reverted(env *step.Env, live, original *kube.Object) (*kube.Object, string) {
 	if !env.Owner.Owns(live) {
 		return nil, "it is no longer labelled as this release's"

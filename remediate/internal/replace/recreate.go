@@ -9,7 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// Recreate returns the step that deletes the object and creates its graft.
+// Recreate returns the step that deletes the object and creates its repaired copy.
 func (r Replacement) Recreate(notes *step.Notes) step.Step {
 	s := step.Step{
 		ID: "recreate/" + r.ID(), Title: "Recreate " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonReplaced},
@@ -73,16 +73,16 @@ func (r Replacement) members(ctx context.Context, env *step.Env, live, next *kub
 	return nil, nil
 }
 
-// afterDelete returns what is left under the name.
+// afterDelete returns the object that has the name after a delete, or nil.
 func (r Replacement) afterDelete(ctx context.Context, env *step.Env, deleted *kube.Object) (*kube.Object, error) {
 	if r.Cascade && len(deleted.GetFinalizers()) == 0 {
-		// It has gone, and every request before the create keeps it absent for longer.
+		// The object has gone at once, and reading it again would only keep it absent for longer.
 		return nil, nil
 	}
 	return r.Get(ctx, env.Client)
 }
 
-// createOnceGone ends a replacement in either direction: once the name is free, want takes it.
+// createOnceGone creates want as soon as the name is free. It ends both a replacement and its undo.
 func (r Replacement) createOnceGone(ctx context.Context, env *step.Env, live, want *kube.Object, members []*kube.Object) (step.Result, error) {
 	if live != nil && live.GetDeletionTimestamp() != nil {
 		return WaitGone(live)

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// revert takes our change, from original to ours, out of live. All else in live stays. It returns the path of a field
-// that both we and somebody else have changed, in which case live is of no use. Lists count as one field.
+// revert takes our change, which led from original to ours, out of live, and keeps all else in live.
+// If both we and somebody else have changed a field, it returns that path, and live must be discarded. A list counts as one field.
 func revert(live, ours, original map[string]any) (conflict string) {
 	keys := slices.Concat(slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(original)))
 	slices.Sort(keys)

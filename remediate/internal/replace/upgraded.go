@@ -21,8 +21,8 @@ const (
 
 // UnlessUpgraded keeps an undo from reverting a newer revision. It returns Skip if the undo may go ahead.
 //
-// An upgrade that has failed may still have new pods running on a Changed object. If reliesOnChange is not nil,
-// it tells that from the object as the upgrade sent it, or from nil. Otherwise every such upgrade counts.
+// An upgrade that has failed may still have new pods running on a Changed object, which is then left too.
+// A caller can narrow that with reliesOnChange, which gets the object as that upgrade sent it, or nil if it sent none.
 func UnlessUpgraded(ctx context.Context, env *step.Env, of kube.Ref, state State, reliesOnChange func(sent *kube.Object) bool) (step.Result, error) {
 	helm, err := env.Helm(ctx)
 	switch {

@@ -1,4 +1,4 @@
-// Package adopt is the remedy adopt-object.
+// Package adopt implements the remedy adopt-object.
 package adopt
 
 import (
@@ -34,7 +34,7 @@ func suspects(failure string) bool {
 	return slices.ContainsFunc(message.Stalls(failure), isUnowned)
 }
 
-// detect has only the error to go by, since Helm stores nothing of such an attempt. That names one object, and no group.
+// detect has only the error to go by, since Helm stores nothing of such an attempt. The error names one object, without its API group.
 func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	i := slices.IndexFunc(d.Stalls, isUnowned)
 	if i < 0 || !d.Target.Unknown {

@@ -51,7 +51,7 @@ func (a adoption) mark(ctx context.Context, env *step.Env) (step.Result, error) 
 		if isAtRisk(live) {
 			return step.Result{}, step.Failf("%s may hold data, and has lost its helm.sh/resource-policy: keep", a)
 		}
-		// Its contents are not yet the release's to read.
+		// Only the marks are stored, since the object is not the release's yet, and its contents may be private.
 		before := &kube.Object{}
 		kube.Take(before, live, "apiVersion", "kind", "metadata.namespace", "metadata.name")
 		copyMarks(before, live)

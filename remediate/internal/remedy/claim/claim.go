@@ -1,4 +1,4 @@
-// Package claim is the remedy migrate-pvc, and with it rebind-pvc.
+// Package claim implements the remedies migrate-pvc, rebind-pvc and restore-backup.
 package claim
 
 import (
@@ -41,7 +41,7 @@ func kinds() []remedy.Kind {
 	}}
 }
 
-// refusesResize recognises admission's answer, which names no field.
+// refusesResize recognises the admission plugin's refusal to resize a claim, which names no field.
 func refusesResize(err error) bool {
 	return apierrors.IsForbidden(err) && !kube.IsDenial(err) &&
 		(strings.Contains(err.Error(), "can be resized") || strings.Contains(err.Error(), "can be expanded"))

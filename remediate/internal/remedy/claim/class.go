@@ -16,8 +16,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// How a class's parameters quote the claim. These cover ${pvc.name} (the CSI provisioner), ${pvc.metadata.name}
-// (csi-driver-nfs), ${.PVC.name} (nfs-subdir) and {{ .PVC.Name }} (local-path).
+// These match the ways in which a class's parameters refer to the claim. They cover ${pvc.name} (the CSI provisioner),
+// ${pvc.metadata.name} (csi-driver-nfs), ${.PVC.name} (nfs-subdir) and {{ .PVC.Name }} (local-path).
 var (
 	quotesName        = regexp.MustCompile(`(?i)\{[^}]*\bpvc\.(metadata\.)?name\b`)
 	quotesLabels      = regexp.MustCompile(`(?i)\{[^}]*\bpvc\.(metadata\.)?labels\b`)
@@ -54,8 +54,8 @@ func (c *candidate) newClass(ctx context.Context, staging *corev1.PersistentVolu
 	return class, err
 }
 
-// checkNames looks at what a class builds from the claim. The provisioner does that once, and for the staging claim,
-// which has another name, the same annotations and none of the labels. It returns what the plan should say.
+// checkNames checks the parameters that a class builds from the claim, and returns a note for the plan.
+// The provisioner builds them only once, from the staging claim, which has another name, the same annotations and none of the labels.
 func checkNames(class *storagev1.StorageClass, oldProvisioner string) (note string, _ error) {
 	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
 		value, secret := class.Parameters[key], strings.Contains(strings.ToLower(key), "secret")
@@ -76,7 +76,7 @@ func checkNames(class *storagev1.StorageClass, oldProvisioner string) (note stri
 	return note, nil
 }
 
-// isPlace tells the parameters that say where the data lies from tags and descriptions.
+// isPlace reports whether a parameter says where the data lies, as opposed to being a tag or a description.
 func isPlace(key string) bool {
 	key = strings.ToLower(key)
 	return strings.Contains(key, "path") || strings.Contains(key, "dir")

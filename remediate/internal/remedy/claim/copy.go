@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// copying moves the files to a new volume, and gives that the claim's name.
+// copying is the strategy that copies the files to a new volume, and then gives that volume to the claim.
 type copying struct {
 	// warm copies while the application runs, so that the stop is only for the last changes.
 	warm bool
@@ -40,7 +40,7 @@ func (s copying) fits(ctx context.Context, c *candidate) (bool, error) {
 	return !s.warm || c.whyCold() == "", nil
 }
 
-// whyCold says why the claim cannot be read beside the application, or returns "".
+// whyCold says why the claim cannot be read while the application runs, or returns "".
 func (c *candidate) whyCold() string {
 	switch {
 	case c.isBlock():
@@ -61,8 +61,8 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 	return s.impact(c, use) + note, nil
 }
 
-// prove shows that the claim can get a new volume with the data of source, and adds it to the work.
-// It returns who mounts the claim, and what the plan should say of the class.
+// prove checks that the claim can get a new volume with the data of source, and adds the claim to the work.
+// It returns who mounts the claim, and a note about the class for the plan.
 func (s copying) prove(ctx context.Context, c *candidate, source *corev1.PersistentVolumeClaim) (use consumer.Usage, note string, err error) {
 	d := c.draft
 	if err := c.checkReplaceable(); err != nil {
@@ -110,8 +110,8 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	return use, note, nil
 }
 
-// setTerms settles how the volumes are mounted, and what the copy may cost. The plan's ID covers each further cost,
-// so that no earlier approval does.
+// setTerms decides how the volumes are mounted, and what the copy may cost.
+// The plan's ID covers each further cost, so that an earlier approval does not allow it.
 func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	d, m := c.draft, &c.Mover
 	m.Block, m.NoReadOnly = c.isBlock(), d.Drivers.IsCold(c.driver())
@@ -123,7 +123,7 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	if m.Fallback {
 		d.Used.ColdFallback = true
 		c.blocker.Costs = append(c.blocker.Costs, "cold fallback")
-		// Only the kubelet's events tell of a refusal.
+		// A refused mount shows only in the kubelet's events.
 		d.Need(kube.Ref{APIVersion: "v1", Kind: "Event"}.In(c.Namespace).Needs("list"))
 	}
 	if !m.Block {
@@ -132,8 +132,8 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	}
 }
 
-// mayStandBy reports whether a mover can live through the stop, and would shorten it. It has to see what the
-// application has written through a mount that it made earlier, which takes a file system that they share in one kernel.
+// mayStandBy reports whether a mover can keep running through the stop, and would shorten it. Such a mover must see the application's last
+// writes through a mount that it made earlier. That is certain only if they share the file system in one kernel.
 func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usage) (bool, error) {
 	if !s.warm || use.Node == "" || c.isOnNetwork() || use.Pod.RuntimeClassName != nil ||
 		!slices.ContainsFunc(use.Consumers, byUs) || slices.ContainsFunc(use.Consumers, byHand) {
@@ -144,7 +144,7 @@ func (s copying) mayStandBy(ctx context.Context, c *candidate, use consumer.Usag
 	return len(missing) == 0, err
 }
 
-// The events that tell of one kind of step for all of a plan's claims.
+// Each of these events sums up one kind of step for all of a plan's claims.
 const (
 	retainedSummary = "Set the volumes of %s to Retain, so that no step can erase them"
 	stagedSummary   = "Asked for new volumes for %s, through staging claims"
@@ -180,7 +180,8 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	return all
 }
 
-// newVolume lays out how a claim comes by a new volume, and keeps its old one if it has any. The first mover's steps are the caller's.
+// newVolume lays out the steps that give a claim a new volume, and that keep its old one if it has any.
+// The caller supplies the first mover's steps.
 func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) layout {
 	hidden := c.hidden
 	commit := c.prominent("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
@@ -209,7 +210,7 @@ func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) layo
 		c.summarised(retainedSummary, hidden("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
 	all.steps[beforeStop] = []step.Step{backup}
 	all.steps[fence] = []step.Step{c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
-	// Last, since the old volumes' marks are the first proof that the group is the release's.
+	// This comes last, since the marks on the old volumes are the first proof that the group is the release's.
 	all.steps[releaseOld] = []step.Step{
 		c.summarised(cleanedSummary, hidden("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
 	}

@@ -17,13 +17,13 @@ import (
 
 // definition is what a release says of one of its claims.
 type definition struct {
-	// claim is as Helm or the StatefulSet would create it, or nil if neither would.
+	// claim is the claim as Helm or the StatefulSet would create it, or nil if neither would.
 	claim *kube.Object
 	// statefulSet is set if the claim is the release's only through that StatefulSet's template.
 	statefulSet string
 }
 
-// definitionOf looks in the manifest, and then in the StatefulSets' templates. The live claim may be nil.
+// definitionOf looks for a claim in the manifest, and then in the StatefulSets' templates. The live claim may be nil.
 func definitionOf(ctx context.Context, d *remedy.Draft, ref kube.Ref, live *kube.Object) (found definition, _ error) {
 	if i := slices.IndexFunc(d.Target.Objects, func(o release.Object) bool { return kube.RefTo(o.Want) == ref }); i >= 0 {
 		found.claim = d.Target.Objects[i].Want
@@ -59,7 +59,7 @@ func definitionOf(ctx context.Context, d *remedy.Draft, ref kube.Ref, live *kube
 	return found, nil
 }
 
-// recreated returns a claim that is gone as the server would make it now, with its default class and its fields' managers.
+// recreated returns a deleted claim as the server would create it now, with its default class and its field managers.
 func (d definition) recreated(ctx context.Context, c client.Writer) (_ *kube.Object, err error) {
 	claim := d.claim.DeepCopy()
 	if d.statefulSet != "" {

@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
 
-// group is claims that share one stop, because they share a consumer.
+// group is a set of claims that share one stop, because they share a consumer.
 type group struct {
 	Claims    []*planned          `json:"claims"`
 	Consumers []consumer.Consumer `json:"consumers,omitempty"`

@@ -16,17 +16,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
 
-// bindMounters are the drivers whose second mount is a plain bind mount, by the ends of their names: Rook adds a prefix.
+// bindMounters are the drivers whose second mount is a plain bind mount. They are matched by suffix, since Rook adds a prefix.
 var bindMounters = []string{
 	"rbd.csi.ceph.com", "cephfs.csi.ceph.com", "driver.longhorn.io", "cinder.csi.openstack.org", "ebs.csi.aws.com", "nfs.csi.k8s.io",
 }
 
-// mayRefuse reports whether the claim's driver is one of which we cannot say that it allows a second mount.
+// mayRefuse reports whether the claim has a CSI driver that is not known to allow a second mount.
 func (c *candidate) mayRefuse() bool {
 	return c.driver() != "" && !slices.ContainsFunc(bindMounters, func(name string) bool { return strings.HasSuffix(c.driver(), name) })
 }
 
-// isOnNetwork guesses what the mover will find: a file system whose timestamps prove nothing.
+// isOnNetwork guesses whether the volume is a network file system, on which timestamps do not prove that a file is unchanged.
 func (c *candidate) isOnNetwork() bool {
 	many := slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteMany)
 	return c.volume.Spec.NFS != nil || c.driver() != "" && (many || fileServers.MatchString(c.driver()))
@@ -48,7 +48,7 @@ func (c *candidate) stopped(use consumer.Usage) string {
 	return strings.Join(stopped, ", ")
 }
 
-// consumerNotes tells of the consumers that do not simply stop and start.
+// consumerNotes describes the consumers that do not simply stop and start.
 func consumerNotes(use consumer.Usage) (text string) {
 	for _, user := range use.Consumers {
 		if user.ByHand {
@@ -88,10 +88,10 @@ func (s copying) impact(c *candidate, use consumer.Usage) string {
 	return text + s.shrinkage(c) + consumerNotes(use) + " The old volume stays, in a backup claim."
 }
 
-// bytesPerSecond is what an estimate assumes. The plan states it, since storage differs too much to know better.
+// bytesPerSecond is the speed that an estimate assumes. The plan states it, since real storage varies widely.
 const bytesPerSecond = 100 << 20
 
-// downtime goes by the claim's capacity. Only a kubelet knows how much of that is used, and we ask for no right to those.
+// downtime estimates the stop from the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
 func (s copying) downtime(c *candidate) (text string) {
 	full := time.Duration(c.live.Status.Capacity.Storage().Value()/bytesPerSecond+1) * time.Second
 	whole := fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", full, humanize.IBytes(bytesPerSecond))
@@ -110,7 +110,7 @@ func (s copying) downtime(c *candidate) (text string) {
 	return text
 }
 
-// shrinkage tells who finds out whether the data fits a smaller volume, and when.
+// shrinkage says what happens if the data does not fit a smaller volume.
 func (s copying) shrinkage(c *candidate) string {
 	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Repaired()).Spec.Resources.Requests.Storage()
 	switch {

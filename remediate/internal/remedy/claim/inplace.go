@@ -14,9 +14,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// The strategies that move no data.
+// This file holds the strategies that move no data.
 
-// discard deletes a StatefulSet's claim that has no volume. The set makes it anew.
+// discard deletes a StatefulSet's claim that has no volume. The StatefulSet then creates it again.
 type discard struct{}
 
 func (discard) name() string { return "discard" }
@@ -41,7 +41,7 @@ func (discard) layout(c *planned, _ remedy.Setup) layout {
 			if err != nil {
 				return step.Result{}, err
 			}
-			// The version shows that it has not been bound since.
+			// The precondition on the resourceVersion ensures that the claim has not been bound since it was read.
 			if err := kube.Delete(ctx, env.Client, claim, kube.AsRead(claim)); err != nil {
 				return step.Result{}, err
 			}
@@ -94,7 +94,7 @@ func (expand) layout(c *planned, _ remedy.Setup) layout {
 			return step.Result{}, err
 		}
 		size, requests := kube.As[corev1.PersistentVolumeClaim](c.Target).Spec.Resources.Requests.Storage(), claim.Spec.Resources.Requests
-		// A request can be lowered as long as it has not been met.
+		// A request can be lowered only as long as the volume has not grown to it.
 		if claim.Status.Capacity.Storage().Cmp(*size) > 0 && requests.Storage().Cmp(*size) > 0 {
 			return step.Leave("Left %s at %s, to which somebody else has expanded it", c, requests.Storage())
 		}
@@ -110,7 +110,7 @@ func (c *candidate) addAlone(verbs ...string) {
 	c.draft.Need(c.Needs(verbs...))
 }
 
-// final is the share of one step that cannot be taken back.
+// final returns the layout for a strategy that has a single step, which cannot be undone.
 func (c *planned) final(action, title, reason string, do step.Func) layout {
 	return layout{steps: map[phase][]step.Step{alone: {{
 		ID: action + "/" + c.ID(), Title: title + c.String(), Report: step.Report{Reason: reason}, Stage: step.CutOver, Unit: c.ID(), Effect: step.Commit, Do: do,

@@ -13,7 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// driftAdvice returns advice where the chart differs from a claim only because it has not kept up with it, or "".
+// driftAdvice returns advice if the claim has been changed outside the chart and the chart has not caught up, or else "".
 func driftAdvice(b *remedy.Blocker, live *corev1.PersistentVolumeClaim) string {
 	size := func(claim *kube.Object) int64 {
 		return kube.As[corev1.PersistentVolumeClaim](claim).Spec.Resources.Requests.Storage().Value()

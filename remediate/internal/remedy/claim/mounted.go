@@ -9,7 +9,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// awaitMounted keeps the plan from ending, in either direction, with an application that a CSI driver keeps down.
+// awaitMounted waits until the started consumers have mounted their CSI volumes.
+// It keeps the plan from ending, on its way forward or back, while a driver keeps the application down.
 func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, error) {
 	for _, user := range s.Consumers {
 		if !s.Of(user).IsStarting() {

@@ -13,7 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// checkQuota sees that there is room for the staging claim and the backup claim beside the claim itself.
+// checkQuota checks that there is room for the staging claim and the backup claim, in addition to the claim itself.
 func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVolumeClaim) error {
 	w, live := c.work, c.live
 	added, by := peak(usageByQuota(live), usageByQuota(staging)), "the staging and backup claims need"
@@ -49,7 +49,8 @@ func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVo
 	return nil
 }
 
-// peak is the most that a migration adds. Staging and backup stand first beside the old claim, then beside the new.
+// peak returns the most quota that a migration adds.
+// The staging and backup claims exist first alongside the old claim, and then alongside the new one.
 func peak(old, wanted corev1.ResourceList) corev1.ResourceList {
 	result := maps.Clone(old)
 	for name, amount := range wanted {

@@ -13,8 +13,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// Rebind is the word of consent for the strategy that leaves no backup. Its work is planned and stored with
-// Remedy's, since claims of either sort may share a stop.
+// Rebind is the remedy that Remedy's Plan switches to for the strategy that leaves no backup.
+// Its work is planned and stored with Remedy's, since claims of either sort may share a stop.
 var Rebind = &remedy.Remedy{Name: v1alpha1.RebindPVC, Explain: explain, Plan: plan, Steps: steps}
 
 // rebind gives the claim's own volume the new access modes.
@@ -30,7 +30,7 @@ func (rebind) fits(ctx context.Context, c *candidate) (bool, error) {
 		slices.Equal(c.Fields, []string{modesField}), nil
 }
 
-// provider is the volume's CSI driver, or else its provisioner, as for plain NFS volumes.
+// provider returns the volume's CSI driver. For a volume without one, such as plain NFS, it returns the provisioner.
 func (c *candidate) provider() string {
 	return cmp.Or(c.driver(), c.volume.Annotations[volume.ProvisionedBy])
 }

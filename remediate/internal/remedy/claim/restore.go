@@ -71,7 +71,7 @@ func planRestore(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (strin
 	}
 	s := restoring{vacant: !has}
 	if s.vacant {
-		// An approval that was given while the claim had data promised to keep that.
+		// The plan needs another ID, since an approval from when the claim had data promised to keep that data.
 		b.Costs = append(b.Costs, "vacant")
 		c.Target.SetManagedFields(b.Live.GetManagedFields())
 	} else if err := c.checkNotDeleted(); err != nil {
@@ -83,9 +83,9 @@ func planRestore(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (strin
 	return s.plan(ctx, c)
 }
 
-// restoring is a migration whose data comes from a backup. All of it is copied before the stop.
+// restoring is the strategy that fills a new volume from a backup. The whole copy is made before the stop.
 type restoring struct {
-	// vacant is set where the claim is gone or has no volume, so that there is none to keep.
+	// vacant is set if the claim is gone or has no volume, so that there is no data to keep.
 	vacant bool
 }
 
@@ -157,7 +157,7 @@ func (c *candidate) vacancy() string {
 func (restoring) layout(c *planned, setup remedy.Setup) layout {
 	m := c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
-	// The first mover has the new volume made beside the consumer, whatever the backup's place.
+	// The first mover runs on the consumer's node, so that the new volume is provisioned there, wherever the backup is.
 	check, fill := movers.As("check", mover.Prepare), movers.As("restore", mover.Final)
 	all := c.newVolume(m,
 		c.hidden("start-check", "Start a mover to check the new volume of %s", v1alpha1.ReasonCopyStarted, check.Start, check.Remove),
@@ -170,7 +170,7 @@ func (restoring) layout(c *planned, setup remedy.Setup) layout {
 	return all
 }
 
-// inOrder makes a check before each run of a step.
+// inOrder returns a step function that makes a check before each run of another.
 func inOrder(check, do step.Func) step.Func {
 	return func(ctx context.Context, env *step.Env) (step.Result, error) {
 		if result, err := check(ctx, env); !result.Done {

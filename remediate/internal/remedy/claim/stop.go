@@ -13,13 +13,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// stop lays out a group's steps: its consumers' around its claims'.
+// stop lays out a group's steps. The steps that stop and start the consumers surround the steps of the claims.
 type stop struct {
 	*consumer.Stop
 	layouts []layout
 	moves   []volume.Move
 	steps   []step.Step
-	// stage and suffix go to the steps that are added next.
+	// stage and suffix apply to the steps that are added next.
 	stage  step.Stage
 	suffix string
 }
@@ -43,15 +43,15 @@ func prepare(stops []*stop, width int) (steps []step.Step) {
 	return append(steps, slices.Concat(ends[ended:]...)...)
 }
 
-// cutOver returns the rest of the group's steps.
+// cutOver returns the group's steps that follow the first copies.
 func (s *stop) cutOver() []step.Step {
-	// Whatever may take long comes before the last look, and that right before the stop.
+	// Whatever may take long comes first, so that the last check is made right before the stop.
 	s.stage = step.CutOver
 	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
 	s.add(step.Step{
 		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
-		// On the way back, this comes after the consumers' start.
+		// When the plan goes back, this undo runs after the consumers have been started.
 		Undo: s.awaitMounted,
 	})
 	s.claims(launchStandby, beforeStop)
@@ -72,7 +72,7 @@ func (s *stop) cutOver() []step.Step {
 	s.consumers(byHand, userStartStep)
 	s.consumers(consumer.Consumer.Suspends, startStep)
 	s.claims(tidy, releaseOld)
-	// After the movers have gone, which may have the new volume attached, and before another group's stop.
+	// This follows the removal of the movers, which may have the new volume attached, and precedes the next group's stop.
 	s.check("await-mounted", "Wait until the consumers have mounted ", s.awaitMounted)
 
 	s.stage = step.Settle
@@ -89,7 +89,7 @@ func (s *stop) cutOver() []step.Step {
 	return s.steps
 }
 
-// stop with qualify puts the namespace into the titles.
+// stop returns the group's stop, with no steps yet. If qualify is set, the steps' titles will name the namespace.
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
 	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}}
@@ -113,7 +113,7 @@ func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 
 func (s *stop) add(added ...step.Step) { s.steps = append(s.steps, s.placed(added)...) }
 
-// placed makes steps the group's.
+// placed returns copies of steps with the group's stage, unit, watches and title suffix.
 func (s *stop) placed(steps []step.Step) (placed []step.Step) {
 	watch := []kube.Ref{kube.Pods.In(s.Namespace), kube.Claims.In(s.Namespace), kube.Jobs.In(s.Namespace)}
 	for _, user := range s.Consumers {
@@ -139,7 +139,7 @@ func (s *stop) claims(phases ...phase) {
 func byHand(c consumer.Consumer) bool { return c.ByHand }
 func byUs(c consumer.Consumer) bool   { return !c.ByHand && !c.Suspends() }
 
-// consumers adds a step for each consumer of a sort.
+// consumers adds a step for each consumer that sort picks.
 func (s *stop) consumers(sort func(consumer.Consumer) bool, build func(consumer.Stopping) (string, step.Step)) {
 	for _, user := range s.Consumers {
 		if sort(user) {
@@ -189,7 +189,7 @@ func (s *stop) check(action, title string, checks ...step.Func) {
 	s.add(step.Step{ID: action + "/" + s.ID, Title: title + s.String(), Report: step.Report{Visibility: step.Routine}, Do: inTurn(checks...)})
 }
 
-// inTurn ends once all of its checks pass in one run.
+// inTurn returns a step function that ends once all of its checks pass in the same run.
 func inTurn(checks ...step.Func) step.Func {
 	return func(ctx context.Context, env *step.Env) (step.Result, error) {
 		var left []string

@@ -47,7 +47,7 @@ type work struct {
 	demand map[string]corev1.ResourceList
 }
 
-// planned is a claim with its strategy.
+// planned is a claim with the strategy that was chosen for it.
 type planned struct {
 	volume.Claim
 	Strategy string           `json:"strategy"`
@@ -58,7 +58,7 @@ func incomplete(c *planned) bool {
 	return c == nil || remedy.Incomplete(&c.Change) || !c.Is(kube.Claims)
 }
 
-// layout returns nothing for a strategy of a later version. The runner then reports its steps as unknown.
+// layout returns the claim's steps and checks. There are none for a strategy of a later version, so the runner reports its steps as unknown.
 func (c *planned) layout(setup remedy.Setup) layout {
 	if s := (restoring{vacant: c.Vacant}); c.Source != nil && s.name() == c.Strategy {
 		return s.layout(c, setup)
@@ -79,8 +79,8 @@ type candidate struct {
 	work    *work
 }
 
-// readVolume is left to the strategies that need it, since the others need no right to volumes.
-// A claim whose volume is gone is Lost, which each refuses.
+// readVolume reads the claim's volume. Only the strategies that need it call it, since the others need no right to read volumes.
+// A claim whose volume is gone is Lost, and each of those strategies refuses it.
 func (c *candidate) readVolume(ctx context.Context) (err error) {
 	if c.volume.Name == "" && c.Volume != "" {
 		_, err = kube.Find(ctx, c.draft.Own, "", c.Volume, &c.volume)
@@ -88,7 +88,7 @@ func (c *candidate) readVolume(ctx context.Context) (err error) {
 	return err
 }
 
-// driver is that of the claim's volume, or "" if that is no CSI volume.
+// driver returns the CSI driver of the claim's volume, or "" if that is no CSI volume.
 func (c *candidate) driver() string {
 	return ptr.Deref(c.volume.Spec.CSI, corev1.CSIPersistentVolumeSource{}).Driver
 }
@@ -97,7 +97,7 @@ func (c *candidate) isBlock() bool {
 	return ptr.Deref(c.live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
-// prominent returns a step of the claim, whose name goes into the title.
+// prominent returns a step for the claim. The title is a format, into which the claim's name is put.
 func (c *planned) prominent(action, title, reason string, do, undo step.Func) step.Step {
 	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Report: step.Report{Reason: reason}, Do: do, Undo: undo}
 }
@@ -115,27 +115,27 @@ func (c *planned) listed(action, title, reason string, do, undo step.Func) step.
 	return s
 }
 
-// hidden returns a routine step whose event is no part of the release's story.
+// hidden returns a housekeeping step whose event is not among the HelmRelease's.
 func (c *planned) hidden(action, title, reason string, do, undo step.Func) step.Step {
 	s := c.prominent(action, title, reason, do, undo)
 	s.Report.Visibility = step.Hidden
 	return s
 }
 
-// summarised has one event in that story tell of this step for all of the plan's claims.
+// summarised gives a step a share in one event that sums it up for all of the plan's claims.
 func (c *planned) summarised(format string, s step.Step) step.Step {
 	s.Report.Summary = step.Summary{Format: format, Name: c.Name}
 	return s
 }
 
-// layout is one claim's part in a plan.
+// layout is one claim's steps and checks in a plan.
 type layout struct {
 	steps map[phase][]step.Step
-	// These are its part in the checks of its group.
+	// These are the claim's parts in the checks that its group makes.
 	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
 }
 
-// first is the ID of the step with which the claim's move begins.
+// first returns the ID of the step with which the claim's migration begins.
 func (s layout) first() string {
 	if len(s.steps[launch]) == 0 {
 		return ""
@@ -143,8 +143,8 @@ func (s layout) first() string {
 	return s.steps[launch][0].ID
 }
 
-// phase is a place among a group's steps. In the stop, all of its claims go through one before any begins the next,
-// so that their movers run side by side.
+// phase is a place among a group's steps.
+// During the stop, all of the group's claims finish one phase before any begins the next, so that their movers run side by side.
 type phase int
 
 const (

@@ -1,4 +1,4 @@
-// Package custom is the remedy recreate-custom.
+// Package custom implements the remedy recreate-custom.
 package custom
 
 import (
@@ -28,7 +28,7 @@ var Remedy = &remedy.Remedy{Name: v1alpha1.RecreateCustom, Examine: examine, Exp
 // handling orphans what the object owns. The finalizers were for the old object, and its controller sets them again.
 var handling = replace.Handling{SameName: true, Strip: func(obj *kube.Object) { obj.SetFinalizers(nil) }}
 
-// Advice is for a kind that is not listed.
+// Advice returns the advice for a kind that the administrator has not listed.
 func Advice(kind string, fields []string) string {
 	return "Only the controller of this kind knows what deleting the object would destroy. " + remedy.Revert(fields) +
 		", or follow that controller's own procedure, which is often a new object under a new name. If deleting it is safe, " +
@@ -48,7 +48,7 @@ func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bloc
 		b.Fields, b.Advice = r.Paths, Advice(b.GroupKind().String(), r.Paths)
 		return b, nil
 	}
-	// Its rules may tie any fields together, so it gets all of the chart's change.
+	// A custom kind's rules may tie any fields together, so the new object gets all of the chart's changes.
 	var err error
 	if b.Target, err = upgraded(r); err != nil {
 		return nil, err
@@ -123,7 +123,7 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 	if all := b.Live.GetFinalizers(); len(all) > 0 {
 		finalizers = fmt.Sprintf("Its finalizers (%s) run first, and may destroy what it stands for.", strings.Join(all, ", "))
 	}
-	// An approval is for what the plan has shown.
+	// The plan's ID covers the finalizers and the owned kinds, so that an approval holds only for what was shown.
 	b.Costs = slices.Concat(b.Live.GetFinalizers(), slices.Sorted(maps.Keys(owned.names)))
 	return kube.Sentences("It is deleted and created again, without its status.", finalizers, owned.String()), d.AddReplacement(ctx, b)
 }
@@ -139,7 +139,7 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	})
 }
 
-// keep allows only the finalizers that the plan has shown.
+// keep returns the check that stops the delete if the object is to be kept, or has a finalizer that the plan has not shown.
 func keep(planned *kube.Object) func(*kube.Object) string {
 	return func(live *kube.Object) string {
 		if release.IsKept(live) {

@@ -16,9 +16,9 @@ import (
 
 // dependents are the objects that name one as their owner.
 type dependents struct {
-	// names are by kind.
+	// names holds the dependents' names by kind.
 	names map[string][]string
-	// unseen counts the kinds that may not be listed.
+	// unseen counts the kinds that we may not list.
 	unseen int
 }
 
@@ -37,7 +37,7 @@ func (d dependents) String() string {
 	return text
 }
 
-// ownedBy looks through every kind, since the API cannot be asked for an object's dependents.
+// ownedBy finds an object's dependents. It looks through every kind, since the API cannot be asked for them.
 func ownedBy(ctx context.Context, d *remedy.Draft, owner *kube.Object) (dependents, error) {
 	found := dependents{names: map[string][]string{}}
 	kinds, err := d.Kinds()

@@ -35,7 +35,7 @@ func suspectsHook(failure string) bool {
 	return slices.ContainsFunc(message.Stalls(failure), message.Stall.IsHook)
 }
 
-// detectHook looks only where the attempt has ended at a hook. It then finds all that would be in the retry's way.
+// detectHook runs only if the attempt has failed at a hook. It then finds every hook that would be in the retry's way.
 func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	if !slices.ContainsFunc(d.Target.Hooks, release.Hook.Failed) {
 		return findings, nil
@@ -74,7 +74,7 @@ func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings,
 	return findings, nil
 }
 
-// wasRefused reports whether the attempt could not create the hook over an object that was there.
+// wasRefused reports whether the attempt could not create the hook because an old object was there.
 func wasRefused(d *remedy.Draft, h release.Hook) bool {
 	return slices.ContainsFunc(d.Stalls, func(s message.Stall) bool { return s.Sort == message.HookExists }) ||
 		slices.ContainsFunc(d.Hints, func(r message.Refusal) bool {
@@ -82,8 +82,8 @@ func wasRefused(d *remedy.Draft, h release.Hook) bool {
 		})
 }
 
-// failedByItself reports whether the hook has had its run. Applied on the server's side over an old Job that has
-// failed, it has not: Helm takes that Job's outcome for its own.
+// failedByItself reports whether the hook has really run and failed.
+// It has not run if Helm applied it server-side over an old, failed Job, since Helm then takes that Job's outcome for its own.
 func failedByItself(d *remedy.Draft, h release.Hook, live *kube.Object) bool {
 	switch {
 	case h.IsDeletedBeforeCreation():
@@ -91,10 +91,10 @@ func failedByItself(d *remedy.Draft, h release.Hook, live *kube.Object) bool {
 	case wasRefused(d, h):
 		return false
 	case live == nil:
-		// Unless Helm has deleted it, we or somebody else have.
+		// The object is gone. If Helm's policy does not explain that, then we or somebody else have deleted an old one.
 		return h.IsDeletedOn("failed")
 	}
-	// An object's time is cut to whole seconds.
+	// A creation time is rounded down to whole seconds.
 	return live.GetCreationTimestamp().Add(time.Second).After(h.Started()) || !hasFailed(live)
 }
 
@@ -105,7 +105,7 @@ func hasFailed(live *kube.Object) bool {
 	return kube.RefTo(live).Is(kube.Pods) && kube.Text(live, "status.phase") == string(corev1.PodFailed)
 }
 
-// hookBlocker returns nil for an object that is not ours to delete, and tells of that.
+// hookBlocker returns the blocker for an old hook. If the object is not ours to delete, it adds a problem and returns nil.
 func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, live *kube.Object) *remedy.Blocker {
 	b := d.Table.NewBlocker(live)
 	b.Unlabelled, b.Row, b.Costs, b.Cause = true, nil, []string{string(b.UID)}, "An earlier run of this hook has left it behind."
@@ -130,19 +130,19 @@ func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, liv
 	return nil
 }
 
-// isSafeToDelete reports whether a delete takes no more than the object and its pods.
+// isSafeToDelete reports whether a delete destroys no more than the object and its pods.
 func isSafeToDelete(ref kube.Ref) bool {
 	return kube.IsBuiltIn(ref.GroupKind().Group) && !ref.HoldsData()
 }
 
-// isOtherInstance goes by the label with which most charts name the release.
+// isOtherInstance reports whether a hook belongs to another release, going by the label with which most charts name theirs.
 func isOtherInstance(live, want *kube.Object) bool {
 	const label = "app.kubernetes.io/instance"
 	is, should := live.GetLabels()[label], want.GetLabels()[label]
 	return is != "" && should != "" && is != should
 }
 
-// isHookOf goes by what it can: most versions of Flux label no hooks.
+// isHookOf reports whether an object can be the release's hook. It accepts one without Flux's labels, since most versions of Flux label no hooks.
 func isHookOf(owner kube.Owner, live *kube.Object) bool {
 	return live.GetAnnotations()[release.HookAnnotation] != "" && len(live.GetOwnerReferences()) == 0 &&
 		(owner.Owns(live) || live.GetLabels()[kube.NameLabel] == "")

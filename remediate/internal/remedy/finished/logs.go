@@ -12,12 +12,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// What is kept of logs fits a snapshot even where it does not compress.
+// These limits make the logs fit a snapshot even if they do not compress.
 const (
 	maxLogs  = 12
 	maxLines = 200
 	maxBytes = 32 << 10
-	// maxRead allows for long lines, since the server's limit cuts off the end.
+	// maxRead is generous to allow for long lines, since the server's limit would cut off the end of the log.
 	maxRead    = 4 << 20
 	logTimeout = 10 * time.Second
 )
@@ -30,7 +30,7 @@ func withLogs(ctx context.Context, env *step.Env, live *kube.Object, pods []core
 }
 
 // logsOf returns the ends of the pods' logs in the shape of a ConfigMap, which is never created.
-// A log that cannot be read, as from a node that is gone, holds up nothing: the reason stands in its place.
+// If a log cannot be read, as from a node that is gone, the error is stored in its place.
 func logsOf(ctx context.Context, env *step.Env, of kube.Ref, pods []corev1.Pod) *kube.Object {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()

@@ -1,4 +1,4 @@
-// Package finished is the remedies rerun-pod and delete-hook, which delete what has run for Helm to create it again.
+// Package finished implements the remedies rerun-pod and delete-hook. Each deletes something that has run, so that Helm can create it again.
 package finished
 
 import (
@@ -27,7 +27,7 @@ func kindsPod() []remedy.Kind {
 	}}
 }
 
-// explainPod names no remedy, since the text does not say whether the pod has ended.
+// explainPod sets an Obstacle, so that explain offers no remedy. The error text does not say whether the pod has ended.
 func explainPod(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{Does: "The pod is deleted once it has ended. Helm then creates it, and it runs again.", Obstacle: podAdvice}
 }

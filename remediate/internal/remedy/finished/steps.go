@@ -42,7 +42,7 @@ func hasCondition(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {
 	})
 }
 
-// PodsOf returns an object's pods, newest first, and whether it has ended for good. Other workloads never have.
+// PodsOf returns the pods of a Job or a Pod, newest first, and reports whether the object has ended for good. Other workloads never end.
 func PodsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []corev1.Pod, ended bool, _ error) {
 	switch ref := kube.RefTo(live); {
 	case ref.Is(kube.Pods):

@@ -1,4 +1,4 @@
-// Package job is the remedy rerun-job.
+// Package job implements the remedy rerun-job.
 package job
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/finished"
 )
 
-// Remedy deletes a Job that has ended, for Helm to create.
+// Remedy deletes a Job that has ended, so that Helm can create it again.
 var Remedy = &remedy.Remedy{Name: v1alpha1.RerunJob, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
 func kinds() []remedy.Kind {
@@ -31,7 +31,7 @@ func explain(r message.Refusal) remedy.Explanation {
 		Does:  "The Job must be deleted once it has ended. Helm then creates it, and it runs again.",
 		Cause: "A Job that changes with every release is better made a hook, or named after the revision.",
 	}
-	// With the selector blanked, the server faults the template's labels too.
+	// If the selector is blanked, the server calls the template's labels invalid too.
 	e.CoversFaults = slices.Contains(r.Emptied, "spec.selector")
 	if e.CoversFaults || r.Replaced {
 		e.Cause = "The cause would come back on the next upgrade: replacing a Job blanks the selector that the cluster gave it. " +

@@ -1,4 +1,4 @@
-// Package leftover is the remedy drop-field.
+// Package leftover implements the remedy drop-field.
 package leftover
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Remedy takes off a live object what Helm's merge leaves there, and the chart's object cannot have.
+// Remedy removes from a live object the fields that Helm's merge leaves there, and that conflict with the chart's object.
 var Remedy = &remedy.Remedy{Name: v1alpha1.DropField, Examine: examine, Explain: explain, Plan: plan, Steps: steps}
 
 // maxLeftovers bounds the dry runs for one object.
@@ -86,11 +86,12 @@ type trial struct {
 	live   *kube.Object
 }
 
-// blame adds to the chart's object every stray that the server accepts there. It returns that, and the strays for which
-// the server has the words that it had for the update, provided that they account for all of those.
+// blame finds the leftovers that cause the refusal.
+// It returns the chart's object with every leftover that the server accepts there, and the leftovers that the server refuses at the same
+// paths as it refused the update. It returns nothing unless those account for all of the refused paths.
 func (t trial) blame(ctx context.Context, wanted *kube.Object, leftovers []leftover, refused []string) (*kube.Object, []leftover, error) {
 	answers := map[string][]string{}
-	// One may be valid only beside another, as a mount is beside its volume.
+	// This takes several rounds, since one leftover may be valid only together with another, as a mount is with its volume.
 	for before := -1; before != len(leftovers); {
 		before = len(leftovers)
 		var rest []leftover
@@ -108,7 +109,7 @@ func (t trial) blame(ctx context.Context, wanted *kube.Object, leftovers []lefto
 		leftovers = rest
 	}
 	places := placesOf(refused)
-	// Helm removes the others by itself.
+	// Leftovers that are refused at other paths do not count, since Helm removes them by itself.
 	leftovers = slices.DeleteFunc(leftovers, func(s leftover) bool {
 		return !slices.ContainsFunc(answers[s.name], func(place string) bool { return slices.Contains(places, place) })
 	})
@@ -118,7 +119,7 @@ func (t trial) blame(ctx context.Context, wanted *kube.Object, leftovers []lefto
 		}
 	}
 	for i, s := range leftovers {
-		// Of a pair of limits, say, only one may be in the way.
+		// Only a part of a leftover may be in the way, such as one of two resource limits.
 		for _, part := range s.parts() {
 			if _, err := t.Probe(ctx, t.client, part.removeFromWanted(s.addTo(wanted)), t.live); err == nil {
 				wanted, leftovers[i] = part.removeFromWanted(s.addTo(wanted)), part
@@ -131,7 +132,7 @@ func (t trial) blame(ctx context.Context, wanted *kube.Object, leftovers []lefto
 
 var index = regexp.MustCompile(`\[[^]]*\]`)
 
-// placesOf leaves out the indices, which follow the order of a merge.
+// placesOf returns paths without their list indices, which depend on the order of a merge.
 func placesOf(paths []string) (places []string) {
 	for _, path := range paths {
 		places = append(places, strings.ToLower(index.ReplaceAllString(path, "")))
@@ -139,9 +140,9 @@ func placesOf(paths []string) (places []string) {
 	return places
 }
 
-// mend returns the live object without the strays, and what it has taken from the chart besides their successors.
-// A stray goes only together with what excludes it: else a pod would start with neither, or a load balancer stay
-// without its source ranges.
+// mend returns the live object without the leftovers. It also returns the partners, which are the paths that it had to take from the chart
+// besides the leftovers' successors. A leftover is removed only together with adding what excludes it. Otherwise a pod could start with
+// neither, or a load balancer could be left without its source ranges.
 func (t trial) mend(ctx context.Context, wanted *kube.Object, leftovers []leftover) (mended *kube.Object, partners []path, err error) {
 	accepts := func(obj *kube.Object) bool {
 		refusal := t.client.Patch(ctx, obj.DeepCopy(), client.MergeFrom(t.live), client.DryRunAll)

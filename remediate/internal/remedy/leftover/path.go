@@ -13,14 +13,14 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// A hop leads into a mapping by a key, or into a list to the item that has some value under that key.
+// A segment leads into a mapping by a key, or into a list to the item that has some value under that key.
 type segment struct {
 	key string
 	// item is empty for a mapping.
 	item string
 }
 
-// identity tells a list's items apart as a merge does.
+// identity returns what identifies a list's item in a merge, or "".
 func identity(item any, key string) string {
 	mapping, _ := item.(map[string]any)
 	if mapping[key] == nil {
@@ -50,7 +50,7 @@ func (p path) String() string {
 	return strings.TrimPrefix(text.String(), ".")
 }
 
-// dotted returns as much of the path as package kube can follow.
+// dotted returns the start of the path, as far as package kube can follow it.
 func (p path) dotted() string {
 	if i := slices.IndexFunc(p, func(h segment) bool { return h.item != "" || strings.Contains(h.key, ".") }); i >= 0 {
 		p = p[:i]
@@ -72,7 +72,7 @@ func (p path) get(value any) any {
 	return value
 }
 
-// put returns in with a value at the path, or with none there if that is nil. It may change in.
+// put sets the value at the path inside in, or removes it if the value is nil. It returns the result, and may change in.
 func (p path) put(in, value any) any {
 	if len(p) == 0 {
 		return runtime.DeepCopyJSONValue(value)
@@ -101,12 +101,12 @@ func (p path) put(in, value any) any {
 	}
 }
 
-// A stray is a field or an item that the live object has, and the chart's has not.
+// A leftover is a field or a list item that the live object has, and that the chart's object lacks.
 type leftover struct {
 	path
 	name  string
 	value any
-	// key identifies the items of the value, if that is a list that is merged.
+	// key is the merge key of the value's items, if the value is a list that is merged.
 	key string
 }
 
@@ -121,10 +121,10 @@ func (s leftover) removeFromWanted(wanted *kube.Object) *kube.Object {
 	return wanted
 }
 
-// parts returns the fields or items of a stray that has several.
+// parts splits a leftover that has several fields or items into one leftover for each.
 func (s leftover) parts() (parts []leftover) {
 	if s.path[len(s.path)-1].item != "" {
-		// What is left of an item would be something that nobody has asked for.
+		// A list item is never split, since nobody has asked for what would be left of it.
 		return nil
 	}
 	for _, h := range segmentsOf(s.value, s.key) {
@@ -154,7 +154,7 @@ func segmentsOf(value any, key string) (segments []segment) {
 	return segments
 }
 
-// successors returns the paths beside the stray that the chart's object has, and the live one has not.
+// successors returns the paths next to the leftover that the chart's object has, and that the live one lacks.
 func (s leftover) successors(live, wanted *kube.Object) (paths []path) {
 	parent, last := s.path[:len(s.path)-1], s.path[len(s.path)-1]
 	for _, h := range segmentsOf(parent.get(wanted.Object), last.key) {
@@ -165,7 +165,7 @@ func (s leftover) successors(live, wanted *kube.Object) (paths []path) {
 	return paths
 }
 
-// neighbours returns the paths at which the chart's object differs from another, nearest to the stray first.
+// neighbours returns the paths at which the chart's object differs from another, nearest to the leftover first.
 func (s leftover) neighbours(obj, wanted *kube.Object) (paths []path) {
 	for depth := len(s.path) - 1; depth > 0; depth-- {
 		parent := s.path[:depth]
@@ -187,7 +187,7 @@ func taken(obj, wanted *kube.Object, paths ...path) *kube.Object {
 	return obj
 }
 
-// leftoversOf compares a live object with the chart's, as the server has defaulted that.
+// leftoversOf returns what a live object has beyond the chart's object, as the server has defaulted that.
 func leftoversOf(live, wanted *kube.Object) (leftovers []leftover) {
 	var schema strategicpatch.LookupPatchMeta
 	if typed, err := scheme.Scheme.New(live.GroupVersionKind()); err == nil {
@@ -214,7 +214,7 @@ func leftoversOf(live, wanted *kube.Object) (leftovers []leftover) {
 	return leftovers
 }
 
-// lookUp returns a field's schema, and the key by which it is merged if it is a list. A custom kind's mostly go by name.
+// lookUp returns a field's schema, and its merge key if it is a list. A custom kind has no schema here, and its lists are mostly merged by name.
 func lookUp(schema strategicpatch.LookupPatchMeta, field string, value any) (strategicpatch.LookupPatchMeta, string) {
 	if schema == nil {
 		return nil, "name"

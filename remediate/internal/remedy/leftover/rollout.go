@@ -26,14 +26,14 @@ const (
 		"or give it the chart's whole pod template with kubectl edit."
 )
 
-// mayStallRollout reports whether the patch would roll a StatefulSet's pod to something that is neither the old nor the new,
-// where nothing would replace that pod if it did not get Ready. Wanted is the chart's object, with its defaults.
+// mayStallRollout reports whether the patch would give a StatefulSet's pod a mix of the old and the new template.
+// Nothing would replace such a pod if it did not become Ready. Wanted is the chart's object, with its defaults.
 func mayStallRollout(b *remedy.Blocker, deployed, wanted *kube.Object) bool {
 	if !b.Is(kube.StatefulSets) || kube.Same(b.Live, b.Target, podSpec) || !rolls(kube.As[appsv1.StatefulSet](b.Live)) ||
 		!inOrder(kube.As[appsv1.StatefulSet](wanted)) {
 		return false
 	}
-	// The old program runs as well with the chart's resources.
+	// A change to resources alone is safe, since the old program runs just as well with the chart's resources.
 	if !slices.ContainsFunc(b.Shown, func(c v1alpha1.Change) bool { return !strings.Contains(c.Field, "].resources.") }) {
 		return false
 	}
@@ -52,14 +52,14 @@ func mayStallRollout(b *remedy.Blocker, deployed, wanted *kube.Object) bool {
 		!equality.Semantic.DeepEqual(final, kube.As[appsv1.StatefulSet](b.Target).Spec.Template.Spec)
 }
 
-// rolls reports whether a new template replaces any of a set's pods.
+// rolls reports whether a new template replaces any of a StatefulSet's pods.
 func rolls(set *appsv1.StatefulSet) bool {
 	strategy := set.Spec.UpdateStrategy
 	partition := ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition
 	return strategy.Type != appsv1.OnDeleteStatefulSetStrategyType && ptr.Deref(set.Spec.Replicas, 1) > ptr.Deref(partition, 0)
 }
 
-// inOrder reports whether a set does nothing while one of its pods is not Ready.
+// inOrder reports whether a StatefulSet stops its rollout while one of its pods is not Ready.
 func inOrder(set *appsv1.StatefulSet) bool {
 	return set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 }
@@ -77,7 +77,7 @@ func stranded(ctx context.Context, env *step.Env, original *kube.Object) (names 
 			names = append(names, r.Name)
 		}
 	}
-	// The plan has not asked for the right to list pods.
+	// The plan has not asked for the right to list pods, so a refusal is no error.
 	if kube.IsAnswer(err) {
 		err = nil
 	}

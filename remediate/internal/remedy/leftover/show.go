@@ -13,7 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// plain are the keys whose texts are names or amounts. Any other may be a password, as in an env value or a command.
+// plain matches the keys whose values are names or amounts. Any other value may be a password, as in an env value or a command.
 var plain = regexp.MustCompile(`^(name|claimName|secretName|fieldPath|apiVersion|type|protocol|scheme|port|targetPort|cpu|memory|m(in|ax)[A-Z]\w+)$`)
 
 const notShown = "(not shown)"
@@ -41,7 +41,7 @@ func masked(key string, value any) any {
 	return value
 }
 
-// shown is the plan's diff: each stray with what takes its place, and each partner.
+// shown returns the plan's diff. It has each leftover with what takes its place, and each partner.
 func shown(live, wanted *kube.Object, leftovers []leftover, partners []path, private bool) (changes []v1alpha1.Change) {
 	text := func(at path, obj *kube.Object) string {
 		switch value := at.get(obj.Object); {
@@ -75,7 +75,7 @@ func shown(live, wanted *kube.Object, leftovers []leftover, partners []path, pri
 	return changes
 }
 
-// whoSet names the strays' managers.
+// whoSet returns a sentence that names the leftovers' field managers.
 func whoSet(live *kube.Object, leftovers []leftover) string {
 	var managers []string
 	for _, entry := range live.GetManagedFields() {
@@ -91,7 +91,7 @@ func whoSet(live *kube.Object, leftovers []leftover) string {
 	return fmt.Sprintf("The chart does not have it: %s has set it, and Helm's merge leaves it in place.", strings.Join(managers, " or "))
 }
 
-// isIn follows the path through a manager's fields.
+// isIn reports whether a manager's set of fields contains the path.
 func (p path) isIn(fields map[string]any) bool {
 	for _, h := range p {
 		next, found := fields["f:"+h.key]

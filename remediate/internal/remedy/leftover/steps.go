@@ -14,10 +14,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// patch goes by values and not by the object's UID or our mark, since the same plan may also recreate the object.
+// patch is the work for one object.
+// It recognises the object by its values, and not by its UID or our mark, since the same plan may also recreate the object.
 type patch struct {
 	kube.Ref
-	// Before and After hold the Fields, which are those around what is Changed.
+	// Fields are the dotted paths that enclose the Changed ones. Before and After hold their values.
 	Fields  []string     `json:"fields"`
 	Before  *kube.Object `json:"before"`
 	After   *kube.Object `json:"after"`
@@ -38,7 +39,8 @@ func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 
 func (p patch) key() string { return p.String() + " with its leftovers" }
 
-// has allows for what the server has filled in, such as a node port.
+// has reports whether the live object has the values of part, and not those of other.
+// It allows for what the server has filled in, such as a node port.
 func (p patch) has(live, part, other *kube.Object) bool {
 	return kube.Same(live, part, p.Fields...) || kube.Contains(live.Object, part.Object) && !kube.Contains(live.Object, other.Object)
 }

@@ -1,4 +1,4 @@
-// Package makeway is the remedy make-way.
+// Package makeway implements the remedy make-way.
 package makeway
 
 import (
@@ -21,11 +21,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/service"
 )
 
-// Remedy deletes early what the upgrade would delete at its end, where that holds something which a new object needs.
+// Remedy deletes an object early that the upgrade would delete at its end, if it holds something that a new object needs.
 var Remedy = &remedy.Remedy{Name: v1alpha1.MakeWay, Detect: detect, Suspects: suspects, Explain: explain, Plan: plan, Steps: steps}
 
-// named are the kinds whose refusal names the object that is in the way: an ingress controller's webhook does so for a
-// host and path, and the server for a second default class.
+// named are the kinds whose refusal names the object that is in the way.
+// An ingress controller's webhook does so for a host and path, and the server does so for a second default class.
 var named = []kube.Ref{{APIVersion: "networking.k8s.io/v1", Kind: "Ingress"}, {APIVersion: "scheduling.k8s.io/v1", Kind: "PriorityClass"}}
 
 func mayGo(ref kube.Ref) bool { return ref.Is(kube.Services) || slices.ContainsFunc(named, ref.Is) }
@@ -115,7 +115,7 @@ func namedConflicts(ctx context.Context, d *remedy.Draft, want *kube.Object) (fo
 	return found, nil
 }
 
-// whyItStays returns advice for a holder that Helm would not delete, or that is something else's too.
+// whyItStays returns advice for a holder that Helm would not delete, or that also belongs to something else. Otherwise it returns "".
 func whyItStays(d *remedy.Draft, holder *kube.Object) string {
 	const cure = " Choose another value in the chart, or remove the holder yourself."
 	ref := kube.RefTo(holder)

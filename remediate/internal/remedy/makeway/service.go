@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// held lists what no second Service can have.
+// held lists a Service's node ports and addresses, which no second Service can have.
 func held(service *kube.Object, withAddresses bool) (all []string) {
 	spec := kube.As[corev1.Service](service).Spec
 	ports := []int32{spec.HealthCheckNodePort}
@@ -35,14 +35,15 @@ func held(service *kube.Object, withAddresses bool) (all []string) {
 	return slices.Compact(all)
 }
 
-// serviceConflicts compares values, since a dry run neither names the holder of a port nor looks at addresses.
+// serviceConflicts finds the Services that hold a port or an address which want needs.
+// It compares values, since a dry run neither names a port's holder nor checks addresses.
 func serviceConflicts(ctx context.Context, d *remedy.Draft, want *kube.Object) (found []conflict, _ error) {
 	if len(held(want, true)) == 0 {
 		return nil, nil
 	}
 	holders, err := dropped(ctx, d, kube.Services)
 	if hint := d.Hint(want.GetKind(), want.GetName()); err == nil && hint != nil && hint.Taken {
-		// It is only to name one that is not ours.
+		// The wider list serves only to name a holder that is not the release's, so an error is ignored.
 		if all, err := kube.Services.List(ctx, d.Client); err == nil {
 			holders = all
 		} else if all, err := kube.Services.In(want.GetNamespace()).List(ctx, d.Client); err == nil && len(holders) == 0 {
@@ -54,7 +55,7 @@ func serviceConflicts(ctx context.Context, d *remedy.Draft, want *kube.Object) (
 	}
 	live, err := kube.RefTo(want).Get(ctx, d.Client)
 	for _, holder := range holders {
-		// A Service that exists takes a new address only by recreate-service.
+		// Addresses count only for a new Service, since one that exists gets a new address only by recreate-service.
 		for _, what := range held(want, live == nil) {
 			if kube.RefTo(holder) != kube.RefTo(want) && slices.Contains(held(holder, true), what) {
 				found = append(found, conflict{holder, want, what})
@@ -64,7 +65,7 @@ func serviceConflicts(ctx context.Context, d *remedy.Draft, want *kube.Object) (
 	return found, err
 }
 
-// proveSuccessor shows that nothing but its ports and addresses stands in a Service's way.
+// proveSuccessor checks that nothing but its ports and addresses stands in a Service's way.
 func proveSuccessor(ctx context.Context, d *remedy.Draft, obj release.Object) error {
 	live, err := kube.RefTo(obj.Want).Get(ctx, d.Client)
 	if err != nil {
@@ -80,7 +81,7 @@ func proveSuccessor(ctx context.Context, d *remedy.Draft, obj release.Object) er
 	} else {
 		err = d.Target.Method.DryRun(ctx, d.Client, obj, live)
 	}
-	// The delete makes room in a quota.
+	// A full quota is no obstacle, since the delete makes room.
 	if err != nil && !kube.IsOverQuota(err) && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("%s is refused for another reason too: %w", kube.RefTo(obj.Want), err)
 	}

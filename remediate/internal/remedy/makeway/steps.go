@@ -18,7 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// removal is an object that makes way for its heirs.
+// removal is an object that makes way for its successors.
 type removal struct {
 	kube.Ref
 	UID        types.UID      `json:"uid"`
@@ -28,7 +28,7 @@ type removal struct {
 // freedWithin is how long a webhook's cache or the server's allocator may still know a deleted object.
 const freedWithin = 10 * time.Second
 
-// unit has no point of no return, so a plan that stops puts back what has made way, whatever else it must finish.
+// unit has no point of no return. So a plan that stops always puts back what has made way, even if it must finish other units.
 const unit = "make-way"
 
 func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
@@ -37,7 +37,7 @@ func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 		if !mayGo(r.Ref) || slices.Contains(r.Successors, nil) {
 			return nil
 		}
-		// An heir may need several to go.
+		// The checks come after all the deletes, since one successor may need several objects to go.
 		last = append(last, step.Step{
 			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Report: step.Report{Visibility: step.Routine}, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
 		})
@@ -53,7 +53,7 @@ func handlingOf(ref kube.Ref) replace.Handling {
 	if ref.Is(kube.Services) {
 		return service.Handling
 	}
-	// Under another name, it would be in its own way.
+	// The probe keeps the object's name, since under another name it would conflict with the live object.
 	return replace.Handling{Cascade: true, SameName: true}
 }
 
@@ -96,7 +96,7 @@ func (r removal) remove(ctx context.Context, env *step.Env) (step.Result, error)
 
 func (r removal) awaitFree(ctx context.Context, env *step.Env) (step.Result, error) {
 	for _, successor := range r.Successors {
-		// One that exists is dry-run with the rest of the release.
+		// A successor that exists is dry-run later, with the rest of the release.
 		if live, err := kube.RefTo(successor).Get(ctx, env.Client); err != nil {
 			return step.Result{}, err
 		} else if live != nil {
@@ -146,7 +146,7 @@ func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error
 	return step.Done("%s is there again", r)
 }
 
-// unlessReplaced explains a refused return by an heir that has taken the object's place, if there is one.
+// unlessReplaced handles a refusal to put the object back. That is no failure if a successor has taken the object's place.
 func (r removal) unlessReplaced(ctx context.Context, env *step.Env, refusal error) (step.Result, error) {
 	for _, successor := range r.Successors {
 		if live, err := kube.RefTo(successor).Get(ctx, env.Client); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// bindingImpact refuses to saw off the branch that we sit on.
+// bindingImpact refuses to recreate a binding that grants rights to our own identity, since we might be unable to create it again.
 func bindingImpact(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	review := &authenticationv1.SelfSubjectReview{}
 	if err := d.Client.Create(ctx, review); err != nil {

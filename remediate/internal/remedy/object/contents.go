@@ -16,15 +16,15 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// staleContents is so because a kubelet stops watching an immutable object, and keeps its copy until no pod refers to it.
+// staleContents warns that a kubelet stops watching an immutable object, and keeps its copy until no pod refers to it.
 const staleContents = "If it is immutable, a restart is not enough: a node keeps the old contents, for new pods too, " +
 	"until every pod there that uses it has stopped. A new name in the chart avoids that."
 
-// unseal leaves sealing the object to Helm, since the retry may render other random values.
+// unseal creates the object as a mutable one and leaves it to Helm to make it immutable, since the retry may render other random values.
 func unseal(repaired, _ *kube.Object, change *replace.Change) {
 	kube.Unset(repaired, "immutable")
 	if slices.Contains(change.Fields, "type") {
-		// A type demands its keys.
+		// A Secret's type requires certain keys, so the chart's keys are added.
 		data := map[string]any{}
 		for _, source := range []*kube.Object{repaired, change.Target} {
 			keys, _ := kube.Value(source, "data").(map[string]any)
@@ -88,7 +88,7 @@ func sourcesOf(pod *corev1.PodSpec) (all sources) {
 	return all
 }
 
-// names returns what name finds in each item, which is "" where the item is of another sort.
+// names returns the result of name for each item, which is "" for an item that refers to something else.
 func names[T any](items []T, name func(T) string) []string {
 	found := make([]string, len(items))
 	for i, item := range items {

@@ -18,10 +18,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// secretImpact refuses to lose a password or an encryption key that only the stall has kept.
+// secretImpact refuses to replace a password or an encryption key with a newly generated one. Only the failed upgrade has preserved it so far.
 func secretImpact(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
 	live, target := kube.As[corev1.Secret](b.Live), kube.As[corev1.Secret](b.Target)
-	// Many charts renew a certificate at each upgrade, where they can.
+	// A mutable TLS Secret is exempt, since many charts renew their certificate at each upgrade.
 	renewed := target.Type == corev1.SecretTypeTLS && !orZero(live.Immutable)
 	if given, generates := d.Target.Generates(); generates && !renewed {
 		if keys := regenerated(live.Data, target.Data, given); len(keys) > 0 {
@@ -38,7 +38,8 @@ func secretImpact(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (stri
 	return contentsImpact(secretsOf)(ctx, d, b)
 }
 
-// isUsed reports whether anything may depend on a Secret's values: a pod, or an object of the chart that names it, as an operator's may.
+// isUsed reports whether anything may depend on a Secret's values.
+// That can be a pod, or an object of the chart that names the Secret, such as an operator's resource.
 func isUsed(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (bool, error) {
 	for _, obj := range d.Target.Objects {
 		for path, text := range mask.Leaves(obj.Want.Object) {
@@ -56,7 +57,7 @@ func isUsed(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (bool, erro
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return slices.Contains(secretsOf(&pod.Spec), b.Name) }), nil
 }
 
-// regenerated returns the keys whose values give way to made-up ones, under the same key or a new one.
+// regenerated returns the keys whose values would be replaced by generated ones, under the same key or a new one.
 func regenerated(live, target map[string][]byte, given []byte) (keys []string) {
 	madeUp := func(value []byte, besides map[string][]byte) bool {
 		return !comesFrom(value, append(slices.Collect(maps.Values(besides)), given))
@@ -75,10 +76,10 @@ func regenerated(live, target map[string][]byte, given []byte) (keys []string) {
 }
 
 var (
-	// word ends where a template may have joined two texts, as in a URL, and at what JSON escapes.
+	// word matches a run of text up to where a template may have joined two texts, as in a URL, or up to a character that JSON escapes.
 	word    = regexp.MustCompile(`[^\x00-\x20"'<>&\\:;,=@/?{}._-]+`)
 	encoded = regexp.MustCompile(`[A-Za-z0-9+/]{4,}=*`)
-	// salted is what htpasswd and bcrypt make of a password. It differs at each render, and holds nothing to lose.
+	// salted matches a password hash from htpasswd or bcrypt. It differs at each render, so replacing it loses nothing.
 	salted    = regexp.MustCompile(`\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}`)
 	printable = regexp.MustCompile(`^[ -~\s]+$`)
 )

@@ -1,4 +1,4 @@
-// Package object is the remedies recreate-object and recreate-stateless.
+// Package object implements the remedies recreate-object and recreate-stateless.
 package object
 
 import (
@@ -32,7 +32,7 @@ func (l kindList) remedy(name v1alpha1.Remedy) *remedy.Remedy {
 type kind struct {
 	remedy.Kind
 	impact impact
-	// caveat is what can be said of that with no cluster to look at.
+	// caveat is what explain can say of that impact without a cluster.
 	caveat string
 }
 
@@ -65,19 +65,19 @@ var kinds = kindList{
 	}},
 	{impact: says(""), Kind: remedy.Kind{
 		Group: "storage.k8s.io", Name: "CSIDriver", Unnamed: []string{"spec"},
-		// The server misspells the first.
+		// The server misspells attachRequired in its errors.
 		Fields: append([]remedy.Field{{Path: "spec.attachRequired", With: []string{"spec.attachedRequired"}}},
 			remedy.Fields("spec.volumeLifecycleModes", "spec.fsGroupPolicy", "spec.podInfoOnMount", "spec.storageCapacity")...),
 	}},
 	{impact: says("Running pods keep the old priority."), Kind: remedy.Kind{
 		Group: "scheduling.k8s.io", Name: "PriorityClass", Fields: remedy.Fields("value", "preemptionPolicy"),
-		// There can be only one default.
+		// The probe must not be a default class, since there can be only one.
 		Handling: replace.Handling{Unique: func(probe, _ *kube.Object) { kube.Unset(probe, "globalDefault") }},
 	}},
 	{impact: says(""), Kind: remedy.Kind{Group: "networking.k8s.io", Name: "IngressClass", Fields: remedy.Fields("spec.controller")}},
 }
 
-// named returns the zero kind for one that a frozen plan has, and the table no longer does.
+// named returns the kind of that name. It returns the zero kind for one that a frozen plan has, and that the table no longer lists.
 func (l kindList) named(name string) kind {
 	if i := slices.IndexFunc(l, func(k kind) bool { return k.Name == name }); i >= 0 {
 		return l[i]

@@ -7,10 +7,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Stateless is Remedy for further kinds. It has a word of its own, since consent to that one was given without them.
+// Stateless is like Remedy, for further kinds.
+// It has a word of its own, since users gave their consent to recreate-object before these kinds were covered.
 var Stateless = statelessKinds.remedy(v1alpha1.RecreateStateless)
 
-// with takes paths from the chart that are valid only together with the refused field.
+// with returns a handling that also takes some paths from the chart, because they are valid only together with the refused field.
 func with(paths ...string) replace.Handling {
 	return replace.Handling{Cascade: true, Follow: func(repaired, _ *kube.Object, change *replace.Change) { kube.Take(repaired, change.Target, paths...) }}
 }

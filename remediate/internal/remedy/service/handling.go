@@ -11,7 +11,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Handling lets a Service's EndpointSlices go with it: orphaning them would keep it absent for longer.
+// Handling deletes a Service's EndpointSlices with it, since orphaning them would keep the Service absent for longer.
 var Handling = replace.Handling{Follow: follow, Unique: dropAllocated, Probed: probed, Assigned: assigned, Cascade: true}
 
 func follow(repaired, live *kube.Object, change *replace.Change) {
@@ -46,7 +46,7 @@ func follow(repaired, live *kube.Object, change *replace.Change) {
 	}
 }
 
-// clusterIPs gives each family the first candidate that fits. The server allocates from the first gap on.
+// clusterIPs gives each IP family the first candidate that fits. It stops at the first family without one, and the server allocates the rest.
 func clusterIPs(families []corev1.IPFamily, candidates []string) []any {
 	var addresses []any
 	for _, family := range families {
@@ -88,15 +88,15 @@ func dropAllocated(probe, live *kube.Object) {
 
 func probed(probe, obj, live *kube.Object, defaulted bool) {
 	if !defaulted {
-		// A quota of one load balancer has no room for a probe, and these are all the defaults that matter.
+		// A full quota has refused the probe, so the few defaults that matter are filled in by hand.
 		fill(probe, live, "spec.ipFamilies", "spec.ipFamilyPolicy")
 		kube.Set(probe, "spec.type", cmp.Or(kube.Text(probe, "spec.type"), string(corev1.ServiceTypeClusterIP)))
 	}
-	// What a dry run allocates is made up.
+	// The addresses and ports that a dry run allocates are not real, so the chart's are kept.
 	kube.Take(probe, obj, "spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.ports")
 }
 
-// assigned takes the addresses and ports that the server has handed out.
+// assigned copies the addresses and ports that the server has handed out.
 func assigned(repaired, live *kube.Object) {
 	kube.Take(repaired, live, "spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies")
 	fill(repaired, live, "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.externalTrafficPolicy", "spec.allocateLoadBalancerNodePorts")

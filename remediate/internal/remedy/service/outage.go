@@ -16,8 +16,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// outage tells of a Service that the half-applied upgrade has pointed at pods which do not exist yet.
-// It only informs, so what cannot be read is passed over.
+// outage describes a Service that the half-applied upgrade has pointed at pods which do not exist yet. It only informs, so it ignores errors.
 func outage(ctx context.Context, d *remedy.Draft, obj release.Object) string {
 	wanted, _, _ := unstructured.NestedStringMap(obj.Want.Object, "spec", "selector")
 	before, _, _ := unstructured.NestedStringMap(obj.Base.Object, "spec", "selector")

@@ -1,4 +1,4 @@
-// Package service is the remedy recreate-service.
+// Package service implements the remedy recreate-service.
 package service
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Remedy deletes a Service and creates it again, with the addresses and ports that are not the change.
+// Remedy deletes a Service and creates it again. It keeps the addresses and ports that the chart does not change.
 var Remedy = &remedy.Remedy{Name: v1alpha1.RecreateService, Kinds: kinds(), Explain: explain, Plan: plan, Steps: steps}
 
 func kinds() []remedy.Kind {
@@ -31,7 +31,7 @@ func kinds() []remedy.Kind {
 	}}}
 }
 
-// pins keeps the whole spec with a type that changes.
+// pins returns the whole spec if the Service's type changes, since many fields depend on the type.
 func pins(b *remedy.Blocker) []string {
 	if kube.Same(b.Target, b.Live, "spec.type") {
 		return nil
@@ -107,7 +107,7 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 	return impact, nil
 }
 
-// WrittenEndpoints returns those of a Service with no selector, or nil. The server deletes them with it.
+// WrittenEndpoints returns the Endpoints of a Service that has no selector, or nil. The server deletes them with the Service.
 func WrittenEndpoints(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (*kube.Object, error) {
 	if len(kube.As[corev1.Service](b.Live).Spec.Selector) > 0 {
 		return nil, nil
@@ -115,8 +115,8 @@ func WrittenEndpoints(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (
 	return kube.Ref{APIVersion: "v1", Kind: "Endpoints", Namespace: b.Namespace, Name: b.Name}.Get(ctx, d.Client)
 }
 
-// checkAddresses looks for what a dry run does not: whether a new cluster IP is taken. Servers that keep no
-// IPAddress objects cannot tell; there the create fails, and the snapshot is put back.
+// checkAddresses checks that a new cluster IP is free, which a dry run does not. A server that keeps no IPAddress objects cannot tell.
+// There the create fails, and the snapshot is put back.
 func checkAddresses(ctx context.Context, d *remedy.Draft, old, repaired corev1.ServiceSpec) error {
 	for _, ip := range repaired.ClusterIPs {
 		if ip == corev1.ClusterIPNone || slices.Contains(old.ClusterIPs, ip) {

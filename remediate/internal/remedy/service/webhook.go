@@ -16,8 +16,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// GuardingWebhook names a webhook that is reached through a Service, and without which that Service cannot be
-// created. The controller may always look; a person who may not, running plan, is not told.
+// GuardingWebhook names a webhook that is reached through a Service, and without which that Service cannot be created.
+// The controller may always list webhooks. A person who runs the command plan without that right is not told.
 func GuardingWebhook(ctx context.Context, d *remedy.Draft, service *remedy.Blocker) (string, error) {
 	for _, kind := range []string{"ValidatingWebhookConfigurationList", "MutatingWebhookConfigurationList"} {
 		list := &unstructured.UnstructuredList{}

@@ -60,7 +60,7 @@ func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocke
 	return text, nil
 }
 
-// templateBlocker compares a claim with its template. What the template leaves out may be anything.
+// templateBlocker compares a claim with its template. It ignores the fields that the template leaves out.
 func templateBlocker(d *remedy.Draft, claim *kube.Object, template *corev1.PersistentVolumeClaim, statefulSet string) (*remedy.Blocker, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(template)
 	if err != nil {

@@ -16,8 +16,8 @@ func onDelete(set *appsv1.StatefulSet) bool {
 	return set.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
 }
 
-// lacksClaim reports whether a pod does not mount the claim of one of the set's templates. The set's controller then
-// tries for ever to add the volume, and gets no further than that pod.
+// lacksClaim reports whether a pod does not mount the claim of one of the StatefulSet's templates.
+// The StatefulSet's controller then tries for ever to add the volume, and gets no further than that pod.
 func lacksClaim(r kube.Replica, set *appsv1.StatefulSet) bool {
 	return r.Pod != nil && slices.ContainsFunc(set.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool {
 		return !slices.ContainsFunc(r.Pod.Spec.Volumes, func(v corev1.Volume) bool {
@@ -26,7 +26,8 @@ func lacksClaim(r kube.Replica, set *appsv1.StatefulSet) bool {
 	})
 }
 
-// needsReplacing reports whether a set cannot run with a pod as it is. One under another Service's name would never be rolled.
+// needsReplacing reports whether a StatefulSet cannot run with a pod as it is.
+// That includes a pod with the old serviceName, which no rollout would replace.
 func needsReplacing(r kube.Replica, set *appsv1.StatefulSet) bool {
 	return lacksClaim(r, set) || r.Pod != nil && r.Pod.Spec.Subdomain != set.Spec.ServiceName
 }
@@ -50,7 +51,8 @@ func namesOf(replicas []kube.Replica, set *appsv1.StatefulSet, pick func(kube.Re
 	return strings.Join(names, ", ")
 }
 
-// checkReplacesPods refuses to leave a set that would not replace a lost pod. Under OnDelete its pods are not ours to delete.
+// checkReplacesPods fails if the repair would leave a StatefulSet unable to replace a lost pod.
+// Under OnDelete, we may not delete its pods to prevent that.
 func checkReplacesPods(set *appsv1.StatefulSet, replicas []kube.Replica) error {
 	names := namesOf(replicas, set, lacksClaim)
 	if names == "" || !onDelete(set) {

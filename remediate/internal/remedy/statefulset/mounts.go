@@ -17,7 +17,7 @@ func claimTemplateNames(statefulSet *kube.Object) sets.Set[string] {
 	return names
 }
 
-// takeClaimMounts takes from the target the volumes and mounts of each claim template that comes or goes.
+// takeClaimMounts copies from the target the volumes and mounts of each claim template that is added or removed.
 func takeClaimMounts(repaired, live, target *kube.Object) {
 	names := claimTemplateNames(repaired).SymmetricDifference(claimTemplateNames(live))
 	if names.Len() == 0 {
@@ -40,7 +40,7 @@ func takeClaimMounts(repaired, live, target *kube.Object) {
 	}
 }
 
-// swapNamed replaces the entries of a list that have one of the names, and those whose mount path they take.
+// swapNamed replaces the entries of a list that have one of the names. It also drops the entries whose mount path the new ones take.
 func swapNamed(into, from map[string]any, list string, names sets.Set[string]) {
 	named := func(entry map[string]any) bool { return names.Has(fmt.Sprint(entry["name"])) }
 	added := slices.DeleteFunc(kube.Items(from[list]), func(entry map[string]any) bool { return !named(entry) })

@@ -14,20 +14,20 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// pods sees to it that a StatefulSet can run with the pods that it adopts.
+// pods makes sure that a StatefulSet can run with the pods that it adopts.
 type pods struct {
 	kube.Ref
 	note *podsNote
 }
 
 type podsNote struct {
-	// Ready are the pods that a replacement has to wait for. One that was down already cannot be expected back.
+	// Ready are the pods that must be ready again before the next pod is replaced. A pod that was down already cannot be expected back.
 	Ready []string `json:"ready,omitempty"`
 	// Replacing is the pod that was last deleted.
 	Replacing string `json:"replacing,omitempty"`
 }
 
-// read returns no set unless there is one, and it is the release's.
+// read returns the StatefulSet and its replicas. It returns nil if the StatefulSet is missing, or is not the release's.
 func (p pods) read(ctx context.Context, env *step.Env) (*appsv1.StatefulSet, []kube.Replica, error) {
 	set := &appsv1.StatefulSet{}
 	if found, err := kube.Find(ctx, env.Client, p.Namespace, p.Name, set); !found || !env.Owner.Owns(set) {
@@ -81,8 +81,8 @@ func awaitsAdoption(replica kube.Replica, set *appsv1.StatefulSet) bool {
 	return replica.Pod != nil && replica.Pod.DeletionTimestamp == nil && !metav1.IsControlledBy(replica.Pod, set)
 }
 
-// replaceAgain replaces again the pods that were replaced for the graft, if the set that stands now cannot run them.
-// One that never got ready would not be rolled, so it goes at once; the others go in turn.
+// replaceAgain is the undo of fit. It deletes the pods that were made for the repaired StatefulSet, if the restored one cannot run them.
+// A pod that never became ready goes at once, since no rollout would replace it. The others go one by one.
 func (p pods) replaceAgain(ctx context.Context, env *step.Env) (step.Result, error) {
 	set, replicas, err := p.read(ctx, env)
 	if set == nil || err != nil || p.note.Replacing == "" {
@@ -112,7 +112,7 @@ func (p pods) replaceAgain(ctx context.Context, env *step.Env) (step.Result, err
 	return step.Done("%s has only pods that fit it. Claims that an added template has made are kept", p)
 }
 
-// replaceNext deletes the lowest misfit, once every other pod that was ready is so again.
+// replaceNext deletes the outdated pod with the lowest ordinal, once every other pod that was ready is ready again.
 func (p pods) replaceNext(ctx context.Context, env *step.Env, replicas []kube.Replica, outdated []*corev1.Pod) (step.Result, error) {
 	for _, replica := range replicas {
 		isNext := len(outdated) > 0 && replica.Pod == outdated[0] && replica.Pod.DeletionTimestamp == nil

@@ -14,8 +14,8 @@ import (
 
 const whenDeleted = "spec.persistentVolumeClaimRetentionPolicy.whenDeleted"
 
-// retainClaims makes a graft that is about to go again leave the claims alone. It may still be making itself their
-// owner, and a claim that it reached after being orphan-deleted would be collected.
+// retainClaims sets whenDeleted to Retain on a repaired StatefulSet that an undo is about to delete. It may still be making itself the
+// owner of its claims, and a claim that it reached after being orphan-deleted would be garbage-collected.
 func retainClaims(ctx context.Context, env *step.Env, repaired *kube.Object) (step.Result, error) {
 	if kube.DeletesClaims(kube.As[appsv1.StatefulSet](repaired)) {
 		if err := kube.Patch(ctx, env.Client, repaired, func() {
@@ -30,7 +30,7 @@ func retainClaims(ctx context.Context, env *step.Env, repaired *kube.Object) (st
 	return step.Skip()
 }
 
-// takeRetention counts what disarm has done as part of our graft, so that it is put back with the rest.
+// takeRetention counts the change by retainClaims as part of our repair, so that it is undone with the rest.
 func takeRetention(repaired, live *kube.Object) {
 	if slices.Contains(kube.ManagersOf(live, strings.Split(whenDeleted, ".")...), v1alpha1.Component) {
 		kube.Take(repaired, live, whenDeleted)

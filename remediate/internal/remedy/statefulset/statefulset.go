@@ -1,4 +1,4 @@
-// Package statefulset is the remedy orphan-statefulset.
+// Package statefulset implements the remedy orphan-statefulset.
 package statefulset
 
 import (
@@ -57,7 +57,7 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 		p := pods{change.Ref, step.Note[podsNote](setup.Notes, "pods/"+change.ID())}
 		watch := []kube.Ref{kube.Pods.In(change.Namespace)}
 		return slices.Concat([]step.Step{{
-			// Going back, pods that were replaced must fit the old set, which exists only once the next step is undone.
+			// The pods' undo belongs to this first step, because the old StatefulSet exists again only once the next step is undone.
 			ID: "note-pods/" + change.ID(), Title: "Note the ready pods of " + change.String(),
 			Stage: step.Replace, Report: step.Report{Visibility: step.Routine}, Watch: watch, Do: p.noteReady, Undo: p.replaceAgain,
 		}}, recreate, []step.Step{{

@@ -1,4 +1,4 @@
-// Package strategy is the remedy switch-strategy.
+// Package strategy implements the remedy switch-strategy.
 package strategy
 
 import (

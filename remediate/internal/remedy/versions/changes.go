@@ -19,8 +19,8 @@ const (
 	removes effect = "removes"
 )
 
-// change is a field that a write does not leave as it is. It has no value, since a webhook may write a secret one,
-// or another each time.
+// change is a field that a write adds, changes or removes.
+// It holds no value, since a webhook may write a secret one, or a different one each time.
 type change struct {
 	Effect effect `json:"effect"`
 	// Path has [] for any item of a list, and * for any key of a map.
@@ -69,7 +69,7 @@ func (p place) item() place {
 	return place{p.path + "[]", ptr.Deref(items, apiextensionsv1.JSONSchemaPropsOrArray{}).Schema}
 }
 
-// compare reports each difference between two values, with what was there before. A map that comes is reported field by field.
+// compare reports each difference between two values, with what was there before. A map that is added is reported field by field.
 func (p place) compare(before, after any, report func(c change, was any)) {
 	oldMap, wasMap := before.(map[string]any)
 	newMap, isMap := after.(map[string]any)
@@ -103,7 +103,7 @@ func (p place) compare(before, after any, report func(c change, was any)) {
 	}
 }
 
-// shapeOf is the same for values that differ in nothing that a schema's defaults or pruning depend on.
+// shapeOf returns a value's structure without its contents. A schema's defaults and pruning treat values of the same shape alike.
 func shapeOf(value any) string {
 	var parts []string
 	switch typed := value.(type) {

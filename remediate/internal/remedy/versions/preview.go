@@ -21,13 +21,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// previewedInFull is how many objects a plan dry-runs whatever their shape. Past those it takes one of each new shape,
-// which shows all that the schemas do. Only admission could tell the others apart, and the step looks at each again.
+// previewedInFull is how many objects a plan dry-runs whatever their shape. Beyond those it takes one object of each new shape, which
+// shows all that the schemas do. Only admission could treat the others differently, and the step checks each object again.
 const previewedInFull = 200
 
-// survey counts the kind's objects, and returns what storing them anew would change, sorted.
+// survey counts the kind's objects, and returns a sorted list of what storing them again would change.
 func (d definition) survey(ctx context.Context, c client.Client) (count int, _ []change, _ error) {
-	// What the new version would prune shows only in an old one.
+	// The old versions are read too, since only they show the fields that the new version would prune.
 	versions := slices.DeleteFunc(append(d.former(), d.storage()), func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return !v.Served })
 	found, previewed := sets.New[change](), sets.New[types.UID]()
 	for _, version := range versions {
@@ -61,7 +61,7 @@ func (d definition) survey(ctx context.Context, c client.Client) (count int, _ [
 	return count, changes, nil
 }
 
-// previewNamed reads the object afresh for each try, since its controller may be writing it.
+// previewNamed is preview for an object's name. It reads the object for each try, since its controller may be writing it.
 func (d definition) previewNamed(ctx context.Context, c client.Client, key client.ObjectKey) (changes []change, err error) {
 	ref := d.objectsAt(d.storage().Name).In(key.Namespace).Named(key.Name)
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
@@ -97,7 +97,7 @@ func (d definition) preview(ctx context.Context, c client.Client, obj *kube.Obje
 	return changes, nil
 }
 
-// checkWhole fails if an object has a value in an old version that it would lose in the new. It returns the nulls that would go.
+// checkWhole fails if an object has a value in an old version that it would lose in the new one. It returns the null fields that would be removed.
 func (d definition) checkWhole(ctx context.Context, c client.Reader, obj *kube.Object) (nulls []change, _ error) {
 	for _, former := range d.former() {
 		version := former.Name
@@ -120,7 +120,7 @@ func (d definition) checkWhole(ctx context.Context, c client.Reader, obj *kube.O
 		place{schema: schemaOf(former)}.compare(old.Object, obj.Object, func(c change, was any) {
 			switch {
 			case c.Effect == adds:
-				// The object is stored in the new version already, and the old one has no room for this.
+				// The object is stored in the new version already, and the old version's schema lacks this field.
 			case was == nil:
 				nulls = append(nulls, c)
 			default:

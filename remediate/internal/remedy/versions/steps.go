@@ -21,13 +21,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// rewrite is the work for one definition, as it was at a generation.
+// rewrite is the work for one CustomResourceDefinition, as it was at one generation.
 type rewrite struct {
 	kube.Ref
 	UID        types.UID `json:"uid"`
 	Generation int64     `json:"generation"`
 	Stored     []string  `json:"stored"`
-	// Named are the changes to the objects that the plan has named. It is nil only in a plan from before plans named them.
+	// Named are the changes to the objects that the plan has shown. It is nil only in a stored plan of a version that showed none.
 	Named []change `json:"named"`
 }
 
@@ -55,7 +55,8 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 	})
 }
 
-// read fails if the storage version may have been another for a moment, in which an object would have been written.
+// read returns the definition, and fails if it has changed at all.
+// Its storage version may have been another for a moment, and an object may have been written in that version.
 func (r rewrite) read(ctx context.Context, env *step.Env) (*kube.Object, error) {
 	live, err := r.Get(ctx, env.Client)
 	if err == nil && (live == nil || live.GetUID() != r.UID || live.GetGeneration() != r.Generation || !env.Owner.Owns(live)) {
@@ -79,7 +80,7 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 	crd := definitionOf(live)
 	page, err := crd.page(ctx, env.Client, crd.storage().Name, at.Next)
 	if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) {
-		// It offers to go on from the same place. What has been written since is in the new version anyway.
+		// The server offers a token to go on from the same place. What has been written since is in the new version anyway.
 		at.Next = expired.ErrStatus.Continue
 		return step.Result{}, step.Unsure(err)
 	}
@@ -87,7 +88,7 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 		return step.Result{}, err
 	}
 	for _, listed := range page.Items {
-		// A later page is as old as the first.
+		// Each object is read again, since every page shows the state at the time of the first.
 		obj, err := kube.RefTo(&listed).Get(ctx, env.Client)
 		if obj != nil {
 			err = r.store(ctx, env.Client, crd, obj)
@@ -103,7 +104,7 @@ func (r rewrite) storeAnew(ctx context.Context, env *step.Env, at *note) (step.R
 	return step.Done("Every %s is stored as %s", crd.Spec.Names.Kind, crd.storage().Name)
 }
 
-// store fails before it changes a field that the plan has not named.
+// store writes one object. It fails instead if that would change a field which the plan has not shown.
 func (r rewrite) store(ctx context.Context, c client.Client, crd definition, obj *kube.Object) error {
 	changes, err := crd.preview(ctx, c, obj)
 	if err != nil {
@@ -116,11 +117,12 @@ func (r rewrite) store(ctx context.Context, c client.Client, crd definition, obj
 	return crd.write(ctx, c, obj)
 }
 
-// write sends no content. The server skips it only where it would store the same bytes.
+// write has the server store an object again, with a patch that changes no content.
+// The server skips the write only if it would store the same bytes.
 func (d definition) write(ctx context.Context, c client.Client, obj *kube.Object, options ...client.PatchOption) error {
 	before, managers := obj.DeepCopy(), obj.GetManagedFields()
 	for i, entry := range managers {
-		// An apply fails for good on an entry of a version that is gone.
+		// The entries get the new version, since server-side apply fails for good on an entry whose version is gone.
 		if slices.ContainsFunc(d.Status.StoredVersions, func(version string) bool { return entry.APIVersion == d.objectsAt(version).APIVersion }) {
 			managers[i].APIVersion = obj.GetAPIVersion()
 		}
@@ -152,7 +154,7 @@ func (r rewrite) trim(ctx context.Context, env *step.Env) (step.Result, error) {
 	return step.Done("%s of %s now lists only %s", field, r, storage)
 }
 
-// restore lists again those of the old versions that the definition still has. The objects stay as they are stored.
+// restore puts the old versions back into status.storedVersions, if the definition still has them. The objects stay as they are stored.
 func (r rewrite) restore(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := r.Get(ctx, env.Client)
 	if live == nil || live.GetUID() != r.UID || !env.Owner.Owns(live) {

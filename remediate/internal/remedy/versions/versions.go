@@ -1,4 +1,4 @@
-// Package versions is the remedy trim-stored-versions.
+// Package versions implements the remedy trim-stored-versions.
 package versions
 
 import (
@@ -47,8 +47,8 @@ func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bloc
 	}), nil
 }
 
-// detect is for the definitions in a chart's crds folder. Flux applies them before Helm stores anything, so the
-// error has to say which version goes.
+// detect finds blockers among the definitions in a chart's crds folder.
+// Flux applies those before Helm stores anything, so only the error says which version is dropped.
 func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
 	for _, hint := range d.Hints {
 		if !d.Target.Unknown || hint.Kind != kube.Definitions.Kind || hint.Name == "" || !Concerns(hint.Fields) ||
@@ -95,7 +95,7 @@ func definitionOf(live *kube.Object) definition {
 	return definition{kube.As[apiextensionsv1.CustomResourceDefinition](live)}
 }
 
-// storage is the one version that the server writes.
+// storage returns the one version in which the server stores objects.
 func (d definition) storage() apiextensionsv1.CustomResourceDefinitionVersion {
 	return d.Spec.Versions[slices.IndexFunc(d.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Storage })]
 }
@@ -108,8 +108,8 @@ func (d definition) convertsByWebhook() bool {
 	return ptr.Deref(d.Spec.Conversion, apiextensionsv1.CustomResourceConversion{}).Strategy == apiextensionsv1.WebhookConverter
 }
 
-// former returns the old versions whose fields the new one's schema might prune.
-// With a webhook, what becomes of a field is the webhook's business.
+// former returns the old versions whose fields the new version's schema might prune.
+// It returns none if a webhook converts the objects, since the webhook then decides what becomes of each field.
 func (d definition) former() (versions []apiextensionsv1.CustomResourceDefinitionVersion) {
 	if d.convertsByWebhook() {
 		return nil
@@ -126,7 +126,8 @@ func schemaOf(v apiextensionsv1.CustomResourceDefinitionVersion) *apiextensionsv
 	return ptr.Deref(v.Schema, apiextensionsv1.CustomResourceValidation{}).OpenAPIV3Schema
 }
 
-// pruned returns the path of a field that one schema keeps and the next does not, "." for what it leaves open, or "".
+// pruned returns the path of a field that the old schema keeps and the next one prunes, or "".
+// It returns "." if the old schema keeps unknown fields and the next does not.
 func pruned(old, next *apiextensionsv1.JSONSchemaProps) string {
 	isOpen := func(s *apiextensionsv1.JSONSchemaProps) bool {
 		return s != nil && ptr.Deref(s.XPreserveUnknownFields, false)

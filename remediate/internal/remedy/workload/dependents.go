@@ -16,10 +16,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// dependents is what an orphan-deleted workload leaves behind. Its templates are relabelled along with its pods,
-// so that the next owner finds them current and restarts nothing.
+// dependents are the ReplicaSets or ControllerRevisions that an orphan-deleted workload leaves behind.
+// They are relabelled along with its pods, so that the new workload finds them current and restarts nothing.
 type dependents struct {
-	// members is the kind in which the workload keeps its pod templates.
+	// members is the kind of the objects in which the workload keeps its pod templates.
 	members kube.Ref
 	// keys are the labels that the new selector looks at.
 	keys []string
@@ -129,7 +129,7 @@ func (f dependents) converge(ctx context.Context, env *step.Env, want *kube.Obje
 	return ref.Get(ctx, env.Client)
 }
 
-// relabelPods finds the family's pods by name and owner, since their labels may be either the old or the new.
+// relabelPods gives the workload's pods the new labels. It finds them by name and owner, since they may have either the old or the new labels.
 func (f dependents) relabelPods(ctx context.Context, env *step.Env, from map[string]string, prefixes []string, owners []types.UID) error {
 	var pods corev1.PodList
 	if err := env.Client.List(ctx, &pods, client.InNamespace(f.members.Namespace)); err != nil {

@@ -32,7 +32,7 @@ func templateLabels(workload *kube.Object) map[string]string {
 	return found
 }
 
-// relabel makes the keys at path what they are in from. Other labels stay, and with them whatever selects on them.
+// relabel sets some keys of the labels at a path to their values in from. Other labels stay, so whatever selects on them still works.
 func relabel(obj *kube.Object, path string, keys []string, from map[string]string) {
 	result := map[string]any{}
 	if current, ok := kube.Value(obj, path).(map[string]any); ok {

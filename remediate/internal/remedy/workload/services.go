@@ -19,7 +19,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// planServices sees to the Services that select a workload's pods by a label which changes or goes.
+// planServices plans for the Services that select a workload's pods by a label which is changed or removed.
 func (w *Work) planServices(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (impact string, _ error) {
 	before, relabelled := templateLabels(b.Live), templateLabels(b.Repaired())
 	upgraded := merged(relabelled, templateLabels(cmp.Or(b.Deployed, b.Target)), templateLabels(b.Target))
@@ -98,7 +98,8 @@ func merged(live, deployed, wanted labels.Set) labels.Set {
 	return labels.Merge(kept, wanted)
 }
 
-// ownLabels reports whether a selector picks any of a template's pods, and by which labels that are a pod's own, such as its role.
+// ownLabels reports whether a selector picks any of a template's pods.
+// It also returns the selector's labels that are not from the template, such as a pod's role.
 func ownLabels(selector, template labels.Set, pods []corev1.Pod) (own labels.Set, selected bool) {
 	own = maps.Clone(selector)
 	maps.DeleteFunc(own, func(key, _ string) bool { return template.Has(key) })
@@ -106,8 +107,8 @@ func ownLabels(selector, template labels.Set, pods []corev1.Pod) (own labels.Set
 	return own, len(selector) > 0 && (matches(template) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return matches(labels.Set(pod.Labels)) }))
 }
 
-// afterUpgrade returns a Service's selector as the upgrade leaves it, or none if that deletes the Service.
-// Chart is set if the chart has it.
+// afterUpgrade returns a Service's selector as the upgrade leaves it, or nil if the upgrade deletes the Service.
+// It also returns the chart's Service, if there is one.
 func afterUpgrade(d *remedy.Draft, live *kube.Object) (next labels.Set, chart *release.Object) {
 	same := func(obj *kube.Object) bool { return kube.RefTo(obj) == kube.RefTo(live) }
 	if i := slices.IndexFunc(d.Target.Objects, func(o release.Object) bool { return same(o.Want) }); i >= 0 {
@@ -120,7 +121,7 @@ func afterUpgrade(d *remedy.Draft, live *kube.Object) (next labels.Set, chart *r
 	return serviceSelector(live), nil
 }
 
-// addService has a Service follow the first workload that needs it to.
+// addService plans to give a Service its new selector, unless another workload's work does that already.
 func (w *Work) addService(d *remedy.Draft, live *kube.Object, selector labels.Set) {
 	ref := kube.RefTo(live)
 	for _, part := range d.Parts {

@@ -1,4 +1,4 @@
-// Package workload is the remedy orphan-workload, and what a new selector takes for any workload.
+// Package workload implements the remedy orphan-workload. It also holds what any workload needs for a new selector.
 package workload
 
 import (
@@ -74,7 +74,7 @@ type Work struct {
 	Services []*replace.Change `json:"services,omitempty"`
 }
 
-// Steps returns none for work that is damaged.
+// Steps returns the steps for the work, or nil if it is damaged.
 func (w Work) Steps(handling replace.Handling, notes *step.Notes) []step.Step {
 	if remedy.Incomplete(w.Change) {
 		return nil
@@ -85,7 +85,7 @@ func (w Work) Steps(handling replace.Handling, notes *step.Notes) []step.Step {
 			return nil
 		}
 		patch := replace.Replacement{Change: service}.InPlace()
-		// The Service has no endpoints by now, so this must wait for nothing.
+		// The Service has no endpoints by now, so this step must not wait for the check that the upgrade is still wanted.
 		patch.Effect = step.Harmless
 		steps = append(steps, patch)
 	}
@@ -93,7 +93,7 @@ func (w Work) Steps(handling replace.Handling, notes *step.Notes) []step.Step {
 }
 
 // AddReplacement adds a workload's replacement to a draft, and returns what that means for its Services.
-// Another release's plan may want to stop that workload.
+// It locks the workload, since another release's plan may want to stop it.
 func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (services string, err error) {
 	if err := d.ProveReplacement(ctx, b); err != nil {
 		return "", err

@@ -21,7 +21,7 @@ func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, er
 	}
 	s.noteAbrupt(env, s.in(inventory).pod, inventory.pods)
 	if !s.note.Stopped {
-		// Once asked, the user has to be told when to start it, however the plan ends.
+		// This is stored first, because a user who was asked to stop the workload must be told to start it, however the plan ends.
 		s.note.Stopped, s.note.Asked = true, s.note.Asked+1
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
@@ -43,13 +43,13 @@ func (s Stopping) in(inventory *Inventory) *workload {
 	return &workload{}
 }
 
-// isMeantToRun looks at the workload too, which alone shows it between two pods.
+// isMeantToRun reports whether the consumer has a pod or wants one. Between two pods, only the workload shows that.
 func (s Stopping) isMeantToRun(inventory *Inventory) bool {
 	return s.in(inventory).wantsPods() ||
 		slices.ContainsFunc(pvc.Mounting(inventory.pods, s.all.Claims), func(pod corev1.Pod) bool { return s.made(&pod) && !kube.PodEnded(&pod) })
 }
 
-// AwaitUserStart keeps a plan from ending well unremarked while a workload that it has had stopped is down.
+// AwaitUserStart keeps a plan from succeeding silently while a workload that the user has stopped for it is still down.
 func (s Stopping) AwaitUserStart(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.note.Stopped || !s.note.UserStops || env.Status.Run.Stop != nil {
 		return step.Skip()
@@ -68,7 +68,7 @@ func (s Stopping) AwaitUserStart(ctx context.Context, env *step.Env) (step.Resul
 	return step.Wait("you to start %s, through its operator", s)
 }
 
-// TellUser is the start of such a consumer, in either direction.
+// TellUser asks the user to start such a consumer again, whether the plan goes on or back.
 func (s Stopping) TellUser(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.note.Stopped {
 		return step.Skip()

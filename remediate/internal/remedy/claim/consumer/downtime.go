@@ -23,7 +23,7 @@ func (s Stopping) AwaitReady(ctx context.Context, env *step.Env) (step.Result, e
 		return step.Result{}, err
 	}
 	if since, ready := s.firstReady(pods); ready {
-		// The pod's time is cut to whole seconds, and is by its node's clock.
+		// The pod's time is rounded down to whole seconds, and comes from its node's clock, so it is kept within what we know.
 		end := slices.MinFunc([]time.Time{since.Add(time.Second), env.Now()}, time.Time.Compare)
 		s.count(env, slices.MaxFunc([]time.Time{end, s.note.StartedAt}, time.Time.Compare), true)
 		return step.Skip()
@@ -44,7 +44,7 @@ func (s Stopping) firstReady(pods []corev1.Pod) (first time.Time, found bool) {
 	return first, found
 }
 
-// count raises the plan's downtime to what this consumer's has come to.
+// count raises the plan's downtime to this consumer's downtime so far.
 func (s Stopping) count(env *step.Env, until time.Time, over bool) {
 	down := until.Sub(s.note.DownSince).Round(10 * time.Millisecond)
 	env.Status.Downtime = &metav1.Duration{Duration: max(down, ptr.Deref(env.Status.Downtime, metav1.Duration{}).Duration)}

@@ -14,20 +14,20 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// Our hold is only on one release. The drift correction of another, or a Kustomization, would start its workload
-// again in the stop, unless the live object opts out.
+// Our hold suspends only one release. Another release's drift correction, or a Kustomization, would start its workload again during the
+// stop. So we put annotations on the live workload that opt it out of both.
 
-// noteOptOuts leaves out what the consumer has opted out of by itself.
+// noteOptOuts records which opt-outs we must add. It leaves out those that the consumer has already.
 func (s Stopping) noteOptOuts(env *step.Env, live *kube.Object) {
 	_, set := live.GetAnnotations()[helmv2.DriftDetectionMetadataKey]
 	s.note.DriftDisabled = s.note.DriftDisabled || !set && live.GetLabels()[kube.NameLabel] != "" && !env.Owner.Owns(live)
 	s.note.Ignored = s.note.Ignored || kube.IsReapplied(live)
 }
 
-// applyTime bounds the wait for a Kustomization. Should it start the consumer after all, that is stopped again.
+// applyTime bounds the wait for a Kustomization. If that starts the consumer after all, the consumer is stopped again.
 const applyTime = 30 * time.Second
 
-// hide comes ahead of the stop, which a reconcile that is under way would undo.
+// hide opts the consumer out of its Kustomization, and waits for a running reconcile to end, since that would undo the stop.
 func (s Stopping) hide(ctx context.Context, env *step.Env, live *kube.Object) (step.Result, error) {
 	s.noteOptOuts(env, live)
 	if !s.note.Ignored {
@@ -47,7 +47,7 @@ func (s Stopping) hide(ctx context.Context, env *step.Env, live *kube.Object) (s
 	return step.Skip()
 }
 
-// optOuts returns the annotations that the consumer bears during the stop.
+// optOuts returns the annotations that the consumer has during the stop.
 func (s Stopping) optOuts() labels.Set {
 	optOuts := labels.Set{}
 	if s.note.DriftDisabled {
@@ -59,7 +59,8 @@ func (s Stopping) optOuts() labels.Set {
 	return optOuts
 }
 
-// setOptOuts does without where the account may only scale, or a policy refuses the patch. The fence holds all the same.
+// setOptOuts adds or removes the annotations.
+// It goes on without them if the account may only scale, or if a policy refuses the patch, because the fence protects the data anyway.
 func (s Stopping) setOptOuts(ctx context.Context, env *step.Env, live *kube.Object, on bool) error {
 	if len(s.optOuts()) == 0 {
 		return nil

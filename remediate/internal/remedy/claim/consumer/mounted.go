@@ -46,12 +46,13 @@ func attachedTo(pods []corev1.Pod) string {
 	return slices.MaxFunc(pods, func(a, b corev1.Pod) int { return rank(a) - rank(b) }).Spec.NodeName
 }
 
-// IsStarting reports whether we have started the consumer, and it is not yet as Ready as it was.
+// IsStarting reports whether we have started a consumer that was Ready before the stop, and it is not Ready yet.
 func (s Stopping) IsStarting() bool {
 	return s.note.WasReady && !s.note.Stopped && !s.note.DownSince.IsZero()
 }
 
-// Unmounted reports whether a consumer that is meant to run has no pod with its volumes, and returns one that waits, if any.
+// Unmounted reports whether a consumer that is meant to run has no pod that has mounted its volumes.
+// It also returns a waiting pod, if there is one.
 func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bool, error) {
 	live, err := s.Get(ctx, env.Client)
 	if path, off := s.stopField(); live == nil || kube.Value(live, path) == off || !s.uses(live, s.all.Claims...) || s.makesNoPod(live) {

@@ -22,7 +22,7 @@ func (s *Stop) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.Stat
 	if err != nil {
 		return step.Result{}, err
 	}
-	// A restore takes nothing from a replica that is down already, and the others may need theirs before they can be ready.
+	// A restore need not wait for the other replicas if this one is down already. They may need their own restores to become ready.
 	down := s.Restores && !slices.ContainsFunc(replicas, func(r kube.Replica) bool { return r.Ready() && pvc.MountsAny(&r.Pod.Spec, s.Claims) })
 	for _, replica := range replicas {
 		if !down && !replica.Ready() && (replica.Pod == nil || !pvc.MountsAny(&replica.Pod.Spec, s.Claims)) {
@@ -31,7 +31,7 @@ func (s *Stop) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.Stat
 		if replica.Pod == nil || !kube.DeletesClaims(set) {
 			continue
 		}
-		// Should the set make itself a claim's owner just as it is orphan-deleted, the claim would be collected.
+		// If the StatefulSet made itself a claim's owner just as it is orphan-deleted, the garbage collector would delete the claim.
 		for _, template := range set.Spec.VolumeClaimTemplates {
 			claim := &corev1.PersistentVolumeClaim{}
 			found, err := kube.Find(ctx, env.Client, s.Namespace, template.Name+"-"+replica.Name, claim)
@@ -81,7 +81,7 @@ func (s Stopping) orphanDelete(ctx context.Context, env *step.Env, pods []corev1
 	if !s.note.Stopped {
 		return step.Result{}, step.Failf("somebody else has deleted %s", s)
 	}
-	// The set may have made a pod since they were listed.
+	// The StatefulSet may have made another pod since the pods were listed.
 	if pods, err = s.all.pods(ctx, env); err != nil {
 		return step.Result{}, err
 	}
@@ -118,7 +118,7 @@ func (s Stopping) createAgain(ctx context.Context, env *step.Env, back bool) (st
 		} else if helm.Upgraded > 0 && helm.Wants(s.Ref) == nil {
 			return step.Leave("Left %s deleted: revision %d does not have it", s, helm.Upgraded)
 		}
-		// A StatefulSet makes no pod while the old one has the name, which one with no grace period gives up at once.
+		// A StatefulSet waits for its old pod to go, but a pod with no grace period goes before its containers have ended.
 		if back {
 			if result, err := s.all.AwaitKilled(ctx, env); !result.Done {
 				return result, err

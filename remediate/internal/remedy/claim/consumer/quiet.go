@@ -20,9 +20,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// Stop is one stop of all that mounts some claims of a namespace.
+// Stop is one stop of all the workloads that mount some claims of a namespace.
 type Stop struct {
-	// ID is that of the first claim.
+	// ID is the ID of the first claim.
 	ID        string
 	Namespace string
 	Claims    []string
@@ -32,7 +32,7 @@ type Stop struct {
 	CheckOwnership func(context.Context, *step.Env) error
 	// RetreatTo is the ID of the step to go back to when something else wants the claims.
 	RetreatTo string
-	// Restores is set if the claims get a backup's data, and Vacant if they have no volume until then.
+	// Restores is set if the claims get a backup's data. Vacant is set if they have no volume until then.
 	Restores, Vacant bool
 }
 
@@ -44,13 +44,13 @@ func (s *Stop) pods(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
 
 // runningJob names a Job that uses the claims or is about to, or "".
 func (s *Stop) runningJob(ctx context.Context, env *step.Env, pods []corev1.Pod) (string, error) {
-	// A Job that waits for a vacant claim would never end.
+	// A Job that waits for a claim without a volume would never end, so it does not count.
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return isJobs(&pod) && !kube.PodEnded(&pod) && (!s.Vacant || MayWrite(pod)) }); i >= 0 {
 		return metav1.GetControllerOf(&pods[i]).Name, nil
 	} else if s.Vacant {
 		return "", nil
 	}
-	// Between two of its pods, only the Job itself shows. Plans of format 1 did not ask for the right to look.
+	// A Job that is between two pods shows only as a Job. Forbidden is ignored, since plans of format 1 did not ask for the right to list Jobs.
 	var jobs batchv1.JobList
 	if err := env.Client.List(ctx, &jobs, client.InNamespace(s.Namespace)); err != nil && !apierrors.IsForbidden(err) {
 		return "", err
@@ -76,7 +76,7 @@ func (s *Stop) AwaitJobs(ctx context.Context, env *step.Env) (step.Result, error
 	return step.SkipUnless(err)
 }
 
-// unlessJobRuns is the last look before a stop.
+// unlessJobRuns is the last check before a stop. It sends the plan back if a Job has begun to use the claims.
 func (s *Stop) unlessJobRuns(ctx context.Context, env *step.Env, pods []corev1.Pod) (step.Result, error) {
 	job, err := s.runningJob(ctx, env, pods)
 	if job != "" {
@@ -117,7 +117,7 @@ func (s *Stop) AwaitSafeToStop(ctx context.Context, env *step.Env) (step.Result,
 }
 
 // AwaitStopped waits until no pod can write. A consumer that has been started again is stopped again.
-// Any other pod would keep the application down for as long as it runs, so the plan gives way to it.
+// Any other pod would keep the application down for as long as it runs, so the plan goes back and tries later.
 func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, error) {
 	pods, err := s.pods(ctx, env)
 	if err != nil {
@@ -126,13 +126,13 @@ func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, er
 	return s.awaitStopped(ctx, env, pods, s.RetreatTo)
 }
 
-// killTime outlasts the two seconds that a kubelet gives any container.
+// killTime is longer than the two seconds that a kubelet gives any container to end.
 const killTime = 5 * time.Second
 
-// killTimer runs from when the consumers' pods were first found gone. Whoever sees one deletes it.
+// killTimer names the timer that runs from when the consumers' pods were first found gone. Code that sees such a pod resets it.
 func (s *Stop) killTimer() string { return "killed/" + s.ID }
 
-// AwaitKilled gives the kubelet time for pods that have gone with no grace period. Nothing in the API tells when it is done.
+// AwaitKilled gives the kubelet time to kill the containers of pods that had no grace period. Nothing in the API shows when it is done.
 func (s *Stop) AwaitKilled(_ context.Context, env *step.Env) (step.Result, error) {
 	for _, c := range s.Consumers {
 		if s.Of(c).note.Abrupt && env.Within(s.killTimer(), killTime) {
@@ -177,7 +177,7 @@ func awaitLast(pods []corev1.Pod) (step.Result, error) {
 }
 
 // Clear deletes the pods that have ended, since a claim cannot be deleted while any scheduled pod names it.
-// It comes after the last copy, so a pod that may write sends the plan back to the step anew.
+// It runs after the last copy, so a pod that may have written sends the plan back to the step with the ID anew.
 func (s *Stop) Clear(ctx context.Context, env *step.Env, anew string) (step.Result, error) {
 	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err

@@ -11,8 +11,8 @@ import (
 
 const revisionAnnotation = "deployment.kubernetes.io/revision"
 
-// brokenRollout says why a Deployment's new pods do not start while only old ones serve, or "". After a stop, it has only new ones.
-// A pod that is still being created may merely wait for the old pod's volume, which the stop frees.
+// brokenRollout says why a Deployment's new pods do not start while only its old ones serve, or returns "". After a stop, it would have
+// only the new ones. A pod that is still being created does not count, since it may just be waiting for the old pod's volume.
 func (inv *Inventory) brokenRollout(d *appsv1.Deployment) (reason string) {
 	oldServes := false
 	for _, pod := range inv.pods {

@@ -17,7 +17,7 @@ func (s Stopping) Start(ctx context.Context, env *step.Env) (step.Result, error)
 	return s.start(ctx, env, false)
 }
 
-// Restart takes a stop back. Its pods may still be shutting down.
+// Restart undoes a stop. The consumer's pods may still be shutting down.
 func (s Stopping) Restart(ctx context.Context, env *step.Env) (step.Result, error) {
 	return s.start(ctx, env, true)
 }
@@ -44,7 +44,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 	return result, err
 }
 
-// restore sets the size that the consumer had, if it is still as we left it.
+// restore gives the consumer the size that it had, provided that it is still as we left it.
 func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
 	live, err := s.get(ctx, env, nil)
 	if err != nil {
@@ -86,7 +86,7 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 	return step.Done("Scaled %s back to %d", s, before)
 }
 
-// awaitGone keeps a new pod from writing beside an old one. A controller waits for that only in a rollout.
+// awaitGone keeps a new pod from writing while an old one still does. Kubernetes' controllers wait for that only in a rollout.
 func (s Stopping) awaitGone(ctx context.Context, env *step.Env) (step.Result, error) {
 	pods, err := s.all.pods(ctx, env)
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !MayWrite(pod) || !s.made(&pod) })
@@ -99,7 +99,7 @@ func (s Stopping) awaitGone(ctx context.Context, env *step.Env) (step.Result, er
 	return s.all.AwaitKilled(ctx, env)
 }
 
-// Verify looks whether the consumer is still started.
+// Verify checks that the consumer is still started.
 func (s Stopping) Verify(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.note.Stopped {
 		return s.Start(ctx, env)

@@ -29,38 +29,38 @@ type Stopping struct {
 }
 
 type note struct {
-	// Replicas, or for a CronJob Suspended, is what to restore.
+	// Replicas is the size to restore. For a CronJob, Suspended is the value to restore instead.
 	Replicas  *int64 `json:"replicas,omitempty"`
 	Suspended *bool  `json:"suspended,omitempty"`
 	// Stopped is set from just before the stop until the start.
 	Stopped bool `json:"stopped,omitempty"`
-	// DriftDisabled is set while we have taken it out of another release's drift correction.
+	// DriftDisabled is set while we have taken the consumer out of another release's drift correction.
 	DriftDisabled bool `json:"shielded,omitempty"`
-	// Ignored is set while we have hidden it from its Kustomization.
+	// Ignored is set while we have told the consumer's Kustomization to ignore it.
 	Ignored bool `json:"ignored,omitempty"`
-	// Abrupt is set if its pods have no grace period, and so leave the API before their containers have ended.
+	// Abrupt is set if the consumer's pods have no grace period, and so leave the API before their containers have ended.
 	Abrupt bool `json:"abrupt,omitempty"`
-	// Stops counts the writes that have stopped it since it was last started by us.
+	// Stops counts the writes that have stopped the consumer since we last started it.
 	Stops int `json:"stops,omitempty"`
-	// Asked counts the times that the user was to stop it.
+	// Asked counts how often the user has been asked to stop the consumer.
 	Asked int `json:"asked,omitempty"`
-	// UserStops is set from when it was found running then, until it runs again.
+	// UserStops is set from when the user has had to stop the consumer until it runs again.
 	UserStops bool `json:"userStops,omitempty"`
-	// DownSince is set until the downtime has been counted, which is until Ready if the consumer WasReady.
+	// DownSince is set until the downtime has been counted. If the consumer WasReady, that is when it is Ready again.
 	DownSince time.Time `json:"downSince,omitzero"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	WasReady  bool      `json:"wasReady,omitempty"`
 }
 
-// Of returns a consumer's part.
+// Of returns a consumer's part in the stop.
 func (s *Stop) Of(c Consumer) Stopping {
 	return Stopping{c, s, step.Note[note](s.Notes, "consumer/"+c.ID()+"/"+s.ID)}
 }
 
-// Key is per stop: a StatefulSet is stopped once for each replica.
+// Key names the consumer together with the claims, since a StatefulSet is stopped once for each replica.
 func (s Stopping) Key() string { return s.String() + " for " + s.all.String() }
 
-// stopField returns the field by which the consumer is stopped, and its value then.
+// stopField returns the field by which the consumer is stopped, and the value that stops it.
 func (s Stopping) stopField() (path string, off any) {
 	switch {
 	case s.Suspends():
@@ -71,7 +71,7 @@ func (s Stopping) stopField() (path string, off any) {
 	return "spec.replicas", int64(0)
 }
 
-// before is the lever's value from before the stop.
+// before returns the value that the stopField had before the stop.
 func (s Stopping) before() any {
 	switch {
 	case s.Suspends():
@@ -111,7 +111,7 @@ func (c Consumer) uses(live *kube.Object, claims ...string) bool {
 	})
 }
 
-// Stop stops the consumer, unless a Job has come between.
+// Stop stops the consumer, unless a Job has begun to use the claims.
 func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) {
 	pods, err := s.all.pods(ctx, env)
 	if err != nil {
@@ -134,7 +134,7 @@ func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) 
 // NothingStopped reports that the consumer has not been stopped.
 func (s Stopping) NothingStopped() bool { return !s.note.Stopped }
 
-// maxStops bounds a fight with an autoscaler, in which each new pod's grace period would extend the time limit.
+// maxStops bounds how often a consumer is stopped again. Against an autoscaler, each new pod's grace period would extend the time limit for ever.
 const maxStops = 4
 
 // stopBy makes the write that stops a running consumer.
@@ -174,7 +174,7 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 			return result, err
 		}
 	}
-	// Whoever has started it again since has also said what size it should have.
+	// If somebody has started the consumer again, their size is the one to restore.
 	if running || !s.note.Stopped {
 		if err := s.remember(ctx, env, live, pods); err != nil {
 			return step.Result{}, err
@@ -197,8 +197,8 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 	return step.Done("Scaled %s from %d to 0", s, ptr.Deref(s.note.Replicas, 0))
 }
 
-// stoppedByAnother names a plan that is moving another claim of a consumer which stands still. Its lock should
-// have kept us away, but locks can be deleted, and plans of format 1 take none.
+// stoppedByAnother names another plan that is moving a claim of this stopped consumer, or returns "".
+// That plan's lock should have kept us away, but locks can be deleted, and plans of format 1 take none.
 func (s Stopping) stoppedByAnother(ctx context.Context, env *step.Env, live *kube.Object) (string, error) {
 	var staging corev1.PersistentVolumeClaimList
 	if err := env.Client.List(ctx, &staging, client.InNamespace(s.Namespace),
@@ -217,7 +217,7 @@ func (s Stopping) stoppedByAnother(ctx context.Context, env *step.Env, live *kub
 func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object, pods []corev1.Pod) error {
 	path, _ := s.stopField()
 	if !s.Orphan {
-		// Unlike the note, this outlives the Remediation.
+		// The size is also stored as a snapshot, because that outlives the Remediation and its notes.
 		size := &kube.Object{}
 		size.SetGroupVersionKind(s.GroupVersionKind())
 		kube.Take(size, live, "metadata.namespace", "metadata.name", path)
@@ -241,7 +241,8 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 	return env.Save(ctx)
 }
 
-// noteAbrupt is for a consumer that is about to be stopped. Its template, if known, tells of the pods that we will not see.
+// noteAbrupt records whether a consumer that is about to be stopped has pods with no grace period.
+// Its template, if known, covers the pods that we will not see.
 func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []corev1.Pod) {
 	isAbrupt := func(pod *corev1.PodSpec) bool {
 		return pod != nil && ptr.Deref(pod.TerminationGracePeriodSeconds, 1) == 0
@@ -250,7 +251,7 @@ func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []cor
 	delete(env.Timers, s.all.killTimer())
 }
 
-// set scales through the subresource, since policies refuse low replica counts on the workload itself.
+// set writes the stopField. It scales through the subresource, since policies may refuse low replica counts on the workload itself.
 func (s Stopping) set(ctx context.Context, env *step.Env, live *kube.Object, value any) error {
 	path, _ := s.stopField()
 	if s.Suspends() || s.Is(daemonSetKind) || kube.Value(live, path) == value {

@@ -23,8 +23,8 @@ import (
 // Consumer is a workload whose pods mount a claim.
 type Consumer struct {
 	kube.Ref
-	// Orphan is set for a StatefulSet that is stopped by orphan-deleting it and deleting the pods concerned.
-	// Left in place, it would create an empty claim under the name, or delete its claims on being scaled down.
+	// Orphan is set for a StatefulSet that is stopped by orphan-deleting it, and then deleting the pods concerned.
+	// If it stayed, it would create an empty claim of the same name, or delete its claims when it is scaled down.
 	Orphan bool `json:"orphan,omitempty"`
 	// ByHand is set for an operator's workload or resource, which only the user can stop.
 	ByHand bool `json:"byHand,omitempty"`
@@ -35,7 +35,7 @@ var (
 	daemonSetKind = kube.Ref{APIVersion: "apps/v1", Kind: "DaemonSet"}
 )
 
-// Suspends reports whether the consumer stops without stopping its pods.
+// Suspends reports whether the consumer is a CronJob, which is suspended and whose pods are left to end.
 func (c Consumer) Suspends() bool { return c.Is(cronJobKind) && !c.ByHand }
 
 // Needs lists the permissions that stopping and starting it takes.
@@ -51,7 +51,7 @@ func (c Consumer) Needs() []kube.Need {
 	return append(c.Ref.Needs("get"), c.NeedsOn("scale", "patch")...)
 }
 
-// made reports whether a pod is this workload's. Owners cannot tell once it is orphaned, so its name counts too.
+// made reports whether a pod is this workload's. An orphaned pod has no owner, so the pod's name counts too.
 func (c Consumer) made(pod *corev1.Pod) bool {
 	maker := c.Name
 	if c.Is(kube.Deployments) {
@@ -114,7 +114,7 @@ func TakeInventory(ctx context.Context, c client.Reader, namespace string) (*Inv
 			return nil, err
 		}
 	}
-	// An account that may not see DaemonSets leaves them to the user, like any other maker of pods.
+	// If the account may not list DaemonSets, the user has to stop them, like any other unknown maker of pods.
 	if err := c.List(ctx, &daemonSets, client.InNamespace(namespace)); err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
@@ -149,7 +149,7 @@ func (inv *Inventory) byUID(uid types.UID) *workload {
 
 // top follows an object's controllers as far as we know them. It returns the last one, and the owner beyond it.
 func (inv *Inventory) top(obj metav1.Object) (last *workload, beyond *metav1.OwnerReference) {
-	// Pod, ReplicaSet, Deployment: a longer chain is a loop.
+	// The longest real chain is Pod, ReplicaSet and Deployment, so a longer one is a loop.
 	for range 3 {
 		beyond = metav1.GetControllerOf(obj)
 		if beyond == nil || inv.byUID(beyond.UID) == nil {
@@ -170,7 +170,7 @@ func (w *workload) ownsClaim(claim string) bool {
 	return ok
 }
 
-// Usage is who mounts a claim.
+// Usage describes who mounts a claim.
 type Usage struct {
 	Consumers []Consumer
 	// Pod is one of the consumers' pods or templates, if there is any.
@@ -183,7 +183,7 @@ type Usage struct {
 	Rolling string
 }
 
-// UsageOf fails for a consumer that nobody could safely stop and start again.
+// UsageOf returns who mounts a claim. It fails for a consumer that nobody could safely stop and start again.
 func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 	use := Usage{Node: attachedTo(pvc.Mounting(inv.pods, []string{claim}))}
 	var users []*workload
@@ -209,7 +209,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		}
 	}
 	for i, w := range inv.workloads {
-		// A DaemonSet that fits no node has been stopped by hand, and no mover could run where it asks to.
+		// A DaemonSet that fits no node has been stopped by hand, and a mover with its placement could not run.
 		if w.ref.Is(daemonSetKind) && !w.wantsPods() {
 			continue
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// attachmentPoll is how often attachments are read, since they are watched for no release.
+// attachmentPoll is how often VolumeAttachments are read, since the controller does not watch them.
 const attachmentPoll = 500 * time.Millisecond
 
 func attachments(ctx context.Context, env *step.Env, volumes ...string) ([]storagev1.VolumeAttachment, error) {
@@ -25,7 +25,7 @@ func attachments(ctx context.Context, env *step.Env, volumes ...string) ([]stora
 	}), err
 }
 
-// Unattached says what keeps one of the volumes from a node, or returns "". It is only an aid.
+// Unattached says why one of the volumes is not attached to a node, or returns "". It only improves a message, so it ignores errors.
 func Unattached(ctx context.Context, env *step.Env, node string, volumes ...string) string {
 	all, _ := attachments(ctx, env, volumes...)
 	for _, a := range all {

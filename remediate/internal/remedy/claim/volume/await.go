@@ -33,7 +33,7 @@ func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeCla
 		}
 		return step.Skip()
 	}
-	// Our own touch wakes us, so it must not lead straight to the next.
+	// Our own annotation triggers another run, so the touches are spaced out.
 	if at, err := time.Parse(time.RFC3339Nano, last); err != nil || env.Since(at).Abs() >= touchInterval {
 		if err := annotate(`"` + env.Now().UTC().Format(time.RFC3339Nano) + `"`); err != nil {
 			return step.Result{}, err

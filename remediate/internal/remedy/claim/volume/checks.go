@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// CheckStop keeps the application up while the stop would be in vain.
+// CheckStop keeps the application up if the claim could not be cut over anyway.
 func (m Move) CheckStop(ctx context.Context, env *step.Env) (step.Result, error) {
 	claim, err := m.Original(ctx, env)
 	if err != nil {
@@ -27,7 +27,7 @@ func (m Move) CheckStop(ctx context.Context, env *step.Env) (step.Result, error)
 	return step.SkipUnless(err)
 }
 
-// CheckCutOver finds out whether the cut-over would be refused, while going back is still one patch.
+// CheckCutOver finds out whether the cut-over would be refused, while going back still takes only one patch.
 func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	if err != nil {
@@ -54,7 +54,7 @@ func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, err
 	return step.SkipUnless(Handling.Prove(ctx, env.Client, m.successor(live, env), live))
 }
 
-// backupWriters returns the pods that have got past the fence by way of the backup claim, ended or not.
+// backupWriters returns the pods, running or ended, that have got past the fence by mounting the backup claim for writing.
 func (m Move) backupWriters(ctx context.Context, env *step.Env) ([]corev1.Pod, error) {
 	return writers(ctx, env.Client, m.Namespace, m.BackupName(env.Status.PlanID))
 }
@@ -76,7 +76,7 @@ func (m Move) checkBackupUnused(ctx context.Context, env *step.Env) error {
 	return err
 }
 
-// ForeignFinalizer returns a finalizer that could hold the claim for any time, with the application down.
+// ForeignFinalizer returns a finalizer that could delay the claim's deletion indefinitely while the application is down, or "".
 func ForeignFinalizer(claim metav1.Object) string {
 	for _, finalizer := range claim.GetFinalizers() {
 		if finalizer != "kubernetes.io/pvc-protection" {
@@ -86,7 +86,7 @@ func ForeignFinalizer(claim metav1.Object) string {
 	return ""
 }
 
-// CheckHelpers fails if the staging claim or, where it should exist, the backup claim is gone or going.
+// CheckHelpers fails if the staging claim is gone or is being deleted. With withBackup, it checks the backup claim too.
 func (m Move) CheckHelpers(ctx context.Context, env *step.Env, withBackup bool) (staging *corev1.PersistentVolumeClaim, err error) {
 	if m.InPlace {
 		return nil, nil

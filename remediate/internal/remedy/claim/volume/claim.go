@@ -38,7 +38,7 @@ type Claim struct {
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 }
 
-// Move is a claim with the record of its run.
+// Move is a planned claim together with the note in which its steps record their progress.
 type Move struct {
 	*Claim
 	Note *Note
@@ -46,24 +46,24 @@ type Move struct {
 
 // Note is what a migration has learnt of its volumes.
 type Note struct {
-	// Old and New are set once the volume is known to be the claim's, and the staging claim's.
+	// Old names the claim's volume, and New names the staging claim's. Each is set once that has been verified.
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
 	// Policies are the reclaim policies to restore, by volume.
 	Policies map[string]corev1.PersistentVolumeReclaimPolicy `json:"policies,omitempty"`
-	// Copied is set once a mover has shown the new volume to hold only the copy, and Foreign if one has found other data there.
+	// Copied is set once a mover has shown that the new volume holds only the copy. Foreign is set if a mover has found other data there.
 	Copied  bool  `json:"copied,omitempty"`
 	Foreign bool  `json:"foreign,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
-	// Origin is that of the backup claim.
+	// Origin is the value of the backup claim's origin annotation.
 	Origin string `json:"origin,omitempty"`
-	// Modes are the access modes of a volume that is bound again, from before that.
+	// Modes are the access modes that the volume had before rebind-pvc changed them.
 	Modes []corev1.PersistentVolumeAccessMode `json:"modes,omitempty"`
-	// PuttingBack tells a claim that we have put back from one that somebody else has.
+	// PuttingBack is set once we begin to put the claim back. It tells our claim from one that somebody else has created.
 	PuttingBack bool `json:"puttingBack,omitempty"`
 }
 
-// Move opens the claim's note.
+// Move returns the claim with its note.
 func (c *Claim) Move(notes *step.Notes) Move {
 	return Move{c, step.Note[Note](notes, "volumes/"+c.ID())}
 }
@@ -74,13 +74,13 @@ var Handling = replace.Handling{
 		if slices.Contains(change.Fields, "spec.storageClassName") {
 			// This old annotation would win over the field.
 			unstructured.RemoveNestedField(repaired.Object, "metadata", "annotations", corev1.BetaStorageClassAnnotation)
-			// An attributes class is for one driver.
+			// A VolumeAttributesClass belongs to one driver, so it changes with the class.
 			kube.Take(repaired, change.Target, "spec.volumeAttributesClassName")
 		}
 	},
 	Strip: func(claim *kube.Object) {
 		annotations := claim.GetAnnotations()
-		// A new claim that says it is bound is Lost at once.
+		// A new claim whose annotations say that it is bound becomes Lost at once.
 		maps.DeleteFunc(annotations, func(key, _ string) bool {
 			return slices.ContainsFunc(bindPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 		})
@@ -95,7 +95,7 @@ var Handling = replace.Handling{
 	Cascade: true,
 }
 
-// Annotations of Kubernetes' volume controllers.
+// Kubernetes' volume controllers use these annotations.
 const (
 	ProvisionedBy = "pv.kubernetes.io/provisioned-by"
 	selectedNode  = "volume.kubernetes.io/selected-node"
@@ -108,7 +108,7 @@ func (c *Claim) Replacement() replace.Replacement {
 	return replace.Replacement{Change: &c.Change, Handling: Handling}
 }
 
-// Derived names an object that a plan makes for the claim.
+// Derived returns the name of an object that a plan makes for the claim.
 func (c *Claim) Derived(role, planID string) string {
 	suffix := "-" + role + "-" + planID
 	// A Job's name must fit in a label.
@@ -126,7 +126,7 @@ func (c *Claim) StagingName(planID string) string { return c.Derived(v1alpha1.Ro
 // BackupName names the claim that keeps the old volume.
 func (c *Claim) BackupName(planID string) string { return c.Derived(v1alpha1.RoleBackup, planID) }
 
-// Meta describes an object that a plan makes for the claim. It has nothing that would make it Helm's.
+// Meta returns the metadata of an object that a plan makes for the claim. It has none of Helm's labels or annotations.
 func (c *Claim) Meta(name, role, planID string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: c.Namespace, Name: name,
@@ -135,7 +135,7 @@ func (c *Claim) Meta(name, role, planID string) metav1.ObjectMeta {
 	}
 }
 
-// claim returns nil if there is no claim of that name beside this one.
+// claim reads a claim in this one's namespace, and returns nil if there is none of that name.
 func (c *Claim) claim(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolumeClaim, error) {
 	claim := &corev1.PersistentVolumeClaim{}
 	if found, err := kube.Find(ctx, env.Client, c.Namespace, name, claim); !found {
@@ -144,7 +144,7 @@ func (c *Claim) claim(ctx context.Context, env *step.Env, name string) (*corev1.
 	return claim, nil
 }
 
-// helper returns the staging or backup claim, or nil.
+// helper returns this plan's staging or backup claim, or nil.
 func (c *Claim) helper(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolumeClaim, error) {
 	claim, err := c.claim(ctx, env, name)
 	if claim != nil && claim.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {

@@ -33,7 +33,7 @@ func (m Move) successor(original *kube.Object, env *step.Env) *kube.Object {
 	return withoutTransientOwners(repaired)
 }
 
-// withoutTransientOwners drops owners that may be gone, for which the garbage collector would delete the claim.
+// withoutTransientOwners drops the owners that may be gone by now, since the garbage collector would then delete the claim.
 // A StatefulSet sets them again.
 func withoutTransientOwners(claim *kube.Object) *kube.Object {
 	claim.SetOwnerReferences(slices.DeleteFunc(claim.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
@@ -42,7 +42,7 @@ func withoutTransientOwners(claim *kube.Object) *kube.Object {
 	return claim
 }
 
-// CutOver takes effect when the new claim exists: from then on a pod may write to the new volume.
+// CutOver replaces the claim with one on the new volume. It takes effect when the new claim exists, since a pod may then write to it.
 func (m Move) CutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	if err != nil {
@@ -54,7 +54,7 @@ func (m Move) CutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 	}
 	text := fmt.Sprintf("Cut %s over to volume %s", m, m.Note.New)
-	// That is only to tell of it.
+	// The backup claim is read only for the message, so an error is ignored.
 	if backup, _ := m.helper(ctx, env, m.BackupName(env.Status.PlanID)); backup != nil && backup.DeletionTimestamp == nil {
 		text += ". Backup claim " + backup.Name + " holds the old volume until you delete it"
 	}
@@ -70,7 +70,7 @@ func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (s
 	if err != nil {
 		return step.Result{}, err
 	}
-	// We may have been away since the last check. If the application has had the old volume, the copy is stale.
+	// The controller may have been down since the last check. If the application has had the old volume meanwhile, the copy is stale.
 	if m.holderName(old) != m.BackupName(env.Status.PlanID) {
 		return step.Result{}, step.Stuckf(v1alpha1.StuckFenceLifted, "somebody else has lifted the fence of %s, so the copy may lack writes", m)
 	}
@@ -92,7 +92,7 @@ func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (s
 
 // replaceClaim replaces the original claim, if that is still there, with one for the volume.
 func (m Move) replaceClaim(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, live *kube.Object) (step.Result, error) {
-	// Reserved for the name, the new volume also goes to a claim that somebody else creates first.
+	// The new volume is reserved for the claim's name, so a claim that somebody else creates first gets it too.
 	if err := m.setClaimRef(ctx, env, volume, m.Name, ""); err != nil {
 		return step.Result{}, err
 	}
@@ -126,7 +126,7 @@ func (m Move) awaitForeignClaim(live *kube.Object) (step.Result, error) {
 	return result, nil
 }
 
-// UndoCutOver runs only where the new claim could not be created, so the old volume still has every write.
+// UndoCutOver puts the original claim back. It runs only if the new claim could not be created, so the old volume still has every write.
 func (m Move) UndoCutOver(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	if err != nil {
@@ -168,7 +168,7 @@ func (m Move) UndoCutOver(ctx context.Context, env *step.Env) (step.Result, erro
 	return step.Done("Put %s back from its snapshot", m)
 }
 
-// returnToStaging keeps a claim that is created under the name from getting the copy.
+// returnToStaging gives the new volume back to the staging claim, so that a new claim of the original name does not get the copy.
 func (m Move) returnToStaging(ctx context.Context, env *step.Env) error {
 	volume, err := m.ours(ctx, env, m.Note.New)
 	if step.StuckReason(err) != "" {

@@ -19,7 +19,7 @@ func (m Move) CreateBackup(ctx context.Context, env *step.Env) (step.Result, err
 	if err != nil {
 		return step.Result{}, err
 	}
-	// The checks that follow tell of a claim that is gone.
+	// If the claim is gone, the checks in the following steps report that.
 	if original, err := m.claim(ctx, env, m.Name); err != nil {
 		return step.Result{}, err
 	} else if original != nil {
@@ -135,7 +135,8 @@ func (m Move) Unfence(ctx context.Context, env *step.Env) (step.Result, error) {
 	return step.Done("Gave volume %s back to %s", volume.Name, m)
 }
 
-// missing keeps the hold over a claim that is gone or going, since Helm or a StatefulSet would make an empty one.
+// missing reports a claim that is gone or is being deleted.
+// The plan gets stuck and keeps its hold, since Helm or a StatefulSet would create an empty claim.
 func (m Move) missing(ctx context.Context, env *step.Env, volume string) (step.Result, error) {
 	helm, err := env.Helm(ctx)
 	switch {

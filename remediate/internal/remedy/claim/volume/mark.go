@@ -13,8 +13,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// A volume is marked only while its claimRef ties it to the release's claim. From then on it is written, with our own
-// rights, only if it bears that mark, which no tenant can forge, or if the plan's record and its claimRef agree.
+// We mark a volume only while its claimRef points to the release's claim. From then on, we write it with our own rights only if it has
+// that mark, which no tenant can forge, or if the plan's note and the volume's claimRef agree.
 
 func (m Move) mark(env *step.Env) string {
 	return strings.Join([]string{string(env.Owner.UID), env.Status.PlanID, m.Namespace, m.Name}, "/")
@@ -40,7 +40,7 @@ func (Move) markOf(obj metav1.Object) string {
 	return obj.GetAnnotations()[v1alpha1.MigrationAnnotation]
 }
 
-// names are those of the claims between which the volumes are handed.
+// names returns the names of the claims between which the volumes are handed.
 func (m Move) names(env *step.Env) []string {
 	return []string{m.Name, m.StagingName(env.Status.PlanID), m.BackupName(env.Status.PlanID)}
 }
@@ -56,7 +56,7 @@ func findVolume(ctx context.Context, env *step.Env, name string) (*corev1.Persis
 	return volume, nil
 }
 
-// ours returns a volume that we may write.
+// ours reads a volume, and fails unless this plan may write it.
 func (m Move) ours(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolume, error) {
 	volume, err := findVolume(ctx, env, name)
 	switch {
@@ -82,7 +82,7 @@ func (m Move) mayWrite(ctx context.Context, env *step.Env, volume *corev1.Persis
 	return step.Stuckf(v1alpha1.StuckVolumeNotOurs, "volume %s is not marked as part of the migration of %s, and none of its claims holds it", volume.Name, m)
 }
 
-// holderName returns the name of the claim beside this one that a volume is for, or "".
+// holderName returns the name in a volume's claimRef, or "" if that is not in this claim's namespace.
 func (m Move) holderName(volume *corev1.PersistentVolume) string {
 	if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == m.Namespace {
 		return ref.Name

@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// Reserve is the fence of a claim that keeps its volume: that is reserved for a backup claim which is never made.
+// Reserve fences a claim that keeps its volume. It reserves the volume for a backup claim that is never created.
 func (m Move) Reserve(ctx context.Context, env *step.Env) (step.Result, error) {
 	volume, err := m.ours(ctx, env, m.Volume)
 	if err != nil {
@@ -67,7 +67,7 @@ func (m Move) wantedModes() []corev1.PersistentVolumeAccessMode {
 	return kube.As[corev1.PersistentVolumeClaim](m.Target).Spec.AccessModes
 }
 
-// restoreModes leaves modes that somebody else has set.
+// restoreModes gives the volume its former access modes, unless somebody else has changed them since.
 func (m Move) restoreModes(ctx context.Context, env *step.Env) error {
 	volume, err := m.ours(ctx, env, m.Volume)
 	if err != nil || len(m.Note.Modes) == 0 || !slices.Equal(volume.Spec.AccessModes, m.wantedModes()) {

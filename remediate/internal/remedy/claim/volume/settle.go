@@ -13,7 +13,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Bind hurries the new claim's binding. The consumers have not started yet, so one that has been deleted is made again.
+// Bind waits for the new claim to be bound, and speeds that up.
+// The consumers have not started yet, so if the claim has been deleted, Bind creates it again.
 func (m Move) Bind(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	if err != nil {
@@ -45,7 +46,7 @@ func (m Move) Bind(ctx context.Context, env *step.Env) (step.Result, error) {
 	return await(ctx, env, kube.As[corev1.PersistentVolumeClaim](live), corev1.ClaimBound)
 }
 
-// Record does what can wait until the application runs again.
+// Record restores the claim's field managers and lists the backup in the status. Both can wait until the application runs again.
 func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err := m.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
@@ -64,7 +65,7 @@ func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 	}
 	if m.Vacant {
-		// A restore is of one claim.
+		// A restore has only one claim, so its bytes are the plan's total.
 		env.Status.BytesCopied = m.Note.Bytes
 		return step.Skip()
 	}
@@ -82,7 +83,7 @@ func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
 	return step.Skip()
 }
 
-// Verify looks whether the claim is what the migration was to make it.
+// Verify checks that the claim is bound to its new volume.
 func (m Move) Verify(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.Get(ctx, env.Client)
 	switch {
@@ -93,7 +94,7 @@ func (m Move) Verify(ctx context.Context, env *step.Env) (step.Result, error) {
 	case !m.isOnNewVolume(live):
 		return step.Result{}, step.Stuckf(v1alpha1.StuckClaimTaken, "%s is not on volume %s, which has its data", m, m.Note.New)
 	case kube.Text(live, "status.phase") != string(corev1.ClaimBound):
-		// It has been made again by hand, or its volume has been taken.
+		// Somebody has created the claim again by hand, or has taken its volume.
 		return m.Bind(ctx, env)
 	}
 	return step.Skip()

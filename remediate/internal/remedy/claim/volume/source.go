@@ -18,9 +18,9 @@ import (
 type Source struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
-	// Retained is set if its volume is on Retain, which the restored data then is too.
+	// Retained is set if the backup's volume has the reclaim policy Retain. The restored volume then gets that policy too.
 	Retained bool `json:"retained,omitempty"`
-	// Origin goes to the claim with the data.
+	// Origin is the backup's origin annotation, which the restored claim gets along with the data.
 	Origin string `json:"origin,omitempty"`
 }
 

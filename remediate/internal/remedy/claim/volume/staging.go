@@ -17,8 +17,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
 
-// DropProvenance takes from a claim what says how it came by its present volume, unless the chart says that too.
-// Velero, for one, leaves a selector or a data source on each claim that it restores, and neither can be removed.
+// DropProvenance removes the selector and data source by which a claim got its present volume, unless the chart sets them too.
+// Velero, for example, leaves one of these on each claim that it restores, and neither can be removed from a live claim.
 func DropProvenance(claim, wanted *kube.Object) {
 	for _, paths := range [][]string{{"spec.selector"}, {"spec.dataSource", "spec.dataSourceRef"}} {
 		if !slices.ContainsFunc(paths, func(path string) bool { return kube.Value(wanted, path) != nil }) {
@@ -27,10 +27,10 @@ func DropProvenance(claim, wanted *kube.Object) {
 	}
 }
 
-// sourcePrefixes begin the annotations that stand for a data source: those of Stork and OpenEBS, Trident and KubeVirt.
+// sourcePrefixes begin the annotations that act as a data source for Stork, OpenEBS, Trident and KubeVirt.
 var sourcePrefixes = []string{"snapshot.alpha.kubernetes.io/snapshot", "trident.netapp.io/cloneFrom", "cdi.kubevirt.io/storage.import."}
 
-// Staging returns the claim that provides the new volume: a graft of the live one that is not Helm's.
+// Staging returns the claim that provides the new volume. It is the live claim with the new spec, under another name and without Helm's marks.
 func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*corev1.PersistentVolumeClaim, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
 	if err != nil {
@@ -45,7 +45,7 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 		Spec:       repaired.Spec,
 	}
 	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
-	// Provisioners read their settings from annotations.
+	// The other annotations are copied, because provisioners read their settings from them.
 	maps.DeleteFunc(repaired.Annotations, func(key, _ string) bool {
 		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") ||
 			slices.ContainsFunc(sourcePrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
@@ -54,7 +54,7 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 	return staging, nil
 }
 
-// CreateStaging asks for the new volume.
+// CreateStaging creates the staging claim, which asks for the new volume.
 func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.pattern(ctx, env)
 	if err != nil {
@@ -65,7 +65,7 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	if m.BindsAtOnce {
-		// Left to itself, such a class picks any zone. Provisioners heed this in every binding mode.
+		// A class that binds at once would pick any zone. Provisioners follow this annotation in every binding mode.
 		if node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name); err != nil {
 			return step.Result{}, err
 		} else if node != "" {
@@ -78,7 +78,7 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 	return step.Done("Created staging claim %s/%s (%s)", m.Namespace, staging.Name, kube.DescribeClaim(staging))
 }
 
-// pattern returns the claim that the staging claim is made after.
+// pattern returns the claim that the staging claim is modelled on.
 func (m Move) pattern(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
 	if !m.Vacant {
 		return m.Original(ctx, env)
@@ -87,7 +87,7 @@ func (m Move) pattern(ctx context.Context, env *step.Env) (*corev1.PersistentVol
 	if err != nil {
 		return nil, err
 	}
-	// Like RetainOld, this begins the work, or begins it anew.
+	// The note is cleared as RetainOld clears it, since this step begins the work or begins it again.
 	*m.Note = Note{}
 	return m.owned(ctx, env, kube.As[corev1.PersistentVolumeClaim](cmp.Or(live, m.Target)))
 }
@@ -107,7 +107,8 @@ func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.Per
 	return nil
 }
 
-// RemoveStaging serves both directions: after a cut-over the staging claim is Lost, and before it holds only a copy.
+// RemoveStaging deletes the staging claim, whether the plan goes on or back.
+// After a cut-over that claim is Lost, and before one it holds only a copy.
 func (m Move) RemoveStaging(ctx context.Context, env *step.Env) (step.Result, error) {
 	name := m.StagingName(env.Status.PlanID)
 	staging, err := m.helper(ctx, env, name)

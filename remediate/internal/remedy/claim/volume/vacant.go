@@ -13,7 +13,7 @@ import (
 
 // A vacant claim is one that is gone, or has no volume. A restore then has nothing to fence and nothing to keep.
 
-// HasVolume reports whether a claim names a volume that is there, and is for it. Its phase may lag behind that.
+// HasVolume reports whether a claim names a volume that exists and is meant for it. The claim's phase may lag behind that.
 func HasVolume(ctx context.Context, volumes client.Reader, claim *corev1.PersistentVolumeClaim) (bool, error) {
 	if claim.Spec.VolumeName == "" {
 		return false, nil
@@ -27,7 +27,7 @@ func HasVolume(ctx context.Context, volumes client.Reader, claim *corev1.Persist
 	return refersTo(volume, claim), err
 }
 
-// vacant returns the claim, or nil if it is gone. It fails once the name may stand for data, which no backup would keep.
+// vacant returns the claim, or nil if it is gone. It fails if the claim may hold data by now, since no backup would keep that data.
 func (c *Claim) vacant(ctx context.Context, env *step.Env) (*kube.Object, error) {
 	live, err := c.Get(ctx, env.Client)
 	if live == nil {
@@ -47,7 +47,7 @@ func (c *Claim) vacant(ctx context.Context, env *step.Env) (*kube.Object, error)
 	return live, nil
 }
 
-// CheckVacant keeps the consumers from being stopped, and the claim from being deleted, in vain.
+// CheckVacant checks that the cut-over can succeed, before any consumer is stopped or the claim is deleted.
 func (m Move) CheckVacant(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.vacant(ctx, env)
 	if err != nil {
@@ -80,7 +80,7 @@ func (m Move) CutOverVacant(ctx context.Context, env *step.Env) (step.Result, er
 	if live, err = m.vacant(ctx, env); err != nil {
 		return step.Result{}, err
 	}
-	// The volume is reserved only afterwards, since a Pending claim would take it as it is being deleted.
+	// The volume is reserved only after the old claim has gone, since a Pending claim would take it even while being deleted.
 	if live != nil {
 		if live.GetDeletionTimestamp() == nil {
 			if err := Handling.Remove(ctx, env, m.String(), live); err != nil {
@@ -95,7 +95,7 @@ func (m Move) CutOverVacant(ctx context.Context, env *step.Env) (step.Result, er
 	return step.Done("Created %s on volume %s", m, m.Note.New)
 }
 
-// predecessor returns the claim as it was when we deleted it, or nil. The plan has one that had gone before that.
+// predecessor returns the claim as it was when we deleted it, or nil. For a claim that was gone already, it returns the one in the plan.
 func (m Move) predecessor(ctx context.Context, env *step.Env) (*kube.Object, error) {
 	snapshot, err := replace.Snapshot(ctx, env, m.Ref, m.String())
 	switch {

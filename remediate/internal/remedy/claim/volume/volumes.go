@@ -17,7 +17,7 @@ import (
 
 // This file holds every write that is made with our own rights.
 
-// RetainOld begins a migration, or begins it anew.
+// RetainOld sets the claim's volume to Retain. It begins a migration, or begins it again, so it clears the note.
 func (m Move) RetainOld(ctx context.Context, env *step.Env) (step.Result, error) {
 	claim, err := m.Original(ctx, env)
 	if err != nil {
@@ -27,7 +27,7 @@ func (m Move) RetainOld(ctx context.Context, env *step.Env) (step.Result, error)
 	return m.retain(ctx, env, claim, &m.Note.Old)
 }
 
-// RetainNew comes after the first mover, since some classes bind only then.
+// RetainNew sets the staging claim's volume to Retain. It comes after the first mover, since some classes bind only then.
 func (m Move) RetainNew(ctx context.Context, env *step.Env) (step.Result, error) {
 	staging, err := m.helper(ctx, env, m.StagingName(env.Status.PlanID))
 	if err != nil {
@@ -78,24 +78,24 @@ func (m Move) inheritsRetain(volume *corev1.PersistentVolume) bool {
 		(m.Note.Policies[m.Note.Old] == corev1.PersistentVolumeReclaimRetain || m.Vacant && m.Source.Retained)
 }
 
-// ReleaseOld ends what RetainOld began.
+// ReleaseOld takes our mark off the old volume, and restores its reclaim policy.
 func (m Move) ReleaseOld(ctx context.Context, env *step.Env) (step.Result, error) {
 	return m.release(ctx, env, m.Note.Old)
 }
 
-// ReleaseNew ends what RetainNew began.
+// ReleaseNew takes our mark off the new volume, and restores its reclaim policy.
 func (m Move) ReleaseNew(ctx context.Context, env *step.Env) (step.Result, error) {
 	return m.release(ctx, env, m.Note.New)
 }
 
-// release takes the mark off. The reclaim policy goes back only where a live claim holds the volume,
-// since Delete would otherwise erase it at once.
+// release takes our mark off a volume.
+// It restores the reclaim policy only if a live claim holds the volume, since Delete would otherwise erase it at once.
 func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Result, error) {
 	volume, err := findVolume(ctx, env, name)
 	if volume == nil {
 		return step.SkipUnless(err)
 	}
-	// With its mark gone, nothing may be left to vouch for a step that is run again.
+	// If this step runs again after it has removed the mark, nothing may be left that proves our ownership.
 	if policy := volume.Spec.PersistentVolumeReclaimPolicy; (m.InPlace || m.Vacant) && m.markOf(volume) == "" && m.holderName(volume) == m.Name &&
 		(policy == m.policyOf(volume) || m.inheritsRetain(volume)) {
 		return step.Done("Set volume %s of claim %s back to %s", name, m.Name, policy)
@@ -127,7 +127,7 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 	return step.Done("Set volume %s of claim %s back to %s", name, holder.Name, volume.Spec.PersistentVolumeReclaimPolicy)
 }
 
-// holder returns the live claim beside this one that is bound to a volume, or nil.
+// holder returns the live claim in this namespace that is bound to a volume, or nil.
 func (m Move) holder(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
 	if m.holderName(volume) == "" {
 		return nil, nil
@@ -139,8 +139,8 @@ func (m Move) holder(ctx context.Context, env *step.Env, volume *corev1.Persiste
 	return claim, nil
 }
 
-// retainIfInDoubt keeps the staging claim's volume from being reclaimed, unless it is clear that it holds only our copy.
-// It may have been ready-made, and some classes give two claims the same directory.
+// retainIfInDoubt keeps the staging claim's volume from being reclaimed, unless it clearly holds only our copy.
+// The volume may have existed before, and some classes give two claims the same directory.
 func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev1.PersistentVolumeClaim) error {
 	volume, err := findVolume(ctx, env, staging.Spec.VolumeName)
 	if volume == nil || !refersTo(volume, staging) {
@@ -151,7 +151,7 @@ func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev
 		return err
 	}
 	readyMade := volume.Annotations[ProvisionedBy] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
-	// A driver's handle does not show where the data lies, so there only a mover's success does.
+	// A CSI volume's handle does not show where its data lies, so only a mover's success proves that it is a separate place.
 	unproven := volume.Spec.CSI != nil && !m.Note.Copied
 	if distinct && !readyMade && !unproven && !m.Note.Foreign {
 		return nil
@@ -164,7 +164,7 @@ func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev
 	return nil
 }
 
-// isDistinct reports whether a volume is known to lie elsewhere than the claim's own, and than the one that is copied.
+// isDistinct reports whether a volume is known to be a different place from both the claim's own volume and the one that is copied.
 func (m Move) isDistinct(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume) (bool, error) {
 	for i, name := range []string{m.Volume, m.DataVolume(ctx, env)} {
 		other, err := findVolume(ctx, env, name)
@@ -179,12 +179,12 @@ func (m Move) isDistinct(ctx context.Context, env *step.Env, volume *corev1.Pers
 	return true, nil
 }
 
-// setModes replaces the whole list, of which the kubelet passes on only the first.
+// setModes replaces the volume's whole list of access modes, since the kubelet passes only the first on to the driver.
 func (m Move) setModes(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, modes []corev1.PersistentVolumeAccessMode) error {
 	return kube.Patch(ctx, env.Own, volume, func() { volume.Spec.AccessModes = modes })
 }
 
-// setClaimRef hands one of our volumes to a claim beside this one. Without a UID, it is reserved for the name.
+// setClaimRef hands one of our volumes to a claim in this namespace. Without a UID, it reserves the volume for that name.
 func (m Move) setClaimRef(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, name string, uid types.UID) error {
 	if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == m.Namespace && ref.Name == name && ref.UID == uid {
 		return nil
