@@ -96,7 +96,7 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 	if len(b.Fields) == 0 {
 		b.Fields = named
 		if p.onlyMergeFails(ctx, obj, b.Live) {
-			b.Advice = "The chart's object is valid, and only Helm's client-side merge spoils it, as it does with one port number for TCP and UDP. " +
+			b.Advice = "The chart's object is valid, but Helm's client-side merge makes it invalid. That happens, for example, if TCP and UDP use the same port number. " +
 				"Set spec.upgrade.serverSideApply to enabled, where Flux has that, or edit the live object to match the chart."
 			return []*remedy.Blocker{b}, nil
 		}

@@ -53,7 +53,7 @@ func (p *planner) reportUpgradeLosses(ctx context.Context, target *release.Targe
 
 func (p *planner) reportLosses(losses []loss.Loss, stalls bool, err error) error {
 	if apierrors.IsForbidden(err) {
-		p.problem("It cannot be told whether the upgrade would lose data: %v", err)
+		p.problem("We cannot check whether the upgrade would lose data: %v", err)
 	} else if err != nil {
 		return err
 	}

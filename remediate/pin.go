@@ -46,7 +46,7 @@ func (p *planner) pin(ctx context.Context, b *remedy.Blocker) (Pin, error) {
 		pin.Obstacle = "A patch would hold the Secret's values."
 		return pin, nil
 	case i < 0 || b.Shown != nil || len(b.Fields) == 0:
-		pin.Obstacle = "It is not in the way over a field that the chart changes."
+		pin.Obstacle = "A patch cannot help, because no field that the chart changes is the cause."
 		return pin, nil
 	}
 	obj := p.Target.Objects[i]
@@ -88,7 +88,7 @@ func (p *planner) dangling(want, kept *kube.Object, paths []string) string {
 		return names
 	}
 	if kube.RefTo(want).Is(kube.StatefulSets) && !slices.Equal(templates(want), templates(kept)) {
-		return "Its pods would mount other claims than the kept templates make."
+		return "The chart adds, removes or renames a claim template, so with the old templates its pods would mount the wrong claims."
 	}
 	for _, path := range paths {
 		for _, old := range p.Target.Dropped {

@@ -214,7 +214,7 @@ func (r *Runner) retreat(ctx context.Context, result Result) error {
 	run := r.status.Run
 	if run.Retreats >= maxRetreats || r.index(result.Retreat) < 0 {
 		return r.stop(ctx, &v1alpha1.Stop{
-			Phase: v1alpha1.PhaseFailed, Cause: fmt.Sprintf("%s, and the plan has given way %d times already", result.Message, run.Retreats),
+			Phase: v1alpha1.PhaseFailed, Cause: fmt.Sprintf("%s, and the plan has already gone back to try again %d times", result.Message, run.Retreats),
 		})
 	}
 	run.Retreat, r.status.Progress = &v1alpha1.Retreat{To: result.Retreat, Cause: result.Message}, nil

@@ -26,7 +26,7 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	spec := kube.As[apiextensionsv1.CustomResourceDefinition](obj).Spec
 	i := slices.IndexFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Served })
 	if i < 0 {
-		return contents{text: "It serves no version, so they cannot be counted."}, nil
+		return contents{text: "It serves no version, so its objects cannot be counted."}, nil
 	}
 	kind := kube.Ref{APIVersion: spec.Group + "/" + spec.Versions[i].Name, Kind: spec.Names.Kind}
 	var names []string
@@ -36,7 +36,7 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	})
 	switch {
 	case apierrors.IsForbidden(err):
-		return contents{text: "We may not list those, so there may be some. " + remedy.AllKindsOptIn}, nil
+		return contents{text: "We may not list the objects of that kind, so there may be some. " + remedy.AllKindsOptIn}, nil
 	case len(names) > 0:
 		return contents{text: "One of them is " + names[0] + "."}, nil
 	}

@@ -60,7 +60,7 @@ func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error
 		return step.Result{}, err
 	}
 	if live != nil && live.GetDeletionTimestamp() == nil {
-		return step.Wait("a look at the new %s", u)
+		return step.Wait("a check of %s, which somebody has just created again", u)
 	}
 	if result, err := u.createOnceGone(ctx, env, live, snapshot[0], snapshot[1:]); !result.Done {
 		return result, err

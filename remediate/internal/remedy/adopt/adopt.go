@@ -24,7 +24,7 @@ func explain(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "The object exists, and is not marked as this release's. If nothing else owns it any more, it can be given Helm's marks. " +
 			"Do not delete it for this.",
-		Cause: "If its owner is still there, take it out of one of the two, or give it another name.",
+		Cause: "If its owner is still there, remove the object from either that owner or this chart, or give it another name.",
 	}
 }
 
@@ -60,7 +60,7 @@ func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ e
 		}
 	}
 	if len(found) > 1 {
-		findings.Problemf("Helm does not take over %s %s, and several groups have one of that kind and name. Mark the chart's as this release's yourself.", named.Kind, named.Name)
+		findings.Problemf("Helm does not take over %s %s, and several API groups have an object of that kind and name. Give the one that the chart has Helm's label and annotations yourself.", named.Kind, named.Name)
 	}
 	if len(found) != 1 {
 		return findings, err
@@ -130,7 +130,7 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 		return "", err
 	}
 	if owner != "" {
-		b.Advice = owner + " owns it, so it is not adopted. Take it out of one of the two, or give it another name."
+		b.Advice = owner + " owns it, so it is not adopted. Remove it from either that owner or this chart, or give it another name."
 		return "", nil
 	}
 	if isAtRisk(b.Live) {

@@ -54,6 +54,7 @@ func TestObjectOfALiveRelease(t *testing.T) {
 }
 
 func TestObjectOfSomethingElse(t *testing.T) {
+	t.Parallel()
 	for owner, metadata := range map[string]string{
 		"Kustomization flux/site": "labels: {kustomize.toolkit.fluxcd.io/name: site, kustomize.toolkit.fluxcd.io/namespace: flux}",
 		"Argo CD":                 "annotations: {argocd.argoproj.io/tracking-id: x}",

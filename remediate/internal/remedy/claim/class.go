@@ -67,7 +67,7 @@ func checkNames(class *storagev1.StorageClass, oldProvisioner string) (note stri
 		case quotesLabels.MatchString(value):
 			return "", step.Failf("class %s builds %s from the claim's labels, which our staging claim does not have: use another class", class.Name, key)
 		case quotesName.MatchString(value):
-			note = " Class " + class.Name + " builds " + key + " from the claim's name, and will use the staging claim's."
+			note = " Class " + class.Name + " builds " + key + " from the claim's name, so the new volume gets the staging claim's name there."
 		case quotesAnnotations.MatchString(value) && !quotesVolume.MatchString(value) && class.Provisioner == oldProvisioner && isPlace(key):
 			return "", step.Failf("class %s builds %s from the claim's annotations, so the new volume could be the old one's directory: "+
 				"use a class that adds the volume's name", class.Name, key)

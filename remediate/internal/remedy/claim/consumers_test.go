@@ -21,6 +21,7 @@ import (
 )
 
 func TestPlanGivesWayToAJob(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"stop", "await-stopped", "check-way"} {
 		t.Run("before "+name, func(t *testing.T) {
 			m := migrationAt(t, name)

@@ -73,6 +73,7 @@ func TestEachFurtherCostIsAnotherPlan(t *testing.T) {
 }
 
 func TestRefusedSecondMount(t *testing.T) {
+	t.Parallel()
 	for _, allowed := range []bool{false, true} {
 		t.Run("fallback "+strconv.FormatBool(allowed), func(t *testing.T) {
 			m, to := onDriver(t, someDriver)
@@ -106,13 +107,14 @@ func TestRefusedSecondMount(t *testing.T) {
 }
 
 func TestClassesThatQuoteTheClaim(t *testing.T) {
+	t.Parallel()
 	const secret = "csi.storage.k8s.io/node-stage-secret-name"
 	for name, c := range map[string]struct{ key, value, advice, impact string }{
 		"a Secret by name":          {secret, "${pvc.name}-key", "names a Secret after the claim", ""},
 		"a Secret by annotation":    {secret, "${pvc.annotations['key']}", "", "while the application runs"},
 		"a Secret by namespace":     {secret, "${pvc.namespace}-key", "", "while the application runs"},
-		"csi-driver-nfs by name":    {"subDir", "${pvc.metadata.namespace}/${pvc.metadata.name}", "", "will use the staging claim's"},
-		"local-path by name":        {"pathPattern", "{{ .PVC.Namespace }}/{{ .PVC.Name }}", "", "will use the staging claim's"},
+		"csi-driver-nfs by name":    {"subDir", "${pvc.metadata.namespace}/${pvc.metadata.name}", "", "gets the staging claim's name"},
+		"local-path by name":        {"pathPattern", "{{ .PVC.Namespace }}/{{ .PVC.Name }}", "", "gets the staging claim's name"},
 		"nfs-subdir by annotation":  {"pathPattern", "${.PVC.namespace}/${.PVC.annotations.nfs.io/storage-path}", "the old one's directory", ""},
 		"annotation and the volume": {"pathPattern", "{{ .PVC.Annotations.team }}/{{ .PVName }}", "", "while the application runs"},
 		"nfs-subdir by label":       {"pathPattern", "${.PVC.labels.team}", "from the claim's labels", ""},
@@ -137,6 +139,7 @@ func TestAttributesClassStaysWithItsDriver(t *testing.T) {
 }
 
 func TestVolumeThatDoesNotAttachIsStuck(t *testing.T) {
+	t.Parallel()
 	for _, back := range []bool{false, true} {
 		t.Run("going back "+strconv.FormatBool(back), func(t *testing.T) {
 			m, to := onDriver(t, someDriver)

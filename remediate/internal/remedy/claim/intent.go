@@ -24,7 +24,7 @@ func driftAdvice(b *remedy.Blocker, live *corev1.PersistentVolumeClaim) string {
 	case grown && slices.Contains(b.Fields, sizeField) && size(b.Target) < has.Value():
 		return fmt.Sprintf("It has grown to %s outside the chart, and such a claim is never shrunk. Set its size to %[1]s in the chart's values.", has)
 	case len(b.Drifted) > 0:
-		return fmt.Sprintf("No data is moved to undo that. Set %s in the chart's values as the claim has it: %s.",
+		return fmt.Sprintf("The claim was changed outside the chart, and no data is moved to undo such a change. Set %s in the chart's values as the claim has it: %s.",
 			strings.Join(b.Drifted, ", "), kube.DescribeClaim(live))
 	}
 	return ""

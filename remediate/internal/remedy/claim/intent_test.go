@@ -56,7 +56,7 @@ func TestClaimReplacedByHandIsNotMovedBack(t *testing.T) {
 	r.NS.Create(strings.Replace(shared, "name: data", fmt.Sprintf("name: data, labels: {%s: app, %s: %s}", kube.NameLabel, kube.NamespaceLabel, r.NS.Name), 1))
 	r.NS.Settle()
 	r.Plan(exclusive)
-	r.ExpectBlocked("No data is moved", "ReadWriteMany")
+	r.ExpectBlocked("no data is moved", "ReadWriteMany")
 }
 
 func TestVolumeNameThatIsLookedUp(t *testing.T) {

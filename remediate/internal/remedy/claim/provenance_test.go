@@ -24,6 +24,7 @@ func expectNoProvenance(g Gomega, claim *corev1.PersistentVolumeClaim) {
 }
 
 func TestClaimThatAnotherToolHasRestoredIsMigrated(t *testing.T) {
+	t.Parallel()
 	for name, spec := range map[string]string{"selector": veleroSelector, "data source": fromSnapshot} {
 		t.Run(name, func(t *testing.T) {
 			m := migration{Run: remedytest.New(t)}
@@ -45,6 +46,7 @@ func TestClaimThatAnotherToolHasRestoredIsMigrated(t *testing.T) {
 }
 
 func TestWhatTheChartSaysOfAClaimsSourceStays(t *testing.T) {
+	t.Parallel()
 	chart := func(mode corev1.PersistentVolumeAccessMode, spec string) string {
 		return remedytest.Claim("data", mode, spec) + remedytest.Web("data")
 	}

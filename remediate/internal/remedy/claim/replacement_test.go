@@ -59,6 +59,7 @@ func deleteByForce(m migration, pod corev1.Pod) {
 }
 
 func TestMoverThatIsCutShortIsReplaced(t *testing.T) {
+	t.Parallel()
 	stopped := corev1.ContainerStateTerminated{ExitCode: 1, Message: `{"error": "the mover stopped: terminated signal received", "files": 0, "bytes": 0}`}
 	for name, c := range map[string]struct {
 		at    string
@@ -105,6 +106,7 @@ func TestMoversAreReplacedOnlyAFewTimes(t *testing.T) {
 }
 
 func TestMoversOwnFailureIsNotTriedAgain(t *testing.T) {
+	t.Parallel()
 	for cause, fault := range map[string]func(migration, corev1.Pod){
 		"OOMKilled":     ended("", corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}),
 		"no space left": ended("", corev1.ContainerStateTerminated{ExitCode: 1, Message: `{"error": "no space left", "files": 0, "bytes": 0}`}),
@@ -143,6 +145,7 @@ func TestNextMoverWaitsForTheLastAndForTheApplication(t *testing.T) {
 }
 
 func TestJobTakesOverFromAStandbyThatIsEvicted(t *testing.T) {
+	t.Parallel()
 	for _, at := range []string{"await-standby", "copy-final"} {
 		t.Run(at, func(t *testing.T) {
 			m, _ := standingAt(t, at)

@@ -130,6 +130,7 @@ func TestRestoresSecondMoverMayBePending(t *testing.T) {
 }
 
 func TestDeploymentsClaimIsRestoredFromAnyState(t *testing.T) {
+	t.Parallel()
 	byHelm := func(m restoration) { m.Release.Upgrade(shared + remedytest.Web("data")) }
 	for name, c := range map[string]struct {
 		harm    func(restoration)
@@ -174,6 +175,7 @@ func TestDeploymentsClaimIsRestoredFromAnyState(t *testing.T) {
 }
 
 func TestStatefulSetsClaimIsRestoredFromAnyState(t *testing.T) {
+	t.Parallel()
 	scale := func(m restoration, replicas int32) {
 		apitest.Change(m.NS, "web", func(set *appsv1.StatefulSet) { set.Spec.Replicas = &replicas })
 	}
@@ -220,6 +222,7 @@ func TestStatefulSetsClaimIsRestoredFromAnyState(t *testing.T) {
 }
 
 func TestClaimThatGetsAVolumeMeanwhileIsNotReplaced(t *testing.T) {
+	t.Parallel()
 	for name, gone := range map[string]bool{"created": true, "got a volume": false} {
 		for _, at := range []string{"check-users", "cut-over"} {
 			t.Run(name+" before "+at, func(t *testing.T) {
@@ -260,6 +263,7 @@ func TestLostClaimIsPutBackIfItsSuccessorIsRefused(t *testing.T) {
 }
 
 func TestVacantClaimsThatAreNotRestored(t *testing.T) {
+	t.Parallel()
 	t.Run("the chart has dropped it", func(t *testing.T) {
 		m := ofDeployment(t)
 		m.Release.Upgrade(remedytest.Web())

@@ -94,6 +94,7 @@ func TestPodThatTurnsUpElsewhereInTheStop(t *testing.T) {
 }
 
 func TestJobTakesOverFromTheStandby(t *testing.T) {
+	t.Parallel()
 	deaf := func(_ migration, s *standIn) {
 		s.deaf = true
 	}
@@ -124,6 +125,7 @@ func TestJobTakesOverFromTheStandby(t *testing.T) {
 }
 
 func TestStandbyGoesWithAnAbort(t *testing.T) {
+	t.Parallel()
 	for _, at := range []string{"check-users", "copy-final", "cut-over"} {
 		t.Run(at, func(t *testing.T) {
 			m, _ := standingAt(t, at)

@@ -17,6 +17,7 @@ func set(class, size string) string {
 }
 
 func TestEachStrategyIsChosenAndRuns(t *testing.T) {
+	t.Parallel()
 	web := remedytest.Web("data")
 	for name, c := range map[string]struct {
 		from, to, claim, strategy, impact, want string
@@ -50,6 +51,7 @@ func TestEachStrategyIsChosenAndRuns(t *testing.T) {
 }
 
 func TestWhatCannotMoveBlocks(t *testing.T) {
+	t.Parallel()
 	const (
 		block = "volumeMode: Block"
 		pod   = "---\n{apiVersion: v1, kind: Pod, metadata: {name: shell}, spec: {containers: [{name: c, image: c}], " +

@@ -17,6 +17,7 @@ import (
 )
 
 func TestAbortPutsEverythingBack(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"copy-warm", "fence", "cut-over"} {
 		t.Run("before "+name, func(t *testing.T) {
 			m := migrationAt(t, name)
@@ -43,6 +44,7 @@ func (m migration) unmarkVolumes() {
 }
 
 func TestWithoutMarksThePlanGoesOn(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"cut-over", "bind"} {
 		t.Run("before "+name, func(t *testing.T) {
 			m := migrationAt(t, name)
@@ -61,6 +63,7 @@ func TestWithoutMarksThePlanGoesBack(t *testing.T) {
 }
 
 func TestVolumeThatNothingTiesToUsIsNotWritten(t *testing.T) {
+	t.Parallel()
 	for name, untie := range map[string]func(migration){
 		"no claim shows it": func(m migration) {
 			for _, claim := range m.claims() {
@@ -89,6 +92,7 @@ func TestVolumeThatNothingTiesToUsIsNotWritten(t *testing.T) {
 }
 
 func TestLiftedFenceForbidsTheCutOver(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"check-way", "cut-over"} {
 		t.Run("before "+name, func(t *testing.T) {
 			m := migrationAt(t, name)
@@ -104,6 +108,7 @@ func TestLiftedFenceForbidsTheCutOver(t *testing.T) {
 }
 
 func TestFinalCopyThatFailsIsNotUsed(t *testing.T) {
+	t.Parallel()
 	for words, end := range map[string]func(migration){
 		"no space left":  func(m migration) { m.NS.EndMoversWith(1, `{"error":"no space left","files":0,"bytes":0}`) },
 		"left no report": func(m migration) { m.NS.EndMoversWith(0, "") },
@@ -119,6 +124,7 @@ func TestFinalCopyThatFailsIsNotUsed(t *testing.T) {
 }
 
 func TestWriterOnTheBackupClaimKeepsTheOldVolume(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"check-way", "cut-over"} {
 		t.Run("before "+name, func(t *testing.T) {
 			m := migrationAt(t, name)

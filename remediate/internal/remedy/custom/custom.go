@@ -57,7 +57,7 @@ func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bloc
 	b.Row = &remedy.Kind{HideValues: true, Handling: handling}
 	b.Fields = differences("", r.Live.Object, b.Target.Object)
 	if len(b.Fields) == 0 {
-		b.Fields, b.Advice = r.Paths, "Only its metadata changes, which a new object would not cure. "+remedy.Revert(r.Paths)+"."
+		b.Fields, b.Advice = r.Paths, "The chart changes only its metadata, so creating it again would not help. "+remedy.Revert(r.Paths)+"."
 	}
 	return b, nil
 }
@@ -112,7 +112,7 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 		return "", step.Failf("%s", why)
 	}
 	if len(b.Drifted) > 0 {
-		b.Advice = "It is not deleted to undo that. Set " + strings.Join(b.Drifted, ", ") + " in the chart's values as the object has it."
+		b.Advice = "The object was changed outside the chart, and it is not deleted to undo such a change. Set " + strings.Join(b.Drifted, ", ") + " in the chart's values as the object has it."
 		return "", nil
 	}
 	owned, err := ownedBy(ctx, d, b.Live)

@@ -83,6 +83,7 @@ func TestRefusalByAdmission(t *testing.T) {
 }
 
 func TestWhatHasChangedSinceThePlanKeepsIt(t *testing.T) {
+	t.Parallel()
 	for why, patch := range map[string]string{
 		"has got the finalizer": `{"op": "add", "path": "/metadata/finalizers", "value": ["example.com/teardown"]}`,
 		"resource-policy: keep": `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`,

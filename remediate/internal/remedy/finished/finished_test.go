@@ -81,6 +81,7 @@ func TestRunningHookStays(t *testing.T) {
 }
 
 func TestHookThatHasHadItsRunGetsNoPlan(t *testing.T) {
+	t.Parallel()
 	for _, policy := range []string{"hook-succeeded", "before-hook-creation", "hook-failed"} {
 		t.Run(policy, func(t *testing.T) {
 			r := withEndedJob(t)
@@ -91,6 +92,7 @@ func TestHookThatHasHadItsRunGetsNoPlan(t *testing.T) {
 }
 
 func TestWhatIsNotOursToDelete(t *testing.T) {
+	t.Parallel()
 	for words, c := range map[string]struct{ live, policy string }{
 		"means it to stay":        {account, "hook-failed"},
 		"not this release's hook": {strings.Replace(account, "helm.sh/hook", "other", 1), "hook-succeeded"},

@@ -49,7 +49,7 @@ func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings,
 		switch {
 		case apierrors.IsForbidden(err) && (!h.Failed() || wasRefused(d, h)):
 			if h.Failed() {
-				findings.Problemf("The hook %s %s is in its own way, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
+				findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
 			}
 			continue
 		case err != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err):
@@ -117,12 +117,12 @@ func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, liv
 	case !isHookOf(d.Owner, live) || isOtherInstance(live, d.Target.HookObject(h)):
 		findings.Problemf("%s has the name of one of the chart's hooks, and is not this release's hook.%s Give one of them another name.", b, managers)
 	case !h.RunsOnUpgrade():
-		findings.Problemf("The hook %s is in its own way. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
+		findings.Problemf("Helm cannot create the hook %s because an old one exists. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
 			b, remedy.HookAdvice)
 	case !runs(b.Ref) && (!h.IsDeletedOn("succeeded") || b.HoldsData()) || release.IsKept(live):
-		findings.Problemf("The hook %s %s is in its own way, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
+		findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
 	case !isSafeToDelete(b.Ref):
-		findings.Problemf("The hook %s is in its own way. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
+		findings.Problemf("Helm cannot create the hook %s because an old one exists. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
 			b, managers, remedy.HookAdvice)
 	default:
 		return b

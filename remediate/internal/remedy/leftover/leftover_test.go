@@ -42,6 +42,7 @@ const (
 )
 
 func TestLeftoversAreDropped(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		kind                     kube.Ref
 		name, from, byHand, to   string
@@ -177,6 +178,7 @@ func TestNoLoadBalancerIsLeftOpen(t *testing.T) {
 }
 
 func TestOthersChangesAreKept(t *testing.T) {
+	t.Parallel()
 	t.Run("before", func(t *testing.T) {
 		r := planned(t, web(fromField, ""))
 		r.ByHand(kube.Deployments, "web", add(container+"/image", `"theirs"`))

@@ -33,6 +33,7 @@ func probedByHand(t *testing.T, spec, from string, edits ...apitest.Edit) *remed
 }
 
 func TestStatefulSetIsNotRolledToHalfAChange(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ from, to string }{
 		"new image":        {"image: main", newerPods},
 		"dropped argument": {"image: main, args: [old]", "image: main, " + tcpProbe},
@@ -48,6 +49,7 @@ func TestStatefulSetIsNotRolledToHalfAChange(t *testing.T) {
 }
 
 func TestStatefulSetThatCannotWedgeIsPatched(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ spec, to string }{
 		"the whole change": {"", "image: main, " + tcpProbe},
 		"OnDelete":         {"updateStrategy: {type: OnDelete}", newerPods},

@@ -72,6 +72,7 @@ func TestRenamedDefaultPriorityClass(t *testing.T) {
 }
 
 func TestHolderThatIsToStay(t *testing.T) {
+	t.Parallel()
 	for advice, change := range map[string]string{
 		"resource-policy: keep": `{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}`,
 		"not this release's":    `{"op": "add", "path": "/metadata/annotations/meta.helm.sh~1release-name", "value": "other"}`,

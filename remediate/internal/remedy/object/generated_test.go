@@ -32,6 +32,7 @@ const reader = "\n---\n{apiVersion: v1, kind: Pod, metadata: {name: reader}, spe
 var generating = withTemplate("key: {{ .Values.password | default (randAlphaNum 16) }}")
 
 func TestGeneratedValueIsNotReplaced(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ from, to, chart string }{
 		"password":     {sealed("key: hunterOne"), sealed("key: hunterTwo"), generating},
 		"in a URL":     {sealed("key: 'db://app:hunterOne@db'"), sealed("key: 'db://app:hunterTwo@db'"), generating},
@@ -56,6 +57,7 @@ func TestGeneratedValueIsNotReplaced(t *testing.T) {
 }
 
 func TestDeliberateValueIsReplaced(t *testing.T) {
+	t.Parallel()
 	const binary, hash = "\xff\xfe\x80hunter", "$2a$10$N9qo8uLOickgx2ZMRZoMyeIjZAgcfl7p92ldGxad68LJZdL17lhW"
 	registry := func(password string) string { return sealed(`key: '{"auth": "` + b64("app:"+password) + `"}'`) }
 	pair := func(pem string) string { return "stringData: {tls.crt: " + pem + ", tls.key: " + pem + "}" }

@@ -51,6 +51,7 @@ func TestUndoLeavesAChangeToTheSameKey(t *testing.T) {
 }
 
 func TestPlanListsThePodsThatKeepTheOldContents(t *testing.T) {
+	t.Parallel()
 	for kind, words := range map[string][2]string{"ConfigMap": {"configMap", "name"}, "Secret": {"secret", "secretName"}} {
 		t.Run(kind, func(t *testing.T) {
 			r := remedytest.Installed(t, remedytest.Sealed(kind, "hunter1"))

@@ -10,6 +10,7 @@ import (
 )
 
 func TestStatelessKinds(t *testing.T) {
+	t.Parallel()
 	for kind, c := range map[string]struct{ version, from, to string }{
 		"EndpointSlice": {
 			"discovery.k8s.io/v1", "addressType: IPv4, endpoints: [{addresses: [10.1.1.1]}]", "addressType: IPv6, endpoints: [{addresses: ['fd00::1']}]",

@@ -7,7 +7,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
-func TestGraft(t *testing.T) {
+func TestRepairedCopy(t *testing.T) {
 	for name, c := range map[string]remedytest.Repair{
 		"only the refused field": {
 			Field:  "spec.loadBalancerClass",

@@ -73,6 +73,7 @@ func TestUndoKeepsAnotherFieldsChange(t *testing.T) {
 }
 
 func TestUndoLeaves(t *testing.T) {
+	t.Parallel()
 	for words, meanwhile := range map[string]func(*remedytest.Run){
 		"Helm has deployed revision 3": func(r *remedytest.Run) { r.Since.Upgraded = 3 },
 		"somebody else has replaced it": func(r *remedytest.Run) {
@@ -97,6 +98,7 @@ func TestUndoLeaves(t *testing.T) {
 }
 
 func TestUndoAfterAnUpgradeThatFailedOnSomethingElse(t *testing.T) {
+	t.Parallel()
 	tried := func(t *testing.T, sent func(original, ours *corev1.Service) string) *remedytest.Run {
 		r := remedytest.Planned(t, withAddress, headless)
 		original := peers(r)
@@ -146,6 +148,7 @@ func TestRefusedReturnBlocks(t *testing.T) {
 }
 
 func TestNothingIsDeletedOnceAPolicyRefuses(t *testing.T) {
+	t.Parallel()
 	for words, refused := range map[string]string{
 		"it could not be put back":   "object.spec.clusterIP != 'None'",
 		"its replacement is refused": "object.spec.clusterIP == 'None'",

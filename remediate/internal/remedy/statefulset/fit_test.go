@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// Going back, a pod that is always a misfit would be deleted for ever.
+// Going back, a pod that never fits would be deleted for ever.
 func TestAClaimOfThePodTemplateIsNotExtra(t *testing.T) {
 	g := NewWithT(t)
 	volumes := []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{

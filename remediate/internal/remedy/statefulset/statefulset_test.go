@@ -26,6 +26,7 @@ func templates(size string, names ...string) string {
 func db(r *remedytest.Run) *appsv1.StatefulSet { return apitest.Get[appsv1.StatefulSet](r.NS, "db") }
 
 func TestPodsAndClaimsStayForwardAndBack(t *testing.T) {
+	t.Parallel()
 	for _, whenDeleted := range []string{"Retain", "Delete"} {
 		t.Run(whenDeleted, func(t *testing.T) {
 			retention := "persistentVolumeClaimRetentionPolicy: {whenDeleted: " + whenDeleted + "}, "

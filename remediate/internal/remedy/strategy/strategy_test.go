@@ -42,6 +42,7 @@ func TestUndoKeepsAnotherFieldsChange(t *testing.T) {
 }
 
 func TestUndoLeaves(t *testing.T) {
+	t.Parallel()
 	for words, meanwhile := range map[string]func(*remedytest.Run){
 		"Helm has deployed revision 3":  func(r *remedytest.Run) { r.Since.Upgraded = 3 },
 		"its snapshot has been deleted": (*remedytest.Run).LoseSnapshots,

@@ -31,6 +31,7 @@ func specOf(r *remedytest.Run, name string) any { return r.Live(r.Widgets("v1"),
 func matchSpec(spec string) OmegaMatcher { return WithTransform(yaml.Marshal, MatchYAML("{"+spec+"}")) }
 
 func TestPlanNamesWhatTheWriteChanges(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ old, next, before, after, named string }{
 		"a default":           {"", "size: {type: integer, default: 1}", "", "size: 1", "adds spec.size."},
 		"a field that is set": {"size: {type: integer}", "size: {type: integer, default: 1}", "size: 3", "size: 3", ""},

@@ -35,6 +35,7 @@ func expectFront(r *remedytest.Run, tier string) {
 }
 
 func TestOwnServiceFollowsItsPods(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []string{"Deployment", "StatefulSet"} {
 		t.Run(kind, func(t *testing.T) {
 			remedytest.UnderBothMethods(t, func(t *testing.T, method apitest.Edit) {
@@ -78,6 +79,7 @@ func TestServiceOfTwoWorkloadsIsPatchedOnce(t *testing.T) {
 }
 
 func TestServiceThatWouldStayWithoutPodsBlocks(t *testing.T) {
+	t.Parallel()
 	kept := strings.Replace(front("tier: old"), "name: front", "name: front, annotations: {helm.sh/resource-policy: keep}", 1)
 	for name, c := range map[string]struct{ foreign, from, to string }{
 		"not in the chart":        {front("tier: old"), "", newWeb},
@@ -111,6 +113,7 @@ func TestServiceThatKeepsItsPodsIsLeftAlone(t *testing.T) {
 }
 
 func TestServiceThatOnlyHelmCanMend(t *testing.T) {
+	t.Parallel()
 	for name, to := range map[string]string{
 		"renamed":                strings.Replace(front("tier: new"), "front", "other", 1) + newWeb,
 		"recreated":              strings.Replace(front("tier: new"), "ports:", remedytest.Headless+", ports:", 1) + newWeb,

@@ -25,6 +25,7 @@ func expectAdopted(r *remedytest.Run, pods []types.UID, tier string) {
 }
 
 func TestPodsKeepRunningForwardAndBack(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []string{"Deployment", "DaemonSet"} {
 		t.Run(kind, func(t *testing.T) {
 			r := planned(t, kind)

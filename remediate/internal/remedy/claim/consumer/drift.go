@@ -97,7 +97,7 @@ func (s Stopping) removeOptOuts(ctx context.Context, env *step.Env) error {
 	}
 	if live != nil && err == nil && s.note.Ignored && kube.IsOutOfInventory(ctx, env.Client, live) {
 		env.Event(ctx, "prune/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, fmt.Sprintf(
-			"Its Kustomization has let go of %s while the stop hid it, and so has not pruned it. If you have removed it from Git, delete it", s))
+			"The Kustomization of %s dropped it from its inventory while we had it ignored for the stop, and so has not pruned it. If you have removed it from Git, delete it", s))
 	}
 	if step.IsFinal(err) && step.StuckReason(err) == "" {
 		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,

@@ -40,7 +40,7 @@ func (s *Stop) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.Stat
 			}
 			if found && metav1.GetControllerOf(claim) == nil &&
 				!slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == set.UID }) {
-				return step.Wait("StatefulSet %s to take up claim %s", set.Name, claim.Name)
+				return step.Wait("StatefulSet %s to become the owner of claim %s", set.Name, claim.Name)
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (s Stopping) orphanDelete(ctx context.Context, env *step.Env, pods []corev1
 				return step.Result{}, err
 			}
 		}
-		return step.Wait("%s to let go of its pods", s)
+		return step.Wait("%s to be deleted, which orphans its pods", s)
 	}
 	if !s.note.Stopped {
 		return step.Result{}, step.Failf("somebody else has deleted %s", s)
@@ -105,7 +105,7 @@ func (s Stopping) createAgain(ctx context.Context, env *step.Env, back bool) (st
 	case err != nil:
 		return step.Result{}, err
 	case live != nil && live.GetDeletionTimestamp() != nil:
-		return step.Wait("%s to let go of its pods", s)
+		return step.Wait("%s to be deleted, which orphans its pods", s)
 	case live == nil && len(snapshot) == 0:
 		return step.Result{}, step.Failf("%s is missing, and so is its snapshot. Create it from the output of helm get manifest", s)
 	case live != nil && (len(snapshot) == 0 || live.GetUID() == snapshot[0].GetUID()):

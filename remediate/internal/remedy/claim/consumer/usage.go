@@ -244,8 +244,8 @@ func (use *Usage) add(consumer Consumer) {
 func (w *workload) consumer(claim string, owner kube.Owner) (Consumer, error) {
 	operator := metav1.GetControllerOf(w)
 	if operator != nil && w.ownsClaim(claim) {
-		return Consumer{}, step.Failf("%s mounts it, and %s %s could have that make an empty claim of the same name: "+
-			"have it remove the workload until the migration is over", w.ref, operator.Kind, operator.Name)
+		return Consumer{}, step.Failf("%s mounts it and is controlled by %s %s, which could make it create an empty claim of the same name: "+
+			"have that operator remove the workload until the migration is over", w.ref, operator.Kind, operator.Name)
 	}
 	consumer := Consumer{Ref: w.ref, ByHand: operator != nil}
 	if set, ok := w.Object.(*appsv1.StatefulSet); ok {

@@ -33,7 +33,7 @@ func (m Move) CheckOwnership(ctx context.Context, env *step.Env) error {
 			return err
 		}
 	}
-	return step.Stuckf(v1alpha1.StuckVolumeNotOurs, "nothing shows any more that %s is this release's", m)
+	return step.Stuckf(v1alpha1.StuckVolumeNotOurs, "no label or annotation shows any more that %s belongs to this release", m)
 }
 
 func (Move) markOf(obj metav1.Object) string {

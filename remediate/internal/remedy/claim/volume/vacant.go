@@ -42,7 +42,7 @@ func (c *Claim) vacant(ctx context.Context, env *step.Env) (*kube.Object, error)
 	if has, err := HasVolume(ctx, env.Own, kube.As[corev1.PersistentVolumeClaim](live)); err != nil {
 		return nil, err
 	} else if has {
-		return nil, step.Failf("%s has got a volume since the plan was made. Ask for the restore again, which then keeps that in a backup claim", c)
+		return nil, step.Failf("%s has got a volume since the plan was made. Ask for the restore again, and the new plan will keep that volume in a backup claim", c)
 	}
 	return live, nil
 }
