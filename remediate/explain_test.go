@@ -22,7 +22,7 @@ func errorText(t *testing.T, nameOrText string) string {
 	if strings.Contains(nameOrText, " ") {
 		return nameOrText
 	}
-	data, err := os.ReadFile("message/testdata/" + nameOrText + ".txt")
+	data, err := os.ReadFile("../internal/message/testdata/" + nameOrText + ".txt")
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return string(data)
 }

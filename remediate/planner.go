@@ -89,11 +89,11 @@ func (p *planner) block(format string, args ...any) {
 // noteAPIError reports whether an error has come from the API server. If the server has not judged the request, it marks the plan as
 // Unsure. Such a plan is still shown, since a webhook that is down causes these errors for as long as it is down.
 func (p *planner) noteAPIError(err error) bool {
-	noteAPIError := errors.As(err, new(apierrors.APIStatus))
-	if noteAPIError && !kube.IsAnswer(err) {
+	fromServer := errors.As(err, new(apierrors.APIStatus))
+	if fromServer && !kube.IsAnswer(err) {
 		p.plan.Unsure = kube.Redact("Secret", err)
 	}
-	return noteAPIError
+	return fromServer
 }
 
 // planBlocker adds a blocker to the plan, either with its remedy and impact or with advice.

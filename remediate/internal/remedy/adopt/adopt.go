@@ -60,7 +60,8 @@ func detect(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ e
 		}
 	}
 	if len(found) > 1 {
-		findings.Problemf("Helm does not take over %s %s, and several API groups have an object of that kind and name. Give the one that the chart has Helm's label and annotations yourself.", named.Kind, named.Name)
+		findings.Problemf("Helm does not take over %s %s, and several API groups have an object of that kind and name. "+
+			"Add Helm's label and annotations to the one that is in the chart yourself.", named.Kind, named.Name)
 	}
 	if len(found) != 1 {
 		return findings, err

@@ -112,7 +112,8 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 		return "", step.Failf("%s", why)
 	}
 	if len(b.Drifted) > 0 {
-		b.Advice = "The object was changed outside the chart, and it is not deleted to undo such a change. Set " + strings.Join(b.Drifted, ", ") + " in the chart's values as the object has it."
+		b.Advice = "The object was changed outside the chart, and it is not deleted to undo such a change. " +
+			"Set " + strings.Join(b.Drifted, ", ") + " in the chart's values as the object has it."
 		return "", nil
 	}
 	owned, err := ownedBy(ctx, d, b.Live)

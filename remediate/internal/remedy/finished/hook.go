@@ -21,7 +21,7 @@ import (
 )
 
 // Hook deletes what an earlier run of a hook has left behind.
-var Hook = &remedy.Remedy{Name: v1alpha1.DeleteHook, Detect: detectHook, Suspects: suspectsHook, Explain: explainHook, Plan: planHook, Steps: stepsHook}
+var Hook = &remedy.Remedy{Name: v1alpha1.DeleteHook, Detect: detectHook, Suspects: suspectsHook, Explain: explainHook, Plan: planHook, Steps: hookSteps}
 
 func explainHook(message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
@@ -49,7 +49,8 @@ func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings,
 		switch {
 		case apierrors.IsForbidden(err) && (!h.Failed() || wasRefused(d, h)):
 			if h.Failed() {
-				findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and we may not look at it. %s %s", h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
+				findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and we may not look at it. %s %s",
+					h.Kind, h.Name, remedy.AllKindsOptIn, remedy.HookAdvice)
 			}
 			continue
 		case err != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err):
@@ -117,13 +118,14 @@ func hookBlocker(d *remedy.Draft, findings *remedy.Findings, h release.Hook, liv
 	case !isHookOf(d.Owner, live) || isOtherInstance(live, d.Target.HookObject(h)):
 		findings.Problemf("%s has the name of one of the chart's hooks, and is not this release's hook.%s Give one of them another name.", b, managers)
 	case !h.RunsOnUpgrade():
-		findings.Problemf("Helm cannot create the hook %s because an old one exists. It runs only on an install, and a retry would be an upgrade: delete it, and install the release again. %s",
-			b, remedy.HookAdvice)
+		findings.Problemf("Helm cannot create the hook %s because an old one exists. It runs only on an install, and a retry would be an upgrade: "+
+			"delete it, and install the release again. %s", b, remedy.HookAdvice)
 	case !runs(b.Ref) && (!h.IsDeletedOn("succeeded") || b.HoldsData()) || release.IsKept(live):
-		findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and the chart means it to stay.%s %s", h.Kind, h.Name, managers, remedy.HookAdvice)
+		findings.Problemf("Helm cannot create the hook %s %s because an old one exists, and the chart means it to stay.%s %s",
+			h.Kind, h.Name, managers, remedy.HookAdvice)
 	case !isSafeToDelete(b.Ref):
-		findings.Problemf("Helm cannot create the hook %s because an old one exists. Only the controller of its kind knows what a delete would destroy, so delete it yourself.%s %s",
-			b, managers, remedy.HookAdvice)
+		findings.Problemf("Helm cannot create the hook %s because an old one exists. Only the controller of its kind knows what a delete would destroy, "+
+			"so delete it yourself.%s %s", b, managers, remedy.HookAdvice)
 	default:
 		return b
 	}
@@ -163,7 +165,7 @@ func planHook(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, 
 	return "It is deleted, as Helm would have done had the hooks succeeded. Helm creates it again.", nil
 }
 
-func stepsHook(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+func hookSteps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(t Target) []step.Step {
 		if !isSafeToDelete(t.Ref) {
 			return nil

@@ -13,14 +13,14 @@ import (
 )
 
 // Pod deletes a pod of the chart that has ended.
-var Pod = &remedy.Remedy{Name: v1alpha1.RerunPod, Kinds: kindsPod(), Explain: explainPod, Plan: planPod, Steps: stepsPod}
+var Pod = &remedy.Remedy{Name: v1alpha1.RerunPod, Kinds: podKinds(), Explain: explainPod, Plan: planPod, Steps: podSteps}
 
 const podAdvice = "A pod's spec is fixed once it is created, and a running pod is never replaced for you. " +
 	"Change the pod's owner (its Deployment, StatefulSet or Job), which then makes new pods, " +
 	"or patch only the labels or the image instead of replacing the whole pod. " +
 	"If the chart holds the pod itself, " + string(v1alpha1.RerunPod) + " deletes it once it has ended; else give it a new name."
 
-func kindsPod() []remedy.Kind {
+func podKinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Name: kube.Pods.Kind, Private: true, Unmarked: true, Unnamed: []string{""}, Fields: remedy.Fields("spec"),
 		Advice: func([]string) string { return podAdvice },
@@ -43,7 +43,7 @@ func planPod(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, e
 	return "It is deleted, and the end of its log is kept in the snapshot. Helm creates it, and it runs again.", nil
 }
 
-func stepsPod(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
+func podSteps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 	return remedy.EachItem(work, func(t Target) []step.Step {
 		if !t.Is(kube.Pods) {
 			return nil

@@ -21,8 +21,9 @@ import (
 const (
 	podSpec = "spec.template.spec"
 
-	stalledRolloutAdvice = "Dropping the leftover field would roll its pods with only a part of the chart's change, and this StatefulSet never replaces a pod that is not Ready, " +
-		"not even for Helm's retry. Make this change in an upgrade of its own, or scale it to 0 until the repair is over, " +
+	stalledRolloutAdvice = "Dropping the leftover field would roll its pods with only a part of the chart's change, " +
+		"and this StatefulSet never replaces a pod that is not Ready, not even for Helm's retry. " +
+		"Make this change in an upgrade of its own, or scale it to 0 until the repair is over, " +
 		"or give it the chart's whole pod template with kubectl edit."
 )
 

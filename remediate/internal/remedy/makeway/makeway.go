@@ -126,7 +126,8 @@ func whyItStays(d *remedy.Draft, holder *kube.Object) string {
 	case !d.Owner.Owns(holder) || !release.Owns(holder, d.Release.Namespace, d.Release.Name):
 		return "It is not this release's." + cure
 	case d.Holds(ref):
-		return "The upgrade keeps it, and Helm may not get as far as changing it. Take the value off this object in one upgrade, and give it to the other object in the next."
+		return "The upgrade keeps it, and Helm may not get as far as changing it. " +
+			"Take the value off this object in one upgrade, and give it to the other object in the next."
 	case !slices.ContainsFunc(d.Target.Dropped, isIt):
 		return "The deployed revision does not have it, so the upgrade would not delete it." + cure
 	case whyProtected(holder) != "":

@@ -39,7 +39,8 @@ func steps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 		}
 		// The checks come after all the deletes, since one successor may need several objects to go.
 		last = append(last, step.Step{
-			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Report: step.Report{Visibility: step.Routine}, Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
+			ID: "check-heirs/" + r.ID(), Title: "See that " + r.String() + " has made way", Report: step.Report{Visibility: step.Routine},
+			Stage: step.Withdraw, Unit: unit, Do: r.awaitFree,
 		})
 		return []step.Step{{
 			ID: "make-way/" + r.ID(), Title: "Delete " + r.String(), Report: step.Report{Reason: v1alpha1.ReasonDeleted},
