@@ -1,92 +1,101 @@
 global:
-  # Takes the place of the registry in image.repository, as for a mirror.
+  # Replaces the registry in image.repository. Use it for a mirror.
   imageRegistry: ""
-  # global.imagePullSecrets and global.priorityClassName are defaults for those below, and global.rbac.create=false turns rbac.create off.
+  # A parent chart may also set global.imagePullSecrets and global.priorityClassName, which are defaults for
+  # the values of those names below. Setting global.rbac.create to false turns rbac.create off.
 
-# The controller and its movers run this one image.
+# The image of the controller, and of the movers, which are the pods that copy volumes.
 image:
   repository: helm-remediator
-  # By default, the chart's appVersion.
+  # If empty, the chart's appVersion is used.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
-# For the controller's pod, as in [{name: registry}]. Movers have mover.pullSecrets.
+# Pull secrets for the controller's pod, such as [{name: registry}]. For movers, set mover.pullSecrets.
 imagePullSecrets: []
 
-# The pods' app.kubernetes.io/name, and the start of every object's name. The second is by default the first.
+# Sets the pods' label app.kubernetes.io/name.
 nameOverride: ""
+# Sets the start of every object's name. If empty, the value of that label is used.
 fullnameOverride: ""
 
-# Make plans and events, and change nothing else. Needs Kubernetes 1.30.
+# If true, the controller only makes plans and events, and repairs nothing. This needs Kubernetes 1.30.
 diagnoseOnly: false
-# Start no plan, and let those that are running finish.
+# If true, the controller finishes the plans that are running, and starts no other.
 paused: false
-# The only remedies that may run, whatever the annotations say. Empty permits all.
+# The only remedies that may run, whatever the annotations say. An empty list permits all remedies.
 permittedRemedies: []
 
-# If false, serve only the HelmReleases of the chart's namespace, with rights only there and in targetNamespaces.
+# If false, the controller serves only the HelmReleases in its own namespace.
 watchAllNamespaces: true
+# Other namespaces in which such a controller may repair. List those that its releases install into.
 targetNamespaces: []
-# Values of sharding.fluxcd.io/key. Each gets a controller, beside the one for releases with no such label.
+# The shards of helm-controller, as values of the label sharding.fluxcd.io/key. Each shard gets a controller of
+# its own. The main controller then serves only the releases without that label.
 shards: []
 
-# For Flux's multi-tenancy lockdown: releases are repaired only as their own service accounts.
+# Enable this with Flux's multi-tenancy lockdown. Each release is then repaired only with the rights of its own
+# service account.
 lockdown:
   enabled: false
-  # As in helm-controller's --default-service-account.
+  # The account for releases that name none. Set it to helm-controller's --default-service-account.
   defaultServiceAccount: default
 
-# The URL of notification-controller, as in http://notification-controller.flux-system/
+# To send events to Flux's notification-controller, set its URL, such as http://notification-controller.flux-system/
 eventsAddr: ""
-# Serve /debug/pprof beside the metrics, with no authentication.
+# If true, the metrics port also serves /debug/pprof, without authentication.
 pprof: false
-# More flags for the controller, as in [--step-timeout=10m]
+# More flags for the controller, such as [--step-timeout=10m]
 extraArgs: []
 
+# Settings for movers. A mover copies a claim's volume, beside the workload that uses the claim.
 mover:
-  # If set, each replaces the whole default: requests of {cpu: 100m, memory: 128Mi}, limits of {memory: 1Gi}.
+  # The default requests are {cpu: 100m, memory: 128Mi}, and the default limits are {memory: 1Gi}.
+  # A map that you set replaces its default completely.
   requests: {}
   limits: {}
   labels: {}
   annotations: {}
-  # By default, that of the claim's consumer.
+  # If empty, a mover gets the workload's priority class.
   priorityClassName: ""
-  # If false, movers run only as the consumer's user.
+  # If false, a mover never runs as root. It runs as the workload's user.
   allowRoot: true
-  # These three are added to those of the claim's consumer.
+  # The node selector, tolerations and pull secrets below are added to the workload's own.
   nodeSelector: {}
-  # As key[=value][:effect].
+  # Write each toleration as key[=value][:effect].
   tolerations: []
-  # Names of Secrets in the claim's namespace, on the claim's cluster.
+  # These Secrets must exist in the claim's namespace, on the claim's cluster.
   pullSecrets: []
 
 crds:
-  # Turn it off in a second installation: only one release can own the CRD.
+  # Set this to false in a second installation, because only one Helm release can own the CRD.
   enabled: true
 rbac:
-  # If false, no role or binding is made.
+  # If false, the chart creates no roles or bindings.
   create: true
 serviceAccount:
   create: true
-  # By default, the chart's full name.
+  # If empty, the account is named like the chart's other objects.
   name: ""
   annotations: {}
-# Lets the controller recreate RoleBindings and ClusterRoleBindings, and so bind any role.
+# Lets the controller recreate RoleBindings and ClusterRoleBindings. This gives it the right to bind any role.
 rbacObjects: false
-# Lets it repair objects of any kind: custom resources, their definitions' stored versions, any hook.
+# Lets the controller repair objects of any kind, including custom resources, CRDs and all hooks.
 allKinds: false
-# Lets it ask for service accounts' tokens, for releases with spec.kubeConfig.configMapRef.
+# Lets the controller ask for service accounts' tokens. Releases with spec.kubeConfig.configMapRef need that.
 workloadIdentity: false
-# An admission policy that limits who may give consent and proves who has, and a role for whoever is on call. Needs Kubernetes 1.30.
+# Adds admission policies that limit who may approve a plan and prove who did, and a role for people on call.
+# This needs Kubernetes 1.30.
 approvers:
   enabled: false
 
-# One replica of each shard leads, and the others stand by.
+# The number of pods for each shard. One of them is the leader, and the others wait to take over.
 replicas: 1
 resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 1Gi}
-# As in a pod: for a proxy [{name: HTTPS_PROXY, value: ...}], for a CA a further file in /etc/ssl/certs.
+# The next values go into the controller's pod as they are. For a proxy, set HTTPS_PROXY in env.
+# For your own CA, mount its certificate as one more file in /etc/ssl/certs.
 env: []
 volumes: []
 volumeMounts: []
@@ -101,7 +110,8 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 topologySpreadConstraints: []
-# Yours are merged with these two. null takes a field out, as for a cluster that assigns the user.
+# Your settings are merged into these two security contexts. To remove a field, set it to null. For example,
+# remove runAsUser if your cluster assigns user IDs.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -112,19 +122,19 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-# Without minAvailable or maxUnavailable, one pod of each shard may be missing.
+# You can add minAvailable or maxUnavailable. By default, one pod of each shard may be unavailable.
 podDisruptionBudget:
   enabled: false
 
-# Admits only these peers to the metrics.
+# Adds a NetworkPolicy that lets only the peers under "from" reach the metrics port.
 networkPolicy:
   enabled: false
   from:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
 
-# A PodMonitor and alert rules. Needs the Prometheus Operator's CRDs.
+# Adds a PodMonitor and alert rules. This needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false
-  # Labels by which your Prometheus selects them.
+  # The labels by which your Prometheus selects those two objects.
   labels: {}

@@ -1,5 +1,6 @@
-# An account for `helm-remediator check`. A dry run needs the verbs of the real write, so the policy at the end
-# refuses the account everything but dry runs. It can still read every Secret: Helm's storage is in those.
+# This is an account for `helm-remediator check`. A dry run needs the same rights as the real write, so the account
+# has rights to write. The policy at the end of this file then refuses all its writes except dry runs.
+# The account can still read every Secret, because Helm stores its releases in Secrets.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,19 +18,19 @@ rules:
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [helmrepositories, ocirepositories, gitrepositories, helmcharts]
     verbs: [get, list]
-  # The kinds with immutable fields. update is for releases with spec.upgrade.force.
-  # Add any other kind that you want checked: those that cannot be read are listed as not checked.
+  # These kinds have immutable fields. The verb update is needed for releases with spec.upgrade.force.
+  # Add any other kind that you want checked. Objects that the account cannot read are listed as not checked.
   - apiGroups: [""]
     resources: [services, persistentvolumeclaims, configmaps, secrets, resourcequotas, pods]
     verbs: [get, list, create, update, patch]
-  # Reading Deployments also serves to follow helm-controller's flags.
+  # check also reads helm-controller's Deployment, to learn its flags.
   - apiGroups: [apps, batch]
     resources: [deployments, statefulsets, daemonsets, replicasets, jobs, cronjobs]
     verbs: [get, list, create, update, patch]
   - apiGroups: [storage.k8s.io, scheduling.k8s.io, networking.k8s.io, discovery.k8s.io, node.k8s.io, resource.k8s.io]
     resources: [storageclasses, csidrivers, priorityclasses, ingressclasses, ingresses, endpointslices, runtimeclasses, resourceclaimtemplates]
     verbs: [get, list, create, update, patch]
-  # What a remedy looks at.
+  # check reads these kinds to find out whether a repair would work.
   - apiGroups: [""]
     resources: [persistentvolumes, namespaces, endpoints]
     verbs: [get]
@@ -39,7 +40,8 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
-  # A dry run of a binding would need every right that it grants, so these are only read. One whose role changes is reported as blocked.
+  # A dry run of a binding would need every right that the binding grants, so the account may only read bindings.
+  # If a chart changes a binding's role, check reports the release as blocked.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
     verbs: [get, list]

@@ -5,10 +5,10 @@ metadata:
   namespace: apps
 spec:
   type: slack
-  # A Secret with the webhook's URL under the key address.
+  # This Secret holds the webhook's URL under the key "address".
   secretRef: {name: slack-webhook}
 ---
-# All that needs a person is an error, whatever its reason.
+# This Alert sends everything that needs a person. helm-remediator gives all such events the severity error.
 apiVersion: notification.toolkit.fluxcd.io/v1beta3
 kind: Alert
 metadata:
@@ -19,11 +19,11 @@ spec:
   eventSeverity: error
   eventSources:
     - {kind: HelmRelease, name: "*"}
-  # An Alert cannot select by sender. This leaves out helm-controller's failures, with their diffs.
+  # An Alert cannot select by sender. This pattern leaves out helm-controller's own failures and their long diffs.
   exclusionList:
     - "^Helm "
 ---
-# A plan that starts, and its good end.
+# This Alert tells you when a plan starts, and when it succeeds.
 apiVersion: notification.toolkit.fluxcd.io/v1beta3
 kind: Alert
 metadata:

@@ -17,7 +17,7 @@ metadata:
 spec:
   interval: 1h
   sourceRef: {kind: GitRepository, name: helm-remediator}
-  # With the multi-tenancy lockdown: ./config/lockdown, and serviceAccountName: kustomize-controller.
+  # With Flux's multi-tenancy lockdown, use ./config/lockdown, and add serviceAccountName: kustomize-controller.
   path: ./config/default
   prune: true
   wait: true

@@ -1,5 +1,5 @@
-# Flux's default policies admit events only from its own namespace.
-# Leave this out if flux-system has no NetworkPolicy: alone, it would shut out Flux's own controllers.
+# Flux's default policies admit events only from Flux's own namespace. This policy also admits helm-remediator's.
+# Leave it out if flux-system has no other NetworkPolicy. On its own, it would shut out Flux's own controllers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

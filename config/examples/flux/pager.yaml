@@ -1,4 +1,4 @@
-# One incident for each release: an error opens it, and any other event that is sent resolves it.
+# PagerDuty keeps one incident for each release. An error opens it, and any other event that is sent resolves it.
 apiVersion: notification.toolkit.fluxcd.io/v1beta3
 kind: Provider
 metadata:
@@ -20,7 +20,8 @@ spec:
   eventSources:
     - {kind: HelmRelease, name: "*"}
 ---
-# Without this list, helm-controller's "rollback succeeded" would resolve the incident of a plan that waits.
+# This Alert lists the events that may resolve an incident.
+# Without the list, helm-controller's "rollback succeeded" would resolve the incident of a plan that waits.
 apiVersion: notification.toolkit.fluxcd.io/v1beta3
 kind: Alert
 metadata:

@@ -1,4 +1,4 @@
-# One rule for each shard, since nothing else tells Prometheus which there should be.
+# Each shard needs its own rule, because nothing else tells Prometheus which shards should exist.
 - op: add
   path: /spec/groups/0/rules/-
   value:

@@ -1,5 +1,7 @@
-# The main controller, for releases with no shard, and a second one. For a third, copy shard1/.
-# shard1/ takes no flag from the resource beside it: with lockdown or diagnose, add theirs to its patch.
+# This installs two controllers: the main one, for releases without a shard label, and one for shard1.
+# To add another shard, copy shard1/.
+# A shard does not inherit the main controller's flags. If you use lockdown or diagnose in place of default,
+# add --default-service-account or --diagnose-only to the shard's patch.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

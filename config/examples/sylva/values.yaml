@@ -1,4 +1,4 @@
-# Add to the management cluster's environment values, with your own repository, tag and image.
+# Add this to the management cluster's environment values, with your own repository, tag and image.
 # This has not been run on Sylva.
 source_templates:
   helm-remediator:
@@ -12,14 +12,14 @@ units:
     info:
       description: repairs HelmReleases that are stuck on an immutable field
     enabled: true
-    # No base-deps: a stuck release must not keep its own remedy from being installed.
+    # The unit leaves out base-deps, so that a stalled release cannot keep helm-remediator from being installed.
     unit_templates: []
     repo: helm-remediator
     helmrelease_spec:
       chart:
         spec:
           chart: config/chart
-          reconcileStrategy: Revision # in Git, the chart's own version never changes
+          reconcileStrategy: Revision # The version in Chart.yaml never changes in Git.
       targetNamespace: helm-remediator-system
       install:
         createNamespace: true
@@ -28,7 +28,7 @@ units:
           repository: registry.example.com/helm-remediator
           tag: 0.1.0
 
-  # The alerts of all clusters' releases. A unit of their own, so that the controller does not wait for Prometheus.
+  # These alerts cover the releases of all clusters. They are a separate unit, so that the controller does not wait for Prometheus.
   helm-remediator-alerts:
     info:
       description: has Prometheus scrape helm-remediator, and alert when a release needs a person

@@ -1,5 +1,5 @@
-# Add to a workload cluster's values. Its HelmReleases are on the management cluster, whose controller serves them,
-# so nothing is installed here. Its nodes must be able to pull the image, for the movers.
+# Add this to a workload cluster's values. It installs nothing, because the controller on the management cluster
+# serves this cluster's HelmReleases. This cluster's nodes must be able to pull the image, to copy volumes.
 # This has not been run on Sylva.
 units:
   harbor:
