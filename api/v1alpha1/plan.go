@@ -4,27 +4,30 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Plan is what blocks a release, and what would be done about it.
 type Plan struct {
-	// PlanID names the plan in the helm-remediator.dev/approve annotation. It holds across Flux's retries.
+	// PlanID names the plan in the helm-remediator.dev/approve annotation. It stays the same when Flux retries.
 	PlanID string `json:"planID,omitempty"`
-	// Remedies lists the plan's remedies, as the helm-remediator.dev/allow annotation takes them.
+	// Remedies lists the plan's remedies, in the format of the helm-remediator.dev/allow annotation.
 	Remedies string `json:"remedies,omitempty"`
-	// Drift is set if no upgrade has failed, and it is Flux's drift detection that is refused. Only an approval starts such a plan.
+	// Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
+	// Such a plan starts only if its ID is approved.
 	Drift bool `json:"drift,omitempty"`
-	// Restore names the backup claim, as namespace/name, whose data the plan puts back. Only an approval starts such a plan.
+	// Restore names the backup claim, as namespace/name, whose data the plan restores.
+	// Such a plan starts only if its ID is approved.
 	Restore string `json:"restore,omitempty"`
-	// StartsEmpty is set if the upgrade leaves a claim that nothing will mount, and Warnings name it. Only an approval starts such a plan.
+	// StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
+	// Such a plan starts only if its ID is approved.
 	StartsEmpty bool `json:"startsEmpty,omitempty"`
-	// Warnings are what to read before anything else. They do not keep the plan from running.
+	// Warnings are what you should know before you approve. They do not keep the plan from running.
 	Warnings []string `json:"warnings,omitempty"`
-	// Deletions name the data that the upgrade would delete, each with the ways out. They keep the plan from running.
+	// Deletions name the data that the upgrade would delete, each with what you can do about it. They keep the plan from running.
 	Deletions []string `json:"deletions,omitempty"`
 	// Blockers are the objects that are in the way.
 	Blockers []Blocker `json:"blockers,omitempty"`
 	// Problems are other reasons why the plan cannot run, each with what to change.
 	Problems []string `json:"problems,omitempty"`
-	// Outages are what the half-applied upgrade has broken.
+	// Outages describe what the half-applied upgrade has broken, such as a Service that has no endpoints.
 	Outages []string `json:"outages,omitempty"`
-	// Unchecked lists the release's objects that may not be read, and so could be blockers too.
+	// Unchecked lists the release's objects that could not be checked for lack of permission. They could be blockers too.
 	Unchecked []string `json:"unchecked,omitempty"`
 	// Steps are the plan's steps, in order.
 	Steps []Step `json:"steps,omitempty"`
@@ -59,7 +62,8 @@ func (p *Plan) Blocked() bool {
 	return len(p.Problems) > 0 || len(p.Deletions) > 0
 }
 
-// Blocker is an object that is in an upgrade's way. For most, an update is refused over a value that a create would accept.
+// Blocker is an object that is in an upgrade's way. Usually the API server refuses to update it,
+// but would accept the same values in a new object.
 type Blocker struct {
 	// Kind of the object.
 	Kind string `json:"kind"`
@@ -71,9 +75,9 @@ type Blocker struct {
 	Fields []string `json:"fields,omitempty"`
 	// Changes give the refused fields' values, except for Secrets, ConfigMaps and Jobs.
 	Changes []Change `json:"changes,omitempty"`
-	// Cause says why the object is in the way where its fields do not, or who has changed them.
+	// Cause says why the object is in the way, if the fields do not explain that. It may also say who has changed them.
 	Cause string `json:"cause,omitempty"`
-	// Remedy is what would be done. It is empty where nothing can be.
+	// Remedy names the repair for this object. It is empty if the object cannot be repaired.
 	Remedy Remedy `json:"remedy,omitempty"`
 	// Impact is the remedy's cost: what stops, what changes address, how much is copied.
 	Impact string `json:"impact,omitempty"`
@@ -114,7 +118,8 @@ const (
 
 // Step is one step of a plan.
 type Step struct {
-	// ID identifies the step in its plan, and stays the same in every version. Plans of format 1 have none.
+	// ID identifies the step in its plan, and stays the same in every version. Plans that the first
+	// released version stored have no step IDs.
 	ID string `json:"id,omitempty"`
 	// Name says what the step does.
 	Name string `json:"name"`
@@ -124,10 +129,11 @@ type Step struct {
 	State StepState `json:"state"`
 	// Message says what the step waits for, or what it did.
 	Message string `json:"message,omitempty"`
-	// Left is set where the step has left something as it found it, and Message says what.
+	// Left is set if the step has left something alone, instead of starting it or putting it back. Message says what.
 	Left bool `json:"left,omitempty"`
 	// StartedAt is when the step began.
 	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
-	// UpdatedAt is when the step last got further, or when the grace period of a pod that it waits for ends. Its time limit counts from here.
+	// UpdatedAt is the time from which the step's time limit counts. That is when the step last made progress, or
+	// when the grace period ends of a pod that it waits for.
 	UpdatedAt *metav1.MicroTime `json:"updatedAt,omitempty"`
 }

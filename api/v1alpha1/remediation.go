@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Remediation is one plan for getting a HelmRelease unstuck, and the record of its run.
-// The controller creates it. It grants nothing: consent is given on the HelmRelease.
+// Remediation is one plan for repairing a stalled HelmRelease, and the record of that repair.
+// The controller creates it. It does not allow the repair: you give consent with an annotation on the HelmRelease.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -48,8 +48,8 @@ type RemediationSpec struct {
 	// Abort stops the plan and puts things back. Once a claim has been cut over, the plan runs to its end.
 	// +optional
 	Abort bool `json:"abort,omitempty"`
-	// Rollout is the same for the plans of a fleet that were approved together. Once one of them has failed, was aborted
-	// or is stuck, those that still wait lose their approval.
+	// Rollout has the same value in all plans that one approve command has approved together. If one of them fails,
+	// is aborted or becomes stuck, those that still wait lose their approval.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Rollout string `json:"rollout,omitempty"`
@@ -79,8 +79,8 @@ func (p Phase) Finished() bool {
 type RemediationStatus struct {
 	// ObservedGeneration is the generation that the controller last saw.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs or waits for its window or turn,
-	// Stalled while it needs a person.
+	// Conditions follow kstatus. Ready is true once the plan has succeeded. Reconciling is true while it runs, or waits
+	// for its maintenance window or for other plans. Stalled is true while it needs a person.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -97,7 +97,7 @@ type RemediationStatus struct {
 
 	Plan `json:",inline"`
 
-	// Scope is what the plan's ID stands for. A plan that would do more gets another ID.
+	// Scope records what an approval of the plan's ID allows. A plan that would do more gets another ID.
 	Scope *Scope `json:"scope,omitempty"`
 	// Approval records what allowed the plan.
 	Approval *Approval `json:"approval,omitempty"`
@@ -116,21 +116,22 @@ type RemediationStatus struct {
 	// ReleaseRecovered is true once the release has been Ready after the plan ended.
 	// Until then, a Failed or Aborted plan keeps standing consent from starting another.
 	ReleaseRecovered bool `json:"releaseRecovered,omitempty"`
-	// Parent is the HelmRelease, as namespace/name, that writes this one and may have to be retried once the plan has succeeded.
+	// Parent is the HelmRelease, as namespace/name, whose chart leads to this one. If it has stalled because of this
+	// release, the controller retries it after the plan has succeeded.
 	Parent string `json:"parent,omitempty"`
-	// Undelivered are events that the API server has not taken yet, oldest first. The controller keeps trying.
+	// Undelivered are events that the API server has not accepted yet, oldest first. The controller keeps trying.
 	Undelivered []Event `json:"undelivered,omitempty"`
 }
 
 // Installation is one installation of the controller, or one shard of it.
 type Installation struct {
-	// Namespace is where it runs.
+	// Namespace is where the installation runs.
 	Namespace string `json:"namespace,omitempty"`
-	// Lease is the Lease in that namespace which its leader renews, if it elects one.
+	// Lease names the installation's leader election Lease. It is empty if leader election is off.
 	Lease string `json:"lease,omitempty"`
-	// Selector picks the HelmReleases that it serves.
+	// Selector is the label selector for the HelmReleases that the installation serves.
 	Selector string `json:"selector,omitempty"`
-	// DiagnoseOnly is set if it runs no plan.
+	// DiagnoseOnly is set if the installation only makes plans, and never runs one.
 	DiagnoseOnly bool `json:"diagnoseOnly,omitempty"`
 }
 
@@ -149,7 +150,7 @@ func (i Installation) String() string {
 	return text
 }
 
-// Scope is what a plan's ID stands for.
+// Scope records what an approval of a plan's ID allows.
 type Scope struct {
 	// Change identifies the blockers with their remedies. For most plans it is the plan's ID.
 	Change string `json:"change"`
@@ -159,7 +160,7 @@ type Scope struct {
 
 // Event is an event that waits to be written.
 type Event struct {
-	// Key makes the event's name, so that it is written once.
+	// Key determines the event's name, so that the event is written only once.
 	Key string `json:"key"`
 	// Type is Normal or Warning.
 	Type string `json:"type"`
@@ -167,7 +168,7 @@ type Event struct {
 	Reason string `json:"reason"`
 	// Message is the event's message.
 	Message string `json:"message"`
-	// Detail is set for housekeeping, whose events are on the Remediation.
+	// Detail is set for a minor event, which is written on the Remediation instead of the HelmRelease.
 	Detail bool `json:"detail,omitempty"`
 	// Time is when it happened.
 	Time metav1.MicroTime `json:"time"`
@@ -181,9 +182,9 @@ type Approval struct {
 	Value string `json:"value"`
 	// Manager is the field manager that had written the annotation.
 	Manager string `json:"manager,omitempty"`
-	// User is who has approved the plan, where an admission policy has proved that.
+	// User is the user who approved the plan. It is set only if the approvers' admission policy has proved that.
 	User string `json:"user,omitempty"`
-	// Time is when the controller acted on it.
+	// Time is when the controller acted on the consent.
 	Time metav1.Time `json:"time"`
 }
 
@@ -193,11 +194,13 @@ type Run struct {
 	Stage Stage `json:"stage"`
 	// HoldGeneration is the HelmRelease's generation once the controller has suspended it.
 	HoldGeneration int64 `json:"holdGeneration"`
-	// HoldDigest covers the parts of the HelmRelease's spec that the plan depends on. The others may change.
+	// HoldDigest is a digest of the parts of the HelmRelease's spec that the plan depends on. Other parts may change.
 	HoldDigest string `json:"holdDigest,omitempty"`
-	// Shield is set if Git would undo the suspension, so that the release is hidden from its Kustomization during the hold.
+	// Shield is set if Git would undo the suspension. The controller then makes the release's Kustomization ignore
+	// the release while it is suspended.
 	Shield *Shield `json:"shield,omitempty"`
-	// Flags are those under which the plan was confirmed, such as default-service-account. It keeps them if helm-controller's change.
+	// Flags are the settings with which the plan started, such as default-service-account. The plan keeps them even
+	// if helm-controller's flags change.
 	// +optional
 	Flags map[string]string `json:"flags,omitzero"`
 	// Revision is the newest Helm revision before the retry.
@@ -206,27 +209,28 @@ type Run struct {
 	Stop *Stop `json:"stop,omitempty"`
 	// Retreat is set while steps are undone in order to be tried again.
 	Retreat *Retreat `json:"retreat,omitempty"`
-	// Retreats counts how often that has happened.
+	// Retreats counts how often steps have been undone in order to be tried again.
 	Retreats int `json:"retreats,omitempty"`
 	// Stuck says why the plan needs a person, if it does. It is a heading in docs/recovery.md.
 	Stuck StuckReason `json:"stuck,omitempty"`
 	// AwaitsWindow is set while the plan waits for the release's maintenance window.
 	AwaitsWindow bool `json:"awaitsWindow,omitempty"`
-	// AwaitsUser is set from when a person is asked to stop an operator's workload until the plan has seen it run again, or ends.
+	// AwaitsUser is set when the plan asks a person to stop a workload that another controller owns. It stays set until
+	// that workload runs again, or the plan ends.
 	AwaitsUser bool `json:"awaitsUser,omitempty"`
-	// Notes are what steps write down before a change, such as a replica count to restore.
+	// Notes are what the steps record before they make a change, such as a replica count to restore.
 	Notes map[string]string `json:"notes,omitempty"`
 }
 
 // Shield records the Kustomization that a release is hidden from.
 type Shield struct {
-	// Kustomization is its namespace/name.
+	// Kustomization names the Kustomization, as namespace/name.
 	Kustomization string `json:"kustomization"`
-	// Revision is that of its source when the hold began.
+	// Revision is the revision of the Kustomization's source when the release was suspended.
 	Revision string `json:"revision"`
-	// Generation is its generation when the hold began.
+	// Generation is the Kustomization's generation when the release was suspended.
 	Generation int64 `json:"generation"`
-	// Unpruned is set if it has let go of the release during the hold, and so will never delete it.
+	// Unpruned is set if the Kustomization has dropped the release while ignoring it. Flux will then never delete the release.
 	Unpruned bool `json:"unpruned,omitempty"`
 }
 
@@ -265,9 +269,9 @@ type Progress struct {
 	Claim string `json:"claim"`
 	// Activity is scanning, copying or verifying.
 	Activity string `json:"activity,omitempty"`
-	// BytesDone is how much of this activity is done.
+	// BytesDone is how many bytes this activity has dealt with so far.
 	BytesDone int64 `json:"bytesDone"`
-	// BytesTotal is how much there is to do, as far as is known.
+	// BytesTotal is how many bytes this activity has to deal with, as far as is known.
 	BytesTotal int64 `json:"bytesTotal"`
 }
 

@@ -39,8 +39,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Remediation is one plan for getting a HelmRelease unstuck, and the record of its run.
-          The controller creates it. It grants nothing: consent is given on the HelmRelease.
+          Remediation is one plan for repairing a stalled HelmRelease, and the record of that repair.
+          The controller creates it. It does not allow the repair: you give consent with an annotation on the HelmRelease.
         properties:
           apiVersion:
             description: |-
@@ -76,8 +76,8 @@ spec:
                   rule: self == oldSelf
               rollout:
                 description: |-
-                  Rollout is the same for the plans of a fleet that were approved together. Once one of them has failed, was aborted
-                  or is stuck, those that still wait lose their approval.
+                  Rollout has the same value in all plans that one approve command has approved together. If one of them fails,
+                  is aborted or becomes stuck, those that still wait lose their approval.
                 maxLength: 63
                 type: string
             required:
@@ -100,12 +100,12 @@ spec:
                       annotation.
                     type: string
                   time:
-                    description: Time is when the controller acted on it.
+                    description: Time is when the controller acted on the consent.
                     format: date-time
                     type: string
                   user:
-                    description: User is who has approved the plan, where an admission
-                      policy has proved that.
+                    description: User is the user who approved the plan. It is set
+                      only if the approvers' admission policy has proved that.
                     type: string
                   value:
                     description: Value is that annotation's value at the time.
@@ -154,15 +154,17 @@ spec:
               blockers:
                 description: Blockers are the objects that are in the way.
                 items:
-                  description: Blocker is an object that is in an upgrade's way. For
-                    most, an update is refused over a value that a create would accept.
+                  description: |-
+                    Blocker is an object that is in an upgrade's way. Usually the API server refuses to update it,
+                    but would accept the same values in a new object.
                   properties:
                     advice:
                       description: Advice says what to change where there is no remedy.
                       type: string
                     cause:
-                      description: Cause says why the object is in the way where its
-                        fields do not, or who has changed them.
+                      description: Cause says why the object is in the way, if the
+                        fields do not explain that. It may also say who has changed
+                        them.
                       type: string
                     changes:
                       description: Changes give the refused fields' values, except
@@ -205,8 +207,8 @@ spec:
                       description: Namespace of the object, if it has one.
                       type: string
                     remedy:
-                      description: Remedy is what would be done. It is empty where
-                        nothing can be.
+                      description: Remedy names the repair for this object. It is
+                        empty if the object cannot be repaired.
                       type: string
                   required:
                   - kind
@@ -219,8 +221,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Conditions follow kstatus: Ready once the plan has succeeded, Reconciling while it runs or waits for its window or turn,
-                  Stalled while it needs a person.
+                  Conditions follow kstatus. Ready is true once the plan has succeeded. Reconciling is true while it runs, or waits
+                  for its maintenance window or for other plans. Stalled is true while it needs a person.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -281,7 +283,7 @@ spec:
                 x-kubernetes-list-type: map
               deletions:
                 description: Deletions name the data that the upgrade would delete,
-                  each with the ways out. They keep the plan from running.
+                  each with what you can do about it. They keep the plan from running.
                 items:
                   type: string
                 type: array
@@ -290,9 +292,9 @@ spec:
                   consumer until it was Ready again.
                 type: string
               drift:
-                description: Drift is set if no upgrade has failed, and it is Flux's
-                  drift detection that is refused. Only an approval starts such a
-                  plan.
+                description: |-
+                  Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
+                  Such a plan starts only if its ID is approved.
                 type: boolean
               error:
                 description: Error is the error that holds the plan up, for as long
@@ -307,17 +309,19 @@ spec:
                   the plan belongs to.
                 properties:
                   diagnoseOnly:
-                    description: DiagnoseOnly is set if it runs no plan.
+                    description: DiagnoseOnly is set if the installation only makes
+                      plans, and never runs one.
                     type: boolean
                   lease:
-                    description: Lease is the Lease in that namespace which its leader
-                      renews, if it elects one.
+                    description: Lease names the installation's leader election Lease.
+                      It is empty if leader election is off.
                     type: string
                   namespace:
-                    description: Namespace is where it runs.
+                    description: Namespace is where the installation runs.
                     type: string
                   selector:
-                    description: Selector picks the HelmReleases that it serves.
+                    description: Selector is the label selector for the HelmReleases
+                      that the installation serves.
                     type: string
                 type: object
               message:
@@ -330,13 +334,15 @@ spec:
                 format: int64
                 type: integer
               outages:
-                description: Outages are what the half-applied upgrade has broken.
+                description: Outages describe what the half-applied upgrade has broken,
+                  such as a Service that has no endpoints.
                 items:
                   type: string
                 type: array
               parent:
-                description: Parent is the HelmRelease, as namespace/name, that writes
-                  this one and may have to be retried once the plan has succeeded.
+                description: |-
+                  Parent is the HelmRelease, as namespace/name, whose chart leads to this one. If it has stalled because of this
+                  release, the controller retries it after the plan has succeeded.
                 type: string
               phase:
                 description: Phase is AwaitingApproval, Blocked, Running, Succeeded,
@@ -352,7 +358,7 @@ spec:
                 type: string
               planID:
                 description: PlanID names the plan in the helm-remediator.dev/approve
-                  annotation. It holds across Flux's retries.
+                  annotation. It stays the same when Flux retries.
                 type: string
               problems:
                 description: Problems are other reasons why the plan cannot run, each
@@ -367,12 +373,13 @@ spec:
                     description: Activity is scanning, copying or verifying.
                     type: string
                   bytesDone:
-                    description: BytesDone is how much of this activity is done.
+                    description: BytesDone is how many bytes this activity has dealt
+                      with so far.
                     format: int64
                     type: integer
                   bytesTotal:
-                    description: BytesTotal is how much there is to do, as far as
-                      is known.
+                    description: BytesTotal is how many bytes this activity has to
+                      deal with, as far as is known.
                     format: int64
                     type: integer
                   claim:
@@ -393,21 +400,22 @@ spec:
                   was made for.
                 type: string
               remedies:
-                description: Remedies lists the plan's remedies, as the helm-remediator.dev/allow
-                  annotation takes them.
+                description: Remedies lists the plan's remedies, in the format of
+                  the helm-remediator.dev/allow annotation.
                 type: string
               restore:
-                description: Restore names the backup claim, as namespace/name, whose
-                  data the plan puts back. Only an approval starts such a plan.
+                description: |-
+                  Restore names the backup claim, as namespace/name, whose data the plan restores.
+                  Such a plan starts only if its ID is approved.
                 type: string
               run:
                 description: Run is the controller's own record of a plan that has
                   started.
                 properties:
                   awaitsUser:
-                    description: AwaitsUser is set from when a person is asked to
-                      stop an operator's workload until the plan has seen it run again,
-                      or ends.
+                    description: |-
+                      AwaitsUser is set when the plan asks a person to stop a workload that another controller owns. It stays set until
+                      that workload runs again, or the plan ends.
                     type: boolean
                   awaitsWindow:
                     description: AwaitsWindow is set while the plan waits for the
@@ -416,13 +424,13 @@ spec:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are those under which the plan was confirmed,
-                      such as default-service-account. It keeps them if helm-controller's
-                      change.
+                    description: |-
+                      Flags are the settings with which the plan started, such as default-service-account. The plan keeps them even
+                      if helm-controller's flags change.
                     type: object
                   holdDigest:
-                    description: HoldDigest covers the parts of the HelmRelease's
-                      spec that the plan depends on. The others may change.
+                    description: HoldDigest is a digest of the parts of the HelmRelease's
+                      spec that the plan depends on. Other parts may change.
                     type: string
                   holdGeneration:
                     description: HoldGeneration is the HelmRelease's generation once
@@ -432,8 +440,8 @@ spec:
                   notes:
                     additionalProperties:
                       type: string
-                    description: Notes are what steps write down before a change,
-                      such as a replica count to restore.
+                    description: Notes are what the steps record before they make
+                      a change, such as a replica count to restore.
                     type: object
                   retreat:
                     description: Retreat is set while steps are undone in order to
@@ -451,30 +459,33 @@ spec:
                     - to
                     type: object
                   retreats:
-                    description: Retreats counts how often that has happened.
+                    description: Retreats counts how often steps have been undone
+                      in order to be tried again.
                     type: integer
                   revision:
                     description: Revision is the newest Helm revision before the retry.
                     type: integer
                   shield:
-                    description: Shield is set if Git would undo the suspension, so
-                      that the release is hidden from its Kustomization during the
-                      hold.
+                    description: |-
+                      Shield is set if Git would undo the suspension. The controller then makes the release's Kustomization ignore
+                      the release while it is suspended.
                     properties:
                       generation:
-                        description: Generation is its generation when the hold began.
+                        description: Generation is the Kustomization's generation
+                          when the release was suspended.
                         format: int64
                         type: integer
                       kustomization:
-                        description: Kustomization is its namespace/name.
+                        description: Kustomization names the Kustomization, as namespace/name.
                         type: string
                       revision:
-                        description: Revision is that of its source when the hold
-                          began.
+                        description: Revision is the revision of the Kustomization's
+                          source when the release was suspended.
                         type: string
                       unpruned:
-                        description: Unpruned is set if it has let go of the release
-                          during the hold, and so will never delete it.
+                        description: Unpruned is set if the Kustomization has dropped
+                          the release while ignoring it. Flux will then never delete
+                          the release.
                         type: boolean
                     required:
                     - generation
@@ -522,8 +533,8 @@ spec:
                 - stage
                 type: object
               scope:
-                description: Scope is what the plan's ID stands for. A plan that would
-                  do more gets another ID.
+                description: Scope records what an approval of the plan's ID allows.
+                  A plan that would do more gets another ID.
                 properties:
                   change:
                     description: Change identifies the blockers with their remedies.
@@ -539,9 +550,9 @@ spec:
                 - change
                 type: object
               startsEmpty:
-                description: StartsEmpty is set if the upgrade leaves a claim that
-                  nothing will mount, and Warnings name it. Only an approval starts
-                  such a plan.
+                description: |-
+                  StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
+                  Such a plan starts only if its ID is approved.
                 type: boolean
               steps:
                 description: Steps are the plan's steps, in order.
@@ -549,12 +560,13 @@ spec:
                   description: Step is one step of a plan.
                   properties:
                     id:
-                      description: ID identifies the step in its plan, and stays the
-                        same in every version. Plans of format 1 have none.
+                      description: |-
+                        ID identifies the step in its plan, and stays the same in every version. Plans that the first
+                        released version stored have no step IDs.
                       type: string
                     left:
-                      description: Left is set where the step has left something as
-                        it found it, and Message says what.
+                      description: Left is set if the step has left something alone,
+                        instead of starting it or putting it back. Message says what.
                       type: boolean
                     message:
                       description: Message says what the step waits for, or what it
@@ -581,9 +593,9 @@ spec:
                       - Undone
                       type: string
                     updatedAt:
-                      description: UpdatedAt is when the step last got further, or
-                        when the grace period of a pod that it waits for ends. Its
-                        time limit counts from here.
+                      description: |-
+                        UpdatedAt is the time from which the step's time limit counts. That is when the step last made progress, or
+                        when the grace period ends of a pod that it waits for.
                       format: date-time
                       type: string
                   required:
@@ -592,24 +604,24 @@ spec:
                   type: object
                 type: array
               unchecked:
-                description: Unchecked lists the release's objects that may not be
-                  read, and so could be blockers too.
+                description: Unchecked lists the release's objects that could not
+                  be checked for lack of permission. They could be blockers too.
                 items:
                   type: string
                 type: array
               undelivered:
-                description: Undelivered are events that the API server has not taken
+                description: Undelivered are events that the API server has not accepted
                   yet, oldest first. The controller keeps trying.
                 items:
                   description: Event is an event that waits to be written.
                   properties:
                     detail:
-                      description: Detail is set for housekeeping, whose events are
-                        on the Remediation.
+                      description: Detail is set for a minor event, which is written
+                        on the Remediation instead of the HelmRelease.
                       type: boolean
                     key:
-                      description: Key makes the event's name, so that it is written
-                        once.
+                      description: Key determines the event's name, so that the event
+                        is written only once.
                       type: string
                     message:
                       description: Message is the event's message.
@@ -633,8 +645,8 @@ spec:
                   type: object
                 type: array
               warnings:
-                description: Warnings are what to read before anything else. They
-                  do not keep the plan from running.
+                description: Warnings are what you should know before you approve.
+                  They do not keep the plan from running.
                 items:
                   type: string
                 type: array
