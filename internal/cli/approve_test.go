@@ -7,13 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 )
 
 func TestApproveWritesTheAnnotation(t *testing.T) {
@@ -145,9 +143,7 @@ func TestApproveShowsAPlanThatHasOutgrownTheStoredOne(t *testing.T) {
 	bigger := remediation("a2", v1alpha1.PhaseAwaitingApproval, func(s *v1alpha1.RemediationStatus) { s.Blockers[0].Impact = "Deployments web and worker stop." })
 	outgrown := func(controllerRuns bool) *world {
 		w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseAwaitingApproval))
-		replace(t, &outgrownBy, func(*controller.Inspector, context.Context, *helmv2.HelmRelease, *v1alpha1.Remediation) (*v1alpha1.Plan, error) {
-			return bigger.Status.Plan.DeepCopy(), nil
-		})
+		w.successor = &bigger.Status.Plan
 		w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
 			if controllerRuns && !slices.Contains(options, client.PatchOption(client.DryRunAll)) {
 				w.Expect(c.Create(ctx, bigger.DeepCopy())).To(Succeed())
@@ -168,7 +164,6 @@ func TestApproveShowsAPlanThatHasOutgrownTheStoredOne(t *testing.T) {
 	}
 
 	w := outgrown(false)
-	replace(t, &planPatience, 0)
 	w.Expect(w.run("approve", "shop", "--yes")).To(exits(exitError, "its approval was taken back"))
 	w.Expect(w.annotations()).To(BeEmpty())
 	w.Expect(w.runWith(w.answering(func() string {

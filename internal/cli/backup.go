@@ -1,29 +1,30 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"path"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/backup"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
-// backupCommand is what the commands for backup claims share.
+// backupCommand holds the flags of the commands for backup claims.
 type backupCommand struct {
-	cluster  *clusterFlags
-	output   *format
+	commonFlags
 	settings settingsFlags
-	yes      bool
+	lastCopy bool
 }
 
 func newBackupCommand(dial dialer) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "backup", Aliases: []string{"backups"}, Short: "List, restore or delete the backup claims that migrations have left",
+		Long: `When a plan migrates a PersistentVolumeClaim, the old volume is kept in a backup claim.
+A backup claim stays, and uses storage, until you delete it.`,
 		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newBackupListCommand(dial), newRestoreCommand(dial), newBackupDeleteCommand(dial))
@@ -31,75 +32,19 @@ func newBackupCommand(dial dialer) *cobra.Command {
 }
 
 func (b *backupCommand) bind(cmd *cobra.Command, dial dialer) {
-	b.cluster, b.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
+	b.commonFlags.bind(cmd, dial)
 	b.settings.bindFederation(cmd.Flags())
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return offer(b.cluster.list(cmd, func(ctx context.Context, c *cluster) (names []string) {
-			view := &statusView{namespace: c.namespace}
-			if len(args) == 0 && view.readBackups(ctx, c) == nil {
-				for _, found := range view.backups {
-					names = append(names, found.Name)
+		return offer(b.list(cmd, func(ctx context.Context, c *cluster) (names []string) {
+			if len(args) == 0 {
+				found, _ := c.backups.All(ctx, c.namespace)
+				for _, claim := range found.Backups {
+					names = append(names, claim.Name)
 				}
 			}
 			return names
 		}), "", typed)
 	}
-}
-
-func newBackupListCommand(dial dialer) *cobra.Command {
-	var b backupCommand
-	var allNamespaces bool
-	cmd := &cobra.Command{
-		Use: "list", Short: "List backup claims with their cluster, size and age", Args: cobra.NoArgs,
-		Example: "  helm-remediator backup list -A",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := b.cluster.connect(cmd, b.settings.settings)
-			if err != nil {
-				return err
-			}
-			view := &statusView{hints: c.hints, namespace: c.namespace}
-			if allNamespaces {
-				view.namespace = ""
-			}
-			if err := view.readBackups(cmd.Context(), c); err != nil {
-				return err
-			}
-			if *b.output != formatText {
-				return b.output.encode(cmd.OutOrStdout(), map[string]any{"backups": orEmpty(view.backups), "warnings": orEmpty(view.gaps)})
-			}
-			return view.print(cmd, func(s *screen) {
-				if len(view.backups) == 0 {
-					s.line(plain, "No backup claim was found.")
-				} else {
-					s.table("", backupRows(view.backups))
-				}
-			})
-		},
-	}
-	b.bind(cmd, dial)
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	cmd.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "list all namespaces")
-	return cmd
-}
-
-// readBackups looks further than status does: a backup outlives its Remediation, so any release may have one.
-func (v *statusView) readBackups(ctx context.Context, c *cluster) error {
-	subjects, releases, err := c.subjectsIn(ctx, v.namespace)
-	if err != nil {
-		return err
-	}
-	known := map[client.ObjectKey]bool{}
-	for _, of := range subjects {
-		known[of.key] = true
-	}
-	for i := range releases.Items {
-		if key := client.ObjectKeyFromObject(&releases.Items[i]); !known[key] {
-			subjects = append(subjects, &subject{key: key, Subject: policy.Subject{Release: &releases.Items[i]}})
-		}
-	}
-	v.backups, v.gaps = c.backupsAround(ctx, subjects, v.namespace, placesOf(releases.Items)...)
-	v.gaps = append(v.gaps, strayBackups(subjects, v.backups)...)
-	return nil
 }
 
 func oneBackup(cmd *cobra.Command, args []string) error {
@@ -109,35 +54,83 @@ func oneBackup(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// find returns the backup that an argument names, as NAME or NAMESPACE/NAME, with its release if that is known.
-func (b *backupCommand) find(cmd *cobra.Command, arg string) (*cluster, backup, *subject, error) {
-	c, err := b.cluster.connect(cmd, b.settings.settings)
+func newBackupListCommand(dial dialer) *cobra.Command {
+	var b backupCommand
+	cmd := &cobra.Command{
+		Use: "list", Short: "List backup claims with their cluster, size and age", Args: cobra.NoArgs,
+		Example: "  helm-remediator backup list -A",
+		RunE: b.connected(&b.settings.settings, func(cmd *cobra.Command, c *cluster, _ []string) error {
+			found, err := c.backups.All(cmd.Context(), c.namespace)
+			if err != nil {
+				return err
+			}
+			return b.output.print(cmd, found, found.Warnings, func(s *screen) {
+				if len(found.Backups) == 0 {
+					s.line(plain, "No backup claim was found.")
+				} else {
+					s.table("", backupRows(found.Backups...))
+				}
+			})
+		}),
+	}
+	b.bind(cmd, dial)
+	b.bindAllNamespaces(cmd)
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	return cmd
+}
+
+func backupRows(backups ...backup.Claim) [][]string {
+	rows := [][]string{{"CLUSTER", "NAMESPACE", "NAME", "OF CLAIM", "RELEASE", "SIZE", "AGE", "STATE"}}
+	for _, b := range backups {
+		release := cmp.Or(path.Join(b.ReleaseNamespace, b.Release), "-")
+		rows = append(rows, []string{b.Cluster, b.Namespace, b.Name, b.Claim, release, b.Size.String(), age(b.CreatedAt.Time), b.State})
+	}
+	return rows
+}
+
+func newBackupDeleteCommand(dial dialer) *cobra.Command {
+	var b backupCommand
+	cmd := &cobra.Command{
+		Use: "delete BACKUP", Short: "Delete a backup claim that is no longer needed", Args: oneBackup,
+		Long: `Delete says what would happen to a backup claim's data, asks you, and deletes the claim with your credentials.
+It refuses while a plan or a pod uses the backup. It also refuses if the backup may be the last copy of the data,
+because the claim that was migrated is gone, is not Bound, or has been made anew.`,
+		Example: "  helm-remediator backup delete data-backup-c41f09e2b7d3 -n flux-system",
+		RunE:    b.connected(&b.settings.settings, b.delete),
+	}
+	b.bind(cmd, dial)
+	b.bindYes(cmd)
+	cmd.Flags().BoolVar(&b.lastCopy, "last-copy", false, "delete the backup claim even if it may be the last copy of the data")
+	return cmd
+}
+
+func (b *backupCommand) delete(cmd *cobra.Command, c *cluster, args []string) error {
+	ctx := cmd.Context()
+	claim, of, err := c.backups.Find(ctx, c.namespace, args[0])
 	if err != nil {
-		return nil, backup{}, nil, err
+		return err
 	}
-	view := &statusView{namespace: c.namespace}
-	if err := view.readBackups(cmd.Context(), c); err != nil {
-		return nil, backup{}, nil, err
-	}
-	found := slices.DeleteFunc(view.backups, func(b backup) bool { return b.Name != arg && b.key().String() != arg })
-	switch {
-	case len(found) == 0:
-		err = fmt.Errorf("no release of namespace %s has a backup claim %s. See: %s backup list -A", c.namespace, arg, c.program)
-	case len(found) > 1:
-		err = fmt.Errorf("there are %d backup claims of that name. Say which, as in %s", len(found), found[0].key())
-	case found[0].State == stateUnknown:
-		err = errors.New(strings.Join(view.gaps, "; "))
-	case found[0].State == stateInUse:
-		err = fmt.Errorf("backup claim %s is in use by a plan that is running, and may hold the only good copy: wait for its end", arg)
-	}
+	deletion, err := c.backups.Inspect(ctx, claim, of, b.lastCopy)
 	if err != nil {
-		return nil, backup{}, nil, err
+		return err
 	}
-	of := &subject{key: client.ObjectKey{Namespace: found[0].ReleaseNamespace, Name: found[0].Release}}
-	if of.key.Name != "" {
-		if of.Release, err = c.getRelease(cmd.Context(), of.key); of.Release != nil {
-			of.Subject, err = c.Subject(cmd.Context(), of.Release)
-		}
+	s := b.output.screen(cmd)
+	s.table("", backupRows(claim))
+	s.write("\n")
+	s.item(red, "", fmt.Sprintf(cmp.Or(map[corev1.PersistentVolumeReclaimPolicy]string{
+		corev1.PersistentVolumeReclaimDelete: "Its volume %s will be erased. That cannot be undone.",
+		corev1.PersistentVolumeReclaimRetain: "Its volume %s has the reclaim policy Retain. It will stay, as Released, until you remove it.",
+	}[deletion.Volume.Spec.PersistentVolumeReclaimPolicy], "Its volume %s may be erased for good. The volume's reclaim policy cannot be read."), deletion.Object.Spec.VolumeName))
+	if err := b.confirm(cmd, s, "Delete the backup claim?", "delete"); err != nil {
+		return err
 	}
-	return c, found[0], of, err
+	if err := c.backups.Delete(ctx, deletion); err != nil {
+		return err
+	}
+	s.item(green, "✔ ", "Deleted backup claim "+claim.Key().String())
+	if err := c.backups.RecordDeletion(ctx, deletion, programName+"-cli"); err != nil {
+		cmd.PrintErrln("warning: the deletion could not be recorded in an event:", printable(plans.Clarify(err).Error()))
+	}
+	claim.State = backup.StateTerminating
+	return cmp.Or(s.err, b.output.encode(cmd.OutOrStdout(), claim))
 }

@@ -32,7 +32,7 @@ func restorePlan(impact string) *v1alpha1.Plan {
 // restorable has a backup. Its controller is a stand-in that answers each request at once with this plan, or with nil never.
 func restorable(t *testing.T, own, controllers *v1alpha1.Plan) (w *world, writes *int) {
 	w, writes = newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1")), new(0)
-	w.plansHere(own)
+	w.plan = own
 	w.intercept(interceptor.Funcs{Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
 		if err := c.Patch(ctx, obj, patch, options...); err != nil || slices.Contains(options, client.PatchOption(client.DryRunAll)) {
 			return err
@@ -149,7 +149,6 @@ func TestRestoreAsksTheControllerWhereItCannotPlan(t *testing.T) {
 
 func TestRestoreTakesItsRequestBackFromASilentController(t *testing.T) {
 	w, writes := restorable(t, restorePlan("Stops web."), nil)
-	replace(t, &planPatience, 0)
 	w.Expect(w.run(append(restoreCommand, "--yes")...)).To(exits(exitError, "has made no plan"))
 	w.Expect(*writes).To(Equal(2))
 	w.Expect(w.annotations()).To(BeEmpty())
@@ -166,7 +165,7 @@ func TestARequestThatWasLeftBehindIsNeverTakenForARepair(t *testing.T) {
 	commands := []string{"approve shop --plan b1 --wait -n flux", "abort shop --plan b1 -n flux"}
 	w.Expect(w.run("plan", "shop")).To(And(exits(0, "restores "+oldData), exits(0, commands...)))
 	w.Expect(w.run("status", "shop")).To(exits(0, commands...))
-	w.Expect(w.run("approve", "shop", "--yes")).To(And(exits(exitError, "is no repair"), exits(exitError, commands...)))
+	w.Expect(w.run("approve", "shop", "--yes")).To(And(exits(exitError, "is not a repair"), exits(exitError, commands...)))
 	w.Expect(w.run("approve", "shop", "-A", "--yes")).To(exits(exitError, "has a plan to approve"))
 	w.Expect(w.runWith(w.answering(no), restoreCommand...)).To(exits(exitError, "nothing was changed"))
 	w.Expect(*writes).To(BeZero())

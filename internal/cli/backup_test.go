@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -72,6 +70,17 @@ func TestBackupIsDeletedOnlyIfNothingNeedsIt(t *testing.T) {
 	}
 }
 
+func TestBackupIsInspectedAgainAfterTheQuestion(t *testing.T) {
+	migrated := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "data", Annotations: map[string]string{v1alpha1.PlanAnnotation: "a1"}}}
+	migrated.Status.Phase = corev1.ClaimBound
+	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded, withBackups), backupClaim("apps", "data", "a1"), migrated)
+	w.Expect(w.runWith(w.answering(func() string {
+		w.Expect(w.client.Delete(t.Context(), migrated)).To(Succeed())
+		return "y"
+	}), "backup", "delete", "data-backup-a1")).To(exits(exitError, "may be the last copy", "pass --last-copy"))
+	w.Expect(w.backups("backup", "list")).To(HaveLen(1))
+}
+
 func TestBackupsOutliveTheirRemediation(t *testing.T) {
 	healthy, labels := failingRelease(), map[string]string{kube.NameLabel: "shop", kube.NamespaceLabel: "flux"}
 	healthy.Status.Conditions = nil
@@ -95,16 +104,6 @@ func TestBackupsOutliveTheirClaimToo(t *testing.T) {
 	ours.Annotations[v1alpha1.MigrationAnnotation], theirs.Annotations[v1alpha1.MigrationAnnotation] = "its-uid/a1/apps/data", "another/b1/apps/other"
 	w := newWorld(t, healthy, set, ours, theirs, backupClaim("apps", "rows-db-0", "a1"))
 	w.Expect(w.backups("backup", "list")).To(Equal([]string{"data-backup-a1 shop 5Gi Bound", "rows-db-0-backup-a1 shop 5Gi Bound"}))
-}
-
-func TestEachClusterIsSearchedOnce(t *testing.T) {
-	on := func(cluster, target string) (hr helmv2.HelmRelease) {
-		hr.Namespace, hr.Spec.TargetNamespace = "flux", target
-		hr.Spec.KubeConfig = &meta.KubeConfigReference{SecretRef: &meta.SecretKeyReference{Name: cluster}}
-		return hr
-	}
-	all := []helmv2.HelmRelease{on("a", "shop"), on("b", "shop"), on("a", "shop"), on("b", "mail"), on("b", "shop"), *failingRelease()}
-	NewWithT(t).Expect(placesOf(all)).To(Equal([]place{{&all[0], "shop"}, {&all[1], ""}, {nil, "apps"}}))
 }
 
 func TestBackupsOfADeletedReleaseAreNotPassedOver(t *testing.T) {

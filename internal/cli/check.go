@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,11 +18,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
 type checkCommand struct {
-	cluster       *clusterFlags
-	output        *format
+	commonFlags
 	settings      settingsFlags
 	files, charts []string
 	version       string
@@ -36,8 +37,11 @@ func newCheckCommand(dial dialer) *cobra.Command {
 		Long: `Check renders HelmReleases as helm-controller would, and dry-runs them against the cluster.
 It reports what would block an upgrade, and data that an upgrade would delete. It changes nothing.
 
-Exit codes: 0 nothing is in the way; 1 error, or a release could not be checked;
-3 a release would need a repair; 4 one is blocked, or would lose data.`,
+Exit codes:
+  0  nothing would block an upgrade
+  1  error, or a release could not be checked
+  3  a release would need a repair
+  4  a release could not be repaired, or would lose data`,
 		Example: `  helm-remediator check -f apps/prod
   flux build kustomization apps --path apps/prod | helm-remediator check -f - -o markdown
   helm-remediator check harbor -n flux-system --version 1.15.0 --pin`,
@@ -51,25 +55,25 @@ Exit codes: 0 nothing is in the way; 1 error, or a release could not be checked;
 		},
 		RunE: k.run,
 	}
-	k.cluster, k.output = bindClusterFlags(cmd, dial), bindFormat(cmd, formatMarkdown)
-	cmd.ValidArgsFunction = k.cluster.completeReleases
+	k.bind(cmd, dial, formatMarkdown)
+	cmd.ValidArgsFunction = k.completeReleases
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&k.files, "filename", "f", nil, "a `path` with the objects as they will be: a file, a folder, or - for standard input")
+	flags.StringArrayVarP(&k.files, "filename", "f", nil, "the `path` of the objects as they will be after the merge: a file, a folder, or - for standard input")
 	flags.StringArrayVar(&k.charts, "chart", nil, "take the chart from a folder or an archive, as `[RELEASE=]PATH`")
 	flags.StringVar(&k.version, "version", "", "check one release with this chart `version`")
-	flags.BoolVar(&k.showRender, "show-render", false, "print the rendered objects instead, without Secrets' values")
+	flags.BoolVar(&k.showRender, "show-render", false, "print the rendered objects instead of the report, without Secrets' values")
 	k.settings.bindPlanning(cmd)
 	return cmd
 }
 
 func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
-	// Helm's libraries warn there of values that they skip, and quote them.
+	// Helm's libraries log the values that they skip, and those may come from Secrets.
 	log.SetOutput(io.Discard)
 	settings, err := k.settings.parse()
 	if err != nil {
 		return err
 	}
-	c, err := k.cluster.connect(cmd, settings)
+	c, err := k.connect(cmd, settings)
 	if err != nil {
 		return err
 	}
@@ -100,17 +104,15 @@ func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
 	for i, hr := range releases {
 		report := checker.Check(cmd.Context(), hr, overrides[i])
 		if report.Err != nil {
-			report.Err = clarify(ifNoMatch(report.Err, errNoFlux))
+			report.Err = plans.Clarify(plans.IfNoMatch(report.Err, plans.ErrNoFlux))
 		}
 		view = append(view, report)
 	}
 	if k.showRender {
 		return view.writeRender(cmd.OutOrStdout())
 	}
-	if err := view.write(cmd.OutOrStdout(), k.output, merged.Kustomizations); err != nil {
-		return err
-	}
-	return view.exit()
+	unread := merged.Kustomizations
+	return cmp.Or(k.output.print(cmd, view.document(unread), nil, func(s *screen) { view.write(s, *k.output, unread) }), view.exit())
 }
 
 // releasesToCheck takes a named release from the input before the cluster.
@@ -122,17 +124,17 @@ func (c *cluster) releasesToCheck(cmd *cobra.Command, merged *input.Merged, args
 	case len(merged.Kustomizations) > 0:
 		return nil, fmt.Errorf("the input holds no HelmRelease, and Flux Kustomizations are not followed: pass the path of %s", merged.Kustomizations[0])
 	default:
-		return nil, errors.New("the input holds no HelmRelease: see whether its build failed. A chart's render goes to plan --manifest")
+		return nil, errors.New("the input holds no HelmRelease: see whether its build failed. To check the output of helm template, use plan --manifest")
 	}
 	s, err := c.find(cmd.Context(), args[0])
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(merged.Releases, func(hr input.Object) bool { return hr.GetNamespace() == s.key.Namespace && hr.GetName() == s.key.Name }); i >= 0 {
+	if i := slices.IndexFunc(merged.Releases, func(hr input.Object) bool { return hr.GetNamespace() == s.Key.Namespace && hr.GetName() == s.Key.Name }); i >= 0 {
 		return merged.Releases[i : i+1], nil
 	}
 	if s.Release == nil {
-		return nil, c.noSuchRelease(cmd.Context(), s.key)
+		return nil, c.noSuchRelease(cmd.Context(), s.Key)
 	}
 	live := &kube.Object{}
 	live.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(s.Release)
@@ -146,9 +148,9 @@ func (k *checkCommand) overrides(cmd *cobra.Command, releases []input.Object) ([
 	switch {
 	case !cmd.Flags().Changed("version"):
 	case k.version == "" || len(releases) > 1:
-		return nil, errors.New("--version needs a version, and one release: name it")
+		return nil, errors.New("--version needs a version, and applies to one release only: name that release")
 	case len(k.charts) > 0:
-		return nil, errors.New("--version and --chart exclude each other")
+		return nil, errors.New("--version and --chart cannot be used together")
 	}
 	overrides[0].Version = k.version
 	for _, chart := range k.charts {

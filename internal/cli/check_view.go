@@ -20,7 +20,7 @@ const verdictError = "Error"
 
 const notFollowed = "Flux Kustomizations whose paths were not followed, and need a check of their own"
 
-// bySeverity has the verdict first that decides the exit code.
+// bySeverity lists the verdicts from the worst to the best. The worst one decides the exit code.
 var bySeverity = []string{verdictError, verdictBlocked, verdictRepairable, verdictClear}
 
 func verdictOn(r *check.Report) string {
@@ -40,25 +40,20 @@ func (v checkView) exit() error {
 	return map[string]error{verdictError: exitError, verdictBlocked: exitBlocked, verdictRepairable: exitRepairable}[v.verdict()]
 }
 
-func (v checkView) write(w io.Writer, output *format, unread []string) error {
-	s := newScreen(w)
-	switch *output {
-	case formatText:
-		for _, r := range v.notable() {
-			writeReport(s, r)
-			s.write("\n")
-		}
-		s.line(bold, "%s", v.summary())
-		s.list(yellow, notFollowed, unread)
-	case formatMarkdown:
+func (v checkView) write(s *screen, output format, unread []string) {
+	if output == formatMarkdown {
 		v.writeMarkdown(s)
 		if len(unread) > 0 {
 			s.write("\n" + notFollowed + ": " + fmt.Sprint(len(unread)) + ".\n")
 		}
-	default:
-		return output.encode(w, v.document(unread))
+		return
 	}
-	return s.err
+	for _, r := range v.notable() {
+		writeReport(s, r)
+		s.write("\n")
+	}
+	s.line(bold, "%s", v.summary())
+	s.list(yellow, notFollowed, unread)
 }
 
 // notable leaves out the releases of which there is nothing to say, and puts the worst first.
@@ -109,9 +104,8 @@ func writeReport(s *screen, r *check.Report) {
 	}
 	plan := r.Plan.Summary
 	plan.Steps = nil
-	writeDeletions(s, &r.Plan)
 	writePlan(s, &plan, false)
-	writeExtras(s, &r.Plan)
+	writeNotesAndPins(s, &r.Plan)
 	if r.Err != nil || len(plan.Blockers) == 0 || plan.Blocked() {
 		return
 	}
@@ -126,7 +120,7 @@ func writeReport(s *screen, r *check.Report) {
 	}
 }
 
-// maxComment is a little less than GitHub takes.
+// maxComment is a little less than the longest comment that GitHub accepts.
 const maxComment = 60_000
 
 // writeMarkdown puts all that comes from a chart or a cluster into a code block, where it stays text.
@@ -140,7 +134,8 @@ func (v checkView) writeMarkdown(s *screen) {
 		for strings.Contains(body, fence) {
 			fence += fence
 		}
-		if written += len(body) + 2*len(fence) + 10; written > maxComment {
+		written += len(body) + 2*len(fence) + 10
+		if written > maxComment {
 			s.write("\n" + count(len(notable)-i, "more release") + " did not fit here.\n")
 			return
 		}
@@ -169,7 +164,8 @@ func (v checkView) document(unread []string) checkDocument {
 	all := checkDocument{Verdict: v.verdict(), NotFollowed: orEmpty(unread)}
 	for _, r := range v {
 		one := reportDocument{planDocument: documentOf(r.Key, &r.Plan), Chart: r.Chart, New: r.New, Unchanged: r.Unchanged}
-		if one.Verdict = verdictOn(r); r.Err != nil {
+		one.Verdict = verdictOn(r)
+		if r.Err != nil {
 			one.Error = r.Err.Error()
 		} else if r.Start.Reason == policy.None {
 			one.Consent = r.Start.Consent

@@ -4,34 +4,36 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/backup"
 	"github.com/helm-remediator/helm-remediator/internal/federation"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
 // cluster is the cluster that has the HelmReleases, reached with the user's own credentials.
 type cluster struct {
 	*controller.Inspector
-	// watcher has no time limit on its requests.
-	watcher   client.WithWatch
+	plans   *plans.Client
+	backups *backup.Client
+	// namespace is empty for all namespaces.
 	namespace string
 	hints
+}
+
+func newCluster(inspector *controller.Inspector, watcher client.WithWatch) *cluster {
+	p := &plans.Client{Kube: inspector.Client, Watcher: watcher, Inspector: inspector, Patience: time.Minute}
+	return &cluster{Inspector: inspector, plans: p, backups: &backup.Client{Plans: p, Timeout: 5 * time.Second}}
 }
 
 // dialer builds the clients, and makes no request.
@@ -47,13 +49,16 @@ func dial(config *rest.Config, settings controller.Settings) (*cluster, error) {
 	unlimited := rest.CopyConfig(config)
 	unlimited.Timeout = 0
 	watcher, err := client.NewWithWatch(unlimited, client.Options{Scheme: controller.Scheme, Mapper: inspector.Client.RESTMapper()})
-	return &cluster{Inspector: inspector, watcher: watcher}, err
+	return newCluster(inspector, watcher), err
 }
 
-// clusterFlags are kubectl's flags.
-type clusterFlags struct {
+// commonFlags are those of every command that talks to a cluster, kubectl's among them.
+type commonFlags struct {
 	config *genericclioptions.ConfigFlags
 	dial   dialer
+	output *format
+	// Only some commands bind these two.
+	allNamespaces, yes bool
 }
 
 var shownClusterFlags = map[string]string{
@@ -62,8 +67,8 @@ var shownClusterFlags = map[string]string{
 	"kubeconfig": "the kubeconfig file; kubectl's other flags, such as --as, work too",
 }
 
-func bindClusterFlags(cmd *cobra.Command, dial dialer) *clusterFlags {
-	f := &clusterFlags{config: genericclioptions.NewConfigFlags(false), dial: dial}
+func (f *commonFlags) bind(cmd *cobra.Command, dial dialer, moreFormats ...format) {
+	f.config, f.dial, f.output = genericclioptions.NewConfigFlags(false), dial, bindFormat(cmd, moreFormats...)
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.config.AddFlags(flags)
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -72,13 +77,27 @@ func bindClusterFlags(cmd *cobra.Command, dial dialer) *clusterFlags {
 	})
 	cmd.Flags().AddFlagSet(flags)
 	f.registerCompletions(cmd)
-	return f
+}
+
+func (f *commonFlags) bindAllNamespaces(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in all namespaces")
+}
+
+// connected makes a cobra action out of one that needs the cluster, and adds advice to its refusals.
+func (f *commonFlags) connected(settings *controller.Settings, action func(*cobra.Command, *cluster, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := f.connect(cmd, *settings)
+		if err != nil {
+			return err
+		}
+		return c.advise(action(cmd, c, args))
+	}
 }
 
 var errNoKubeconfig = errors.New("no cluster to connect to: there is no kubeconfig, or it has no current context. " +
 	"Set KUBECONFIG, or pass --kubeconfig or --context")
 
-func (f *clusterFlags) connect(cmd *cobra.Command, settings controller.Settings) (*cluster, error) {
+func (f *commonFlags) connect(cmd *cobra.Command, settings controller.Settings) (*cluster, error) {
 	loader := f.config.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
 	if err != nil && !clientcmd.IsEmptyConfig(err) {
@@ -92,13 +111,15 @@ func (f *clusterFlags) connect(cmd *cobra.Command, settings controller.Settings)
 	if err != nil {
 		return nil, err
 	}
-	c.hints = hints{program: cmd.Root().DisplayName(), flags: f.repeated(cmd)}
-	c.namespace, _, err = loader.Namespace()
+	c.hints = hintsFor(cmd)
+	if !f.allNamespaces {
+		c.namespace, _, err = loader.Namespace()
+	}
 	return c, err
 }
 
 // isFallback reports whether the address is only client-go's guess, localhost:8080.
-func (f *clusterFlags) isFallback(loader clientcmd.ClientConfig, config *rest.Config) bool {
+func (f *commonFlags) isFallback(loader clientcmd.ClientConfig, config *rest.Config) bool {
 	if config.Host != clientcmd.ClusterDefaults.Server || *f.config.APIServer != "" {
 		return false
 	}
@@ -111,76 +132,4 @@ func (f *clusterFlags) isFallback(loader clientcmd.ClientConfig, config *rest.Co
 		name = cmp.Or(name, current.Cluster)
 	}
 	return raw.Clusters[name] == nil || raw.Clusters[name].Server == ""
-}
-
-// repeated returns the flags without which a printed command would reach another cluster.
-func (f *clusterFlags) repeated(cmd *cobra.Command) (flags []string) {
-	for _, name := range []string{"kubeconfig", "context", "cluster", "server", "user", "as"} {
-		if flag := cmd.Flag(name); flag.Changed {
-			flags = append(flags, "--"+name, flag.Value.String())
-		}
-	}
-	return flags
-}
-
-// hints writes commands for the user to copy.
-type hints struct {
-	program string
-	flags   []string
-}
-
-// command takes "" for all namespaces.
-func (h hints) command(namespace string, args ...string) string {
-	scope := []string{"-n", namespace}
-	if namespace == "" {
-		scope = []string{"-A"}
-	}
-	return h.program + " " + shellWords(slices.Concat(args, scope, h.flags))
-}
-
-func (h hints) kubectl(namespace string, args ...string) string {
-	return hints{"kubectl", h.flags}.command(namespace, args...)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func shellWords(words []string) string {
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-// missingCRD marks the absence of one of the two APIs that the commands start from.
-type missingCRD struct{ advice string }
-
-func (e missingCRD) Error() string { return e.advice }
-
-var (
-	errNoFlux = missingCRD{"this cluster has no HelmRelease API (helm.toolkit.fluxcd.io/v2): check the context, and that Flux 2.3 or newer is installed"}
-	errNoCRD  = missingCRD{"the controller is not installed: this cluster has no CRD remediations." + v1alpha1.GroupVersion.Group +
-		". See docs/install.md. The commands plan and explain work without it"}
-)
-
-func ifNoMatch(err error, missing missingCRD) error {
-	if meta.IsNoMatchError(err) {
-		return missing
-	}
-	return err
-}
-
-// clarify puts the cause first in the errors that any request can meet.
-func clarify(err error) error {
-	var request *url.Error
-	switch {
-	case errors.As(err, &request):
-		if address, parseErr := url.Parse(request.URL); parseErr == nil && address.Host != "" {
-			return fmt.Errorf("cannot reach the cluster at %s: %w", address.Host, request.Err)
-		}
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("the cluster does not accept your credentials: %w", err)
-	}
-	return err
 }

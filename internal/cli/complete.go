@@ -20,9 +20,10 @@ import (
 // completionTimeout keeps an unreachable cluster from freezing the shell.
 const completionTimeout = "2s"
 
+// lister returns the names to offer.
 type lister func(context.Context, *cluster) []string
 
-func (f *clusterFlags) registerCompletions(cmd *cobra.Command) {
+func (f *commonFlags) registerCompletions(cmd *cobra.Command) {
 	namespaces := func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return offer(f.list(cmd, func(ctx context.Context, c *cluster) []string {
 			return c.names(ctx, corev1.SchemeGroupVersion.WithKind("NamespaceList"), "")
@@ -36,14 +37,14 @@ func (f *clusterFlags) registerCompletions(cmd *cobra.Command) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("context", contexts))
 }
 
-func (f *clusterFlags) completeReleases(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (f *commonFlags) completeReleases(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return f.completeSubject(cmd, args, typed, func(ctx context.Context, c *cluster) []string {
 		return c.names(ctx, helmv2.GroupVersion.WithKind("HelmReleaseList"), c.namespace)
 	})
 }
 
 // completeWithPlan offers the releases that have a plan in one of the phases.
-func (f *clusterFlags) completeWithPlan(phases ...v1alpha1.Phase) cobra.CompletionFunc {
+func (f *commonFlags) completeWithPlan(phases ...v1alpha1.Phase) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return f.completeSubject(cmd, args, typed, func(ctx context.Context, c *cluster) (names []string) {
 			var list v1alpha1.RemediationList
@@ -58,7 +59,7 @@ func (f *clusterFlags) completeWithPlan(phases ...v1alpha1.Phase) cobra.Completi
 	}
 }
 
-func (f *clusterFlags) completeSubject(cmd *cobra.Command, args []string, typed string, releases lister) ([]string, cobra.ShellCompDirective) {
+func (f *commonFlags) completeSubject(cmd *cobra.Command, args []string, typed string, releases lister) ([]string, cobra.ShellCompDirective) {
 	prefix := typed[:strings.Index(typed, "/")+1]
 	ref, err := parseReference(prefix + "x")
 	if len(args) > 0 || err != nil {
@@ -73,7 +74,7 @@ func (f *clusterFlags) completeSubject(cmd *cobra.Command, args []string, typed 
 }
 
 // list offers nothing on an error, which a shell has no place to show.
-func (f *clusterFlags) list(cmd *cobra.Command, list lister) []string {
+func (f *commonFlags) list(cmd *cobra.Command, list lister) []string {
 	*f.config.Timeout = completionTimeout
 	c, err := f.connect(cmd, controller.Settings{})
 	if err != nil {

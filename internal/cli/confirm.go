@@ -10,15 +10,15 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 )
 
-func bindYes(cmd *cobra.Command, yes *bool) {
-	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask")
+func (f *commonFlags) bindYes(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "go ahead without asking")
 }
 
 var isTerminal = printers.IsTerminal
 
-// confirm returns nil once the user has seen what is on the screen, and has agreed. The verb ends in an e.
-func confirm(cmd *cobra.Command, s *screen, yes bool, question, verb string) error {
-	if s.err != nil || yes {
+// confirm returns nil once the user has seen what is on the screen, and has agreed. The verb must end in an e.
+func (f *commonFlags) confirm(cmd *cobra.Command, s *screen, question, verb string) error {
+	if s.err != nil || f.yes {
 		return s.err
 	}
 	if !isTerminal(cmd.InOrStdin()) {
@@ -29,10 +29,10 @@ func confirm(cmd *cobra.Command, s *screen, yes bool, question, verb string) err
 	select {
 	case <-cmd.Context().Done():
 		return exitInterrupted
-	case yes = <-answer:
-	}
-	if !yes {
-		return fmt.Errorf("not %sd, and nothing was changed", verb)
+	case yes := <-answer:
+		if !yes {
+			return fmt.Errorf("not %sd, and nothing was changed", verb)
+		}
 	}
 	return nil
 }

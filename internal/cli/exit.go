@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
 // exitCode is an error that has been explained already.
 type exitCode int
 
-// 2 is left out: a Go program that crashes exits with it, which a script must not take for a verdict.
+// The code 2 is not used, because a Go program that crashes exits with it, and a script must not take that for a verdict.
 const (
 	exitError       exitCode = 1
 	exitRepairable  exitCode = 3
@@ -23,6 +25,10 @@ const (
 	exitInterrupted exitCode = 130
 )
 
+var outcomeCodes = map[plans.Outcome]exitCode{
+	plans.Blocked: exitBlocked, plans.Failed: exitFailed, plans.Aborted: exitAborted, plans.Superseded: exitSuperseded, plans.TooLate: exitTooLate,
+}
+
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // report prints an error that has not been explained, and returns the exit code.
@@ -31,8 +37,10 @@ func report(w io.Writer, err error) int {
 		return 0
 	}
 	code := exitError
-	if !errors.As(err, &code) {
-		_, _ = fmt.Fprintln(w, "error:", printable(strings.TrimSpace(clarify(err).Error())))
+	if outcome, is := errors.AsType[plans.Outcome](err); is {
+		code = outcomeCodes[outcome]
+	} else if !errors.As(err, &code) {
+		_, _ = fmt.Fprintln(w, "error:", printable(strings.TrimSpace(plans.Clarify(err).Error())))
 	}
 	return int(code)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -16,22 +15,18 @@ import (
 )
 
 func newExplainCommand() *cobra.Command {
-	var output string
+	var output *format
 	cmd := &cobra.Command{
 		Use:   "explain [FILE]",
-		Short: "Diagnose pasted error text, with no cluster",
-		Long: `Explain reads an error from Helm, Flux, kubectl, Argo CD or Terraform, and says which objects are in
-the way, which remedy fits each, and what to change where none does.
+		Short: "Diagnose the text of an error, without connecting to a cluster",
+		Long: `Explain reads an error from Helm, Flux, kubectl, Argo CD or Terraform, and says which objects block
+the upgrade. For each object it names the remedy, or says what to change if no remedy fits.
 
 It reads standard input when FILE is absent or "-", and exits 0 whether or not it finds a blocker.`,
 		Example: `  helm upgrade shop ./chart 2>&1 | helm-remediator explain
   kubectl get helmrelease shop -o yaml | helm-remediator explain -o json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			write, ok := explanationWriters[output]
-			if !ok {
-				return fmt.Errorf("unknown output format %q: use text or json", output)
-			}
 			text, err := readErrorText(cmd.InOrStdin(), args)
 			if err != nil {
 				return err
@@ -40,18 +35,14 @@ It reads standard input when FILE is absent or "-", and exits 0 whether or not i
 				cmd.PrintErrln("The input is empty. Helm and kubectl write errors to standard error: pipe them with 2>&1.")
 			}
 			if !strings.HasPrefix(text, "\xff\xfe") && !strings.HasPrefix(text, "\xfe\xff") && (!utf8.ValidString(text) || strings.Contains(text, "\x00")) {
-				cmd.PrintErrln("The input is not UTF-8, or UTF-16 with a byte order mark, so parts of it may be missed. Save it as UTF-8.")
+				cmd.PrintErrln("The input is neither UTF-8 nor UTF-16 with a byte order mark, so parts of it may be missed. Save it as UTF-8.")
 			}
-			return write(cmd.OutOrStdout(), remediate.Explain(text))
+			e := remediate.Explain(text)
+			return output.print(cmd, explanationDocument{e.Release, documentsOf(e.Blockers), documentsOf(e.Stalls)}, nil, func(s *screen) { writeExplanation(s, e) })
 		},
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "text", "output format: text or json")
+	output = bindFormat(cmd)
 	return cmd
-}
-
-var explanationWriters = map[string]func(io.Writer, remediate.Explanation) error{
-	"text": writeExplanationText,
-	"json": writeExplanationJSON,
 }
 
 func readErrorText(in io.Reader, args []string) (string, error) {
@@ -80,7 +71,7 @@ func readErrorText(in io.Reader, args []string) (string, error) {
 	return text, nil
 }
 
-// notText has the files in which errors get passed around, and for which "no blocker" would mislead.
+// notText lists the kinds of file in which people pass errors around. To answer "no blocker" for one would mislead.
 var notText = []struct{ magic, what string }{
 	{"\x1f\x8b", "compressed with gzip"},
 	{"PK\x03\x04", "a zip archive"},
@@ -109,13 +100,8 @@ func documentsOf(findings []remediate.Finding) []findingDocument {
 	return all
 }
 
-func writeExplanationJSON(w io.Writer, e remediate.Explanation) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(struct {
-		Release  string            `json:"release,omitempty"`
-		Blockers []findingDocument `json:"blockers"`
-		Stalls   []findingDocument `json:"stalls,omitempty"`
-	}{e.Release, documentsOf(e.Blockers), documentsOf(e.Stalls)})
+type explanationDocument struct {
+	Release  string            `json:"release,omitempty"`
+	Blockers []findingDocument `json:"blockers"`
+	Stalls   []findingDocument `json:"stalls,omitempty"`
 }

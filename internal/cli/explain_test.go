@@ -80,11 +80,11 @@ func TestExplainRefusesBadInput(t *testing.T) {
 		stdin string
 		args  []string
 	}{
-		"the limit is 4 MiB":   {stdin: strings.Repeat("a", message.MaxSize+1)},
-		"compressed with gzip": {stdin: "\x1f\x8b\x08"},
-		"use text or json":     {args: []string{"-o", "yaml"}},
-		"absent.txt":           {args: []string{filepath.Join(t.TempDir(), "absent.txt")}},
-		"is a directory":       {args: []string{t.TempDir()}},
+		"the limit is 4 MiB":     {stdin: strings.Repeat("a", message.MaxSize+1)},
+		"compressed with gzip":   {stdin: "\x1f\x8b\x08"},
+		"use text, json or yaml": {args: []string{"-o", "wide"}},
+		"absent.txt":             {args: []string{filepath.Join(t.TempDir(), "absent.txt")}},
+		"is a directory":         {args: []string{t.TempDir()}},
 	} {
 		out, err := explainWith(c.stdin, c.args...)
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(want)))

@@ -2,263 +2,202 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/backup"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/rollout"
 )
 
-// fleetFlags pick several releases.
-type fleetFlags struct {
-	selector, group string
-	allNamespaces   bool
-	pastFailures    bool
-	wave            int
+func (a *approveCommand) bindFleet(cmd *cobra.Command) {
+	a.bindAllNamespaces(cmd)
+	cmd.Flags().StringVarP(&a.selector, "selector", "l", "", "approve the plans of the HelmReleases with these labels, as in unit=harbor")
+	cmd.Flags().StringVar(&a.fleet.Group, "group", "", "approve the equal plans of this group, whose name status prints")
+	cmd.Flags().BoolVar(&a.fleet.PastFailures, "past-failures", false, "approve plans even if an equal plan has failed on another release")
+	cmd.Flags().IntVar(&a.fleet.WaveSize, "wave-size", 5, "how many plans to approve at once, after the first one has succeeded alone")
 }
 
-func (f *fleetFlags) bind(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&f.selector, "selector", "l", "", "approve the HelmReleases with these labels, as in unit=harbor")
-	cmd.Flags().StringVar(&f.group, "group", "", "approve the plans of this group, as status names it")
-	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in all namespaces")
-	cmd.Flags().BoolVar(&f.pastFailures, "past-failures", false, "approve plans even if an equal one has failed")
-	cmd.Flags().IntVar(&f.wave, "wave-size", 5, "how many plans to approve at once, after a first one alone")
+func (a *approveCommand) isFleet() bool {
+	return a.selector != "" || a.fleet.Group != "" || a.allNamespaces
 }
 
-func (f *fleetFlags) isUsed() bool { return f.selector != "" || f.group != "" || f.allNamespaces }
-
-func (f *fleetFlags) checkArgs(cmd *cobra.Command, args []string) error {
+// checkArgs also completes the request for a rollout.
+func (a *approveCommand) checkArgs(cmd *cobra.Command, args []string) (err error) {
 	switch {
-	// In a script, these come from a variable that is not set.
-	case cmd.Flags().Changed("selector") && f.selector == "", cmd.Flags().Changed("group") && f.group == "":
+	// In a script, an empty value comes from a variable that is not set.
+	case cmd.Flags().Changed("selector") && a.selector == "", cmd.Flags().Changed("group") && a.fleet.Group == "":
 		return errors.New("--selector and --group cannot be empty")
-	case f.wave < 1:
+	case a.fleet.WaveSize < 1:
 		return errors.New("--wave-size must be 1 or more")
-	case !f.isUsed() && cmd.Flags().Changed("wave-size"):
+	case !a.isFleet() && cmd.Flags().Changed("wave-size"):
 		return errors.New("--wave-size needs --selector, --group or -A")
-	case !f.isUsed() || len(args) > 1:
+	case !a.isFleet() || len(args) > 1:
 		return oneRelease(cmd, args)
-	case f.selector == "" && f.group == "" && len(args) == 0:
+	case a.selector == "" && a.fleet.Group == "" && len(args) == 0:
 		return errors.New("-A alone would approve everything: add a release's name, --selector or --group")
+	case len(args) == 1:
+		ref, err := parseReference(args[0])
+		if err != nil || !ref.release {
+			return cmp.Or(err, errors.New("a Remediation is one plan: leave out -A, --selector and --group"))
+		}
+		a.fleet.Name = ref.name
+	}
+	a.wait, a.fleet.PlanIDs = true, a.plan
+	if a.fleet.Labels, err = labels.Parse(a.selector); err != nil {
+		return fmt.Errorf("--selector: %w", err)
 	}
 	return nil
 }
 
-// fleetDocument is what became of each release that was picked and has an open plan.
-type fleetDocument struct {
-	Releases []*member `json:"releases"`
-}
-
-type member struct {
-	Namespace string         `json:"namespace"`
-	Name      string         `json:"name"`
-	PlanID    string         `json:"planID"`
-	Approved  bool           `json:"approved"`
-	Phase     v1alpha1.Phase `json:"phase"`
-	Message   string         `json:"message"`
-
-	of  *subject
-	rem *v1alpha1.Remediation
-	// heldBack is set for a plan that must not begin, because another has failed before this command.
-	heldBack bool
-	// joined is set once its Remediation names this command's rollout.
-	joined bool
-}
-
-// isUnderWay reports whether a plan runs, or bears an approval by which it will.
-func (m *member) isUnderWay() bool {
-	return m.Phase == v1alpha1.PhaseRunning || m.Phase == v1alpha1.PhaseAwaitingApproval && policy.Approves(m.of.Release, m.PlanID)
-}
-
-func (m *member) update(rem *v1alpha1.Remediation) {
-	m.rem, m.PlanID, m.Phase, m.Message = rem, rem.Status.PlanID, rem.Status.Phase, rem.Status.Message
-}
-
-func (f *fleetFlags) pick(subjects []*subject, args []string) (picked []*member, _ error) {
-	selector, err := labels.Parse(f.selector)
-	if err != nil {
-		return nil, fmt.Errorf("--selector: %w", err)
-	}
-	var name string
-	if len(args) > 0 {
-		ref, err := parseReference(args[0])
-		if name = ref.name; err != nil || !ref.release {
-			return nil, cmp.Or(err, errors.New("a Remediation is one plan: leave out -A, --selector and --group"))
-		}
-	}
-	for _, of := range subjects {
-		rem := of.current()
-		if of.Release != nil && of.IsOpen(rem) && selector.Matches(labels.Set(of.Release.Labels)) && cmp.Or(name, of.key.Name) == of.key.Name &&
-			cmp.Or(f.group, groupOf(rem)) == groupOf(rem) && rem.Status.Restore == "" {
-			m := &member{Namespace: of.key.Namespace, Name: of.key.Name, of: of}
-			m.update(rem)
-			picked = append(picked, m)
-		}
-	}
-	return picked, nil
-}
-
-func (a *approveCommand) runFleet(cmd *cobra.Command, args []string) error {
-	c, err := a.cluster.connect(cmd, controller.Settings{})
+func (a *approveCommand) approveFleet(cmd *cobra.Command, c *cluster) error {
+	all, err := c.plans.List(cmd.Context(), c.namespace)
 	if err != nil {
 		return err
 	}
-	if a.fleet.allNamespaces {
-		c.namespace = ""
+	v := &rolloutView{Rollout: rollout.New(all, a.fleet), hints: c.hints, s: a.output.screen(cmd)}
+	if !slices.ContainsFunc(v.Members, func(m *rollout.Member) bool { return m.Standing != rollout.NotListed }) {
+		return errors.New("none of the selected HelmReleases has a plan to approve. To list all plans:\n  " + c.command("", "status"))
 	}
-	subjects, _, err := c.subjectsIn(cmd.Context(), c.namespace)
-	if err != nil {
-		return err
-	}
-	picked, err := a.fleet.pick(subjects, args)
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(picked, func(m *member) bool { return a.plan.admit(m.PlanID) }) {
-		return errors.New("no HelmRelease that is picked has a plan to approve. See: " + c.program + " status -A")
-	}
-	s := newScreen(a.output.textStream(cmd))
-	waves, leftOut := a.show(s, c, picked, a.fleet.failuresAmong(subjects, picked))
-	if len(waves) > 0 {
-		if err := confirm(cmd, s, a.yes, "Approve them?", "approve"); err != nil {
+	v.writePlans(a.allSteps)
+	if len(v.Waves) > 0 {
+		if err := a.confirm(cmd, v.s, "Approve these plans?", "approve"); err != nil {
 			return err
 		}
-		ctx, cancel := a.wait.limit(cmd.Context())
+		ctx, cancel := a.limit(cmd.Context())
 		defer cancel()
-		err = rollout{c, s, a.fleet.rolloutID(waves[0])}.run(ctx, waves)
+		err = v.conclude(v.Run(ctx, c.plans, v))
 	}
-	return cmp.Or(a.output.encode(cmd.OutOrStdout(), fleetDocument{picked}), err, leftOut)
+	return cmp.Or(a.output.encode(cmd.OutOrStdout(), v.Rollout), err, v.Skipped)
 }
 
-// rolloutID keeps that of the earlier command whose plans are under way, so that these still hold each other back.
-func (f *fleetFlags) rolloutID(first []*member) string {
-	for _, m := range first {
-		if m.rem.Spec.Rollout != "" && !m.heldBack && !f.pastFailures {
-			return m.rem.Spec.Rollout
-		}
-	}
-	return rand.String(12)
+// rolloutView prints a rollout before and while it runs.
+type rolloutView struct {
+	*rollout.Rollout
+	hints
+	s    *screen
+	wave int
 }
 
-// failures are those from before this command.
-type failures struct {
-	// byGroup has a release on which a plan of that group has failed.
-	byGroup map[string]*subject
-	// halt is a plan that has gone wrong in a rollout which this command would take further.
-	halt *v1alpha1.Remediation
-}
-
-// failuresAmong also looks at releases that are not picked: a script that tries again must not spoil one more cluster each time.
-func (f *fleetFlags) failuresAmong(subjects []*subject, picked []*member) failures {
-	found := failures{byGroup: map[string]*subject{}}
-	if f.pastFailures {
-		return found
-	}
-	resumed := map[string]bool{}
-	for _, m := range picked {
-		resumed[m.rem.Spec.Rollout] = m.rem.Spec.Rollout != ""
-	}
-	for _, of := range subjects {
-		for _, rem := range of.Remediations {
-			if rem.Status.Phase == v1alpha1.PhaseFailed && of.Release != nil && of.IsOpen(rem) {
-				found.byGroup[groupOf(rem)] = of
-			}
-			if resumed[rem.Spec.Rollout] && policy.HaltsRollout(rem) && (found.halt == nil || rem.Status.Phase == v1alpha1.PhaseFailed) {
-				found.halt = rem
-			}
-		}
-	}
-	return found
-}
-
-// against says why a plan must not begin, with the exit code for that.
-func (f failures) against(m *member) (why string, code error) {
-	switch equal := f.byGroup[groupOf(m.rem)]; {
-	case m.Phase != v1alpha1.PhaseAwaitingApproval && m.Phase != v1alpha1.PhaseRunning, policy.IsStuck(m.rem):
-	case equal != nil:
-		return "an equal plan has failed on " + equal.key.String(), exitFailed
-	case f.halt != nil:
-		return fmt.Sprintf("the plan of %s, which an earlier rollout has approved, is %s", releaseOf(f.halt), phaseOf(f.halt)), outcome(f.halt)
-	}
-	return "", nil
-}
-
-// show writes each kind of plan once, and returns the waves. The first is one plan, or all that are under way,
-// since those wait for no wave. It also returns the exit code for the plans that are left out.
-func (a *approveCommand) show(s *screen, c *cluster, picked []*member, earlier failures) (waves [][]*member, leftOut error) {
-	var first, waiting []*member
-	var subjects []*subject
+// writePlans writes each group of equal plans once.
+func (v *rolloutView) writePlans(allSteps bool) {
+	var shown []*plans.Subject
 	var skipped []string
-	for _, m := range picked {
-		switch why, code := earlier.against(m); {
-		case !a.plan.admit(m.PlanID):
-			skipped = append(skipped, fmt.Sprintf("%s: --plan does not name its plan %s", m.of.key, m.PlanID))
-		case why != "":
-			if m.heldBack = true; m.isUnderWay() {
-				first, why = append(first, m), why+", so it loses its approval unless it has begun to disrupt anything"
+	toApprove := 0
+	for _, m := range v.Members {
+		switch m.Standing {
+		case rollout.NotListed:
+			skipped = append(skipped, fmt.Sprintf("%s: --plan does not name its plan %s", m.Subject.Key, m.PlanID))
+		case rollout.NotApprovable:
+			skipped = append(skipped, fmt.Sprintf("%s is %s: %s", m.Subject.Key, phaseOf(m.Remediation), cut(m.Message, 200)))
+		case rollout.EqualFailed, rollout.Halted:
+			why := fmt.Sprintf("an equal plan has failed on %s.", plans.ReleaseOf(m.HeldBy))
+			if m.Standing == rollout.Halted {
+				why = fmt.Sprintf("the plan of %s, which an earlier rollout approved, is %s.", plans.ReleaseOf(m.HeldBy), phaseOf(m.HeldBy))
 			}
-			skipped = append(skipped, fmt.Sprintf("%s: %s. To go on, pass --past-failures", m.of.key, why))
-			leftOut = cmp.Or(leftOut, code)
-		case m.Phase == v1alpha1.PhaseRunning:
-			first = append(first, m)
-		case m.Phase != v1alpha1.PhaseAwaitingApproval || c.whyNotApprove(m.of, m.rem) != nil:
-			skipped = append(skipped, fmt.Sprintf("%s is %s: %s", m.of.key, phaseOf(m.rem), cut(m.Message, 200)))
-			leftOut = cmp.Or(leftOut, outcome(m.rem))
-		case m.isUnderWay():
-			first, subjects = append(first, m), append(subjects, m.of)
-		default:
-			waiting, subjects = append(waiting, m), append(subjects, m.of)
+			if m.IsUnderWay() {
+				why += " This plan loses its approval, unless it has begun to disrupt the application."
+			}
+			skipped = append(skipped, fmt.Sprintf("%s: %s To go on regardless, pass --past-failures", m.Subject.Key, why))
+		case rollout.ToApprove:
+			toApprove++
+			fallthrough
+		case rollout.UnderWay:
+			shown = append(shown, m.Subject)
 		}
 	}
-	for _, group := range grouped(subjects, func(of *subject) string { return groupOf(of.current()) }) {
-		writeGroup(s, group, a.wait.allSteps)
+	for _, group := range groupBy(shown, func(of *plans.Subject) string { return cmp.Or(rollout.GroupOf(of.Current()), of.Key.String()) }) {
+		writeGroup(v.s, group, allSteps)
 	}
-	s.list(yellow, "Left out", skipped)
+	v.s.list(yellow, "Left out", skipped)
+	v.s.heading("%s to approve and %d running or approved already, in %s. The first failure stops the rollout.",
+		count(toApprove, "plan"), len(slices.Concat(v.Waves...))-toApprove, count(len(v.Waves), "wave"))
+}
 
-	toApprove, underWay := len(waiting), len(first)
-	if len(first) > 0 {
-		waves = append(waves, first)
+func (v *rolloutView) WaveBegins(number int) {
+	v.wave = number
+	v.s.heading("Wave %d of %d", number, len(v.Waves))
+}
+
+func (v *rolloutView) Happened(event rollout.Event, m *rollout.Member, err error) {
+	st, mark, text := red, "✗ ", phaseOf(m.Remediation)+": "+m.Message
+	stop := ". To stop it: " + v.onPlan("abort", m.Subject.Key, m.PlanID)
+	switch event {
+	case rollout.Approved:
+		st, mark, text = plain, "► ", "approved plan "+m.PlanID
+	case rollout.NotJoined:
+		st, mark, text = yellow, "! ", "another plan's failure holds this plan back only while this command runs. "+
+			"Either you lack the right to patch its Remediation, or the CRD is older than this program"
+	case rollout.Waits:
+		st, mark = yellow, "! "
+	case rollout.Succeeded:
+		st, mark = green, "✔ "
+	case rollout.Deleted:
+		text = "its Remediation was deleted"
+	case rollout.Dropped:
+		text = "its plan has left the rollout, which happens when another plan has gone wrong"
+	case rollout.NotWithdrawn:
+		mark, text = "! ", fmt.Sprintf("its plan may still run, because its approval could not be taken back: %v%s", plans.Clarify(err), stop)
+	case rollout.StillAllowed:
+		mark, text = "! ", "its plan will still run, since "+policy.ConsentTo(m.Subject.Release, &m.Remediation.Status.Plan)+" allows it"+stop
+	case rollout.Withdrawn:
+		st, mark, text = yellow, "↩ ", "took the approval back, since its plan had not started"
+		if m.Phase == v1alpha1.PhaseRunning {
+			text = "took the approval back, which aborts its plan before the application is stopped. For another attempt, see: " + v.status(m.Subject.Key)
+		}
 	}
-	if len(waiting) > 0 && !slices.ContainsFunc(first, func(m *member) bool { return !m.heldBack }) {
-		waves, waiting = append(waves, waiting[:1]), waiting[1:]
+	v.s.item(st, mark, m.Subject.Key.String()+": "+text)
+}
+
+func (v *rolloutView) conclude(err error) error {
+	if err != nil {
+		v.s.heading("Stopped in wave %d of %d. No further plan is approved, and those that still have an approval go on.", v.wave, len(v.Waves))
+	} else if slices.ContainsFunc(slices.Concat(v.Waves...), func(m *rollout.Member) bool { return m.HeldBy == nil }) {
+		v.s.heading("Every plan that was approved has succeeded.")
 	}
-	waves = slices.AppendSeq(waves, slices.Chunk(waiting, a.fleet.wave))
-	s.heading("%s to approve and %d running or approved already, in %s. The first failure ends it.", count(toApprove, "plan"), underWay, count(len(waves), "wave"))
-	return waves, leftOut
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return exitTimedOut
+	case errors.Is(err, context.Canceled):
+		return exitInterrupted
+	}
+	return cmp.Or(err, v.s.err)
 }
 
 // writeGroup shows the first plan whole, and of the others what differs from it.
-func writeGroup(s *screen, group []*subject, allSteps bool) {
-	first := &group[0].current().Status.Plan
-	s.heading("Group %s: %s, as on %s", groupOf(group[0].current()), count(len(group), "equal plan"), group[0].key)
+func writeGroup(s *screen, group []*plans.Subject, allSteps bool) {
+	first := &group[0].Chosen().Status.Plan
+	s.heading("Group %s: %s, as on %s", rollout.GroupOf(group[0].Chosen()), count(len(group), "equal plan"), group[0].Key)
 	shown := *first
 	shown.Warnings = warningsOf(group)
-	writeWhole(s, &shown, allSteps)
+	writePlan(s, &shown, allSteps)
 	s.write("\n")
 	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "CLUSTER"}}
 	var differences []string
 	for _, of := range group {
-		plan := of.current().Status.Plan
-		rows = append(rows, []string{of.key.Namespace, of.key.Name, plan.PlanID, clusterOf(of.Release)})
+		plan := of.Chosen().Status.Plan
+		rows = append(rows, []string{of.Key.Namespace, of.Key.Name, plan.PlanID, backup.ClusterOf(of.Release)})
 		for _, outage := range plan.Outages {
 			if !slices.Contains(first.Outages, outage) {
-				differences = append(differences, of.key.String()+", outage: "+outage)
+				differences = append(differences, of.Key.String()+", outage: "+outage)
 			}
 		}
 		for _, object := range plan.Unchecked {
 			if !slices.Contains(first.Unchecked, object) {
-				differences = append(differences, of.key.String()+", not checked for lack of rights: "+object)
+				differences = append(differences, of.Key.String()+", not checked for lack of rights: "+object)
 			}
 		}
 		for _, b := range plan.Blockers {
 			if !slices.ContainsFunc(first.Blockers, func(shown v1alpha1.Blocker) bool { return particulars(shown) == particulars(b) }) {
-				differences = append(differences, of.key.String()+", "+particulars(b))
+				differences = append(differences, of.Key.String()+", "+particulars(b))
 			}
 		}
 	}
@@ -267,10 +206,10 @@ func writeGroup(s *screen, group []*subject, allSteps bool) {
 }
 
 // warningsOf returns each warning of any plan, with the releases that have it.
-func warningsOf(group []*subject) (warnings []string) {
-	about := map[string][]*subject{}
+func warningsOf(group []*plans.Subject) (warnings []string) {
+	about := map[string][]*plans.Subject{}
 	for _, of := range group {
-		for _, warning := range of.current().Status.Warnings {
+		for _, warning := range of.Chosen().Status.Warnings {
 			if about[warning] == nil {
 				warnings = append(warnings, warning)
 			}
@@ -283,11 +222,19 @@ func warningsOf(group []*subject) (warnings []string) {
 	return warnings
 }
 
-// particulars are what equal plans need not share of a blocker.
+// particulars returns the parts of a blocker in which equal plans may differ.
 func particulars(b v1alpha1.Blocker) string {
 	text := b.Kind + " " + b.Name + ": "
 	for _, change := range b.Changes {
 		text += change.Field + " is " + change.Old + ". "
 	}
 	return text + b.Impact
+}
+
+func keysOf(group []*plans.Subject) string {
+	keys := make([]string, len(group))
+	for i, of := range group {
+		keys[i] = of.Key.String()
+	}
+	return strings.Join(keys, ", ")
 }

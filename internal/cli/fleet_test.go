@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/rollout"
 )
 
 // newFleet has the release shop in each namespace, with a plan of the namespace's name.
@@ -68,7 +69,7 @@ func (w *world) approved() (namespaces []string) {
 }
 
 func TestStatusGroupsEqualPlans(t *testing.T) {
-	w, group := newFleet(t, "a", "b", "c", "odd"), groupOf(remediation("a", ""))
+	w, group := newFleet(t, "a", "b", "c", "odd"), rollout.GroupOf(remediation("a", ""))
 	w.Expect(w.run("status", "-A").Out).To(And(
 		MatchRegexp(`\(3 namespaces\) +shop +3 × %s +AwaitingApproval .*\nodd +shop +odd `, group),
 		containing("a/shop, b/shop, c/shop\n", "approve --group "+group+" -A --plan a,b,c\n")))
@@ -83,7 +84,7 @@ func TestFleetShowsEachPlansOutages(t *testing.T) {
 
 func TestFleetIsPicked(t *testing.T) {
 	for args, want := range map[string][]string{
-		"-A -l site!=b": {"a", "odd"}, "shop -A": {"a", "b", "odd"}, "-n b -l site": {"b"}, "-A --group " + groupOf(remediation("a", "")): {"a", "b"},
+		"-A -l site!=b": {"a", "odd"}, "shop -A": {"a", "b", "odd"}, "-n b -l site": {"b"}, "-A --group " + rollout.GroupOf(remediation("a", "")): {"a", "b"},
 	} {
 		w := newFleet(t, "a", "b", "odd")
 		w.endOnApproval(map[string]v1alpha1.Phase{"a": v1alpha1.PhaseSucceeded, "b": v1alpha1.PhaseSucceeded, "odd": v1alpha1.PhaseSucceeded})
@@ -249,7 +250,7 @@ func TestFleetShowsEachPlansWarnings(t *testing.T) {
 		})
 	}
 	w.Expect(w.run("approve", "shop", "-A").Out).To(ContainSubstring("2 equal plans, as on b/shop\n\nWarnings\n  - b/shop: Claim b is left\n  - b/shop, c/shop: Mind\n  - c/shop: Claim c is left\n"))
-	w.Expect(w.run("approve", "-A", "--group", groupOf(remediation("a", ""))).Out).To(ContainSubstring("1 plan to approve"))
+	w.Expect(w.run("approve", "-A", "--group", rollout.GroupOf(remediation("a", ""))).Out).To(ContainSubstring("1 plan to approve"))
 }
 
 func TestRolloutSaysWhatItCannotTakeBack(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
@@ -39,6 +40,9 @@ type world struct {
 	t       *testing.T
 	client  client.WithWatch
 	program string
+	// plan and successor are what the stand-in planner finds.
+	plan, successor *v1alpha1.Plan
+	backupTimeout   time.Duration
 }
 
 type result struct {
@@ -53,13 +57,7 @@ func newWorld(t *testing.T, objects ...client.Object) *world {
 	c := fake.NewClientBuilder().WithScheme(controller.Scheme).WithObjects(objects...).
 		WithIndex(&helmv2.HelmRelease{}, "metadata.name", name).WithIndex(&v1alpha1.Remediation{}, "metadata.name", name).
 		WithIndex(&corev1.Event{}, "involvedObject.uid", involved).Build()
-	w := &world{NewWithT(t), t, c, programName}
-	replace(t, &successorPatience, 0)
-	replace(t, &outgrownBy, func(*controller.Inspector, context.Context, *helmv2.HelmRelease, *v1alpha1.Remediation) (*v1alpha1.Plan, error) {
-		return nil, errors.New("secrets is forbidden")
-	})
-	w.plansHere(nil)
-	return w
+	return &world{WithT: NewWithT(t), t: t, client: c, program: programName, backupTimeout: time.Minute}
 }
 
 func replace[T any](t *testing.T, variable *T, value T) {
@@ -68,17 +66,33 @@ func replace[T any](t *testing.T, variable *T, value T) {
 	t.Cleanup(func() { *variable = before })
 }
 
-// plansHere is a stand-in for the planning that a command does itself. With nil, the user lacks the rights for it.
-func (w *world) plansHere(plan *v1alpha1.Plan) {
-	replace(w.t, &makePlan, func(ctx context.Context, i *controller.Inspector, hr *helmv2.HelmRelease, backup string) (*remediate.Plan, error) {
-		switch {
-		case plan != nil && plan.Restore == backup:
-			return &remediate.Plan{Summary: *plan.DeepCopy()}, nil
-		case backup != "":
-			return nil, errors.New("secrets is forbidden")
-		}
-		return i.Plan(ctx, hr)
-	})
+// planner is a stand-in for the planning that a command does itself. Without a plan, it acts as if the user lacked the rights.
+type planner struct {
+	*controller.Inspector
+	plan, successor *v1alpha1.Plan
+}
+
+var errForbidden = errors.New("secrets is forbidden")
+
+func (p planner) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediate.Plan, error) {
+	if p.plan == nil || p.plan.Goal() != v1alpha1.GoalUpgrade {
+		return p.Inspector.Plan(ctx, hr)
+	}
+	return &remediate.Plan{Summary: *p.plan.DeepCopy()}, nil
+}
+
+func (p planner) Restore(_ context.Context, _ *helmv2.HelmRelease, backup string) (*remediate.Plan, error) {
+	if p.plan == nil || p.plan.Restore != backup {
+		return nil, errForbidden
+	}
+	return &remediate.Plan{Summary: *p.plan.DeepCopy()}, nil
+}
+
+func (p planner) Outgrown(context.Context, *helmv2.HelmRelease, *v1alpha1.Remediation) (*v1alpha1.Plan, error) {
+	if p.successor == nil {
+		return nil, errForbidden
+	}
+	return p.successor.DeepCopy(), nil
 }
 
 // person is at a terminal, and gives one answer to each question.
@@ -133,7 +147,10 @@ func (w *world) run(args ...string) result { return w.runWith(strings.NewReader(
 func (w *world) runWith(in io.Reader, args ...string) result {
 	var out, errOut strings.Builder
 	code := run(func(*rest.Config, controller.Settings) (*cluster, error) {
-		return &cluster{Inspector: &controller.Inspector{Client: w.client}, watcher: w.client}, nil
+		c := newCluster(&controller.Inspector{Client: w.client}, w.client)
+		// The stand-ins for the controller answer within the request, so one look is enough.
+		c.plans.Inspector, c.plans.Patience, c.backups.Timeout = planner{c.Inspector, w.plan, w.successor}, 0, w.backupTimeout
+		return c, nil
 	}, append([]string{w.program}, args...), in, &out, &errOut)
 	return result{code, out.String(), errOut.String()}
 }

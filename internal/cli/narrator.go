@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 const (
-	// logEvery spaces out the lines that stand in for the redrawn one where the output is a log.
+	// logEvery is the time between progress lines when the output is not a terminal.
 	logEvery = 10 * time.Second
 	// patience is how long the controller may take to react before the user is told.
 	patience = 15 * time.Second
@@ -26,10 +27,10 @@ type narrator struct {
 	allSteps bool
 	rem      *v1alpha1.Remediation
 	meter    meter
-	// told has what must not be printed twice.
-	told map[string]bool
-	// trouble is set while the cluster cannot be reached.
-	trouble error
+	// printed has what must not be printed twice.
+	printed map[string]bool
+	// connectionErr is set while the cluster cannot be reached.
+	connectionErr error
 
 	began, logged time.Time
 	firstVersion  string
@@ -38,11 +39,11 @@ type narrator struct {
 }
 
 func newNarrator(s *screen, rem *v1alpha1.Remediation, allSteps bool, now time.Time) *narrator {
-	return &narrator{s: s, allSteps: allSteps, rem: rem, told: map[string]bool{}, began: now, logged: now, firstVersion: rem.ResourceVersion}
+	return &narrator{s: s, allSteps: allSteps, rem: rem, printed: map[string]bool{}, began: now, logged: now, firstVersion: rem.ResourceVersion}
 }
 
 // listen returns nil once the plan has ended. Its ticker only redraws, and makes no request.
-func (n *narrator) listen(ctx context.Context, updates <-chan news) error {
+func (n *narrator) listen(ctx context.Context, updates <-chan plans.Update) error {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
@@ -51,11 +52,13 @@ func (n *narrator) listen(ctx context.Context, updates <-chan news) error {
 			return ctx.Err()
 		case <-ticker.C:
 		case update := <-updates:
-			if n.trouble = update.err; endsWatch(update.err) {
-				return update.err
+			if update.EndsWatch() {
+				return update.Err
 			}
-			if update.rem != nil {
-				if n.update(update.rem, time.Now()); hasEnded(update.rem) {
+			n.connectionErr = update.Err
+			if rem := update.Remediation; rem != nil {
+				n.update(rem, time.Now())
+				if plans.HasEnded(rem) {
 					return nil
 				}
 			}
@@ -68,22 +71,22 @@ func (n *narrator) update(rem *v1alpha1.Remediation, now time.Time) {
 	n.rem = rem
 	status := &rem.Status
 	n.meter.observe(status.Progress, now)
-	n.tellSteps(slices.All(status.Steps), v1alpha1.StepDone)
+	n.printSteps(slices.All(status.Steps), v1alpha1.StepDone)
 	if run := status.Run; run != nil && run.Stop != nil && n.first("stop") {
-		n.s.item(yellow, "! ", "Stopping: "+run.Stop.Cause)
+		n.s.item(yellow, "! ", "The plan is stopping: "+run.Stop.Cause)
 	}
 	if run := status.Run; run != nil && run.Retreat != nil && n.first(fmt.Sprint("retreat", run.Retreats)) {
-		n.s.item(yellow, "! ", "Going back some steps, to try again later: "+run.Retreat.Cause)
+		n.s.item(yellow, "! ", "The plan is going back some steps, and will try them again later: "+run.Retreat.Cause)
 	}
-	n.tellSteps(slices.Backward(status.Steps), v1alpha1.StepUndone)
+	n.printSteps(slices.Backward(status.Steps), v1alpha1.StepUndone)
 	if !policy.IsStuck(rem) {
-		delete(n.told, "stuck")
+		delete(n.printed, "stuck")
 	} else if n.first("stuck") {
-		n.s.item(red, "! ", "Needs a person, and keeps trying: "+status.Message)
+		n.s.item(red, "! ", "The plan is stuck, and needs your help. The controller keeps trying: "+status.Message)
 	}
 }
 
-func (n *narrator) tellSteps(steps iter.Seq2[int, v1alpha1.Step], state v1alpha1.StepState) {
+func (n *narrator) printSteps(steps iter.Seq2[int, v1alpha1.Step], state v1alpha1.StepState) {
 	for _, step := range steps {
 		if step.State == state && (n.allSteps || step.Left || !remediate.IsRoutine(step)) && n.first(fmt.Sprint(state, step.Name, step.StartedAt)) {
 			writeStep(n.s, "", step)
@@ -91,12 +94,12 @@ func (n *narrator) tellSteps(steps iter.Seq2[int, v1alpha1.Step], state v1alpha1
 	}
 }
 
-// first reports whether something has not been told yet, and then makes room for it.
+// first reports whether something has not been printed yet, and then makes room for it.
 func (n *narrator) first(key string) bool {
-	if n.told[key] {
+	if n.printed[key] {
 		return false
 	}
-	n.told[key] = true
+	n.printed[key] = true
 	n.erase()
 	return true
 }
@@ -127,26 +130,14 @@ func (n *narrator) current(now time.Time, width int) string {
 	status := &n.rem.Status
 	unanswered := n.rem.ResourceVersion == n.firstVersion && (status.Phase != v1alpha1.PhaseRunning || status.ObservedGeneration < n.rem.Generation)
 	switch {
-	case n.trouble != nil:
-		return oneLine("Reconnecting: " + clarify(n.trouble).Error())
+	case n.connectionErr != nil:
+		return oneLine("Reconnecting: " + plans.Clarify(n.connectionErr).Error())
 	case status.Progress != nil:
 		return describeProgress(status.Progress, n.meter.rate(now), width)
 	case unanswered && now.Sub(n.began) > patience:
-		return oneLine("No change yet. Is the controller running? It last said: " + status.Message)
+		return oneLine("Nothing has changed yet. Is the controller running? It last said: " + status.Message)
 	case unanswered:
 		return "Waiting for the controller"
 	}
 	return oneLine(status.Message)
-}
-
-func (n *narrator) conclude(h hints) {
-	status := &n.rem.Status
-	mark, st := "✗ ", red
-	if status.Phase == v1alpha1.PhaseSucceeded || status.Phase == v1alpha1.PhaseAborted && n.rem.Spec.Abort {
-		mark, st = "✔ ", phaseStyle(status.Phase)
-	}
-	n.s.item(st, mark, fmt.Sprintf("%s: %s", status.Phase, status.Message))
-	if status.Phase != v1alpha1.PhaseSucceeded {
-		n.s.line(plain, "For what to do next: %s", h.command(n.rem.Namespace, "status", n.rem.Spec.Release))
-	}
 }

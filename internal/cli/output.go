@@ -28,7 +28,7 @@ func bindFormat(cmd *cobra.Command, more ...format) *format {
 	for _, one := range append([]format{formatText, formatJSON, formatYAML}, more...) {
 		f.valid = append(f.valid, string(one))
 	}
-	cmd.Flags().VarP(f, "output", "o", f.choices())
+	cmd.Flags().VarP(f, "output", "o", "the output format: "+f.choices())
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(f.valid, cobra.ShellCompDirectiveNoFileComp)))
 	return &f.format
 }
@@ -72,12 +72,25 @@ func (f *format) encode(w io.Writer, value any) error {
 	return nil
 }
 
-// textStream is where text goes while a command works: out of the way of JSON and YAML.
-func (f *format) textStream(cmd *cobra.Command) io.Writer {
+// screen returns where text goes while a command works. With JSON or YAML on standard output, that is standard error.
+func (f *format) screen(cmd *cobra.Command) *screen {
 	if *f == formatText {
-		return cmd.OutOrStdout()
+		return newScreen(cmd.OutOrStdout())
 	}
-	return cmd.ErrOrStderr()
+	return newScreen(cmd.ErrOrStderr())
+}
+
+// print writes a command's answer as a document, or else as text with its warnings on standard error.
+func (f *format) print(cmd *cobra.Command, document any, warnings []string, write func(*screen)) error {
+	if *f == formatJSON || *f == formatYAML {
+		return f.encode(cmd.OutOrStdout(), document)
+	}
+	s := newScreen(cmd.OutOrStdout())
+	write(s)
+	for _, warning := range warnings {
+		cmd.PrintErrln("warning:", printable(warning))
+	}
+	return s.err
 }
 
 // withKind restores what the typed client drops.

@@ -1,23 +1,26 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"strings"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
-	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 type planCommand struct {
-	cluster  *clusterFlags
-	output   *format
+	commonFlags
 	settings settingsFlags
 	manifest string
 	allSteps bool
@@ -28,21 +31,25 @@ func newPlanCommand(dial dialer) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan RELEASE",
 		Short: "Show what blocks a release, and what would be done",
-		Long: `Plan finds the objects that block a HelmRelease, by dry runs with your own credentials.
-It changes nothing, and needs no controller.
+		Long: `Plan finds the objects that block a HelmRelease's upgrade, and shows how the controller would repair them.
+It makes dry runs with your own credentials. It changes nothing, and needs no controller.
 
-With --manifest, it checks a render of your own. The command check makes the render too.
+With --manifest, it checks an upgrade to objects that you have rendered, for example with helm template.
+To have the chart rendered for you, use the command check instead.
 
-Exit codes: 0 nothing is in the way, or the failure can be repaired; 1 error;
-3 the --manifest would need a repair; 4 blocked, or the --manifest would lose data.`,
+Exit codes:
+  0  nothing blocks the release, or its failure can be repaired
+  1  error
+  3  an upgrade to the --manifest would need a repair
+  4  the release cannot be repaired, or an upgrade to the --manifest would lose data`,
 		Example: `  helm-remediator plan harbor -n flux-system
   helm template harbor ./chart -n harbor | helm-remediator plan harbor -n flux-system --manifest -`,
 		Args: oneRelease,
 		RunE: func(cmd *cobra.Command, args []string) error { return p.run(cmd, args[0]) },
 	}
-	p.cluster, p.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
-	cmd.ValidArgsFunction = p.cluster.completeReleases
-	cmd.Flags().StringVarP(&p.manifest, "manifest", "f", "", "check this rendered `file`, or - for standard input")
+	p.bind(cmd, dial)
+	cmd.ValidArgsFunction = p.completeReleases
+	cmd.Flags().StringVarP(&p.manifest, "manifest", "f", "", "check an upgrade to the rendered objects in this `file`, or - for standard input")
 	bindAllSteps(cmd, &p.allSteps)
 	p.settings.bindPlanning(cmd)
 	return cmd
@@ -60,7 +67,7 @@ func (p *planCommand) run(cmd *cobra.Command, arg string) error {
 			return err
 		}
 	}
-	c, err := p.cluster.connect(cmd, settings)
+	c, err := p.connect(cmd, settings)
 	if err != nil {
 		return err
 	}
@@ -68,23 +75,13 @@ func (p *planCommand) run(cmd *cobra.Command, arg string) error {
 	if err != nil {
 		return err
 	}
-	if *p.output == formatText {
-		s := newScreen(cmd.OutOrStdout())
-		view.write(s, p.allSteps)
-		err = s.err
-	} else {
-		err = p.output.encode(cmd.OutOrStdout(), view.document())
-	}
-	if err != nil {
-		return err
-	}
-	return view.exit()
+	return cmp.Or(p.output.print(cmd, documentOf(view.Key, view.plan), nil, func(s *screen) { view.write(s, p.allSteps) }), view.exit())
 }
 
 // planView is the answer of the plan command.
 type planView struct {
 	hints
-	*subject
+	*plans.Subject
 	plan *remediate.Plan
 	// preview is set for a change that Flux has not tried yet.
 	preview bool
@@ -96,32 +93,35 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 		return nil, err
 	}
 	if s.Release == nil {
-		return nil, c.noSuchRelease(ctx, s.key)
+		return nil, c.noSuchRelease(ctx, s.Key)
 	}
-	view := &planView{hints: c.hints, subject: s, preview: manifest != ""}
+	view := &planView{hints: c.hints, Subject: s, preview: manifest != ""}
 	if view.preview {
 		view.plan, err = c.Preview(ctx, s.Release, manifest)
 	} else {
-		view.plan, err = makePlan(ctx, c.Inspector, s.Release, policy.RestoreRequest(s.Release))
+		view.plan, err = c.plans.Plan(ctx, s.Release)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.key, err)
+		return nil, fmt.Errorf("cannot plan for HelmRelease %s: %w", s.Key, err)
 	}
-	// They only add to the advice, and the controller need not be installed.
-	s.Remediations, _ = controller.Remediations(ctx, c.Client, s.key)
-	c.hideSecrets(ctx, s)
+	// The Remediations only add to the advice, and the controller need not be installed.
+	_ = c.plans.ReadRemediations(ctx, s)
+	c.plans.HideSecrets(ctx, s)
 	return view, nil
 }
 
-// makePlan plans as the controller does: a request to restore a backup comes before any repair.
-var makePlan = func(ctx context.Context, i *controller.Inspector, hr *helmv2.HelmRelease, backup string) (*remediate.Plan, error) {
-	if backup != "" {
-		return i.Restore(ctx, hr, backup)
+func readManifest(in io.Reader, path string) (string, error) {
+	if path == "" {
+		return "", errors.New("--manifest needs a file, or - for standard input")
 	}
-	return i.Plan(ctx, hr)
+	text, err := input.Text(in, path)
+	if err == nil && strings.TrimSpace(text) == "" {
+		err = errors.New(input.OriginOf(path) + " is empty: see whether helm template failed")
+	}
+	return text, err
 }
 
-// defaultSettings are those of plan without flags, for the commands that plan by the way.
+// defaultSettings are those of plan without flags, for the other commands that make a plan.
 func defaultSettings() controller.Settings {
 	var f settingsFlags
 	f.bind(pflag.NewFlagSet("", pflag.ContinueOnError))
@@ -130,7 +130,7 @@ func defaultSettings() controller.Settings {
 	return settings
 }
 
-// The verdicts on a plan.
+// These are the verdicts on a plan.
 const (
 	verdictClear      = "Clear"
 	verdictRepairable = "Repairable"
@@ -178,8 +178,6 @@ type planDocument struct {
 	Notes     []string           `json:"notes"`
 	Pins      []remediate.Pin    `json:"pins"`
 }
-
-func (v *planView) document() planDocument { return documentOf(v.key, v.plan) }
 
 func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
 	plan := found.Summary

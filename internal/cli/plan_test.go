@@ -15,6 +15,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -23,7 +24,7 @@ import (
 
 func viewOf(plan v1alpha1.Plan, preview bool) *planView {
 	hr := failingRelease()
-	return &planView{hints{program: programName}, &subject{key: client.ObjectKeyFromObject(hr), Subject: policy.Subject{Release: hr}}, &remediate.Plan{Summary: plan}, preview}
+	return &planView{hints{program: programName}, &plans.Subject{Key: client.ObjectKeyFromObject(hr), Subject: policy.Subject{Release: hr}}, &remediate.Plan{Summary: plan}, preview}
 }
 
 func textOf(write func(*screen)) string {
@@ -85,7 +86,7 @@ func TestWarningsComeFirst(t *testing.T) {
 	}
 	rem := remediation("a1", v1alpha1.PhaseAwaitingApproval, warned)
 	w := newWorld(t, failingRelease(), rem)
-	w.plansHere(&rem.Status.Plan)
+	w.plan = &rem.Status.Plan
 	for _, command := range []string{"plan", "status", "approve"} {
 		w.Expect(w.run(command, "shop").Out).To(MatchRegexp(`(?s)\nWarnings\n  - The application would start empty\n.*Outages.*PersistentVolumeClaim`), command)
 	}
@@ -98,14 +99,14 @@ func TestDeletionsBlockAStallAndAPreview(t *testing.T) {
 		s.Problems, s.Deletions = nil, []string{"Helm would delete claim old"}
 	})
 	w := newWorld(t, failingRelease(), rem)
-	w.plansHere(&rem.Status.Plan)
+	w.plan = &rem.Status.Plan
 	for command, code := range map[string]exitCode{"plan": exitBlocked, "status": 0, "approve": exitBlocked} {
 		got := w.run(command, "shop")
-		w.Expect(got).To(exits(code, "once nothing is in the upgrade's way\n  - Helm would delete claim old"), command)
+		w.Expect(got).To(exits(code, "once the blockers are repaired\n  - Helm would delete claim old"), command)
 		w.Expect(got.Out).NotTo(Or(ContainSubstring("this manifest"), ContainSubstring("To approve")), command)
 	}
 	w.Expect(textOf(func(s *screen) { viewOf(v1alpha1.Plan{Deletions: rem.Status.Deletions}, true).write(s, false) })).To(And(
-		containing("to this manifest would lose data", "with no failure to stop the upgrade"), Not(ContainSubstring("Nothing will be touched"))))
+		containing("to this manifest would lose data", "no failure would stop this upgrade"), Not(ContainSubstring("Nothing will be touched"))))
 }
 
 func TestPlanExitCodes(t *testing.T) {
@@ -123,7 +124,7 @@ func TestPlanExitCodes(t *testing.T) {
 }
 
 func TestPlanJSONAlwaysHasItsLists(t *testing.T) {
-	NewWithT(t).Expect(json.Marshal(viewOf(v1alpha1.Plan{}, true).document())).To(MatchJSON(`{
+	NewWithT(t).Expect(json.Marshal(documentOf(client.ObjectKeyFromObject(failingRelease()), &remediate.Plan{}))).To(MatchJSON(`{
 		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "", "restore": "", "warnings": [],
 		"blockers": [], "problems": [], "outages": [], "unchecked": [], "steps": [], "deletions": [], "notes": [], "pins": []}`))
 }

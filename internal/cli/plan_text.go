@@ -12,6 +12,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
@@ -21,31 +22,31 @@ func (v *planView) write(s *screen, allSteps bool) {
 	case v.verdict() == verdictClear:
 		v.writeClear(s)
 	case v.preview && len(v.plan.Summary.Deletions) > 0:
-		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.key))
+		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.Key))
 	default:
-		writeHeadline(s, v.subject, &v.plan.Summary)
+		writeHeadline(s, v.Subject, &v.plan.Summary)
 	}
-	writeWhole(s, &v.plan.Summary, allSteps)
-	writeExtras(s, v.plan)
+	writePlan(s, &v.plan.Summary, allSteps)
+	writeNotesAndPins(s, v.plan)
 
 	stored := v.stored()
 	switch {
 	case stored != nil:
 		s.heading("Remediation %s is %s", stored.Name, stored.Status.Phase)
-		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+		s.line(plain, "  %s", v.status(v.Key))
 	case len(v.plan.Summary.Deletions) > 0 && len(v.plan.Summary.Blockers) == 0:
 		// No failure would stop that upgrade, so we can promise nothing.
 	case v.verdict() == verdictBlocked:
-		s.heading("Nothing will be touched until that is changed.")
-		if v.plan.Summary.Restore != "" {
-			v.writeHowToDrop(s, v.subject, v.plan.Summary.PlanID)
+		s.heading("Nothing will be touched while the plan is blocked.")
+		if v.plan.Summary.Goal() == v1alpha1.GoalRestore {
+			v.writeHowToDrop(s, v.Subject, v.plan.Summary.PlanID)
 		}
 	case v.verdict() == verdictRepairable:
-		v.writeHowToApprove(s, v.subject, &v.plan.Summary, v.preview)
+		v.writeHowToApprove(s, v.Subject, &v.plan.Summary, v.preview)
 	}
 	if rem := v.Current(); stored == nil && !v.preview && v.IsOpen(rem) && !rem.Status.Phase.Finished() && rem.Status.PlanID != "" && rem.Status.PlanID != v.plan.Summary.PlanID {
-		s.heading("The controller has another plan, %s. It may not have looked again yet, or have other settings or rights. To see it", rem.Status.PlanID)
-		s.line(plain, "  %s", v.command(v.key.Namespace, "status", v.key.Name))
+		s.heading("The controller has another plan, %s. Either it has not planned again yet, or it has other settings or rights. To see its plan", rem.Status.PlanID)
+		s.line(plain, "  %s", v.status(v.Key))
 	}
 }
 
@@ -62,48 +63,38 @@ func (v *planView) stored() *v1alpha1.Remediation {
 func (v *planView) writeClear(s *screen) {
 	switch {
 	case v.preview:
-		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.key))
+		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.Key))
 	case v.IsFailing():
-		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.key))
+		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.Key))
 		s.item(plain, "  ", flux.Failure(v.Release))
 		s.field(yellow, "Advice", adviceOn(flux.Failure(v.Release)))
 	default:
-		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.key))
+		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.Key))
 		s.line(plain, "To check a change before it is merged, use the command check.")
 	}
 }
 
-func writeHeadline(s *screen, of *subject, plan *v1alpha1.Plan) {
+func writeHeadline(s *screen, of *plans.Subject, plan *v1alpha1.Plan) {
 	verdict := count(len(plan.Blockers), "blocker") + ", repairable"
 	switch {
 	case len(plan.Deletions) > 0:
 		verdict = "blocked, because the upgrade would delete data"
 	case plan.Blocked():
 		verdict = "blocked"
-	case plan.Restore != "":
+	case plan.Goal() == v1alpha1.GoalRestore:
 		verdict = "restores " + plan.Restore
 	}
-	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.key, verdict))
+	s.item(bold, "", fmt.Sprintf("Plan %s for HelmRelease %s: %s", plan.PlanID, of.Key, verdict))
 }
 
-// writeWhole puts first what is at stake.
-func writeWhole(s *screen, plan *v1alpha1.Plan, allSteps bool) {
-	writeDeletions(s, &remediate.Plan{Summary: *plan})
-	writePlan(s, plan, allSteps)
-}
-
-// writeDeletions writes the warnings too, since nothing may come before them.
-func writeDeletions(s *screen, plan *remediate.Plan) {
-	s.list(red, "Warnings", plan.Summary.Warnings)
-	if len(plan.Summary.Blockers) == 0 {
-		s.list(red, "Data at stake, with no failure to stop the upgrade", plan.Summary.Deletions)
-	} else {
-		s.list(red, "Data at stake, once nothing is in the upgrade's way", plan.Summary.Deletions)
-	}
-}
-
-// writePlan puts first what is broken now.
+// writePlan puts first what is at stake, and then what is broken now.
 func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
+	s.list(red, "Warnings", plan.Warnings)
+	if len(plan.Blockers) == 0 {
+		s.list(red, "Data at stake: no failure would stop this upgrade", plan.Deletions)
+	} else {
+		s.list(red, "Data at stake once the blockers are repaired", plan.Deletions)
+	}
 	s.list(red, "Outages", plan.Outages)
 	for _, b := range plan.Blockers {
 		writeBlocker(s, b)
@@ -113,16 +104,17 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 	writeSteps(s, plan.Steps, allSteps)
 }
 
-// writeExtras writes what only the command line's plans have.
-func writeExtras(s *screen, plan *remediate.Plan) {
+// writeNotesAndPins writes the notes and pins, which a stored plan does not have.
+func writeNotesAndPins(s *screen, plan *remediate.Plan) {
 	s.list(yellow, "Notes", plan.Notes)
 	var patches []kustomize.Patch
 	var remarks []string
 	for _, pin := range plan.Pins {
-		if patches = append(patches, pin.Patches...); pin.Obstacle != "" {
+		patches = append(patches, pin.Patches...)
+		if pin.Obstacle != "" {
 			remarks = append(remarks, pin.Object+" has no patch. "+pin.Obstacle)
 		} else if len(pin.Values) > 0 {
-			remarks = append(remarks, pin.Object+" is also kept by the value "+strings.Join(pin.Values, ", or by "))
+			remarks = append(remarks, pin.Object+" also keeps its live values if you set the chart value "+strings.Join(pin.Values, ", or "))
 		}
 	}
 	if len(patches) > 0 {
@@ -157,23 +149,23 @@ func writeBlocker(s *screen, b v1alpha1.Blocker) {
 	}
 }
 
-func (h hints) writeHowToApprove(s *screen, of *subject, plan *v1alpha1.Plan, preview bool) {
+func (h hints) writeHowToApprove(s *screen, of *plans.Subject, plan *v1alpha1.Plan, preview bool) {
 	command, git := "To approve", "or in Git, on the HelmRelease"
 	if preview {
-		command, git = "To approve, once the upgrade has failed", "or ahead of that in Git, on the HelmRelease"
+		command, git = "To approve, once the upgrade has failed", "or in advance in Git, on the HelmRelease"
 	}
 	s.heading("%s", command)
-	s.line(plain, "  %s", h.onPlan("approve", of.key, plan.PlanID, "--wait"))
+	s.line(plain, "  %s", h.onPlan("approve", of.Key, plan.PlanID, "--wait"))
 	s.line(bold, "%s", git)
 	writeApproval(s, plan.PlanID)
-	if plan.Restore != "" {
+	if plan.Goal() == v1alpha1.GoalRestore {
 		h.writeHowToDrop(s, of, plan.PlanID)
 	}
 }
 
-func (h hints) writeHowToDrop(s *screen, of *subject, planID string) {
-	s.heading("Somebody has asked for this restore, and the release gets no repair while the request stands. To drop it")
-	s.line(plain, "  %s", h.onPlan("abort", of.key, planID))
+func (h hints) writeHowToDrop(s *screen, of *plans.Subject, planID string) {
+	s.heading("Somebody has asked for this restore. The release is not repaired until the request is approved or dropped. To drop it")
+	s.line(plain, "  %s", h.onPlan("abort", of.Key, planID))
 }
 
 func writeApproval(s *screen, planID string) {

@@ -148,3 +148,16 @@ func count(n int, noun string) string {
 func age(since time.Time) string { return duration.HumanDuration(max(time.Since(since), 0)) }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// groupBy puts together the items that have the same key, in the order of each group's first item.
+func groupBy[T any](items []T, key func(T) string) (groups [][]T) {
+	at := map[string]int{}
+	for _, item := range items {
+		if i, found := at[key(item)]; found {
+			groups[i] = append(groups[i], item)
+		} else {
+			at[key(item)], groups = len(groups), append(groups, []T{item})
+		}
+	}
+	return groups
+}

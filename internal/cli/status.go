@@ -11,17 +11,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/backup"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/rollout"
 )
 
 type statusCommand struct {
-	cluster       *clusterFlags
-	output        *format
-	wait          waitFlags
-	settings      settingsFlags
-	allNamespaces bool
-	noGroups      bool
+	commonFlags
+	waitFlags
+	settings settingsFlags
+	noGroups bool
 }
 
 func newStatusCommand(dial dialer) *cobra.Command {
@@ -29,10 +30,12 @@ func newStatusCommand(dial dialer) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [RELEASE]",
 		Short: "Show plans, their progress, and backup claims",
-		Long: `Status lists the releases that have a plan or a failure, what waits for them, and the backup claims.
-Equal plans share a row, under the name of their group. For one release it tells the whole story, and what to do next.
+		Long: `Status lists the HelmReleases that have a plan or a failure. Those that still need attention come first.
+Releases with equal plans share one row, which names their group. The list also shows what waits for these releases,
+and the backup claims.
 
-With --wait, its exit codes are those of approve.`,
+Given one release, status shows its plan in full, how far the plan has got, and what to do next.
+With --wait, it follows the plan, and the exit codes are those of approve.`,
 		Example: `  helm-remediator status -A
   helm-remediator status harbor -n flux-system`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -40,113 +43,97 @@ With --wait, its exit codes are those of approve.`,
 			case len(args) > 1:
 				return errors.New("name one HelmRelease, or none to list them")
 			case len(args) == 1 && st.allNamespaces:
-				return errors.New("a release is named in one namespace: use -n, not -A")
-			case len(args) == 0 && st.wait.wait:
+				return errors.New("to show one release, give its namespace: use -n, not -A")
+			case len(args) == 0 && st.wait:
 				return errors.New("--wait needs the name of a release")
 			}
 			return nil
 		},
-		RunE: st.run,
+		RunE: st.connected(&st.settings.settings, st.run),
 	}
-	st.cluster, st.output = bindClusterFlags(cmd, dial), bindFormat(cmd)
-	cmd.ValidArgsFunction = st.cluster.completeReleases
-	cmd.Flags().BoolVarP(&st.allNamespaces, "all-namespaces", "A", false, "list all namespaces")
-	cmd.Flags().BoolVar(&st.noGroups, "no-groups", false, "give each release a row of its own")
+	st.commonFlags.bind(cmd, dial)
+	st.waitFlags.bind(cmd)
+	st.bindAllNamespaces(cmd)
 	st.settings.bindFederation(cmd.Flags())
-	st.wait.bind(cmd)
+	cmd.Flags().BoolVar(&st.noGroups, "no-groups", false, "give each release a row of its own, even if its plan equals another's")
+	cmd.ValidArgsFunction = st.completeReleases
 	return cmd
 }
 
-func (st *statusCommand) run(cmd *cobra.Command, args []string) error {
-	c, err := st.cluster.connect(cmd, st.settings.settings)
-	if err != nil {
-		return err
-	}
-	if st.allNamespaces {
-		c.namespace = ""
-	}
-	view := &statusView{hints: c.hints, namespace: c.namespace}
+func (st *statusCommand) run(cmd *cobra.Command, c *cluster, args []string) error {
+	ctx, view := cmd.Context(), &statusView{hints: c.hints, namespace: c.namespace}
 	if len(args) == 0 {
-		if err := view.readAll(cmd.Context(), c); err != nil {
+		if err := view.readAll(ctx, c); err != nil {
 			return err
 		}
-		c.hideSecrets(cmd.Context(), view.subjects...)
-		return st.print(cmd, view, func(s *screen) { view.writeList(s, !st.noGroups) })
+		c.plans.HideSecrets(ctx, view.subjects...)
+		return st.output.print(cmd, view.document(), view.Warnings, func(s *screen) { view.writeList(s, !st.noGroups) })
 	}
-	of, err := c.findWithHistory(cmd.Context(), args[0])
+	of, err := c.findWithHistory(ctx, args[0])
 	if err != nil {
 		return err
 	}
-	if st.wait.wait {
-		c.hideSecrets(cmd.Context(), of)
-		return st.follow(cmd, c, of)
+	if !st.wait {
+		view.readOne(ctx, c, of)
+		c.plans.HideSecrets(ctx, of)
+		return st.output.print(cmd, view.document(), view.Warnings, func(s *screen) { view.writeDetails(s, st.allSteps) })
 	}
-	view.readOne(cmd.Context(), c, of)
-	c.hideSecrets(cmd.Context(), of)
-	return st.print(cmd, view, func(s *screen) { view.writeStory(s, st.wait.allSteps) })
-}
-
-func (st *statusCommand) print(cmd *cobra.Command, view *statusView, write func(*screen)) error {
-	if *st.output != formatText {
-		return st.output.encode(cmd.OutOrStdout(), view.document())
-	}
-	return view.print(cmd, write)
-}
-
-func (v *statusView) print(cmd *cobra.Command, write func(*screen)) error {
-	s := newScreen(cmd.OutOrStdout())
-	write(s)
-	for _, gap := range v.gaps {
-		cmd.PrintErrln("warning:", printable(gap))
-	}
-	return s.err
-}
-
-func (st *statusCommand) follow(cmd *cobra.Command, c *cluster, of *subject) error {
-	rem := of.shown()
+	c.plans.HideSecrets(ctx, of)
+	rem := of.Shown()
 	if rem == nil {
-		return fmt.Errorf("HelmRelease %s has no plan to follow", of.key)
+		return fmt.Errorf("HelmRelease %s has no plan to follow", of.Key)
 	}
-	if rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !policy.Approves(of.Release, rem.Status.PlanID) {
-		newScreen(st.output.textStream(cmd)).line(yellow, "Plan %s has not started. %s", rem.Status.PlanID, rem.Status.Message)
-		// The controller has nothing to react to.
+	if of.Release == nil {
+		st.output.screen(cmd).line(yellow, "HelmRelease %s has been deleted.", of.Key)
+	} else if rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !policy.Approves(of.Release, rem.Status.PlanID) {
+		st.output.screen(cmd).line(yellow, "Plan %s has not started. %s", rem.Status.PlanID, rem.Status.Message)
+		// The controller has nothing to react to, so the narrator must not report it as silent.
 		rem.ResourceVersion = ""
 	}
-	rem, err := st.wait.follow(cmd, c, st.output, rem)
-	if err != nil {
-		return err
-	}
-	return outcome(rem)
+	return st.follow(cmd, c, st.output, rem, plans.OutcomeOf)
 }
 
 // statusView is the answer of the status command.
 type statusView struct {
 	hints
-	// namespace is empty for all.
+	// Listing has the backup claims. Its warnings also say what else could not be read.
+	backup.Listing
+	// namespace is empty for all namespaces.
 	namespace string
-	subjects  []*subject
-	backups   []backup
-	warnings  []corev1.Event
+	subjects  []*plans.Subject
+	events    []corev1.Event
 	waiters   flux.Waiters
-	// gaps say what could not be read.
-	gaps []string
 }
 
 func (v *statusView) readAll(ctx context.Context, c *cluster) error {
-	subjects, releases, err := c.subjectsIn(ctx, v.namespace)
+	all, err := c.plans.List(ctx, v.namespace)
 	if err != nil {
 		return err
 	}
-	v.subjects = subjects
-	v.backups, v.gaps = c.backupsAround(ctx, subjects, v.namespace)
-	if !slices.ContainsFunc(subjects, (*subject).IsFailing) {
+	v.subjects = slices.DeleteFunc(slices.Clone(all), func(of *plans.Subject) bool { return len(of.Remediations) == 0 && !of.IsFailing() })
+	v.Listing = c.backups.OfPlans(ctx, v.namespace, v.subjects)
+	if v.namespace != "" {
+		all = nil
+	}
+	if slices.ContainsFunc(v.subjects, (*plans.Subject).IsFailing) {
+		v.readWaiters(ctx, c, all)
+	}
+	return nil
+}
+
+func (v *statusView) readWaiters(ctx context.Context, c *cluster, all []*plans.Subject) {
+	var err error
+	if v.waiters, err = c.plans.Waiters(ctx, v.namespace, all); err != nil {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("some HelmReleases or Kustomizations that wait for a release may not be shown: %v", plans.Clarify(err)))
+	}
+}
+
+// waitingFor returns what a release that is not Ready holds up.
+func (v *statusView) waitingFor(of *plans.Subject) []flux.UnitRef {
+	if of.Release == nil || flux.IsReady(of.Release) {
 		return nil
 	}
-	if v.namespace != "" {
-		releases = nil
-	}
-	v.readWaiters(ctx, c, releases)
-	return nil
+	return v.waiters.On(flux.UnitOf(of.Release).UnitRef)
 }
 
 // unrecordedReasons are those of the warnings that no Remediation's status holds.
@@ -155,9 +142,9 @@ var unrecordedReasons = []string{
 	v1alpha1.ReasonClusterUnreachable, v1alpha1.ReasonGoingForward, v1alpha1.ReasonPostponed, v1alpha1.ReasonStuck,
 }
 
-func (v *statusView) readOne(ctx context.Context, c *cluster, of *subject) {
-	v.subjects = []*subject{of}
-	v.backups, v.gaps = c.backupsOf(ctx, of)
+func (v *statusView) readOne(ctx context.Context, c *cluster, of *plans.Subject) {
+	v.subjects = []*plans.Subject{of}
+	v.Listing = c.backups.OfRelease(ctx, of)
 	if of.Release == nil {
 		return
 	}
@@ -165,18 +152,18 @@ func (v *statusView) readOne(ctx context.Context, c *cluster, of *subject) {
 		v.readWaiters(ctx, c, nil)
 	}
 	var events corev1.EventList
-	if err := c.Client.List(ctx, &events, client.InNamespace(of.key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.Release.UID)}); err != nil {
-		v.gaps = append(v.gaps, fmt.Sprintf("events are left out: %v", clarify(err)))
+	if err := c.Client.List(ctx, &events, client.InNamespace(of.Key.Namespace), client.MatchingFields{"involvedObject.uid": string(of.Release.UID)}); err != nil {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("the release's events cannot be read, and are left out: %v", plans.Clarify(err)))
 	}
-	v.warnings = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
+	v.events = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
 		return e.Source.Component != v1alpha1.Component || !slices.Contains(unrecordedReasons, e.Reason)
 	})
-	slices.SortStableFunc(v.warnings, func(a, b corev1.Event) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	slices.SortStableFunc(v.events, func(a, b corev1.Event) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 }
 
 type statusDocument struct {
 	Releases []releaseDocument `json:"releases"`
-	Backups  []backup          `json:"backups"`
+	Backups  []backup.Claim    `json:"backups"`
 	Warnings []string          `json:"warnings"`
 }
 
@@ -198,17 +185,17 @@ type releaseDocument struct {
 }
 
 func (v *statusView) document() statusDocument {
-	doc := statusDocument{Releases: []releaseDocument{}, Backups: orEmpty(v.backups), Warnings: orEmpty(v.gaps)}
-	for _, event := range v.warnings {
+	doc := statusDocument{Releases: []releaseDocument{}, Backups: v.Backups, Warnings: orEmpty(v.Warnings)}
+	for _, event := range v.events {
 		doc.Warnings = append(doc.Warnings, event.Message)
 	}
 	for _, of := range v.subjects {
-		release := releaseDocument{Namespace: of.key.Namespace, Name: of.key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
-		release.Group, release.Waiting = groupOf(of.shown()), orEmpty(v.waitingFor(of))
+		release := releaseDocument{Namespace: of.Key.Namespace, Name: of.Key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
+		release.Group, release.Waiting = rollout.GroupOf(of.Shown()), orEmpty(v.waitingFor(of))
 		if of.IsFailing() {
 			release.Reason, release.Error = flux.FailedCondition(of.Release).Reason, flux.SafeFailure(of.Release)
 		}
-		if rem := of.shown(); rem != nil {
+		if rem := of.Shown(); rem != nil {
 			release.Current, release.Phase, release.Message = rem.Name, rem.Status.Phase, rem.Status.Message
 		}
 		for _, rem := range of.Remediations {

@@ -6,11 +6,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
@@ -52,7 +55,7 @@ func TestStatusList(t *testing.T) {
 	unplanned, healthy := failingRelease(), failingRelease()
 	unplanned.Namespace, unplanned.Name, healthy.Name, healthy.Status.Conditions = "other", "blog", "healthy", nil
 	w := newWorld(t, failingRelease(), unplanned, healthy, remediation("a1", v1alpha1.PhaseAwaitingApproval), remediation("a2", v1alpha1.PhaseSuperseded))
-	w.Expect(w.run("status").Out).To(MatchRegexp(`^RELEASE +PLAN +PHASE +AGE +STATUS\nshop +a1 +AwaitingApproval +\ds +Needs migrate-pvc\n$`))
+	w.Expect(w.run("status").Out).To(MatchRegexp(`^RELEASE +PLAN +PHASE +AGE +STATUS\nshop +a1 +AwaitingApproval +\ds +Needs approval for migrate-pvc\n$`))
 	w.Expect(w.run("status", "-A").Out).To(MatchRegexp(`^NAMESPACE .*\nflux +shop .*\nother +blog +- +- +\ds +UpgradeFailed, with no plan: .+\n$`))
 	w.Expect(w.run("status", "-n", "empty", "-o", "json").Out).To(MatchJSON(`{"releases": [], "backups": [], "warnings": []}`))
 }
@@ -112,9 +115,7 @@ func TestStatusListsLiveBackups(t *testing.T) {
 
 func TestStatusDoesNotWaitForASilentCluster(t *testing.T) {
 	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded, withBackups))
-	before := backupTimeout
-	backupTimeout = 200 * time.Millisecond
-	t.Cleanup(func() { backupTimeout = before })
+	w.backupTimeout = 200 * time.Millisecond
 	w.intercept(interceptor.Funcs{
 		List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
 			if _, claims := list.(*corev1.PersistentVolumeClaimList); claims {
@@ -125,4 +126,84 @@ func TestStatusDoesNotWaitForASilentCluster(t *testing.T) {
 	})
 	w.Expect(w.run("status", "shop")).To(exits(0, "warning: backup claims in namespace apps", "no answer"))
 	w.Expect(w.backups("status", "-A")).To(Equal([]string{"data-backup-a1 shop 1Gi Unknown", "deleted-backup-a1 shop 1Gi Unknown"}))
+}
+
+// succeeded has the message that the controller stores, which is true only at the moment when the plan ends.
+func succeeded(id string) *v1alpha1.Remediation {
+	return remediation(id, v1alpha1.PhaseSucceeded, withBackups, func(s *v1alpha1.RemediationStatus) {
+		s.Message = "the release is Ready on revision 4, chart shop@2.0.0. Repaired: PersistentVolumeClaim data. Consumers were stopped for 3s, start-up included. " +
+			"Delete the backup claims once you no longer need them: apps/data-backup-" + id + ", apps/deleted-backup-" + id
+	})
+}
+
+func readyRelease() *helmv2.HelmRelease {
+	hr := failingRelease()
+	hr.Status.Conditions = []metav1.Condition{{Type: "Ready", Status: metav1.ConditionTrue}}
+	return hr
+}
+
+func TestFinishedPlansDoNotBuryOpenOnes(t *testing.T) {
+	long := func(s *v1alpha1.RemediationStatus) { s.Message = strings.Repeat("so it goes ", 60) }
+	closed := func(s *v1alpha1.RemediationStatus) { s.ReleaseRecovered = true }
+	var objects []client.Object
+	for namespace, rem := range map[string]*v1alpha1.Remediation{
+		"a": succeeded("a1"), "b": remediation("b1", v1alpha1.PhaseAborted, long, closed), "c": remediation("c1", v1alpha1.PhaseSuperseded, long),
+		"x": remediation("x1", v1alpha1.PhaseFailed, long), "y": remediation("y1", v1alpha1.PhaseAwaitingApproval),
+	} {
+		hr := readyRelease()
+		if namespace > "c" {
+			hr = failingRelease()
+		}
+		hr.Namespace, rem.Namespace = namespace, namespace
+		objects = append(objects, hr, rem)
+	}
+	w := newWorld(t, objects...)
+	var order string
+	for _, row := range strings.Split(strings.TrimSpace(w.run("status", "-A").Out), "\n")[1:] {
+		order += row[:1]
+		w.Expect(utf8.RuneCountInString(row)).To(BeNumerically("<", 140), row)
+	}
+	w.Expect(order).To(Equal("xyabc"))
+	w.Expect(w.run("status", "shop", "-n", "x")).To(exits(0, strings.Repeat("so it goes ", 59)))
+}
+
+func TestADeletedReleaseIsNotCalledReady(t *testing.T) {
+	other, otherPlan := readyRelease(), succeeded("b1")
+	other.Namespace, otherPlan.Namespace = "other", "other"
+	w := newWorld(t, succeeded("a1"), other, otherPlan)
+	for _, args := range []string{"status", "status -A", "status shop", "status shop-a1", "status shop --wait"} {
+		got := w.run(strings.Fields(args)...)
+		w.Expect(got).To(exits(0, "deleted"), args)
+		w.Expect(got.Out).NotTo(ContainSubstring("Ready"), args)
+	}
+	w.Expect(w.run("status", "-A").Out).To(MatchRegexp(`flux +shop +a1 +Succeeded +\w+ +The HelmRelease has been deleted\nother +shop +b1 .* Repaired by migrate-pvc\n`))
+
+	going := readyRelease()
+	going.DeletionTimestamp, going.Finalizers = new(metav1.Now()), []string{"finalizers.fluxcd.io"}
+	w = newWorld(t, going, succeeded("a1"))
+	w.Expect(w.run("status", "shop").Out).To(And(ContainSubstring("State:    being deleted"), Not(ContainSubstring("Ready"))))
+}
+
+func TestOnlyBackupsThatExistAreOfferedForDeletion(t *testing.T) {
+	claim := backupClaim("apps", "data", "a1")
+	w := newWorld(t, readyRelease(), succeeded("a0"), succeeded("a1"), claim)
+	w.Expect(w.run("status", "shop")).To(exits(0, "backup delete apps/data-backup-a1 -n flux"))
+	w.Expect(w.client.Delete(t.Context(), claim)).To(Succeed())
+	for _, args := range []string{"status", "status -A", "status shop", "status shop --wait"} {
+		got := w.run(strings.Fields(args)...)
+		w.Expect(got).To(exits(0, "Repaired by migrate-pvc"), args)
+		w.Expect(got.Out).NotTo(ContainSubstring("backup"), args)
+	}
+}
+
+func TestWaitQuotesAMessageThatIsFresh(t *testing.T) {
+	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseRunning))
+	w.watches(nil, watch.Event{Type: watch.Modified, Object: succeeded("a1")})
+	w.Expect(w.run("status", "shop", "--wait")).To(exits(0, "Succeeded: the release is Ready on revision 4", "Delete the backup claims"))
+}
+
+func TestSuccessNamesARestoreAndWhatWasLeftAlone(t *testing.T) {
+	rem := succeeded("a1")
+	rem.Status.Restore, rem.Status.Steps[0].Left = "apps/old", true
+	NewWithT(t).Expect(describeSuccess(rem)).To(Equal("Restored the data of backup claim apps/old. Some objects were left alone"))
 }

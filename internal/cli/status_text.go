@@ -3,28 +3,37 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/backup"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/rollout"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
+// The STATUS column is cut to these widths. The status of one release has the whole text.
+const openWidth, finishedWidth = 160, 80
+
 func (v *statusView) writeList(s *screen, inGroups bool) {
-	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "PHASE", "AGE", "STATUS"}}
-	groups := grouped(v.subjects, func(of *subject) string {
+	isOver := func(of *plans.Subject) bool { return of.Shown() != nil && !of.IsOpen(of.Shown()) }
+	open := slices.DeleteFunc(slices.Clone(v.subjects), isOver)
+	over := slices.DeleteFunc(slices.Clone(v.subjects), func(of *plans.Subject) bool { return !isOver(of) })
+	groups := groupBy(append(open, over...), func(of *plans.Subject) string {
 		if !inGroups {
-			return ""
+			return of.Key.String()
 		}
 		return rowKey(of)
 	})
+	rows := [][]string{{"NAMESPACE", "RELEASE", "PLAN", "PHASE", "AGE", "STATUS"}}
 	for _, group := range groups {
 		rows = append(rows, rowOf(group))
 	}
@@ -32,7 +41,7 @@ func (v *statusView) writeList(s *screen, inGroups bool) {
 	case len(v.subjects) == 0 && v.namespace == "":
 		s.line(plain, "No release has a plan or a failure.")
 	case len(v.subjects) == 0:
-		s.line(plain, "No release in namespace %s has a plan or a failure. -A looks in all namespaces.", v.namespace)
+		s.line(plain, "No release in namespace %s has a plan or a failure. To look in all namespaces, pass -A.", v.namespace)
 	case v.namespace == "":
 		s.table("", rows)
 	default:
@@ -48,49 +57,90 @@ func (v *statusView) writeList(s *screen, inGroups bool) {
 		for _, of := range group {
 			units = append(units, v.waitingFor(of)...)
 		}
-		if label := group[0].key.String(); len(units) > 0 {
+		if label := group[0].Key.String(); len(units) > 0 {
 			if len(group) > 1 {
-				label = "Group " + groupOf(group[0].shown())
+				label = "Group " + rollout.GroupOf(group[0].Shown())
 			}
 			waiting = append(waiting, label+" holds up "+describeUnits(units, 4))
 		}
 	}
 	s.list(plain, "Waiting", waiting)
-	writeBackups(s, v.backups)
+	writeBackups(s, v.Backups)
 }
 
-func rowOf(group []*subject) []string {
-	of, rem := group[0], group[0].shown()
-	row := []string{
-		common(group, "namespace", func(of *subject) string { return of.key.Namespace }), common(group, "name", func(of *subject) string { return of.key.Name }),
+// describeUnits names at most limit of the HelmReleases and Kustomizations.
+func describeUnits(units []flux.UnitRef, limit int) string {
+	var names []string
+	for _, unit := range units[:min(len(units), limit)] {
+		names = append(names, unit.String())
 	}
-	switch {
-	case rem == nil:
+	if len(units) > limit {
+		names = append(names, fmt.Sprintf("and %d more", len(units)-limit))
+	}
+	return strings.Join(names, ", ")
+}
+
+// rowKey is the same for releases that can share a row. A plan that runs or has gone wrong keeps its own row, as does a deleted release.
+func rowKey(of *plans.Subject) string {
+	rem := of.Shown()
+	switch group := rollout.GroupOf(rem); {
+	case group == "" || of.Release == nil:
+	case rem.Status.Phase == v1alpha1.PhaseBlocked:
+		return group + phaseOf(rem)
+	case rem.Status.Phase == v1alpha1.PhaseAwaitingApproval, rem.Status.Phase == v1alpha1.PhaseSucceeded:
+		return group + phaseOf(rem) + summaryOf(of, rem)
+	}
+	return of.Key.String()
+}
+
+func rowOf(group []*plans.Subject) []string {
+	// common returns the value that the whole group has, or else how many different ones there are.
+	common := func(noun string, value func(*plans.Subject) string) string {
+		if different := len(groupBy(group, value)); different > 1 {
+			return "(" + count(different, noun) + ")"
+		}
+		return value(group[0])
+	}
+	row := []string{common("namespace", func(of *plans.Subject) string { return of.Key.Namespace }), common("name", func(of *plans.Subject) string { return of.Key.Name })}
+	of, rem := group[0], group[0].Shown()
+	if rem == nil {
 		failed := flux.FailedCondition(of.Release)
 		return append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+gist(flux.SafeFailure(of.Release)))
-	case len(group) == 1:
-		return append(row, rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), of.summaryOf(rem))
 	}
-	summary := of.summaryOf(rem)
-	if rem.Status.Phase == v1alpha1.PhaseSucceeded {
-		summary = "Repaired by " + strings.ReplaceAll(rem.Status.Remedies, ",", ", ")
+	cells := planCells(of, rem)
+	if len(group) > 1 {
+		cells[0] = fmt.Sprintf("%d × %s", len(group), rollout.GroupOf(rem))
 	}
-	return append(row, fmt.Sprintf("%d × %s", len(group), groupOf(rem)), phaseOf(rem), age(rem.CreationTimestamp.Time), summary)
+	if of.Release == nil && of.IsOpen(rem) && rem.Status.Phase != v1alpha1.PhaseAwaitingApproval {
+		cells[3] = "The HelmRelease has been deleted. The plan's last message: " + cells[3]
+	} else if of.Release == nil {
+		cells[3] = "The HelmRelease has been deleted"
+	}
+	return append(row, cells...)
 }
 
-func (v *statusView) writeGroups(s *screen, groups [][]*subject) {
+// planCells returns the columns PLAN, PHASE, AGE and STATUS.
+func planCells(of *plans.Subject, rem *v1alpha1.Remediation) []string {
+	width := openWidth
+	if rem.Status.Phase.Finished() {
+		width = finishedWidth
+	}
+	return []string{rem.Status.PlanID, phaseOf(rem), age(rem.CreationTimestamp.Time), cut(oneLine(summaryOf(of, rem)), width)}
+}
+
+func (v *statusView) writeGroups(s *screen, groups [][]*plans.Subject) {
 	for _, group := range groups {
-		if rem := group[0].shown(); len(group) > 1 {
-			s.heading("Group %s, %s", groupOf(rem), phaseOf(rem))
+		if rem := group[0].Shown(); len(group) > 1 {
+			s.heading("Group %s, %s", rollout.GroupOf(rem), phaseOf(rem))
 			s.item(plain, "  ", keysOf(group))
-			if group[0].needsApproval(rem) {
+			if group[0].NeedsApproval(rem) {
 				// The group's name alone would also cover plans that join it later.
 				var ids []string
 				for _, of := range group {
-					ids = append(ids, of.shown().Status.PlanID)
+					ids = append(ids, of.Shown().Status.PlanID)
 				}
 				s.line(plain, "  To approve them in waves: %s --plan %s",
-					v.command(v.namespace, "approve", "--group", groupOf(rem)), shellWords([]string{strings.Join(ids, ",")}))
+					v.command(v.namespace, "approve", "--group", rollout.GroupOf(rem)), shellWords(strings.Join(ids, ",")))
 			}
 		}
 	}
@@ -101,10 +151,10 @@ func gist(failure string) string {
 	if lead, rest, found := strings.Cut(failure, ": "); found && strings.HasPrefix(lead, "Helm ") {
 		failure = rest
 	}
-	return cut(failure, 200)
+	return cut(failure, openWidth)
 }
 
-// adviceOn is for a failure that has no plan.
+// adviceOn returns what the text of an error suggests, for a failure that has no plan.
 func adviceOn(failure string) string {
 	e := remediate.Explain(failure)
 	if all := slices.Concat(e.Blockers, e.Stalls, e.LookAlikes); len(all) > 0 {
@@ -127,24 +177,42 @@ func phaseStyle(phase v1alpha1.Phase) style {
 	}[phase]
 }
 
-func (s *subject) summaryOf(rem *v1alpha1.Remediation) string {
-	lacksConsent := rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && s.MayStart(rem, time.Now()).Reason == policy.NoConsent
+func remediesOf(rem *v1alpha1.Remediation) string {
+	return strings.ReplaceAll(rem.Status.Remedies, ",", ", ")
+}
+
+// describeSuccess says only what stays true. The stored message also says that the release is Ready and that backups exist.
+func describeSuccess(rem *v1alpha1.Remediation) string {
+	text := "Repaired by " + remediesOf(rem)
+	if rem.Status.Goal() == v1alpha1.GoalRestore {
+		text = "Restored the data of backup claim " + rem.Status.Restore
+	}
+	if slices.ContainsFunc(rem.Status.Steps, func(step v1alpha1.Step) bool { return step.Left }) {
+		text += ". Some objects were left alone"
+	}
+	return text
+}
+
+func summaryOf(of *plans.Subject, rem *v1alpha1.Remediation) string {
+	lacksConsent := rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && of.MayStart(rem, time.Now()).Reason == policy.NoConsent
 	switch status := &rem.Status; {
+	case status.Phase == v1alpha1.PhaseSucceeded:
+		return describeSuccess(rem)
 	case status.Progress != nil:
 		return describeProgress(status.Progress, 0, 0)
 	case lacksConsent && status.StartsEmpty:
-		return "The application would start empty. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+		return "The application would start empty. Needs approval for " + remediesOf(rem)
 	case lacksConsent && len(status.Outages) > 0:
-		return "Outage. Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+		return "There is an outage. Needs approval for " + remediesOf(rem)
 	case lacksConsent:
-		return "Needs " + strings.ReplaceAll(status.Remedies, ",", ", ")
+		return "Needs approval for " + remediesOf(rem)
 	}
 	return rem.Status.Message
 }
 
-func (v *statusView) writeStory(s *screen, allSteps bool) {
+func (v *statusView) writeDetails(s *screen, allSteps bool) {
 	of := v.subjects[0]
-	rem := of.shown()
+	rem := of.Shown()
 	writeRelease(s, of)
 	s.field(yellow, "Holds up", describeUnits(v.waitingFor(of), 50))
 	if rem != nil {
@@ -153,29 +221,33 @@ func (v *statusView) writeStory(s *screen, allSteps bool) {
 		if rem.Status.Phase.Finished() && !of.IsOpen(rem) {
 			plan.Outages, plan.Deletions = nil, nil
 		}
-		writeWhole(s, &plan, allSteps)
+		writePlan(s, &plan, allSteps)
 	}
 	rows := [][]string{{"PLAN", "PHASE", "AGE", "STATUS"}}
 	for _, other := range slices.Backward(of.Remediations) {
 		if rem == nil || other.Name != rem.Name {
-			rows = append(rows, []string{other.Status.PlanID, phaseOf(other), age(other.CreationTimestamp.Time), of.summaryOf(other)})
+			rows = append(rows, planCells(of, other))
 		}
 	}
 	if len(rows) > 1 {
 		s.heading("Other plans")
 		s.table("  ", rows)
 	}
-	writeBackups(s, v.backups)
+	writeBackups(s, v.Backups)
 	var warnings []string
-	for _, event := range v.warnings {
+	for _, event := range v.events {
 		warnings = append(warnings, age(event.CreationTimestamp.Time)+" ago: "+event.Message)
 	}
 	s.list(yellow, "Recent warnings", warnings)
 	v.writeNext(s, of, rem)
+	if i := slices.IndexFunc(v.Backups, func(b backup.Claim) bool { return b.State == string(corev1.ClaimBound) }); i >= 0 && !of.IsOpen(rem) && !of.IsFailing() && of.Release != nil {
+		s.heading("To delete a backup claim once you no longer need it")
+		s.line(plain, "  %s", v.command(of.Key.Namespace, "backup", "delete", v.Backups[i].Key().String()))
+	}
 }
 
-func writeRelease(s *screen, of *subject) {
-	s.line(bold, "HelmRelease %s", of.key)
+func writeRelease(s *screen, of *plans.Subject) {
+	s.line(bold, "HelmRelease %s", of.Key)
 	hr := of.Release
 	if hr == nil {
 		s.field(yellow, "State", "deleted")
@@ -183,6 +255,8 @@ func writeRelease(s *screen, of *subject) {
 	}
 	state, st := "not reconciled yet", yellow
 	switch ready := conditions.Get(hr, meta.ReadyCondition); {
+	case hr.DeletionTimestamp != nil:
+		state = "being deleted"
 	case conditions.IsReady(hr):
 		state, st = "Ready", green
 	case of.IsFailing():
@@ -198,21 +272,21 @@ func writeRelease(s *screen, of *subject) {
 	s.field(st, "State", state)
 	s.field(plain, "Chart", hr.Status.LastAttemptedRevision)
 	if hr.Spec.KubeConfig != nil {
-		s.field(plain, "Cluster", "remote, through "+clusterOf(hr))
+		s.field(plain, "Cluster", "remote, through "+backup.ClusterOf(hr))
 	}
 	s.field(plain, "Window", oneLine(hr.Annotations[v1alpha1.WindowAnnotation]))
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
-	if of.IsFailing() && of.shown() == nil {
+	if of.IsFailing() && of.Shown() == nil {
 		s.field(plain, "Error", cut(flux.Failure(hr), 600))
 		s.field(yellow, "Advice", adviceOn(flux.Failure(hr)))
 	}
 }
 
-func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
+func writeRun(s *screen, of *plans.Subject, rem *v1alpha1.Remediation) {
 	status := &rem.Status
 	s.heading("Remediation %s", rem.Name)
 	s.field(phaseStyle(status.Phase), "Phase", phaseOf(rem))
-	s.field(plain, "Status", of.summaryOf(rem))
+	s.field(plain, "Status", summaryOf(of, rem))
 	s.field(plain, "Found", age(rem.CreationTimestamp.Time)+" ago")
 	if approval := status.Approval; approval != nil {
 		s.field(plain, "Approved", fmt.Sprintf("%s ago by %s: %s, %s",
@@ -227,7 +301,7 @@ func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 		s.field(yellow, "Abort", "requested")
 	}
 	if status.Parent != "" {
-		s.field(plain, "Parent", "HelmRelease "+status.Parent+" is retried if it has stalled over this one, once all that it waited for is Ready")
+		s.field(plain, "Parent", "HelmRelease "+status.Parent+" installs this release. If it has stalled too, it is retried once everything that it waited for is Ready")
 	}
 	if status.BytesCopied > 0 {
 		s.field(plain, "Copied", size(status.BytesCopied))
@@ -237,21 +311,20 @@ func writeRun(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	}
 }
 
-func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
-	namespace, name := of.key.Namespace, of.key.Name
+func (h hints) writeNext(s *screen, of *plans.Subject, rem *v1alpha1.Remediation) {
 	switch {
 	case of.Release == nil:
 	case rem == nil && of.IsFailing():
-		s.heading("There is no plan: no object is in the way, or the controller has not looked. To find out")
-		s.line(plain, "  %s", h.command(namespace, "plan", name))
+		s.heading("There is no plan. Either no object blocks the release, or the controller has not looked at it yet. To find out")
+		s.line(plain, "  %s", h.command(of.Key.Namespace, "plan", of.Key.Name))
 	case !of.IsOpen(rem):
-	case of.needsApproval(rem):
+	case of.NeedsApproval(rem):
 		h.writeHowToApprove(s, of, &rem.Status.Plan, false)
-	case rem.Status.Restore != "" && rem.Status.Phase == v1alpha1.PhaseBlocked:
+	case rem.Status.Goal() == v1alpha1.GoalRestore && rem.Status.Phase == v1alpha1.PhaseBlocked:
 		h.writeHowToDrop(s, of, rem.Status.PlanID)
 	case rem.Status.Phase == v1alpha1.PhaseRunning:
-		s.heading("To follow it, or to stop it")
-		s.line(plain, "  %s\n  %s", h.command(namespace, "status", name, "--wait"), h.onPlan("abort", of.key, rem.Status.PlanID, "--wait"))
+		s.heading("To follow the plan, or to stop it")
+		s.line(plain, "  %s\n  %s", h.status(of.Key, "--wait"), h.onPlan("abort", of.Key, rem.Status.PlanID, "--wait"))
 	case rem.Status.Phase.Finished():
 		for _, next := range h.anotherAttempt(of, rem) {
 			s.write("\n")
@@ -261,18 +334,9 @@ func (h hints) writeNext(s *screen, of *subject, rem *v1alpha1.Remediation) {
 	}
 }
 
-func writeBackups(s *screen, backups []backup) {
+func writeBackups(s *screen, backups []backup.Claim) {
 	if len(backups) > 0 {
 		s.heading("Backup claims")
-		s.table("  ", backupRows(backups))
+		s.table("  ", backupRows(backups...))
 	}
-}
-
-func backupRows(backups []backup) [][]string {
-	rows := [][]string{{"CLUSTER", "NAMESPACE", "NAME", "OF CLAIM", "RELEASE", "SIZE", "AGE", "STATE"}}
-	for _, b := range backups {
-		release := cmp.Or(path.Join(b.ReleaseNamespace, b.Release), "-")
-		rows = append(rows, []string{b.Cluster, b.Namespace, b.Name, b.Claim, release, b.Size.String(), age(b.CreatedAt.Time), b.State})
-	}
-	return rows
 }

@@ -16,7 +16,7 @@ func isActive(step v1alpha1.Step) bool {
 }
 
 func bindAllSteps(cmd *cobra.Command, all *bool) {
-	cmd.Flags().BoolVar(all, "all-steps", false, "also show routine checks and clean-up")
+	cmd.Flags().BoolVar(all, "all-steps", false, "also show the steps that are routine checks or clean-up")
 }
 
 // writeSteps numbers the steps of a plan that has not begun, and marks those of one that has.

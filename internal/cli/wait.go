@@ -1,22 +1,19 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
-
-// pollEvery is how often a command looks for a Remediation that the controller is about to write.
-const pollEvery = 200 * time.Millisecond
 
 type waitFlags struct {
 	wait, allSteps bool
@@ -24,8 +21,8 @@ type waitFlags struct {
 }
 
 func (f *waitFlags) bind(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&f.wait, "wait", "w", false, "follow the plan to its end, and exit with its outcome")
-	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "stop waiting after this long; the plan goes on (default: no limit)")
+	cmd.Flags().BoolVarP(&f.wait, "wait", "w", false, "follow the plan until it ends; the exit code says how it ended")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "stop waiting after this long, which does not stop the plan (default: no limit)")
 	bindAllSteps(cmd, &f.allSteps)
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if f.timeout < 0 || cmd.Flags().Changed("timeout") && !f.wait {
@@ -48,81 +45,59 @@ func (f *waitFlags) limit(ctx context.Context) (context.Context, context.CancelF
 	}
 }
 
-// follow tells of a plan until it ends, and returns it as it ended.
-func (f *waitFlags) follow(cmd *cobra.Command, c *cluster, output *format, rem *v1alpha1.Remediation) (*v1alpha1.Remediation, error) {
+// follow reports on a plan until it ends, and returns the outcome that the last argument gives for that end.
+func (f *waitFlags) follow(cmd *cobra.Command, c *cluster, output *format, rem *v1alpha1.Remediation, outcome func(*v1alpha1.Remediation) error) error {
 	ctx, cancel := f.limit(cmd.Context())
 	defer cancel()
-	s := newScreen(output.textStream(cmd))
+	s, updates := output.screen(cmd), make(chan plans.Update)
 	n := newNarrator(s, rem, f.allSteps, time.Now())
-	err := n.listen(ctx, c.watch(ctx, rem))
+	go c.plans.Watch(ctx, rem, updates)
+	err := n.listen(ctx, updates)
 	n.erase()
 
-	rem = n.rem
-	switch {
+	switch last := n.rem; {
 	case errors.Is(err, context.DeadlineExceeded):
-		s.item(yellow, "✗ ", "Timed out. The plan is still "+string(rem.Status.Phase)+": "+rem.Status.Message)
+		s.item(yellow, "✗ ", "Timed out. The plan is still "+string(last.Status.Phase)+": "+last.Status.Message)
 		err = exitTimedOut
 	case errors.Is(err, context.Canceled):
-		s.line(yellow, "\nNo longer following, but the plan goes on. To stop it: %s", c.onPlan("abort", releaseOf(rem), rem.Status.PlanID))
+		s.line(yellow, "\nThis command has stopped following the plan, but the plan goes on. To stop it: %s", c.onPlan("abort", plans.ReleaseOf(rem), rem.Status.PlanID))
 		err = exitInterrupted
-	case errors.Is(err, errDeleted):
+	case errors.Is(err, plans.ErrDeleted):
 		s.item(red, "✗ ", "Remediation "+rem.Name+" was deleted, which ends its plan")
-		err = exitAborted
+		err = plans.Aborted
 	case err != nil:
-		return nil, err
+		return err
 	default:
-		n.conclude(c.hints)
-		if rem.Status.Phase == v1alpha1.PhaseSuperseded {
-			c.tellSuccessor(ctx, s, rem)
-		}
+		c.writeEnd(ctx, s, last, rem.Status.Phase.Finished())
+		err = outcome(last)
 	}
-	if encodeErr := output.encode(cmd.OutOrStdout(), withKind(rem)); encodeErr != nil {
-		return nil, encodeErr
-	}
-	return rem, err
+	return cmp.Or(output.encode(cmd.OutOrStdout(), withKind(n.rem)), err)
 }
 
-func releaseOf(rem *v1alpha1.Remediation) client.ObjectKey {
-	return client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
-}
-
-// successorPatience is how long the controller may take over the plan that replaces another.
-var successorPatience = 15 * time.Second
-
-// tellSuccessor names the plan that has taken the place of a Superseded one, if there is any.
-func (c *cluster) tellSuccessor(ctx context.Context, s *screen, old *v1alpha1.Remediation) {
-	_ = wait.PollUntilContextTimeout(ctx, pollEvery, successorPatience, true, func(ctx context.Context) (bool, error) {
-		of, err := c.reread(ctx, releaseOf(old))
-		if err != nil {
-			return false, err
-		}
+// writeEnd says how a plan has ended. If it had ended before this command began, its message may no longer be true.
+func (c *cluster) writeEnd(ctx context.Context, s *screen, rem *v1alpha1.Remediation, endedEarlier bool) {
+	status, key := &rem.Status, plans.ReleaseOf(rem)
+	mark, st, text := "✗ ", red, status.Message
+	if status.Phase == v1alpha1.PhaseSucceeded || status.Phase == v1alpha1.PhaseAborted && rem.Spec.Abort {
+		mark, st = "✔ ", phaseStyle(status.Phase)
+	}
+	if endedEarlier && status.Phase == v1alpha1.PhaseSucceeded {
+		text = describeSuccess(rem)
+	}
+	s.item(st, mark, fmt.Sprintf("%s: %s", status.Phase, text))
+	if endedEarlier {
+		s.line(plain, "The plan had already ended. To see the release as it is now: %s", c.status(key))
+	} else if status.Phase != v1alpha1.PhaseSucceeded {
+		s.line(plain, "For what to do next: %s", c.status(key))
+	}
+	if status.Phase != v1alpha1.PhaseSuperseded {
+		return
+	}
+	if of := c.plans.AwaitSuccessor(ctx, rem); of != nil {
 		next := of.Current()
-		if !of.IsOpen(next) || next.UID == old.UID || next.Status.Phase == "" || next.Status.Phase.Finished() {
-			return of.Release == nil || !of.IsFailing() && policy.RestoreRequest(of.Release) == "", nil
+		s.heading("Plan %s has taken the place of plan %s, and is %s.", next.Status.PlanID, status.PlanID, phaseOf(next))
+		if of.NeedsApproval(next) {
+			s.line(plain, "It needs an approval of its own. To see it and approve it:\n  %s", c.onPlan("approve", key, next.Status.PlanID, "--wait"))
 		}
-		s.heading("Plan %s has taken the place of plan %s, and is %s.", next.Status.PlanID, old.Status.PlanID, phaseOf(next))
-		if of.needsApproval(next) {
-			s.line(plain, "It needs an approval of its own. To see it and approve it:\n  %s", c.onPlan("approve", of.key, next.Status.PlanID, "--wait"))
-		}
-		return true, nil
-	})
-}
-
-// hasEnded counts a Blocked plan too, which may wait for ever, unless it is about to be aborted.
-func hasEnded(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase.Finished() || rem.Status.Phase == v1alpha1.PhaseBlocked && !rem.Spec.Abort
-}
-
-func outcome(rem *v1alpha1.Remediation) error {
-	switch rem.Status.Phase {
-	case v1alpha1.PhaseSucceeded:
-		return nil
-	case v1alpha1.PhaseBlocked:
-		return exitBlocked
-	case v1alpha1.PhaseAborted:
-		return exitAborted
-	case v1alpha1.PhaseSuperseded:
-		return exitSuperseded
 	}
-	return exitFailed
 }

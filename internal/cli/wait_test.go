@@ -76,8 +76,8 @@ func TestWaitTellsEachStepOnce(t *testing.T) {
 		becomes(v1alpha1.PhaseRunning, steps(done, done)), becomes(v1alpha1.PhaseRunning, steps(done, done), stuck),
 		becomes(v1alpha1.PhaseRunning, steps(done, done), stuck), becomes(v1alpha1.PhaseFailed, steps(undone, undone, undone), stopped))
 	w.Expect(w.run("status", "shop", "--wait")).To(Equal(result{Code: 5, Out: `✔ Copy and verify data
-! Needs a person, and keeps trying: so it goes
-! Stopping: no room
+! The plan is stuck, and needs your help. The controller keeps trying: so it goes
+! The plan is stopping: no room
 ↩ Undone: Cut over data
 ↩ Undone: Copy and verify data
 ✗ Failed: so it goes

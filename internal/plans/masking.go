@@ -1,42 +1,46 @@
-package cli
+package plans
 
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
 const (
-	// maskingTime is how long a release's cluster may take, before all is hidden that may be a value.
+	// maskingTime is how long a release's cluster may take. After that, everything is hidden that could be a Secret's value.
 	maskingTime = 5 * time.Second
 	// maskedAtOnce bounds the requests for a fleet.
 	maskedAtOnce = 16
 )
 
-// hideSecrets masks what others have written of releases: Flux's conditions, and the plans of earlier versions.
-// Plans that are made here, and those that the controller saves, are masked already. It comes last before the output.
-func (c *cluster) hideSecrets(ctx context.Context, subjects ...*subject) {
-	var all sync.WaitGroup
-	turns := make(chan struct{}, maskedAtOnce)
+// HideSecrets masks what others have written of releases: Flux's conditions, and the plans of earlier versions.
+// Plans that are made here, and those that the controller saves, are masked already. Call it just before printing.
+func (c *Client) HideSecrets(ctx context.Context, subjects ...*Subject) {
+	var all errgroup.Group
+	all.SetLimit(maskedAtOnce)
 	for _, of := range subjects {
 		// A fleet costs no request for a release that is healthy, unless an earlier version has written a plan for it.
 		unmasked := slices.ContainsFunc(of.Remediations, isUnmasked)
 		if of.Release == nil && unmasked {
-			// With the release, the way to its Secrets is gone.
+			// Without the release, nothing says which Secrets it has used.
 			maskPlans(of, &mask.Mask{Blind: true}, isUnmasked)
 		}
 		if of.Release == nil || !of.IsFailing() && !unmasked && (len(subjects) > 1 || len(of.Remediations) == 0) {
 			continue
 		}
-		turns <- struct{}{}
-		all.Go(func() {
-			defer func() { <-turns }()
-			m := c.secretsOf(ctx, of)
+		all.Go(func() error {
+			hr := of.Release
+			m, err := kube.Within(ctx, maskingTime, func(ctx context.Context) (*mask.Mask, error) { return c.Inspector.Secrets(ctx, hr), nil })
+			if err != nil {
+				m = &mask.Mask{Blind: true}
+			}
 			of.Release = flux.Masked(of.Release, m)
 			for _, rem := range of.Remediations {
 				if !isUnmasked(rem) {
@@ -44,32 +48,19 @@ func (c *cluster) hideSecrets(ctx context.Context, subjects ...*subject) {
 				}
 			}
 			maskPlans(of, m, func(*v1alpha1.Remediation) bool { return true })
+			return nil
 		})
 	}
-	all.Wait()
+	_ = all.Wait()
 }
 
 // isUnmasked reports whether an earlier version has written a plan. Those recorded no installation.
 func isUnmasked(rem *v1alpha1.Remediation) bool { return rem.Status.Installation == nil }
 
-func maskPlans(of *subject, m *mask.Mask, wanted func(*v1alpha1.Remediation) bool) {
-	for _, rem := range append(slices.Clip(of.Remediations), of.named) {
+func maskPlans(of *Subject, m *mask.Mask, wanted func(*v1alpha1.Remediation) bool) {
+	for _, rem := range append(slices.Clip(of.Remediations), of.Named) {
 		if rem != nil && wanted(rem) {
 			m.Status(&rem.Status)
 		}
-	}
-}
-
-// secretsOf does not rely on the context, which the discovery of another cluster ignores.
-func (c *cluster) secretsOf(ctx context.Context, of *subject) *mask.Mask {
-	ctx, cancel := context.WithTimeout(ctx, maskingTime)
-	defer cancel()
-	learnt, hr := make(chan *mask.Mask, 1), of.Release
-	go func() { learnt <- c.Secrets(ctx, hr) }()
-	select {
-	case m := <-learnt:
-		return m
-	case <-ctx.Done():
-		return &mask.Mask{Blind: true}
 	}
 }
