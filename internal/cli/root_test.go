@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
 func TestBadArguments(t *testing.T) {
@@ -78,7 +79,7 @@ func TestMissingAPIs(t *testing.T) {
 }
 
 func TestUnreachableClusterIsNamed(t *testing.T) {
-	err := clarify(errors.Join(errors.New("failed to get server groups"), &url.Error{URL: "https://c.invalid:6443/api", Err: errors.New("refused")}))
+	err := plans.Clarify(errors.Join(errors.New("failed to get server groups"), &url.Error{URL: "https://c.invalid:6443/api", Err: errors.New("refused")}))
 	NewWithT(t).Expect(err).To(MatchError("cannot reach the cluster at c.invalid:6443: refused"))
 }
 
