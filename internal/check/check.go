@@ -36,26 +36,26 @@ type Checker struct {
 	// RenderAll renders even a release that Flux would leave as it is.
 	RenderAll bool
 
-	// capabilities are by the cluster's address.
+	// capabilities are cached by the cluster's address.
 	capabilities map[string]render.Capabilities
 }
 
-// Report is what the merge would do to one release. All of it is masked.
+// Report is what the merge would do to one release. No field contains a Secret's value.
 type Report struct {
 	Key client.ObjectKey
 	// Err says why the release could not be checked.
 	Err error
 	// Unchanged is set if Flux would make no upgrade, and New if the cluster has no such HelmRelease.
 	Unchanged, New bool
-	// Chart is the name and version of what was rendered into Objects, which are there with RenderAll.
+	// Chart is the name and version of the chart that was rendered. Objects are set only with RenderAll.
 	Chart   string
 	Objects []*kube.Object
 	Plan    remediate.Plan
-	// Start is whether the plan would start by itself.
+	// Start says whether the plan would start by itself.
 	Start policy.Verdict
 }
 
-// Check takes a release of the input, or of the cluster.
+// Check renders one HelmRelease, from the input or from the cluster, and dry-runs its upgrade.
 func (c *Checker) Check(ctx context.Context, proposed input.Object, override source.Override) *Report {
 	r := &Report{Key: client.ObjectKeyFromObject(proposed)}
 	c.Cluster.Encrypted = nil
@@ -63,7 +63,7 @@ func (c *Checker) Check(ctx context.Context, proposed input.Object, override sou
 	r.Err = secrets.Error(c.check(ctx, r, secrets, proposed, override))
 	slices.Sort(c.Cluster.Encrypted)
 	for _, name := range slices.Compact(c.Cluster.Encrypted) {
-		r.Plan.Notes = append(r.Plan.Notes, name+" is encrypted in the input, or hidden, so the cluster's was used. A change to it is not checked.")
+		r.Plan.Notes = append(r.Plan.Notes, name+" is encrypted or hidden in the input, so the cluster's was used instead. A change to it is not checked.")
 	}
 	return r
 }
@@ -76,7 +76,7 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	r.New = live == nil
 	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c.Cluster, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
 	if failed, ok := errors.AsType[*chartutil.ErrValuesReference](err); ok && failed.Kind == "Secret" {
-		// A parser may quote any part of it.
+		// A parser's error may quote any part of the Secret.
 		failed.Err = nil
 	}
 	if err != nil {
@@ -86,7 +86,8 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	if err != nil {
 		return err
 	}
-	if r.Unchanged = live != nil && chart.Deployed && flux.Keeps(live, hr.Spec, values) && !c.RenderAll; r.Unchanged {
+	r.Unchanged = live != nil && chart.Deployed && flux.Keeps(live, hr.Spec, values) && !c.RenderAll
+	if r.Unchanged {
 		r.Plan.Notes = policy.AnnotationFaults(hr)
 		return nil
 	}
@@ -127,12 +128,12 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	if c.RenderAll {
 		r.Objects = maskedCopies(secrets, rendered.Objects)
 	}
-	// The render's own lookups are known. A plan also shows live objects, which have the answers of earlier ones.
+	// The mask knows what this render has looked up. A plan also shows live objects, which hold what earlier renders looked up.
 	if err := flux.LearnRendered(ctx, secrets, site.Client, hr, slices.Insert(stored, 0, release.Render{Objects: rendered.Objects})); err != nil {
 		return fmt.Errorf("reading the Secrets that the chart looks up: %w", err)
 	}
 
-	// What was decoded from JSON encodes again.
+	// Encoding cannot fail, because the value was decoded from JSON.
 	inputs, _ := json.Marshal(rendered.Values)
 	for _, file := range fetched.Templates {
 		inputs = append(inputs, file.Data...)
@@ -154,7 +155,7 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 		nameValues(job, rendered, &r.Plan.Pins[i], secrets)
 	}
 	if r.New {
-		// It depends on a UID that the HelmRelease has not got yet.
+		// The ID depends on a UID that the HelmRelease has not got yet.
 		r.Plan.Summary.PlanID = ""
 	}
 	if len(plan.Summary.Blockers) == 0 {

@@ -94,7 +94,7 @@ func TestValuesFrom(t *testing.T) {
 	s.Expect(s.data(hr+secret+"}", initials)).To(Equal(map[string]string{"a": "inp", "b": "hun", "c": "inl"}))
 	s.Expect(s.data(hr+secret+"}", "{{ toJson .Values }}")).To(Equal(map[string]string{"a": "(hidden)", "b": "(hidden)", "c": "inline"}))
 	s.Expect(s.data(hr+secret+", sops: {}}", initials)).To(HaveKeyWithValue("a", "clu"))
-	s.Expect(s.check(hr+secret+", sops: {}}", s.chart(service))).To(exits(0, "is encrypted in the input"))
+	s.Expect(s.check(hr+secret+", sops: {}}", s.chart(service))).To(exits(0, "is encrypted or hidden in the input"))
 	for _, masked := range []string{"(hidden)", "a: ENC[AES256_GCM,data:x]"} {
 		s.Expect(s.data(hr+strings.Replace(secret, "{a: input, c: input}", masked, 1)+"}", initials)).To(HaveKeyWithValue("a", "clu"))
 	}

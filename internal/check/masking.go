@@ -36,8 +36,8 @@ func maskedCopies(m *mask.Mask, objects []*kube.Object) (copies []*kube.Object) 
 	return copies
 }
 
-// unmasked returns a HelmRelease that has come through --show-render with the cluster's values in place of the hidden ones,
-// and whether it had any. They are Secrets' values here too.
+// unmasked fills the hidden values of a HelmRelease that --show-render has printed with the cluster's values, and reports
+// whether there were any. It adds them to the mask, since they come from Secrets.
 func unmasked(m *mask.Mask, proposed *kube.Object, live *helmv2.HelmRelease) (*kube.Object, bool, error) {
 	applied, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
 	if err != nil {
@@ -62,8 +62,9 @@ func unmasked(m *mask.Mask, proposed *kube.Object, live *helmv2.HelmRelease) (*k
 			if !strings.Contains(typed, mask.Hidden) {
 				break
 			}
-			if had = true; applied == nil {
-				err = fmt.Errorf("its %s is hidden in the input, and the cluster has no value to use in its place", path)
+			had = true
+			if applied == nil {
+				err = fmt.Errorf("the HelmRelease's %s is hidden in the input, and the cluster has no value to use in its place", path)
 			}
 			for _, text := range mask.Leaves(applied) {
 				m.Add(text)

@@ -23,7 +23,7 @@ func TestLookedUpSecretsAreHidden(t *testing.T) {
 func TestValueThatAParentsRenderHidesIsTheClusters(t *testing.T) {
 	s := installed(t, service, apitest.Values(`{"db": {"login": "letmein"}}`))
 	child := helmRelease("values: {db: {login: (hidden)}}")
-	s.Expect(s.check(child, s.chart(service))).To(exits(0, "or hidden, so the cluster's was used"))
+	s.Expect(s.check(child, s.chart(service))).To(exits(0, "or hidden in the input, so the cluster's was used"))
 	s.Expect(s.data(child, "{start: {{ trunc 3 .Values.db.login }}, whole: {{ .Values.db.login }} }")).To(Equal(map[string]string{"start": "let", "whole": "(hidden)"}))
 	s.Expect(s.check(strings.Replace(child, "login", "other", 1), s.chart(service))).To(exits(1, "spec.values.db.other is hidden in the input"))
 }

@@ -16,17 +16,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
-// afterMerge returns a HelmRelease as the cluster will have it, and as it has it now, or nil.
+// afterMerge returns a HelmRelease as it will be after the merge, and as it is now. The second is nil for a new release.
 func (c *Checker) afterMerge(ctx context.Context, secrets *mask.Mask, proposed input.Object) (next, live *helmv2.HelmRelease, _ error) {
 	next = &helmv2.HelmRelease{}
 	if err := input.Decode(proposed.Object, next); err != nil {
-		return nil, nil, fmt.Errorf("it is malformed in %s: %w", proposed.Origin, err)
+		return nil, nil, fmt.Errorf("the HelmRelease is malformed in %s: %w", proposed.Origin, err)
 	}
 	switch {
 	case len(validation.IsDNS1123Subdomain(next.Name)) > 0:
-		return nil, nil, fmt.Errorf("it has no valid name in %s", proposed.Origin)
+		return nil, nil, fmt.Errorf("the HelmRelease has no valid name in %s", proposed.Origin)
 	case next.HasChartRef() == next.HasChartTemplate(), next.HasChartTemplate() && next.Spec.Chart.Spec.SourceRef.Name == "":
-		return nil, nil, fmt.Errorf("it needs one of spec.chart and spec.chartRef, with a source. If %s is a patch, pass the folder of its kustomization", proposed.Origin)
+		return nil, nil, fmt.Errorf("the HelmRelease needs one of spec.chart and spec.chartRef, with a source. If %s is a patch, pass the folder of its kustomization", proposed.Origin)
 	}
 	live = &helmv2.HelmRelease{}
 	found, err := kube.Find(ctx, c.Inspector.Client, next.Namespace, next.Name, live)
@@ -60,12 +60,12 @@ func (c *Checker) afterMerge(ctx context.Context, secrets *mask.Mask, proposed i
 }
 
 // isFromGit reports whether a manager would remove an annotation that the input no longer has. kustomize-controller
-// also takes what kubectl has set.
+// also takes over the fields that kubectl has set.
 func isFromGit(manager string) bool {
 	return manager == "kustomize-controller" || manager == "helm-controller" || strings.HasPrefix(manager, "kubectl")
 }
 
-// checkNew keeps a file whose namespace a kustomization sets from passing as a new release.
+// checkNew refuses a release that only seems new because its file leaves the namespace to a kustomization.
 func (c *Checker) checkNew(ctx context.Context, proposed input.Object) error {
 	var namesakes helmv2.HelmReleaseList
 	if !proposed.Defaulted || c.Inspector.Client.List(ctx, &namesakes, client.MatchingFields{"metadata.name": proposed.GetName()}) != nil || len(namesakes.Items) == 0 {

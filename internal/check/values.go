@@ -15,7 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-// leaf is a value that is no mapping.
+// leaf is a chart value that is not a mapping, with its path.
 type leaf struct {
 	path  []string
 	value any
@@ -38,7 +38,7 @@ func leavesOf(value any, intoLists bool, path ...string) (leaves []leaf) {
 }
 
 func (l leaf) text() string {
-	// What was decoded from JSON encodes again.
+	// Encoding cannot fail, because the value was decoded from JSON.
 	text, _ := json.Marshal(l.value)
 	return string(text)
 }
@@ -62,7 +62,7 @@ func byPath(leaves []leaf) map[string]leaf {
 // maxRenders bounds the search for one blocker's value.
 const maxRenders = 20
 
-// nameValues finds the values that do what a pin does, by setting each candidate and rendering again.
+// nameValues finds the chart values that have the same effect as a pin's patch. It sets each candidate and renders again.
 func nameValues(job render.Job, rendered *render.Result, pin *remediate.Pin, secrets *mask.Mask) {
 	if pin.Kept == nil {
 		return

@@ -28,15 +28,15 @@ import (
 // Stdin is the path of standard input.
 const Stdin = "-"
 
-// Object is one of the input, with where it is from.
+// Object is an object of the input, with the file or folder that it came from.
 type Object struct {
 	*kube.Object
 	Origin string
-	// Defaulted is set if it names no namespace.
+	// Defaulted is set if the object named no namespace.
 	Defaulted bool
 }
 
-// OriginOf names a path for people.
+// OriginOf returns the name by which messages call a path.
 func OriginOf(path string) string {
 	if path == Stdin {
 		return "standard input"
@@ -68,7 +68,7 @@ func Text(stdin io.Reader, path string) (string, error) {
 	return lineEnds.Replace(string(data)), nil
 }
 
-// Read returns the objects of files and folders. Those that name no namespace get this one.
+// Read returns the objects of files and folders. An object that names no namespace gets the given one.
 func Read(stdin io.Reader, paths []string, namespace string) (all []Object, _ error) {
 	add := func(origin, text string, err error) error {
 		if err != nil {
@@ -104,7 +104,7 @@ func Read(stdin io.Reader, paths []string, namespace string) (all []Object, _ er
 	return all, nil
 }
 
-// walk reads a folder as kustomize-controller does: one with a kustomization is built.
+// walk reads a folder as kustomize-controller does: it builds any folder that has a kustomization.
 func walk(root string, add func(origin, text string, err error) error) error {
 	// With the separator, a link to a folder is followed.
 	root += string(filepath.Separator)
@@ -121,7 +121,7 @@ func walk(root string, add func(origin, text string, err error) error) error {
 		case path != root && strings.HasPrefix(entry.Name(), "."), has("Chart.yaml"):
 			return fs.SkipDir
 		case slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), has):
-			text, err := Build(bounded{filesys.MakeFsOnDisk()}, path)
+			text, err := Build(sizeLimitedFS{filesys.MakeFsOnDisk()}, path)
 			if err != nil {
 				return fmt.Errorf("building %s: %w", filepath.Clean(path), err)
 			}
@@ -134,10 +134,10 @@ func walk(root string, add func(origin, text string, err error) error) error {
 	})
 }
 
-// bounded refuses a file before kustomize writes out its aliases.
-type bounded struct{ filesys.FileSystem }
+// sizeLimitedFS refuses a file whose YAML aliases would expand beyond the limit, before kustomize expands them.
+type sizeLimitedFS struct{ filesys.FileSystem }
 
-func (b bounded) ReadFile(path string) ([]byte, error) {
+func (b sizeLimitedFS) ReadFile(path string) ([]byte, error) {
 	data, err := b.FileSystem.ReadFile(path)
 	size := 0
 	for document := range bytes.SplitSeq(data, []byte("\n---")) {

@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
-type place struct {
+type objectID struct {
 	kind schema.GroupKind
 	client.ObjectKey
 }
@@ -29,23 +29,23 @@ type place struct {
 type Merged struct {
 	// Client is the cluster as it is.
 	client.Client
-	objects map[place]Object
-	live    map[place]*kube.Object
-	// Releases are the input's, in its order.
+	objects map[objectID]Object
+	live    map[objectID]*kube.Object
+	// Releases are the input's HelmReleases, in its order.
 	Releases []Object
-	// Kustomizations are Flux's, with their paths.
+	// Kustomizations name the input's Flux Kustomizations, with their paths.
 	Kustomizations []string
-	// Encrypted collects the input's objects in whose place the cluster's were read.
+	// Encrypted names the input's objects that were encrypted, so that the cluster's were read instead.
 	Encrypted []string
 }
 
 var releaseKind = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
 
-// Merge fails if the input has two versions of something that matters, as a base and its overlay would.
+// Merge lays the input over the cluster. It fails if the input has two versions of one object, as a base and its overlay would.
 func Merge(cluster client.Client, objects []Object) (*Merged, error) {
-	m := &Merged{Client: cluster, objects: map[place]Object{}, live: map[place]*kube.Object{}}
+	m := &Merged{Client: cluster, objects: map[objectID]Object{}, live: map[objectID]*kube.Object{}}
 	for _, obj := range objects {
-		at := place{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		at := objectID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
 		if at.kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
 			m.Kustomizations = append(m.Kustomizations, fmt.Sprintf("%s (%s)", at.ObjectKey, kube.Text(obj.Object, "spec.path")))
 		}
@@ -62,13 +62,13 @@ func Merge(cluster client.Client, objects []Object) (*Merged, error) {
 	return m, nil
 }
 
-// Get reads the input before the cluster.
+// Get returns the input's object if there is one, and otherwise the cluster's.
 func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
 	kind, err := m.GroupVersionKindFor(into)
 	if err != nil {
 		return err
 	}
-	at := place{kind.GroupKind(), key}
+	at := objectID{kind.GroupKind(), key}
 	obj, given := m.objects[at]
 	if given && isEncrypted(obj.Object) {
 		m.Encrypted = append(m.Encrypted, kind.Kind+" "+key.String())
@@ -76,7 +76,7 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	if !given || isEncrypted(obj.Object) {
 		err = m.Live(ctx, key, into)
 	} else if Decode(obj.Object, into) != nil {
-		// The decoder's own words may quote a Secret.
+		// The decoder's error may quote a Secret.
 		err = fmt.Errorf("%s %s in %s is malformed", kind.Kind, key, obj.Origin)
 	}
 	if _, isConfigMap := into.(*corev1.ConfigMap); isConfigMap && given {
@@ -99,13 +99,13 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	return err
 }
 
-// Live reads the cluster, each object once, in whichever version it serves.
+// Live reads an object from the cluster only once, in whichever version the cluster serves.
 func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Object) error {
 	kind, err := m.GroupVersionKindFor(into)
 	if err != nil {
 		return err
 	}
-	at := place{kind.GroupKind(), key}
+	at := objectID{kind.GroupKind(), key}
 	if m.live[at] == nil {
 		mapping, err := m.RESTMapper().RESTMapping(at.kind)
 		if err != nil {
@@ -146,7 +146,7 @@ func (m *Merged) LiveSources(ctx context.Context, kind, namespace string) ([]kub
 	return list.Items, err
 }
 
-// isEncrypted recognises a file of SOPS, a Secret that is generated from one, and what `flux build` or we have masked.
+// isEncrypted recognises a file of SOPS, a Secret that is generated from one, and values that `flux build` or this program has masked.
 func isEncrypted(obj *kube.Object) bool {
 	for _, field := range []string{"data", "stringData"} {
 		values, _ := obj.Object[field].(map[string]any)

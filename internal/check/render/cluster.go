@@ -19,7 +19,7 @@ type Capabilities struct {
 	apiVersions []string
 }
 
-// Discover leaves out an aggregated API that is down, as Helm does.
+// Discover asks a cluster what it serves. It leaves out an aggregated API that is down, as Helm does.
 func Discover(config *rest.Config) (Capabilities, error) {
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
@@ -43,21 +43,21 @@ func Discover(config *rest.Config) (Capabilities, error) {
 	return c, nil
 }
 
-// Cluster is what a chart can ask.
+// Cluster answers a chart's questions about capabilities and live objects.
 type Cluster struct {
 	Capabilities
 	Mapper meta.RESTMapper
 	Client dynamic.Interface
-	// Secrets learns those that are looked up.
+	// Secrets learns the values of the Secrets that the chart looks up.
 	Secrets *mask.Mask
 }
 
-// GetClientFor serves the function lookup.
+// GetClientFor serves Helm's template function lookup.
 func (c *Cluster) GetClientFor(apiVersion, kind string) (dynamic.NamespaceableResourceInterface, bool, error) {
 	wanted := schema.FromAPIVersionAndKind(apiVersion, kind)
 	mapping, err := c.Mapper.RESTMapping(wanted.GroupKind(), wanted.Version)
 	if meta.IsNoMatchError(err) && slices.Contains(c.apiVersions, apiVersion) {
-		// Helm finds nothing of an unknown kind in a known group.
+		// For an unknown kind in a known group, Helm's lookup returns nothing and no error.
 		guess, _ := meta.UnsafeGuessKindToResource(wanted)
 		return c.resource(guess), false, nil
 	} else if err != nil {

@@ -7,7 +7,7 @@ import (
 	"helm.sh/helm/v3/pkg/releaseutil"
 )
 
-func (p pass) withHelm3() ([]string, error) {
+func (p engineInput) withHelm3() ([]string, error) {
 	var files []*loader.BufferedFile
 	for _, file := range p.files {
 		files = append(files, &loader.BufferedFile{Name: file.Name, Data: file.Data})

@@ -10,8 +10,8 @@ import (
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 )
 
-// withHelm4 has more functions than Helm 3, drops the nulls among a chart's defaults, and keeps a document's last line breaks.
-func (p pass) withHelm4() ([]string, error) {
+// withHelm4 renders with Helm 4, which has more functions than Helm 3, drops the nulls among a chart's defaults, and keeps a document's last line breaks.
+func (p engineInput) withHelm4() ([]string, error) {
 	var files []*archive.BufferedFile
 	for _, file := range p.files {
 		files = append(files, &archive.BufferedFile{Name: file.Name, Data: file.Data})

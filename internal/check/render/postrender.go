@@ -25,19 +25,19 @@ import (
 
 func isHook(obj *kube.Object) bool { return obj.GetAnnotations()[release.HookAnnotation] != "" }
 
-// postRender has kustomize read all documents even with no post-renderer, as Flux does: it reads "yes" as a text.
+// postRender passes all documents through kustomize even with no post-renderer, as Flux does. That makes a plain yes a string.
 func (j Job) postRender(documents []string) ([]*kube.Object, error) {
 	strategy := j.Release.GetPostRenderStrategy()
 	withHooks := !j.Past.Helm3 && (strategy == "" || strategy == helmv2.PostRenderStrategyCombined)
 	// This also bounds what aliases expand to, which kustomize does not.
 	if _, err := release.Parse(strings.Join(documents, "\n---\n"), ""); err != nil {
-		return nil, fmt.Errorf("the render: %w", err)
+		return nil, fmt.Errorf("reading the rendered objects: %w", err)
 	}
 	var nodes []*yaml.RNode
 	for _, document := range documents {
 		parsed, err := kio.ParseAll(document)
 		if err != nil {
-			return nil, fmt.Errorf("the render: %w", err)
+			return nil, fmt.Errorf("reading the rendered objects: %w", err)
 		}
 		nodes = append(nodes, slices.DeleteFunc(parsed, func(node *yaml.RNode) bool { return !withHooks && node.GetAnnotations()[release.HookAnnotation] != "" })...)
 	}
@@ -54,11 +54,11 @@ func (j Job) postRender(documents []string) ([]*kube.Object, error) {
 	}
 	resources, err := resmap.NewFactory(provider.NewDefaultDepProvider().GetResourceFactory()).NewResMapFromBytes([]byte(text))
 	if err != nil {
-		return nil, fmt.Errorf("the render: %w", err)
+		return nil, fmt.Errorf("reading the rendered objects: %w", err)
 	}
 	final, err := resources.AsYaml()
 	if err != nil {
-		return nil, fmt.Errorf("the render: %w", err)
+		return nil, fmt.Errorf("reading the rendered objects: %w", err)
 	}
 	objects, err := release.Parse(string(final), j.Ref.Namespace)
 	common := ptr.Deref(j.Release.Spec.CommonMetadata, helmv2.CommonMetadata{})
@@ -69,7 +69,7 @@ func (j Job) postRender(documents []string) ([]*kube.Object, error) {
 	return slices.DeleteFunc(objects, isHook), err
 }
 
-// merge keeps the entries that are no texts, for the server to refuse.
+// merge keeps entries that are not strings, so that the API server can refuse them.
 func merge(obj *kube.Object, path string, entries map[string]string) {
 	for key, value := range entries {
 		if kube.Value(obj, path) == nil {
@@ -83,7 +83,7 @@ func merge(obj *kube.Object, path string, entries map[string]string) {
 
 func kustomize(manifest string, step helmv2.Kustomize) (string, error) {
 	const rendered = "rendered.yaml"
-	// Flux's types have kustomize's own JSON.
+	// Flux's types encode to the same JSON as kustomize's own.
 	kustomization, err := json.Marshal(map[string]any{"resources": []string{rendered}, "patches": step.Patches, "images": step.Images})
 	files := filesys.MakeFsInMemory()
 	if err := errors.Join(err, files.WriteFile(rendered, []byte(manifest)), files.WriteFile(konfig.DefaultKustomizationFileName(), kustomization)); err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// Job is all that a render depends on.
+// Job holds everything that a render depends on.
 type Job struct {
 	Release *helmv2.HelmRelease
 	Ref     release.Ref
@@ -50,7 +50,7 @@ func (j Job) Policy() helmv2.CRDsPolicy {
 	return helmv2.Skip
 }
 
-// Run may ask the cluster, for the chart's lookups.
+// Run renders the chart. It may ask the cluster, for the chart's lookups.
 func (j Job) Run() (*Result, error) {
 	fetched, err := j.Chart.Fetch()
 	if err != nil {
@@ -74,7 +74,7 @@ func (j Job) Run() (*Result, error) {
 		defaults = chartutil.CoalesceTables(clone(j.Past.Values), clone(j.Past.Defaults))
 	}
 	result := &Result{Values: fluxutil.MergeMaps(clone(defaults), clone(values))}
-	run := pass{Job: j, files: fetched.Raw, version: source.WithBuild(fetched.Metadata.Version, j.Chart.Build), defaults: defaults, values: values, result: result}
+	run := engineInput{Job: j, files: fetched.Raw, version: source.WithBuild(fetched.Metadata.Version, j.Chart.Build), defaults: defaults, values: values, result: result}
 	engine := run.withHelm4
 	if j.Past.Helm3 {
 		engine = run.withHelm3
@@ -117,8 +117,8 @@ func (j Job) defaults(fetched *chart.Chart) (map[string]any, error) {
 	return merged, nil
 }
 
-// pass is what the two Helms are given. They change the chart that they load, so each render loads its own.
-type pass struct {
+// engineInput is what either Helm version is given. Both change the chart that they load, so each render loads its own.
+type engineInput struct {
 	Job
 	files            []*chart.File
 	version          string
@@ -126,15 +126,15 @@ type pass struct {
 	result           *Result
 }
 
-func (p pass) skipsSchema() bool {
+func (p engineInput) skipsSchema() bool {
 	if p.Past.Latest == 0 {
 		return p.Release.GetInstall().DisableSchemaValidation
 	}
 	return p.Release.GetUpgrade().DisableSchemaValidation
 }
 
-// apiVersions notes the crds folder, which is applied before the render, and returns what the cluster then serves.
-func (p pass) apiVersions(folder [][]byte) ([]string, error) {
+// apiVersions records the definitions in the crds folder, and returns what the cluster serves once they are applied.
+func (p engineInput) apiVersions(folder [][]byte) ([]string, error) {
 	versions := slices.Clone(p.Cluster.apiVersions)
 	if p.Policy() == helmv2.Skip {
 		return versions, nil
@@ -159,7 +159,7 @@ func (p pass) apiVersions(folder [][]byte) ([]string, error) {
 	return versions, nil
 }
 
-// split returns the documents of the rendered files, as one of the Helms cuts them.
+// split returns the documents of the rendered files, as the given Helm version splits them.
 func split(files map[string]string, cut func(string) map[string]string) (documents []string) {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if strings.HasSuffix(name, "NOTES.txt") {

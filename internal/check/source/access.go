@@ -21,24 +21,24 @@ import (
 
 const timeout = 2 * time.Minute
 
-// access is how a source is reached.
+// access holds the address, the credentials and the transport for one source.
 type access struct {
 	address *url.URL
-	// secret and pems hold the credentials that may go there, if there are any.
+	// secret and pems hold the credentials that may be sent to the address, if there are any.
 	secret, pems map[string][]byte
-	// passes is set if the password also goes to the other hosts that the index names.
-	passes bool
+	// passCredentials is set if the password also goes to the other hosts that the index names.
+	passCredentials bool
 	// ownLogin is set if the caller's own login to a registry may be used.
 	ownLogin bool
-	// withheld names the Secrets that are not used.
+	// withheld names the Secrets whose credentials must not be sent to this address.
 	withheld  []string
-	transport confined
+	transport originTransport
 }
 
-// accessTo takes a source as it will be after the merge, and its endpoint.
+// accessTo decides which credentials may be used for a source as it will be after the merge.
 func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint) (a access, err error) {
 	if a.address, err = url.Parse(to.URL); err != nil {
-		// It may hold a password.
+		// The parser's error quotes the URL, which may hold a password.
 		return a, errors.New("the source's URL is malformed")
 	}
 	home := to.origin()
@@ -47,7 +47,7 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 		err = cmp.Or(err, failed)
 		return has
 	}
-	read := func(ref *meta.LocalObjectReference) (data map[string][]byte, clusters bool) {
+	read := func(ref *meta.LocalObjectReference) (data map[string][]byte, fromCluster bool) {
 		var secret corev1.Secret
 		if ref == nil || err != nil {
 			return nil, false
@@ -55,19 +55,19 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 		if err = f.get(ctx, "Secret", source.GetNamespace(), ref.Name, &secret); err != nil {
 			return nil, false
 		}
-		clusters = f.isClusters(ctx, &secret)
-		if clusters && !allowed(func(live endpoint) bool { return live.uses(ref.Name) }) {
+		fromCluster = f.holdsClusterCredentials(ctx, &secret)
+		if fromCluster && !allowed(func(live endpoint) bool { return live.uses(ref.Name) }) {
 			a.withheld = append(a.withheld, "Secret "+source.GetNamespace()+"/"+ref.Name)
-			// An authority is no credential.
+			// A certificate authority is not a credential, so it may still be used.
 			return map[string][]byte{"ca.crt": secret.Data["ca.crt"], "caFile": secret.Data["caFile"]}, true
 		}
-		return secret.Data, clusters
+		return secret.Data, fromCluster
 	}
-	var clusters bool
-	a.secret, clusters = read(to.SecretRef)
+	var fromCluster bool
+	a.secret, fromCluster = read(to.SecretRef)
 	a.pems, _ = read(to.CertSecretRef)
 	// Another path on the same host may serve anybody's index.
-	a.passes = to.PassCredentials && (!clusters || allowed(func(live endpoint) bool {
+	a.passCredentials = to.PassCredentials && (!fromCluster || allowed(func(live endpoint) bool {
 		return live.PassCredentials && live.URL == to.URL && live.uses(to.SecretRef.Name)
 	}))
 	a.ownLogin = !to.Insecure || allowed(func(endpoint) bool { return true })
@@ -78,29 +78,29 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 	return a, err
 }
 
-func (a access) transportTo(home origin) (_ confined, err error) {
+func (a access) transportTo(home origin) (_ originTransport, err error) {
 	anonymous := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, DisableCompression: true}
-	// Older sources have the authority among their credentials.
+	// Older sources have the certificate authority among their credentials.
 	if config, authority := anonymous.TLSClientConfig, slices.Concat(a.pems["ca.crt"], a.secret["caFile"]); len(authority) > 0 {
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
-			return confined{}, errors.New("the source's certificate authority is not in PEM")
+			return originTransport{}, errors.New("the source's certificate authority is not in PEM format")
 		}
 	}
 	identified := anonymous
 	if len(a.pems[corev1.TLSCertKey]) > 0 {
 		pair, err := tls.X509KeyPair(a.pems[corev1.TLSCertKey], a.pems[corev1.TLSPrivateKeyKey])
 		if err != nil {
-			return confined{}, fmt.Errorf("the source's client certificate: %w", err)
+			return originTransport{}, fmt.Errorf("the source's client certificate: %w", err)
 		}
 		identified = anonymous.Clone()
 		identified.TLSClientConfig.Certificates = []tls.Certificate{pair}
 	}
-	return confined{home, identified, anonymous}, nil
+	return originTransport{home, identified, anonymous}, nil
 }
 
 func (a access) client() *http.Client { return &http.Client{Transport: a.transport, Timeout: timeout} }
 
-// failed keeps a request's error from being taken for the cluster's, and a password out of it.
+// failed rewrites a request's error so that it holds no password, and is not mistaken for an error of the cluster.
 func (a access) failed(what string, err error) error {
 	if err == nil {
 		return nil
@@ -123,7 +123,7 @@ func (f *Finder) file(data []byte) (string, error) {
 	return file.Name(), errors.Join(err, file.Close())
 }
 
-// key tells apart what two sources may see of one address.
+// key is a cache key. It differs for two sources that reach one address with different credentials.
 func (a access) key() string {
-	return fmt.Sprint(a.address, a.transport.home, a.secret, a.pems, a.passes, a.ownLogin)
+	return fmt.Sprint(a.address, a.transport.home, a.secret, a.pems, a.passCredentials, a.ownLogin)
 }

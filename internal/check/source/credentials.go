@@ -20,8 +20,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// The input is a commit that nobody may have read yet. So it never decides where the cluster's credentials go:
-// only a source that the cluster has does.
+// The input is a commit that nobody may have read yet. So it must never decide where the cluster's credentials are sent.
+// Only a source that is already in the cluster decides that.
 
 // endpoint is the part of a HelmRepository's or an OCIRepository's spec that says where credentials go. Both have these fields.
 type endpoint struct {
@@ -47,7 +47,8 @@ func (e endpoint) origin() origin {
 		return ""
 	}
 	if address.Scheme == "oci" {
-		if address.Scheme = "https"; e.Insecure {
+		address.Scheme = "https"
+		if e.Insecure {
 			address.Scheme = "http"
 		}
 	}
@@ -59,7 +60,7 @@ func (e endpoint) uses(secret string) bool {
 }
 
 // clusterHas reports whether a source that the cluster has in a namespace matches. It asks for the source of the same
-// name first, which takes no right to list.
+// name first, which needs no right to list.
 func (f *Finder) clusterHas(ctx context.Context, source client.Object, matches func(endpoint) bool) (bool, error) {
 	live, err := f.Cluster.LiveLike(ctx, source)
 	if client.IgnoreNotFound(err) != nil {
@@ -90,8 +91,8 @@ func endpointOf(source *kube.Object) endpoint {
 	return decoded.Spec
 }
 
-// isClusters reports whether the cluster has a Secret's credentials. The input may too, where a pipeline has decrypted it.
-func (f *Finder) isClusters(ctx context.Context, secret *corev1.Secret) bool {
+// holdsClusterCredentials reports whether a Secret has the same credentials as the cluster's. One in the input may, if a pipeline has decrypted it.
+func (f *Finder) holdsClusterCredentials(ctx context.Context, secret *corev1.Secret) bool {
 	var live corev1.Secret
 	if err := f.Cluster.Live(ctx, client.ObjectKeyFromObject(secret), &live); err != nil {
 		return !apierrors.IsNotFound(err)
@@ -104,14 +105,14 @@ func (f *Finder) isClusters(ctx context.Context, secret *corev1.Secret) bool {
 // credentialKeys are those of a Secret's keys that prove who is asking.
 var credentialKeys = []string{"password", corev1.DockerConfigJsonKey, corev1.TLSPrivateKeyKey}
 
-// confined keeps credentials from following a redirect or a link to another origin.
-type confined struct {
+// originTransport keeps credentials from following a redirect or a link to another origin.
+type originTransport struct {
 	home origin
-	// identified has the client certificate, and anonymous has not.
+	// identified presents the client certificate, and anonymous does not.
 	identified, anonymous http.RoundTripper
 }
 
-func (c confined) RoundTrip(request *http.Request) (*http.Response, error) {
+func (c originTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	first, to := request, originOf(request.URL)
 	for first.Response != nil {
 		first = first.Response.Request
@@ -130,7 +131,7 @@ func (c confined) RoundTrip(request *http.Request) (*http.Response, error) {
 	return c.anonymous.RoundTrip(request)
 }
 
-// isUpgrade reports whether a host has sent a request on from its HTTP to its HTTPS.
+// isUpgrade reports whether a host has redirected a request from HTTP to its own HTTPS.
 func isUpgrade(from, to *url.URL) bool {
 	return from.Scheme == "http" && to.Scheme == "https" && from.Port() == "" && strings.EqualFold(from.Host, to.Host)
 }

@@ -22,7 +22,7 @@ func TestLoginFollowsOnlyARedirectToTheHostsOwnHTTPS(t *testing.T) {
 		sent, next := &recorder{}, httptest.NewRequest(http.MethodGet, to, nil)
 		next.Header.Set("Authorization", "login")
 		next.Response = &http.Response{Request: first}
-		g.Expect(confined{originOf(first.URL), sent, sent}.RoundTrip(next)).Error().NotTo(HaveOccurred())
+		g.Expect(originTransport{originOf(first.URL), sent, sent}.RoundTrip(next)).Error().NotTo(HaveOccurred())
 		g.Expect(sent.login).To(Equal(want), to)
 	}
 }

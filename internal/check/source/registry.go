@@ -60,7 +60,7 @@ func (f *Finder) imageAt(a access, plainHTTP bool, name string) (image, error) {
 	return i, err
 }
 
-// login falls back on the caller's own, which also stands in for a cloud's workload identity. It returns nil for none.
+// login returns the source's login, or else the user's own, which also stands in for a cloud's workload identity. It returns nil for none.
 func (f *Finder) login(a access) (auth.CredentialFunc, error) {
 	if user := a.secret["username"]; user != nil {
 		return auth.StaticCredential(a.address.Host, auth.Credential{Username: string(user), Password: string(a.secret["password"])}), nil
@@ -92,12 +92,12 @@ func (f *Finder) logins(config []byte) (string, error) {
 	if json.Unmarshal(config, &only) != nil {
 		return "", errors.New("the source's " + corev1.DockerConfigJsonKey + " is malformed")
 	}
-	// What was decoded from JSON encodes again.
+	// Encoding cannot fail, because the value was decoded from JSON.
 	config, _ = json.Marshal(only)
 	return f.file(config)
 }
 
-// newest returns a tag as the registry has it. Helm's own list leaves out those that begin with v.
+// newest returns the newest matching tag as the registry spells it. Helm's own list leaves out those that begin with v.
 func (i image) newest(ctx context.Context, constraint, filter string) (tag string, _ error) {
 	matches, err := regexp.Compile(filter)
 	if err != nil {
@@ -124,7 +124,7 @@ func (i image) newest(ctx context.Context, constraint, filter string) (tag strin
 	return tag, nil
 }
 
-// at takes ":tag" or "@digest".
+// at returns the chart at a reference, which is ":tag" or "@digest".
 func (i image) at(reference string) *Chart {
 	return &Chart{Fetch: once(i.finder, "pull "+i.name+reference+i.key(), func() (*chart.Chart, error) {
 		pulled, err := i.client.Pull(i.name + reference)

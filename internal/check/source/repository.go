@@ -62,16 +62,16 @@ func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (
 	})}, entry.Version, nil
 }
 
-// download does without Helm's getter, which takes no transport that could confine the credentials.
+// download does not use Helm's getter, because that accepts no transport which could keep the credentials to one host.
 func (a access) download(ctx context.Context, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		// It may hold a password.
+		// The parser's error quotes the URL, which may hold a password.
 		return nil, errors.New("the URL is malformed")
 	}
-	// Some repositories answer only to Helm.
+	// Some repositories answer only to Helm's user agent.
 	request.Header.Set("User-Agent", "Helm/3 "+v1alpha1.Component)
-	if user, password := a.secret["username"], a.secret["password"]; len(user) > 0 && len(password) > 0 && (a.passes || originOf(request.URL) == a.transport.home) {
+	if user, password := a.secret["username"], a.secret["password"]; len(user) > 0 && len(password) > 0 && (a.passCredentials || originOf(request.URL) == a.transport.home) {
 		request.SetBasicAuth(string(user), string(password))
 	}
 	response, err := a.client().Do(request)

@@ -25,16 +25,16 @@ import (
 
 // Chart is a chart that has been found, and perhaps not fetched.
 type Chart struct {
-	// Deployed is set if it is known to be the one that the release has.
+	// Deployed is set if the chart is known to be the one that the release has now.
 	Deployed bool
-	// Build is what Flux puts after a + in its version.
+	// Build is what Flux puts after a + in the chart's version.
 	Build string
-	// ValuesFiles replace its default values.
+	// ValuesFiles replace the chart's default values.
 	ValuesFiles   []string
 	IgnoreMissing bool
-	// Dir is where it lies in a source of files, from whose top the ValuesFiles are named.
+	// Dir is the chart's folder in a Git repository or a bucket. The paths of ValuesFiles start at the top of that source.
 	Dir string
-	// Fetch returns a chart that others share.
+	// Fetch returns a chart that is shared with other releases, so the caller must not change it.
 	Fetch func() (*chart.Chart, error)
 }
 
@@ -46,7 +46,7 @@ type Finder struct {
 	known   map[string]func() (any, error)
 }
 
-// once returns the function that was first given for a key, which runs once.
+// once caches by key. It returns a function that runs get at most once.
 func once[T any](f *Finder, key string, get func() (T, error)) func() (T, error) {
 	if f.known == nil {
 		f.known = map[string]func() (any, error){}
@@ -60,10 +60,10 @@ func once[T any](f *Finder, key string, get func() (T, error)) func() (T, error)
 	}
 }
 
-// Override is what the command line says in the HelmRelease's place.
+// Override is a chart path or version from the command line, which replaces the HelmRelease's.
 type Override struct{ Path, Version string }
 
-// Find returns the chart of a release, which has the status that it has in the cluster.
+// Find returns the chart of a release. The HelmRelease must carry its status from the cluster.
 func (f *Finder) Find(ctx context.Context, hr *helmv2.HelmRelease, override Override) (*Chart, error) {
 	wanted := &sourcev1.HelmChart{}
 	switch ref := hr.Spec.ChartRef; {
@@ -90,7 +90,7 @@ func (f *Finder) Find(ctx context.Context, hr *helmv2.HelmRelease, override Over
 }
 
 func needsPath(kind string) error {
-	return fmt.Errorf("its chart comes from a source of the kind %s, which we do not fetch: pass it with --chart", kind)
+	return fmt.Errorf("the chart comes from a source of the kind %s, which check does not fetch: pass it with --chart", kind)
 }
 
 func (f *Finder) get(ctx context.Context, kind, namespace, name string, into client.Object) error {
@@ -121,8 +121,9 @@ func (f *Finder) helmChart(ctx context.Context, hr *helmv2.HelmRelease, wanted *
 		spec.SourceRef.Kind == live.Spec.SourceRef.Kind && spec.SourceRef.Name == live.Spec.SourceRef.Name
 	var build string
 	if len(spec.ValuesFiles) > 0 && !slices.Equal(spec.ValuesFiles, []string{"values.yaml"}) {
-		// Such a chart is packed anew, with the HelmChart's generation.
-		if build = strconv.FormatInt(live.Generation+1, 10); same {
+		// source-controller packs such a chart again, and adds the HelmChart's generation to its version.
+		build = strconv.FormatInt(live.Generation+1, 10)
+		if same {
 			build = strconv.FormatInt(live.Generation, 10)
 		}
 	}
