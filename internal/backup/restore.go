@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,14 +59,7 @@ func (r *Restore) Request(ctx context.Context, plan *v1alpha1.Plan) (*v1alpha1.R
 		if err := WhyNotRestore(r.Subject); err != nil {
 			return err
 		}
-		annotations := map[string]any{}
-		if plan != nil {
-			if annotations, err = r.Plans.Consent(ctx, r.Release, plan.PlanID); err != nil {
-				return err
-			}
-		}
-		annotations[v1alpha1.RestoreAnnotation] = request
-		return r.Plans.Annotate(ctx, r.Release, annotations, r.Release.ResourceVersion)
+		return r.Plans.Annotate(ctx, r.Release, cmp.Or(plan, &v1alpha1.Plan{}).PlanID, request)
 	}); err != nil {
 		return nil, err
 	}

@@ -137,8 +137,6 @@ const (
 	verdictBlocked    = "Blocked"
 )
 
-func (v *planView) verdict() string { return verdictOf(v.plan) }
-
 func verdictOf(plan *remediate.Plan) string {
 	switch {
 	case plan.Summary.Blocked():
@@ -151,7 +149,7 @@ func verdictOf(plan *remediate.Plan) string {
 
 // exit takes a repairable failure as good news, and a change that would need a repair as something for CI to notice.
 func (v *planView) exit() error {
-	switch verdict := v.verdict(); {
+	switch verdict := verdictOf(v.plan); {
 	case verdict == verdictBlocked:
 		return exitBlocked
 	case verdict == verdictRepairable && v.preview:

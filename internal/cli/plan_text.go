@@ -19,7 +19,7 @@ import (
 
 func (v *planView) write(s *screen, allSteps bool) {
 	switch {
-	case v.verdict() == verdictClear:
+	case verdictOf(v.plan) == verdictClear:
 		v.writeClear(s)
 	case v.preview && len(v.plan.Summary.Deletions) > 0:
 		s.item(bold, "", fmt.Sprintf("Upgrading HelmRelease %s to this manifest would lose data.", v.Key))
@@ -36,12 +36,12 @@ func (v *planView) write(s *screen, allSteps bool) {
 		s.line(plain, "  %s", v.status(v.Key))
 	case len(v.plan.Summary.Deletions) > 0 && len(v.plan.Summary.Blockers) == 0:
 		// No failure would stop that upgrade, so we can promise nothing.
-	case v.verdict() == verdictBlocked:
+	case verdictOf(v.plan) == verdictBlocked:
 		s.heading("Nothing will be touched while the plan is blocked.")
 		if v.plan.Summary.Goal() == v1alpha1.GoalRestore {
 			v.writeHowToDrop(s, v.Subject, v.plan.Summary.PlanID)
 		}
-	case v.verdict() == verdictRepairable:
+	case verdictOf(v.plan) == verdictRepairable:
 		v.writeHowToApprove(s, v.Subject, &v.plan.Summary, v.preview)
 	}
 	if rem := v.Current(); stored == nil && !v.preview && v.IsOpen(rem) && !rem.Status.Phase.Finished() && rem.Status.PlanID != "" && rem.Status.PlanID != v.plan.Summary.PlanID {

@@ -85,15 +85,11 @@ func (c *Client) ApproveShown(ctx context.Context, of *Subject, shown *v1alpha1.
 		return nil, cmp.Or(err, of.Refuse(ReleaseGone, "HelmRelease %s has been deleted", of.Key))
 	}
 	of.Release = hr
-	annotations, err := c.Consent(ctx, hr, rem.Status.PlanID)
-	if err != nil {
-		return nil, err
-	}
 	// The rollout is written first, so that a command which is killed leaves no approval outside its rollout.
 	if err := c.SetRollout(ctx, rem, rollout); err != nil {
 		return nil, err
 	}
-	return rem, c.Annotate(ctx, hr, annotations, "")
+	return rem, c.Annotate(ctx, hr, rem.Status.PlanID, "")
 }
 
 func (s *Subject) changedSinceShown(planID string) error {
@@ -102,15 +98,11 @@ func (s *Subject) changedSinceShown(planID string) error {
 
 // approveUnwritten approves a plan that has no Remediation yet. The approval makes the controller plan again at once.
 func (c *Client) approveUnwritten(ctx context.Context, of *Subject, planID string) (rem *v1alpha1.Remediation, _ error) {
-	annotations, err := c.Consent(ctx, of.Release, planID)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.Annotate(ctx, of.Release, annotations, ""); err != nil {
+	if err := c.Annotate(ctx, of.Release, planID, ""); err != nil {
 		return nil, err
 	}
 	before := of.WithPlan(planID)
-	err = c.Await(ctx, of.Key, c.Patience, func(now *Subject) (bool, error) {
+	err := c.Await(ctx, of.Key, c.Patience, func(now *Subject) (bool, error) {
 		rem = now.WithPlan(planID)
 		return rem != nil && (before == nil || before.UID != rem.UID), nil
 	})
@@ -123,16 +115,6 @@ func (c *Client) approveUnwritten(ctx context.Context, of *Subject, planID strin
 	return nil, of.Refuse(OtherPlan, "the controller has not made plan %s in %s, so its approval was taken back", planID, c.Patience)
 }
 
-// Consent returns the annotations that approve a plan.
-func (c *Client) Consent(ctx context.Context, hr *helmv2.HelmRelease, planID string) (map[string]any, error) {
-	annotations := map[string]any{policy.ApprovalKey(hr): planID, v1alpha1.AbortedAnnotation: nil}
-	checked, err := controller.ChecksSignatures(ctx, c.Kube, hr)
-	if checked {
-		annotations[v1alpha1.ApprovedByAnnotation] = planID + " " + c.WhoAmI(ctx)
-	}
-	return annotations, err
-}
-
 // WhoAmI returns the user's name as the API server has it, or "".
 func (c *Client) WhoAmI(ctx context.Context) string {
 	review := &authenticationv1.SelfSubjectReview{}
@@ -140,12 +122,21 @@ func (c *Client) WhoAmI(ctx context.Context) string {
 	return review.Status.UserInfo.Username
 }
 
-// Annotate sets annotations in a way that kustomize-controller leaves alone, and removes those that are nil.
-// Given a resource version, it fails if the release has another.
-func (c *Client) Annotate(ctx context.Context, hr *helmv2.HelmRelease, annotations map[string]any, version string) error {
+// Annotate writes a plan's approval, a request to restore, or both, in a way that kustomize-controller leaves alone.
+// A request to restore fails with a conflict if the release has changed since it was read.
+func (c *Client) Annotate(ctx context.Context, hr *helmv2.HelmRelease, planID, restore string) error {
+	annotations := map[string]any{}
 	metadata := map[string]any{"annotations": annotations}
-	if version != "" {
-		metadata["resourceVersion"] = version
+	if restore != "" {
+		annotations[v1alpha1.RestoreAnnotation], metadata["resourceVersion"] = restore, hr.ResourceVersion
+	}
+	if planID != "" {
+		annotations[policy.ApprovalKey(hr)], annotations[v1alpha1.AbortedAnnotation] = planID, nil
+		if checked, err := controller.ChecksSignatures(ctx, c.Kube, hr); err != nil {
+			return err
+		} else if checked {
+			annotations[v1alpha1.ApprovedByAnnotation] = planID + " " + c.WhoAmI(ctx)
+		}
 	}
 	patch, err := json.Marshal(map[string]any{"metadata": metadata})
 	if err != nil {

@@ -33,7 +33,7 @@ type Approval struct {
 	*Subject
 	// Successor is the plan that the controller will put in the place of the stored one, if the cluster has changed.
 	Successor *v1alpha1.Plan
-	// Unseen is set if the user has said yes in advance, without asking for a restore.
+	// Unseen is set if the user has said yes in advance, without giving a plan's ID or asking for a restore.
 	Unseen bool
 }
 
