@@ -44,7 +44,7 @@ func TestCLIFromPreviewToRepair(t *testing.T) {
 	f.Expect(previewed.PlanID).To(Equal(waiting.Status.PlanID))
 	f.Expect(f.CLI("", "plan", "app")).To(fixture.ExitsWith(0, "+ None", "recreate-service",
 		"kubectl helm-remediator approve app --plan "+waiting.Status.PlanID+" --wait -n "+f.Namespace, v1alpha1.ApproveAnnotation+`: "`+waiting.Status.PlanID+`"`))
-	f.Expect(f.CLI("", "status")).To(fixture.ExitsWith(0, "AwaitingApproval", "Needs recreate-service"))
+	f.Expect(f.CLI("", "status")).To(fixture.ExitsWith(0, "AwaitingApproval", "Needs approval for recreate-service"))
 	f.Expect(f.CLI("y\n", "approve", "app")).To(fixture.ExitsWith(1, "no terminal"))
 
 	f.Expect(f.CLI("", "abort", "app", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "Aborted"))
