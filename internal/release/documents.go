@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 var documentEnd = regexp.MustCompile(`(?m)^\.\.\.(\s|$)`)
@@ -28,7 +29,7 @@ func Normalise(text string) (string, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return all.String(), nil
 		} else if err != nil {
-			return "", UnusableError(fmt.Sprintf("document %d is not valid YAML%s. Documents are separated by ---", number, lineOf(err)))
+			return "", UnusableError(fmt.Sprintf("document %d is not valid YAML%s. Indent with spaces, and separate documents with ---", number, lineOf(err)))
 		}
 		if line := secondKind(document.Content[0]); line > 0 {
 			return "", UnusableError(fmt.Sprintf("document %d has a second kind on line %d: put --- between the objects", number, line))
@@ -47,7 +48,14 @@ func jsonStream(text string) (values []string, ok bool) {
 		if err := decoder.Decode(&value); err != nil {
 			return values, errors.Is(err, io.EOF)
 		}
-		values = append(values, string(value))
+		// A YAML parser refuses some of JSON's escapes, such as \/ and surrogate pairs, so each value is written again as YAML.
+		var decoded any
+		if utiljson.Unmarshal(value, &decoded) != nil {
+			return nil, false
+		}
+		// Encoding cannot fail, because the value was decoded from JSON.
+		document, _ := yaml.Marshal(decoded)
+		values = append(values, string(document))
 	}
 }
 
