@@ -49,6 +49,9 @@ func Merge(cluster client.Client, objects []Object) (*Merged, error) {
 		if at.kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
 			m.Kustomizations = append(m.Kustomizations, fmt.Sprintf("%s (%s)", at.ObjectKey, kube.Text(obj.Object, "spec.path")))
 		}
+		if at.kind.Group == releaseKind.Group && at.kind != releaseKind {
+			return nil, fmt.Errorf("%s has an object of the kind %q, which Flux does not know: write %s", obj.Origin, at.kind.Kind, releaseKind.Kind)
+		}
 		if at.kind != releaseKind && at.kind.Group != sourcev1.GroupVersion.Group && at.kind.String() != "Secret" && at.kind.String() != "ConfigMap" {
 			continue
 		}
