@@ -6,43 +6,33 @@ import (
 	"slices"
 	"strings"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 // announce tells what blocks the release, and what would be done, unless the stored status shows that it has been told.
-func (j *journal) announce(ctx context.Context) {
-	plan := &j.rem.Status.Plan
-	if equality.Semantic.DeepEqual(plan, &j.stored.Plan) {
+func announce(ctx context.Context, r *record.Record, hr *helmv2.HelmRelease, consent admission.Decision) {
+	plan := &r.Status.Plan
+	if equality.Semantic.DeepEqual(plan, &r.Stored.Plan) {
 		return
 	}
-	for _, b := range plan.Blockers {
-		if plan.Restore == "" {
-			j.alarm(ctx, v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b))
+	if !policy.GoalOf(plan).IsRequested() {
+		for _, b := range plan.Blockers {
+			r.Emit(ctx, event.Warning(v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b)))
 		}
 	}
 	for _, outage := range plan.Outages {
-		j.alarm(ctx, v1alpha1.ReasonOutage, "%s", outage)
+		r.Emit(ctx, event.Warning(v1alpha1.ReasonOutage, "%s", outage))
 	}
 	if !plan.Blocked() {
-		text := fmt.Sprintf("Plan %s is ready: %s.", plan.PlanID, strings.ReplaceAll(plan.Remedies, ",", ", "))
-		text = kube.Sentences(kube.Shorten(strings.Join(plan.Warnings, " "), 500), text)
-		if len(plan.Unchecked) > 0 {
-			text += fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
-		}
-		if plan.Restore != "" {
-			text = kube.Sentences(text, plan.Blockers[0].String()+":", plan.Blockers[0].Impact)
-		}
-		key, waits := text, j.MayStart(j.rem, j.Clock.Now()).NeedsApproval()
-		if j.DiagnoseOnly {
-			text, waits = text+" "+diagnosesOnly, true
-		} else if waits {
-			text += " To approve it: " + policy.ApproveCommand(j.Release, plan.PlanID)
-		}
-		j.Event(ctx, key, typeFor(waits), v1alpha1.ReasonPlanReady, text)
+		r.Emit(ctx, planReady(plan, hr, consent))
 		return
 	}
 	obstacles := slices.Concat(plan.Deletions, plan.Problems)
@@ -50,8 +40,28 @@ func (j *journal) announce(ctx context.Context) {
 		obstacles = []string{firstObstacle(plan)}
 	}
 	for _, obstacle := range obstacles {
-		j.alarm(ctx, v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle)
+		r.Emit(ctx, event.Warning(v1alpha1.ReasonPlanBlocked, "Plan %s is blocked, and nothing is touched. %s", plan.PlanID, obstacle))
 	}
+}
+
+func planReady(plan *v1alpha1.Plan, hr *helmv2.HelmRelease, consent admission.Decision) event.Event {
+	text := fmt.Sprintf("Plan %s is ready: %s.", plan.PlanID, strings.ReplaceAll(plan.Remedies, ",", ", "))
+	text = kube.Sentences(kube.Shorten(strings.Join(plan.Warnings, " "), 500), text)
+	if len(plan.Unchecked) > 0 {
+		text += fmt.Sprintf(" Objects that we may not read, and have not checked: %d.", len(plan.Unchecked))
+	}
+	if policy.GoalOf(plan).IsRequested() {
+		// No event about a blocker has told what the plan costs.
+		text = kube.Sentences(text, plan.Blockers[0].String()+":", plan.Blockers[0].Impact)
+	}
+	// The advice is no part of the cause, so that a change of consent does not announce the plan again.
+	switch consent.Reason {
+	case v1alpha1.WaitDiagnoseOnly:
+		return event.Warning(v1alpha1.ReasonPlanReady, "%s %s", text, consent.Message).For(text)
+	case v1alpha1.WaitNoConsent, v1alpha1.WaitEarlierAttempt:
+		return event.Warning(v1alpha1.ReasonPlanReady, "%s To approve it: %s", text, policy.ApproveCommand(hr, plan.PlanID)).For(text)
+	}
+	return event.Normal(v1alpha1.ReasonPlanReady, "%s", text)
 }
 
 func describeBlocker(b v1alpha1.Blocker) string {

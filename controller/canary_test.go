@@ -104,8 +104,8 @@ func (a *aviary) fill(manifest, text, number string) string {
 func (a *aviary) pass() v1alpha1.RemediationStatus {
 	a.restart()
 	a.configure(&a.reconciler.Options)
-	notifications := make(chan *corev1.Event, notificationBacklog)
-	a.reconciler.events.notifications = notifications
+	notifications := make(chan *corev1.Event, 4096)
+	a.reconciler.recorder.Notifications = notifications
 	log := funcr.New(func(_, line string) { a.outputs["the log"] += line + "\n" }, funcr.Options{})
 	a.clock.Step(remedytest.Tick)
 	if _, err := a.reconciler.Reconcile(logr.NewContext(a.t.Context(), log), reconcile.Request{NamespacedName: a.release.Key}); err != nil {
@@ -349,7 +349,7 @@ func TestMaskedPlanKeepsItsIDAndItsMeaning(t *testing.T) {
 	a.Expect(a.run("plan", "app", "--pin")).To(And(
 		ContainSubstring("StorageClass "+a.ns.Name+" has no patch. A patch would put a value into Git"), ContainSubstring("path: /spec/accessModes")))
 
-	request := a.reconciler.requestFor(a.release.Get(), kube.Cluster{Client: a.ns.Client, Own: a.ns.Client})
+	request := a.reconciler.Request(a.release.Get(), kube.Cluster{Client: a.ns.Client, Own: a.ns.Client})
 	bare, err := remediate.Upgrade{Failure: flux.Failure(a.release.Get())}.Plan(t.Context(), request)
 	a.Expect(err).NotTo(HaveOccurred())
 	a.Expect(fmt.Sprintf("%#v", bare.Summary.Blockers)).To(MatchRegexp(canaries.String()))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -71,7 +72,7 @@ func TestApprovalLapsesWhenTheReleaseRecovers(t *testing.T) {
 
 	r.clock.Step(r.reconciler.Retention + time.Minute)
 	r.reconcile()
-	r.Expect(Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(1), "the first record is pruned")
+	r.Expect(inspect.Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(1), "the first record is pruned")
 	r.restart()
 	r.Expect(r.reconcile().PlanID).To(Equal(again.PlanID))
 }

@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 )
 
 // eachBadMoment has each kind of request that planning makes get each answer that judges nothing.
@@ -97,7 +98,7 @@ func TestEventsHoldNoApplicationDown(t *testing.T) {
 			r.Expect(waiting[len(waiting)-1].Reason).To(Equal(v1alpha1.ReasonSucceeded))
 
 			r.restart()
-			r.Expect(r.try()).To(HaveField("RequeueAfter", redeliverAfter))
+			r.Expect(r.try()).To(HaveField("RequeueAfter", record.RedeliverAfter))
 			r.Expect(r.plan().Finalizers).NotTo(BeEmpty(), "the events are kept from a delete")
 
 			r.server.set(nil)

@@ -22,6 +22,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/e2e/standin"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
@@ -47,7 +49,7 @@ metadata: {name: ` + name + `}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ` + name + `}
 subjects: [{kind: ServiceAccount, name: ` + account + `, namespace: ` + r.ns.Name + `}]`)
 	r.ns.Eventually("the binding to hold", func(g Gomega) {
-		c, err := newClient(r.configOf(account), r.ns.Client.RESTMapper())
+		c, err := client.New(r.configOf(account), client.Options{Mapper: r.ns.Client.RESTMapper()})
 		g.Expect(err).NotTo(HaveOccurred())
 		probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns.Name, Name: "absent"}}
 		if verbs == "delete" {
@@ -106,7 +108,7 @@ func TestFlagsDefaultAccountIsFollowed(t *testing.T) {
 func TestFlagsOfOursWinEvenIfEmpty(t *testing.T) {
 	r := tenantsService(t, allowAll)
 	r.ns.SetFlags(asTenant)
-	r.reconciler.identity.Given = given("default-service-account")
+	r.reconciler.Given = given("default-service-account")
 	deleters := r.deleters()
 	r.start()
 	r.succeed()
@@ -189,7 +191,7 @@ func TestFlagsHoldForAReleaseThatDropsItsAccountInARun(t *testing.T) {
 	run := r.until(inStage(v1alpha1.StageVerifying)).Run
 	hr := r.release.Get()
 	hr.Spec.ServiceAccountName = ""
-	r.Expect(r.reconciler.identity.following(t.Context(), hr, run, false)).To(HaveField("DefaultServiceAccount", "tenant"))
+	r.Expect(r.reconciler.connector.Home.Identify(t.Context(), access.Settings{}, hr, access.Source{Confirmed: run})).To(HaveField("DefaultServiceAccount", "tenant"))
 }
 
 func TestFlagsThatFailToBeReadStartNothing(t *testing.T) {
@@ -224,7 +226,7 @@ func TestFlagsThatDisagreeBlock(t *testing.T) {
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("disagree on --default-service-account"), saying(r.ns.Name+"/second")))
 	r.expectOnlyRecords()
 
-	r.reconciler.identity.DefaultServiceAccount = "tenant"
+	r.reconciler.DefaultServiceAccount = "tenant"
 	r.Expect(r.reconcile()).To(lacksDelete)
 }
 
@@ -247,7 +249,7 @@ func TestFlagsGateDisarmsTheUninstall(t *testing.T) {
 	r.ns.SetFlags("--feature-gates=DefaultToRetryOnFailure=true")
 	r.clock.Step(time.Second)
 	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseAwaitingApproval))
-	r.reconciler.identity.Given = given(retriesByDefaultFlag)
+	r.reconciler.Given = given("default-to-retry-on-failure")
 	r.Expect(r.reconcile()).To(armed)
 }
 
@@ -256,17 +258,19 @@ func TestFlagsForOtherClusters(t *testing.T) {
 	r.ns.SetFlags("--insecure-kubeconfig-exec", "--insecure-kubeconfig-tls", "--default-kubeconfig-service-account=deployer")
 	hr := &helmv2.HelmRelease{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns.Name, Name: "app"}}
 	apitest.OwnFlags(hr)
-	inspector, err := NewInspector(r.ns.Config, Settings{})
+	controller := r.reconciler.connector.Home
+	commandLine, err := access.NewCommandLineHome(r.ns.Config)
 	r.Expect(err).NotTo(HaveOccurred())
-	follow := func(id identity) *followed {
-		f, err := id.following(t.Context(), hr, nil, false)
+	var settings access.Settings
+	follow := func(home *access.Home) *access.Identity {
+		id, err := home.Identify(t.Context(), settings, hr, access.Source{})
 		r.Expect(err).NotTo(HaveOccurred())
-		return f
+		return id
 	}
 
 	hr.Spec.KubeConfig = &meta.KubeConfigReference{ConfigMapRef: &meta.LocalObjectReference{Name: "cluster"}}
-	r.Expect(follow(r.reconciler.identity).Federation.DefaultServiceAccount).To(Equal("deployer"))
-	r.Expect(follow(inspector.identity).Federation.DefaultServiceAccount).To(Equal("deployer"))
+	r.Expect(follow(controller).Federation.DefaultServiceAccount).To(Equal("deployer"))
+	r.Expect(follow(commandLine).Federation.DefaultServiceAccount).To(Equal("deployer"))
 
 	hr.Spec.KubeConfig = &meta.KubeConfigReference{SecretRef: &meta.SecretKeyReference{Name: "cluster"}}
 	setKubeconfig := func(user string) {
@@ -278,32 +282,33 @@ current-context: c`}}
 		r.Expect(client.IgnoreNotFound(r.ns.Client.Delete(t.Context(), secret.DeepCopy()))).To(Succeed())
 		r.Expect(r.ns.Client.Create(t.Context(), secret)).To(Succeed())
 	}
-	reach := func(id identity) error {
-		to, err := follow(id).addressOf(t.Context(), hr)
+	reach := func(home *access.Home) error {
+		id := follow(home)
+		to, err := id.Address(t.Context())
 		r.Expect(err).NotTo(HaveOccurred())
-		c, err := id.dial(t.Context(), to, nil)
+		c, err := id.Dial(t.Context(), to, nil)
 		if err != nil {
 			return err
 		}
-		return c.raw.Get().AbsPath("/api").Do(t.Context()).Error()
+		return c.Ping(t.Context())
 	}
-	refusing := r.reconciler.identity
-	refusing.Given = given("insecure-kubeconfig-tls")
 	setKubeconfig("{token: " + r.ns.Config.BearerToken + "}")
-	r.Expect(reach(r.reconciler.identity)).To(Succeed())
-	r.Expect(follow(r.reconciler.identity).warnings).To(ConsistOf(ContainSubstring("--insecure-kubeconfig-tls=false")))
-	r.Expect(reach(refusing)).To(MatchError(ContainSubstring("certificate")))
-	r.Expect(reach(inspector.identity)).To(MatchError(ContainSubstring("certificate")))
+	r.Expect(reach(controller)).To(Succeed())
+	r.Expect(follow(controller).Warnings).To(ConsistOf(ContainSubstring("--insecure-kubeconfig-tls=false")))
+	r.Expect(reach(commandLine)).To(MatchError(ContainSubstring("certificate")))
+	settings.Given = given("insecure-kubeconfig-tls")
+	r.Expect(reach(controller)).To(MatchError(ContainSubstring("certificate")))
 
 	setKubeconfig("{exec: {apiVersion: client.authentication.k8s.io/v1, command: no-such-plugin, interactiveMode: Never}}")
-	for _, id := range []identity{r.reconciler.identity, inspector.identity} {
-		r.Expect(reach(id)).To(MatchError(ContainSubstring("own --insecure-kubeconfig-exec")))
-		id.KubeConfig.InsecureExecProvider, id.KubeConfig.InsecureTLS = true, true
-		r.Expect(reach(id)).To(MatchError(ContainSubstring("no-such-plugin")))
+	for _, home := range []*access.Home{controller, commandLine} {
+		settings = access.Settings{}
+		r.Expect(reach(home)).To(MatchError(ContainSubstring("own --insecure-kubeconfig-exec")))
+		settings.KubeConfig.InsecureExecProvider, settings.KubeConfig.InsecureTLS = true, true
+		r.Expect(reach(home)).To(MatchError(ContainSubstring("no-such-plugin")))
 	}
 }
 
-func TestFlagsLeaveAnOnlookerWhoMayNotImpersonateTheirOwnRights(t *testing.T) {
+func TestFlagsLeaveAPersonWhoMayNotImpersonateTheirOwnRights(t *testing.T) {
 	r := tenantsService(t)
 	// Flux is elsewhere, and the account has the one rule of the role helm-remediator-flux-flags.
 	elsewhere := standin.Deployment(apitest.New(t).Name, "helm-controller", asTenant, "--watch-label-selector="+standin.FlagsLabel+"="+r.ns.Name)
@@ -318,17 +323,18 @@ func TestFlagsLeaveAnOnlookerWhoMayNotImpersonateTheirOwnRights(t *testing.T) {
 	})).To(Succeed())
 	r.grant("ci", allButOne)
 	r.grant("ci", "delete")
-	inspector, err := NewInspector(r.configOf("ci"), Settings{})
+	inspector, err := inspect.NewInspector(r.configOf("ci"), access.Settings{})
 	r.Expect(err).NotTo(HaveOccurred())
 	r.Expect(inspector.Plan(t.Context(), r.release.Get())).To(HaveField("Summary", And(
 		HaveField("Remedies", "recreate-service"), HaveField("Problems", BeEmpty()), HaveField("Warnings", ConsistOf(ContainSubstring("may not impersonate"))))))
 
 	// A controller that repairs never does that.
-	f, err := r.reconciler.identity.following(t.Context(), r.release.Get(), nil, false)
+	home, err := access.NewHome(r.configOf("ci"), nil, r.clock)
 	r.Expect(err).NotTo(HaveOccurred())
-	f.client = inspector.Client
-	r.Expect(f.orLookAsSelf(t.Context(), r.release.Get(), Settings{})).To(Succeed())
-	r.Expect(f.DefaultServiceAccount).To(Equal("tenant"))
+	id, err := home.Identify(t.Context(), access.Settings{}, r.release.Get(), access.Source{})
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(id.Address(t.Context())).Error().NotTo(HaveOccurred())
+	r.Expect(id.DefaultServiceAccount).To(Equal("tenant"))
 }
 
 func TestFlagsThatShapeTheNextAttempt(t *testing.T) {
@@ -341,14 +347,14 @@ func TestFlagsThatShapeTheNextAttempt(t *testing.T) {
 	r.Expect(err).NotTo(HaveOccurred())
 
 	// install returns the gates, the plan's warnings, and the types of the patches that it has tried.
-	install := func() (gates Gates, warnings, patches []string) {
+	install := func() (gates inspect.Gates, warnings, patches []string) {
 		config := rest.CopyConfig(r.ns.Config)
 		config.Wrap(r.server.wrap)
 		r.server.set(on("^PATCH ", func(request *http.Request, _ http.RoundTripper) (*http.Response, error) {
 			patches = append(patches, request.Header.Get("Content-Type"))
 			return nil, nil
 		}))
-		inspector, err := NewInspector(config, Settings{})
+		inspector, err := inspect.NewInspector(config, access.Settings{})
 		r.Expect(err).NotTo(HaveOccurred())
 		site, err := inspector.Site(t.Context(), hr)
 		r.Expect(err).NotTo(HaveOccurred())
@@ -369,7 +375,7 @@ func TestFlagsThatShapeTheNextAttempt(t *testing.T) {
 
 	r.ns.SetFlags("--feature-gates=UseHelm3Defaults=true,DisableChartDigestTracking=true,AllowDNSLookups=true")
 	gates, warnings, patches = install()
-	r.Expect(gates).To(Equal(Gates{UseHelm3Defaults: true, OmitsDigest: true}))
+	r.Expect(gates).To(Equal(inspect.Gates{UseHelm3Defaults: true, OmitsDigest: true}))
 	r.Expect(warnings).To(ConsistOf(ContainSubstring("AllowDNSLookups")))
 	r.Expect(patches).NotTo(ContainElement(ContainSubstring("apply-patch")))
 }

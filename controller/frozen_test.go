@@ -16,11 +16,10 @@ import (
 
 // refreeze changes the stored plan, as if another version had written it.
 func (r *rig) refreeze(change func(*remediate.Plan)) {
-	j := (&pass{reconciler: r.reconciler}).journalOf(r.plan())
 	var plan remediate.Plan
-	r.Expect(j.get(r.t.Context(), planKey, &plan)).To(BeTrue())
+	r.readSecret(planKey, &plan)
 	change(&plan)
-	r.Expect(j.put(r.t.Context(), planKey, plan)).To(Succeed())
+	r.Expect(r.record().Freeze(r.t.Context(), &plan)).To(Succeed())
 	r.restart()
 }
 

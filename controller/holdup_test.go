@@ -15,6 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
@@ -24,11 +25,11 @@ func TestErrorThatHoldsAPlanUpIsInItsStatus(t *testing.T) {
 	r := failedService(t, allowAll)
 	refuse := func(request string) {
 		r.server.set(on(request, failing(http.StatusForbidden)))
-		r.clock.Step(errorRefresh)
+		r.clock.Step(record.ErrorRefresh)
 		r.failToReconcile()
 		r.Expect(r.plan().Status).To(And(saying("a bad moment"), HaveField("Error", ContainSubstring("a bad moment"))), request)
 		r.server.takeWrites()
-		r.clock.Step(errorRefresh)
+		r.clock.Step(record.ErrorRefresh)
 		r.failToReconcile()
 		r.Expect(r.server.takeWrites()).NotTo(ContainElement(HaveSuffix("/status")), "the same error is written once")
 		r.server.set(nil)

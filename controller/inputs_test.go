@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
 	"net/http"
 	"strings"
 	"testing"
@@ -42,7 +43,7 @@ func eachInput(t *testing.T, from, to string, play func(r *rig, change, changeBa
 func TestInputsChangeBeforeTheStart(t *testing.T) {
 	eachInput(t, withAddress, headless, func(r *rig, change, changeBack func(), cause string) {
 		change()
-		r.Expect(r.try()).To(HaveField("RequeueAfter", inputsRecheck))
+		r.Expect(r.try()).To(HaveField("RequeueAfter", admission.InputsRecheck))
 		r.Expect(r.plan().Status).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("Allowed, but waiting: "+cause)))
 		r.expectOnlyRecords()
 		changeBack()

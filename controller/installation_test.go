@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/ownership"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 )
 
@@ -96,7 +97,7 @@ func TestSuccessorTakesOver(t *testing.T) {
 
 			successor := r.beside()
 			successor.install()
-			r.Expect(successor.try()).To(HaveField("RequeueAfter", ownerRecheck))
+			r.Expect(successor.try()).To(HaveField("RequeueAfter", ownership.Recheck))
 			r.Expect(successor.server.takeWrites()).To(ConsistOf(HaveSuffix("/events")))
 			r.clock.Step(time.Minute)
 			r.Expect(successor.succeed().Installation.Namespace).To(Equal(successor.reconciler.Namespace))

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"encoding/json"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -9,9 +10,31 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
+
+// These names are part of the stored format.
+const (
+	holdsAnnotation = "helm-remediator.dev/holds"
+	planKey         = "plan"
+	recordKey       = "record"
+)
+
+// record opens the current plan's record, outside any pass.
+func (r *rig) record() *record.Record {
+	return r.reconciler.stagesFor(&pass.Pass{Client: r.ns.Client}, &memory{}).records.Open(r.plan())
+}
+
+func (r *rig) readSecret(key string, into any) {
+	r.t.Helper()
+	data, err := release.Gunzip(r.secrets()[key].Data["content.json.gz"])
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(json.Unmarshal(data, into)).To(Succeed())
+}
 
 // secrets returns the plan's Secrets by what they hold.
 func (r *rig) secrets() map[string]corev1.Secret {
@@ -44,15 +67,15 @@ func TestStuckPlanLeavesWhatRecoveryNeeds(t *testing.T) {
 	eachDeletion(t, func(t *testing.T, how metav1.DeletionPropagation) {
 		r := migrating(t)
 		r.runToStuck()
-		j, size := (&pass{reconciler: r.reconciler}).journalOf(r.plan()), "Size of Deployment "+r.ns.Name+"/web"
+		stuck, size := r.record(), "Size of Deployment "+r.ns.Name+"/web"
 		r.deletePlan(how)
 
 		r.Expect(r.secrets()).To(And(HaveKey(planKey), HaveKey(recordKey), HaveKey(size), HaveEach(And(
 			HaveField("OwnerReferences", BeEmpty()), HaveField("Finalizers", BeEmpty()), HaveField("DeletionTimestamp", BeNil())))))
-		r.Expect(j.Snapshot(t.Context(), size)).To(ConsistOf(HaveField("Object", HaveKeyWithValue("spec", HaveKeyWithValue("replicas", int64(1))))))
-		var record v1alpha1.RemediationStatus
-		r.Expect(j.get(t.Context(), recordKey, &record)).To(BeTrue())
-		r.Expect(record).To(withStep("stop", v1alpha1.StepUndoing))
+		r.Expect(stuck.Snapshot(t.Context(), size)).To(ConsistOf(HaveField("Object", HaveKeyWithValue("spec", HaveKeyWithValue("replicas", int64(1))))))
+		var status v1alpha1.RemediationStatus
+		r.readSecret(recordKey, &status)
+		r.Expect(status).To(withStep("stop", v1alpha1.StepUndoing))
 		r.Expect(r.release.Get().Spec.Suspend).To(BeTrue(), "the hold stays")
 		r.Expect(r.replicas()).To(BeZero())
 	})

@@ -7,6 +7,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
@@ -16,7 +18,7 @@ func TestInspectorForeseesThePlanThatOutgrowsAStoredOne(t *testing.T) {
 	r.reconcile()
 	stored := r.plan()
 	look := func(drivers terms.Drivers) *v1alpha1.Plan {
-		inspector, err := NewInspector(r.ns.Config, Settings{Mover: remedytest.Mover, Drivers: drivers})
+		inspector, err := inspect.NewInspector(r.ns.Config, access.Settings{Mover: remedytest.Mover, Drivers: drivers})
 		r.Expect(err).NotTo(HaveOccurred())
 		plan, err := inspector.Outgrown(t.Context(), r.release.Get(), stored)
 		r.Expect(err).NotTo(HaveOccurred())

@@ -7,6 +7,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
@@ -15,7 +17,7 @@ import (
 func TestRestoreRunsOnlyThePlanThatWasShown(t *testing.T) {
 	r := migrating(t)
 	backup := r.ns.Name + "/" + r.succeed().Backups[0].Name
-	inspector, err := NewInspector(r.ns.Config, Settings{Mover: remedytest.Mover})
+	inspector, err := inspect.NewInspector(r.ns.Config, access.Settings{Mover: remedytest.Mover})
 	r.Expect(err).NotTo(HaveOccurred())
 	show := func() *v1alpha1.Plan {
 		plan, err := inspector.Restore(t.Context(), r.release.Get(), backup)

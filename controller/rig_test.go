@@ -21,7 +21,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cache"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
@@ -44,20 +46,21 @@ type liveCache struct{ client.Client }
 func (c liveCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
 	err := c.Client.Get(ctx, key, obj, options...)
 	if hr, ok := obj.(*helmv2.HelmRelease); ok {
-		*hr = *strip(hr)
+		stripped, _ := cache.Strip(hr)
+		*hr = *stripped.(*helmv2.HelmRelease)
 	}
 	return err
 }
 
 func (c liveCache) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	if fields := (&client.ListOptions{}).ApplyOptions(options).FieldSelector; fields != nil {
-		name, _ := fields.RequiresExactMatch(releaseIndex)
+		name, _ := fields.RequiresExactMatch(cache.ReleaseIndex)
 		options = []client.ListOption{client.MatchingLabels{v1alpha1.ReleaseLabel: name}}
 	}
 	err := c.Client.List(ctx, list, options...)
 	if plans, ok := list.(*v1alpha1.RemediationList); ok {
 		for i := range plans.Items {
-			_, _ = stripRemediation(&plans.Items[i])
+			_, _ = cache.Strip(&plans.Items[i])
 		}
 	}
 	return err
@@ -152,7 +155,7 @@ func (r *rig) failToReconcile() {
 // plan returns the release's current Remediation, or an empty one.
 func (r *rig) plan() *v1alpha1.Remediation {
 	r.t.Helper()
-	all, err := Remediations(r.t.Context(), r.ns.Client, r.release.Key)
+	all, err := inspect.Remediations(r.t.Context(), r.ns.Client, r.release.Key)
 	r.Expect(err).NotTo(HaveOccurred())
 	return cmp.Or(policy.Subject{Remediations: all}.Current(), &v1alpha1.Remediation{})
 }

@@ -43,7 +43,7 @@ func TestFailureHoldsBackItsRolloutWithNoCommandRunning(t *testing.T) {
 	r.Expect(copied.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), withStep("stop", v1alpha1.StepPending)))
 	r.Expect(waiting.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("Approve with")))
 	r.Expect(waiting.events()).To(ContainElement(saying(first.plan().Name + ", of the same rollout")))
-	r.Expect(apart.reconcile()).To(saying(allowedBut))
+	r.Expect(apart.reconcile()).To(HaveField("WaitReason", v1alpha1.WaitWindowInvalid))
 
 	waiting.release.Update(apitest.Annotation(v1alpha1.ApproveAnnotation, waiting.plan().Status.PlanID))
 	r.Expect(waiting.reconcile()).To(inPhase(v1alpha1.PhaseRunning), "a person can approve it again")

@@ -44,7 +44,7 @@ func TestDiagnoseOnlyStartsNoPlanAndTellsOfOneThatItStrands(t *testing.T) {
 	r.server.takeWrites()
 	r.Expect(r.reconcile()).To(inStage(v1alpha1.StageHolding))
 	r.expectOnlyRecords()
-	_, alerts := r.reconciler.concerns.Load(need{r.release.Key, v1alpha1.ReasonStuck})
+	alerts := r.reconciler.concerns.Has(r.release.Key, v1alpha1.ReasonStuck)
 	r.Expect(alerts).To(BeTrue())
 }
 

@@ -13,6 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cluster"
+	"github.com/helm-remediator/helm-remediator/controller/internal/parents"
+	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -25,88 +31,89 @@ const (
 	backupRecheck = time.Hour
 )
 
+// tidyStage clears up after plans that have ended, while no plan of the release is running.
+type tidyStage struct {
+	pass      *pass.Pass
+	records   *record.Store
+	events    *record.Events
+	session   *cluster.Session
+	consent   admission.ConsentKeeper
+	retention time.Duration
+	// prunableAt is when to look again whether backup claims keep an old Remediation.
+	prunableAt *time.Time
+}
+
 // isSettled reports whether a Remediation needs nothing more but to be pruned.
 func isSettled(rem *v1alpha1.Remediation) bool {
 	return rem.Status.Phase.Finished() && !policy.EndedBadly(rem) && len(rem.Status.Undelivered) == 0 && rem.Status.Parent == "" &&
 		!controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer)
 }
 
-// keepsFor reports whether a finished Remediation is not yet due for pruning, and asks for a pass when it is.
-func (p *pass) keepsFor(rem *v1alpha1.Remediation) bool {
-	left := p.until(ptr.Deref(rem.Status.FinishedAt, rem.CreationTimestamp).Add(p.Retention))
+// isRetained reports whether a finished Remediation is not yet due for pruning, and asks for a pass when it is.
+func isRetained(p *pass.Pass, rem *v1alpha1.Remediation, retention time.Duration, prunableAt time.Time) bool {
+	left := p.Until(ptr.Deref(rem.Status.FinishedAt, rem.CreationTimestamp).Add(retention))
 	if len(rem.Status.Backups) > 0 {
-		left = max(left, p.until(p.memo.prunableAt))
+		left = max(left, p.Until(prunableAt))
 	}
 	if left > 0 {
-		p.lookAgain(left)
+		p.RequeueAfter(left)
 	}
 	return left > 0
 }
 
-// tidy clears up after plans that have ended. No plan of the release is running.
-func (p *pass) tidy(ctx context.Context) error {
+func (s tidyStage) run(ctx context.Context) error {
+	p := s.pass
 	ready := p.Release != nil && flux.IsReady(p.Release)
 	if p.Release != nil {
-		// This comes before any record can go.
-		if err := p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Spend(hr, p.Remediations) }); client.IgnoreNotFound(err) != nil {
+		// Used approvals are noted on the release before any record of them can go.
+		if err := p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Spend(hr, p.Remediations) }); client.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}
 	superseded := 0
 	var kept []*v1alpha1.Remediation
 	for _, rem := range slices.Backward(p.Remediations) {
-		if err := p.journalOf(rem).settle(ctx, ready); err != nil {
+		if err := s.settle(ctx, s.records.Open(rem), ready); err != nil {
 			return err
 		}
+		surplus := false
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded {
 			superseded++
+			surplus = superseded > keptSuperseded
 		}
-		if rem.Status.Phase == v1alpha1.PhaseSuperseded && superseded > keptSuperseded || p.isPrunable(ctx, rem) {
-			if policy.HasLapsed(rem) && p.Release != nil {
-				if err := p.changeRelease(ctx, func(hr *helmv2.HelmRelease) { policy.SpendNow(hr, rem) }); err != nil {
-					return err
-				}
-			}
-			if err := kube.Delete(ctx, p.client, rem); err != nil {
-				return err
-			}
-			continue
+		if !surplus && !s.isPrunable(ctx, rem) {
+			kept = slices.Insert(kept, 0, rem)
+		} else if err := s.prune(ctx, rem); err != nil {
+			return err
 		}
-		kept = slices.Insert(kept, 0, rem)
 	}
 	p.Remediations = kept
 	if p.Release == nil {
 		return nil
 	}
-	return p.tidyRelease(ctx, ready)
+	return s.tidyRelease(ctx, ready)
 }
 
-// settle delivers a plan's last events, lets go of it, and notes when its release has recovered.
-func (j *journal) settle(ctx context.Context, ready bool) error {
-	status := &j.rem.Status
-	if len(status.Undelivered) > 0 {
-		if err := j.Save(ctx); err != nil {
+// settle delivers a plan's last events, retries its parents, removes its finalizer, and notes when its release has recovered.
+func (s tidyStage) settle(ctx context.Context, r *record.Record, ready bool) error {
+	if len(r.Status.Undelivered) > 0 {
+		if err := r.Save(ctx); err != nil {
 			return err
 		}
 	}
-	if err := j.attendParents(ctx); err != nil {
+	if err := (parents.Retrier{Pass: s.pass, Record: r, Events: s.events, Session: s.session}).Run(ctx); err != nil {
 		return err
 	}
-	if err := j.unpin(ctx); err != nil || !ready || !policy.EndedBadly(j.rem) || j.rem.DeletionTimestamp != nil {
+	if err := r.RemoveFinalizer(ctx); err != nil || !ready || !policy.EndedBadly(r.Remediation) || r.DeletionTimestamp != nil {
 		return err
 	}
-	kept := needsRecovery(status)
-	if status.ReleaseRecovered = true; kept && !j.DiagnoseOnly {
-		if err := j.settleSecrets(ctx); err != nil {
-			return err
-		}
-	}
-	return j.Save(ctx)
+	return r.MarkRecovered(ctx)
 }
 
 // isPrunable keeps what still means something: a failure that bars standing consent, and the record of a backup.
-func (p *pass) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
-	if !rem.Status.Phase.Finished() || p.Bars(rem) || p.keepsFor(rem) {
+func (s tidyStage) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
+	p := s.pass
+	if !rem.Status.Phase.Finished() || p.Bars(rem) || isRetained(p, rem, s.retention, *s.prunableAt) {
 		return false
 	}
 	if len(rem.Status.Backups) == 0 {
@@ -114,42 +121,52 @@ func (p *pass) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
 	}
 	// Without the HelmRelease, it is not known which cluster the backups are on.
 	if p.Release != nil && p.Release.UID == rem.Status.ReleaseUID {
-		connection, err := p.connect(ctx)
-		if errors.Is(err, errConnecting) {
+		clients, err := s.session.Connect(ctx)
+		if errors.Is(err, cluster.ErrConnecting) {
 			return false
 		}
 		if err == nil && !slices.ContainsFunc(rem.Status.Backups, func(b v1alpha1.Backup) bool {
-			found, err := kube.Find(ctx, connection.Client, b.Namespace, b.Name, &corev1.PersistentVolumeClaim{})
+			found, err := kube.Find(ctx, clients.Client, b.Namespace, b.Name, &corev1.PersistentVolumeClaim{})
 			return found || err != nil
 		}) {
 			return true
 		}
 	}
-	pause := min(backupRecheck, p.Retention)
-	p.memo.prunableAt = p.Clock.Now().Add(pause)
-	p.lookAgain(pause)
+	pause := min(backupRecheck, s.retention)
+	*s.prunableAt = p.Clock.Now().Add(pause)
+	p.RequeueAfter(pause)
 	return false
 }
 
-// tidyRelease takes off marks that no plan stands behind. A suspension stays: the repair may be half done.
-func (p *pass) tidyRelease(ctx context.Context, ready bool) error {
-	abandoned := flux.IsMarked(p.Release) && p.Release.Spec.Suspend && p.Release.DeletionTimestamp == nil
-	if abandoned {
+// prune deletes a Remediation. If it is the only record of an approval that has lapsed, that is first noted on the release.
+func (s tidyStage) prune(ctx context.Context, rem *v1alpha1.Remediation) error {
+	if policy.HasLapsed(rem) && s.pass.Release != nil {
+		if err := s.pass.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { policy.SpendNow(hr, rem) }); err != nil {
+			return err
+		}
+	}
+	return kube.Delete(ctx, s.pass.Client, rem)
+}
+
+// tidyRelease takes off marks that no plan stands behind. A suspension stays, since the repair may be half done.
+func (s tidyStage) tidyRelease(ctx context.Context, ready bool) error {
+	p := s.pass
+	if flux.IsMarked(p.Release) && p.Release.Spec.Suspend && p.Release.DeletionTimestamp == nil {
 		holder := "a Remediation"
 		if name := flux.Holder(p.Release); name != "" {
 			holder = "Remediation " + name
 		}
-		return p.warn(ctx, v1alpha1.ReasonStuck, withRunbook("The release was suspended for "+holder+
-			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold))
+		return s.events.Emit(ctx, p.Release, event.Warning(v1alpha1.ReasonStuck, "%s", record.WithRunbook("The release was suspended for "+holder+
+			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold)))
 	}
-	if !slices.ContainsFunc(p.Remediations, awaitsApproval) {
-		if err := p.keepConsent(ctx, false); err != nil {
+	if !slices.ContainsFunc(p.Remediations, policy.IsAwaitingApproval) {
+		if err := s.consent.Keep(ctx, false); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 	}
-	return client.IgnoreNotFound(p.changeRelease(ctx, func(hr *helmv2.HelmRelease) {
+	return client.IgnoreNotFound(p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) {
 		flux.Unmark(hr)
-		p.dropSpentApproval(hr)
+		s.consent.DropSpent(hr)
 		if ready {
 			delete(hr.Annotations, v1alpha1.AbortedAnnotation)
 		}

@@ -11,10 +11,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
+	"github.com/helm-remediator/helm-remediator/controller/internal/metrics"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/turn"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -28,8 +29,8 @@ func TestNothingIsHeldBeforeTheWindow(t *testing.T) {
 	r := newRig(t)
 	r = r.fail(withAddress, headless, allowAll, r.windowIn(10*time.Minute))
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("the maintenance window opens on")))
-	r.Expect(r.try()).To(HaveField("RequeueAfter", BeNumerically("~", windowRecheck, time.Second)))
-	r.Expect(needsOf(r.plan(), r.clock.Now())).To(BeEmpty())
+	r.Expect(r.try()).To(HaveField("RequeueAfter", BeNumerically("~", admission.WindowRecheck, time.Second)))
+	r.Expect(metrics.NeedsOf(r.plan(), r.clock.Now())).To(BeEmpty())
 	r.expectOnlyRecords()
 	r.clock.Step(10 * time.Minute)
 	r.start()
@@ -39,7 +40,7 @@ func TestNothingIsHeldBeforeTheWindow(t *testing.T) {
 func TestWindowThatNeverOpensNeedsAPerson(t *testing.T) {
 	r := newRig(t).fail(exclusiveClaim, sharedClaim, allowAll, apitest.Annotation(v1alpha1.WindowAnnotation, "weekends"))
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("never opens")))
-	r.Expect(needsOf(r.plan(), r.clock.Now())).To(ConsistOf(string(v1alpha1.PhaseAwaitingApproval)))
+	r.Expect(metrics.NeedsOf(r.plan(), r.clock.Now())).To(ConsistOf(string(v1alpha1.PhaseAwaitingApproval)))
 	r.expectOnlyRecords()
 	r.Expect(r.events()).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonPlanWaiting), HaveField("Type", corev1.EventTypeWarning))))
 }
@@ -83,21 +84,6 @@ func TestWindowThatKubectlPutsOffIsKeptFromGit(t *testing.T) {
 	r.Expect(flux.WouldBeStripped(hr, v1alpha1.WindowAnnotation)).To(BeTrue())
 	r.Expect(r.reconcile()).To(HaveField("Run.AwaitsWindow", true))
 	r.Expect(flux.WouldBeStripped(r.release.Get(), v1alpha1.WindowAnnotation)).To(BeFalse())
-}
-
-func TestRestartCountsNoPlanThatWaitsAtItsLock(t *testing.T) {
-	var cache shardCache
-	for _, release := range []string{"a", "b"} {
-		rem := v1alpha1.Remediation{Spec: v1alpha1.RemediationSpec{Release: release}, Status: v1alpha1.RemediationStatus{
-			Phase: v1alpha1.PhaseRunning, Run: &v1alpha1.Run{Stage: v1alpha1.StageRepairing},
-			Plan: v1alpha1.Plan{Remedies: string(v1alpha1.MigratePVC), Steps: []v1alpha1.Step{{ID: turn.LockStep, State: v1alpha1.StepRunning}}},
-		}}
-		_, _ = stripRemediation(&rem)
-		cache = append(cache, rem)
-	}
-	g, restarted := NewWithT(t), &slots{}
-	g.Expect(restarted.acquire(t.Context(), cache, client.ObjectKey{Name: "a"}, 1)).To(BeTrue())
-	g.Expect(restarted.acquire(t.Context(), cache, client.ObjectKey{Name: "b"}, 1)).To(BeFalse())
 }
 
 func TestPlanLeavesItsSlotWhileItWaitsForItsTurn(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -19,10 +20,11 @@ import (
 
 // world answers a running plan's questions about Flux and other plans.
 type world struct {
-	*journal
+	pass    *pass.Pass
+	rem     *v1alpha1.Remediation
 	plan    *remediate.Plan
 	cluster kube.Cluster
-	// fresh is set until a step has run since the release was read.
+	// fresh is set while no step has run since the release was read.
 	fresh bool
 }
 
@@ -32,10 +34,10 @@ func (w *world) readRelease(ctx context.Context) error {
 		return nil
 	}
 	hr := &helmv2.HelmRelease{}
-	if err := w.client.Get(ctx, w.key, hr); err != nil {
+	if err := w.pass.Client.Get(ctx, w.pass.Key, hr); err != nil {
 		return err
 	}
-	w.Release = hr
+	w.pass.Release = hr
 	return nil
 }
 
@@ -43,7 +45,7 @@ func (w *world) Interrupted(ctx context.Context) (*v1alpha1.Stop, error) {
 	if err := w.readRelease(ctx); err != nil {
 		return nil, err
 	}
-	return policy.Interruption(w.Release, w.rem, w.plan), nil
+	return policy.Interruption(w.pass.Release, w.rem, w.plan), nil
 }
 
 func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error) {
@@ -54,14 +56,14 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 			return nil, err
 		case helm.Upgraded > 0:
 			return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: fmt.Sprintf("Helm has deployed revision %d since", helm.Upgraded)}, nil
-		case w.plan.MigratesTemplateClaims || w.Release.DeletionTimestamp != nil:
+		case w.plan.MigratesTemplateClaims || w.pass.Release.DeletionTimestamp != nil:
 			// No upgrade would fail on the claims that are left, so no later plan would move them.
 			return nil, nil
 		}
 	}
-	why, err := flux.Missed(ctx, w.client, w.rem.Status.Run.Shield)
+	why, err := flux.Missed(ctx, w.pass.Client, w.rem.Status.Run.Shield)
 	if why == "" && err == nil {
-		why, err = flux.Outdated(ctx, w.client, w.Release)
+		why, err = flux.Outdated(ctx, w.pass.Client, w.pass.Release)
 	}
 	if why == "" {
 		return nil, err
@@ -71,12 +73,12 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 
 func (w *world) Helm(ctx context.Context) (step.Helm, error) {
 	w.fresh = false
-	if err := w.readRelease(ctx); err != nil || flux.HoldOf(w.Release, w.rem) == flux.HoldKept {
+	if err := w.readRelease(ctx); err != nil || flux.HoldOf(w.pass.Release, w.rem) == flux.HoldKept {
 		return step.Helm{}, err
 	}
-	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.Release), w.plan.Revision)
+	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.pass.Release), w.plan.Revision)
 	return step.Helm{
-		Busy: newer.Pending || !flux.IsAtRest(w.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
+		Busy: newer.Pending || !flux.IsAtRest(w.pass.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
 		Tried: newer.Tried, TriedObjects: newer.TriedObjects,
 	}, err
 }
@@ -87,10 +89,6 @@ func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error)
 		return false, nil
 	}
 	var rem v1alpha1.Remediation
-	_, err := kube.Find(ctx, w.client, namespace, name, &rem)
-	return isRepairing(&rem.Status), err
-}
-
-func isRepairing(status *v1alpha1.RemediationStatus) bool {
-	return status.Phase == v1alpha1.PhaseRunning && status.Run != nil && status.Run.Stage == v1alpha1.StageRepairing
+	_, err := kube.Find(ctx, w.pass.Client, namespace, name, &rem)
+	return policy.IsRepairing(&rem.Status), err
 }

@@ -88,6 +88,9 @@ type RemediationStatus struct {
 	Phase Phase `json:"phase,omitempty"`
 	// Message says in one line what is happening, or how the plan ended.
 	Message string `json:"message,omitempty"`
+	// WaitReason says why a plan in the phase AwaitingApproval has not started: NoConsent, DiagnoseOnly, EarlierAttempt,
+	// ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot or Recheck.
+	WaitReason WaitReason `json:"waitReason,omitempty"`
 	// Error is the error that holds the plan up, for as long as it does. Message ends with it.
 	Error string `json:"error,omitempty"`
 	// Installation is the installation of the controller that the plan belongs to.

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
@@ -81,7 +81,7 @@ func (c *Client) RecordDeletion(ctx context.Context, d *Deletion, instance strin
 	if d.Subject.Release == nil {
 		return nil
 	}
-	return c.Plans.Kube.Create(ctx, controller.NewEvent(d.Subject.Release, v1alpha1.Event{
+	return c.Plans.Kube.Create(ctx, event.Object(d.Subject.Release, v1alpha1.Event{
 		Key: string(d.Object.UID), Type: corev1.EventTypeNormal, Reason: v1alpha1.ReasonBackupDeleted, Time: metav1.NowMicro(),
 		Message: fmt.Sprintf("%s has deleted backup claim %s, which held volume %s", cmp.Or(c.Plans.WhoAmI(ctx), "Somebody"), d.Backup.Key(), d.Object.Spec.VolumeName),
 	}, instance))

@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
@@ -64,7 +63,7 @@ func (r *Restore) Request(ctx context.Context, plan *v1alpha1.Plan) (*v1alpha1.R
 		return nil, err
 	}
 	rem, err := r.awaitAnswer(ctx, request)
-	if err == nil && controller.DiagnosesOnly(rem) {
+	if err == nil && policy.DiagnosesOnly(rem) {
 		err = plans.WhyNotApprove(plans.Approval{Subject: r.About(rem)})
 	}
 	if err != nil || plan == nil || IsProposal(rem) {
@@ -102,7 +101,7 @@ func (r *Restore) takeBack(ctx context.Context, request string) (started error) 
 		case running != nil && running.Status.Restore == r.Backup:
 			started = fmt.Errorf("plan %s has started after all, and goes on", running.Status.PlanID)
 		default:
-			policy.DropRestore(now.Release)
+			policy.Restore{}.Drop(now.Release)
 		}
 	}); err != nil {
 		return fmt.Errorf("the request to restore may still be on the HelmRelease: %w", err)

@@ -16,11 +16,11 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/check/render"
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -30,7 +30,7 @@ import (
 
 // Checker checks one release after another.
 type Checker struct {
-	Inspector *controller.Inspector
+	Inspector *inspect.Inspector
 	Cluster   *input.Merged
 	Charts    *source.Finder
 	// RenderAll renders even a release that Flux would leave as it is.
@@ -166,7 +166,7 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	return err
 }
 
-func (c *Checker) clusterOf(site *controller.Site) (cluster *render.Cluster, err error) {
+func (c *Checker) clusterOf(site *inspect.Site) (cluster *render.Cluster, err error) {
 	capabilities, known := c.capabilities[site.Config.Host]
 	if !known {
 		if capabilities, err = render.Discover(site.Config); err != nil {

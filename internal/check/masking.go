@@ -10,8 +10,8 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -19,7 +19,7 @@ import (
 
 // learnValues teaches the site's mask the values that Secrets supply after the merge, and have supplied before it.
 // It returns Helm's stored revisions. Live is nil for a new release.
-func (c *Checker) learnValues(ctx context.Context, site *controller.Site, next, live *helmv2.HelmRelease) ([]release.Render, error) {
+func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, next, live *helmv2.HelmRelease) ([]release.Render, error) {
 	values := flux.LearnValues(ctx, site.Secrets, c.Cluster, next)
 	if live != nil {
 		values = flux.LearnValues(ctx, site.Secrets, c.Inspector.Client, live)

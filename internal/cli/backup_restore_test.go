@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
@@ -44,9 +44,9 @@ func restorable(t *testing.T, own, controllers *v1alpha1.Plan) (w *world, writes
 		}
 		rem := remediation("b1", v1alpha1.PhaseRunning, func(s *v1alpha1.RemediationStatus) { s.Plan, s.Run = *controllers, &v1alpha1.Run{} })
 		rem.UID = types.UID(hr.ResourceVersion)
-		if policy.RulesOut(hr, controllers) {
+		if (policy.Restore{}).RulesOut(hr, controllers) {
 			rem.Status.Phase, rem.Status.Run = v1alpha1.PhaseSuperseded, nil
-			w.editRelease("flux", policy.DropRestore)
+			w.editRelease("flux", policy.Restore{}.Drop)
 		}
 		w.Expect(client.IgnoreNotFound(c.Delete(ctx, rem))).To(Succeed())
 		return c.Create(ctx, rem)
@@ -88,8 +88,8 @@ func TestRestoreGoesByThePlanWhateverEitherAccountCannotRead(t *testing.T) {
 func TestCommandsThatPlanByTheWayHaveTheDefaultSettings(t *testing.T) {
 	useKubeconfig(t, testKubeconfig)
 	for _, args := range [][]string{restoreCommand, {"approve", "shop"}} {
-		var got controller.Settings
-		run(func(_ *rest.Config, settings controller.Settings) (*cluster, error) {
+		var got access.Settings
+		run(func(_ *rest.Config, settings access.Settings) (*cluster, error) {
 			got = settings
 			return nil, io.EOF
 		}, append([]string{programName}, args...), nil, io.Discard, io.Discard)

@@ -15,15 +15,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/backup"
 	"github.com/helm-remediator/helm-remediator/internal/federation"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
 // cluster is the cluster that has the HelmReleases, reached with the user's own credentials.
 type cluster struct {
-	*controller.Inspector
+	*inspect.Inspector
 	plans   *plans.Client
 	backups *backup.Client
 	// namespace is empty for all namespaces.
@@ -31,24 +32,24 @@ type cluster struct {
 	hints
 }
 
-func newCluster(inspector *controller.Inspector, watcher client.WithWatch) *cluster {
+func newCluster(inspector *inspect.Inspector, watcher client.WithWatch) *cluster {
 	p := &plans.Client{Kube: inspector.Client, Watcher: watcher, Inspector: inspector, Patience: time.Minute}
 	return &cluster{Inspector: inspector, plans: p, backups: &backup.Client{Plans: p, Timeout: 5 * time.Second}}
 }
 
 // dialer builds the clients, and makes no request.
-type dialer func(*rest.Config, controller.Settings) (*cluster, error)
+type dialer func(*rest.Config, access.Settings) (*cluster, error)
 
-func dial(config *rest.Config, settings controller.Settings) (*cluster, error) {
+func dial(config *rest.Config, settings access.Settings) (*cluster, error) {
 	log.SetLogger(logr.Discard())
 	config.QPS, config.UserAgent = -1, programName+"-cli/"+buildVersion().Version
-	inspector, err := controller.NewInspector(config, settings)
+	inspector, err := inspect.NewInspector(config, settings)
 	if err != nil {
 		return nil, err
 	}
 	unlimited := rest.CopyConfig(config)
 	unlimited.Timeout = 0
-	watcher, err := client.NewWithWatch(unlimited, client.Options{Scheme: controller.Scheme, Mapper: inspector.Client.RESTMapper()})
+	watcher, err := client.NewWithWatch(unlimited, client.Options{Scheme: access.Scheme, Mapper: inspector.Client.RESTMapper()})
 	return newCluster(inspector, watcher), err
 }
 
@@ -84,7 +85,7 @@ func (f *commonFlags) bindAllNamespaces(cmd *cobra.Command) {
 }
 
 // connected makes a cobra action out of one that needs the cluster, and adds advice to its refusals.
-func (f *commonFlags) connected(settings *controller.Settings, action func(*cobra.Command, *cluster, []string) error) func(*cobra.Command, []string) error {
+func (f *commonFlags) connected(settings *access.Settings, action func(*cobra.Command, *cluster, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := f.connect(cmd, *settings)
 		if err != nil {
@@ -97,7 +98,7 @@ func (f *commonFlags) connected(settings *controller.Settings, action func(*cobr
 var errNoKubeconfig = errors.New("no cluster to connect to: there is no kubeconfig, or it has no current context. " +
 	"Set KUBECONFIG, or pass --kubeconfig or --context")
 
-func (f *commonFlags) connect(cmd *cobra.Command, settings controller.Settings) (*cluster, error) {
+func (f *commonFlags) connect(cmd *cobra.Command, settings access.Settings) (*cluster, error) {
 	loader := f.config.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
 	if err != nil && !clientcmd.IsEmptyConfig(err) {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
 )
 
 // completionTimeout keeps an unreachable cluster from freezing the shell.
@@ -76,7 +76,7 @@ func (f *commonFlags) completeSubject(cmd *cobra.Command, args []string, typed s
 // list offers nothing on an error, which a shell has no place to show.
 func (f *commonFlags) list(cmd *cobra.Command, list lister) []string {
 	*f.config.Timeout = completionTimeout
-	c, err := f.connect(cmd, controller.Settings{})
+	c, err := f.connect(cmd, access.Settings{})
 	if err != nil {
 		return nil
 	}

@@ -21,7 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
@@ -54,7 +55,7 @@ func newWorld(t *testing.T, objects ...client.Object) *world {
 	useKubeconfig(t, testKubeconfig)
 	name := func(o client.Object) []string { return []string{o.GetName()} }
 	involved := func(o client.Object) []string { return []string{string(o.(*corev1.Event).InvolvedObject.UID)} }
-	c := fake.NewClientBuilder().WithScheme(controller.Scheme).WithObjects(objects...).
+	c := fake.NewClientBuilder().WithScheme(access.Scheme).WithObjects(objects...).
 		WithIndex(&helmv2.HelmRelease{}, "metadata.name", name).WithIndex(&v1alpha1.Remediation{}, "metadata.name", name).
 		WithIndex(&corev1.Event{}, "involvedObject.uid", involved).Build()
 	return &world{WithT: NewWithT(t), t: t, client: c, program: programName, backupTimeout: time.Minute}
@@ -68,7 +69,7 @@ func replace[T any](t *testing.T, variable *T, value T) {
 
 // planner is a stand-in for the planning that a command does itself. Without a plan, it acts as if the user lacked the rights.
 type planner struct {
-	*controller.Inspector
+	*inspect.Inspector
 	plan, successor *v1alpha1.Plan
 }
 
@@ -146,8 +147,8 @@ func (w *world) run(args ...string) result { return w.runWith(strings.NewReader(
 
 func (w *world) runWith(in io.Reader, args ...string) result {
 	var out, errOut strings.Builder
-	code := run(func(*rest.Config, controller.Settings) (*cluster, error) {
-		c := newCluster(&controller.Inspector{Client: w.client}, w.client)
+	code := run(func(*rest.Config, access.Settings) (*cluster, error) {
+		c := newCluster(&inspect.Inspector{Client: w.client}, w.client)
 		// The stand-ins for the controller answer within the request, so one look is enough.
 		c.plans.Inspector, c.plans.Patience, c.backups.Timeout = planner{c.Inspector, w.plan, w.successor}, 0, w.backupTimeout
 		return c, nil

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -122,7 +122,7 @@ func readManifest(in io.Reader, path string) (string, error) {
 }
 
 // defaultSettings are those of plan without flags, for the other commands that make a plan.
-func defaultSettings() controller.Settings {
+func defaultSettings() access.Settings {
 	var f settingsFlags
 	f.bind(pflag.NewFlagSet("", pflag.ContinueOnError))
 	// The defaults are valid.

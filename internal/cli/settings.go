@@ -13,14 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
 // settingsFlags are the flags that planning depends on.
 type settingsFlags struct {
-	settings         controller.Settings
+	settings         access.Settings
 	requests, limits map[string]string
 	tolerations      []string
 	recreateKinds    []string
@@ -81,7 +81,7 @@ func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.tolerations, "mover-tolerations", nil, "Taints that movers tolerate, beside the consumer's, as key[=value][:effect].")
 }
 
-func (f *settingsFlags) parse() (settings controller.Settings, err error) {
+func (f *settingsFlags) parse() (settings access.Settings, err error) {
 	settings = f.settings
 	if settings.Mover.Resources.Requests, err = parseResources("--mover-requests", f.requests); err != nil {
 		return settings, err

@@ -1,5 +1,5 @@
 // Package federation reaches a cluster by workload identity, as helm-controller does for spec.kubeConfig.configMapRef.
-// It stands apart because it brings in three clouds' libraries.
+// It is a package of its own because it imports three clouds' libraries.
 package federation
 
 import (
@@ -17,32 +17,33 @@ import (
 )
 
 const (
-	// tokens is room for one connection's: a provider makes up to three.
-	tokens = 8
-	// accountLife is how long a deleted service account's token may still be used.
-	accountLife = time.Minute
+	// tokenCacheSize is enough for one connection, for which a provider makes up to three tokens.
+	tokenCacheSize = 8
+	// serviceAccountTTL is how long a service account is cached, and so how long its token may be used after it is deleted.
+	serviceAccountTTL = time.Minute
 )
 
-// Config returns a configuration that renews its own token. The ConfigMap is taken as given, and not read again.
+// Config returns a REST configuration that renews its own token. It uses the given ConfigMap, and never reads it again.
 func Config(ctx context.Context, home client.Client, source *corev1.ConfigMap) (*rest.Config, error) {
 	auth.EnableObjectLevelWorkloadIdentity()
-	kept, err := cache.NewTokenCache(tokens)
+	tokenCache, err := cache.NewTokenCache(tokenCacheSize)
 	if err != nil {
 		return nil, err
 	}
 	ref := meta.KubeConfigReference{ConfigMapRef: &meta.LocalObjectReference{Name: source.Name}}
-	return authutils.GetRESTConfig(ctx, ref, source.Namespace, reader{home, source, utilcache.NewExpiring()},
-		auth.WithCache(*kept, cache.InvolvedObject{}))
+	return authutils.GetRESTConfig(ctx, ref, source.Namespace, cachingClient{home, source, utilcache.NewExpiring()},
+		auth.WithCache(*tokenCache, cache.InvolvedObject{}))
 }
 
-// reader spares the two reads of the service account that the library makes for every request.
-type reader struct {
+// cachingClient serves the ConfigMap from memory and caches service accounts, because Flux's library would otherwise
+// read the service account twice for every request.
+type cachingClient struct {
 	client.Client
 	source   *corev1.ConfigMap
 	accounts *utilcache.Expiring
 }
 
-func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
+func (r cachingClient) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
 	switch into := obj.(type) {
 	case *corev1.ConfigMap:
 		r.source.DeepCopyInto(into)
@@ -54,7 +55,7 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 		}
 		err := r.Client.Get(ctx, key, into, options...)
 		if err == nil {
-			r.accounts.Set(key, into.DeepCopy(), accountLife)
+			r.accounts.Set(key, into.DeepCopy(), serviceAccountTTL)
 		}
 		return err
 	}

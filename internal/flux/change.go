@@ -18,13 +18,13 @@ func Reinstalls(hr *helmv2.HelmRelease, chartName string) *release.Ref {
 		return nil
 	}
 	otherChart := chartName != last.ChartName && hr.GetUpgrade().GetChartNameChangeStrategy() == helmv2.ChartNameChangeStrategyReinstall
-	if !otherChart && storage == hr.GetStorageNamespace() && last.Namespace == hr.GetReleaseNamespace() && last.Name == shortName(hr.GetReleaseName()) {
+	if !otherChart && storage == hr.GetStorageNamespace() && last.Namespace == hr.GetReleaseNamespace() && last.Name == shortenReleaseName(hr.GetReleaseName()) {
 		return nil
 	}
 	return &release.Ref{Name: last.Name, Namespace: last.Namespace, StorageNamespace: storage}
 }
 
-// Keeps reports whether helm-controller would make no upgrade for a new spec and values, as long as the chart is the deployed one.
+// Keeps reports whether helm-controller would skip the upgrade for a new spec and values, provided that the chart is unchanged.
 func Keeps(live *helmv2.HelmRelease, spec helmv2.HelmReleaseSpec, values map[string]any) bool {
 	next, last := live.DeepCopy(), live.Status.History.Latest()
 	next.Spec = spec

@@ -16,7 +16,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// The field managers that write a HelmRelease from Git: a Kustomization's, and a parent release's.
+// These field managers write a HelmRelease from Git, for a Kustomization and for a parent release.
 const (
 	kustomizeManager = "kustomize-controller"
 	helmManager      = "helm-controller"
@@ -29,7 +29,8 @@ func SetInGit(hr *helmv2.HelmRelease, path ...string) bool {
 	})
 }
 
-// WouldBeStripped reports whether the release's Kustomization removes an annotation at its next reconcile.
+// WouldBeStripped reports whether the release's Kustomization will remove an annotation at its next reconcile.
+// kustomize-controller does that to fields that only kubectl manages.
 func WouldBeStripped(hr *helmv2.HelmRelease, key string) bool {
 	managers := kube.ManagersOf(hr, "metadata", "annotations", key)
 	return kube.IsReapplied(hr) && len(managers) > 0 &&
@@ -39,8 +40,8 @@ func WouldBeStripped(hr *helmv2.HelmRelease, key string) bool {
 // ErrApplying says that a Kustomization names a revision which may not have reached the release yet.
 var ErrApplying = errors.New("its Kustomization is in the middle of a reconcile")
 
-// ShieldFor returns what a hold needs if the release's Kustomization would undo the suspension, and else nil.
-// It is nil too if that cannot be read, since a commit could then be missed.
+// ShieldFor returns the record of the Kustomization that would undo our suspension, or nil if none would. It also
+// returns nil if the Kustomization may not be read, since we could not notice the commits that a shield holds back.
 func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v1alpha1.Shield, error) {
 	if !kube.IsReapplied(hr) || !slices.Contains(kube.ManagersOf(hr, "spec", "suspend"), kustomizeManager) {
 		return nil, nil
@@ -56,13 +57,13 @@ func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v
 	return &v1alpha1.Shield{Kustomization: writer.Key().String(), Revision: k.Status.LastAttemptedRevision, Generation: k.Generation}, nil
 }
 
-// Shielding returns the Kustomization that a release is hidden from. Its Object is nil if it is gone.
+// Shielding reads the Kustomization that a shield hides the release from. Its Object is nil if it is gone.
 func Shielding(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (Unit, error) {
 	namespace, name, _ := strings.Cut(shield.Kustomization, "/")
 	return UnitRef{kustomizev1.KustomizationKind, namespace, name}.Get(ctx, c)
 }
 
-// Missed says why Git may have something for a shielded release that has not reached it, or "".
+// Missed says why a shield may be keeping a change in Git from the release, or returns "".
 func Missed(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (string, error) {
 	if shield == nil {
 		return "", nil
@@ -78,7 +79,8 @@ func Missed(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (stri
 		"because Git sets spec.suspend. Take that line out of Git, and other commits no longer stop a plan", writer), nil
 }
 
-// Shield keeps those who write spec.suspend from Git away from a release that is about to be suspended.
+// Shield annotates a release so that neither its Kustomization nor a parent release's drift correction resets
+// spec.suspend to the value in Git.
 func Shield(hr *helmv2.HelmRelease, fromKustomization bool) {
 	if fromKustomization {
 		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, kube.ApplyPolicyAnnotation, kube.ApplyIgnore)
@@ -88,10 +90,11 @@ func Shield(hr *helmv2.HelmRelease, fromKustomization bool) {
 	}
 }
 
-// unshield takes an annotation with no manager for ours only at the end of a hold: what a webhook adds has none either.
-func unshield(hr *helmv2.HelmRelease, held bool) {
+// removeShield removes the annotations that Shield has set. An annotation without a field manager counts as ours only
+// if the release was held, because one that a webhook adds has no manager either.
+func removeShield(hr *helmv2.HelmRelease, held bool) {
 	for key, ours := range map[string]string{kube.ApplyPolicyAnnotation: kube.ApplyIgnore, helmv2.DriftDetectionMetadataKey: helmv2.DriftDetectionDisabledValue} {
-		if isOursAlone(hr, "metadata", "annotations", key) || held && hr.Annotations[key] == ours && isOrphaned(hr, "metadata", "annotations", key) {
+		if isManagedOnlyByUs(hr, "metadata", "annotations", key) || held && hr.Annotations[key] == ours && hasNoManager(hr, "metadata", "annotations", key) {
 			delete(hr.Annotations, key)
 		}
 	}

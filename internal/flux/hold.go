@@ -14,15 +14,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// IsMarked reports whether a release bears any trace of a hold.
+// IsMarked reports whether a release has our hold annotation or our finalizer.
 func IsMarked(hr *helmv2.HelmRelease) bool {
 	return hr.Annotations[v1alpha1.HoldAnnotation] != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
 }
 
-// Holder names the Remediation that has suspended a release, or "". Only those who can give consent can write it.
+// Holder returns the name of the Remediation that has suspended a release, or "". The annotation can be trusted,
+// because whoever can write it can also give consent.
 func Holder(hr *helmv2.HelmRelease) string { return hr.Annotations[v1alpha1.HoldAnnotation] }
 
-// Suspend holds a release for a Remediation.
+// Suspend suspends a release, and marks it as held by a Remediation.
 func Suspend(hr *helmv2.HelmRelease, remediation string) {
 	hr.Spec.Suspend = true
 	metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.HoldAnnotation, remediation)
@@ -31,45 +32,46 @@ func Suspend(hr *helmv2.HelmRelease, remediation string) {
 
 // SuspendedByUsAlone reports whether a release is suspended, and nobody else has asked for that.
 func SuspendedByUsAlone(hr *helmv2.HelmRelease) bool {
-	return hr.Spec.Suspend && (isOursAlone(hr, "spec", "suspend") || IsMarked(hr) && isOrphaned(hr, "spec", "suspend"))
+	return hr.Spec.Suspend && (isManagedOnlyByUs(hr, "spec", "suspend") || IsMarked(hr) && hasNoManager(hr, "spec", "suspend"))
 }
 
-func isOursAlone(hr *helmv2.HelmRelease, path ...string) bool {
+func isManagedOnlyByUs(hr *helmv2.HelmRelease, path ...string) bool {
 	return slices.Equal(kube.ManagersOf(hr, path...), []string{v1alpha1.Component})
 }
 
-// isOrphaned reports whether a field has no manager while others have. When kustomize-controller takes over kubectl's fields,
-// it writes back all managers as it has read them, and so disowns what we have written in between.
-func isOrphaned(hr *helmv2.HelmRelease, path ...string) bool {
+// hasNoManager reports whether a field has no manager although other fields do. That can happen to our fields: when
+// kustomize-controller takes over kubectl's fields, it writes back the managedFields that it read earlier, which drops
+// any entry that we have added since.
+func hasNoManager(hr *helmv2.HelmRelease, path ...string) bool {
 	return len(hr.ManagedFields) > 0 && len(kube.ManagersOf(hr, path...)) == 0
 }
 
-// Lift takes off our marks and our suspension. Somebody else's stays, and so does that of a release that is
-// being deleted, which Flux would otherwise uninstall.
+// Lift ends our hold: it resumes the release, and removes our marks. The release stays suspended if somebody else has
+// suspended it too, or if it is being deleted, since Flux would then uninstall it.
 func Lift(hr *helmv2.HelmRelease) {
 	if hr.DeletionTimestamp == nil && SuspendedByUsAlone(hr) {
 		hr.Spec.Suspend = false
 	}
-	unmark(hr, true)
+	removeMarks(hr, true)
 }
 
-// Unmark takes off our marks alone.
-func Unmark(hr *helmv2.HelmRelease) { unmark(hr, IsMarked(hr)) }
+// Unmark removes the annotations and the finalizer of our hold, and leaves spec.suspend as it is.
+func Unmark(hr *helmv2.HelmRelease) { removeMarks(hr, IsMarked(hr)) }
 
-func unmark(hr *helmv2.HelmRelease, held bool) {
-	unshield(hr, held)
+func removeMarks(hr *helmv2.HelmRelease, held bool) {
+	removeShield(hr, held)
 	delete(hr.Annotations, v1alpha1.HoldAnnotation)
 	controllerutil.RemoveFinalizer(hr, v1alpha1.Finalizer)
 }
 
-// Hold is what has become of a plan's hold.
+// Hold is the state of a running plan's suspension of its release.
 type Hold int
 
-// The states of a hold.
+// A hold is either kept, or lost in one of three ways.
 const (
 	HoldKept Hold = iota
 	HoldReleaseDeleted
-	// HoldResumed is also for a release that has been suspended again since: Flux may have acted in between.
+	// HoldResumed also covers a release that has been suspended again, because Flux may have acted in between.
 	HoldResumed
 	HoldSpecChanged
 )
@@ -77,19 +79,20 @@ const (
 // HoldOf compares a release with what it was when a running plan suspended it.
 func HoldOf(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) Hold {
 	run := rem.Status.Run
-	moved := hr.Generation != run.HoldGeneration
+	generationChanged := hr.Generation != run.HoldGeneration
 	switch {
 	case hr.DeletionTimestamp != nil || hr.UID != rem.Status.ReleaseUID:
 		return HoldReleaseDeleted
-	case !hr.Spec.Suspend, moved && !slices.Contains(kube.ManagersOf(hr, "spec", "suspend"), v1alpha1.Component):
+	case !hr.Spec.Suspend, generationChanged && !slices.Contains(kube.ManagersOf(hr, "spec", "suspend"), v1alpha1.Component):
 		return HoldResumed
-	case Holder(hr) != rem.Name, moved && Digest(hr) != run.HoldDigest:
+	case Holder(hr) != rem.Name, generationChanged && Digest(hr) != run.HoldDigest:
 		return HoldSpecChanged
 	}
 	return HoldKept
 }
 
-// Digest covers all of a spec but what is known to alter neither the render nor how it is applied.
+// Digest returns a hash of a release's spec. It leaves out the fields that are known to affect neither what Helm
+// renders nor how Helm applies it, so that a change to those does not stop a plan.
 func Digest(hr *helmv2.HelmRelease) string {
 	spec := hr.Spec.DeepCopy()
 	spec.Suspend, spec.DependsOn, spec.Interval, spec.Timeout, spec.MaxHistory, spec.PersistentClient = false, nil, metav1.Duration{}, nil, nil, nil
@@ -101,7 +104,7 @@ func Digest(hr *helmv2.HelmRelease) string {
 	install.Timeout, install.Strategy, install.Remediation, install.DisableWait, install.DisableWaitForJobs = nil, nil, nil, false, false
 	upgrade.Timeout, upgrade.Strategy, upgrade.Remediation, upgrade.DisableWait, upgrade.DisableWaitForJobs = nil, nil, nil, false, false
 	spec.Install, spec.Upgrade = &install, &upgrade
-	// What was decoded from JSON encodes again.
+	// Marshal cannot fail, because the spec was decoded from JSON.
 	data, _ := json.Marshal([]any{spec, UninstallArmed(hr)})
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 }

@@ -20,18 +20,18 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// Outdated says how the chart or the values differ from those of Flux's last attempt, or "". Both can change with
-// no write to the HelmRelease, and Flux looks at neither while it is suspended or stalled.
-// An error means that it cannot be told.
+// Outdated says how the chart or the values differ from those of Flux's last attempt, or returns "". Both can change
+// with no write to the HelmRelease, and Flux looks at neither while the release is suspended or stalled. An error means
+// that they could not be compared.
 func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (string, error) {
 	revision, updated, err := sourceRevision(ctx, c, hr)
 	if err != nil {
 		return "", err
 	}
-	if !attempted(hr, revision) {
+	if !wasAttempted(hr, revision) {
 		return fmt.Sprintf("the chart has changed since Flux's last attempt, from %s to %s", hr.Status.LastAttemptedRevision, revision), nil
 	}
-	if isUntracked(hr, revision, updated) {
+	if isNewerWithoutDigest(hr, revision, updated) {
 		return fmt.Sprintf("the chart's artifact %s is newer than Helm's last revision, and has no digest by which Flux would tell (only --force has it try that)", revision), nil
 	}
 	if hr.Status.LastAttemptedConfigDigest == "" {
@@ -39,7 +39,7 @@ func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (str
 	}
 	values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), c, hr.Namespace, hr.GetValues(), hr.Spec.ValuesFrom...)
 	if err != nil {
-		// The library's words may quote a Secret.
+		// The library's error is dropped, because it may quote a Secret.
 		return "", errors.New("the values of spec.valuesFrom cannot be read")
 	}
 	if !chartutil.VerifyValues(digest.Digest(hr.Status.LastAttemptedConfigDigest), values) {
@@ -56,7 +56,8 @@ func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
 	return sourcev1.HelmChartKind, key
 }
 
-// sourceRevision reads the source in whichever version the cluster serves, since all have the artifact in one place.
+// sourceRevision returns the revision of the chart source's artifact, and when it was last updated. It reads whichever
+// API version the cluster serves, since all versions have the same artifact fields.
 func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (revision string, updated time.Time, _ error) {
 	kind, key := sourceOf(hr)
 	source := &kube.Object{}
@@ -72,30 +73,31 @@ func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease
 	if observed, ok := kube.Value(source, "status.observedGeneration").(int64); revision == "" || ok && observed != source.GetGeneration() {
 		return "", updated, fmt.Errorf("%s %s has no artifact for its latest spec", kind, key)
 	}
-	// One that gives no time counts as old.
+	// An artifact without a valid time gets the zero time, and so counts as old.
 	updated, _ = time.Parse(time.RFC3339, kube.Text(source, "status.artifact.lastUpdateTime"))
 	return revision, updated, nil
 }
 
-// isUntracked reports whether an artifact of which Flux records nothing may have come after the last attempt.
-func isUntracked(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
+// isNewerWithoutDigest reports whether an ExternalArtifact may be newer than Flux's last attempt. Flux records no
+// digest for some of them, so only the times can be compared.
+func isNewerWithoutDigest(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
 	kind, _ := sourceOf(hr)
 	if kind != sourcev1.ExternalArtifactKind || hr.Status.LastAttemptedRevisionDigest != "" || isSameVersion(revision, hr.Status.LastAttemptedRevision) {
 		return false
 	}
-	// An attempt of which Helm has stored nothing shows only in the condition.
+	// If Helm stored no revision for an attempt, only the Released condition has its time.
 	last, released := hr.Status.History.Latest(), conditions.GetLastTransitionTime(hr, helmv2.ReleasedCondition)
 	return last != nil && updated.After(last.LastDeployed.Time) && (released == nil || updated.After(released.Time))
 }
 
-// isSameVersion allows for a registry that offers one chart under both spellings.
+// isSameVersion ignores a leading "v", because a registry may offer one chart both with and without it.
 func isSameVersion(a, b string) bool { return strings.TrimPrefix(a, "v") == strings.TrimPrefix(b, "v") }
 
-// attempted reports whether the last attempt was of a source's revision.
-func attempted(hr *helmv2.HelmRelease, revision string) bool {
+// wasAttempted reports whether Flux's last attempt used this revision of the source.
+func wasAttempted(hr *helmv2.HelmRelease, revision string) bool {
 	if kind, _ := sourceOf(hr); kind == sourcev1.HelmChartKind {
 		return isSameVersion(revision, hr.Status.LastAttemptedRevision)
 	}
-	// Of other sources Flux records only the digest, with or without the tag before it, and only if there is one.
+	// For other sources Flux records only the digest, which ends the revision. If it has recorded none, any revision matches.
 	return strings.HasSuffix(revision, hr.Status.LastAttemptedRevisionDigest)
 }

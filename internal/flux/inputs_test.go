@@ -38,7 +38,7 @@ func TestAttempted(t *testing.T) {
 			hr.Spec.ChartRef = &helmv2.CrossNamespaceSourceReference{Kind: c.kind}
 		}
 		for _, revision := range slices.Concat(c.same, c.other) {
-			NewWithT(t).Expect(attempted(hr, revision)).To(Equal(slices.Contains(c.same, revision)), "%s after %+v", revision, c)
+			NewWithT(t).Expect(wasAttempted(hr, revision)).To(Equal(slices.Contains(c.same, revision)), "%s after %+v", revision, c)
 		}
 	}
 }
@@ -47,9 +47,9 @@ func TestArtifactWithoutADigestIsJudgedByItsTime(t *testing.T) {
 	g, attempt := NewWithT(t), time.Now()
 	hr := &helmv2.HelmRelease{Status: helmv2.HelmReleaseStatus{LastAttemptedRevision: "1.0.0", History: helmv2.Snapshots{{LastDeployed: metav1.NewTime(attempt)}}}}
 	hr.Spec.ChartRef = &helmv2.CrossNamespaceSourceReference{Kind: sourcev1.ExternalArtifactKind}
-	g.Expect(isUntracked(hr, "build-7", attempt.Add(-time.Minute))).To(BeFalse())
-	g.Expect(isUntracked(hr, "build-8", attempt.Add(time.Minute))).To(BeTrue())
-	g.Expect(isUntracked(hr, "v1.0.0", attempt.Add(time.Minute))).To(BeFalse())
+	g.Expect(isNewerWithoutDigest(hr, "build-7", attempt.Add(-time.Minute))).To(BeFalse())
+	g.Expect(isNewerWithoutDigest(hr, "build-8", attempt.Add(time.Minute))).To(BeTrue())
+	g.Expect(isNewerWithoutDigest(hr, "v1.0.0", attempt.Add(time.Minute))).To(BeFalse())
 	hr.Status.Conditions = []metav1.Condition{{Type: helmv2.ReleasedCondition, LastTransitionTime: metav1.NewTime(attempt.Add(time.Hour))}}
-	g.Expect(isUntracked(hr, "build-8", attempt.Add(time.Minute))).To(BeFalse())
+	g.Expect(isNewerWithoutDigest(hr, "build-8", attempt.Add(time.Minute))).To(BeFalse())
 }

@@ -21,14 +21,14 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// lookup matches a call, and its kind, namespace and name as far as they are written out.
-var lookup = regexp.MustCompile(`\blookup\s+(?:"[^"]*"\s+"(\w+)"(?:\s+"([^"]*)"(?:\s+"([^"]*)")?)?|[$.("\x60])`)
+// lookupCall matches a call of Helm's lookup function, and captures its kind, namespace and name if they are literals.
+var lookupCall = regexp.MustCompile(`\blookup\s+(?:"[^"]*"\s+"(\w+)"(?:\s+"([^"]*)"(?:\s+"([^"]*)")?)?|[$.("\x60])`)
 
-// LearnRendered teaches a mask the Secrets that a chart makes, and what it may have looked up. Helm records no lookup,
-// so this goes by the stored templates. Renders are newest first.
-func LearnRendered(ctx context.Context, m *mask.Mask, site client.Reader, hr *helmv2.HelmRelease, renders []release.Render) (err error) {
-	// Of the Secrets that are sought, those are needed whose values nothing else would show.
-	sought, needed := sets.New[client.ObjectKey](), sets.New[client.ObjectKey]()
+// LearnRendered adds to a mask the Secrets that a chart creates, and those that its templates may have looked up. Helm
+// does not record lookups, so this searches the stored templates for them. The renders must be newest first.
+func LearnRendered(ctx context.Context, m *mask.Mask, releaseCluster client.Reader, hr *helmv2.HelmRelease, renders []release.Render) (err error) {
+	// Every Secret in wanted is read. One is also required if learnUnknownWords cannot find its values instead.
+	wanted, required := sets.New[client.ObjectKey](), sets.New[client.ObjectKey]()
 	for _, render := range renders {
 		for _, obj := range render.Objects {
 			if obj.GetKind() == "Secret" {
@@ -36,32 +36,33 @@ func LearnRendered(ctx context.Context, m *mask.Mask, site client.Reader, hr *he
 			}
 		}
 		named, guessed := lookupsOf(render, hr.GetReleaseNamespace())
-		sought.Insert(named...).Insert(guessed...)
+		wanted.Insert(named...).Insert(guessed...)
 		if render.Subcharts {
-			needed.Insert(named...)
+			required.Insert(named...)
 		} else if len(named)+len(guessed) > 0 {
-			learnUnexplained(m, render, hr)
+			learnUnknownWords(m, render, hr)
 		}
 	}
-	for key := range sought {
-		// A guess may be a namespace that Helm may not read either.
-		if failed := learnLive(ctx, m, site, key); needed.Has(key) || !apierrors.IsForbidden(failed) {
-			err = cmp.Or(err, failed)
+	for key := range wanted {
+		// Forbidden is an error only for a required Secret, since Helm may not be allowed to read a guessed namespace either.
+		if readErr := learnLiveSecrets(ctx, m, releaseCluster, key); required.Has(key) || !apierrors.IsForbidden(readErr) {
+			err = cmp.Or(err, readErr)
 		}
 	}
-	for i := 1; i < len(renders) && len(sought) > 0; i++ {
-		learnReplaced(m, renders[i-1].Objects, renders[i].Objects)
+	for i := 1; i < len(renders) && len(wanted) > 0; i++ {
+		learnPreviousValues(m, renders[i-1].Objects, renders[i].Objects)
 	}
 	return err
 }
 
-// lookupsOf returns the Secrets that a render names, and others that it may have read.
-// A key without a name stands for a whole namespace.
+// lookupsOf returns the Secrets that a render's lookups name, and the namespaces that other lookups may have read. A
+// key without a name stands for a whole namespace.
 func lookupsOf(render release.Render, namespace string) (named, guessed []client.ObjectKey) {
 	texts, namespaces := slices.Clone(render.Files), []string{namespace}
 	for path, text := range mask.Leaves([]any{render.Values, render.Defaults}) {
-		// A value may be a template too.
-		if texts = append(texts, text); strings.HasSuffix(strings.ToLower(path), "namespace") && len(validation.IsDNS1123Label(text)) == 0 {
+		// Values are searched too, because a chart can render one as a template.
+		texts = append(texts, text)
+		if strings.HasSuffix(strings.ToLower(path), "namespace") && len(validation.IsDNS1123Label(text)) == 0 {
 			namespaces = append(namespaces, text)
 		}
 	}
@@ -70,7 +71,7 @@ func lookupsOf(render release.Render, namespace string) (named, guessed []client
 		if !strings.Contains(text, "lookup") {
 			continue
 		}
-		for _, call := range lookup.FindAllStringSubmatch(text, -1) {
+		for _, call := range lookupCall.FindAllStringSubmatch(text, -1) {
 			switch kind, namespace, name := call[1], call[2], call[3]; {
 			case kind != "" && kind != "Secret":
 			case namespace == "":
@@ -86,17 +87,17 @@ func lookupsOf(render release.Render, namespace string) (named, guessed []client
 	return named, guessed
 }
 
-// notRecords leaves out Helm's records and our own, which are large, and hold nothing that a chart could use.
-var notRecords = fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=helm-remediator.dev/snapshot.v1")
+// excludeRecords leaves out Helm's release Secrets and our snapshots, which are large and hold nothing that a chart could use.
+var excludeRecords = fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=helm-remediator.dev/snapshot.v1")
 
-func learnLive(ctx context.Context, m *mask.Mask, site client.Reader, key client.ObjectKey) error {
+func learnLiveSecrets(ctx context.Context, m *mask.Mask, releaseCluster client.Reader, key client.ObjectKey) error {
 	var secrets corev1.SecretList
 	var err error
 	if key.Name == "" {
-		err = site.List(ctx, &secrets, client.InNamespace(key.Namespace), client.MatchingFieldsSelector{Selector: notRecords})
+		err = releaseCluster.List(ctx, &secrets, client.InNamespace(key.Namespace), client.MatchingFieldsSelector{Selector: excludeRecords})
 	} else {
 		secrets.Items = make([]corev1.Secret, 1)
-		err = site.Get(ctx, key, &secrets.Items[0])
+		err = releaseCluster.Get(ctx, key, &secrets.Items[0])
 	}
 	for _, secret := range secrets.Items {
 		for _, value := range secret.Data {
@@ -106,12 +107,12 @@ func learnLive(ctx context.Context, m *mask.Mask, site client.Reader, key client
 	return client.IgnoreNotFound(err)
 }
 
-var words = regexp.MustCompile(`[\pL\d]+`)
+var wordPattern = regexp.MustCompile(`[\pL\d]+`)
 
-// learnUnexplained takes for looked up what stands neither in the chart nor in the HelmRelease. That finds the values
-// of a Secret that has changed since, or that we cannot find.
-func learnUnexplained(m *mask.Mask, render release.Render, hr *helmv2.HelmRelease) {
-	// What was decoded from JSON encodes again.
+// learnUnknownWords masks the rendered text that appears in neither the chart nor the HelmRelease, since it may come
+// from a lookup. That covers a Secret that has changed since, or that we cannot find.
+func learnUnknownWords(m *mask.Mask, render release.Render, hr *helmv2.HelmRelease) {
+	// Marshal cannot fail, because the spec was decoded from JSON.
 	spec, _ := json.Marshal(hr.Spec)
 	inputs := append([]string{string(spec), hr.Name, hr.Namespace, "Helm"}, render.Files...)
 	for path, text := range mask.Leaves([]any{render.Values, render.Defaults}) {
@@ -119,16 +120,16 @@ func learnUnexplained(m *mask.Mask, render release.Render, hr *helmv2.HelmReleas
 	}
 	known := sets.New[string]()
 	for _, input := range inputs {
-		known.Insert(words.FindAllString(input, -1)...)
+		known.Insert(wordPattern.FindAllString(input, -1)...)
 	}
 	for _, obj := range render.Objects {
 		for path, text := range mask.Leaves(obj.Object) {
 			if path == ".spec.volumeName" {
-				// Charts look this up in the claim, and the runbooks need it.
+				// Charts look up a claim's volume name, but it is no secret, and recovery by hand needs it.
 				continue
 			}
 			for token := range strings.FieldsSeq(text) {
-				if !known.HasAll(words.FindAllString(token, -1)...) {
+				if !known.HasAll(wordPattern.FindAllString(token, -1)...) {
 					m.Add(token)
 				}
 			}
@@ -136,21 +137,23 @@ func learnUnexplained(m *mask.Mask, render release.Render, hr *helmv2.HelmReleas
 	}
 }
 
-// learnReplaced takes what a field held before it got a Secret's value for that Secret's earlier value.
-func learnReplaced(m *mask.Mask, newer, older []*kube.Object) {
+// learnPreviousValues masks the older values of each field that now holds a secret value, since they probably came from
+// the same Secret before it was changed.
+func learnPreviousValues(m *mask.Mask, newer, older []*kube.Object) {
 	type field struct{ object, path string }
-	secret, kept := sets.New[field](), map[field][]string{}
+	secret, newerValues := sets.New[field](), map[field][]string{}
 	for _, obj := range newer {
 		for path, text := range mask.Leaves(obj.Object) {
 			at := field{kube.RefTo(obj).ID(), path}
-			if kept[at] = append(kept[at], text); m.Shows(path, text) {
+			newerValues[at] = append(newerValues[at], text)
+			if m.Shows(path, text) {
 				secret.Insert(at)
 			}
 		}
 	}
 	for _, obj := range older {
 		for path, text := range mask.Leaves(obj.Object) {
-			if at := (field{kube.RefTo(obj).ID(), path}); secret.Has(at) && !slices.Contains(kept[at], text) {
+			if at := (field{kube.RefTo(obj).ID(), path}); secret.Has(at) && !slices.Contains(newerValues[at], text) {
 				m.Add(text)
 			}
 		}

@@ -12,21 +12,21 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// Owner returns the HelmRelease as its objects' labels name it.
+// Owner identifies the HelmRelease as the owner of the objects that bear its labels.
 func Owner(hr *helmv2.HelmRelease) kube.Owner {
 	return kube.Owner{Namespace: hr.Namespace, Name: hr.Name, UID: hr.UID}
 }
 
-// Release translates a HelmRelease into Helm's terms.
+// Release returns the Helm release that a HelmRelease manages, with the settings that affect its upgrades.
 func Release(hr *helmv2.HelmRelease) release.Ref {
 	upgrade := hr.GetUpgrade()
 	ref := release.Ref{
-		Name: shortName(hr.GetReleaseName()), Namespace: hr.GetReleaseNamespace(),
+		Name: shortenReleaseName(hr.GetReleaseName()), Namespace: hr.GetReleaseNamespace(),
 		StorageNamespace: cmp.Or(hr.Status.StorageNamespace, hr.GetStorageNamespace()),
 		ChartVersion:     hr.Status.LastAttemptedRevision, Force: upgrade.Force,
 	}
 	if hr.Spec.PostRenderers != nil {
-		// What was decoded from JSON encodes again.
+		// Marshal cannot fail, because the spec was decoded from JSON.
 		text, _ := json.Marshal(hr.Spec.PostRenderers)
 		ref.PostRenderers = string(text)
 	}
@@ -34,7 +34,7 @@ func Release(hr *helmv2.HelmRelease) release.Ref {
 		ref.ServerSide = new(mode == helmv2.ServerSideApplyEnabled)
 	}
 	for _, snapshot := range hr.Status.History {
-		// With preserved values, a revision holds more than was attempted.
+		// With preserveValues, Helm merges in earlier values, so a different digest proves nothing.
 		if snapshot != nil && snapshot.ConfigDigest != hr.Status.LastAttemptedConfigDigest && !upgrade.PreserveValues {
 			ref.OtherValues = append(ref.OtherValues, snapshot.Version)
 		}
@@ -42,8 +42,8 @@ func Release(hr *helmv2.HelmRelease) release.Ref {
 	return ref
 }
 
-// shortName fits a release's name into Helm's 53 characters, as helm-controller does.
-func shortName(name string) string {
+// shortenReleaseName fits a release's name into Helm's 53 characters, as helm-controller does.
+func shortenReleaseName(name string) string {
 	if len(name) <= 53 {
 		return name
 	}

@@ -12,25 +12,26 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// RequestRetry asks for a fresh attempt, under a token that stands for the request.
+// RequestRetry asks Flux to reset its failure counts and force an upgrade. The token identifies the request.
 func RequestRetry(hr *helmv2.HelmRelease, token string) {
 	for _, key := range []string{meta.ReconcileRequestAnnotation, helmv2.ResetRequestAnnotation, meta.ForceRequestAnnotation} {
 		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, key, token)
 	}
 }
 
-// RetryRequested reports whether that request has been made.
+// RetryRequested reports whether RequestRetry has put this token on the release.
 func RetryRequested(hr *helmv2.HelmRelease, token string) bool {
 	return hr.Annotations[helmv2.ResetRequestAnnotation] == token
 }
 
-// RetryPending reports whether anybody has made such a request that Flux has not taken up.
+// RetryPending reports whether the release has a reconcile request, from anybody, that Flux has not handled yet.
 func RetryPending(hr *helmv2.HelmRelease) bool {
 	token := hr.Annotations[meta.ReconcileRequestAnnotation]
 	return token != "" && token != hr.Status.LastHandledReconcileAt
 }
 
-// NewerDeployed returns the revision that proves an upgrade. A token alone does not: Flux can consume it without one.
+// NewerDeployed returns the deployed revision that proves that the retry has worked, or nil. A handled request is no
+// proof, because Flux can handle one without upgrading.
 func NewerDeployed(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatus) *helmv2.Snapshot {
 	latest := hr.Status.History.Latest()
 	if latest == nil || latest.Status != "deployed" {
@@ -38,27 +39,28 @@ func NewerDeployed(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatus) *
 	}
 	// A release that was installed again counts its revisions from 1.
 	reinstalled := status.Approval != nil && !latest.FirstDeployed.Before(&status.Approval.Time)
-	// After drift there was nothing to upgrade, and Flux spends the request on any correction that it has left to make.
+	// A plan for drift needs no newer revision, because Flux may use the request only to correct the drift.
 	if latest.Version > status.Run.Revision || reinstalled || status.Drift {
 		return latest
 	}
 	return nil
 }
 
-// RetryFailed reads the failure count, which Flux resets when it takes up a request. It waits for whichever token
-// is on the release, since a policy may have overwritten ours.
+// RetryFailed reports whether Flux has handled the retry request and failed again. Flux resets its failure count for a
+// request, so any failure counted is new. The token is read from the release, since an admission policy may have
+// overwritten ours.
 func RetryFailed(hr *helmv2.HelmRelease) bool {
 	token := hr.Annotations[meta.ReconcileRequestAnnotation]
-	taken := hr.Status.LastAttemptedGeneration == hr.Generation &&
+	handled := hr.Status.LastAttemptedGeneration == hr.Generation &&
 		(hr.Annotations[meta.ForceRequestAnnotation] != token || hr.Status.LastHandledForceAt == token)
 	if IsDrifted(hr) {
-		// Flux gets no further than this, so it takes up no force and counts no failure.
+		// Flux stops at drift detection, so it neither handles the force request nor counts a failure.
 		return hr.Status.LastAttemptedGeneration == hr.Generation && hr.Status.LastHandledReconcileAt == token
 	}
-	return taken && hr.Status.Failures > 0 && (conditions.IsFalse(hr, meta.ReadyCondition) || conditions.IsStalled(hr)) && WaitingFor(hr) == ""
+	return handled && hr.Status.Failures > 0 && (conditions.IsFalse(hr, meta.ReadyCondition) || conditions.IsStalled(hr)) && WaitingFor(hr) == ""
 }
 
-// mayQuoteSecret is for Helm's errors, which can quote a Secret's values.
+// mayQuoteSecret reports whether an error of Helm's mentions a Secret, and so may quote its values.
 func mayQuoteSecret(text string) bool { return strings.Contains(strings.ToLower(text), "secret") }
 
 // RetryError says why the retry has failed.

@@ -18,22 +18,23 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// withheld stands for a message of Flux's that cannot be masked.
-const withheld = "it may quote a Secret, so see the HelmRelease's conditions"
+// withheldMessage replaces a message of Flux's that cannot be masked.
+const withheldMessage = "it may quote a Secret, so see the HelmRelease's conditions"
 
-// Masked returns a copy of a release whose conditions can be shown.
+// Masked returns a copy of a release with secret values hidden in its conditions' messages.
 func Masked(hr *helmv2.HelmRelease, m *mask.Mask) *helmv2.HelmRelease {
 	masked := hr.DeepCopy()
 	for i := range masked.Status.Conditions {
 		c := &masked.Status.Conditions[i]
-		// A parser may quote any part of the values, and a template may put one anywhere in its error.
+		// Some messages are withheld whole. A parser's error may quote any part of the values, and a template's error
+		// may quote a value that the mask could not read.
 		switch {
 		case c.Reason != "ValuesError" && (!m.Blind || !slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)):
 			c.Message = m.Text(c.Message)
-		case strings.Contains(c.Message, driftFailure):
-			c.Message = driftFailure + ": " + withheld
+		case strings.Contains(c.Message, driftErrorText):
+			c.Message = driftErrorText + ": " + withheldMessage
 		default:
-			c.Message = withheld
+			c.Message = withheldMessage
 		}
 	}
 	return masked
@@ -41,31 +42,33 @@ func Masked(hr *helmv2.HelmRelease, m *mask.Mask) *helmv2.HelmRelease {
 
 func isSecret(ref helmv2.ValuesReference) bool { return ref.Kind == "Secret" }
 
-// LearnSecrets teaches a mask what a release has, and has had, from Secrets. Home is the cluster that has the HelmRelease.
-// Site is the release's own, and must have no more rights than Helm or the reader: what gets hidden tells of a Secret too.
-// An error means that values may have been missed.
-func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, site client.Reader, hr *helmv2.HelmRelease) error {
+// LearnSecrets adds to a mask the values that a release takes, or once took, from Secrets. An error means that some may
+// have been missed.
+//
+// The home client reads the cluster that has the HelmRelease. The releaseCluster client must have no more rights than
+// Helm or the user who sees the output, because the text that gets masked reveals what a Secret holds.
+func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster client.Reader, hr *helmv2.HelmRelease) error {
 	values := LearnValues(ctx, m, home, hr)
-	renders, err := release.Renders(ctx, site, Release(hr))
+	renders, err := release.Renders(ctx, releaseCluster, Release(hr))
 	values.LearnStored(m, renders)
 	if err != nil {
 		return err
 	}
-	return LearnRendered(ctx, m, site, hr, renders)
+	return LearnRendered(ctx, m, releaseCluster, hr, renders)
 }
 
-// Values says where a release's values come from, by their paths.
+// Values records which of a release's values come from Secrets and which are public, by their paths.
 type Values struct {
 	secret map[string]bool
 	public map[string][]string
-	// fromSecrets is set if spec.valuesFrom names a Secret, and unread if one of those could not be read.
-	fromSecrets, unread bool
+	// fromSecrets is set if spec.valuesFrom names a Secret. unreadable is set if such a Secret could not be read.
+	fromSecrets, unreadable bool
 }
 
-// LearnValues teaches a mask what the Secrets of spec.valuesFrom hold now.
+// LearnValues adds to a mask what the Secrets in spec.valuesFrom hold now.
 func LearnValues(ctx context.Context, m *mask.Mask, home client.Client, hr *helmv2.HelmRelease) Values {
-	m.KeepNames(hr.Name, hr.Namespace, hr.GetReleaseName(), hr.GetReleaseNamespace(), v1alpha1.ApproveAnnotation, "helm-controller", "kubectl", "flux", driftFailure)
-	// The words of the command that approves a plan.
+	m.KeepNames(hr.Name, hr.Namespace, hr.GetReleaseName(), hr.GetReleaseNamespace(), v1alpha1.ApproveAnnotation, "helm-controller", "kubectl", "flux", driftErrorText)
+	// The kubectl command that approves a plan must stay readable, even if a Secret holds one of its words.
 	m.KeepNames(v1alpha1.ApproveByHandAnnotation, "annotate", "helmrelease", "--overwrite", "--field-manager=flux-client-side-apply")
 	v := Values{secret: map[string]bool{}, public: map[string][]string{}, fromSecrets: slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)}
 	for path, text := range mask.Leaves(hr.GetValues()) {
@@ -73,14 +76,14 @@ func LearnValues(ctx context.Context, m *mask.Mask, home client.Client, hr *helm
 	}
 	for _, ref := range hr.Spec.ValuesFrom {
 		m.KeepNames(ref.Name)
-		// An optional Secret that is missing has overridden nothing, unless it has a targetPath.
+		// A missing optional Secret counts as unreadable only if it has a targetPath, which can override spec.values.
 		ref.Optional = ref.Optional && ref.TargetPath == ""
 		reader := &secretReader{Client: home}
 		values, err := chartutil.ChartValuesFromReferences(ctx, logr.Discard(), reader, hr.Namespace, nil, ref)
 		if isSecret(ref) && (ref.TargetPath != "" || err != nil) {
 			m.Add(string(reader.data[ref.GetValuesKey()]))
 		}
-		v.unread = v.unread || isSecret(ref) && err != nil && reader.data == nil
+		v.unreadable = v.unreadable || isSecret(ref) && err != nil && reader.data == nil
 		for path, text := range mask.Leaves(map[string]any(values)) {
 			if isSecret(ref) {
 				v.secret[path] = true
@@ -93,7 +96,7 @@ func LearnValues(ctx context.Context, m *mask.Mask, home client.Client, hr *helm
 	return v
 }
 
-// secretReader keeps the data of the Secret that is read through it.
+// secretReader is a client that remembers the data of the last Secret that it has read.
 type secretReader struct {
 	client.Client
 	data map[string][]byte
@@ -107,16 +110,17 @@ func (r *secretReader) Get(ctx context.Context, key client.ObjectKey, into clien
 	return err
 }
 
-// sensitive matches the paths of values that a Secret is likely to have supplied.
-var sensitive = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|secret|token|key|credentials?)$`)
+// sensitivePath matches the paths of values that are likely to come from a Secret.
+var sensitivePath = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|secret|token|key|credentials?)$`)
 
-// LearnStored teaches a mask the values that a Secret held before it was changed or deleted. Helm does not record where
-// a value has come from, so one counts unless the release's spec or a ConfigMap accounts for it.
+// LearnStored adds to a mask the values in Helm's storage that may have come from a Secret, which may have changed
+// since. Helm does not record a value's origin, so only one that matches spec.values or a ConfigMap is known to be
+// public.
 func (v Values) LearnStored(m *mask.Mask, renders []release.Render) {
 	for _, render := range renders {
 		for path, text := range mask.Leaves(render.Values) {
 			public := v.public[path]
-			if !slices.Contains(public, text) && (v.secret[path] || v.unread || v.fromSecrets && public == nil || sensitive.MatchString(path)) {
+			if !slices.Contains(public, text) && (v.secret[path] || v.unreadable || v.fromSecrets && public == nil || sensitivePath.MatchString(path)) {
 				m.Add(text)
 			}
 		}

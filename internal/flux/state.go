@@ -1,5 +1,5 @@
-// Package flux holds what we know of helm-controller: how to read a HelmRelease, hold it, and have it retried.
-// The controller and the command line both go by it.
+// Package flux holds what we know of helm-controller: how to read a HelmRelease, suspend it, and have it retried. The
+// controller and the command line both use it.
 package flux
 
 import (
@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	stateError = "StateError"
-	// driftFailure is what tells that error of drift detection from one of Helm's storage or of the connection.
-	driftFailure = "unable to determine cluster state"
+	stateErrorReason = "StateError"
+	// driftErrorText tells a StateError of drift detection from one of Helm's storage or of the connection.
+	driftErrorText = "unable to determine cluster state"
 )
 
-// FailedCondition returns the condition that tells of the release's failure, or nil. That is Released where it can be:
-// after a rollback Ready tells of that, and some releases are never Stalled.
+// FailedCondition returns the condition that describes the release's failure, or nil. It prefers Released, because
+// Ready describes the rollback once there has been one, and some releases never become Stalled.
 func FailedCondition(hr *helmv2.HelmRelease) *metav1.Condition {
 	switch {
 	case conditions.IsFalse(hr, helmv2.ReleasedCondition):
@@ -37,16 +37,17 @@ func FailedCondition(hr *helmv2.HelmRelease) *metav1.Condition {
 	return nil
 }
 
-// IsFailing reports whether the release has failed, in whatever way. One that waits for another has not.
+// IsFailing reports whether the release has failed in any way. Waiting for a dependency is not a failure.
 func IsFailing(hr *helmv2.HelmRelease) bool { return FailedCondition(hr) != nil }
 
-// IsRefused reports whether what has failed is an install, an upgrade or drift detection.
+// IsRefused reports whether the release's install, upgrade or drift detection has failed.
 func IsRefused(hr *helmv2.HelmRelease) bool {
 	return IsDrifted(hr) || conditions.IsFalse(hr, helmv2.ReleasedCondition) &&
 		conditions.HasAnyReason(hr, helmv2.ReleasedCondition, helmv2.UpgradeFailedReason, helmv2.InstallFailedReason)
 }
 
-// RetriesOnResume reports whether Flux attempts the release again, unasked, after a hold: a new generation resets its count of failures.
+// RetriesOnResume reports whether Flux will retry the release by itself once it is resumed. Resuming makes a new
+// generation, which resets Flux's failure counts.
 func RetriesOnResume(hr *helmv2.HelmRelease) bool {
 	return conditions.IsFalse(hr, helmv2.ReleasedCondition) ||
 		conditions.IsFalse(hr, helmv2.TestSuccessCondition) && conditions.IsFalse(hr, meta.ReadyCondition)
@@ -55,16 +56,16 @@ func RetriesOnResume(hr *helmv2.HelmRelease) bool {
 // IsDrifted reports whether the release is deployed, and its drift detection fails.
 func IsDrifted(hr *helmv2.HelmRelease) bool {
 	failed := FailedCondition(hr)
-	return failed != nil && failed.Reason == stateError && strings.Contains(failed.Message, driftFailure)
+	return failed != nil && failed.Reason == stateErrorReason && strings.Contains(failed.Message, driftErrorText)
 }
 
-// Essentials returns as little of the conditions as IsRefused needs.
+// Essentials returns only the parts of the conditions that IsRefused reads, to keep the cache small.
 func Essentials(hr *helmv2.HelmRelease) (kept []metav1.Condition) {
 	if released := conditions.Get(hr, helmv2.ReleasedCondition); released != nil {
 		kept = append(kept, metav1.Condition{Type: released.Type, Status: released.Status, Reason: released.Reason})
 	}
 	if IsDrifted(hr) {
-		kept = append(kept, metav1.Condition{Type: meta.ReadyCondition, Status: metav1.ConditionFalse, Reason: stateError, Message: driftFailure})
+		kept = append(kept, metav1.Condition{Type: meta.ReadyCondition, Status: metav1.ConditionFalse, Reason: stateErrorReason, Message: driftErrorText})
 	}
 	return kept
 }
@@ -74,8 +75,8 @@ func IsReady(hr *helmv2.HelmRelease) bool {
 	return conditions.IsTrue(hr, meta.ReadyCondition) && hr.Status.LastAttemptedGeneration == hr.Generation
 }
 
-// IsAttempting reports whether a Helm action may be under way. Ready also stays Unknown on a release that
-// has no retries left, once a dependency has come back.
+// IsAttempting reports whether a Helm action may be under way. Ready=Unknown alone does not show that, because a
+// Stalled release also has it after a dependency has recovered.
 func IsAttempting(hr *helmv2.HelmRelease) bool {
 	return conditions.IsUnknown(hr, meta.ReadyCondition) && !conditions.IsStalled(hr) && !hr.Spec.Suspend
 }
@@ -85,37 +86,38 @@ func Failure(hr *helmv2.HelmRelease) string {
 	return ptr.Deref(FailedCondition(hr), metav1.Condition{}).Message
 }
 
-// SafeFailure is Failure for where it may be passed on, as to a log.
+// SafeFailure returns the last attempt's error for logs and messages. It is shortened, or withheld if it may quote a Secret.
 func SafeFailure(hr *helmv2.HelmRelease) string {
 	failure := Failure(hr)
 	if conditions.GetReason(hr, meta.ReadyCondition) == "ValuesError" || mayQuoteSecret(failure) && len(message.Parse(failure)) > 0 {
-		return "it may quote a Secret, so see the HelmRelease's conditions"
+		return withheldMessage
 	}
 	return kube.Shorten(failure, 600)
 }
 
-// WaitingFor says what keeps Flux from attempting the release, or "".
+// WaitingFor says what keeps Flux from attempting the release, or returns "".
 func WaitingFor(hr *helmv2.HelmRelease) string {
 	if hr.Spec.Suspend {
 		return "the release is suspended"
 	}
+	reason := conditions.GetReason(hr, meta.ReadyCondition)
 	what := map[string]string{
 		helmv2.DependencyNotReadyReason: "a dependency", "SourceNotReady": "its source", helmv2.ArtifactFailedReason: "its chart",
 		"AccessDenied": "access to its source", "ValuesError": "its values", "RESTClientError": "its cluster",
-		stateError: "its cluster or Helm's storage", "ResourceManagerError": "its cluster", "FactoryError": "Helm's storage",
+		stateErrorReason: "its cluster or Helm's storage", "ResourceManagerError": "its cluster", "FactoryError": "Helm's storage",
 		"ChartMutateError": "a chart that it can use", meta.InvalidCELExpressionReason: "valid health checks",
-	}[conditions.GetReason(hr, meta.ReadyCondition)]
+	}[reason]
 	switch {
 	case what == "" || IsDrifted(hr):
 		return ""
-	case what == "its values", conditions.GetReason(hr, meta.ReadyCondition) == stateError && mayQuoteSecret(conditions.GetMessage(hr, meta.ReadyCondition)):
-		// That message may quote a Secret.
+	case reason == "ValuesError", reason == stateErrorReason && mayQuoteSecret(conditions.GetMessage(hr, meta.ReadyCondition)):
+		// The condition's message is left out, because it may quote a Secret.
 		return "Flux is waiting for " + what
 	}
 	return "Flux is waiting for " + what + ": " + kube.Shorten(conditions.GetMessage(hr, meta.ReadyCondition), 300)
 }
 
-// NotCurrent says why the failure may no longer be what Flux would meet, or "".
+// NotCurrent says why the release's last failure may be out of date, or returns "".
 func NotCurrent(hr *helmv2.HelmRelease) string {
 	if why := WaitingFor(hr); why != "" || hr.Status.LastAttemptedGeneration == hr.Generation {
 		return why
@@ -123,7 +125,8 @@ func NotCurrent(hr *helmv2.HelmRelease) string {
 	return "Flux has not yet attempted the release's latest spec"
 }
 
-// FailureKey stays the same while Flux retries to no avail. The message itself does not: it holds addresses and random values.
+// FailureKey identifies a failure, and stays the same while Flux's retries fail in the same way. The error message
+// cannot serve for that, because it holds memory addresses and random values.
 func FailureKey(hr *helmv2.HelmRelease) string {
 	var refused []string
 	for _, r := range message.Parse(Failure(hr)) {

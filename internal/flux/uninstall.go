@@ -10,8 +10,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-// Uninstall returns the settings by which a failure uninstalls the release. With retriesByDefault, which is
-// helm-controller's gate DefaultToRetryOnFailure, only a release that asks for it is remediated.
+// Uninstall reports which failures make Flux uninstall the release, each as advice on how to turn that off.
+// retriesByDefault is helm-controller's feature gate DefaultToRetryOnFailure, under which Flux remediates only the
+// releases that ask for it.
 func Uninstall(hr *helmv2.HelmRelease, retriesByDefault bool) (armed remediate.Uninstall) {
 	uninstalls := func(retry helmv2.Retry, remediation helmv2.Remediation) bool {
 		return retry == nil && remediation.GetStrategy() == helmv2.UninstallRemediationStrategy &&
@@ -19,6 +20,7 @@ func Uninstall(hr *helmv2.HelmRelease, retriesByDefault bool) (armed remediate.U
 	}
 	upgrade, install := hr.GetUpgrade(), hr.GetInstall()
 	if uninstalls(upgrade.GetRetry(retriesByDefault), upgrade.GetRemediation()) {
+		// Digest hashes this text, so rewording it would change the digests that running plans have stored.
 		armed.AfterUpgrade = "set spec.upgrade.remediation.strategy to rollback"
 	}
 	if uninstalls(install.GetRetry(retriesByDefault), install.GetRemediation()) {
@@ -27,15 +29,18 @@ func Uninstall(hr *helmv2.HelmRelease, retriesByDefault bool) (armed remediate.U
 	return armed
 }
 
-// UninstallArmed names the setting by which a failed upgrade uninstalls the release, going by its spec alone, or "".
+// UninstallArmed returns advice if a failed upgrade would uninstall the release, and "" otherwise. It reads only the
+// spec, and ignores helm-controller's feature gates.
 func UninstallArmed(hr *helmv2.HelmRelease) string { return Uninstall(hr, false).AfterUpgrade }
 
-// ShowsRetriesByDefault reports whether Flux waits to retry an action for which the release has not asked that.
+// ShowsRetriesByDefault reports whether the release's status shows that DefaultToRetryOnFailure is on: Flux is waiting
+// to retry, although the spec does not ask for that.
 func ShowsRetriesByDefault(hr *helmv2.HelmRelease) bool {
 	return hr.GetActiveRetry(false) == nil && strings.HasPrefix(conditions.GetMessage(hr, meta.ReconcilingCondition), "retrying after ")
 }
 
-// IsBusy reports whether Flux has begun another look, during which that does not show.
+// IsBusy reports whether helm-controller is in the middle of reconciling the release. ShowsRetriesByDefault sees
+// nothing during that time, because the Reconciling condition has been overwritten.
 func IsBusy(hr *helmv2.HelmRelease) bool {
 	return !hr.Spec.Suspend && WaitingFor(hr) == "" && conditions.GetReason(hr, meta.ReconcilingCondition) == meta.ProgressingReason
 }

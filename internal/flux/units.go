@@ -8,16 +8,19 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// UnitRef names a HelmRelease or a Kustomization. These write each other, and wait for each other.
+// UnitRef names a unit, which is a HelmRelease or a Kustomization. Either kind can apply other units, and wait for them.
 type UnitRef struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
@@ -26,21 +29,21 @@ type UnitRef struct {
 
 func (r UnitRef) String() string { return r.Kind + " " + r.Key().String() }
 
-// Key leaves out the kind.
+// Key returns the unit's namespace and name.
 func (r UnitRef) Key() client.ObjectKey {
 	return client.ObjectKey{Namespace: r.Namespace, Name: r.Name}
 }
 
-// UnitObject is either of them.
+// UnitObject is a HelmRelease or a Kustomization.
 type UnitObject = conditions.Setter
 
-// Unit is such an object as it was read. Object is nil if it does not exist, or may not be read.
+// Unit is a HelmRelease or a Kustomization as it was read. Object is nil if it does not exist, or may not be read.
 type Unit struct {
 	UnitRef
 	Object UnitObject
 }
 
-// UnitOf takes a HelmRelease or a Kustomization.
+// UnitOf wraps a HelmRelease or a Kustomization in a Unit.
 func UnitOf(obj UnitObject) Unit {
 	kind := helmv2.HelmReleaseKind
 	if _, ok := obj.(*kustomizev1.Kustomization); ok {
@@ -49,7 +52,7 @@ func UnitOf(obj UnitObject) Unit {
 	return Unit{UnitRef{kind, obj.GetNamespace(), obj.GetName()}, obj}
 }
 
-// Get reads the unit. Its name may come from a label or a message, and be anything.
+// Get reads the unit. An invalid reference counts as not found, since it may come from a label or an error message.
 func (r UnitRef) Get(ctx context.Context, c client.Reader) (Unit, error) {
 	obj := map[string]UnitObject{helmv2.HelmReleaseKind: &helmv2.HelmRelease{}, kustomizev1.KustomizationKind: &kustomizev1.Kustomization{}}[r.Kind]
 	if obj == nil || len(validation.IsDNS1123Label(r.Namespace))+len(validation.IsDNS1123Subdomain(r.Name)) > 0 {
@@ -75,7 +78,7 @@ func (u Unit) IsReady() bool {
 	return false
 }
 
-// DependsOn returns what the unit names in its spec.
+// DependsOn returns the units in spec.dependsOn.
 func (u Unit) DependsOn() (refs []UnitRef) {
 	add := func(namespace, name string) {
 		refs = append(refs, UnitRef{u.Kind, cmp.Or(namespace, u.Namespace), name})
@@ -93,7 +96,7 @@ func (u Unit) DependsOn() (refs []UnitRef) {
 	return refs
 }
 
-// WrittenBy returns the unit that this one's labels name as its writer. The Name is empty if there is none.
+// WrittenBy returns the unit that has applied this one, according to this one's labels. The Name is empty if there is none.
 func (u Unit) WrittenBy() UnitRef {
 	labels := u.Object.GetLabels()
 	if name := labels[kube.KustomizationNameLabel]; name != "" {
@@ -102,7 +105,8 @@ func (u Unit) WrittenBy() UnitRef {
 	return UnitRef{helmv2.HelmReleaseKind, labels[kube.NamespaceLabel], labels[kube.NameLabel]}
 }
 
-// Writer reads that unit. Anybody can set a label, so a Kustomization counts only if its own inventory agrees.
+// Writer reads the unit that has applied this one. Anybody can set a label, so a Kustomization counts only if its
+// inventory lists this unit.
 func (u Unit) Writer(ctx context.Context, c client.Reader) (Unit, error) {
 	writer, err := u.WrittenBy().Get(ctx, c)
 	if writer.UnitRef == u.UnitRef || writer.Kind == kustomizev1.KustomizationKind && !writer.Lists(u.UnitRef) {
@@ -111,7 +115,7 @@ func (u Unit) Writer(ctx context.Context, c client.Reader) (Unit, error) {
 	return writer, err
 }
 
-// Lists reports whether the unit is a Kustomization that has applied another on this cluster.
+// Lists reports whether the unit is a Kustomization that applies to this cluster and has the other in its inventory.
 func (u Unit) Lists(other UnitRef) bool {
 	k, ok := u.Object.(*kustomizev1.Kustomization)
 	return ok && k.Spec.KubeConfig == nil && k.Status.Inventory != nil && slices.ContainsFunc(k.Status.Inventory.Entries, func(entry kustomizev1.ResourceRef) bool {
@@ -119,7 +123,7 @@ func (u Unit) Lists(other UnitRef) bool {
 	})
 }
 
-// maxAncestors ends the walk through units that write each other.
+// maxAncestors limits how many levels of writers Ancestors reads.
 const maxAncestors = 8
 
 // Ancestors returns the unit's writer, that one's writer, and so on.
@@ -133,10 +137,10 @@ func (u Unit) Ancestors(ctx context.Context, c client.Reader) (all []Unit, err e
 	return all, err
 }
 
-// Waiters tells, for each unit, which others are not Ready and wait for it: they depend on it, or have written it.
+// Waiters maps each unit to the units that are not Ready and wait for it, because they depend on it or have applied it.
 type Waiters map[UnitRef][]UnitRef
 
-// WaitersAmong looks at no unit but these.
+// WaitersAmong works out which of the given units wait for which. It reads no others.
 func WaitersAmong(units []Unit) Waiters {
 	w, ready := Waiters{}, map[UnitRef]bool{}
 	for _, u := range units {
@@ -156,7 +160,7 @@ func WaitersAmong(units []Unit) Waiters {
 	return w
 }
 
-// On returns all that wait for a unit, the nearest first.
+// On returns the units that wait for a unit, directly or through others, with the nearest first.
 func (w Waiters) On(ref UnitRef) []UnitRef {
 	all, seen := []UnitRef{ref}, map[UnitRef]bool{ref: true}
 	for i := 0; i < len(all); i++ {
@@ -167,4 +171,11 @@ func (w Waiters) On(ref UnitRef) []UnitRef {
 		}
 	}
 	return all[1:]
+}
+
+// RequestReconcile asks Flux to reconcile the unit now. That only saves time, so a refusal is no error.
+func (u Unit) RequestReconcile(ctx context.Context, c client.Client, token string) error {
+	return step.IgnoreFinal(kube.Patch(ctx, c, u.Object, func() {
+		u.Object.SetAnnotations(labels.Merge(u.Object.GetAnnotations(), labels.Set{meta.ReconcileRequestAnnotation: token}))
+	}))
 }

@@ -7,7 +7,8 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 )
 
-// How a wait that has failed lists its objects. Before helm-controller 1.5, none waited for a custom resource.
+// These patterns parse the error of a Helm wait that has failed, which lists the objects that were not ready. Older
+// wordings do not matter, because helm-controller did not wait for custom resources before 1.5.
 var (
 	failedWait = regexp.MustCompile(`^Helm (?:install|upgrade) failed for release \S+ with chart \S+: ` +
 		`(?:failed early due to stalled resources|timeout waiting for): \[(.*)\]$`)
@@ -15,7 +16,7 @@ var (
 )
 
 // WaitedFor returns the objects that were not ready at the end of the release's last attempt.
-// It returns none if that attempt has failed over anything else, or the message is not whole.
+// It returns none if that attempt failed for another reason, or if the message is truncated.
 func WaitedFor(hr *helmv2.HelmRelease) (refs []UnitRef) {
 	list := failedWait.FindStringSubmatch(strings.TrimSpace(Failure(hr)))
 	if list == nil {

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
@@ -132,7 +132,7 @@ func (c *Client) Annotate(ctx context.Context, hr *helmv2.HelmRelease, planID, r
 	}
 	if planID != "" {
 		annotations[policy.ApprovalKey(hr)], annotations[v1alpha1.AbortedAnnotation] = planID, nil
-		if checked, err := controller.ChecksSignatures(ctx, c.Kube, hr); err != nil {
+		if checked, err := inspect.ChecksSignatures(ctx, c.Kube, hr); err != nil {
 			return err
 		} else if checked {
 			annotations[v1alpha1.ApprovedByAnnotation] = planID + " " + c.WhoAmI(ctx)

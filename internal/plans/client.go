@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -94,7 +94,7 @@ func (c *Client) Release(ctx context.Context, key client.ObjectKey) (*helmv2.Hel
 
 // ReadRemediations brings a subject's Remediations up to date.
 func (c *Client) ReadRemediations(ctx context.Context, of *Subject) (err error) {
-	of.Remediations, err = controller.Remediations(ctx, c.Kube, of.Key)
+	of.Remediations, err = inspect.Remediations(ctx, c.Kube, of.Key)
 	return IfNoMatch(err, ErrNoCRD)
 }
 

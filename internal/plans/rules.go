@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
@@ -53,7 +52,7 @@ func WhyNotApprove(a Approval) error {
 		return a.Refuse(FailsWithoutPlan, "HelmRelease %s has no plan. Either no object blocks it, or the controller has not looked at it yet", a.Key)
 	case !a.IsOpen(rem):
 		return a.Refuse(NoPlan, "HelmRelease %s has no plan to approve, and no failed install or upgrade", a.Key)
-	case controller.DiagnosesOnly(rem):
+	case policy.DiagnosesOnly(rem):
 		return a.Refuse(DiagnoseOnly, "plan %s is not approved. %s", rem.Status.PlanID, rem.Status.Message)
 	case rem.Status.Phase.Finished():
 		return a.Refuse(EndedBadly, "plan %s ended as %s: %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message)
@@ -99,7 +98,7 @@ func (s *Subject) Choose(planID string) error {
 
 // NeedsApproval tells a plan that waits for a person from one that is allowed and waits for something else.
 func (s *Subject) NeedsApproval(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !controller.DiagnosesOnly(rem) && s.MayStart(rem, time.Now()).NeedsApproval()
+	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && !policy.DiagnosesOnly(rem) && s.MayStart(rem, time.Now()).NeedsApproval()
 }
 
 // RunsAlready reports whether the chosen plan runs and needs no approval. A stuck plan may be waiting for one that somebody has removed.

@@ -22,16 +22,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-// AnnotationPrefix begins all of our annotations.
+// AnnotationPrefix is the prefix of all our annotation keys.
 var AnnotationPrefix = v1alpha1.GroupVersion.Group + "/"
 
 // ApprovalManager is the field manager whose annotations kustomize-controller leaves alone.
 const ApprovalManager = "flux-client-side-apply"
 
-// KeepingManager is the one under which the controller keeps kubectl's annotations from being stripped during a plan.
+// KeepingManager is the field manager under which the controller co-owns annotations that kubectl has written, so that
+// kustomize-controller does not remove them during a plan.
 const KeepingManager = v1alpha1.Component + "-consent"
 
-// ApprovalKey returns the annotation in which an approval by hand would last.
+// ApprovalKey returns the annotation to use for an approval by hand. If Git sets the usual one, Flux would overwrite it.
 func ApprovalKey(hr *helmv2.HelmRelease) string {
 	if flux.SetInGit(hr, "metadata", "annotations", v1alpha1.ApproveAnnotation) {
 		return v1alpha1.ApproveByHandAnnotation
@@ -39,14 +40,14 @@ func ApprovalKey(hr *helmv2.HelmRelease) string {
 	return v1alpha1.ApproveAnnotation
 }
 
-// ApprovalsByHand returns the annotations that hold an approval which is not Git's.
+// ApprovalsByHand returns the keys of the approval annotations that are set, and do not come from Git.
 func ApprovalsByHand(hr *helmv2.HelmRelease) []string {
 	return slices.DeleteFunc([]string{v1alpha1.ApproveAnnotation, v1alpha1.ApproveByHandAnnotation}, func(key string) bool {
 		return hr.Annotations[key] == "" || flux.SetInGit(hr, "metadata", "annotations", key)
 	})
 }
 
-// Withdraw takes a plan's approval off a release, unless Git has it.
+// Withdraw removes a plan's approval from a release, unless the approval comes from Git.
 func Withdraw(hr *helmv2.HelmRelease, planID string) {
 	for _, key := range ApprovalsByHand(hr) {
 		if normalised(hr.Annotations[key]) == planID {
@@ -67,17 +68,17 @@ type grant struct {
 	pattern string
 }
 
-// covers lets the general word stand for its one case that has a word of its own.
+// covers reports whether the grant allows a remedy. drop-field also allows switch-strategy, which is a special case of it.
 func (g grant) covers(remedy v1alpha1.Remedy) bool {
 	return g.remedy == remedy || g.remedy == v1alpha1.DropField && remedy == v1alpha1.SwitchStrategy
 }
 
 var aroundEquals = regexp.MustCompile(`\s*=\s*`)
 
-// parseAllow returns what the annotation grants, and what is wrong with the entries that grant nothing.
+// parseAllow returns the grants in the allow annotation, and a message for each invalid entry.
 func parseAllow(value string) (grants []grant, faults []string) {
 	for entry := range strings.SplitSeq(aroundEquals.ReplaceAllString(value, "="), ",") {
-		// Space separates only whole entries: in "migrate-pvc harbor-*", the first word must not grant every claim.
+		// One invalid word voids its whole entry. In "migrate-pvc harbor-*", the first word must not allow every claim.
 		var found []grant
 		var fault string
 		for word := range strings.FieldsSeq(entry) {
@@ -118,13 +119,13 @@ func nearest[T ~string](word T, valid []T) T {
 
 func normalised(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
 
-// MigratesClaims reports whether a StatefulSet's claims are to follow its template.
+// MigratesClaims reports whether the release asks for a StatefulSet's existing claims to be migrated to match its template.
 func MigratesClaims(hr *helmv2.HelmRelease) bool {
 	return normalised(hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation]) == v1alpha1.ClaimsMigrate
 }
 
-// notAllowed returns the entries that the allow annotation lacks for a plan.
-func notAllowed(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
+// missingGrants returns the entries that the allow annotation lacks for a plan.
+func missingGrants(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
 	grants, _ := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])
 	var missing []string
 	for _, b := range plan.Blockers {
@@ -138,7 +139,7 @@ func notAllowed(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
 	return missing
 }
 
-// Approves reports whether a release, which may be gone, approves a plan by its ID.
+// Approves reports whether a release approves a plan by its ID. The release may be nil.
 func Approves(hr *helmv2.HelmRelease, planID string) bool { return approvalOf(hr, planID) != "" }
 
 func approvalOf(hr *helmv2.HelmRelease, planID string) string {
@@ -150,7 +151,8 @@ func approvalOf(hr *helmv2.HelmRelease, planID string) string {
 	return ""
 }
 
-// RestoreRequest returns the backup claim that somebody wants restored, or "". A request in Git would come back for ever.
+// RestoreRequest returns the backup claim that somebody wants restored, or "". A request from Git is ignored, because
+// Flux would put it back after each restore.
 func RestoreRequest(hr *helmv2.HelmRelease) string {
 	backup, _, _ := strings.Cut(strings.TrimSpace(hr.Annotations[v1alpha1.RestoreAnnotation]), " ")
 	if backup == "" || flux.SetInGit(hr, "metadata", "annotations", v1alpha1.RestoreAnnotation) {
@@ -166,17 +168,17 @@ func ConsentTo(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) string {
 		return ""
 	case Approves(hr, plan.PlanID):
 		return approvalOf(hr, plan.PlanID)
-	case len(notAllowed(hr, plan)) == 0 && needsID(plan) == "":
+	case len(missingGrants(hr, plan)) == 0 && whyApprovalNeeded(plan) == "":
 		return v1alpha1.AllowAnnotation
 	}
 	return ""
 }
 
-// needsID says why standing consent does not cover a plan, whichever remedies it lists, or "".
-func needsID(plan *v1alpha1.Plan) string {
+// whyApprovalNeeded says why the allow annotation cannot cover a plan, whichever remedies it lists, or returns "".
+func whyApprovalNeeded(plan *v1alpha1.Plan) string {
 	switch {
-	case plan.Restore != "":
-		return "does not cover a restore"
+	case GoalOf(plan).IsRequested():
+		return "does not cover a " + string(plan.Goal())
 	case plan.Drift:
 		return "is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	case plan.StartsEmpty:
@@ -185,7 +187,7 @@ func needsID(plan *v1alpha1.Plan) string {
 	return ""
 }
 
-// ApprovalBy records an annotation that has given consent.
+// ApprovalBy returns the record of the consent that an annotation gives, for a Remediation's status.
 func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alpha1.Approval {
 	managers := slices.DeleteFunc(kube.ManagersOf(hr, "metadata", "annotations", annotation), func(m string) bool { return m == KeepingManager })
 	return &v1alpha1.Approval{
@@ -194,7 +196,8 @@ func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alp
 	}
 }
 
-// Author says who has given a consent. A user's name is proved, while a client chooses its field manager freely.
+// Author says who has given consent. It prefers the user's name, which is verified, to the field manager, which a
+// client chooses freely.
 func Author(approval v1alpha1.Approval) string {
 	if approval.User != "" {
 		return "signed by user " + approval.User

@@ -31,7 +31,7 @@ func TestSpentApprovalsAreBoundedAndKeepTheOneInGit(t *testing.T) {
 		}}
 		Spend(hr, []*v1alpha1.Remediation{rem})
 	}
-	g.Expect(spentOn(hr)).To(HaveLen(maxSpent + 1))
+	g.Expect(spentIDs(hr)).To(HaveLen(maxSpent + 1))
 	g.Expect(Subject{Release: hr}.freshID(first)).NotTo(Equal(first))
 	g.Expect(AnnotationFaults(hr)).To(BeEmpty())
 }

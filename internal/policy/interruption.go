@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-var lostHolds = map[flux.Hold]string{
+var lostHoldCauses = map[flux.Hold]string{
 	flux.HoldReleaseDeleted: "the HelmRelease was deleted",
 	flux.HoldResumed:        "somebody resumed the release",
 	flux.HoldSpecChanged:    "somebody changed the release",
@@ -25,14 +25,14 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remed
 	case rem.Spec.Abort:
 		cause = "spec.abort was set"
 	case hold == flux.HoldResumed && flux.SetInGit(hr, "spec", "suspend"):
-		cause = lostHolds[hold] + ": Flux did, because Git sets spec.suspend. Take that line out of Git"
+		cause = lostHoldCauses[hold] + ": Flux did, because Git sets spec.suspend. Take that line out of Git"
 	case hold != flux.HoldKept:
-		cause = lostHolds[hold]
+		cause = lostHoldCauses[hold]
 	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
 		cause = "consent to migrate the StatefulSet's claims was withdrawn"
 	case TermsOf(hr).Withdrawn(plan.Terms) != "":
 		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
-	case ConsentTo(hr, &plan.Summary) == "", plan.Summary.Restore != "" && plan.Summary.Restore != RestoreRequest(hr):
+	case ConsentTo(hr, &plan.Summary) == "", GoalOf(&plan.Summary).IsRevoked(hr):
 		cause = "consent was withdrawn"
 	default:
 		return nil

@@ -7,7 +7,7 @@ func IsWaiting(rem *v1alpha1.Remediation) bool {
 	return rem.Status.Phase == v1alpha1.PhaseAwaitingApproval || rem.Status.Run != nil && rem.Status.Run.AwaitsWindow
 }
 
-// HaltsRollout reports whether a plan has gone wrong, so that those which were approved with it must not begin.
+// HaltsRollout reports whether a plan has gone wrong, so that the other plans of its rollout must not start.
 func HaltsRollout(rem *v1alpha1.Remediation) bool {
 	return rem.Status.Phase == v1alpha1.PhaseFailed || rem.Status.Phase == v1alpha1.PhaseAborted || IsStuck(rem)
 }

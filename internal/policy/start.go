@@ -8,29 +8,30 @@ import (
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/flux"
 )
 
 // Reason is why a plan does not start.
 type Reason int
 
-// The reasons.
+// MayStart checks these reasons in the order in which they are listed.
 const (
-	// None lets the plan start.
+	// None means that the plan may start.
 	None Reason = iota
-	// Withdrawn is for a plan or a release that is being ended, and for a release that no longer fails.
+	// Withdrawn means that the plan is no longer needed, or is being aborted, or that its release is being deleted.
 	Withdrawn
+	// NoConsent means that no annotation allows the plan.
 	NoConsent
-	// AbortMark is left by a running Remediation that was deleted.
+	// AbortMark means that the release has the annotation that is set when a running Remediation is deleted.
 	AbortMark
-	// EarlierAttempt and Reversal bar standing consent, but not an approval.
+	// EarlierAttempt means that an earlier plan failed or was aborted. An approval by ID overrides it.
 	EarlierAttempt
+	// Reversal means that the plan would reverse a recent migration. An approval by ID overrides it.
 	Reversal
-	// NotCurrent is for a failure that Flux may not meet again.
+	// NotCurrent means that the plan has to wait for Flux, as when the release's last failure may be out of date.
 	NotCurrent
 )
 
-// Verdict is whether a plan starts.
+// Verdict says whether a plan may start, and if not, why.
 type Verdict struct {
 	Reason  Reason
 	Message string
@@ -38,12 +39,12 @@ type Verdict struct {
 	Consent string
 }
 
-// NeedsApproval reports whether approving the plan by its ID is what it waits for.
+// NeedsApproval reports whether the plan waits for a person's consent.
 func (v Verdict) NeedsApproval() bool {
 	return slices.Contains([]Reason{NoConsent, AbortMark, EarlierAttempt, Reversal}, v.Reason)
 }
 
-// candidate is what the checks look at.
+// candidate is the input of the start checks.
 type candidate struct {
 	Subject
 	rem     *v1alpha1.Remediation
@@ -51,7 +52,7 @@ type candidate struct {
 	now     time.Time
 }
 
-// startChecks each return a message if they are against the start.
+// Each of the startChecks returns why the plan may not start, or "".
 var startChecks = []struct {
 	reason Reason
 	check  func(candidate) string
@@ -65,21 +66,21 @@ func (s Subject) MayStart(rem *v1alpha1.Remediation, now time.Time) Verdict {
 	if s.Release == nil {
 		return Verdict{Reason: Withdrawn, Message: "the HelmRelease is gone"}
 	}
-	return s.judge(rem, now)
+	return s.runStartChecks(rem, now)
 }
 
-// WouldStart is MayStart for the plan of a failure that is still to come.
+// WouldStart predicts MayStart for an upgrade that has not failed yet. It skips the checks that need a real failure.
 func (s Subject) WouldStart(plan v1alpha1.Plan, now time.Time) Verdict {
 	rem := &v1alpha1.Remediation{Spec: v1alpha1.RemediationSpec{Release: s.Release.Name}, Status: v1alpha1.RemediationStatus{Plan: plan}}
 	rem.Namespace = s.Release.Namespace
-	return s.judge(rem, now, Withdrawn, NotCurrent)
+	return s.runStartChecks(rem, now, Withdrawn, NotCurrent)
 }
 
-func (s Subject) judge(rem *v1alpha1.Remediation, now time.Time, besides ...Reason) Verdict {
+func (s Subject) runStartChecks(rem *v1alpha1.Remediation, now time.Time, skipped ...Reason) Verdict {
 	c := candidate{s, rem, ConsentTo(s.Release, &rem.Status.Plan), now}
-	for _, against := range startChecks {
-		if message := against.check(c); message != "" && !slices.Contains(besides, against.reason) {
-			return Verdict{against.reason, message, c.consent}
+	for _, startCheck := range startChecks {
+		if message := startCheck.check(c); message != "" && !slices.Contains(skipped, startCheck.reason) {
+			return Verdict{startCheck.reason, message, c.consent}
 		}
 	}
 	return Verdict{Consent: c.consent}
@@ -91,20 +92,12 @@ func withdrawn(c candidate) string {
 		return "the HelmRelease is being deleted"
 	case c.rem.Spec.Abort || c.rem.DeletionTimestamp != nil:
 		return "the plan is being aborted"
-	case c.rem.Status.Restore != "" && RestoreRequest(c.Release) == "":
-		return "the restore is no longer asked for"
-	case c.rem.Status.Restore == "" && !flux.IsRefused(c.Release):
-		return "the release no longer fails"
 	}
-	return ""
+	return GoalOf(&c.rem.Status.Plan).Unwanted(c.Release)
 }
 
 func notCurrent(c candidate) string {
-	// A restore is for no failure, but takes no hold on what somebody else has suspended.
-	if c.rem.Status.Restore != "" && !c.Release.Spec.Suspend {
-		return ""
-	}
-	return flux.NotCurrent(c.Release)
+	return GoalOf(&c.rem.Status.Plan).NotCurrent(c.Release)
 }
 
 func noConsent(c candidate) string {
@@ -112,7 +105,7 @@ func noConsent(c candidate) string {
 		return ""
 	}
 	plan := &c.rem.Status.Plan
-	return v1alpha1.AllowAnnotation + " " + cmp.Or(needsID(plan), "does not cover "+strings.Join(notAllowed(c.Release, plan), ", "))
+	return v1alpha1.AllowAnnotation + " " + cmp.Or(whyApprovalNeeded(plan), "does not cover "+strings.Join(missingGrants(c.Release, plan), ", "))
 }
 
 func abortMark(c candidate) string {
@@ -131,19 +124,20 @@ func earlierAttempt(c candidate) string {
 		c.Remediations[i].Name, c.Remediations[i].Status.Phase)
 }
 
-// recent is how long after a migration its reverse is more likely a reverted commit than a wish for another stop.
-const recent = 30 * 24 * time.Hour
+// reversalPeriod is how long after a migration its reverse needs an approval. Within that time, a reverted commit is a
+// more likely cause than a wish for more downtime.
+const reversalPeriod = 30 * 24 * time.Hour
 
 func reversal(c candidate) string {
 	if c.consent != v1alpha1.AllowAnnotation {
 		return ""
 	}
 	for _, earlier := range c.Remediations {
-		if ended := earlier.Status.FinishedAt; ended == nil || c.now.Sub(ended.Time) > recent {
+		if ended := earlier.Status.FinishedAt; ended == nil || c.now.Sub(ended.Time) > reversalPeriod {
 			continue
 		}
 		for _, b := range c.rem.Status.Blockers {
-			if slices.ContainsFunc(earlier.Status.Blockers, func(then v1alpha1.Blocker) bool { return moved(earlier, then) && reverses(b, then) }) {
+			if slices.ContainsFunc(earlier.Status.Blockers, func(then v1alpha1.Blocker) bool { return wasMigrated(earlier, then) && reverses(b, then) }) {
 				return fmt.Sprintf("it reverses the migration of %s by plan %s, which standing consent does not cover. To approve it: %s",
 					b, earlier.Status.PlanID, ApproveCommand(c.Release, c.rem.Status.PlanID))
 			}
@@ -152,8 +146,9 @@ func reversal(c candidate) string {
 	return ""
 }
 
-// moved reports whether a plan has given a blocker's data a new volume, or bound it again. Its backup may be gone by now.
-func moved(rem *v1alpha1.Remediation, b v1alpha1.Blocker) bool {
+// wasMigrated reports whether a plan has moved a blocker's data to a new volume, or has rebound its claim. The backup
+// claim need not exist any more.
+func wasMigrated(rem *v1alpha1.Remediation, b v1alpha1.Blocker) bool {
 	return b.Remedy == v1alpha1.RebindPVC && rem.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
 		return backup.Namespace == b.Namespace && backup.Claim == b.Name
 	})

@@ -13,11 +13,11 @@ import (
 type Subject struct {
 	// Release is nil once the HelmRelease is gone.
 	Release *helmv2.HelmRelease
-	// Remediations are oldest first.
+	// Remediations are sorted with the oldest first.
 	Remediations []*v1alpha1.Remediation
 }
 
-// Running returns the plan that is under way. Should somebody have written a second, the hold says which is ours.
+// Running returns the plan that is under way, or nil. If somebody has forged a second one, the hold annotation decides.
 func (s Subject) Running() (found *v1alpha1.Remediation) {
 	for _, rem := range s.Remediations {
 		if rem.Status.Phase == v1alpha1.PhaseRunning && (found == nil || s.Release != nil && flux.Holder(s.Release) == rem.Name) {
@@ -27,52 +27,62 @@ func (s Subject) Running() (found *v1alpha1.Remediation) {
 	return found
 }
 
-// Current returns the Remediation that matters most, or nil.
+// Approved returns the waiting plan that the release approves by its ID, or nil.
+func (s Subject) Approved() *v1alpha1.Remediation {
+	for _, rem := range s.Remediations {
+		if IsAwaitingApproval(rem) && Approves(s.Release, rem.Status.PlanID) {
+			return rem
+		}
+	}
+	return nil
+}
+
+// Current returns the running Remediation, or else the newest of the most relevant ones, or nil.
 func (s Subject) Current() *v1alpha1.Remediation {
 	var best *v1alpha1.Remediation
 	for _, rem := range s.Remediations {
-		if best == nil || s.standing(rem) >= s.standing(best) {
+		if best == nil || s.relevance(rem) >= s.relevance(best) {
 			best = rem
 		}
 	}
 	return cmp.Or(s.Running(), best)
 }
 
-// standing is how much a plan matters.
-type standing int
+// relevance ranks a release's Remediations, from the least relevant to the most.
+type relevance int
 
 const (
-	past standing = iota
-	ended
-	pending
+	obsolete relevance = iota
+	finished
+	active
 )
 
-func (s Subject) standing(rem *v1alpha1.Remediation) standing {
+func (s Subject) relevance(rem *v1alpha1.Remediation) relevance {
 	switch phase := rem.Status.Phase; {
 	case phase == v1alpha1.PhaseRunning:
-		return pending
-	case phase == v1alpha1.PhaseSuperseded, s.isFormer(rem):
-		return past
+		return active
+	case phase == v1alpha1.PhaseSuperseded, s.isForEarlierRelease(rem):
+		return obsolete
 	case phase.Finished():
-		return ended
+		return finished
 	}
-	return pending
+	return active
 }
 
-// isFormer reports whether a plan was made for an earlier HelmRelease of the same name.
-func (s Subject) isFormer(rem *v1alpha1.Remediation) bool {
+// isForEarlierRelease reports whether a plan was made for an earlier HelmRelease of the same name.
+func (s Subject) isForEarlierRelease(rem *v1alpha1.Remediation) bool {
 	return s.Release != nil && rem.Status.ReleaseUID != "" && rem.Status.ReleaseUID != s.Release.UID
 }
 
 // IsOpen reports whether a plan runs, waits, or has ended without the release recovering.
 func (s Subject) IsOpen(rem *v1alpha1.Remediation) bool {
-	return rem != nil && s.standing(rem) > past && !rem.Status.ReleaseRecovered
+	return rem != nil && s.relevance(rem) > obsolete && !rem.Status.ReleaseRecovered
 }
 
-// IsFailing reports whether the release is there, and its last attempt has failed.
+// IsFailing reports whether the release exists, and its last attempt has failed.
 func (s Subject) IsFailing() bool { return s.Release != nil && flux.IsFailing(s.Release) }
 
-// Bars reports whether a plan keeps standing consent from starting another.
+// Bars reports whether a failed or aborted plan keeps the allow annotation from starting another.
 func (s Subject) Bars(rem *v1alpha1.Remediation) bool {
 	return s.Release != nil && rem.Status.ReleaseUID == s.Release.UID && EndedBadly(rem)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
-// TermsOf returns what a release's annotations accept.
+// TermsOf returns the losses, the deletions and the cold copy that a release's annotations accept.
 func TermsOf(hr *helmv2.HelmRelease) terms.Terms {
 	words := lossWords(hr)
 	return terms.Terms{

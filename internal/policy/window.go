@@ -18,11 +18,11 @@ import (
 // Closed says why a release may not be disrupted now. The zero value is an open window.
 type Closed struct {
 	Why string
-	// Until is zero if the window never opens, which takes a person to mend.
+	// Until is when the window opens. It is zero if the window never opens, so that a person has to correct the annotation.
 	Until time.Time
 }
 
-// ClosedAt looks at the release's maintenance window. One that cannot be read is closed.
+// ClosedAt says why the release's maintenance window is closed at a given time. An invalid window is always closed.
 func ClosedAt(hr *helmv2.HelmRelease, now time.Time) Closed {
 	value, set := hr.Annotations[v1alpha1.WindowAnnotation]
 	if !set {
@@ -34,7 +34,7 @@ func ClosedAt(hr *helmv2.HelmRelease, now time.Time) Closed {
 	}
 	var next time.Time
 	for _, s := range spans {
-		if opens := s.opensBy(now); !opens.IsZero() && (next.IsZero() || opens.Before(next)) {
+		if opens := s.nextOpen(now); !opens.IsZero() && (next.IsZero() || opens.Before(next)) {
 			next = opens
 		}
 	}
@@ -50,17 +50,17 @@ func ClosedAt(hr *helmv2.HelmRelease, now time.Time) Closed {
 	return Closed{}
 }
 
-// span is one entry of the annotation. It opens on its date, or else on its days.
+// span is one entry of the window annotation. It opens on its date if it has one, else on its days, else every day.
 type span struct {
 	date time.Time
 	days []time.Weekday
-	// from and to are minutes on the clock, since the midnight before it opens.
+	// from and to are wall-clock times, in minutes since the start of the day on which the span opens.
 	from, to int
 	zone     *time.Location
 }
 
-// opensBy returns the first instant from now on at which the span is open, or zero.
-func (s span) opensBy(now time.Time) time.Time {
+// nextOpen returns the first instant from now on at which the span is open, or the zero time.
+func (s span) nextOpen(now time.Time) time.Time {
 	year, month, day := now.In(s.zone).Date()
 	first, days := time.Date(year, month, day-1, 0, 0, 0, 0, time.UTC), 16
 	if !s.date.IsZero() {
@@ -68,7 +68,7 @@ func (s span) opensBy(now time.Time) time.Time {
 	}
 	for i := range days {
 		if date := first.AddDate(0, 0, i); s.days == nil || slices.Contains(s.days, date.Weekday()) {
-			if opens := s.opensOn(date, now); !opens.IsZero() {
+			if opens := s.nextOpenOn(date, now); !opens.IsZero() {
 				return opens
 			}
 		}
@@ -76,12 +76,13 @@ func (s span) opensBy(now time.Time) time.Time {
 	return time.Time{}
 }
 
-// opensOn is opensBy for the opening of one date, which is given as midnight in UTC. The span is open while its zone's
-// clock shows one of its times, until that clock first reaches its end.
+// nextOpenOn is like nextOpen, but considers only the opening on one date, which is given as midnight in UTC. The span
+// is open while the local clock shows one of its times, until that clock first reaches the span's end.
 //
-// It goes through the zone's offsets one by one, because time.Date picks either side of a time that the clock skips or repeats.
-func (s span) opensOn(date, now time.Time) time.Time {
-	// No zone is a day ahead of UTC.
+// It goes through the zone's offsets one by one, because time.Date may pick either side of a time that the clock skips
+// or repeats.
+func (s span) nextOpenOn(date, now time.Time) time.Time {
+	// The search starts a day early, which is enough because no zone is a whole day ahead of UTC.
 	for start := date.AddDate(0, 0, -1).In(s.zone); ; {
 		_, offset := start.Zone()
 		at := func(minutes int) time.Time {
@@ -90,7 +91,8 @@ func (s span) opensOn(date, now time.Time) time.Time {
 		opens, closes := slices.MaxFunc([]time.Time{at(s.from), start, now}, time.Time.Compare), at(s.to)
 		_, change := start.ZoneBounds()
 		if !change.IsZero() && !change.After(start) {
-			// Go reports such a bound on the last day of a leap year, in years for which a zone has only a rule.
+			// ZoneBounds can return an end that is not after the start, which would make this loop endless. That
+			// happens on the last day of a leap year, in years for which the zone has only a rule.
 			change = start.Add(time.Hour)
 		}
 		reachesEnd := change.IsZero() || closes.Before(change)
@@ -104,10 +106,10 @@ func (s span) opensOn(date, now time.Time) time.Time {
 	}
 }
 
-// isSkipped reports whether the span's one date has none of its times.
-func (s span) isSkipped() bool { return !s.date.IsZero() && s.opensOn(s.date, time.Time{}).IsZero() }
+// isSkipped reports whether the span has a date on which the clocks skip all of its times.
+func (s span) isSkipped() bool { return !s.date.IsZero() && s.nextOpenOn(s.date, time.Time{}).IsZero() }
 
-const maxWindow = 2000
+const maxWindowBytes = 2000
 
 var (
 	dashes    = regexp.MustCompile(`\s*[-–—]\s*`)
@@ -115,11 +117,12 @@ var (
 )
 
 func parseWindow(value string) (spans []span, err error) {
-	if len(value) > maxWindow {
-		err = fmt.Errorf("it is longer than %d bytes", maxWindow)
+	if len(value) > maxWindowBytes {
+		err = fmt.Errorf("it is longer than %d bytes", maxWindowBytes)
 	}
 	for entry := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ';' || r == '\n' }) {
-		if entry = strings.Join(strings.Fields(entry), " "); entry != "" && err == nil {
+		entry = strings.Join(strings.Fields(entry), " ")
+		if entry != "" && err == nil {
 			var s span
 			s, err = parseSpan(entry)
 			spans = append(spans, s)
@@ -145,7 +148,8 @@ func parseSpan(entry string) (s span, err error) {
 	}
 	for i, into := range []*int{&s.from, &s.to} {
 		clock, err := time.Parse("15:04", parts[2+i])
-		if *into = 60*clock.Hour() + clock.Minute(); into == &s.to && parts[3] == "24:00" {
+		*into = 60*clock.Hour() + clock.Minute()
+		if into == &s.to && parts[3] == "24:00" {
 			s.to = 24 * 60
 		} else if err != nil {
 			return s, fmt.Errorf("%s is not a time of day", parts[2+i])

@@ -644,6 +644,11 @@ spec:
                   - type
                   type: object
                 type: array
+              waitReason:
+                description: |-
+                  WaitReason says why a plan in the phase AwaitingApproval has not started: NoConsent, DiagnoseOnly, EarlierAttempt,
+                  ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot or Recheck.
+                type: string
               warnings:
                 description: Warnings are what you should know before you approve.
                   They do not keep the plan from running.

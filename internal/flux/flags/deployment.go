@@ -18,13 +18,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// deployment is one helm-controller, however many replicas it has: one that is scaled down will be back.
+// deployment holds the flags of one helm-controller. It counts even with no replicas, since it will be scaled up again.
 type deployment struct {
 	key    client.ObjectKey
 	values map[Name]string
-	// unknown says, for each flag whose value cannot be told, why that is.
+	// unknown holds the reason for each flag whose value cannot be determined.
 	unknown map[Name]string
-	// namespace and selector limit the releases that it serves. One that cannot be told sets no limit.
+	// namespace and selector limit the releases that it serves. If either cannot be determined, it sets no limit.
 	namespace string
 	selector  labels.Selector
 }
@@ -37,21 +37,22 @@ func (d *deployment) serves(hr *helmv2.HelmRelease) bool {
 	return d.watches(hr.Namespace) && d.selector.Matches(labels.Set(hr.Labels))
 }
 
-func (d *deployment) doubt(why string, names ...Name) {
+func (d *deployment) markUnknown(why string, names ...Name) {
 	for _, name := range names {
 		d.unknown[name] = why
 	}
 }
 
-const unresolved = "it has a variable whose value we cannot read"
+const unresolvedVariable = "it has a variable whose value we cannot read"
 
-// parse reads a Deployment. Its errors are the API server's, for a ConfigMap that a variable comes from.
-func parse(ctx context.Context, c client.Reader, from *appsv1.Deployment) (*deployment, error) {
+// parseDeployment reads the flags from a Deployment. It fails only on a transient error in reading a ConfigMap that an
+// environment variable comes from.
+func parseDeployment(ctx context.Context, c client.Reader, from *appsv1.Deployment) (*deployment, error) {
 	d := &deployment{key: client.ObjectKeyFromObject(from), values: map[Name]string{}, unknown: map[Name]string{}, selector: labels.Everything()}
-	all := slices.Concat(accounts, switches, gates)
-	container := managerOf(from.Spec.Template.Spec.Containers)
+	all := slices.Concat(accountFlags, boolFlags, featureGates)
+	container := managerContainer(from.Spec.Template.Spec.Containers)
 	if container == nil {
-		d.doubt("none of its containers is named manager or helm-controller", all...)
+		d.markUnknown("none of its containers is named manager or helm-controller", all...)
 		return d, nil
 	}
 	env := newEnvironment(c, from.Namespace, container)
@@ -59,26 +60,26 @@ func parse(ctx context.Context, c client.Reader, from *appsv1.Deployment) (*depl
 	for i := range args {
 		args[i] = env.expand(ctx, args[i], len(container.Env))
 	}
-	args, plain := unwrap(args)
+	args, ok := commandWords(args)
 
-	set := pflag.NewFlagSet(program, pflag.ContinueOnError)
+	set := pflag.NewFlagSet(controllerName, pflag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	set.ParseErrorsAllowlist.UnknownFlags = true
 	var watch fluxcontroller.WatchOptions
 	watch.BindFlags(set)
-	for _, name := range accounts {
+	for _, name := range accountFlags {
 		set.String(string(name), "", "")
 	}
-	for _, name := range switches {
+	for _, name := range boolFlags {
 		set.Bool(string(name), false, "")
 	}
 	gateLists := set.StringArray("feature-gates", nil, "")
 	switch {
-	case !plain:
-		d.doubt(unresolved, all...)
+	case !ok:
+		d.markUnknown(unresolvedVariable, all...)
 	case set.Parse(args) != nil:
-		// The parser's words would quote the arguments.
-		d.doubt("its arguments cannot be parsed", all...)
+		// The parser's error is dropped, because it would quote the arguments.
+		d.markUnknown("its arguments cannot be parsed", all...)
 	default:
 		d.readFlags(set)
 		d.readGates(*gateLists)
@@ -95,17 +96,17 @@ func parse(ctx context.Context, c client.Reader, from *appsv1.Deployment) (*depl
 }
 
 func (d *deployment) readFlags(set *pflag.FlagSet) {
-	for _, name := range accounts {
+	for _, name := range accountFlags {
 		switch account := set.Lookup(string(name)).Value.String(); {
 		case strings.Contains(account, "$"):
-			d.doubt(unresolved, name)
+			d.markUnknown(unresolvedVariable, name)
 		case account != "" && len(validation.IsDNS1123Subdomain(account)) > 0:
-			d.doubt("it is not a service account's name", name)
+			d.markUnknown("it is not a service account's name", name)
 		default:
 			d.values[name] = account
 		}
 	}
-	for _, name := range switches {
+	for _, name := range boolFlags {
 		if set.Lookup(string(name)).Value.String() == On {
 			d.values[name] = On
 		}
@@ -117,22 +118,22 @@ func (d *deployment) readGates(lists []string) {
 	parser := cliflag.NewMapStringBool(&on)
 	for _, list := range lists {
 		if parser.Set(list) != nil {
-			d.doubt("--feature-gates cannot be parsed", gates...)
+			d.markUnknown("--feature-gates cannot be parsed", featureGates...)
 		}
 	}
-	for _, name := range gates {
+	for _, name := range featureGates {
 		if on[string(name)] {
 			d.values[name] = On
 		}
 	}
 }
 
-// managerOf tells helm-controller's container from its sidecars.
-func managerOf(containers []corev1.Container) *corev1.Container {
+// managerContainer returns helm-controller's container among its sidecars, or nil.
+func managerContainer(containers []corev1.Container) *corev1.Container {
 	if len(containers) == 1 {
 		return &containers[0]
 	}
-	for _, name := range []string{program, "manager"} {
+	for _, name := range []string{controllerName, "manager"} {
 		if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
 			return &containers[i]
 		}
@@ -140,9 +141,9 @@ func managerOf(containers []corev1.Container) *corev1.Container {
 	return nil
 }
 
-// unwrap returns the words of a command line, also where a shell or an init program starts helm-controller.
-// They are not plain if a variable among them may hold any flag.
-func unwrap(args []string) (words []string, plain bool) {
+// commandWords returns the words of a command line, even if a shell or an init program starts helm-controller. It
+// returns false if the line has an unresolved variable that could expand to any flag.
+func commandWords(args []string) (words []string, ok bool) {
 	shell := slices.ContainsFunc(args, func(arg string) bool { return slices.Contains([]string{"sh", "ash", "bash", "dash"}, path.Base(arg)) })
 	if shell {
 		script := strings.Join(args, " ")
@@ -152,16 +153,16 @@ func unwrap(args []string) (words []string, plain bool) {
 		args = splitScript(script)
 	}
 	for i, arg := range args {
-		isAccount := i > 0 && slices.ContainsFunc(accounts, func(name Name) bool { return args[i-1] == name.String() })
+		isAccount := i > 0 && slices.ContainsFunc(accountFlags, func(name Name) bool { return args[i-1] == name.String() })
 		if name, _, _ := strings.Cut(arg, "="); strings.Contains(name, "$") && !isAccount {
 			return nil, false
 		}
 	}
-	// An init program's own arguments end with two dashes, after which the parser would take nothing for a flag.
+	// An init program's own arguments end with "--". That is removed, because the parser would ignore all flags after it.
 	return slices.DeleteFunc(args, func(arg string) bool { return arg == "--" }), true
 }
 
-// splitScript cuts a script with no expansions into words.
+// splitScript splits a shell script into words. The script must have no expansions.
 func splitScript(script string) []string {
 	var quote rune
 	words := strings.FieldsFunc(script, func(r rune) bool {

@@ -18,37 +18,38 @@ type environment struct {
 	reader    client.Reader
 	namespace string
 	container *corev1.Container
-	// err holds the reads that may work the next time.
+	// err collects the transient errors from reading ConfigMaps.
 	err error
 
-	// resolved keeps variables that refer to each other from being resolved over and over.
+	// resolved caches values by their index in Env, so that variables which refer to each other are expanded only once.
 	resolved   map[int]string
-	configMaps map[string]configMap
+	configMaps map[string]configMapResult
 }
 
-// configMap is the outcome of reading one.
-type configMap struct {
+// configMapResult is the cached result of reading a ConfigMap.
+type configMapResult struct {
 	data map[string]string
 	err  error
 }
 
 func newEnvironment(c client.Reader, namespace string, container *corev1.Container) *environment {
-	return &environment{reader: c, namespace: namespace, container: container, resolved: map[int]string{}, configMaps: map[string]configMap{}}
+	return &environment{reader: c, namespace: namespace, container: container, resolved: map[int]string{}, configMaps: map[string]configMapResult{}}
 }
 
-// maxValue bounds what variables that refer to each other can grow to.
-const maxValue = 16 << 10
+// maxExpandedBytes limits how large a value can grow when variables refer to each other.
+const maxExpandedBytes = 16 << 10
 
-var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 
-// expand replaces each $(NAME) that the first few of the container's variables or its envFrom define, and leaves the others.
-func (e *environment) expand(ctx context.Context, text string, few int) string {
-	room := maxValue
-	return reference.ReplaceAllStringFunc(text, func(found string) string {
+// expand replaces each $(NAME) in a text, and leaves those that it cannot resolve. It uses envFrom and the first
+// envCount entries of env, because a variable can refer only to those before it.
+func (e *environment) expand(ctx context.Context, text string, envCount int) string {
+	room := maxExpandedBytes
+	return variableReference.ReplaceAllStringFunc(text, func(found string) string {
 		if found == "$$" {
 			return "$"
 		}
-		if value, known := e.lookup(ctx, found[2:len(found)-1], few); known && len(value) <= room {
+		if value, known := e.lookup(ctx, found[2:len(found)-1], envCount); known && len(value) <= room {
 			room -= len(value)
 			return value
 		}
@@ -56,8 +57,8 @@ func (e *environment) expand(ctx context.Context, text string, few int) string {
 	})
 }
 
-func (e *environment) lookup(ctx context.Context, name string, few int) (value string, known bool) {
-	for i, variable := range slices.Backward(e.container.Env[:few]) {
+func (e *environment) lookup(ctx context.Context, name string, envCount int) (value string, known bool) {
+	for i, variable := range slices.Backward(e.container.Env[:envCount]) {
 		switch from := variable.ValueFrom; {
 		case variable.Name != name:
 		case from == nil:
@@ -103,6 +104,6 @@ func (e *environment) configMap(ctx context.Context, name string) (map[string]st
 	if isTransient(err) {
 		e.err = errors.Join(e.err, err)
 	}
-	e.configMaps[name] = configMap{source.Data, err}
+	e.configMaps[name] = configMapResult{source.Data, err}
 	return source.Data, err
 }

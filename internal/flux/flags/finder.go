@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	program = "helm-controller"
+	controllerName = "helm-controller"
 	// componentLabel is on the Deployments that Flux installs, and on the shards that are copied from them.
 	componentLabel = "app.kubernetes.io/component"
 	fluxNamespace  = "flux-system"
 
-	// searchEvery spaces the lists across all namespaces, and readEvery the reads in one.
-	searchEvery = 30 * time.Second
-	readEvery   = time.Second
+	// searchInterval is how long a list across all namespaces is cached. readInterval is the same for one namespace.
+	searchInterval = 30 * time.Second
+	readInterval   = time.Second
 )
 
 // Finder finds helm-controller's Deployments. It shares each read among the releases that ask at about the same time.
@@ -33,35 +33,35 @@ type Finder struct {
 	clock  clock.PassiveClock
 
 	mu sync.Mutex
-	// readings are by namespace. That of all namespaces only tells in which ones to read.
-	readings map[string]reading
+	// cache is keyed by namespace. The entry for all namespaces serves only to tell which namespaces to read.
+	cache map[string]cacheEntry
 }
 
-// reading is what one namespace held.
-type reading struct {
+// cacheEntry holds the helm-controller Deployments that were found in one namespace.
+type cacheEntry struct {
 	at          time.Time
 	deployments []*deployment
-	// refused is set if a part of it was forbidden, and kept if an earlier reading has had to fill in for that.
-	refused, kept bool
+	// forbidden is set if a request was forbidden. stale is set if Deployments from the previous entry were kept as a result.
+	forbidden, stale bool
 }
 
-// NewFinder makes no request.
+// NewFinder returns a Finder with an empty cache. It makes no request.
 func NewFinder(c client.Reader, clock clock.PassiveClock) *Finder {
-	return &Finder{client: c, clock: clock, readings: map[string]reading{}}
+	return &Finder{client: c, clock: clock, cache: map[string]cacheEntry{}}
 }
 
-// For returns the flags that hold for a release. With fresh, they are read now.
-// An error means that the API server has not answered, and that nothing may be assumed.
+// For returns the flags of the helm-controller that serves a release. With fresh, it reads the Deployments again. An
+// error means that the API server has not answered, so the caller must assume nothing about the flags.
 func (f *Finder) For(ctx context.Context, hr *helmv2.HelmRelease, fresh bool) (Set, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maxAge := readEvery
+	maxAge := readInterval
 	if fresh {
 		maxAge = 0
 	}
-	set, err := f.find(ctx, hr, searchEvery, maxAge)
+	set, err := f.find(ctx, hr, searchInterval, maxAge)
 	if err == nil && fresh && set.Warning != "" {
-		set, err = f.find(ctx, hr, 0, readEvery)
+		set, err = f.find(ctx, hr, 0, readInterval)
 	}
 	if err != nil {
 		return Set{}, fmt.Errorf("reading helm-controller's Deployment: %w", err)
@@ -70,7 +70,7 @@ func (f *Finder) For(ctx context.Context, hr *helmv2.HelmRelease, fresh bool) (S
 }
 
 func (f *Finder) find(ctx context.Context, hr *helmv2.HelmRelease, searchAge, readAge time.Duration) (Set, error) {
-	everywhere, err := f.recall(ctx, metav1.NamespaceAll, searchAge)
+	everywhere, err := f.cached(ctx, metav1.NamespaceAll, searchAge)
 	if err != nil {
 		return Set{}, err
 	}
@@ -78,41 +78,42 @@ func (f *Finder) find(ctx context.Context, hr *helmv2.HelmRelease, searchAge, re
 	for _, d := range everywhere.deployments {
 		others.Insert(d.key.Namespace)
 	}
-	if everywhere.refused {
+	if everywhere.forbidden {
 		others.Insert(hr.Namespace)
 	}
-	// watching are the other shards, where the release's own may be out of sight.
+	// watching collects the other shards, in case the release's own is one that we may not read.
 	var serving, watching Set
-	var servedByFlux, kept bool
+	var servedByFlux, stale bool
 	for _, namespace := range append([]string{fluxNamespace}, sets.List(others.Delete(fluxNamespace))...) {
-		// Any tenant can name a Deployment so, and would stop all others' plans by disagreeing.
+		// If flux-system serves the release, other tenants' namespaces are skipped. Any tenant could otherwise block
+		// everybody's plans with a Deployment named helm-controller that has other flags.
 		if servedByFlux && namespace != hr.Namespace {
 			continue
 		}
-		here, err := f.recall(ctx, namespace, readAge)
+		here, err := f.cached(ctx, namespace, readAge)
 		if err != nil {
 			return Set{}, err
 		}
 		for _, d := range here.deployments {
 			if d.serves(hr) {
 				serving.deployments = append(serving.deployments, d)
-				servedByFlux, kept = servedByFlux || namespace == fluxNamespace, kept || here.kept
-			} else if d.watches(hr.Namespace) && everywhere.refused {
+				servedByFlux, stale = servedByFlux || namespace == fluxNamespace, stale || here.stale
+			} else if d.watches(hr.Namespace) && everywhere.forbidden {
 				watching.deployments = append(watching.deployments, d)
 			}
 		}
 	}
 
 	why := "no Deployment that is named helm-controller, or labelled " + componentLabel + "=helm-controller, serves the release"
-	if everywhere.refused {
+	if everywhere.forbidden {
 		why = "this account may not list Deployments in all namespaces, and none that it may read serves the release"
 	}
 	switch {
-	case kept:
+	case stale:
 		serving.Warning = "helm-controller's Deployment may not be read any more, so its flags are taken to be as they were last read."
 	case len(serving.deployments) > 0:
 	case len(watching.deployments) > 0:
-		watching.borrowed = true
+		watching.fromOtherShards = true
 		watching.Warning = fmt.Sprintf("helm-controller's flags cannot be read: %s. Its %s is taken to be that of Deployment %s, and its other flags to be unset.",
 			why, DefaultServiceAccount, watching.deployments[0].key)
 		return watching, nil
@@ -123,72 +124,75 @@ func (f *Finder) find(ctx context.Context, hr *helmv2.HelmRelease, searchAge, re
 	return serving, nil
 }
 
-// recall returns a reading that is younger than maxAge.
-func (f *Finder) recall(ctx context.Context, namespace string, maxAge time.Duration) (reading, error) {
-	last, known := f.readings[namespace]
+// cached returns a namespace's cache entry, and first refreshes it if it has reached maxAge.
+func (f *Finder) cached(ctx context.Context, namespace string, maxAge time.Duration) (cacheEntry, error) {
+	last, known := f.cache[namespace]
 	if known && f.clock.Since(last.at) < maxAge {
 		return last, nil
 	}
-	byName, byLabel, err := f.read(ctx, namespace)
+	byName, byLabel, err := f.query(ctx, namespace)
 	if err != nil {
-		return reading{}, err
+		return cacheEntry{}, err
 	}
-	now := reading{at: f.clock.Now(), refused: byName.refused || byLabel.refused}
+	entry := cacheEntry{at: f.clock.Now(), forbidden: byName.forbidden || byLabel.forbidden}
 	for _, found := range slices.Concat(byName.found, byLabel.found) {
 		d := &deployment{key: client.ObjectKeyFromObject(&found)}
-		if now.has(d) {
+		if entry.has(d) {
 			continue
 		}
 		if namespace != metav1.NamespaceAll {
-			if d, err = parse(ctx, f.client, &found); err != nil {
-				return reading{}, err
+			if d, err = parseDeployment(ctx, f.client, &found); err != nil {
+				return cacheEntry{}, err
 			}
 		}
-		now.deployments = append(now.deployments, d)
+		entry.deployments = append(entry.deployments, d)
 	}
-	// The loss of a right to read must not make us act with more rights than before.
+	// A Deployment that we may no longer read is kept, since forgetting its flags could make us act with more rights.
 	for _, d := range last.deployments {
-		if hidden := d.key.Name == program && byName.refused || d.key.Name != program && byLabel.refused; hidden && !now.has(d) {
-			now.deployments, now.kept = append(now.deployments, d), true
+		hidden := d.key.Name == controllerName && byName.forbidden || d.key.Name != controllerName && byLabel.forbidden
+		if hidden && !entry.has(d) {
+			entry.deployments, entry.stale = append(entry.deployments, d), true
 		}
 	}
-	f.readings[namespace] = now
-	return now, nil
+	f.cache[namespace] = entry
+	return entry, nil
 }
 
-func (r reading) has(other *deployment) bool {
+func (r cacheEntry) has(other *deployment) bool {
 	return slices.ContainsFunc(r.deployments, func(d *deployment) bool { return d.key == other.key })
 }
 
-// answer is the API server's to one request.
-type answer struct {
-	found   []appsv1.Deployment
-	refused bool
+// queryResult holds the Deployments that one request has found, and whether the request was forbidden.
+type queryResult struct {
+	found     []appsv1.Deployment
+	forbidden bool
 }
 
-// read asks by name apart, since a role can grant that for the one name.
-func (f *Finder) read(ctx context.Context, namespace string) (byName, byLabel answer, _ error) {
+// query finds helm-controller's Deployments by name and by label. The requests are separate, because a role may grant
+// access to that one name only.
+func (f *Finder) query(ctx context.Context, namespace string) (byName, byLabel queryResult, _ error) {
 	var named, labelled appsv1.DeploymentList
 	var err error
 	if namespace == metav1.NamespaceAll {
-		err = f.client.List(ctx, &named, client.MatchingFields{metav1.ObjectNameField: program})
+		err = f.client.List(ctx, &named, client.MatchingFields{metav1.ObjectNameField: controllerName})
 	} else {
 		var one appsv1.Deployment
-		if err = f.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: program}, &one); err == nil {
+		if err = f.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: controllerName}, &one); err == nil {
 			named.Items = append(named.Items, one)
 		}
 	}
 	if isTransient(err) {
 		return byName, byLabel, err
 	}
-	byName = answer{named.Items, apierrors.IsForbidden(err)}
-	if err = f.client.List(ctx, &labelled, client.InNamespace(namespace), client.MatchingLabels{componentLabel: program}); isTransient(err) {
+	byName = queryResult{named.Items, apierrors.IsForbidden(err)}
+	err = f.client.List(ctx, &labelled, client.InNamespace(namespace), client.MatchingLabels{componentLabel: controllerName})
+	if isTransient(err) {
 		return byName, byLabel, err
 	}
-	return byName, answer{labelled.Items, apierrors.IsForbidden(err)}, nil
+	return byName, queryResult{labelled.Items, apierrors.IsForbidden(err)}, nil
 }
 
-// isTransient reports whether an error leaves open what is there to read.
+// isTransient reports whether a read may succeed on a retry. NotFound and Forbidden are final answers.
 func isTransient(err error) bool {
 	return err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)
 }

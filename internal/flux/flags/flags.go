@@ -6,10 +6,10 @@ import (
 	"strings"
 )
 
-// Name is that of a flag, without its dashes, or of a feature gate.
+// Name is the name of a flag, without its dashes, or of a feature gate.
 type Name string
 
-// The flags and gates that change who helm-controller acts as, or what an upgrade does.
+// These flags and feature gates change the account that helm-controller acts as, or what an upgrade does.
 const (
 	DefaultServiceAccount           Name = "default-service-account"
 	DefaultKubeConfigServiceAccount Name = "default-kubeconfig-service-account"
@@ -22,13 +22,13 @@ const (
 	UseHelm3Defaults           Name = "UseHelm3Defaults"
 )
 
-// On is the value of a switch or a gate that is on. One that is off has the empty value, as has a flag that is not set.
+// On is the value of a boolean flag or a feature gate that is on. Anything that is off or unset has the empty value.
 const On = "true"
 
 var (
-	accounts = []Name{DefaultServiceAccount, DefaultKubeConfigServiceAccount}
-	switches = []Name{InsecureKubeConfigTLS, NoCrossNamespaceRefs}
-	gates    = []Name{AllowDNSLookups, DefaultToRetryOnFailure, DisableChartDigestTracking, UseHelm3Defaults}
+	accountFlags = []Name{DefaultServiceAccount, DefaultKubeConfigServiceAccount}
+	boolFlags    = []Name{InsecureKubeConfigTLS, NoCrossNamespaceRefs}
+	featureGates = []Name{AllowDNSLookups, DefaultToRetryOnFailure, DisableChartDigestTracking, UseHelm3Defaults}
 )
 
 // String names a flag or a gate as messages do.
@@ -39,25 +39,26 @@ func (n Name) String() string {
 	return "feature gate " + string(n)
 }
 
-// Set is the flags of the Deployments that serve one release.
+// Set holds the flags of the helm-controller Deployments that serve one release.
 type Set struct {
-	// Warning says why they could not be read, and what stands in for them. It names no release.
+	// Warning says why the flags could not be read, and what is assumed instead. It names no release.
 	Warning string
 
 	deployments []*deployment
-	// borrowed is set if the Deployments are other shards', since the release's own has not been found.
-	borrowed bool
+	// fromOtherShards is set if the release's own helm-controller was not found, and other shards stand in for it.
+	fromOtherShards bool
 }
 
-// DoubtError says why it cannot be told what a flag is, although helm-controller has been found.
+// DoubtError says why a flag's value cannot be determined, although helm-controller has been found.
 type DoubtError string
 
 func (e DoubtError) Error() string { return string(e) }
 
 // Value returns a flag's value, or a DoubtError.
 func (s Set) Value(name Name) (string, error) {
-	// Another shard's account is a safer guess than our own rights. Its other flags are no safer than the defaults.
-	if len(s.deployments) == 0 || s.borrowed && name != DefaultServiceAccount {
+	// Only the service account is taken from another shard, since that is safer than using our own rights. For the
+	// other flags, the defaults are as safe a guess.
+	if len(s.deployments) == 0 || s.fromOtherShards && name != DefaultServiceAccount {
 		return "", nil
 	}
 	first := s.deployments[0]

@@ -43,7 +43,7 @@ func newCluster(t *testing.T, objects ...client.Object) *cluster {
 		WithIndex(&appsv1.Deployment{}, metav1.ObjectNameField, func(o client.Object) []string { return []string{o.GetName()} }).Build()
 	c.client, c.finder = stored, NewFinder(interceptor.NewClient(stored, interceptor.Funcs{
 		Get: func(ctx context.Context, next client.WithWatch, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
-			if err := admit(key.Namespace, key.Name == program); err != nil {
+			if err := admit(key.Namespace, key.Name == controllerName); err != nil {
 				return err
 			}
 			return next.Get(ctx, key, obj)
@@ -82,8 +82,8 @@ func (c *cluster) account(shard string) (string, error) {
 // controller takes "namespace/name", and the pod's containers in YAML. One that has another name than Flux's gets Flux's label.
 func controller(key, containers string) *appsv1.Deployment {
 	d := &appsv1.Deployment{}
-	if d.Namespace, d.Name, _ = strings.Cut(key, "/"); d.Name != program {
-		d.Labels = map[string]string{componentLabel: program}
+	if d.Namespace, d.Name, _ = strings.Cut(key, "/"); d.Name != controllerName {
+		d.Labels = map[string]string{componentLabel: controllerName}
 	}
 	d.Spec.Replicas = new(int32(0))
 	if err := yaml.UnmarshalStrict([]byte("["+containers+"]"), &d.Spec.Template.Spec.Containers); err != nil {
@@ -210,7 +210,7 @@ func TestLostRightKeepsTheLastReading(t *testing.T) {
 	c.Expect(c.account("")).To(Equal("tenant"))
 	c.refuse = func(string, bool) error { return forbidden }
 	for range 2 {
-		c.clock.Step(searchEvery)
+		c.clock.Step(searchInterval)
 		c.Expect(c.account("")).To(Equal("tenant"))
 		c.Expect(c.set("").Warning).To(ContainSubstring("last read"))
 	}

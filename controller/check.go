@@ -1,0 +1,63 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cluster"
+	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+)
+
+// finalCheck looks at what Flux will attempt once the hold is lifted. The hold may have lasted for days.
+type finalCheck struct {
+	pass    *pass.Pass
+	session *cluster.Session
+	rem     *v1alpha1.Remediation
+}
+
+// step returns the last step of each plan. It counts as a disruption, because Flux's retry cannot be taken back.
+func (c finalCheck) step() step.Step {
+	return step.Step{
+		ID: "confirm", Title: "Confirm that no blocker is left", Unit: "confirm", Effect: step.Disruptive,
+		Report: step.Report{Reason: v1alpha1.ReasonConfirmed}, Do: c.noBlockerLeft,
+	}
+}
+
+// dataAtStake says what the failed upgrade would delete if Flux attempted it now, or returns "".
+func (c finalCheck) dataAtStake(ctx context.Context, env *step.Env) (string, error) {
+	hr, goal := c.pass.Release, policy.GoalOf(&env.Status.Plan)
+	// A newer spec or chart may well delete the same, and we cannot render it. Only a resume shows that a person has seen to it.
+	if hold := flux.HoldOf(hr, c.rem); hold != flux.HoldKept && hold != flux.HoldSpecChanged || goal.RetriesUpgrade() && !flux.IsRefused(hr) {
+		return "", nil
+	}
+	return goal.Planner(hr).DataAtStake(ctx, c.session.Request(env.Cluster))
+}
+
+func (c finalCheck) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result, error) {
+	hr, goal := c.pass.Release, policy.GoalOf(&env.Status.Plan)
+	// Without the hold, Flux is at work again, and the failed revision is no longer what it will attempt.
+	if flux.HoldOf(hr, c.rem) != flux.HoldKept || !goal.RetriesUpgrade() {
+		why, err := c.dataAtStake(ctx, env)
+		if why != "" && err == nil {
+			err = step.Failf("%s", why)
+		}
+		return step.SkipUnless(err)
+	}
+	switch why, left, err := goal.Planner(hr).Confirm(ctx, c.session.Request(env.Cluster)); {
+	case err != nil:
+		return step.Result{}, err
+	case why != "":
+		return step.Result{}, step.Failf("%s", why)
+	case left == nil:
+		return step.Done("The API server now accepts the upgrade's objects")
+	case len(left.Summary.Blockers) > 0:
+		b := left.Summary.Blockers[0]
+		return step.Result{}, step.Failf("%s is still refused over %s", b, kube.ListOr(b.Fields, "being there"))
+	default:
+		return step.Wait("a clean dry run: %s", firstObstacle(&left.Summary))
+	}
+}

@@ -1,0 +1,154 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cluster"
+	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
+	"github.com/helm-remediator/helm-remediator/controller/internal/record"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/remediate"
+)
+
+// A plan that waits is made again at growing intervals, since what it depends on may be anywhere in the cluster.
+const (
+	firstRecheck = 2 * time.Second
+	lastRecheck  = 5 * time.Minute
+	// consumerRecheck is the first interval for a migration that is not Blocked. An approval has it made again at once.
+	consumerRecheck = 30 * time.Second
+)
+
+// planner makes the plan for a release's goal.
+type planner struct {
+	pass    *pass.Pass
+	session *cluster.Session
+	last    *diagnosis
+	// isBusy reports whether other releases wait for a worker.
+	isBusy func() bool
+}
+
+// diagnosis is the last plan that was made, so that a failure is not diagnosed again each time that Flux repeats it.
+type diagnosis struct {
+	// key identifies all on the release that the plan depends on.
+	key  string
+	plan *remediate.Plan
+	// approvals are those that the release had then.
+	approvals [2]string
+	recheckAt time.Time
+	backOff   time.Duration
+}
+
+// forget has the next plan made afresh.
+func (s planner) forget() { s.last.key = "" }
+
+// recheckIn returns how long the last plan stands.
+func (s planner) recheckIn() time.Duration { return s.pass.Until(s.last.recheckAt) }
+
+// current returns the plan for a goal, which is nil if nothing is in the way. It is not known while Flux makes a new attempt.
+func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Plan, known bool, _ error) {
+	if err := s.session.Identify(ctx); err != nil {
+		return nil, false, err
+	}
+	p, hr, last := s.pass, s.pass.Release, s.last
+	key := fmt.Sprint(goal.Key(hr), flux.FailureKey(hr), policy.MigratesClaims(hr), policy.TermsOf(hr), s.session.Settings().Uninstall(hr), s.session.Identity.Key())
+	changed := key != last.key
+	if changed && (flux.IsAttempting(hr) || flux.UninstallArmed(hr) != "" && flux.IsBusy(hr)) {
+		// The Released condition still tells of the attempt before.
+		return nil, false, nil
+	}
+	if changed || s.isStale() {
+		plan, err := s.plan(ctx, goal)
+		if err != nil {
+			return nil, false, err
+		}
+		if plan != nil && plan.Unsure != nil && slices.ContainsFunc(p.Remediations, policy.IsAwaitingApproval) {
+			// A bad moment of the API server must not supersede a plan that somebody may have approved.
+			return nil, false, plan.Unsure
+		}
+		if changed {
+			last.backOff = 0
+		}
+		last.key, last.plan, last.approvals, last.recheckAt = key, plan, approvalsOf(hr), time.Time{}
+	}
+	if s.recheckIn() <= 0 {
+		last.backOff = last.nextBackOff()
+		last.recheckAt = p.Clock.Now().Add(last.backOff)
+	}
+	return last.plan, true, nil
+}
+
+func (d *diagnosis) nextBackOff() time.Duration {
+	doubled := min(max(2*d.backOff, firstRecheck), lastRecheck)
+	switch {
+	case d.plan == nil || d.plan.Summary.Blocked():
+		return doubled
+	case stopsConsumers(d.plan):
+		return max(doubled, consumerRecheck)
+	}
+	return lastRecheck
+}
+
+// isStale reports whether the last plan is to be made again although the release has not changed.
+func (s planner) isStale() bool {
+	hr, last := s.pass.Release, s.last
+	due := s.recheckIn() <= 0
+	switch {
+	case last.plan == nil:
+		return false
+	case last.plan.Summary.Blocked():
+		return due
+	case flux.IsAttempting(hr):
+		return false
+	}
+	// A new approval may be for the plan's successor, or for a migration whose consumers have changed since.
+	doubtful := last.approvals != approvalsOf(hr) && (s.pass.Approved() == nil || stopsConsumers(last.plan))
+	return doubtful || due && !s.isBusy()
+}
+
+// stopsConsumers reports whether a plan depends on who mounts a claim. Other plans seldom change while their failure does not.
+func stopsConsumers(plan *remediate.Plan) bool { return len(plan.Shared) > 0 }
+
+func approvalsOf(hr *helmv2.HelmRelease) [2]string {
+	return [2]string{hr.Annotations[v1alpha1.ApproveAnnotation], hr.Annotations[v1alpha1.ApproveByHandAnnotation]}
+}
+
+// plan looks at the cluster, and returns nil if nothing is in the goal's way.
+func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, error) {
+	hr := s.pass.Release
+	if !goal.IsWorthPlanning(hr) {
+		return nil, nil
+	}
+	// Helm may store another revision while we look, so its secret values are learnt last.
+	defer s.session.LearnSecrets(ctx)
+	clients, err := s.session.Connect(ctx)
+	switch {
+	case access.IsInDoubt(err):
+		return access.PlanInDoubt(hr, goal, err), nil
+	// A kubeconfig that is missing for a moment must not supersede a plan that could run.
+	case access.IsUnusable(err) && !goal.IsRequested() && !slices.ContainsFunc(s.pass.Remediations, couldRun):
+		return remediate.Unconfirmed(flux.Owner(hr), flux.Failure(hr), err), nil
+	case err != nil:
+		return nil, err
+	}
+	plan, err := goal.Planner(hr).Plan(ctx, s.session.Request(clients.Cluster))
+	if plan == nil || err != nil {
+		return nil, err
+	}
+	plan.Summary.Warnings = append(plan.Summary.Warnings, s.session.Identity.Warnings...)
+	if err := record.CheckSize(plan); err != nil && !goal.IsRequested() {
+		plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
+	}
+	return plan, nil
+}
+
+func couldRun(rem *v1alpha1.Remediation) bool {
+	return len(rem.Status.Steps) > 0 && !rem.Status.Phase.Finished()
+}
