@@ -8,11 +8,12 @@ build: ## Build bin/helm-remediator
 cross: ## Check that the program builds for macOS, Windows and arm64
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
 	GOOS=windows GOARCH=amd64 go build -o /dev/null .
-	GOOS=linux GOARCH=arm64 go build -o /dev/null .
+	GOOS=linux GOARCH=arm64 go build -o /dev/null . ./mover
 
 image: build ## Write bin/image.tar, tagged helm-remediator:dev
 	@$(TOOLS) image-$(ARCH)
-	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator
+	go build -o bin/helm-remediator-mover ./mover
+	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator bin/helm-remediator-mover
 
 # The shell reads these from its environment, so that it takes no part of them for a command.
 RELEASE_FLAGS = -version "$$VERSION" -registry "$$REGISTRY" -platforms "$$PLATFORMS" -source "$$SOURCE"
@@ -40,8 +41,10 @@ test-release: test-release-programs ## Publish a release to a registry on loopba
 # The released commits, from this repository's history: those that wrote format 1 and format 2.
 RELEASED ?= 9abf666 198298c
 
+# In 9abf666 and 198298c the mover is a subcommand, and not yet a program.
 bin/released/%/image.tar:
 	@$(TOOLS) image-$(ARCH) && mkdir -p $(@D)
 	git archive --output=$(@D)/source.tar $* && tar -x -C $(@D) -f $(@D)/source.tar
 	go -C $(@D) build -buildvcs=false -o helm-remediator .
-	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator
+	test ! -d $(@D)/mover || go -C $(@D) build -buildvcs=false -o helm-remediator-mover ./mover
+	$(PACK) -tag helm-remediator:dev -out $@ -base .tools/image-$(ARCH) $(@D)/helm-remediator*

@@ -62,7 +62,7 @@ func newRootCommand(dial dialer, plugin bool) *cobra.Command {
 		cmd.GroupID = "releases"
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newControllerCommand(), newMoverCommand(), newVersionCommand())
+	root.AddCommand(newControllerCommand(), newVersionCommand())
 	if plugin {
 		becomePlugin(root)
 	}

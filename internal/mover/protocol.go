@@ -1,34 +1,13 @@
-// Package mover copies one volume to another and verifies the copy. It runs in the mover's pod, on Linux only.
-// This file and dialogue.go are what the controller needs to know of it.
+// Package mover is the protocol between the controller and the mover program: its flags, progress, reports and requests.
+//
+// A mover that an older controller has started may still be running, so the JSON of these types must stay readable.
 package mover
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
 )
-
-// Settings are the operator's, for movers' pods.
-type Settings struct {
-	Image        string
-	PullSecrets  []string
-	Resources    corev1.ResourceRequirements
-	NodeSelector map[string]string
-	Tolerations  []corev1.Toleration
-	// Labels and Annotations go on a mover's Job and pod.
-	Labels, Annotations map[string]string
-	// PriorityClass takes the place of the consumer's.
-	PriorityClass string
-	// NoRoot forbids movers that run as root.
-	NoRoot bool
-	// StallTimeout is how long a mover may go without progress.
-	StallTimeout time.Duration
-	// Concurrent is how many of a plan's claims are copied at once while the application runs. Zero sets no limit.
-	Concurrent int
-}
 
 // Pass selects the work of one mover.
 type Pass string
@@ -42,12 +21,6 @@ const (
 	Final Pass = "final"
 	// Standby makes a warm pass, and then the final one on a Request.
 	Standby Pass = "standby"
-)
-
-// Where the mover's pod has the volumes, be they directories or devices.
-const (
-	SourceDir = "/source"
-	TargetDir = "/target"
 )
 
 // Progress is printed as one line of JSON, at most once a second, whenever the mover has got further.

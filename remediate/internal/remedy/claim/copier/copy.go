@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
@@ -25,7 +26,7 @@ import (
 type Copy struct {
 	volume.Move
 	Placement Placement
-	Settings  mover.Settings
+	Settings  moverpod.Settings
 	// Role tells the claim's movers apart.
 	Role string
 	Pass mover.Pass

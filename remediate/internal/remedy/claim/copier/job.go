@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +17,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
@@ -79,7 +79,7 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 }
 
 // Admit finds out by dry run whether the mover may run as root, and else whether it may run at all.
-func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options mover.Settings) error {
+func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options moverpod.Settings) error {
 	create := func(p Placement) error {
 		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
 		return cmp.Or(cluster.Client.Create(ctx, podOf(job), client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
@@ -130,7 +130,7 @@ func podOf(job *batchv1.Job) *corev1.Pod {
 }
 
 // job returns a mover, for a node if one is given.
-func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name string, pass mover.Pass, node string) *batchv1.Job {
+func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name string, pass mover.Pass, node string) *batchv1.Job {
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		AutomountServiceAccountToken:  new(false),
@@ -143,8 +143,9 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 		Affinity:                      &corev1.Affinity{NodeAffinity: p.affinity(node, pass)},
 		Containers: []corev1.Container{{
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
-			Stdin: pass == mover.Standby,
-			Args:  []string{"mover", string(pass), "--id=" + planID, "--stall-timeout=" + options.StallTimeout.String()},
+			Stdin:   pass == mover.Standby,
+			Command: []string{mover.Program},
+			Args:    mover.Flags{Pass: pass, ID: planID, StallTimeout: options.StallTimeout, Block: p.Block, Accept: p.Accept}.Args(),
 		}},
 	}
 	for _, secret := range options.PullSecrets {
@@ -152,12 +153,6 @@ func (p Placement) job(c *volume.Claim, options mover.Settings, planID, name str
 	}
 	container := &pod.Containers[0]
 	pod.SecurityContext, container.SecurityContext = p.security()
-	if p.Block {
-		container.Args = append(container.Args, "--block")
-	}
-	if len(p.Accept) > 0 {
-		container.Args = append(container.Args, "--accept-loss="+strings.Join(mover.Words(p.Accept), ","))
-	}
 
 	mount := func(name, path string, source corev1.VolumeSource) {
 		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})

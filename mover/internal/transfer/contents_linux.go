@@ -1,0 +1,129 @@
+package transfer
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pageSize = 4 << 10
+	// blockSize lets both sides' buffers stay in the processor's cache.
+	blockSize = 128 << 10
+	// spanSize is the share of a large file that one goroutine takes.
+	spanSize = 16 << 20
+)
+
+var buffers = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
+
+func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
+	// A file system that is not trusted may be wrong about its holes too.
+	return eachStretch(ctx, src, stretches(src, dst, m.src.distrust() != ""), func(ctx context.Context, s stretch) error {
+		return eachBlock(ctx, s, func(at int64, want, got []byte) error {
+			if err := src.readFull(want, at); err != nil {
+				return err
+			}
+			if s.dstHole && s.srcHole {
+				got = zeroBlock[:len(want)]
+			} else if err := dst.readFull(got, at); err != nil {
+				return err
+			}
+			if !bytes.Equal(want, got) {
+				return errContents
+			}
+			m.meter.add(verifying, int64(len(want)))
+			return nil
+		})
+	})
+}
+
+// eachStretch works on two files side by side, from several goroutines if they are large.
+func eachStretch(ctx context.Context, src inode, all iter.Seq[stretch], work func(context.Context, stretch) error) error {
+	if src.stored() <= spanSize {
+		for s := range all {
+			if err := work(ctx, s); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	group, inner := errgroup.WithContext(ctx)
+	group.SetLimit(workers())
+	for s := range all {
+		if inner.Err() != nil {
+			break
+		}
+		group.Go(func() error { return work(inner, s) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// eachBlock lends a buffer for either side.
+func eachBlock(ctx context.Context, s stretch, work func(at int64, want, got []byte) error) error {
+	bufs := buffers.Get().(*[2][blockSize]byte)
+	defer buffers.Put(bufs)
+	for at, n := s.at, int64(0); at < s.end; at += n {
+		n = min(blockSize, s.end-at)
+		if err := work(at, bufs[0][:n], bufs[1][:n]); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in inode) readFull(buf []byte, at int64) error {
+	for len(buf) > 0 {
+		n, err := unix.Pread(in.fd, buf, at)
+		switch {
+		case err == unix.EINTR:
+		case err != nil:
+			return in.failed(err)
+		case n == 0:
+			return errContents
+		default:
+			buf, at = buf[n:], at+int64(n)
+		}
+	}
+	return nil
+}
+
+// quiesce makes a source file's ctime cover all later writes. Writing dirty pages back protects them, so the next write
+// through mmap faults and sets the ctime. Unlike fsync, that costs next to nothing on a clean file.
+func (m *mover) quiesce(ctx context.Context, src inode) error {
+	if m.distrust != "" {
+		return nil
+	}
+	// This waits for a buffered write in flight, which set the ctime when it began: ext4 and Btrfs take the inode's
+	// lock here, and XFS does on every read.
+	src.nextData(0)
+	if err := src.writeBack(ctx, func() { m.meter.add(verifying, 1) }); err != nil {
+		return src.failed(err)
+	}
+	return nil
+}
+
+// writeBack goes a span of data at a time. It leaves out no hole, but spends no call on one.
+func (in inode) writeBack(ctx context.Context, progress func()) error {
+	for at, n := int64(0), int64(0); at < in.Size && ctx.Err() == nil; at += n {
+		data := at
+		if in.isSparse() {
+			data = in.nextData(at)
+		}
+		n = data - at + min(spanSize, in.Size-data)
+		if err := uninterrupted(func() error { return unix.SyncFileRange(in.fd, at, n, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) }); err != nil {
+			return err
+		}
+		progress()
+	}
+	return ctx.Err()
+}

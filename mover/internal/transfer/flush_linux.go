@@ -1,0 +1,102 @@
+package transfer
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+// fewEntries can be flushed one by one. That spares a small round the wait for other users of a shared file system.
+const fewEntries = 256
+
+// flusher gets all that a round has verified onto the target's disk.
+type flusher struct {
+	dst   *volume
+	meter *meter
+
+	mu sync.Mutex
+	// few lists the entries, until whole is set.
+	few   []string
+	whole bool
+	// large files are written back piecemeal, so that a slow disk shows progress.
+	large []listed
+	// background runs at most one syncfs, while the next batches are copied.
+	background errgroup.Group
+	busy       bool
+}
+
+func (f *flusher) note(path string, m meta) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m.stored() > 4*spanSize {
+		f.large = append(f.large, listed{path, m})
+	}
+	// Other types cannot be opened for fsync.
+	if len(f.few) == fewEntries || !m.isFile() && !m.isDir() {
+		f.whole = true
+	} else {
+		f.few = append(f.few, path)
+	}
+}
+
+// noteAll is for unverified copies, which may be anything. Flushing them now leaves less for the final pass.
+func (f *flusher) noteAll() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.whole = true
+}
+
+// nudge starts writing early, if the whole file system will have to be flushed anyway.
+func (f *flusher) nudge() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.whole || f.busy {
+		return
+	}
+	f.busy = true
+	f.background.Go(func() error {
+		err := f.dst.syncfs()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.busy = false
+		return err
+	})
+}
+
+// wait returns a background failure, which the kernel reports only once.
+func (f *flusher) wait() error { return f.background.Wait() }
+
+func (f *flusher) finish(ctx context.Context) error {
+	for _, file := range f.large {
+		if err := f.writeBackLarge(ctx, file); err != nil {
+			return f.dst.failed("flush", file.path, err)
+		}
+	}
+	if err := f.wait(); err != nil {
+		return err
+	}
+	if f.whole {
+		return f.dst.syncfs()
+	}
+	// Concurrent calls share a journal commit.
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, path := range f.few {
+		group.Go(func() error {
+			defer f.meter.add(copying, 1)
+			return f.dst.fsync(path)
+		})
+	}
+	return group.Wait()
+}
+
+func (f *flusher) writeBackLarge(ctx context.Context, file listed) error {
+	fd, err := openAt(f.dst.fd, file.path, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	return inode{meta: file.meta, fd: fd}.writeBack(ctx, func() { f.meter.add(copying, 1) })
+}

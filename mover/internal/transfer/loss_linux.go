@@ -1,0 +1,152 @@
+package transfer
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
+)
+
+// waives reports whether copies may do without something: only where the target cannot keep it, and the user accepts that.
+func (m *mover) waives(loss protocol.Loss) bool {
+	return m.limits.lacks(loss) && slices.Contains(m.accepted, loss)
+}
+
+// compareMeta is the function of that name, less what the target cannot keep and need not.
+func (m *mover) compareMeta(src, dst meta) error {
+	if m.waives(protocol.LoseOwners) {
+		dst.UID, dst.GID = src.UID, src.GID
+	}
+	if m.waives(protocol.LoseModes) {
+		dst.Mode = dst.kind() | src.Mode&^unix.S_IFMT
+	}
+	apart := time.Unix(src.Mtime.Unix()).Sub(time.Unix(dst.Mtime.Unix())).Abs()
+	if apart < m.limits.Tick || m.limits.NoSymlinkTimes && src.kind() == unix.S_IFLNK {
+		dst.Mtime = src.Mtime
+	}
+	return compareMeta(src, dst)
+}
+
+// lossOfXattr returns what it would be to copy an extended attribute, or "" if the target keeps it.
+func (m *mover) lossOfXattr(name string) protocol.Loss {
+	switch {
+	case !slices.ContainsFunc(m.limits.Xattrs, func(family string) bool { return strings.HasPrefix(name, family) }):
+		return ""
+	case strings.HasPrefix(name, "system."):
+		return protocol.LoseACLs
+	}
+	return protocol.LoseXattrs
+}
+
+// wantedXattrs are those that a source entry's copy must have.
+func (m *mover) wantedXattrs(src inode) (map[string]string, error) {
+	want, err := src.xattrs()
+	maps.DeleteFunc(want, func(name, _ string) bool { return m.waives(m.lossOfXattr(name)) })
+	return want, err
+}
+
+// lossOfKind returns what it would be to leave an entry out, or "".
+func lossOfKind(e meta) protocol.Loss {
+	switch {
+	case e.isFile() || e.isDir():
+		return ""
+	case e.kind() == unix.S_IFLNK:
+		return protocol.LoseSymlinks
+	}
+	return protocol.LoseSpecialFiles
+}
+
+// lossesOf returns what a source entry would lose on the target.
+func (m *mover) lossesOf(path string, e meta) (losses []protocol.Loss) {
+	l, mode := &m.limits, m.limits.FileMode
+	if e.isDir() {
+		mode = l.DirMode
+	}
+	note := func(loss protocol.Loss, needed bool) {
+		if needed && l.lacks(loss) && !slices.Contains(losses, loss) {
+			losses = append(losses, loss)
+		}
+	}
+	if note(lossOfKind(e), true); len(losses) > 0 {
+		return losses
+	}
+	note(protocol.LoseOwners, e.UID != l.UID || e.GID != l.GID)
+	note(protocol.LoseModes, e.Mode != mode && e.kind() != unix.S_IFLNK)
+	note(protocol.LoseHardLinks, !e.isDir() && e.Nlink > 1)
+	if len(l.Xattrs) > 0 {
+		// The copy reports an entry that cannot be read.
+		attrs, _ := inode{volume: m.src, path: path, fd: -1}.xattrs()
+		for name := range attrs {
+			note(m.lossOfXattr(name), true)
+		}
+	}
+	return losses
+}
+
+// lossError is the refusal to lose what the user has not accepted.
+type lossError struct {
+	counts   map[protocol.Loss]int
+	examples map[protocol.Loss][]string
+}
+
+func (e *lossError) add(loss protocol.Loss, path string) {
+	if e.counts == nil {
+		e.counts, e.examples = map[protocol.Loss]int{}, map[protocol.Loss][]string{}
+	}
+	if e.counts[loss]++; e.counts[loss] <= 3 {
+		e.examples[loss] = append(e.examples[loss], shorten(quote(path), 48))
+	}
+}
+
+func (e *lossError) losses() []protocol.Loss {
+	return slices.DeleteFunc(protocol.Losses(), func(loss protocol.Loss) bool { return e.counts[loss] == 0 })
+}
+
+func (e *lossError) Error() string {
+	var parts []string
+	for _, loss := range e.losses() {
+		// Each kind of loss has its share of the message.
+		named := e.examples[loss][:min(len(e.examples[loss]), max(6/len(e.counts), 1))]
+		part := fmt.Sprintf("%s (%s", loss, strings.Join(named, ", "))
+		if more := e.counts[loss] - len(named); more > 0 {
+			part += fmt.Sprintf(" and %d more", more)
+		}
+		parts = append(parts, part+")")
+	}
+	return "the target cannot keep " + strings.Join(parts, ", ")
+}
+
+// weigh adds to refused what an entry would lose without the user's consent.
+func (m *mover) weigh(path string, e meta, refused *lossError) {
+	for _, loss := range m.lossesOf(path, e) {
+		if !m.waives(loss) {
+			refused.add(loss, path)
+		}
+	}
+}
+
+// rsyncLimits keeps rsync from trying what would fail, since it then leaves the entry's other attributes unset.
+func (m *mover) rsyncLimits() (flags []string) {
+	for loss, off := range map[protocol.Loss][]string{
+		protocol.LoseOwners: {"--no-owner", "--no-group"}, protocol.LoseACLs: {"--no-acls"}, protocol.LoseHardLinks: {"--no-hard-links"},
+	} {
+		if m.limits.lacks(loss) {
+			flags = append(flags, off...)
+		}
+	}
+	if m.limits.lacks(protocol.LoseModes) && m.limits.lacks(protocol.LoseACLs) {
+		flags = append(flags, "--no-perms")
+	}
+	for _, family := range m.limits.Xattrs {
+		flags = append(flags, "--filter=-x "+family+"*")
+	}
+	if m.limits.NoSymlinkTimes {
+		flags = append(flags, "--omit-link-times")
+	}
+	return flags
+}

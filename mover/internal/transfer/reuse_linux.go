@@ -1,0 +1,65 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// adjust sets the attributes of the copies that seem to differ in nothing else. That is only a guess: a write may hide
+// behind the same new ctime, so their contents are verified like any other's.
+func (r *round) adjust(ctx context.Context, batch []job) {
+	adjusted := false
+	for _, j := range batch {
+		src, dst := j.src(), j[0].Dst
+		written := src.isFile() && (src.Size != dst.Size || src.Mtime != dst.Mtime)
+		if ctx.Err() != nil || written || !j.intact() || r.compareMeta(src, dst) == nil || r.copyAttributes(j) != nil {
+			continue
+		}
+		r.meter.add(copying, 1)
+		j[0].Dst.Mode, j[0].Dst.UID, j[0].Dst.GID, j[0].Dst.Mtime = src.Mode, src.UID, src.GID, src.Mtime
+		adjusted = true
+	}
+	if adjusted && !r.final {
+		// A copy gets no proof within the clock tick of its last change.
+		for now := time.Now(); fileClock() <= now.UnixNano() && time.Since(now) < maxTick; {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// maxTick outlasts a tick of fileClock.
+const maxTick = 20 * time.Millisecond
+
+// reuse reports whether the target's inode is good as it is, or after mending. Any fault leaves the job to a fresh copy.
+func (r *round) reuse(ctx context.Context, j job) bool {
+	if !j.intact() {
+		return false
+	}
+	if r.compareMeta(j.src(), j[0].Dst) == nil {
+		err := r.accept(ctx, j, checks{})
+		if errors.Is(err, errXattr) && r.copyAttributes(j) == nil {
+			err = r.accept(ctx, j, checks{})
+		}
+		if err == nil {
+			return true
+		}
+	}
+	if j.src().bytes() < mendSize {
+		return false
+	}
+	written, err := r.mend(ctx, j)
+	if err == nil {
+		err = r.accept(ctx, j, checks{written: true})
+	}
+	// A file in use would fare no better with a fresh copy.
+	if err != nil && (r.final || !errors.Is(err, errChanged) && !errors.Is(err, errContents)) {
+		return false
+	}
+	if err != nil {
+		r.flusher.noteAll()
+	}
+	r.copiedFiles.Add(int64(len(j)))
+	r.copiedBytes.Add(written)
+	return true
+}

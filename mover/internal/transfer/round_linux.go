@@ -1,0 +1,159 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"sync/atomic"
+)
+
+// round is one walk over both volumes, which copies and verifies whatever the manifest does not prove.
+// Entries with one name go first, as the scan finds them. Hard links wait until all their names are known, and
+// directories until nothing more changes in them.
+type round struct {
+	*mover
+	manifest *manifestReader
+	// draft is nil in a final pass.
+	draft *manifestWriter
+	// links are split by inode, so that only a part of them is in memory at a time.
+	links [32]spool
+	dirs  spool
+	// relinked are the directories in which a proven name is linked anew.
+	relinked map[string]bool
+	flusher  flusher
+
+	files, bytes             int64
+	copiedFiles, copiedBytes atomic.Int64
+}
+
+func (m *mover) sync(ctx context.Context) (r *round, err error) {
+	r = &round{mover: m, relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
+	defer r.close()
+	if r.manifest, err = m.openProofs(); err != nil {
+		return r, err
+	}
+	defer r.manifest.close()
+	if !m.final {
+		if r.draft, err = draftManifest(m.dst); err != nil {
+			return r, err
+		}
+	}
+	for _, stage := range []func(context.Context, *queue) error{r.scan, r.queueLinks, r.queueDirs} {
+		if err := r.drive(ctx, stage, r.process); err != nil {
+			return r, err
+		}
+	}
+	m.report.Files, m.report.Bytes = r.files, r.bytes
+	if err := r.checkNames(top); err != nil {
+		return r, err
+	}
+	if err := r.syncTop(ctx); err != nil {
+		return r, err
+	}
+	if err := r.flusher.finish(ctx); err != nil || m.final {
+		return r, err
+	}
+	if m.ledger {
+		return r, r.draft.commitLedger()
+	}
+	return r, r.draft.commit()
+}
+
+// openProofs returns what earlier rounds have left that this one may go by.
+func (m *mover) openProofs() (*manifestReader, error) {
+	switch {
+	case m.ledger:
+		ledger, err := takeLedger(m.dst)
+		if err == nil && m.final && !ledger.exists() {
+			m.report.FullCompare = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
+		}
+		return ledger, err
+	case m.final && m.distrust != "":
+		return &manifestReader{}, nil
+	}
+	// Stamps that cannot be trusted are still good enough to guide a warm pass.
+	return openManifest(m.dst), nil
+}
+
+func (r *round) close() {
+	r.report.CopiedFiles += r.copiedFiles.Load()
+	r.report.CopiedBytes += r.copiedBytes.Load()
+	_ = r.flusher.wait()
+	r.dirs.close()
+	for i := range r.links {
+		r.links[i].close()
+	}
+	if r.draft != nil {
+		r.draft.close()
+	}
+}
+
+func (r *round) spoolLink(e entry) error {
+	// Multiplying spreads inode numbers that are evenly spaced.
+	return r.links[e.Src.Ino*0x9e3779b97f4a7c15>>32%uint64(len(r.links))].add(e)
+}
+
+func (r *round) queueLinks(_ context.Context, q *queue) error {
+	type inode struct{ dev, ino uint64 }
+	for i := range r.links {
+		var jobs []job
+		index := map[inode]int{}
+		err := r.links[i].each(func(e entry) error {
+			key := inode{e.Src.Dev, e.Src.Ino}
+			if at, seen := index[key]; seen {
+				jobs[at] = append(jobs[at], e)
+			} else {
+				index[key], jobs = len(jobs), append(jobs, job{e})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		for _, j := range jobs {
+			r.bytes += j.src().bytes()
+			if j.proven() {
+				continue
+			}
+			for _, e := range j {
+				if e.Proven {
+					r.relinked[path.Dir(e.Path)] = true
+				}
+			}
+			if err := q.add(j); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *round) queueDirs(_ context.Context, q *queue) error {
+	return r.dirs.each(func(e entry) error {
+		switch {
+		case e.Proven && !e.Touched && !r.relinked[e.Path]:
+			return nil
+		case e.Path == lostAndFound && !r.root:
+			// Like the top directory, it is root's.
+			r.flusher.note(e.Path, e.Src)
+			return nil
+		}
+		e.Unseen = true
+		return q.add(job{e})
+	})
+}
+
+// syncTop gives the target's top directory the source's metadata, which only root can.
+func (r *round) syncTop(ctx context.Context) (err error) {
+	if !r.root {
+		return nil
+	}
+	e := entry{Path: top}
+	if e.Src, err = r.src.lstat(top); err != nil {
+		return r.src.failed("read", top, err)
+	}
+	if e.Dst, err = r.dst.lstat(top); err != nil {
+		return r.dst.failed("read", top, err)
+	}
+	return r.process(ctx, []job{{e}})
+}

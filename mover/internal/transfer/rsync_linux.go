@@ -1,0 +1,146 @@
+package transfer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+var rsyncFlags = []string{
+	"--dirs", "--links", "--perms", "--times", "--owner", "--group", "--devices", "--specials",
+	"--hard-links", "--acls", "--numeric-ids", "--modify-window=-1",
+	// Twice, or rsync keeps its own attributes back. Any filter lifts its default one for system.*.
+	"--xattrs", "--xattrs", "--filter=-x " + selinuxLabel, "--filter=-x " + xfsACLs + "*", "--filter=-x system.*",
+	// The verifier reads both sides, which is more than rsync's checksum would show.
+	"--inplace", "--whole-file", "--checksum-choice=none",
+	"--info=progress2", "--no-human-readable",
+}
+
+// copy makes exactly the jobs' paths. What goes wrong with single entries is only kept to explain a failed verification.
+func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
+	said := &complaints{}
+	if jobs[0].path() == top {
+		return said, m.runRsync(ctx, nil, said, "--exclude=*")
+	}
+	var list []byte
+	for _, j := range jobs {
+		if j.src().isSparse() {
+			err := m.copySparse(ctx, j)
+			if isFull(err) || ctx.Err() != nil {
+				return said, cmp.Or(ctx.Err(), m.dst.failed("write", j.path(), err))
+			}
+			said.note(j.path(), err)
+			m.meter.done.Add(j.src().bytes())
+			continue
+		}
+		for _, e := range j {
+			// The slash keeps a leading # or ; from starting a comment.
+			list = append(append(append(list, '/'), e.Path...), 0)
+		}
+	}
+	if len(list) == 0 {
+		return said, nil
+	}
+	return said, m.runRsync(ctx, list, said, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
+}
+
+func (m *mover) runRsync(ctx context.Context, list []byte, said *complaints, flags ...string) error {
+	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, m.rsyncLimits(), flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
+	cmd.Env = []string{"LC_ALL=C"}
+	cmd.Stdout = &lineWriter{end: '\r', line: m.rsyncProgress()}
+	cmd.Stderr = &lineWriter{end: '\n', line: said.add}
+	err := runTethered(cmd, list)
+	const partial, vanished = 23, 24
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case said.full != nil:
+		return said.full
+	case err == nil, exited && (exit.ExitCode() == partial || exit.ExitCode() == vanished):
+		return nil
+	case len(said.lines) > 0:
+		return fmt.Errorf("rsync failed with %w: %s", err, said.lines[0])
+	}
+	return fmt.Errorf("rsync failed: %w", err)
+}
+
+// rsyncProgress reads lines that start with a running total of bytes. rsync prints them only as it gets further.
+func (m *mover) rsyncProgress() func(string) {
+	var seen int64
+	return func(line string) {
+		field, _, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if total, err := strconv.ParseInt(field, 10, 64); err == nil {
+			more := max(total-seen, 0)
+			seen += more
+			m.meter.add(copying, more+1)
+			m.meter.done.Add(more)
+		}
+	}
+}
+
+// complaints are the first lines of rsync's standard error, and what failed in the mover's own copies.
+type complaints struct {
+	lines []string
+	full  error
+	own   map[string]error
+}
+
+func (c *complaints) note(path string, err error) {
+	if c.own == nil {
+		c.own = map[string]error{}
+	}
+	c.own[path] = err
+}
+
+func (c *complaints) add(line string) {
+	for _, errno := range []unix.Errno{unix.ENOSPC, unix.EDQUOT} {
+		if c.full == nil && strings.HasSuffix(line, fmt.Sprintf(" (%d)", int(errno))) {
+			_, name, _ := strings.Cut(line, `"`)
+			name = name[:max(strings.LastIndex(name, `"`), 0)]
+			c.full = fmt.Errorf("cannot write %s: %w", quote(name), errno)
+		}
+	}
+	if line != "" && !strings.Contains(line, " has vanished: ") && len(c.lines) < 100 {
+		c.lines = append(c.lines, shorten(line, 1000))
+	}
+}
+
+func (c *complaints) about(path string) string {
+	if err := c.own[path]; err != nil {
+		return shorten(err.Error(), 250)
+	}
+	for _, line := range c.lines {
+		if strings.Contains(line, path+`"`) || strings.Contains(line, path+",") {
+			return shorten(line, 250)
+		}
+	}
+	return ""
+}
+
+type lineWriter struct {
+	end  byte
+	line func(string)
+	rest []byte
+}
+
+func (w *lineWriter) Write(p []byte) (int, error) {
+	rest := slices.Concat(w.rest, p)
+	for {
+		line, after, found := bytes.Cut(rest, []byte{w.end})
+		if !found {
+			w.rest = rest
+			return len(p), nil
+		}
+		w.line(string(line))
+		rest = after
+	}
+}

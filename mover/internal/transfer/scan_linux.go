@@ -1,0 +1,112 @@
+package transfer
+
+import (
+	"context"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// scanner sorts the entries of one walk into the round's stages.
+type scanner struct {
+	*round
+	queue *queue
+	// open are the directories around the current path, outermost first.
+	open []openDir
+}
+
+type openDir struct {
+	entry
+	// linked is set if the directory holds a proven hard link, which a change to another of its names would replace.
+	linked bool
+}
+
+func (r *round) scan(ctx context.Context, q *queue) (err error) {
+	s := &scanner{round: r, queue: q}
+	if r.final && r.ledger && r.manifest.exists() {
+		err = r.pairByLedger(ctx, r.manifest, s.visit)
+	} else {
+		err = r.pair(ctx, func(e entry, removed bool) error {
+			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && r.compareMeta(e.Src, e.Dst) == nil
+			return s.visit(e, removed)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return s.leaveDirs("")
+}
+
+func (s *scanner) visit(e entry, removed bool) error {
+	if err := s.leaveDirs(e.Path); err != nil {
+		return err
+	}
+	if removed {
+		s.touchParent()
+	}
+	if !e.Src.exists() {
+		return nil
+	}
+	if s.draft != nil {
+		var p proof
+		if e.Proven {
+			p = proofOf(e.Src, e.Dst)
+		}
+		e.Slot = s.draft.add(e.Path, p)
+	}
+	if e.Src.isDir() {
+		return s.enterDir(e)
+	}
+	s.files++
+	if e.Src.Nlink > 1 {
+		if !e.Proven {
+			s.touchParent()
+		} else if len(s.open) > 0 {
+			s.open[len(s.open)-1].linked = true
+		}
+		return s.spoolLink(e)
+	}
+	s.bytes += e.Src.bytes()
+	if e.Proven && e.Dst.Nlink == 1 {
+		return nil
+	}
+	s.touchParent()
+	return s.queue.add(job{e})
+}
+
+// enterDir creates a missing directory at once, so that batches can fill it in any order.
+func (s *scanner) enterDir(e entry) error {
+	if !e.Dst.exists() {
+		s.touchParent()
+		if err := s.dst.unlock(path.Dir(e.Path)); err != nil {
+			return err
+		}
+		err := uninterrupted(func() error { return unix.Mkdirat(s.dst.fd, e.Path, 0o700) })
+		// An empty lost+found is not listed.
+		if err != nil && (err != unix.EEXIST || e.Path != lostAndFound) {
+			return s.dst.failed("create", e.Path, err)
+		}
+	}
+	s.open = append(s.open, openDir{entry: e})
+	return nil
+}
+
+// leaveDirs closes the directories that do not hold next.
+func (s *scanner) leaveDirs(next string) error {
+	for len(s.open) > 0 && !isInside(next, s.open[len(s.open)-1].Path) {
+		dir := s.open[len(s.open)-1]
+		s.open = s.open[:len(s.open)-1]
+		if dir.Touched || dir.linked || !dir.Proven {
+			if err := s.dirs.add(dir.entry); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *scanner) touchParent() {
+	if len(s.open) > 0 {
+		s.open[len(s.open)-1].Touched = true
+	}
+}

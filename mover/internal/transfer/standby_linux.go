@@ -1,0 +1,111 @@
+package transfer
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+
+	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
+)
+
+// standby is a mover that lives through the stop.
+type standby struct {
+	opts Options
+	// asked is closed when the last pass is asked for, and ended when that has its report.
+	asked, ended chan struct{}
+
+	mu     sync.Mutex
+	out    io.Writer
+	state  protocol.State
+	meter  *meter
+	stop   string
+	report *protocol.Report
+}
+
+// linger is how long a mover stays to tell of its last pass. If nobody gets through to it, the kubelet then has the report.
+const linger = 5 * time.Second
+
+// standBy catches up, waits to be asked for the last pass, and then stays to tell of it. It keeps the old volume on
+// its node, so it waits for no longer than the stall timeout.
+func standBy(ctx context.Context, opts Options, out io.Writer) error {
+	s := &standby{opts: opts, out: out, asked: make(chan struct{}), ended: make(chan struct{}), state: protocol.CatchingUp, meter: &meter{}}
+	go s.listen()
+	opts.Pass = protocol.Warm
+	report, err := runPass(ctx, opts, s.meter, s)
+	// A mount that was made while others wrote may show stale data, unless the file system is local.
+	if err == nil {
+		report.NoStandby = whyStale(opts.Source)
+	}
+	if err != nil || report.FullCompare != "" || report.NoStandby != "" || !s.awaitRequest(ctx) {
+		return cmp.Or(err, publish(report, opts.ReportFile, s))
+	}
+	opts.Pass = protocol.Final
+	report, err = runPass(ctx, opts, s.meter, s)
+	report.Stop = s.stop
+	err = cmp.Or(err, publish(report, opts.ReportFile, s))
+	s.with(func() { s.state, s.report = protocol.Finished, &report })
+	close(s.ended)
+	wait(ctx, nil, linger)
+	return err
+}
+
+func (s *standby) with(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+// Write keeps the lines of the pass and of replies apart.
+func (s *standby) Write(line []byte) (n int, err error) {
+	s.with(func() { n, err = s.out.Write(line) })
+	return n, err
+}
+
+func wait(ctx context.Context, until <-chan struct{}, limit time.Duration) {
+	select {
+	case <-until:
+	case <-ctx.Done():
+	case <-time.After(limit):
+	}
+}
+
+func (s *standby) awaitRequest(ctx context.Context) (asked bool) {
+	s.with(func() { s.state, s.meter = protocol.Waiting, &meter{} })
+	wait(ctx, s.asked, s.opts.StallTimeout)
+	s.with(func() {
+		if asked = s.state == protocol.Finishing; !asked {
+			s.state = protocol.Finished
+		}
+	})
+	return asked
+}
+
+func (s *standby) listen() {
+	for lines := bufio.NewScanner(s.opts.Requests); lines.Scan(); {
+		var request protocol.Request
+		if json.Unmarshal(lines.Bytes(), &request) == nil && request.ID == s.opts.ID {
+			go s.answer(request)
+		}
+	}
+}
+
+func (s *standby) answer(request protocol.Request) {
+	s.with(func() {
+		if request.Stop != "" && s.state == protocol.Waiting {
+			s.state, s.stop = protocol.Finishing, request.Stop
+			close(s.asked)
+		}
+	})
+	select {
+	case <-s.ended:
+	case <-time.After(request.Hold):
+	}
+	reply := protocol.Reply{To: request.Number}
+	s.with(func() { reply.State, reply.Progress, reply.Report = s.state, s.meter.read(), s.report })
+	// Whoever misses a reply asks again.
+	_ = json.NewEncoder(s).Encode(reply)
+}
