@@ -8,7 +8,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
@@ -29,7 +29,7 @@ type Request struct {
 	Cluster kube.Cluster
 	Owner   kube.Owner
 	Release release.Ref
-	Mover   mover.Settings
+	Mover   moverpod.Settings
 	Drivers terms.Drivers
 	Terms   terms.Terms
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/internal/turn"
@@ -85,7 +85,7 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 }
 
 // Steps returns the steps that this version has for the plan. It has none for a remedy that a later version has added.
-func (p *Plan) Steps(notes *step.Notes, movers mover.Settings) (all []step.Step, _ error) {
+func (p *Plan) Steps(notes *step.Notes, movers moverpod.Settings) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
 		if r := remedyNamed(part.Remedy); r != nil {
 			steps, err := r.Steps(part.Work, remedy.Setup{Notes: notes, Mover: movers})

@@ -140,7 +140,7 @@ func (b *bench) warmCopy(t *testing.T, data benchFiles) {
 		rsyncFlushed.add(flushed)
 		data.check(g, source)
 		took, _ = copyWith(func(target string) *exec.Cmd {
-			return exec.Command(benchProgram, "mover", "warm", "--id=bench", "--report=", "--source="+source, "--target="+target)
+			return exec.Command(benchProgram+"-mover", "warm", "--id=bench", "--report=", "--source="+source, "--target="+target)
 		})
 		ours.add(took)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -22,7 +22,7 @@ type Settings struct {
 	Given                 func(flag string) bool
 	DefaultServiceAccount string
 	KubeConfig            fluxclient.KubeConfigOptions
-	Mover                 mover.Settings
+	Mover                 moverpod.Settings
 	Drivers               terms.Drivers
 	Federation            Federation
 	// RetriesByDefault is helm-controller's gate DefaultToRetryOnFailure.

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -133,7 +133,7 @@ func TestAMigrationShowsItsMainSteps(t *testing.T) {
 	g := NewWithT(t)
 	plan := remediate.Plan{Parts: []remediate.Part{{Remedy: v1alpha1.MigratePVC, Work: []byte(`{"groups": [{"claims": [{"apiVersion": "v1", "kind": "PersistentVolumeClaim",
 		"namespace": "apps", "name": "data", "target": {"kind": "PersistentVolumeClaim"}, "strategy": "warm-copy"}]}]}`)}}}
-	steps, err := plan.Steps(step.NewNotes(nil), mover.Settings{})
+	steps, err := plan.Steps(step.NewNotes(nil), moverpod.Settings{})
 	g.Expect(err).NotTo(HaveOccurred())
 	all := step.Records(steps...)
 	g.Expect(textOf(func(s *screen) { writeSteps(s, all, false) })).To(HavePrefix(`

@@ -25,7 +25,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -39,7 +39,7 @@ const (
 )
 
 // Mover is the movers' settings. No container runs.
-var Mover = mover.Settings{Image: "mover", StallTimeout: time.Minute}
+var Mover = moverpod.Settings{Image: "mover", StallTimeout: time.Minute}
 
 // Run is one release with its plan.
 type Run struct {

@@ -9,7 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
@@ -31,7 +31,7 @@ type Input struct {
 	Stalls []message.Stall
 	Table  Table
 
-	Mover   mover.Settings
+	Mover   moverpod.Settings
 	Drivers terms.Drivers
 	// RecreateKinds are the custom kinds that the administrator lets us recreate.
 	RecreateKinds []schema.GroupKind

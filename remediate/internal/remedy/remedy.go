@@ -12,7 +12,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
@@ -94,7 +94,7 @@ const HookAdvice = "Give it the annotation helm.sh/hook-delete-policy: before-ho
 // Setup is what steps are made with, besides their frozen work.
 type Setup struct {
 	Notes *step.Notes
-	Mover mover.Settings
+	Mover moverpod.Settings
 }
 
 // ErrDamaged is returned for frozen work that no version would have written. That can happen because others can write where it is stored.
