@@ -3,7 +3,7 @@ package mover
 // Loss is something about files that a target may be unable to keep.
 type Loss string
 
-// The losses, spelled as users accept them.
+// The losses are spelled as users write them in the annotation.
 const (
 	LoseXattrs       Loss = "xattrs"
 	LoseACLs         Loss = "acls"
@@ -14,7 +14,7 @@ const (
 	LoseSpecialFiles Loss = "special-files"
 )
 
-// Losses returns them all.
+// Losses returns every loss.
 func Losses() []Loss {
 	return []Loss{LoseXattrs, LoseACLs, LoseOwners, LoseModes, LoseHardLinks, LoseSymlinks, LoseSpecialFiles}
 }

@@ -35,10 +35,10 @@ type Progress struct {
 
 // Report is the mover's termination message, and the last line that it prints.
 type Report struct {
-	// Pass and ID say which work is reported. A mover of format 1 gives neither.
+	// Pass and ID say which work is reported. A mover of the first release gives neither.
 	Pass Pass   `json:"pass,omitempty"`
 	ID   string `json:"id,omitempty"`
-	// Stop is that of the Request which began the pass, if one did.
+	// Stop repeats the Stop of the Request that began the pass, if there was one.
 	Stop string `json:"stop,omitempty"`
 	// Error names the cause of a failure in one short line.
 	Error string `json:"error,omitempty"`
@@ -46,7 +46,7 @@ type Report struct {
 	ForeignTarget bool `json:"foreignTarget,omitempty"`
 	// Unaccepted is set when the mover has failed because files would lose these on the target.
 	Unaccepted []Loss `json:"unaccepted,omitempty"`
-	// Lacks are the accepted losses that the target does make necessary.
+	// Lacks lists the accepted losses that the target really cannot avoid.
 	Lacks []Loss `json:"lacks,omitempty"`
 	// Files and Bytes measure the whole source.
 	Files int64 `json:"files"`
@@ -60,7 +60,7 @@ type Report struct {
 	NoStandby string `json:"noStandby,omitempty"`
 }
 
-// ErrNoReport is for a termination message that is not a mover's.
+// ErrNoReport means that a termination message is not the expected mover's report.
 var ErrNoReport = errors.New("the mover left no report")
 
 // ReadReport decodes a termination message, provided that it reports this pass of this migration.

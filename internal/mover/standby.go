@@ -8,7 +8,7 @@ import (
 // State is how far a Standby mover has got.
 type State string
 
-// The states, in order.
+// A Standby mover goes through these states in order.
 const (
 	CatchingUp State = "catching up"
 	Waiting    State = "waiting"
@@ -22,18 +22,19 @@ type Request struct {
 	ID string `json:"id"`
 	// Number comes back in the Reply.
 	Number uint64 `json:"number"`
-	// Stop names a stop in which nothing can write to the source, and asks a Waiting mover for its last pass.
+	// Stop asks a Waiting mover for its last pass. It identifies a stop of the application, in which nothing writes to the
+	// source.
 	Stop string `json:"stop,omitempty"`
-	// Hold is how long the reply may wait for that pass to end.
-	Hold time.Duration `json:"hold,omitempty"`
+	// Wait is how long the mover may delay its reply for the last pass to end.
+	Wait time.Duration `json:"hold,omitempty"`
 }
 
-// Reply is one line of its output.
+// Reply is the line of output with which a Standby mover answers a Request.
 type Reply struct {
 	To       uint64   `json:"to"`
 	State    State    `json:"state"`
 	Progress Progress `json:"progress"`
-	// Report is that of the last pass.
+	// Report is set once the last pass has ended.
 	Report *Report `json:"report,omitempty"`
 }
 

@@ -19,7 +19,7 @@ func (m *mover) copyAttributes(j job) error {
 		return errMissing
 	}
 	// The owner comes first, since a new one takes away capabilities and the set-ID bits.
-	chown := (src.UID != dst.UID || src.GID != dst.GID) && !m.waives(protocol.LoseOwners)
+	chown := (src.UID != dst.UID || src.GID != dst.GID) && !m.mayLose(protocol.LoseOwners)
 	if chown {
 		err := uninterrupted(func() error {
 			return unix.Fchownat(m.dst.fd, dst.path, int(src.UID), int(src.GID), unix.AT_SYMLINK_NOFOLLOW)
@@ -32,7 +32,7 @@ func (m *mover) copyAttributes(j job) error {
 	if err != nil {
 		return err
 	}
-	if (chown || changed || src.Mode != dst.Mode) && src.kind() != unix.S_IFLNK && !m.waives(protocol.LoseModes) {
+	if (chown || changed || src.Mode != dst.Mode) && src.kind() != unix.S_IFLNK && !m.mayLose(protocol.LoseModes) {
 		if err := m.dst.chmod(dst.path, src.Mode); err != nil {
 			return err
 		}
@@ -43,8 +43,8 @@ func (m *mover) copyAttributes(j job) error {
 	return m.dst.setMtime(dst.path, src.Mtime)
 }
 
-// unlock lets a mover without root change a read-only copy. copyAttributes restores the mode.
-func (in inode) unlock() error {
+// makeWritable lets a mover without root change a read-only copy. copyAttributes restores the mode.
+func (in inode) makeWritable() error {
 	if in.volume.privileged || in.Mode&0o600 == 0o600 || !in.isFile() && !in.isDir() {
 		return nil
 	}

@@ -84,7 +84,7 @@ func TestNewAttributesCopyNoFileAgain(t *testing.T) {
 func TestAWriteCannotHideBehindANewMode(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.src+"/small", noise(1, 100))
-	f.write(f.src+"/large", noise(2, mendSize))
+	f.write(f.src+"/large", noise(2, minPatchSize))
 	f.warmUntilProven()
 	for _, path := range []string{f.src + "/small", f.src + "/large"} {
 		f.overwrite(path, 3, "other")
@@ -105,9 +105,9 @@ func TestOneWarmPassProvesNewAttributes(t *testing.T) {
 	f.Expect(f.proofs()).To(BeEquivalentTo(report.Files))
 }
 
-func TestWorkloadMendsAReadOnlyFile(t *testing.T) {
+func TestWorkloadPatchesAReadOnlyFile(t *testing.T) {
 	f := newFixture(t).asWorkload()
-	f.write(f.src+"/large", noise(1, mendSize))
+	f.write(f.src+"/large", noise(1, minPatchSize))
 	f.must(os.Chmod(f.src+"/large", 0o444))
 	f.giveToWorkload()
 	f.run(protocol.Warm)

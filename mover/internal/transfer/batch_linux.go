@@ -11,15 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// attempts bounds the copies of an entry that looks unchanged and yet keeps coming out wrong.
+// attempts is how often an entry is copied that looks unchanged and yet keeps failing verification.
 const attempts = 5
 
 // process makes the target equal to the source for each job, by the cheapest means that passes verification.
 func (r *round) process(ctx context.Context, batch []job) error {
-	if err := r.takeUp(batch); err != nil {
+	if err := r.prepareBatch(batch); err != nil {
 		return err
 	}
-	r.adjust(ctx, batch)
+	r.updateAttributes(ctx, batch)
 	var pending []job
 	for _, j := range batch {
 		if err := ctx.Err(); err != nil {
@@ -35,10 +35,10 @@ func (r *round) process(ctx context.Context, batch []job) error {
 			r.copiedBytes.Add(j.src().stored())
 		}
 	}
-	doubtful, err := r.copyAndVerify(ctx, pending, 1)
-	// One at a time, so that a real fault is reported before the whole batch has been copied again.
-	for i := 0; i < len(doubtful) && err == nil; i++ {
-		left := doubtful[i : i+1]
+	retries, err := r.copyAndVerify(ctx, pending, 1)
+	// The retries run one at a time, so that a real fault is reported before the whole batch has been copied again.
+	for i := 0; i < len(retries) && err == nil; i++ {
+		left := retries[i : i+1]
 		for n := 2; len(left) > 0 && err == nil; n++ {
 			left, err = r.copyAndVerify(ctx, left, n)
 		}
@@ -46,8 +46,9 @@ func (r *round) process(ctx context.Context, batch []job) error {
 	return err
 }
 
-// takeUp withdraws the proofs of what may now be changed, and looks at the copies that the scan has not seen as they are.
-func (r *round) takeUp(batch []job) (err error) {
+// prepareBatch withdraws the proofs of the entries that may now be changed, and reads the metadata that the scan has left
+// out.
+func (r *round) prepareBatch(batch []job) (err error) {
 	for _, j := range batch {
 		for i, e := range j {
 			if e.Proven && r.draft != nil {
@@ -55,7 +56,7 @@ func (r *round) takeUp(batch []job) (err error) {
 					return err
 				}
 			}
-			if !e.Unseen {
+			if !e.NeedsStat {
 				continue
 			}
 			if j[i].Dst, err = r.dst.lstat(e.Path); err != nil && (e.Src.isDir() || !isGone(err)) {
@@ -68,9 +69,9 @@ func (r *round) takeUp(batch []job) (err error) {
 }
 
 // copyAndVerify returns the jobs that came out wrong for a reason that may pass.
-func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (doubtful []job, err error) {
+func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (retries []job, err error) {
 	began := fileClock()
-	jobs, said, err := r.replace(ctx, jobs)
+	jobs, copyErrs, err := r.replace(ctx, jobs)
 	if err != nil {
 		return nil, err
 	}
@@ -83,57 +84,59 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (dou
 		case fault == nil:
 		case attempt == 1 && j.src().isDir() && j.src().Mode&unix.S_ISVTX != 0:
 			// rsync empties the group's entry in an ACL while it turns the sticky bit on. Its next run gets it right.
-			doubtful = append(doubtful, j)
+			retries = append(retries, j)
 		case r.final || isFull(fault):
-			return nil, r.explain(j, fault, said)
-		case r.excused(j, fault):
-			// It has no proof, so a later round takes it up.
+			return nil, r.explain(j, fault, copyErrs)
+		case r.isDueToWriter(j, fault):
+			// The entry gets no proof, so a later round copies it again.
 			r.flusher.noteAll()
-		case attempt == attempts || r.quietSince(j, began):
-			return nil, r.explain(j, fault, said)
+		case attempt == attempts || r.unchangedSince(j, began):
+			return nil, r.explain(j, fault, copyErrs)
 		default:
-			doubtful = append(doubtful, j)
+			retries = append(retries, j)
 		}
 	}
-	r.flusher.nudge()
-	return doubtful, nil
+	r.flusher.flushEarly()
+	return retries, nil
 }
 
 // replace copies the jobs afresh, and returns those that it has not left to a later round. rsync gives up on a whole
 // list if entries change type under it, so a warm pass tries again without those that have changed.
-func (r *round) replace(ctx context.Context, jobs []job) ([]job, *complaints, error) {
+func (r *round) replace(ctx context.Context, jobs []job) ([]job, *copyErrors, error) {
 	for failures := 0; len(jobs) > 0; {
 		if err := r.clear(jobs); err != nil {
 			return nil, nil, err
 		}
-		said, err := r.copy(ctx, jobs)
+		copyErrs, err := r.copy(ctx, jobs)
 		if err == nil || r.final || isFull(err) || ctx.Err() != nil {
-			return jobs, said, err
+			return jobs, copyErrs, err
 		}
 		r.flusher.noteAll()
 		before := len(jobs)
-		if jobs = slices.DeleteFunc(jobs, r.changed); len(jobs) == before {
-			if failures++; failures == attempts {
-				return nil, nil, err
-			}
+		jobs = slices.DeleteFunc(jobs, r.changed)
+		if len(jobs) == before {
+			failures++
+		}
+		if failures == attempts {
+			return nil, nil, err
 		}
 	}
 	return nil, nil, nil
 }
 
-// clear removes old copies. rsync then cannot mistake them for current, and needs no room for a second one.
+// clear removes the old copies, so that rsync cannot mistake them for current ones and needs no room for two.
 func (r *round) clear(jobs []job) error {
-	unlocked := top
+	writable := top
 	for _, j := range jobs {
 		if j.src().isDir() {
 			continue
 		}
 		for i, e := range j {
-			if dir := path.Dir(e.Path); dir != unlocked {
-				if err := r.dst.unlock(dir); err != nil {
+			if dir := path.Dir(e.Path); dir != writable {
+				if err := r.dst.makeWritable(dir); err != nil {
 					return err
 				}
-				unlocked = dir
+				writable = dir
 			}
 			if e.Dst.exists() {
 				if err := r.dst.remove(e.Path); err != nil {
@@ -141,19 +144,19 @@ func (r *round) clear(jobs []job) error {
 				}
 				r.meter.add(copying, 1)
 			}
-			// Another attempt will find this one's copy.
+			// The next attempt has to remove the copy that this attempt makes.
 			j[i].Dst = e.Src
 		}
 	}
 	return nil
 }
 
-// excused reports whether a running application can account for the fault.
-func (r *round) excused(j job, fault error) bool {
+// isDueToWriter reports whether a running application can account for the fault.
+func (r *round) isDueToWriter(j job, fault error) bool {
 	if errors.Is(fault, errChanged) || errors.Is(fault, errContents) {
 		return true
 	}
-	// Even a file that never rests shows a lack of rights, which is better known before the downtime.
+	// A lack of rights is a real fault even if the file keeps changing, and is better found before the stop.
 	if errors.Is(fault, fs.ErrPermission) || errors.Is(fault, errOwner) && !r.root {
 		now, err := r.src.lstat(j.path())
 		return err != nil || compareAccess(now, j.src()) != nil
@@ -168,8 +171,9 @@ func (r *round) changed(j job) bool {
 	})
 }
 
-// quietSince rules out a change within one clock tick, and a directory that was renamed away and back.
-func (r *round) quietSince(j job, t int64) bool {
+// unchangedSince reports whether the job's entries and their parents have not changed since t. That rules out a change
+// within one clock tick, and a directory that was renamed away and back.
+func (r *round) unchangedSince(j job, t int64) bool {
 	for _, e := range j {
 		for p := e.Path; ; p = path.Dir(p) {
 			if now, err := r.src.lstat(p); err != nil || !now.changedBefore(t) {
@@ -183,16 +187,17 @@ func (r *round) quietSince(j job, t int64) bool {
 	return true
 }
 
-func (r *round) explain(j job, fault error, said *complaints) error {
+func (r *round) explain(j job, fault error, copyErrs *copyErrors) error {
 	var refused lossError
-	if r.weigh(j.path(), j.src(), &refused); refused.counts != nil && !isFull(fault) {
+	r.collectLosses(j.path(), j.src(), &refused)
+	if refused.counts != nil && !isFull(fault) {
 		return &refused
 	}
-	if r.hasTwin(j.path()) {
-		return sameName(j.path())
+	if r.collidesByCase(j.path()) {
+		return nameCollision(j.path())
 	}
 	note := ""
-	if line := said.about(j.path()); line != "" && !errors.Is(fault, fs.ErrPermission) {
+	if line := copyErrs.about(j.path()); line != "" && !errors.Is(fault, fs.ErrPermission) {
 		note = " (" + line + ")"
 	} else if !r.root && (errors.Is(fault, errOwner) || errors.Is(fault, errMissing) && j.src().isDevice()) {
 		note = " (the mover is not root)"
@@ -203,26 +208,26 @@ func (r *round) explain(j job, fault error, said *complaints) error {
 // accept verifies a job, and enters its proof in the next manifest if the stamps will show any later change.
 func (r *round) accept(ctx context.Context, j job, c checks) error {
 	src, now := j.src(), fileClock()
-	// Another device is a mount or subvolume inside the source, of which nothing is known.
-	c.forProof = r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.settle))
-	if c.forProof && r.ledger && src.isDir() {
+	// An entry on another device is in a mount or subvolume inside the source, whose stamps may be unreliable.
+	c.forProof = r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.minAge))
+	if c.forProof && r.remoteManifest && src.isDir() {
 		// A copy that failed may have left a name out, or one too many.
-		strays, absent, err := r.compareNames(j.path())
-		c.forProof = err == nil && len(strays)+len(absent) == 0
+		extra, absent, err := r.compareNames(j.path())
+		c.forProof = err == nil && len(extra)+len(absent) == 0
 	}
 	if src.isDir() {
 		if err := r.checkNames(j.path()); err != nil {
 			return err
 		}
 	}
-	c.reload = r.dst.isRemote() && (r.final || r.ledger)
+	c.reload = r.dst.isRemote() && (r.final || r.remoteManifest)
 	dst, err := r.verify(ctx, j, c)
 	if err != nil {
 		return err
 	}
 	r.flusher.note(j.path(), dst)
-	// A ledger does not rest on the copy's ctime, which comes from the server's clock.
-	if !c.forProof || !r.ledger && !dst.changedBefore(now) {
+	// A remote manifest does not rely on the copy's ctime, which comes from the server's clock.
+	if !c.forProof || !r.remoteManifest && !dst.changedBefore(now) {
 		return nil
 	}
 	for _, e := range j {

@@ -8,87 +8,87 @@ import (
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
-// changes pairs the source with the ledger, in place of a walk of the target. It looks at the target only where the
-// ledger has no proof for the source as it is now.
-type changes struct {
+// remoteWalk pairs the source with a remote manifest, so that the target need not be walked. It looks at the target only
+// where the manifest has no proof for the source as it is now.
+type remoteWalk struct {
 	*mover
 	visit func(e entry, removed bool) error
-	// absent are the paths that a directory's listing has shown the target to lack, and that are still to come.
+	// absent holds the paths that the target is known to lack, and that the walk has not reached yet.
 	absent map[string]bool
-	// fresh is the directory that was last found missing. Nothing in it can have a copy.
-	fresh string
+	// missingDir is the last directory that the target was found to lack. Nothing inside it can have a copy.
+	missingDir string
 }
 
-// sighting is what the target has at a path.
-type sighting struct {
+// lookup is what the target has at a path.
+type lookup struct {
 	entry
-	// strays and absent are the names that a directory's copy has too many and too few.
-	strays, absent []string
-	err            error
+	// extra lists the names that only the directory's copy has, and absent lists those that the copy lacks.
+	extra, absent []string
+	err           error
 }
 
-// pairByLedger does what pair does.
-func (m *mover) pairByLedger(ctx context.Context, ledger *manifestReader, visit func(e entry, removed bool) error) error {
-	c := &changes{mover: m, visit: visit, absent: map[string]bool{}}
+// pairByManifest is pair for a target with a remote manifest.
+func (m *mover) pairByManifest(ctx context.Context, manifest *manifestReader, visit func(e entry, removed bool) error) error {
+	c := &remoteWalk{mover: m, visit: visit, absent: map[string]bool{}}
 	src := m.list(ctx, m.src)
 	defer src.close()
-	strays, absent, err := m.compareNames(top)
+	extra, absent, err := m.compareNames(top)
 	if err == nil {
-		err = c.clean(ctx, top, strays, absent)
+		err = c.removeExtra(ctx, top, extra, absent)
 	}
 	for err == nil {
 		var chunk []listed
 		if chunk, err = src.take(); len(chunk) == 0 {
 			break
 		}
-		err = c.pairChunk(ctx, ledger, chunk)
+		err = c.pairChunk(ctx, manifest, chunk)
 	}
 	return err
 }
 
-func (c *changes) pairChunk(ctx context.Context, ledger *manifestReader, chunk []listed) error {
-	sightings := make([]sighting, len(chunk))
-	var unknown []*sighting
+func (c *remoteWalk) pairChunk(ctx context.Context, manifest *manifestReader, chunk []listed) error {
+	lookups := make([]lookup, len(chunk))
+	var unknown []*lookup
 	for i, l := range chunk {
-		s := &sightings[i]
+		s := &lookups[i]
 		s.Path, s.Src = l.path, l.meta
 		switch {
 		case c.lacks(l.path):
-		case ledger.provesSource(l.path, l.meta):
-			s.Dst, s.Proven, s.Unseen = l.meta, true, true
+		case manifest.provesSource(l.path, l.meta):
+			s.Dst, s.Proven, s.NeedsStat = l.meta, true, true
 		default:
 			unknown = append(unknown, s)
 		}
 	}
-	inParallel(len(unknown), func(i int) { c.look(unknown[i]) })
-	for _, s := range sightings {
-		if err := c.settle(ctx, s); err != nil {
+	inParallel(len(unknown), func(i int) { c.lookUp(unknown[i]) })
+	for _, s := range lookups {
+		if err := c.apply(ctx, s); err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
 }
 
-func (c *changes) lacks(path string) bool {
-	return c.absent[path] || c.fresh != "" && isInside(path, c.fresh)
+func (c *remoteWalk) lacks(path string) bool {
+	return c.absent[path] || c.missingDir != "" && isInside(path, c.missingDir)
 }
 
-// look only reads, and may do so through a parent that is about to be replaced.
-func (c *changes) look(s *sighting) {
+// lookUp reads what the target has at a path. It changes nothing, because a parent may be about to be replaced.
+func (c *remoteWalk) lookUp(s *lookup) {
 	defer c.meter.add(scanning, 1)
 	var err error
 	switch s.Dst, err = c.dst.lstat(s.Path); {
 	case err != nil && !isGone(err):
 		s.err = c.dst.failed("read", s.Path, err)
 	case s.Src.isDir() && s.Dst.isDir():
-		s.strays, s.absent, s.err = c.compareNames(s.Path)
+		s.extra, s.absent, s.err = c.compareNames(s.Path)
 	}
 }
 
-// settle takes sightings in walk order.
-func (c *changes) settle(ctx context.Context, s sighting) error {
+// apply removes from the target what the source no longer has, and visits the entry. It must be called in walk order.
+func (c *remoteWalk) apply(ctx context.Context, s lookup) error {
 	if c.lacks(s.Path) {
-		s = sighting{entry: entry{Path: s.Path, Src: s.Src}}
+		s = lookup{entry: entry{Path: s.Path, Src: s.Src}}
 		delete(c.absent, s.Path)
 	}
 	if s.err != nil {
@@ -102,19 +102,19 @@ func (c *changes) settle(ctx context.Context, s sighting) error {
 		s.Dst = meta{}
 	}
 	if s.Src.isDir() && !s.Dst.exists() && !c.lacks(s.Path) {
-		c.fresh = s.Path
+		c.missingDir = s.Path
 	}
-	if err := c.clean(ctx, s.Path, s.strays, s.absent); err != nil {
+	if err := c.removeExtra(ctx, s.Path, s.extra, s.absent); err != nil {
 		return err
 	}
 	return c.visit(s.entry, stale)
 }
 
-func (c *changes) clean(ctx context.Context, dir string, strays, absent []string) error {
+func (c *remoteWalk) removeExtra(ctx context.Context, dir string, extra, absent []string) error {
 	for _, name := range absent {
 		c.absent[path.Join(dir, name)] = true
 	}
-	for _, name := range strays {
+	for _, name := range extra {
 		if err := c.removeAll(ctx, path.Join(dir, name)); err != nil {
 			return err
 		}
@@ -138,15 +138,15 @@ func (m *mover) removeAll(ctx context.Context, root string) error {
 }
 
 // compareNames returns the names that a directory has only on the target, and only on the source.
-func (m *mover) compareNames(dir string) (strays, absent []string, err error) {
+func (m *mover) compareNames(dir string) (extra, absent []string, err error) {
 	want, err := m.src.names(dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	if m.waives(protocol.LoseSymlinks) || m.waives(protocol.LoseSpecialFiles) {
+	if m.mayLose(protocol.LoseSymlinks) || m.mayLose(protocol.LoseSpecialFiles) {
 		want = slices.DeleteFunc(want, func(name string) bool {
 			e, err := m.src.lstat(path.Join(dir, name))
-			return err == nil && m.waives(lossOfKind(e))
+			return err == nil && m.mayLose(lossOfKind(e))
 		})
 	}
 	got, err := m.dst.names(dir)
@@ -165,7 +165,7 @@ func without(names, sorted []string) (left []string) {
 	return left
 }
 
-// names lists what a walk would.
+// names lists a directory without the entries that a walk ignores.
 func (v *volume) names(dir string) ([]string, error) {
 	names, err := readNames(v.fd, dir)
 	if dir == top {

@@ -21,8 +21,8 @@ const (
 var buffers = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
 
 func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
-	// A file system that is not trusted may be wrong about its holes too.
-	return eachStretch(ctx, src, stretches(src, dst, m.src.distrust() != ""), func(ctx context.Context, s stretch) error {
+	// A file system with unreliable stamps may be wrong about its holes too, so they are read as well.
+	return eachSegment(ctx, src.stored(), segments(src, dst, m.src.whyUnreliable() != ""), func(ctx context.Context, s segment) error {
 		return eachBlock(ctx, s, func(at int64, want, got []byte) error {
 			if err := src.readFull(want, at); err != nil {
 				return err
@@ -41,9 +41,9 @@ func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
 	})
 }
 
-// eachStretch works on two files side by side, from several goroutines if they are large.
-func eachStretch(ctx context.Context, src inode, all iter.Seq[stretch], work func(context.Context, stretch) error) error {
-	if src.stored() <= spanSize {
+// eachSegment calls work for each segment. If there is much data, it does so from several goroutines.
+func eachSegment(ctx context.Context, size int64, all iter.Seq[segment], work func(context.Context, segment) error) error {
+	if size <= spanSize {
 		for s := range all {
 			if err := work(ctx, s); err != nil {
 				return err
@@ -65,8 +65,8 @@ func eachStretch(ctx context.Context, src inode, all iter.Seq[stretch], work fun
 	return ctx.Err()
 }
 
-// eachBlock lends a buffer for either side.
-func eachBlock(ctx context.Context, s stretch, work func(at int64, want, got []byte) error) error {
+// eachBlock calls work for each block of a segment, with one buffer for the source and one for the copy.
+func eachBlock(ctx context.Context, s segment, work func(at int64, want, got []byte) error) error {
 	bufs := buffers.Get().(*[2][blockSize]byte)
 	defer buffers.Put(bufs)
 	for at, n := s.at, int64(0); at < s.end; at += n {
@@ -100,7 +100,7 @@ func (in inode) readFull(buf []byte, at int64) error {
 // quiesce makes a source file's ctime cover all later writes. Writing dirty pages back protects them, so the next write
 // through mmap faults and sets the ctime. Unlike fsync, that costs next to nothing on a clean file.
 func (m *mover) quiesce(ctx context.Context, src inode) error {
-	if m.distrust != "" {
+	if m.unreliable != "" {
 		return nil
 	}
 	// This waits for a buffered write in flight, which set the ctime when it began: ext4 and Btrfs take the inode's
@@ -112,7 +112,8 @@ func (m *mover) quiesce(ctx context.Context, src inode) error {
 	return nil
 }
 
-// writeBack goes a span of data at a time. It leaves out no hole, but spends no call on one.
+// writeBack writes a file's dirty pages to the disk, one span at a time. A hole is covered by the call for the data after
+// it.
 func (in inode) writeBack(ctx context.Context, progress func()) error {
 	for at, n := int64(0), int64(0); at < in.Size && ctx.Err() == nil; at += n {
 		data := at

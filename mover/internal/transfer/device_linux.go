@@ -10,7 +10,6 @@ import (
 	"os"
 	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
@@ -29,7 +28,7 @@ type deviceCopy struct {
 
 func moveDevice(ctx context.Context, opts Options, meter *meter) (report protocol.Report, err error) {
 	d := &deviceCopy{meter: meter}
-	// On a device, O_EXCL fails if it is mounted.
+	// O_EXCL makes the open fail if the device is mounted.
 	if d.dst, err = os.OpenFile(opts.Target, os.O_RDWR|os.O_EXCL, 0); err != nil {
 		return report, fmt.Errorf("cannot open the target: %w", err)
 	}
@@ -37,7 +36,7 @@ func moveDevice(ctx context.Context, opts Options, meter *meter) (report protoco
 	mark := make([]byte, pageSize)
 	copy(mark, stateDir+" "+opts.ID)
 	if opts.Pass == protocol.Prepare {
-		return report, d.claim(mark)
+		return report, d.claimTarget(mark)
 	}
 	if d.src, err = os.Open(opts.Source); err != nil {
 		return report, fmt.Errorf("cannot open the source: %w", err)
@@ -46,7 +45,7 @@ func moveDevice(ctx context.Context, opts Options, meter *meter) (report protoco
 	if err := d.measure(); err != nil {
 		return report, err
 	}
-	if err = d.claim(mark); err == nil {
+	if err = d.claimTarget(mark); err == nil {
 		err = d.copy(ctx)
 	} else if errors.As(err, &foreignTarget{}) && d.compare(ctx, 0, d.size) == nil {
 		// An earlier final pass was stopped at its very end.
@@ -74,8 +73,8 @@ func (d *deviceCopy) measure() (err error) {
 	return nil
 }
 
-// claim marks a target that is blank, and refuses one that is neither that nor marked.
-func (d *deviceCopy) claim(mark []byte) error {
+// claimTarget marks a target that is blank, and refuses one that is neither that nor marked.
+func (d *deviceCopy) claimTarget(mark []byte) error {
 	head := make([]byte, blankSize)
 	switch _, err := d.dst.ReadAt(head, 0); {
 	case err != nil:
@@ -117,22 +116,25 @@ func (d *deviceCopy) compare(ctx context.Context, from, to int64) error {
 
 // eachBlock calls differs, from several goroutines, with each block of the source that the target does not have.
 func (d *deviceCopy) eachBlock(ctx context.Context, from, to int64, doing activity, differs func(at int64, want []byte) error) error {
-	group, inner := errgroup.WithContext(ctx)
-	group.SetLimit(workers())
-	for start := from; start < to && inner.Err() == nil; start += spanSize {
-		group.Go(func() error {
-			return eachBlock(inner, stretch{at: start, end: min(start+spanSize, to)}, func(at int64, want, got []byte) error {
-				_, srcErr := d.src.ReadAt(want, at)
-				_, dstErr := d.dst.ReadAt(got, at)
-				if d.meter.add(doing, int64(len(want))); doing == copying {
-					d.meter.done.Add(int64(len(want)))
-				}
-				if err := cmp.Or(srcErr, dstErr); err != nil || bytes.Equal(want, got) {
-					return err
-				}
-				return differs(at, want)
-			})
-		})
+	spans := func(yield func(segment) bool) {
+		for at := from; at < to; at += spanSize {
+			if !yield(segment{at: at, end: min(at+spanSize, to)}) {
+				return
+			}
+		}
 	}
-	return cmp.Or(group.Wait(), ctx.Err())
+	return eachSegment(ctx, d.size, spans, func(ctx context.Context, span segment) error {
+		return eachBlock(ctx, span, func(at int64, want, got []byte) error {
+			_, srcErr := d.src.ReadAt(want, at)
+			_, dstErr := d.dst.ReadAt(got, at)
+			d.meter.add(doing, int64(len(want)))
+			if doing == copying {
+				d.meter.done.Add(int64(len(want)))
+			}
+			if err := cmp.Or(srcErr, dstErr); err != nil || bytes.Equal(want, got) {
+				return err
+			}
+			return differs(at, want)
+		})
+	})
 }

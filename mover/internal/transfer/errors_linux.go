@@ -11,7 +11,7 @@ import (
 var (
 	// errChanged means that the source moved on while it was read. Only a final pass fails over it.
 	errChanged = errors.New("it changed during the final pass, so something still writes to the source")
-	// errContents alone can come from a write that no timestamp shows.
+	// errContents is the only difference that a write can cause without changing a timestamp.
 	errContents = errors.New("the copy's contents differ")
 	errOwner    = errors.New("the copy's owner differs")
 	errXattr    = errors.New("the copy's extended attributes differ")
@@ -28,7 +28,7 @@ func isGone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ESTALE)
 }
 
-// failed names the action, path and volume of err, which may be nil.
+// failed adds the action, the path and the volume to err. It returns nil if err is nil.
 func (v *volume) failed(action, path string, err error) error {
 	if err == nil {
 		return nil

@@ -52,7 +52,7 @@ func TestReportsSizesAndCountsHardLinkedBytesOnce(t *testing.T) {
 
 func TestHardLinksAndDirectoriesBeyondOneBatch(t *testing.T) {
 	f := newFixture(t)
-	for i := range spoolMemory + 10 {
+	for i := range entriesInMemory + 10 {
 		f.write(fmt.Sprintf("%s/d%d/file", f.src, i), noise(uint64(i), 10))
 	}
 	for i := range batchCost/fileCost + 10 {

@@ -67,9 +67,9 @@ func TestRecentlyChangedFilesAreNotProven(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 10))
 	opts := f.options(protocol.Warm)
-	opts.settle = time.Hour
+	opts.minAge = time.Hour
 	for range 2 {
-		time.Sleep(3 * testSettle)
+		time.Sleep(3 * testMinAge)
 		f.Expect(f.try(opts).Error).To(BeEmpty())
 	}
 	f.Expect(f.proofs()).To(BeZero())

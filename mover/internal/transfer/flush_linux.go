@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fewEntries can be flushed one by one. That spares a small round the wait for other users of a shared file system.
+// fewEntries is how many entries are flushed one by one. A small round then need not wait for syncfs, which also flushes
+// other users' data.
 const fewEntries = 256
 
 // flusher gets all that a round has verified onto the target's disk.
@@ -17,10 +18,10 @@ type flusher struct {
 	meter *meter
 
 	mu sync.Mutex
-	// few lists the entries, until whole is set.
+	// few lists the entries to flush one by one. Once whole is set, the whole file system is flushed instead.
 	few   []string
 	whole bool
-	// large files are written back piecemeal, so that a slow disk shows progress.
+	// large lists the files that are written back in parts, so that a slow disk still shows progress.
 	large []listed
 	// background runs at most one syncfs, while the next batches are copied.
 	background errgroup.Group
@@ -41,15 +42,16 @@ func (f *flusher) note(path string, m meta) {
 	}
 }
 
-// noteAll is for unverified copies, which may be anything. Flushing them now leaves less for the final pass.
+// noteAll has the whole file system flushed, because an unverified copy may be of any type. That leaves less for the final
+// pass.
 func (f *flusher) noteAll() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.whole = true
 }
 
-// nudge starts writing early, if the whole file system will have to be flushed anyway.
-func (f *flusher) nudge() {
+// flushEarly starts writing early, if the whole file system will have to be flushed anyway.
+func (f *flusher) flushEarly() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.whole || f.busy {

@@ -83,7 +83,7 @@ func TestAnUnwritableReportFileFailsBeforeAnyWork(t *testing.T) {
 func TestRefusesASecondMover(t *testing.T) {
 	f := newFixture(t)
 	first, err := openVolume("target", f.dst)
-	f.must(err, claim(first, "one"))
+	f.must(err, claimTarget(first, "one"))
 	defer first.close()
 	f.Expect(f.failure(protocol.Final)).To(ContainSubstring("another mover"))
 }

@@ -25,7 +25,7 @@ import (
 const (
 	childEnv     = "MOVER_TEST_OPTIONS"
 	namespaceEnv = "MOVER_TEST_NAMESPACE"
-	testSettle   = 10 * time.Millisecond
+	testMinAge   = 10 * time.Millisecond
 	// The workload's user, its group, and the pod's fsGroup.
 	appUser, appGroup, fsGroup = 4001, 4002, 4003
 )
@@ -35,7 +35,7 @@ var realRsync, _ = exec.LookPath("rsync")
 
 func TestMain(m *testing.M) {
 	if encoded := os.Getenv(childEnv); encoded != "" {
-		opts := Options{settle: testSettle}
+		opts := Options{minAge: testMinAge}
 		if json.Unmarshal([]byte(encoded), &opts) != nil || Run(context.Background(), opts, os.Stdout) != nil {
 			os.Exit(1)
 		}
@@ -96,7 +96,7 @@ func (f *fixture) needStamps() {
 	v, err := openVolume("test directory", f.src)
 	f.must(err)
 	defer v.close()
-	if reason := v.distrust(); reason != "" {
+	if reason := v.whyUnreliable(); reason != "" {
 		f.t.Skip(reason)
 	}
 }
@@ -141,7 +141,7 @@ func (f *fixture) asWorkload() *fixture {
 }
 
 func (f *fixture) options(pass protocol.Pass) Options {
-	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, StallTimeout: time.Minute}, settle: testSettle}
+	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, StallTimeout: time.Minute}, minAge: testMinAge}
 }
 
 // command is a pass in a process of its own.
@@ -178,7 +178,7 @@ func (f *fixture) run(pass protocol.Pass) protocol.Report {
 	f.t.Helper()
 	if pass == protocol.Warm {
 		// So that what the test has written can be proven.
-		time.Sleep(3 * testSettle)
+		time.Sleep(3 * testMinAge)
 	}
 	report := f.try(f.options(pass))
 	f.Expect(report.Error).To(BeEmpty())

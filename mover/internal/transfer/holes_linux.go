@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nextData skips a hole. Where the file system cannot tell, all is data.
+// nextData returns the offset of the next data. If the file system cannot tell, everything counts as data.
 func (in inode) nextData(at int64) int64 {
 	next, err := unix.Seek(in.fd, at, unix.SEEK_DATA)
 	switch {
@@ -19,7 +19,7 @@ func (in inode) nextData(at int64) int64 {
 	return next
 }
 
-// nextHole skips data. A file's end counts as a hole.
+// nextHole returns the offset of the next hole. A file's end counts as a hole.
 func (in inode) nextHole(at int64) int64 {
 	next, err := unix.Seek(in.fd, at, unix.SEEK_HOLE)
 	if err != nil {
@@ -28,13 +28,13 @@ func (in inode) nextHole(at int64) int64 {
 	return next
 }
 
-// hidesHoles is true of a file that stores less than its size, on a file system that does not say where.
+// hidesHoles reports whether the file has holes that its file system does not locate.
 func (in inode) hidesHoles() bool { return in.isSparse() && in.nextHole(0) >= in.Size }
 
-// cursor tells holes from data, at offsets that only grow. It asks the file system once for each.
+// cursor tells holes from data, at offsets that only grow. It asks the file system once for each hole and each run of data.
 type cursor struct {
 	inode
-	// dense takes all for data.
+	// dense makes the whole file count as data.
 	dense bool
 	hole  bool
 	end   int64
@@ -56,16 +56,16 @@ func (c *cursor) seek(at, size int64) {
 	}
 }
 
-// stretch is a part of two files within which neither turns from hole to data, or back.
-type stretch struct {
+// segment is a part of two files within which neither turns from hole to data, or back.
+type segment struct {
 	at, end          int64
 	srcHole, dstHole bool
 }
 
-// stretches covers src's size, but for the holes that both files have, unless all is set. What lies past dst's size
-// counts as a hole.
-func stretches(src, dst inode, all bool) iter.Seq[stretch] {
-	return func(yield func(stretch) bool) {
+// segments divides src's length into segments. Unless all is set, it leaves out the holes that both files have. Whatever
+// lies past dst's end counts as a hole.
+func segments(src, dst inode, all bool) iter.Seq[segment] {
+	return func(yield func(segment) bool) {
 		// A file that has all its space is all data, so that the copy gets that space too.
 		s, d := cursor{inode: src, dense: !src.isSparse()}, cursor{inode: dst}
 		for at, end := int64(0), int64(0); at < src.Size; at = end {
@@ -75,14 +75,14 @@ func stretches(src, dst inode, all bool) iter.Seq[stretch] {
 				continue
 			}
 			end = at + min(end-at, spanSize)
-			if !yield(stretch{at, end, s.hole, d.hole}) {
+			if !yield(segment{at, end, s.hole, d.hole}) {
 				return
 			}
 		}
 	}
 }
 
-// extents measures what is not a hole.
+// extents returns the size and the number of the file's runs of data.
 func (in inode) extents() (size, count int64) {
 	for at := in.nextData(0); at < in.Size; count++ {
 		end := max(in.nextHole(at), at+1)
@@ -92,8 +92,8 @@ func (in inode) extents() (size, count int64) {
 	return size, count
 }
 
-// compareHoles allows for other block sizes. It goes by both extents and blocks, since some file systems hide the
-// first, and some compress or reserve the second.
+// compareHoles fails if the copy of a sparse file stores much more than its source, allowing for another block size. It
+// looks at both extents and blocks, because some file systems hide extents, and some compress or reserve blocks.
 func compareHoles(src, dst inode) error {
 	if !src.isSparse() || dst.Allocated <= src.Allocated {
 		return nil
@@ -106,12 +106,12 @@ func compareHoles(src, dst inode) error {
 	return nil
 }
 
-// lacksData reports whether the copy has a hole where the source stores data, be that only zeros.
+// lacksData reports whether the copy has a hole where the source stores data, even if that data is all zeros.
 func lacksData(src, dst inode) bool {
 	if !src.isFile() || src.Size == 0 || dst.nextHole(0) >= dst.Size || src.hidesHoles() {
 		return false
 	}
-	for s := range stretches(src, dst, false) {
+	for s := range segments(src, dst, false) {
 		if s.dstHole {
 			return true
 		}

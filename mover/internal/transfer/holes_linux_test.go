@@ -43,7 +43,7 @@ func (f *fixture) punch(path string, at, size int64) {
 // work runs a pass, and returns the bytes and steps that it counted.
 func (f *fixture) work(pass protocol.Pass) int64 {
 	f.t.Helper()
-	time.Sleep(3 * testSettle)
+	time.Sleep(3 * testMinAge)
 	m := &meter{}
 	_, err := move(f.t.Context(), f.options(pass), m)
 	f.must(err)
@@ -96,7 +96,7 @@ func TestHolesFollowTheSource(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t)
-			sizes := map[string]int64{"/small": mendSize / 2, "/large": 2 * mendSize}
+			sizes := map[string]int64{"/small": minPatchSize / 2, "/large": 2 * minPatchSize}
 			for file, size := range sizes {
 				f.write(f.src+file, noise(1, pageSize))
 				f.must(os.Truncate(f.src+file, size))

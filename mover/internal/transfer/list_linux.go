@@ -147,14 +147,15 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 	}
 	w.mover.meter.work.Add(1)
 	if w.volume == w.mover.src {
-		if w.mover.waives(lossOfKind(m)) {
+		if w.mover.mayLose(lossOfKind(m)) {
 			return nil
 		}
-		if w.mover.waives(protocol.LoseHardLinks) && !m.isDir() {
+		if w.mover.mayLose(protocol.LoseHardLinks) && !m.isDir() {
 			m.Nlink = 1
 		}
 	}
-	if w.chunk = append(w.chunk, listed{path, m}); len(w.chunk) == chunkEntries {
+	w.chunk = append(w.chunk, listed{path, m})
+	if len(w.chunk) == chunkEntries {
 		if err := w.send(ctx); err != nil {
 			return err
 		}
@@ -165,7 +166,7 @@ func (w *walker) visit(ctx context.Context, parent int, name, path string) error
 	return nil
 }
 
-// checkLength lets a path pass that an earlier release has managed to copy.
+// checkLength refuses a path that is too long for rsync, unless a mover of an earlier release has already copied it.
 func (w *walker) checkLength(path string) error {
 	if len(path) <= maxPath || w.volume != w.mover.src {
 		return nil
@@ -186,7 +187,7 @@ func (w *walker) send(ctx context.Context) error {
 	}
 }
 
-// failed lets entries vanish from a source that is in use.
+// failed describes a failure to read. It ignores an entry that has vanished from a source which is still in use.
 func (w *walker) failed(path string, err error) error {
 	if isGone(err) && w.volume == w.mover.src && path != top {
 		if !w.mover.final {

@@ -12,17 +12,18 @@ import (
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
-// waives reports whether copies may do without something: only where the target cannot keep it, and the user accepts that.
-func (m *mover) waives(loss protocol.Loss) bool {
+// mayLose reports whether copies may do without something. They may only if the target cannot keep it and the user has
+// accepted that.
+func (m *mover) mayLose(loss protocol.Loss) bool {
 	return m.limits.lacks(loss) && slices.Contains(m.accepted, loss)
 }
 
-// compareMeta is the function of that name, less what the target cannot keep and need not.
+// compareMeta compares two entries' metadata, except for accepted losses and for times that the target has to round.
 func (m *mover) compareMeta(src, dst meta) error {
-	if m.waives(protocol.LoseOwners) {
+	if m.mayLose(protocol.LoseOwners) {
 		dst.UID, dst.GID = src.UID, src.GID
 	}
-	if m.waives(protocol.LoseModes) {
+	if m.mayLose(protocol.LoseModes) {
 		dst.Mode = dst.kind() | src.Mode&^unix.S_IFMT
 	}
 	apart := time.Unix(src.Mtime.Unix()).Sub(time.Unix(dst.Mtime.Unix())).Abs()
@@ -32,7 +33,7 @@ func (m *mover) compareMeta(src, dst meta) error {
 	return compareMeta(src, dst)
 }
 
-// lossOfXattr returns what it would be to copy an extended attribute, or "" if the target keeps it.
+// lossOfXattr returns the loss that copying an extended attribute would cause, or "" if the target keeps it.
 func (m *mover) lossOfXattr(name string) protocol.Loss {
 	switch {
 	case !slices.ContainsFunc(m.limits.Xattrs, func(family string) bool { return strings.HasPrefix(name, family) }):
@@ -43,14 +44,15 @@ func (m *mover) lossOfXattr(name string) protocol.Loss {
 	return protocol.LoseXattrs
 }
 
-// wantedXattrs are those that a source entry's copy must have.
+// wantedXattrs returns the extended attributes that a source entry's copy must have.
 func (m *mover) wantedXattrs(src inode) (map[string]string, error) {
 	want, err := src.xattrs()
-	maps.DeleteFunc(want, func(name, _ string) bool { return m.waives(m.lossOfXattr(name)) })
+	maps.DeleteFunc(want, func(name, _ string) bool { return m.mayLose(m.lossOfXattr(name)) })
 	return want, err
 }
 
-// lossOfKind returns what it would be to leave an entry out, or "".
+// lossOfKind returns the loss that leaving an entry out would cause. It returns "" for files and directories, which are
+// never left out.
 func lossOfKind(e meta) protocol.Loss {
 	switch {
 	case e.isFile() || e.isDir():
@@ -72,14 +74,15 @@ func (m *mover) lossesOf(path string, e meta) (losses []protocol.Loss) {
 			losses = append(losses, loss)
 		}
 	}
-	if note(lossOfKind(e), true); len(losses) > 0 {
+	note(lossOfKind(e), true)
+	if len(losses) > 0 {
 		return losses
 	}
 	note(protocol.LoseOwners, e.UID != l.UID || e.GID != l.GID)
 	note(protocol.LoseModes, e.Mode != mode && e.kind() != unix.S_IFLNK)
 	note(protocol.LoseHardLinks, !e.isDir() && e.Nlink > 1)
 	if len(l.Xattrs) > 0 {
-		// The copy reports an entry that cannot be read.
+		// If the entry cannot be read, copying it will report that.
 		attrs, _ := inode{volume: m.src, path: path, fd: -1}.xattrs()
 		for name := range attrs {
 			note(m.lossOfXattr(name), true)
@@ -98,7 +101,8 @@ func (e *lossError) add(loss protocol.Loss, path string) {
 	if e.counts == nil {
 		e.counts, e.examples = map[protocol.Loss]int{}, map[protocol.Loss][]string{}
 	}
-	if e.counts[loss]++; e.counts[loss] <= 3 {
+	e.counts[loss]++
+	if e.counts[loss] <= 3 {
 		e.examples[loss] = append(e.examples[loss], shorten(quote(path), 48))
 	}
 }
@@ -121,16 +125,17 @@ func (e *lossError) Error() string {
 	return "the target cannot keep " + strings.Join(parts, ", ")
 }
 
-// weigh adds to refused what an entry would lose without the user's consent.
-func (m *mover) weigh(path string, e meta, refused *lossError) {
+// collectLosses adds to refused what an entry would lose without the user's consent.
+func (m *mover) collectLosses(path string, e meta, refused *lossError) {
 	for _, loss := range m.lossesOf(path, e) {
-		if !m.waives(loss) {
+		if !m.mayLose(loss) {
 			refused.add(loss, path)
 		}
 	}
 }
 
-// rsyncLimits keeps rsync from trying what would fail, since it then leaves the entry's other attributes unset.
+// rsyncLimits returns the flags that keep rsync from trying what the target refuses. After such a failure, rsync would leave
+// the entry's other attributes unset.
 func (m *mover) rsyncLimits() (flags []string) {
 	for loss, off := range map[protocol.Loss][]string{
 		protocol.LoseOwners: {"--no-owner", "--no-group"}, protocol.LoseACLs: {"--no-acls"}, protocol.LoseHardLinks: {"--no-hard-links"},

@@ -14,7 +14,7 @@ import (
 // The manifest has a record for each path, in walk order: the length shared with the previous path, the length of the
 // rest, the rest, and a proof. A damaged record matches nothing, so it costs time and no data.
 
-// proof holds the stamps that a source entry and its copy bore when they were found equal. Zero proves nothing.
+// proof holds the stamps that a source entry and its copy had when they were found equal. The zero value proves nothing.
 type proof [32]byte
 
 func proofOf(src, dst meta) (p proof) {
@@ -26,7 +26,7 @@ func proofOf(src, dst meta) (p proof) {
 
 // wasCopiedTo reports whether a round has ended on the target.
 func wasCopiedTo(dst *volume) bool {
-	return slices.ContainsFunc([]string{manifestFile, ledgerFile}, func(path string) bool {
+	return slices.ContainsFunc([]string{manifestFile, remoteManifestFile}, func(path string) bool {
 		_, err := dst.lstat(path)
 		return err == nil
 	})
@@ -57,7 +57,7 @@ func (r *manifestReader) proves(path string, src, dst meta) bool {
 	return r.find(path) && r.proof == proofOf(src, dst)
 }
 
-// provesSource is proves, for a copy that is known to have been left alone.
+// provesSource reports whether src is as it was verified. It is for a copy that is known to have been left alone.
 func (r *manifestReader) provesSource(path string, src meta) bool {
 	want := proofOf(src, meta{})
 	return r.find(path) && r.proof != proof{} && [16]byte(r.proof[:]) == [16]byte(want[:])
@@ -96,8 +96,8 @@ func (r *manifestReader) close() {
 	}
 }
 
-// manifestWriter drafts the next manifest. The scan appends every path, and proofs are filled in as they are earned.
-// The draft is a temporary file, since on the target each proof might cost a round trip.
+// manifestWriter drafts the next manifest. The scan appends every path, and each proof is filled in once its entry is
+// verified. The draft is a temporary file, because on the target each proof might cost a round trip.
 type manifestWriter struct {
 	dst    *volume
 	file   *os.File
@@ -115,7 +115,7 @@ func draftManifest(dst *volume) (*manifestWriter, error) {
 	return &manifestWriter{dst: dst, file: file, out: bufio.NewWriterSize(file, 64<<10)}, nil
 }
 
-// add appends a record, and returns the place of its proof. A failure shows in flush.
+// add appends a record, and returns the offset of its proof. A write error is returned later, by flush.
 func (w *manifestWriter) add(path string, p proof) (slot int64) {
 	shared := 0
 	for shared < min(len(path), len(w.last)) && path[shared] == w.last[shared] {
@@ -132,13 +132,13 @@ func (w *manifestWriter) add(path string, p proof) (slot int64) {
 
 func (w *manifestWriter) flush() error { return tempError(w.out.Flush()) }
 
-// fill may be called from any goroutine, once the slot has been flushed.
+// fill sets a record's proof. It may be called from any goroutine, once the record has been flushed.
 func (w *manifestWriter) fill(slot int64, p proof) error {
 	_, err := w.file.WriteAt(p[:], slot)
 	return tempError(err)
 }
 
-// commit replaces the manifest. The copies that the draft vouches for must be on disk by now.
+// commit replaces the manifest. The copies that the draft has proofs for must be on disk by now.
 func (w *manifestWriter) commit() error {
 	if err := w.flush(); err != nil {
 		return err
@@ -154,7 +154,7 @@ func (w *manifestWriter) store(path string, contents io.Reader) error {
 	if err != nil {
 		return w.dst.failed("write", path, cause(err))
 	}
-	// The bare Writer makes io use this buffer, and so fewer round trips.
+	// Hiding the file's ReadFrom makes io use this large buffer, which saves round trips.
 	_, err = io.CopyBuffer(struct{ io.Writer }{file}, contents, make([]byte, 1<<20))
 	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
 		err = os.Rename(draft, w.dst.abs(path))

@@ -9,7 +9,7 @@ import (
 // top is the path of a volume's own directory. All other paths are relative to it, with no leading "./".
 const top = "."
 
-// meta is what stat says of an inode. The zero value stands for a missing entry.
+// meta is an inode's metadata, as stat returns it. The zero value stands for a missing entry.
 type meta struct {
 	Dev, Ino, Nlink, Rdev      uint64
 	Mode, UID, GID             uint32
@@ -60,7 +60,7 @@ func (m meta) stored() int64 {
 	return m.bytes()
 }
 
-// changedBefore reports whether every change from the time t on must give m another ctime.
+// changedBefore reports whether the entry last changed before t, so that any change from t on must give it another ctime.
 func (m meta) changedBefore(t int64) bool {
 	if m.Ctime%int64(time.Second) == 0 {
 		// The file system may keep whole seconds only.
@@ -103,7 +103,7 @@ func openAt(dir int, path string, flags int) (fd int, err error) {
 	return fd, err
 }
 
-// closeFD is for descriptors whose writes, if any, are verified and flushed elsewhere.
+// closeFD ignores errors, because whatever was written is verified and flushed elsewhere.
 func closeFD(fd int) { _ = unix.Close(fd) }
 
 // uninterrupted repeats a call that a signal cut short, as network and FUSE file systems allow.

@@ -8,8 +8,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// whyStale says why a mount may not show what the application writes later, or returns "". A file system that is
-// read-only as a whole, and not only for us, is not the one that the application has mounted.
+// whyStale says why a mount may not show what the application writes later, or returns "". If the whole file system is
+// read-only, and not just this mount, then it is not the one that the application writes to.
 func whyStale(dir string) string {
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(dir))
 	switch {

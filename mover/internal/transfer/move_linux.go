@@ -12,9 +12,9 @@ import (
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
-// defaultSettle is how long a source entry must have been left alone before its stamp stands for its contents.
-// It outlasts coarse timestamps, and a direct write that set the ctime but has not yet delivered its data.
-const defaultSettle = 2 * time.Second
+// defaultMinAge is how long a source entry must have been unchanged before it can get a proof. That outlasts coarse
+// timestamps, and a direct write that has set the ctime but not yet delivered its data.
+const defaultMinAge = 2 * time.Second
 
 // mover holds what all rounds of a pass share.
 type mover struct {
@@ -23,12 +23,12 @@ type mover struct {
 	rsync    string
 	root     bool
 	final    bool
-	settle   time.Duration
-	// distrust says why stamps prove nothing on these volumes, if they do not.
-	distrust string
-	// ledger is set if the manifest is a ledger, which spares the final pass a walk of the target.
-	ledger bool
-	// limits are the target's, and accepted is what the user will do without.
+	minAge   time.Duration
+	// unreliable says why stamps prove nothing on these volumes. It is empty if they are reliable.
+	unreliable string
+	// remoteManifest is set if the target gets a remote manifest, which spares the final pass a walk of the target.
+	remoteManifest bool
+	// limits says what the target cannot keep, and accepted says what the user will do without.
 	limits   limits
 	accepted []protocol.Loss
 	report   protocol.Report
@@ -38,9 +38,9 @@ func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, err
 	if opts.Block {
 		return moveDevice(ctx, opts, meter)
 	}
-	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, settle: defaultSettle, accepted: opts.Accept}
-	if opts.settle > 0 {
-		m.settle = opts.settle
+	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, minAge: defaultMinAge, accepted: opts.Accept}
+	if opts.minAge > 0 {
+		m.minAge = opts.minAge
 	}
 	err := m.run(ctx, opts)
 	if isFull(err) {
@@ -61,7 +61,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	}
 	defer m.dst.close()
 	if opts.Pass == protocol.Prepare {
-		if err := claim(m.dst, opts.ID); err != nil {
+		if err := claimTarget(m.dst, opts.ID); err != nil {
 			return err
 		}
 		return m.probe()
@@ -73,23 +73,25 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if m.src.overlaps(m.dst) {
 		return foreignTarget{errors.New("the source and the target are the same directory, or one holds the other")}
 	}
-	m.distrust = m.src.distrust()
-	if m.ledger = m.distrust == "" && m.dst.isRemote(); m.distrust == "" && !m.ledger {
-		m.distrust = m.dst.distrust()
+	m.unreliable = m.src.whyUnreliable()
+	m.remoteManifest = m.unreliable == "" && m.dst.isRemote()
+	if m.unreliable == "" && !m.remoteManifest {
+		m.unreliable = m.dst.whyUnreliable()
 	}
-	if err := claim(m.dst, opts.ID); m.final && errors.Is(err, errNotEmpty) {
-		return m.finishAgain(ctx, err)
+	if err := claimTarget(m.dst, opts.ID); m.final && errors.Is(err, errNotEmpty) {
+		return m.resumeFinal(ctx, err)
 	} else if err != nil {
 		return err
 	}
 	if err := m.probe(); err != nil {
 		return err
 	}
-	// A warm pass reports it too, so that the longer downtime can be announced.
-	m.report.FullCompare = m.distrust
-	// In the stop, only a likely loss or a likely lack of room is worth a walk before the copy.
+	// A warm pass reports this too, so that the longer stop can be announced.
+	m.report.FullCompare = m.unreliable
+	// The application is down during a final pass, so that pass walks the source first only if a loss or a lack of room is
+	// likely.
 	if !wasCopiedTo(m.dst) && (!m.final || len(m.limits.Lacks) > 0 || m.src.used() > m.dst.capacity()) {
-		if err := m.survey(ctx); err != nil {
+		if err := m.measureSource(ctx); err != nil {
 			return err
 		}
 	}
@@ -101,7 +103,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 
 func (m *mover) probe() (err error) {
 	m.limits, err = limitsOf(m.dst)
-	m.report.Lacks = slices.DeleteFunc(protocol.Losses(), func(loss protocol.Loss) bool { return !m.waives(loss) })
+	m.report.Lacks = slices.DeleteFunc(protocol.Losses(), func(loss protocol.Loss) bool { return !m.mayLose(loss) })
 	// A server that squashes root gives it none of root's rights.
 	m.root = m.root && !m.limits.lacks(protocol.LoseOwners)
 	m.dst.privileged = m.root
@@ -128,12 +130,12 @@ func (m *mover) finish(ctx context.Context) error {
 	if _, err := m.syncMakingRoom(ctx); err != nil {
 		return err
 	}
-	return m.handOver(ctx)
+	return m.complete(ctx)
 }
 
-// handOver takes the mark off a whole copy. It is not cancelled, since the next pass would have to read everything.
-func (m *mover) handOver(ctx context.Context) error {
-	if err := release(m.dst); err != nil {
+// complete takes the mark off a finished copy. It ignores cancellation, because the next pass would have to read everything.
+func (m *mover) complete(ctx context.Context) error {
+	if err := unmark(m.dst); err != nil {
 		return err
 	}
 	r := &round{mover: m, flusher: flusher{dst: m.dst, meter: m.meter}}
@@ -144,7 +146,8 @@ func (m *mover) handOver(ctx context.Context) error {
 	return m.dst.fsync(top)
 }
 
-// syncMakingRoom gives a full target a second chance: after a rename, the new name may be copied before the old is removed.
+// syncMakingRoom makes a round. If the target fills up, it removes what is outdated and tries once more, because a renamed
+// file may be copied before its old copy is removed.
 func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
 	r, err := m.sync(ctx)
 	if !isFull(err) {

@@ -24,7 +24,7 @@ func (f *fixture) mutate(random *rand.Rand, root string) {
 	fresh := filepath.Join(filepath.Dir(other), fmt.Sprint("new", random.Uint32()))
 	var st unix.Stat_t
 	_ = unix.Lstat(path, &st)
-	data := noise(random.Uint64(), []int{1, 300, 9000, mendSize + 9}[random.IntN(4)])
+	data := noise(random.Uint64(), []int{1, 300, 9000, minPatchSize + 9}[random.IntN(4)])
 
 	changes := []func() error{
 		func() error { return os.WriteFile(fresh, data, 0o640) },
@@ -46,7 +46,7 @@ func (f *fixture) mutate(random *rand.Rand, root string) {
 	if st.Mode&unix.S_IFMT == unix.S_IFREG {
 		changes = append(changes,
 			func() error { return os.WriteFile(path, data, 0) },
-			func() error { return os.Truncate(path, random.Int64N(2*mendSize)) },
+			func() error { return os.Truncate(path, random.Int64N(2*minPatchSize)) },
 			func() error { return unix.Chmod(path, random.Uint32N(0o10000)) },
 			func() error { f.overwrite(path, random.Int64N(st.Size+1), string(data[:1])); return nil },
 			func() error { f.overwrite(path, 0, string(data[:1])); return nil },

@@ -11,7 +11,8 @@ import (
 // streams is how many requests are kept in flight where each is a round trip.
 const streams = 16
 
-// isRemote is true where every operation may be a round trip, and reads may come from a cache that the server has not seen.
+// isRemote reports whether every operation may be a round trip, and reads may come from a cache that the server has not
+// seen.
 func (v *volume) isRemote() bool {
 	switch v.fsType() {
 	case unix.NFS_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC:
@@ -34,8 +35,8 @@ func inParallel(n int, work func(i int)) {
 	group.Wait()
 }
 
-// reload sends a copy to its server and forgets it, so that what is verified is what the server has.
-// syncfs would not do: it does not reach most FUSE servers.
+// reload flushes a copy to its server and drops it from the cache, so that verification reads what the server has. syncfs
+// would not do, because it does not reach most FUSE servers.
 func (in *inode) reload() (err error) {
 	if in.fd >= 0 {
 		// Some network file systems have no fsync for directories.
@@ -52,7 +53,7 @@ func (in *inode) reload() (err error) {
 	return in.failed(err)
 }
 
-// freshStat is lstatAt, past the cache of attributes.
+// freshStat is like lstatAt, but bypasses the cache of attributes.
 func freshStat(dir int, path string) (meta, error) {
 	var st unix.Statx_t
 	err := uninterrupted(func() error {

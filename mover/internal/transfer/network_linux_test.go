@@ -105,13 +105,13 @@ func TestAWriteToAPageThatWasDirtyReachesANetworkTarget(t *testing.T) {
 	f.expectEqualTrees()
 }
 
-func TestWithoutASoundLedgerEveryFileIsCompared(t *testing.T) {
+func TestWithoutAValidRemoteManifestEveryFileIsCompared(t *testing.T) {
 	if !inOwnMounts(t) {
 		return
 	}
 	for name, spoil := range map[string]func(f *fixture){
-		"damaged":                            func(f *fixture) { f.overwrite(f.dst+"/"+ledgerFile, 100, "x") },
-		"cut short":                          func(f *fixture) { f.must(os.Truncate(f.dst+"/"+ledgerFile, 100)) },
+		"damaged":                            func(f *fixture) { f.overwrite(f.dst+"/"+remoteManifestFile, 100, "x") },
+		"cut short":                          func(f *fixture) { f.must(os.Truncate(f.dst+"/"+remoteManifestFile, 100)) },
 		"the kubelet has applied an fsGroup": func(f *fixture) { f.must(os.Chown(f.dst, 0, fsGroup)) },
 		"it has tried to":                    func(f *fixture) { f.must(os.Chown(f.dst, -1, -1)) },
 		"a later round has failed": func(f *fixture) {

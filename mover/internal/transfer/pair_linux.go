@@ -6,14 +6,14 @@ import (
 	"slices"
 )
 
-// entry is a path as the scan saw it on both volumes. Its fields are exported for the spool's encoder.
+// entry is a path as the scan saw it on both volumes. Its fields are exported so that entryBuffer can encode them.
 type entry struct {
 	Path     string
 	Src, Dst meta
 	// Proven is set if the manifest shows that neither side has changed since they were found equal.
 	Proven bool
-	// Unseen is set while Dst is only assumed, or out of date.
-	Unseen bool
+	// NeedsStat is set while Dst is only assumed, or out of date.
+	NeedsStat bool
 	// Touched is set if the round may change what a directory holds, and with that its mtime.
 	Touched bool
 	// Slot is the place of its proof in the next manifest.
@@ -64,10 +64,11 @@ func nextPair(src, dst *listing) (e entry, more bool, err error) {
 	return e, true, nil
 }
 
-// removeTree takes what root holds out of the listing as it goes, so no path is later used through a replaced directory.
+// removeTree removes root and all that it holds. It takes those paths out of the listing, so that none is later reached
+// through a replaced directory.
 func (m *mover) removeTree(root string, dst *listing) error {
 	open := []string{root}
-	if err := m.dst.unlock(path.Dir(root)); err != nil {
+	if err := m.dst.makeWritable(path.Dir(root)); err != nil {
 		return err
 	}
 	for len(open) > 0 {
@@ -78,7 +79,7 @@ func (m *mover) removeTree(root string, dst *listing) error {
 		case next != nil && isInside(next.path, last):
 			open = append(open, next.path)
 			dst.skip()
-			err = m.dst.unlock(last)
+			err = m.dst.makeWritable(last)
 		default:
 			open = slices.Delete(open, len(open)-1, len(open))
 			err = m.dst.remove(last)

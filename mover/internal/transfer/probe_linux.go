@@ -15,21 +15,21 @@ import (
 
 const (
 	probeDir = stateDir + "/probe"
-	// limitsFile spares later passes the probe, for which a full target would have no room.
+	// limitsFile keeps the probe's result for later passes, because a full target would have no room for another probe.
 	limitsFile = stateDir + "/limits"
 
 	accessACL    = "system.posix_acl_access"
 	capabilities = "security.capability"
 )
 
-// limits are what a target was seen not to keep. The zero value keeps all.
+// limits says what a probe has shown that a target cannot keep. The zero value is for a target that keeps everything.
 type limits struct {
 	Lacks []protocol.Loss
-	// Xattrs are the starts of the names of the extended attributes that it refuses.
+	// Xattrs lists the prefixes of the extended attributes that the target refuses.
 	Xattrs []string
 	// UID, GID and the modes are what a new entry gets.
 	UID, GID, FileMode, DirMode uint32
-	// Tick is the step of its modification times, if that is more than a nanosecond.
+	// Tick is the precision of the target's modification times, if that is coarser than a nanosecond.
 	Tick           time.Duration
 	NoSymlinkTimes bool
 	// NoHoles is set where a hole looks like data, as on CephFS.
@@ -55,11 +55,11 @@ func limitsOf(dst *volume) (limits, error) {
 	return p.limits, dst.failed("write", limitsFile, cause(err))
 }
 
-// probe tries each thing once, and looks at what has come of it: some servers say yes and do nothing.
+// probe tries each feature of the target once and checks the result, because some servers report success and do nothing.
 type probe struct {
 	limits
 	dst *volume
-	// failure is the first error that is no refusal.
+	// failure is the first error that does not mean "unsupported".
 	failure error
 }
 
@@ -87,17 +87,17 @@ func (p *probe) run() error {
 	}
 	p.xattr(protocol.LoseXattrs, "user.", "user.probe", []byte("x"))
 	if p.lacks(protocol.LoseXattrs) {
-		// These cannot be tried, and a target with no attributes for users has none of them.
+		// These attributes cannot be tried, but a target without user attributes has none of them either.
 		p.Xattrs = append(p.Xattrs, "btrfs.")
 		if !root {
 			p.Xattrs = append(p.Xattrs, "security.")
 		}
 	}
-	// Version 2, and then the owner, user 1, the group, the mask and the others.
+	// The value is an ACL of version 2, with entries for the owner, user 1, the group, the mask and the others.
 	p.xattr(protocol.LoseACLs, "system.posix_acl_", accessACL, []byte("\x02\x00\x00\x00"+"\x01\x00\x06\x00\xff\xff\xff\xff"+
 		"\x02\x00\x04\x00\x01\x00\x00\x00"+"\x04\x00\x04\x00\xff\xff\xff\xff"+"\x10\x00\x04\x00\xff\xff\xff\xff"+"\x20\x00\x00\x00\xff\xff\xff\xff"))
 	if !root {
-		// What only root may do tells nothing of the target.
+		// A mover without root cannot try the rest, and its failure would say nothing about the target.
 		p.need(protocol.LoseOwners, int(born.UID) == os.Geteuid() && p.chown(-1, os.Getegid()))
 		return p.failure
 	}
@@ -106,7 +106,7 @@ func (p *probe) run() error {
 	return p.failure
 }
 
-// chown takes -1 for a user that is to stay.
+// chown reports whether the target keeps a new owner. A uid of -1 leaves the user as it is.
 func (p *probe) chown(uid, gid int) bool {
 	if now := p.stat(probeFile); uid < 0 && int(now.GID) == gid {
 		return true

@@ -16,10 +16,11 @@ const (
 	remoteBatchCost = 8 << 20
 )
 
-// workers exceeds a small machine's cores, because each batch also waits for its disks.
+// workers returns how many batches run at once. That is more than a small machine has cores, because each batch also waits
+// for its disks.
 func workers() int { return min(runtime.GOMAXPROCS(0)+2, 6) }
 
-// job is one source inode, with all its names.
+// job is the unit of copying: one source inode, with all its names.
 type job []entry
 
 func (j job) path() string { return j[0].Path }
@@ -55,8 +56,8 @@ type queue struct {
 	halted func() error
 }
 
-// drive runs one stage, and waits for all that it queued.
-func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) error, work func(context.Context, []job) error) error {
+// runStage runs one stage, and waits for all that it queued.
+func (r *round) runStage(ctx context.Context, stage func(context.Context, *queue) error, work func(context.Context, []job) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	width, full := workers(), int64(batchCost)
 	if r.src.isRemote() || r.dst.isRemote() {
@@ -78,7 +79,8 @@ func (r *round) drive(ctx context.Context, stage func(context.Context, *queue) e
 func (q *queue) add(j job) error {
 	q.round.meter.queued.Add(j.src().bytes())
 	q.batch = append(q.batch, j)
-	if q.cost += j.src().stored() + int64(len(j))*fileCost; q.cost < q.full {
+	q.cost += j.src().stored() + int64(len(j))*fileCost
+	if q.cost < q.full {
 		return nil
 	}
 	return q.flush()

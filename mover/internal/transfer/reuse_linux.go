@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// adjust sets the attributes of the copies that seem to differ in nothing else. That is only a guess: a write may hide
-// behind the same new ctime, so their contents are verified like any other's.
-func (r *round) adjust(ctx context.Context, batch []job) {
-	adjusted := false
+// updateAttributes sets the attributes of the copies that seem to differ in nothing else. A write may hide behind the same
+// new ctime, so their contents are still verified.
+func (r *round) updateAttributes(ctx context.Context, batch []job) {
+	updated := false
 	for _, j := range batch {
 		src, dst := j.src(), j[0].Dst
 		written := src.isFile() && (src.Size != dst.Size || src.Mtime != dst.Mtime)
@@ -18,9 +18,9 @@ func (r *round) adjust(ctx context.Context, batch []job) {
 		}
 		r.meter.add(copying, 1)
 		j[0].Dst.Mode, j[0].Dst.UID, j[0].Dst.GID, j[0].Dst.Mtime = src.Mode, src.UID, src.GID, src.Mtime
-		adjusted = true
+		updated = true
 	}
-	if adjusted && !r.final {
+	if updated && !r.final {
 		// A copy gets no proof within the clock tick of its last change.
 		for now := time.Now(); fileClock() <= now.UnixNano() && time.Since(now) < maxTick; {
 			time.Sleep(time.Millisecond)
@@ -31,7 +31,7 @@ func (r *round) adjust(ctx context.Context, batch []job) {
 // maxTick outlasts a tick of fileClock.
 const maxTick = 20 * time.Millisecond
 
-// reuse reports whether the target's inode is good as it is, or after mending. Any fault leaves the job to a fresh copy.
+// reuse reports whether the existing copy is good, as it is or after patching. If it is not, the job is copied afresh.
 func (r *round) reuse(ctx context.Context, j job) bool {
 	if !j.intact() {
 		return false
@@ -45,10 +45,10 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 			return true
 		}
 	}
-	if j.src().bytes() < mendSize {
+	if j.src().bytes() < minPatchSize {
 		return false
 	}
-	written, err := r.mend(ctx, j)
+	written, err := r.patchFile(ctx, j)
 	if err == nil {
 		err = r.accept(ctx, j, checks{written: true})
 	}

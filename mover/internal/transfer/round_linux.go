@@ -16,8 +16,8 @@ type round struct {
 	// draft is nil in a final pass.
 	draft *manifestWriter
 	// links are split by inode, so that only a part of them is in memory at a time.
-	links [32]spool
-	dirs  spool
+	links [32]entryBuffer
+	dirs  entryBuffer
 	// relinked are the directories in which a proven name is linked anew.
 	relinked map[string]bool
 	flusher  flusher
@@ -39,7 +39,7 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 		}
 	}
 	for _, stage := range []func(context.Context, *queue) error{r.scan, r.queueLinks, r.queueDirs} {
-		if err := r.drive(ctx, stage, r.process); err != nil {
+		if err := r.runStage(ctx, stage, r.process); err != nil {
 			return r, err
 		}
 	}
@@ -53,22 +53,22 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	if err := r.flusher.finish(ctx); err != nil || m.final {
 		return r, err
 	}
-	if m.ledger {
-		return r, r.draft.commitLedger()
+	if m.remoteManifest {
+		return r, r.draft.commitRemote()
 	}
 	return r, r.draft.commit()
 }
 
-// openProofs returns what earlier rounds have left that this one may go by.
+// openProofs returns the manifest of earlier rounds, or an empty one if this round may not rely on it.
 func (m *mover) openProofs() (*manifestReader, error) {
 	switch {
-	case m.ledger:
-		ledger, err := takeLedger(m.dst)
-		if err == nil && m.final && !ledger.exists() {
+	case m.remoteManifest:
+		manifest, err := takeRemoteManifest(m.dst)
+		if err == nil && m.final && !manifest.exists() {
 			m.report.FullCompare = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
 		}
-		return ledger, err
-	case m.final && m.distrust != "":
+		return manifest, err
+	case m.final && m.unreliable != "":
 		return &manifestReader{}, nil
 	}
 	// Stamps that cannot be trusted are still good enough to guide a warm pass.
@@ -88,7 +88,7 @@ func (r *round) close() {
 	}
 }
 
-func (r *round) spoolLink(e entry) error {
+func (r *round) bufferLink(e entry) error {
 	// Multiplying spreads inode numbers that are evenly spaced.
 	return r.links[e.Src.Ino*0x9e3779b97f4a7c15>>32%uint64(len(r.links))].add(e)
 }
@@ -134,16 +134,16 @@ func (r *round) queueDirs(_ context.Context, q *queue) error {
 		case e.Proven && !e.Touched && !r.relinked[e.Path]:
 			return nil
 		case e.Path == lostAndFound && !r.root:
-			// Like the top directory, it is root's.
+			// The directory belongs to root, like the top directory, so this mover cannot change it.
 			r.flusher.note(e.Path, e.Src)
 			return nil
 		}
-		e.Unseen = true
+		e.NeedsStat = true
 		return q.add(job{e})
 	})
 }
 
-// syncTop gives the target's top directory the source's metadata, which only root can.
+// syncTop gives the target's top directory the source's metadata. Only root can do that.
 func (r *round) syncTop(ctx context.Context) (err error) {
 	if !r.root {
 		return nil

@@ -17,27 +17,28 @@ import (
 var rsyncFlags = []string{
 	"--dirs", "--links", "--perms", "--times", "--owner", "--group", "--devices", "--specials",
 	"--hard-links", "--acls", "--numeric-ids", "--modify-window=-1",
-	// Twice, or rsync keeps its own attributes back. Any filter lifts its default one for system.*.
+	// --xattrs is given twice, or rsync would leave out its own attributes. Any filter replaces its default filter for system.*.
 	"--xattrs", "--xattrs", "--filter=-x " + selinuxLabel, "--filter=-x " + xfsACLs + "*", "--filter=-x system.*",
 	// The verifier reads both sides, which is more than rsync's checksum would show.
 	"--inplace", "--whole-file", "--checksum-choice=none",
 	"--info=progress2", "--no-human-readable",
 }
 
-// copy makes exactly the jobs' paths. What goes wrong with single entries is only kept to explain a failed verification.
-func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
-	said := &complaints{}
+// copy copies exactly the jobs' paths. An error for a single entry does not fail it, and only serves to explain a failed
+// verification.
+func (m *mover) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
+	copyErrs := &copyErrors{}
 	if jobs[0].path() == top {
-		return said, m.runRsync(ctx, nil, said, "--exclude=*")
+		return copyErrs, m.runRsync(ctx, nil, copyErrs, "--exclude=*")
 	}
 	var list []byte
 	for _, j := range jobs {
 		if j.src().isSparse() {
 			err := m.copySparse(ctx, j)
 			if isFull(err) || ctx.Err() != nil {
-				return said, cmp.Or(ctx.Err(), m.dst.failed("write", j.path(), err))
+				return copyErrs, cmp.Or(ctx.Err(), m.dst.failed("write", j.path(), err))
 			}
-			said.note(j.path(), err)
+			copyErrs.note(j.path(), err)
 			m.meter.done.Add(j.src().bytes())
 			continue
 		}
@@ -47,28 +48,28 @@ func (m *mover) copy(ctx context.Context, jobs []job) (*complaints, error) {
 		}
 	}
 	if len(list) == 0 {
-		return said, nil
+		return copyErrs, nil
 	}
-	return said, m.runRsync(ctx, list, said, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
+	return copyErrs, m.runRsync(ctx, list, copyErrs, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
 }
 
-func (m *mover) runRsync(ctx context.Context, list []byte, said *complaints, flags ...string) error {
+func (m *mover) runRsync(ctx context.Context, list []byte, copyErrs *copyErrors, flags ...string) error {
 	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, m.rsyncLimits(), flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
 	cmd.Env = []string{"LC_ALL=C"}
 	cmd.Stdout = &lineWriter{end: '\r', line: m.rsyncProgress()}
-	cmd.Stderr = &lineWriter{end: '\n', line: said.add}
-	err := runTethered(cmd, list)
+	cmd.Stderr = &lineWriter{end: '\n', line: copyErrs.add}
+	err := runInGroup(cmd, list)
 	const partial, vanished = 23, 24
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case said.full != nil:
-		return said.full
+	case copyErrs.full != nil:
+		return copyErrs.full
 	case err == nil, exited && (exit.ExitCode() == partial || exit.ExitCode() == vanished):
 		return nil
-	case len(said.lines) > 0:
-		return fmt.Errorf("rsync failed with %w: %s", err, said.lines[0])
+	case len(copyErrs.lines) > 0:
+		return fmt.Errorf("rsync failed with %w: %s", err, copyErrs.lines[0])
 	}
 	return fmt.Errorf("rsync failed: %w", err)
 }
@@ -87,21 +88,21 @@ func (m *mover) rsyncProgress() func(string) {
 	}
 }
 
-// complaints are the first lines of rsync's standard error, and what failed in the mover's own copies.
-type complaints struct {
+// copyErrors holds the first lines of rsync's standard error, and the errors of the mover's own copies.
+type copyErrors struct {
 	lines []string
 	full  error
 	own   map[string]error
 }
 
-func (c *complaints) note(path string, err error) {
+func (c *copyErrors) note(path string, err error) {
 	if c.own == nil {
 		c.own = map[string]error{}
 	}
 	c.own[path] = err
 }
 
-func (c *complaints) add(line string) {
+func (c *copyErrors) add(line string) {
 	for _, errno := range []unix.Errno{unix.ENOSPC, unix.EDQUOT} {
 		if c.full == nil && strings.HasSuffix(line, fmt.Sprintf(" (%d)", int(errno))) {
 			_, name, _ := strings.Cut(line, `"`)
@@ -114,7 +115,7 @@ func (c *complaints) add(line string) {
 	}
 }
 
-func (c *complaints) about(path string) string {
+func (c *copyErrors) about(path string) string {
 	if err := c.own[path]; err != nil {
 		return shorten(err.Error(), 250)
 	}

@@ -21,8 +21,8 @@ type Options struct {
 	// Requests is the input of a Standby mover.
 	Requests io.Reader `json:"-"`
 
-	// settle replaces defaultSettle, which tests cannot wait for.
-	settle time.Duration
+	// minAge replaces defaultMinAge, which tests cannot wait for.
+	minAge time.Duration
 }
 
 const (
@@ -41,9 +41,9 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }
 
-// runPass returns a report even of a failure.
+// runPass makes one pass. It returns a report even if the pass fails.
 func runPass(ctx context.Context, opts Options, m *meter, out io.Writer) (report protocol.Report, _ error) {
-	// No pass should do its work and then be unable to say so.
+	// The report file is tried first, so that no pass does its work and then cannot say so.
 	err := errors.Join(opts.validate(), writeReport(opts.ReportFile, nil))
 	if err == nil {
 		report, err = supervise(ctx, opts.StallTimeout, m, out, func(ctx context.Context, m *meter) (protocol.Report, error) {
@@ -154,7 +154,7 @@ func shorten(s string, limit int) string {
 	return strings.ToValidUTF8(s[:half]+"..."+s[len(s)-half:], "")
 }
 
-// foreignTarget is the refusal of a target that holds somebody's data.
+// foreignTarget is the error for a target that holds somebody else's data.
 type foreignTarget struct{ error }
 
 func (f foreignTarget) Unwrap() error { return f.error }

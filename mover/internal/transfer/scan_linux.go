@@ -23,8 +23,8 @@ type openDir struct {
 
 func (r *round) scan(ctx context.Context, q *queue) (err error) {
 	s := &scanner{round: r, queue: q}
-	if r.final && r.ledger && r.manifest.exists() {
-		err = r.pairByLedger(ctx, r.manifest, s.visit)
+	if r.final && r.remoteManifest && r.manifest.exists() {
+		err = r.pairByManifest(ctx, r.manifest, s.visit)
 	} else {
 		err = r.pair(ctx, func(e entry, removed bool) error {
 			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && r.compareMeta(e.Src, e.Dst) == nil
@@ -64,7 +64,7 @@ func (s *scanner) visit(e entry, removed bool) error {
 		} else if len(s.open) > 0 {
 			s.open[len(s.open)-1].linked = true
 		}
-		return s.spoolLink(e)
+		return s.bufferLink(e)
 	}
 	s.bytes += e.Src.bytes()
 	if e.Proven && e.Dst.Nlink == 1 {
@@ -78,7 +78,7 @@ func (s *scanner) visit(e entry, removed bool) error {
 func (s *scanner) enterDir(e entry) error {
 	if !e.Dst.exists() {
 		s.touchParent()
-		if err := s.dst.unlock(path.Dir(e.Path)); err != nil {
+		if err := s.dst.makeWritable(path.Dir(e.Path)); err != nil {
 			return err
 		}
 		err := uninterrupted(func() error { return unix.Mkdirat(s.dst.fd, e.Path, 0o700) })

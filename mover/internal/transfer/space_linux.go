@@ -8,15 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// survey measures the source before a first copy, for the progress lines and to refuse at once a target that is
+// measureSource measures the source before a first copy, for the progress lines and to refuse at once a target that is
 // too small or would lose something.
-func (m *mover) survey(ctx context.Context) error {
+func (m *mover) measureSource(ctx context.Context) error {
 	src := m.list(ctx, m.src)
 	defer src.close()
 	var size, stored int64
 	var refused lossError
 	if m.root {
-		m.weigh(top, m.src.top, &refused)
+		m.collectLosses(top, m.src.top, &refused)
 	}
 	for {
 		e, err := src.peek()
@@ -26,7 +26,7 @@ func (m *mover) survey(ctx context.Context) error {
 		if e == nil {
 			break
 		}
-		m.weigh(e.path, e.meta, &refused)
+		m.collectLosses(e.path, e.meta, &refused)
 		links := int64(max(e.meta.Nlink, 1))
 		size += e.meta.bytes() / links
 		// A sparse file's zeros may all become holes.
@@ -50,12 +50,12 @@ func (m *mover) survey(ctx context.Context) error {
 
 func (v *volume) capacity() uint64 { return v.fs.Blocks * widen(v.fs.Frsize) }
 
-// used counts the whole file system, of which the volume may be one directory.
+// used returns the bytes in use on the whole file system, of which the volume may be one directory.
 func (v *volume) used() uint64 { return (v.fs.Blocks - v.fs.Bfree) * widen(v.fs.Frsize) }
 
 func mebibytes(n uint64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
 
-// prune removes from the target what the source no longer has, or has in a shorter form.
+// prune removes the copies that the source no longer has, and those that are longer than their source.
 func (m *mover) prune(ctx context.Context) (freed bool, err error) {
 	err = m.pair(ctx, func(e entry, removed bool) error {
 		freed = freed || removed
@@ -63,7 +63,7 @@ func (m *mover) prune(ctx context.Context) (freed bool, err error) {
 			return nil
 		}
 		freed = true
-		if err := m.dst.unlock(path.Dir(e.Path)); err != nil {
+		if err := m.dst.makeWritable(path.Dir(e.Path)); err != nil {
 			return err
 		}
 		return m.dst.remove(e.Path)

@@ -12,10 +12,10 @@ import (
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
-// standby is a mover that lives through the stop.
+// standby is a mover that starts before the application stops, and makes the last pass when the controller asks for it.
 type standby struct {
 	opts Options
-	// asked is closed when the last pass is asked for, and ended when that has its report.
+	// asked is closed when the last pass is requested, and ended is closed when its report is ready.
 	asked, ended chan struct{}
 
 	mu     sync.Mutex
@@ -26,11 +26,12 @@ type standby struct {
 	report *protocol.Report
 }
 
-// linger is how long a mover stays to tell of its last pass. If nobody gets through to it, the kubelet then has the report.
+// linger is how long a mover keeps answering after its last pass. If no request gets through, the controller reads the
+// termination message instead.
 const linger = 5 * time.Second
 
-// standBy catches up, waits to be asked for the last pass, and then stays to tell of it. It keeps the old volume on
-// its node, so it waits for no longer than the stall timeout.
+// standBy makes a warm pass, waits for the request, and makes the last pass. A waiting mover keeps the old volume attached
+// to its node, so it waits no longer than the stall timeout.
 func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	s := &standby{opts: opts, out: out, asked: make(chan struct{}), ended: make(chan struct{}), state: protocol.CatchingUp, meter: &meter{}}
 	go s.listen()
@@ -59,7 +60,7 @@ func (s *standby) with(change func()) {
 	change()
 }
 
-// Write keeps the lines of the pass and of replies apart.
+// Write keeps progress lines and replies from being interleaved.
 func (s *standby) Write(line []byte) (n int, err error) {
 	s.with(func() { n, err = s.out.Write(line) })
 	return n, err
@@ -77,7 +78,8 @@ func (s *standby) awaitRequest(ctx context.Context) (asked bool) {
 	s.with(func() { s.state, s.meter = protocol.Waiting, &meter{} })
 	wait(ctx, s.asked, s.opts.StallTimeout)
 	s.with(func() {
-		if asked = s.state == protocol.Finishing; !asked {
+		asked = s.state == protocol.Finishing
+		if !asked {
 			s.state = protocol.Finished
 		}
 	})
@@ -100,12 +102,9 @@ func (s *standby) answer(request protocol.Request) {
 			close(s.asked)
 		}
 	})
-	select {
-	case <-s.ended:
-	case <-time.After(request.Hold):
-	}
+	wait(context.Background(), s.ended, request.Wait)
 	reply := protocol.Reply{To: request.Number}
 	s.with(func() { reply.State, reply.Progress, reply.Report = s.state, s.meter.read(), s.report })
-	// Whoever misses a reply asks again.
+	// The controller asks again if it misses a reply.
 	_ = json.NewEncoder(s).Encode(reply)
 }

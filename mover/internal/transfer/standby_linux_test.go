@@ -78,7 +78,7 @@ func TestStandbyMakesTheLastPassWhenAsked(t *testing.T) {
 	f.must(err, os.WriteFile(f.src+"/late", []byte("2"), 0o644))
 	f.Expect(s.ask(protocol.Request{}).State).To(Equal(protocol.Waiting))
 
-	reply := s.ask(protocol.Request{Stop: "ours", Hold: time.Minute})
+	reply := s.ask(protocol.Request{Stop: "ours", Wait: time.Minute})
 	f.Expect(reply.Report).To(HaveValue(And(HaveField("Pass", protocol.Final), HaveField("Stop", "ours"), HaveField("Error", ""), HaveField("Files", int64(2)))))
 	f.Expect(os.ReadFile(f.dst + "/late")).To(BeEquivalentTo("2"))
 	f.Expect(f.dst + "/" + stateDir).NotTo(BeADirectory())
@@ -97,7 +97,7 @@ func TestStandbyReportsAFailedLastPass(t *testing.T) {
 	s := f.standBy(time.Hour)
 	s.awaitWaiting()
 	f.must(os.WriteFile(f.dst+"/"+idFile, []byte("another"), 0o600))
-	f.Expect(s.ask(protocol.Request{Stop: "ours", Hold: time.Minute}).Report.Error).To(ContainSubstring("another migration"))
+	f.Expect(s.ask(protocol.Request{Stop: "ours", Wait: time.Minute}).Report.Error).To(ContainSubstring("another migration"))
 	s.cancel()
 	_, err := s.end()
 	f.Expect(err).To(HaveOccurred())

@@ -12,19 +12,19 @@ import (
 
 const (
 	// stateDir marks a target as one migration's, from the first pass to the end of the last.
-	stateDir     = ".helm-remediator-mover"
-	idFile       = stateDir + "/id"
-	manifestFile = stateDir + "/manifest"
-	ledgerFile   = stateDir + "/ledger"
-	draftSuffix  = ".new"
+	stateDir           = ".helm-remediator-mover"
+	idFile             = stateDir + "/id"
+	manifestFile       = stateDir + "/manifest"
+	remoteManifestFile = stateDir + "/ledger"
+	draftSuffix        = ".new"
 
 	lostAndFound = "lost+found"
 )
 
 var errNotEmpty = errors.New("the target is not empty")
 
-// claim locks the target, and marks it unless it is marked already. It refuses anyone else's data.
-func claim(dst *volume, id string) error {
+// claimTarget locks the target, and marks it unless it is marked already. It refuses anyone else's data.
+func claimTarget(dst *volume, id string) error {
 	// Other errors mean that the file system has no such locks.
 	if unix.Flock(dst.fd, unix.LOCK_EX|unix.LOCK_NB) == unix.EWOULDBLOCK {
 		return errors.New("another mover is working on the target")
@@ -75,12 +75,12 @@ func holdsNothing(v *volume) bool {
 	return errors.Is(err, fs.ErrPermission) || err == nil && len(names) == 0
 }
 
-// ignores is true of what is no part of a volume's data.
+// ignores reports whether a path is no part of the volume's data.
 func (v *volume) ignores(path string) bool {
 	return path == stateDir || path == lostAndFound && holdsNothing(v)
 }
 
-// isHalfMarked recognises what a crash in mark or release leaves.
+// isHalfMarked reports whether the state directory is as a crash in mark or unmark leaves it.
 func isHalfMarked(dst *volume) bool {
 	names, err := readNames(dst.fd, stateDir)
 	return err == nil && (len(names) == 0 || slices.Equal(names, []string{"id" + draftSuffix}))
@@ -105,9 +105,9 @@ func mark(dst *volume, id string) error {
 	return dst.fsync(top)
 }
 
-// release removes the state directory, the mark last.
-func release(dst *volume) error {
-	for _, path := range []string{manifestFile + draftSuffix, manifestFile, ledgerFile + draftSuffix, ledgerFile, limitsFile, idFile} {
+// unmark removes the state directory. The file with the migration's ID goes last.
+func unmark(dst *volume) error {
+	for _, path := range []string{manifestFile + draftSuffix, manifestFile, remoteManifestFile + draftSuffix, remoteManifestFile, limitsFile, idFile} {
 		if err := dst.remove(path); err != nil {
 			return err
 		}

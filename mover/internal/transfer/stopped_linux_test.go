@@ -58,7 +58,7 @@ func TestAnUnmarkedTargetThatDiffersIsLeftAlone(t *testing.T) {
 			f.write(f.src+"/dir/file", []byte("contents"))
 			f.write(f.src+"/linked", []byte("contents"))
 			f.must(os.Link(f.src+"/linked", f.src+"/link"))
-			time.Sleep(testSettle)
+			time.Sleep(testMinAge)
 			f.run(protocol.Final)
 			change(f)
 			before := f.ctimes(f.dst)

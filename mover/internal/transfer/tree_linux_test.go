@@ -63,7 +63,7 @@ func (f *fixture) plantCommon() {
 	}
 	f.write(at("empty"), nil)
 	f.write(at("zeros"), make([]byte, 64<<10))
-	f.write(at("large"), noise(1, mendSize+5))
+	f.write(at("large"), noise(1, minPatchSize+5))
 	f.write(at("sparse"), noise(2, 9000))
 	f.must(os.Truncate(at("sparse"), 4<<20))
 	f.overwrite(at("sparse"), 2<<20, "island")

@@ -46,7 +46,7 @@ func (in inode) failed(err error) error {
 	return fmt.Errorf("it is unreadable on the %s: %w", in.volume.role, err)
 }
 
-// checks are what verify does beyond comparing.
+// checks selects what verify does besides comparing.
 type checks struct {
 	// forProof first makes sure that any later write will move the source's ctime.
 	forProof bool
@@ -91,7 +91,7 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (meta, error) {
 	if err = m.compare(ctx, src, dst); err == nil && !c.written && lacksData(src, dst) {
 		err = errors.New("the copy has a hole where the source has zeros")
 	}
-	// By path, so that every name is known to lead to the inode that was read.
+	// The names are looked up again by path, to show that each still leads to the inode that was read.
 	for _, e := range j {
 		if now, err := m.src.lstat(e.Path); err != nil || now.stamp() != src.stamp() || now.stamp() != e.Src.stamp() {
 			return meta{}, errChanged
@@ -123,7 +123,7 @@ func (m *mover) openCopy(j job) (inode, error) {
 		return inode{}, fmt.Errorf("the copy has %d hard links, not %d", first.Nlink, len(j))
 	}
 	dst, err := openInode(m.dst, j.path(), first, unix.O_RDONLY)
-	if err == nil && dst.stamp() != first.stamp() && m.dst.distrust() == "" {
+	if err == nil && dst.stamp() != first.stamp() && m.dst.whyUnreliable() == "" {
 		dst.close()
 		return inode{}, errors.New("something else writes to the target")
 	}

@@ -15,7 +15,7 @@ type volume struct {
 	fd        int
 	top       meta
 	fs        unix.Statfs_t
-	// privileged is set where no mode stands in the mover's way.
+	// privileged is set if the mover can write whatever a file's mode says.
 	privileged bool
 }
 
@@ -72,8 +72,9 @@ var fsNames = map[uint32]string{
 	unix.CIFS_SUPER_MAGIC: "SMB", unix.SMB2_SUPER_MAGIC: "SMB", unix.OVERLAYFS_SUPER_MAGIC: "overlayfs", 0x2fc12fc1: "ZFS",
 }
 
-// distrust is empty for the file systems known to keep inode numbers, and to move the ctime on every write to a clean page.
-func (v *volume) distrust() string {
+// whyUnreliable says why the volume's stamps may miss a write. It returns "" for the file systems that are known to keep
+// inode numbers, and to move the ctime on every write to a clean page.
+func (v *volume) whyUnreliable() string {
 	switch v.fsType() {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
 		return ""
@@ -88,8 +89,8 @@ func (v *volume) fsName() string {
 	return fmt.Sprintf("a file system of type %#x", v.fsType())
 }
 
-// unlock lets a mover without root change a read-only directory. The round restores the mode at its end.
-func (v *volume) unlock(dir string) error {
+// makeWritable lets a mover without root change a read-only directory. The round restores the mode at its end.
+func (v *volume) makeWritable(dir string) error {
 	if v.privileged {
 		return nil
 	}
@@ -112,7 +113,7 @@ func (v *volume) remove(path string) error {
 	return v.failed("remove", path, err)
 }
 
-// chmod follows a symlink.
+// chmod sets a mode. Unlike the other methods, it follows a symlink.
 func (v *volume) chmod(path string, mode uint32) error {
 	return uninterrupted(func() error { return unix.Fchmodat(v.fd, path, mode&0o7777, 0) })
 }

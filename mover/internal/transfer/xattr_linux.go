@@ -44,7 +44,8 @@ func (m *mover) compareXattrs(src, dst inode) error {
 	return fmt.Errorf("%w: it also has %s", errXattr, quote(slices.Min(slices.Collect(maps.Keys(got)))))
 }
 
-// copyXattrs reports whether it had anything to change, which may have changed the mode too.
+// copyXattrs makes the copy's extended attributes equal to the source's. It reports whether it changed any, because a new
+// ACL changes the mode too.
 func (m *mover) copyXattrs(src, dst inode) (changed bool, err error) {
 	want, err := m.wantedXattrs(src)
 	if err != nil {
@@ -54,7 +55,7 @@ func (m *mover) copyXattrs(src, dst inode) (changed bool, err error) {
 	if err != nil || maps.Equal(want, got) {
 		return false, err
 	}
-	if err := dst.unlock(); err != nil {
+	if err := dst.makeWritable(); err != nil {
 		return true, err
 	}
 	path := dst.volume.abs(dst.path)
@@ -65,7 +66,7 @@ func (m *mover) copyXattrs(src, dst inode) (changed bool, err error) {
 			}
 		}
 	}
-	// Backwards, "user." comes before the ACL, which may take away the right to write.
+	// In reverse order, "user." attributes are set before the ACL, which may take away the right to write.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(want))) {
 		if value, has := got[name]; (!has || value != want[name]) && isPortable(name) {
 			if err := uninterrupted(func() error { return unix.Lsetxattr(path, name, []byte(want[name]), 0) }); err != nil {
@@ -76,7 +77,7 @@ func (m *mover) copyXattrs(src, dst inode) (changed bool, err error) {
 	return true, nil
 }
 
-// isPortable leaves out the attributes that only mean something to one file system.
+// isPortable reports whether an attribute has a meaning on other file systems.
 func isPortable(name string) bool {
 	return !strings.HasPrefix(name, "system.") || strings.HasPrefix(name, "system.posix_acl_")
 }

@@ -23,7 +23,7 @@ func ask(ctx context.Context, env *step.Env, pod *corev1.Pod, request mover.Requ
 	request.ID, request.Number = env.Status.PlanID, rand.Uint64()
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	// The input stays open until the reply is there, since a runtime ends the output with it.
+	// The input stays open until the reply has come, because a container runtime closes the output when the input ends.
 	input, send := io.Pipe()
 	receive, output := io.Pipe()
 	context.AfterFunc(ctx, func() { _, _ = input.Close(), output.CloseWithError(ctx.Err()) })

@@ -11,7 +11,7 @@ import (
 // staleAfter is the age at which a warm copy is worth another pass before the stop.
 const staleAfter = 30 * time.Second
 
-// catchUp is how far such a pass has got.
+// catchUp says how far the mover that catches up has got.
 type catchUp string
 
 const (
@@ -19,22 +19,25 @@ const (
 	caughtUp   catchUp = "copied"
 )
 
-// CatchUp runs one more warm mover, from start to removal, if the last one ended a while ago.
+// CatchUp runs one more mover before the stop, from its start to its removal, if that is needed.
 func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
-	if c.last.CatchUp == "" {
-		if c.Pass != mover.Warm || c.last.Cold || c.Standby().isUsed() || env.Since(c.last.EndedAt) < staleAfter {
+	if c.state.Cold {
+		c.Pass = mover.Prepare
+	}
+	if c.state.CatchUp == "" {
+		if !c.needsCatchUp(env) {
 			return step.Skip()
 		}
-		c.last.CatchUp = catchingUp
+		c.state.CatchUp = catchingUp
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
 		}
 	}
-	if c.last.CatchUp == catchingUp {
+	if c.state.CatchUp == catchingUp {
 		if result, err := c.run(ctx, env); !result.Done {
 			return result, err
 		}
-		c.last.CatchUp = caughtUp
+		c.state.CatchUp = caughtUp
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
 		}
@@ -42,17 +45,29 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
+	if c.Pass == mover.Prepare {
+		return step.Done("Checked the new volume for %s again, with Job %s and image %s", c.Name, c.jobName(env), c.Settings.Image)
+	}
 	return step.Done("Copied and verified what had changed in %s since its warm copy, with Job %s", c.Name, c.jobName(env))
 }
 
-// UndoCatchUp removes that mover, if there was one.
+// needsCatchUp reports whether the warm copy has aged, or the movers' image has changed since the last mover.
+// An image that cannot run a mover must fail while the application still runs, and not in the stop.
+func (c Copy) needsCatchUp(env *step.Env) bool {
+	if c.Standby().isUsed() {
+		return false
+	}
+	return c.state.Image != c.Settings.Image || c.Pass == mover.Warm && env.Since(c.state.EndedAt) >= staleAfter
+}
+
+// UndoCatchUp removes the mover that CatchUp has started, if there was one.
 func (c Copy) UndoCatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
-	if c.last.CatchUp == "" {
+	if c.state.CatchUp == "" {
 		return step.Skip()
 	}
 	result, err := c.Remove(ctx, env)
 	if result.Done {
-		c.last.CatchUp = ""
+		c.state.CatchUp = ""
 	}
 	return result, err
 }

@@ -2,7 +2,6 @@
 package copier
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -22,35 +21,37 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// Copy is one mover's run.
+// Copy is one run of a mover for one claim. Its methods are the steps that start, await and remove that mover.
 type Copy struct {
 	volume.Move
 	Placement Placement
 	Settings  moverpod.Settings
 	// Role tells the claim's movers apart.
-	Role string
-	Pass mover.Pass
-	last *note
+	Role  string
+	Pass  mover.Pass
+	state *moverState
 }
 
-// note is what the claim's last mover has left for the next.
-type note struct {
+// moverState is shared by all movers of a claim, and stored with the plan.
+type moverState struct {
 	Node    string    `json:"node,omitempty"`
 	EndedAt time.Time `json:"endedAt,omitzero"`
-	// Work is the mover's count when it last showed progress.
+	// Image is the image of the claim's last Job. It is empty if that Job ran the mover as a subcommand of the controller.
+	Image string `json:"image,omitempty"`
+	// Work is the mover's count of work when it last showed progress.
 	Work    int64   `json:"work,omitempty"`
 	CatchUp catchUp `json:"catchUp,omitempty"`
 	// Cold is set once the warm copy has been given up.
 	Cold    bool        `json:"cold,omitempty"`
 	Standby standbyNote `json:"standby,omitzero"`
-	// Replaced counts the movers that were cut short.
+	// Replaced counts the movers that the cluster has interrupted.
 	Replaced int       `json:"replaced,omitempty"`
 	Lost     lostMover `json:"lost,omitzero"`
 }
 
-// New returns what As makes a claim's movers from.
+// New returns the base from which As makes each of a claim's movers.
 func New(move volume.Move, placement Placement, setup remedy.Setup) Copy {
-	return Copy{Move: move, Placement: placement, Settings: setup.Mover, last: step.Note[note](setup.Notes, "movers/"+move.ID())}
+	return Copy{Move: move, Placement: placement, Settings: setup.Mover, state: step.Note[moverState](setup.Notes, "movers/"+move.ID())}
 }
 
 // As returns one of the claim's movers.
@@ -88,15 +89,16 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.Result{}, err
 	}
 	if job == nil {
-		node, err := c.node(ctx, env)
-		if err = cmp.Or(err, c.mayRun()); err != nil {
+		if job, err = c.newJob(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.last.Cold
-		job = c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node)
 		if err := env.Client.Create(ctx, job); err != nil {
 			return step.Result{}, err
 		}
+	}
+	if slices.ContainsFunc(job.Spec.Template.Spec.Containers, runsMoverProgram) {
+		// The Job's own image will not do, because an admission webhook may have pointed it at a mirror.
+		c.state.Image = c.Settings.Image
 	}
 	if c.Source != nil {
 		return step.Done("Started Job %s/%s for the data of %s", c.Namespace, job.Name, c.Source.Name)
@@ -108,10 +110,26 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 	}[c.Pass])
 }
 
-// node returns where the mover should run: beside the consumer, or for the last pass where the one before ran.
+// newJob returns the Job for this mover, without creating it.
+func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
+	// The plan may have been frozen before root was forbidden.
+	if c.Placement.Root && c.Settings.NoRoot {
+		return nil, step.Failf("the plan's mover would run as root, and %w", errNoRoot)
+	}
+	node, err := c.node(ctx, env)
+	if err != nil {
+		return nil, err
+	}
+	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
+	return c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node), nil
+}
+
+func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }
+
+// node returns the node for the mover. That is the consumer's node, or for the last pass the node of the mover before it.
 func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.Pass == mover.Final {
-		return c.last.Node, nil
+		return c.state.Node, nil
 	}
 	if c.Vacant {
 		// The consumer's node may have gone with the volume.
@@ -130,36 +148,36 @@ func (c Copy) run(ctx context.Context, env *step.Env) (step.Result, error) {
 	return c.Finish(ctx, env)
 }
 
-// Finish goes on as soon as the container has exited, which is well before the Job says so.
+// Finish waits for the mover's result. It reads the container's state, because the Job reports the end much later.
 func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	job, pods, err := c.find(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
 	switch {
-	case c.isLost() && (job == nil || job.UID == c.last.Lost.Job):
+	case c.isLost() && (job == nil || job.UID == c.state.Lost.Job):
 		return c.replace(ctx, env)
 	case job == nil:
 		return step.Result{}, step.Failf("somebody else has deleted the mover %s", c.jobName(env))
 	}
-	c.last.Lost = lostMover{}
+	c.state.Lost = lostMover{}
 	var pod *corev1.Pod
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) }); i >= 0 {
 		pod = &pods[i]
 	} else if job.Status.Failed == 0 && job.Status.Succeeded == 0 {
 		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
 	} else if job.Status.Succeeded > 0 && c.Pass == mover.Final {
-		// It has taken its mark off the new volume, so another mover would take the copy for somebody else's data.
+		// The mover has taken its mark off the new volume, so another one would take the copy for somebody else's data.
 		return step.Result{}, step.Failf("the pod of the mover %s was deleted before its report was read", job.Name)
 	}
-	why := c.cutShort(env, pod)
+	why := c.interruption(env, pod)
 	if why == "" {
-		if why, err = c.stranded(ctx, env, pod); err != nil {
+		if why, err = c.misplacement(ctx, env, pod); err != nil {
 			return step.Result{}, err
 		}
 	}
 	if why != "" {
-		if err := c.lose(env, job.UID, pod, why); err != nil {
+		if err := c.markLost(env, job.UID, pod, why); err != nil {
 			return step.Result{}, err
 		}
 		if err := env.Save(ctx); err != nil {
@@ -170,12 +188,12 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	state := stateOf(pod)
 	switch {
 	case state.Terminated != nil:
-		c.last.Node = pod.Spec.NodeName
-		return c.ended(env, state.Terminated)
+		c.state.Node = pod.Spec.NodeName
+		return c.handleExit(env, state.Terminated)
 	case state.Running != nil:
 		return c.progress(ctx, env, pod)
 	}
-	return c.pending(ctx, env, pod, state.Waiting)
+	return c.explainPending(ctx, env, pod, state.Waiting)
 }
 
 func stateOf(pod *corev1.Pod) corev1.ContainerState {
@@ -187,13 +205,13 @@ func stateOf(pod *corev1.Pod) corev1.ContainerState {
 	return corev1.ContainerState{}
 }
 
-// Discard deletes the mover without waiting, for where the application is down.
+// Discard deletes the mover without waiting for its pod, so that a stopped application can start sooner.
 func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
 	_, err := c.delete(ctx, env)
 	return step.SkipUnless(err)
 }
 
-// Remove also waits for the pod, which holds the claims that it mounts even once it has finished.
+// Remove deletes the mover and waits for its pod to go, because even a finished pod holds the claims that it mounts.
 func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
 	gone, err := c.delete(ctx, env)
 	switch {
@@ -202,9 +220,13 @@ func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
 	case gone:
 		return step.Done("Job %s/%s is gone", c.Namespace, c.jobName(env))
 	}
+	return c.waitingToGo(env), nil
+}
+
+func (c Copy) waitingToGo(env *step.Env) step.Result {
 	result := step.Waiting("the mover %s to go", c.jobName(env))
 	result.Stuck = v1alpha1.StuckPodNotStopping
-	return result, nil
+	return result
 }
 
 func (c Copy) delete(ctx context.Context, env *step.Env) (gone bool, err error) {

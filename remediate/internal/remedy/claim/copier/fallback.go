@@ -14,23 +14,23 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// refusals is how often a mount must have failed to count as refused. The kubelet takes about 16 seconds for them.
-const refusals = 6
+// mountFailures is how often a mount must have failed to count as refused. The kubelet needs about 16 seconds for that many.
+const mountFailures = 6
 
-// FinishFirst is Finish for the claim's first mover. Where the driver refuses it the source, and the plan has said so,
-// a mover that only checks the new volume takes its place.
+// FinishFirst is Finish for the claim's first mover. If the driver refuses to mount the source a second time, and the plan
+// allows a cold copy, it starts a mover that only checks the new volume.
 func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, error) {
-	if !c.last.Cold {
+	if !c.state.Cold {
 		result, err := c.Finish(ctx, env)
-		// A mover that runs is looked at again for its progress.
-		if running := result.Again > 0; result.Done || err != nil || running || c.Pass != mover.Warm || !c.isRefused(ctx, env) {
+		// Only a running mover asks to be looked at again, for its progress.
+		if stillRunning := result.Again > 0; result.Done || err != nil || stillRunning || c.Pass != mover.Warm || !c.isRefused(ctx, env) {
 			return result, err
 		}
 		if !c.Placement.Fallback {
 			result.Message += ". If the driver allows no second mount, set " + v1alpha1.ColdCopyAnnotation + ": " + v1alpha1.ColdCopyFallback
 			return result, nil
 		}
-		c.last.Cold = true
+		c.state.Cold = true
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
 		}
@@ -40,19 +40,19 @@ func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, erro
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
-	return c.substitute().run(ctx, env)
+	return c.coldCheck().run(ctx, env)
 }
 
 // RemoveFirst is Remove for the first mover, and for the one that has taken its place.
 func (c Copy) RemoveFirst(ctx context.Context, env *step.Env) (step.Result, error) {
 	result, err := c.Remove(ctx, env)
-	if result.Done && c.last.Cold {
-		return c.substitute().Remove(ctx, env)
+	if result.Done && c.state.Cold {
+		return c.coldCheck().Remove(ctx, env)
 	}
 	return result, err
 }
 
-func (c Copy) substitute() Copy { return c.As("check", mover.Prepare) }
+func (c Copy) coldCheck() Copy { return c.As("check", mover.Prepare) }
 
 func (c Copy) isRefused(ctx context.Context, env *step.Env) bool {
 	if !c.Placement.MayRefuse {
@@ -60,6 +60,6 @@ func (c Copy) isRefused(ctx context.Context, env *step.Env) bool {
 	}
 	_, pods, _ := c.find(ctx, env)
 	return len(pods) > 0 && slices.ContainsFunc(kube.Warnings(ctx, env.Client, &pods[0]), func(e corev1.Event) bool {
-		return e.Reason == "FailedMount" && e.Count >= refusals && strings.Contains(e.Message, strconv.Quote(c.Volume))
+		return e.Reason == "FailedMount" && e.Count >= mountFailures && strings.Contains(e.Message, strconv.Quote(c.Volume))
 	})
 }

@@ -41,7 +41,7 @@ type Placement struct {
 	Method
 }
 
-// Method is how the volumes are to be handled.
+// Method says how the mover mounts and copies the volumes.
 type Method struct {
 	// Block is set for raw block volumes.
 	Block bool `json:"block,omitempty"`
@@ -58,7 +58,7 @@ type Method struct {
 
 const moverContainer = "mover"
 
-// PlacementOf reads a consumer's pod.
+// PlacementOf returns the placement that follows from a consumer's pod.
 func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 	security := ptr.Deref(pod.SecurityContext, corev1.PodSecurityContext{})
 	p := Placement{
@@ -78,7 +78,7 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 	return p
 }
 
-// Admit finds out by dry run whether the mover may run as root, and else whether it may run at all.
+// Admit finds out by dry run whether the mover may run as root, and if not, whether it may run as the consumer's user.
 func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options moverpod.Settings) error {
 	create := func(p Placement) error {
 		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
@@ -95,7 +95,8 @@ func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.C
 		return err
 	}
 	err := errNoRoot
-	if p.Root = !options.NoRoot; p.Root {
+	p.Root = !options.NoRoot
+	if p.Root {
 		if err = try(); !step.IsFinal(err) {
 			return err
 		}
@@ -114,14 +115,6 @@ func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.C
 
 var errNoRoot = errors.New("the controller has --no-root-movers")
 
-// mayRun is for a plan that was frozen before root was forbidden.
-func (c Copy) mayRun() error {
-	if c.Placement.Root && c.Settings.NoRoot {
-		return step.Failf("the plan's mover would run as root, and %w", errNoRoot)
-	}
-	return nil
-}
-
 // podOf returns the pod that a Job would make, under the Job's name.
 func podOf(job *batchv1.Job) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
@@ -129,7 +122,7 @@ func podOf(job *batchv1.Job) *corev1.Pod {
 	return pod
 }
 
-// job returns a mover, for a node if one is given.
+// job returns a mover's Job. If a node is given, the Job's pod is steered to it.
 func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name string, pass mover.Pass, node string) *batchv1.Job {
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
@@ -171,7 +164,8 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 	switch {
 	case pass == mover.Warm, pass == mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
-	// With no consumer to follow, the backup leads a restore's first mover, and so the new volume, to where both can be mounted.
+	// A restore's first mover may have no consumer to follow. It then mounts the backup, so that the new volume is made where
+	// both can be mounted.
 	case pass == mover.Final, c.Source != nil && node == "":
 		source := c.BackupName(planID)
 		if c.Source != nil {
@@ -194,8 +188,8 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 	}
 }
 
-// affinity never uses nodeName: a WaitForFirstConsumer class needs the scheduler. The final mover only prefers
-// its node, which has the image and may still have the volumes, but may also have been drained since.
+// affinity steers a mover to a node. It does not use nodeName, because a WaitForFirstConsumer class needs the scheduler. The
+// final mover only prefers the node, which has the image but may have been drained since.
 func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
 	if node == "" {
 		return p.NodeAffinity
@@ -212,8 +206,8 @@ func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
 	return &affinity
 }
 
-// tiedTo returns the node that affinity has required for a pod, or "".
-func tiedTo(pod *corev1.Pod) string {
+// requiredNode returns the node that a mover's pod must run on, or "".
+func requiredNode(pod *corev1.Pod) string {
 	affinity := ptr.Deref(ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}).NodeAffinity, corev1.NodeAffinity{})
 	for _, term := range ptr.Deref(affinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms {
 		for _, field := range term.MatchFields {
@@ -240,7 +234,7 @@ func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityConte
 	}
 	pod.RunAsNonRoot, pod.RunAsUser, pod.RunAsGroup, pod.SupplementalGroups = new(true), p.User, p.Group, p.Groups
 	if p.FSGroup != nil {
-		// Anything else would rewrite the modes of what an earlier pass has copied.
+		// With any other policy, the kubelet would rewrite the modes of what an earlier pass has copied.
 		pod.FSGroup, pod.FSGroupChangePolicy = p.FSGroup, new(corev1.FSGroupChangeOnRootMismatch)
 	}
 	return pod, container

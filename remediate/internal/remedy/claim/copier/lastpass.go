@@ -12,10 +12,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// hold is how long a mover keeps back its reply for the end of the last pass, which is then known at once.
-const hold = 500 * time.Millisecond
+// replyWait is how long a mover may delay its reply while the last pass runs. The end of a short pass is then known at once.
+const replyWait = 500 * time.Millisecond
 
-// StartLast has the last pass begun, by the mover that stands by or else by a Job. The claim must be fenced.
+// StartLast asks the standby mover for the last pass, or starts a Job for it. The claim must be fenced.
 func (s Standby) StartLast(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.isUsed() {
 		if result, err := s.request(ctx, env); s.isUsed() || !result.Done {
@@ -45,7 +45,7 @@ func (s Standby) request(ctx context.Context, env *step.Env) (step.Result, error
 	case pod == nil || pod.DeletionTimestamp != nil:
 		return s.giveUp(ctx, env, "somebody else has deleted it")
 	case stateOf(pod).Terminated != nil:
-		// An earlier controller may have asked it.
+		// The controller may have asked the mover before a restart.
 		if report, _ := mover.ReadReport(stateOf(pod).Terminated.Message, mover.Final, env.Status.PlanID); report.Stop != s.note().Stop {
 			return s.giveUp(ctx, env, "it has ended before it was asked")
 		}
@@ -73,8 +73,8 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
-	if why := s.final.cutShort(env, pod); why != "" {
-		if err := s.final.lose(env, "", pod, why); err != nil {
+	if why := s.final.interruption(env, pod); why != "" {
+		if err := s.final.markLost(env, "", pod, why); err != nil {
 			return step.Result{}, err
 		}
 		if result, err := s.giveUp(ctx, env, "%s", why); !result.Done {
@@ -85,21 +85,22 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 	if exit := stateOf(pod).Terminated; exit != nil {
 		report, _ := mover.ReadReport(exit.Message, mover.Final, env.Status.PlanID)
 		if report.Error == "" && exit.ExitCode != 0 {
-			return s.final.ended(env, exit)
+			return s.final.handleExit(env, exit)
 		}
-		return s.reported(env, report)
+		return s.acceptLastReport(env, report)
 	}
-	reply, err := ask(ctx, env, pod, mover.Request{Hold: hold})
+	reply, err := ask(ctx, env, pod, mover.Request{Wait: replyWait})
 	switch {
 	case err != nil:
 		return step.Result{}, step.Unsure(err)
 	case reply.Report == nil:
-		return s.running(env, reply.Progress, env.Since(s.note().AskedAt)), nil
+		return s.stillRunning(env, reply.Progress, env.Since(s.note().AskedAt)), nil
 	}
-	return s.reported(env, *reply.Report)
+	return s.acceptLastReport(env, *reply.Report)
 }
 
-// finishByJob starts no Job beside a mover that was given up in the middle of the last pass.
+// finishByJob waits for the final Job. It first waits for a standby mover that was given up, so that the two never run
+// together.
 func (s Standby) finishByJob(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.final.isLost() {
 		if result, err := s.awaitGivenUp(ctx, env); !result.Done {
@@ -109,18 +110,19 @@ func (s Standby) finishByJob(ctx context.Context, env *step.Env) (step.Result, e
 	return s.final.Finish(ctx, env)
 }
 
-// reported takes only the report of a pass that this stop has asked for. One begun before the fence may lack writes.
-func (s Standby) reported(env *step.Env, report mover.Report) (step.Result, error) {
-	if err := s.final.refusal(env, report); err != nil {
+// acceptLastReport accepts only the report of the pass that this stop has asked for. A pass that began before the fence may
+// lack writes.
+func (s Standby) acceptLastReport(env *step.Env, report mover.Report) (step.Result, error) {
+	if err := s.final.checkReport(env, report); err != nil {
 		return step.Result{}, err
 	}
 	if report.Stop == "" || report.Stop != s.note().Stop {
 		return step.Result{}, step.Failf("the mover %s has made no last pass in this stop", s.jobName(env))
 	}
-	return s.final.accept(report)
+	return s.final.recordSuccess(report)
 }
 
-// UndoLast deletes whichever mover it is, without waiting.
+// UndoLast deletes the standby mover or the final Job, without waiting for its pod.
 func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
 		return s.final.Discard(ctx, env)
@@ -129,7 +131,8 @@ func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, erro
 	return step.SkipUnless(err)
 }
 
-// Dismiss lets go of the claim. The mover has reported, and writes no more, so its node is not waited for.
+// Dismiss deletes the standby mover's pod by force, to free the claim. The mover has reported and writes no more, so there
+// is no need to wait for its node.
 func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
 		return step.Skip()
@@ -146,7 +149,7 @@ func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error
 			return step.Result{}, err
 		}
 	}
-	// A finalizer would keep it, and with it the claim, past the point of no return.
+	// A finalizer could keep the pod, and so the claim, past the point of no return.
 	if found, err := kube.Find(ctx, env.Client, s.Namespace, s.jobName(env), &corev1.Pod{}); found {
 		return step.Wait("the mover %s to go", s.jobName(env))
 	} else if err != nil {

@@ -20,7 +20,7 @@ const (
 	logTimeout       = 3 * time.Second
 )
 
-// progress reads the mover's last line. Only work that it shows extends the step's time limit.
+// progress reads the last line of the mover's log. The step's time limit is extended only if that line shows more work.
 func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {
 	result := step.Result{Message: "the mover is running", Again: progressInterval}
 	if !env.Due("progress/"+c.ID(), progressInterval) && !env.Late {
@@ -32,36 +32,42 @@ func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (ste
 		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
 	}).DoRaw(ctx)
 	if err != nil {
-		// While the application runs, or where the account may read no logs, the mover's own stall timeout has to do,
-		// for as long as its node vouches for it.
+		// The log cannot be read. If the application still runs, or the account may read no logs, a Ready pod counts as progress.
+		// The mover's own stall timeout then ends a copy that hangs.
 		result.Progressed = (!c.isInStop() || apierrors.IsForbidden(err)) && env.Late && kube.PodReady(pod)
 		return result, nil
 	}
 	if progress, ok := mover.ReadProgress(line); ok {
-		result.Progressed = c.show(env, progress)
+		result.Progressed = c.recordProgress(env, progress)
 	}
 	return result, nil
 }
 
-// show puts progress into the status, and reports whether it is news.
-func (c Copy) show(env *step.Env, progress mover.Progress) bool {
-	if progress.Work == c.last.Work {
+// recordProgress puts progress into the status, and reports whether the mover has got further.
+func (c Copy) recordProgress(env *step.Env, progress mover.Progress) bool {
+	if progress.Work == c.state.Work {
 		return false
 	}
-	c.last.Work = progress.Work
+	c.state.Work = progress.Work
 	env.Status.Progress = &v1alpha1.Progress{Claim: c.Name, Activity: progress.Activity, BytesDone: progress.BytesDone, BytesTotal: progress.BytesTotal}
 	return true
 }
 
-// pending says what keeps the mover from starting.
-func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) (step.Result, error) {
-	// A mover normally starts within this time, during which the application may be down: spare the requests.
+func (c Copy) clearProgress(env *step.Env) { env.Status.Progress, c.state.Work = nil, 0 }
+
+// explainPending says what keeps the mover from starting.
+func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) (step.Result, error) {
+	// A mover normally starts within this time. The application may be down, so no request is spent on an explanation yet.
 	if env.Since(pod.CreationTimestamp.Time) < 2*time.Second {
 		return step.Wait("the mover to start")
 	}
 	staging, err := c.CheckHelpers(ctx, env, c.isInStop())
 	if err != nil {
 		return step.Result{}, err
+	}
+	if waiting != nil && waiting.Reason == "CreateContainerError" {
+		// CRI-O reports a missing command like this. Other causes may pass, so the mover is still waited for.
+		return step.Wait("the mover to start: %s: %s. %s", waiting.Reason, kube.Shorten(waiting.Message, 300), c.imageAdvice())
 	}
 	if waiting != nil && waiting.Message != "" {
 		return step.Wait("the mover to start: %s: %s", waiting.Reason, kube.Shorten(waiting.Message, 300))
@@ -70,7 +76,7 @@ func (c Copy) pending(ctx context.Context, env *step.Env, pod *corev1.Pod, waiti
 		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, kube.DescribeClaim(staging),
 			kube.LastWarning(ctx, env.Client, staging), kube.LastWarning(ctx, env.Client, pod))
 	}
-	// Attachments are listed for the whole cluster, so only once there is a failure to explain.
+	// Attachments can only be listed for the whole cluster, so that is done only when there is a failure to explain.
 	if env.Late {
 		if why := volume.Unattached(ctx, env, pod.Spec.NodeName, c.DataVolume(ctx, env), staging.Spec.VolumeName); why != "" {
 			return step.Wait("the mover to start: %s", why)

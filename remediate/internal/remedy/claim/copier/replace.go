@@ -18,11 +18,11 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
 
-// Every pass can be made again, and goes on from what the new volume has. So a mover that the cluster takes away is
-// replaced. That is not left to the Job's own retries: the next pod may need another node, and must not run beside the last.
+// Every pass can be repeated, and goes on from what the new volume holds. So a mover that the cluster interrupts is
+// replaced. The Job's own retries would not do: the next pod may need another node, and must not run beside the last one.
 
 const (
-	// maxReplacements bounds them for one claim.
+	// maxReplacements is how many interrupted movers are replaced for one claim.
 	maxReplacements = 3
 	// gracePeriod is how long a mover's container may run on once its pod is deleted.
 	gracePeriod = 5 * time.Second
@@ -31,10 +31,10 @@ const (
 // lostMover is a mover whose replacement has not started yet.
 type lostMover struct {
 	Role string `json:"role,omitempty"`
-	// Job tells it from its replacement, which has the same name. A mover that stood by has none.
+	// Job tells the lost mover from its replacement, which has the same name. A standby mover has no Job.
 	Job types.UID `json:"job,omitempty"`
 	Why string    `json:"why,omitempty"`
-	// EndedBy is when it can no longer write, even if its pod has left the API by force.
+	// EndedBy is when the lost mover can no longer write, even if its pod was deleted by force.
 	EndedBy time.Time `json:"endedBy,omitzero"`
 }
 
@@ -64,8 +64,9 @@ func disruption(pod *corev1.Pod) string {
 	return ""
 }
 
-// cutShort is disruption, unless the mover has come to a result all the same.
-func (c Copy) cutShort(env *step.Env, pod *corev1.Pod) string {
+// interruption says how the cluster has interrupted a mover. It returns "" if it has not, or if the mover has reached a
+// result anyway.
+func (c Copy) interruption(env *step.Env, pod *corev1.Pod) string {
 	if pod != nil && stateOf(pod).Terminated != nil {
 		exit := stateOf(pod).Terminated
 		report, _ := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
@@ -76,39 +77,40 @@ func (c Copy) cutShort(env *step.Env, pod *corev1.Pod) string {
 	return disruption(pod)
 }
 
-// stranded says why a mover that is tied to a node will not run there, or returns "". A drain leaves one so.
-func (c Copy) stranded(ctx context.Context, env *step.Env, pod *corev1.Pod) (string, error) {
-	tied := tiedTo(pod)
-	if tied == "" || !isUnschedulable(pod) {
+// misplacement says why a mover waits for the wrong node, as happens after a drain, or returns "".
+func (c Copy) misplacement(ctx context.Context, env *step.Env, pod *corev1.Pod) (string, error) {
+	required := requiredNode(pod)
+	if required == "" || !isUnschedulable(pod) {
 		return "", nil
 	}
 	node, err := c.node(ctx, env)
-	if node == "" || node == tied {
+	if node == "" || node == required {
 		return "", err
 	}
 	return "the application has moved to node " + node, nil
 }
 
-// lose notes that the mover has to be replaced. The caller saves that before it removes anything.
-func (c Copy) lose(env *step.Env, job types.UID, pod *corev1.Pod, why string) error {
-	if c.last.Replaced >= maxReplacements {
-		return step.Failf("the mover of %s was cut short %d times, and this time %s", c.Name, c.last.Replaced+1, why)
+// markLost records that the mover has to be replaced. The caller must save that before it removes anything.
+func (c Copy) markLost(env *step.Env, job types.UID, pod *corev1.Pod, why string) error {
+	if c.state.Replaced >= maxReplacements {
+		return step.Failf("the mover of %s was cut short %d times, and this time %s", c.Name, c.state.Replaced+1, why)
 	}
-	c.last.Replaced++
-	c.last.Lost, c.last.Work, env.Status.Progress = lostMover{Role: c.Role, Job: job, Why: why}, 0, nil
+	c.state.Replaced++
+	c.state.Lost = lostMover{Role: c.Role, Job: job, Why: why}
+	c.clearProgress(env)
 	if pod == nil || pod.Spec.NodeName != "" && stateOf(pod).Terminated == nil {
-		c.last.Lost.EndedBy = env.Now().Add(gracePeriod)
+		c.state.Lost.EndedBy = env.Now().Add(gracePeriod)
 	}
 	return nil
 }
 
-func (c Copy) isLost() bool { return c.last.Lost.Role == c.Role }
+func (c Copy) isLost() bool { return c.state.Lost.Role == c.Role }
 
 // replace starts the next mover once the last has gone.
 func (c Copy) replace(ctx context.Context, env *step.Env) (step.Result, error) {
-	lost := c.last.Lost
-	env.Event(ctx, fmt.Sprintf("replace/%s/%d", c.ID(), c.last.Replaced), corev1.EventTypeNormal, v1alpha1.ReasonCopyStarted,
-		fmt.Sprintf("The mover of %s was cut short: %s. A new one goes on from there (%d of %d)", c.Name, lost.Why, c.last.Replaced, maxReplacements))
+	lost := c.state.Lost
+	env.Event(ctx, fmt.Sprintf("replace/%s/%d", c.ID(), c.state.Replaced), corev1.EventTypeNormal, v1alpha1.ReasonCopyStarted,
+		fmt.Sprintf("The mover of %s was cut short: %s. A new one goes on from there (%d of %d)", c.Name, lost.Why, c.state.Replaced, maxReplacements))
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
@@ -123,7 +125,7 @@ func (c Copy) replace(ctx context.Context, env *step.Env) (step.Result, error) {
 	if _, err := c.Start(ctx, env); err != nil {
 		return step.Result{}, err
 	}
-	c.last.Lost = lostMover{}
+	c.state.Lost = lostMover{}
 	result := step.Waiting("the mover to start")
 	result.Progressed = true
 	return result, nil

@@ -9,31 +9,42 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-func (c Copy) ended(env *step.Env, exit *corev1.ContainerStateTerminated) (step.Result, error) {
+// handleExit turns the exit of a mover's container into the step's result.
+func (c Copy) handleExit(env *step.Env, exit *corev1.ContainerStateTerminated) (step.Result, error) {
 	report, unreadable := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
-	switch err := c.refusal(env, report); {
+	switch err := c.checkReport(env, report); {
 	case err != nil:
 		return step.Result{}, err
+	case exit.Reason == "StartError", exit.Reason == "ContainerCannotRun":
+		// containerd gives the first reason for a command that it cannot run, and cri-dockerd the second.
+		return step.Result{}, step.Failf("the mover could not start. %s. The container runtime said: %s", c.imageAdvice(), kube.Shorten(exit.Message, 300))
 	case exit.ExitCode != 0:
 		return step.Result{}, step.Failf("the mover was killed or crashed: %s, exit code %d %s", exit.Reason, exit.ExitCode, exit.Message)
 	case unreadable != nil:
 		return step.Result{}, step.Failf("%w: is %s this program's image?", unreadable, c.Settings.Image)
 	}
-	c.last.EndedAt = env.Now()
-	// It may have ended long ago, while the plan waited for another claim's.
+	c.state.EndedAt = env.Now()
+	// The mover may have ended long ago, while the plan waited for another claim's mover.
 	if at := exit.FinishedAt; !at.IsZero() && at.Time.Before(env.Now()) {
-		c.last.EndedAt = at.Time
+		c.state.EndedAt = at.Time
 	}
-	return c.accept(report)
+	return c.recordSuccess(report)
 }
 
-// refusal notes that a pass is over, and returns the failure that it reports.
-func (c Copy) refusal(env *step.Env, report mover.Report) error {
-	env.Status.Progress, c.last.Work = nil, 0
+// imageAdvice names the likely cause of a mover that the container runtime cannot start.
+func (c Copy) imageAdvice() string {
+	return fmt.Sprintf("Image %s must hold the program %s, which older images lack: set --mover-image to the controller's own image",
+		c.Settings.Image, mover.Program)
+}
+
+// checkReport records that a pass is over, and returns the failure in its report, if there is one.
+func (c Copy) checkReport(env *step.Env, report mover.Report) error {
+	c.clearProgress(env)
 	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
 	switch {
 	case len(report.Unaccepted) > 0:
@@ -47,7 +58,7 @@ func (c Copy) refusal(env *step.Env, report mover.Report) error {
 	return nil
 }
 
-func (c Copy) accept(report mover.Report) (step.Result, error) {
+func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 	c.Note.Bytes, c.Note.Copied = report.Bytes, true
 	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
 	if len(report.Lacks) > 0 {

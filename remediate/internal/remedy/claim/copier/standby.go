@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -21,15 +20,15 @@ import (
 // Standby is a mover that is started before the stop and makes the last pass when asked, so that no pod starts and no
 // volume attaches while the application is down. Until it has been asked, it can be given up for a final Job.
 //
-// It is a bare pod, since it holds the claim that is to be replaced, and a Job would keep it for a second longer.
+// It is a bare pod, because it holds the claim that is to be replaced, and a Job's pod takes a second longer to go.
 type Standby struct {
 	Copy
-	// final takes over where this one is given up.
+	// final is the Job that makes the last pass if the standby mover is given up.
 	final Copy
 }
 
 type standbyNote struct {
-	// Stop is the name under which the last pass is asked for. It is made after the fence.
+	// Stop identifies the request for the last pass. It is chosen after the fence, so no earlier pass can bear it.
 	Stop string `json:"stop,omitempty"`
 	// AskedAt is set once the mover has begun that pass.
 	AskedAt time.Time `json:"askedAt,omitzero"`
@@ -37,15 +36,15 @@ type standbyNote struct {
 	GivenUp string `json:"givenUp,omitempty"`
 }
 
-// patience is how long a mover that runs may fail to answer before it is given up.
-const patience = 2 * time.Second
+// silenceLimit is how long a running mover may fail to answer before it is given up.
+const silenceLimit = 2 * time.Second
 
-// Standby returns the mover that stands by in place of a final one.
+// Standby returns the mover that stands by in place of a final Job.
 func (c Copy) Standby() Standby { return Standby{c.As("standby", mover.Standby), c} }
 
-func (s Standby) note() *standbyNote { return &s.last.Standby }
+func (s Standby) note() *standbyNote { return &s.state.Standby }
 
-func (s Standby) isUsed() bool { return s.Placement.StandBy && !s.last.Cold && s.note().GivenUp == "" }
+func (s Standby) isUsed() bool { return s.Placement.StandBy && !s.state.Cold && s.note().GivenUp == "" }
 
 func (s Standby) pod(ctx context.Context, env *step.Env) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
@@ -68,11 +67,11 @@ func (s Standby) Start(ctx context.Context, env *step.Env) (step.Result, error) 
 		return step.Result{}, err
 	}
 	if pod == nil {
-		node, err := s.node(ctx, env)
-		if err = cmp.Or(err, s.mayRun()); err != nil {
+		job, err := s.newJob(ctx, env)
+		if err != nil {
 			return step.Result{}, err
 		}
-		pod = podOf(s.Placement.job(s.Claim, s.Settings, env.Status.PlanID, s.Role, s.Pass, node))
+		pod = podOf(job)
 		if err := env.Client.Create(ctx, pod); step.IsFinal(err) {
 			return s.giveUp(ctx, env, "its pod is refused: %v", kube.Redact("Pod", err))
 		} else if err != nil {
@@ -91,14 +90,14 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	if err != nil {
 		return step.Result{}, err
 	}
-	if why := s.As(s.Role, mover.Warm).cutShort(env, pod); why != "" {
-		// Another mover has to make up for its round before the stop.
-		s.last.EndedAt = time.Time{}
+	if why := s.As(s.Role, mover.Warm).interruption(env, pod); why != "" {
+		// The mover has not finished catching up, so another one has to do that before the stop.
+		s.state.EndedAt = time.Time{}
 		return s.giveUp(ctx, env, "%s", why)
 	}
 	switch state := stateOf(pod); {
 	case state.Terminated != nil:
-		if _, err := s.As(s.Role, mover.Warm).ended(env, state.Terminated); err != nil {
+		if _, err := s.As(s.Role, mover.Warm).handleExit(env, state.Terminated); err != nil {
 			return step.Result{}, err
 		}
 		report, _ := mover.ReadReport(state.Terminated.Message, mover.Warm, env.Status.PlanID)
@@ -106,21 +105,23 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	case isUnschedulable(pod):
 		return s.giveUp(ctx, env, "its node has no room for it")
 	case state.Running == nil:
-		return s.pending(ctx, env, pod, state.Waiting)
+		return s.explainPending(ctx, env, pod, state.Waiting)
 	}
 	reply, err := ask(ctx, env, pod, mover.Request{})
 	switch {
 	case err != nil && s.mayStillAnswer(ctx, env, pod, "await"):
 		return step.Result{}, step.Unsure(err)
 	case err != nil:
-		// It may be in the middle of a round, which another mover then has to make up for.
-		s.last.EndedAt = time.Time{}
+		// The mover may not have finished catching up, so another one has to do that before the stop.
+		s.state.EndedAt = time.Time{}
 		return s.giveUp(ctx, env, "it does not answer: %v", err)
 	}
-	if delete(env.Timers, "await/"+string(pod.UID)); reply.State != mover.Waiting {
-		return s.running(env, reply.Progress, env.Since(pod.CreationTimestamp.Time)), nil
+	delete(env.Timers, "await/"+string(pod.UID))
+	if reply.State != mover.Waiting {
+		return s.stillRunning(env, reply.Progress, env.Since(pod.CreationTimestamp.Time)), nil
 	}
-	env.Status.Progress, s.last.Work, s.last.Node = nil, 0, pod.Spec.NodeName
+	s.clearProgress(env)
+	s.state.Node = pod.Spec.NodeName
 	return step.Skip()
 }
 
@@ -130,19 +131,21 @@ func isUnschedulable(pod *corev1.Pod) bool {
 	})
 }
 
-// mayStillAnswer leaves time for the kubelet to tell of a mover that has just ended.
+// mayStillAnswer reports whether to ask a silent mover again. That gives the kubelet time to report a mover that has just
+// ended.
 func (s Standby) mayStillAnswer(ctx context.Context, env *step.Env, pod *corev1.Pod, when string) bool {
-	return ctx.Err() != nil || env.Within(when+"/"+string(pod.UID), patience)
+	return ctx.Err() != nil || env.Within(when+"/"+string(pod.UID), silenceLimit)
 }
 
-// running looks again the sooner, the shorter the pass has been.
-func (s Standby) running(env *step.Env, progress mover.Progress, age time.Duration) step.Result {
+// stillRunning reports progress. The younger the pass, the sooner it is looked at again, so that a short pass ends a stop
+// quickly.
+func (s Standby) stillRunning(env *step.Env, progress mover.Progress, age time.Duration) step.Result {
 	return step.Result{
-		Message: "the mover is running", Progressed: s.show(env, progress), Again: min(max(age/10, 10*time.Millisecond), progressInterval),
+		Message: "the mover is running", Progressed: s.recordProgress(env, progress), Again: min(max(age/10, 10*time.Millisecond), progressInterval),
 	}
 }
 
-// CheckAlive is the last look before the stop, for which another claim's mover or the user may have been long in coming.
+// CheckAlive gives up a standby mover that has ended. It runs just before the stop, which may come long after Await.
 func (s Standby) CheckAlive(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.isUsed() {
 		if pod, err := s.pod(ctx, env); err != nil {
@@ -154,14 +157,15 @@ func (s Standby) CheckAlive(ctx context.Context, env *step.Env) (step.Result, er
 	return s.CheckNode(ctx, env)
 }
 
-// CheckNode is repeated for as long as pods stop. Only on the application's node is the mover sure to see every write.
+// CheckNode gives up the standby mover if a writer runs elsewhere, because the mover is only sure to see the writes of its
+// own node. It is repeated while the pods stop.
 func (s Standby) CheckNode(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
 		return s.awaitGivenUp(ctx, env)
 	}
 	pods, err := pvc.PodsMounting(ctx, env.Client, s.Namespace, s.Name)
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool {
-		return consumer.MayWrite(pod) && (pod.Spec.NodeName != s.last.Node || pod.Spec.RuntimeClassName != nil)
+		return consumer.MayWrite(pod) && (pod.Spec.NodeName != s.state.Node || pod.Spec.RuntimeClassName != nil)
 	}); i >= 0 {
 		return s.giveUp(ctx, env, "pod %s is on another node, or has a runtime of its own", pods[i].Name)
 	}
@@ -169,7 +173,8 @@ func (s Standby) CheckNode(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (s Standby) giveUp(ctx context.Context, env *step.Env, format string, args ...any) (step.Result, error) {
-	s.note().GivenUp, env.Status.Progress, s.last.Work = kube.Shorten(fmt.Sprintf(format, args...), 300), nil, 0
+	s.note().GivenUp = kube.Shorten(fmt.Sprintf(format, args...), 300)
+	s.clearProgress(env)
 	if err := env.Save(ctx); err != nil {
 		return step.Result{}, err
 	}
@@ -190,7 +195,7 @@ func (s Standby) awaitGivenUp(ctx context.Context, env *step.Env) (step.Result, 
 	return result, err
 }
 
-func (s Standby) remove(ctx context.Context, env *step.Env, options ...client.DeleteOption) (step.Result, error) {
+func (s Standby) remove(ctx context.Context, env *step.Env) (step.Result, error) {
 	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
@@ -201,9 +206,7 @@ func (s Standby) remove(ctx context.Context, env *step.Env, options ...client.De
 	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
-	result := step.Waiting("the mover %s to go", pod.Name)
-	result.Stuck = v1alpha1.StuckPodNotStopping
-	return result, kube.Delete(ctx, env.Client, pod, options...)
+	return s.waitingToGo(env), kube.Delete(ctx, env.Client, pod)
 }
 
 // Remove undoes Start.

@@ -9,18 +9,19 @@ import (
 	"os"
 )
 
-// spoolMemory is how many entries a spool holds before it needs a file.
-const spoolMemory = 512
+// entriesInMemory is how many entries an entryBuffer holds before it needs a file.
+const entriesInMemory = 512
 
-// spool keeps entries for a later stage of the round. Its zero value is empty.
-type spool struct {
+// entryBuffer keeps entries for a later stage of the round, in a temporary file if there are many. Its zero value is empty.
+type entryBuffer struct {
 	held []entry
 	file *os.File
 	enc  *gob.Encoder
 }
 
-func (s *spool) add(e entry) (err error) {
-	if s.held = append(s.held, e); len(s.held) < spoolMemory {
+func (s *entryBuffer) add(e entry) (err error) {
+	s.held = append(s.held, e)
+	if len(s.held) < entriesInMemory {
 		return nil
 	}
 	if s.file == nil {
@@ -35,7 +36,7 @@ func (s *spool) add(e entry) (err error) {
 }
 
 // each visits the entries in the order in which they were added.
-func (s *spool) each(visit func(entry) error) error {
+func (s *entryBuffer) each(visit func(entry) error) error {
 	visitAll := func(entries []entry) error {
 		for _, e := range entries {
 			if err := visit(e); err != nil {
@@ -63,13 +64,13 @@ func (s *spool) each(visit func(entry) error) error {
 	}
 }
 
-func (s *spool) close() {
+func (s *entryBuffer) close() {
 	if s.file != nil {
 		_ = s.file.Close()
 	}
 }
 
-// tempFile has no name, so it goes with the mover.
+// tempFile returns a file that has no name, so that it disappears when the mover ends.
 func tempFile() (*os.File, error) {
 	file, err := os.CreateTemp("", "mover-")
 	if err != nil {
@@ -82,7 +83,7 @@ func tempFile() (*os.File, error) {
 	return file, nil
 }
 
-// tempError hides the error's identity, or a full temporary directory would pass for a full target.
+// tempError does not wrap err, or a full temporary directory would be mistaken for a full target.
 func tempError(err error) error {
 	if err == nil {
 		return nil

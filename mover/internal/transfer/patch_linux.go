@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mendSize is the size from which reading both sides beats writing and flushing the whole file again.
-const mendSize = 1 << 20
+// minPatchSize is the size from which patching a copy is faster than writing and flushing the whole file again.
+const minPatchSize = 1 << 20
 
 var zeroBlock [blockSize]byte
 
-// copySparse makes a sparse file's copy. rsync would read all of its holes.
+// copySparse copies a sparse file without rsync, which would read all of its holes.
 func (m *mover) copySparse(ctx context.Context, j job) error {
 	var fd int
 	err := uninterrupted(func() (err error) {
@@ -29,12 +29,12 @@ func (m *mover) copySparse(ctx context.Context, j job) error {
 			return err
 		}
 	}
-	_, err = m.mend(ctx, j)
+	_, err = m.patchFile(ctx, j)
 	return err
 }
 
-// mend rewrites the pages of a file that differ from the source, and its attributes. The result still has to pass the verifier.
-func (m *mover) mend(ctx context.Context, j job) (int64, error) {
+// patchFile rewrites the pages of a file that differ from the source, and its attributes. The result still has to pass the verifier.
+func (m *mover) patchFile(ctx context.Context, j job) (int64, error) {
 	src, err := openInode(m.src, j.path(), j.src(), unix.O_RDONLY)
 	if err != nil {
 		return 0, err
@@ -43,20 +43,20 @@ func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 	if !src.isFile() {
 		return 0, errChanged
 	}
-	dst, err := m.openToMend(j)
+	dst, err := m.openToPatch(j)
 	if err != nil {
 		return 0, err
 	}
 	defer dst.close()
-	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.distrust() != ""}
+	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.whyUnreliable() != ""}
 	p.writeZeros = dst.hidesHoles() && dst.Allocated < src.Allocated
 	if err := uninterrupted(func() error { return unix.Ftruncate(dst.fd, src.Size) }); err != nil {
 		return 0, err
 	}
-	if err := eachStretch(ctx, src, stretches(src, dst, p.doubtHoles), p.mend); err != nil {
+	if err := eachSegment(ctx, src.stored(), segments(src, dst, p.doubtHoles), p.patchSegment); err != nil {
 		return p.written.Load(), err
 	}
-	if m.dst.distrust() != "" {
+	if m.dst.whyUnreliable() != "" {
 		// On a network file system, delayed writes would move the mtime again.
 		if err := uninterrupted(func() error { return unix.Fdatasync(dst.fd) }); err != nil {
 			return p.written.Load(), err
@@ -65,11 +65,11 @@ func (m *mover) mend(ctx context.Context, j job) (int64, error) {
 	return p.written.Load(), m.copyAttributes(j)
 }
 
-func (m *mover) openToMend(j job) (inode, error) {
+func (m *mover) openToPatch(j job) (inode, error) {
 	if !m.root {
 		now, err := m.dst.lstat(j.path())
 		if err == nil {
-			err = inode{meta: now, volume: m.dst, path: j.path()}.unlock()
+			err = inode{meta: now, volume: m.dst, path: j.path()}.makeWritable()
 		}
 		if err != nil {
 			return inode{}, err
@@ -82,16 +82,16 @@ func (m *mover) openToMend(j job) (inode, error) {
 type patcher struct {
 	src, dst inode
 	meter    *meter
-	// guessHoles makes a hole of every page of zeros.
+	// guessHoles turns every page of zeros into a hole. It is for a source whose file system does not locate its holes.
 	guessHoles bool
 	// doubtHoles reads a hole of the source before it makes one, since the file system may be wrong about it.
 	doubtHoles bool
-	// writeZeros is for a copy in which any page of zeros may be a hole.
+	// writeZeros writes every page of zeros that the source stores. It is for a copy in which any such page may be a hole.
 	writeZeros bool
 	written    atomic.Int64
 }
 
-func (p *patcher) mend(ctx context.Context, s stretch) error {
+func (p *patcher) patchSegment(ctx context.Context, s segment) error {
 	// A file system that cannot punch holes may well have this one already.
 	if s.srcHole && !p.doubtHoles && p.punch(s.at, s.end-s.at) == nil {
 		p.meter.add(copying, 1)
@@ -107,12 +107,12 @@ func (p *patcher) mend(ctx context.Context, s stretch) error {
 			return err
 		}
 		p.meter.add(copying, int64(len(want)))
-		return p.patch(s, at, want, got)
+		return p.patchPages(s, at, want, got)
 	})
 }
 
 // patch writes or punches each run of pages that needs it.
-func (p *patcher) patch(s stretch, at int64, want, got []byte) (err error) {
+func (p *patcher) patchPages(s segment, at int64, want, got []byte) (err error) {
 	const keep, write, punch = 0, 1, 2
 	need := func(i int) int {
 		end := min(i+pageSize, len(want))

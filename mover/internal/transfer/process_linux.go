@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// runTethered runs cmd so that none of its processes outlives it or the mover, however the mover ends. Pdeathsig would
-// reach only the first, and rsync forks twice. So they all inherit a pipe whose other end only the mover holds, and the
-// kernel is asked to kill their group when that end closes. Their input, which is their work, comes only after that.
-func runTethered(cmd *exec.Cmd, input []byte) error {
+// runInGroup runs cmd in a process group that cannot outlive the mover, however the mover ends. Pdeathsig would reach only
+// the first process, and rsync forks twice. So they all inherit a pipe whose other end only the mover holds, and the kernel
+// kills their group when that end closes. They get their input, and so begin to work, only once that is set up.
+func runInGroup(cmd *exec.Cmd, input []byte) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func runTethered(cmd *exec.Cmd, input []byte) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	// A sandbox may lack this. In a pod the mover is the first process, whose end kills all others anyway.
+	// A sandbox may not support this. In a pod the mover is the first process, whose end kills all others anyway.
 	_ = killOnClose(theirs, cmd.Process.Pid)
 	go feed(stdin, input)
 	return cmd.Wait()
@@ -44,7 +44,7 @@ func killOnClose(pipe *os.File, group int) error {
 	return errors.Join(set(unix.F_SETOWN, -group), set(unix.F_SETSIG, int(unix.SIGKILL)), set(unix.F_SETFL, unix.O_ASYNC))
 }
 
-// feed leaves it to the reader's exit code to say why it stopped reading.
+// feed writes the input. It ignores errors, because the reader's exit code says why it stopped reading.
 func feed(to io.WriteCloser, input []byte) {
 	_, _ = to.Write(input)
 	_ = to.Close()

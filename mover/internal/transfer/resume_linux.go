@@ -8,17 +8,17 @@ import (
 
 var errNotTheCopy = errors.New("the target is not a copy of the source")
 
-// finishAgain is for a final pass that meets data with no mark. The mark has to go before a final pass can say that it
-// has succeeded, so the data may be the work of one that was stopped just then. It is taken for that if it equals the
-// source in every respect, and until then nothing is written.
-func (m *mover) finishAgain(ctx context.Context, refusal error) error {
+// resumeFinal handles a final pass that finds data with no mark. A final pass removes the mark before it reports success, so
+// the data may be the work of one that was stopped just then. It is accepted only if it equals the source in every respect,
+// and nothing is written before that is known.
+func (m *mover) resumeFinal(ctx context.Context, refusal error) error {
 	if _, err := m.dst.lstat(stateDir); !isGone(err) && !isHalfMarked(m.dst) {
 		return refusal
 	}
 	r := &round{mover: m}
 	defer r.close()
 	for _, stage := range []func(context.Context, *queue) error{r.queueAll, r.queueLinks} {
-		if r.drive(ctx, stage, r.inspect) != nil {
+		if r.runStage(ctx, stage, r.inspect) != nil {
 			return cmp.Or(ctx.Err(), refusal)
 		}
 	}
@@ -27,7 +27,7 @@ func (m *mover) finishAgain(ctx context.Context, refusal error) error {
 	if err := m.dst.syncfs(); err != nil {
 		return err
 	}
-	return m.handOver(ctx)
+	return m.complete(ctx)
 }
 
 // queueAll queues every entry, for as long as both volumes have the same ones.
@@ -35,7 +35,7 @@ func (r *round) queueAll(ctx context.Context, q *queue) error {
 	src, dst := r.list(ctx, r.src), r.list(ctx, r.dst)
 	defer src.close()
 	defer dst.close()
-	// Another mount of the source, or a snapshot of it, equals it too. But only those have its ctimes.
+	// Another mount or a snapshot of the source would equal it too. Unlike those, a real copy has ctimes of its own.
 	copied := false
 	for {
 		e, more, err := nextPair(src, dst)
@@ -54,7 +54,7 @@ func (r *round) queueAll(ctx context.Context, q *queue) error {
 			r.files++
 		}
 		if !e.Src.isDir() && e.Src.Nlink > 1 {
-			err = r.spoolLink(e)
+			err = r.bufferLink(e)
 		} else {
 			r.bytes += e.Src.bytes()
 			err = q.add(job{e})
@@ -65,7 +65,7 @@ func (r *round) queueAll(ctx context.Context, q *queue) error {
 	}
 }
 
-// inspect only reads.
+// inspect verifies a batch, and writes nothing.
 func (r *round) inspect(ctx context.Context, batch []job) error {
 	for _, j := range batch {
 		if _, err := r.verify(ctx, j, checks{written: true}); err != nil || ctx.Err() != nil {
