@@ -80,6 +80,7 @@ func ParseFlags(args []string, usage io.Writer) (Flags, error) {
 		_, _ = fmt.Fprintf(usage, "Usage: %s %s|%s|%s|%s --id=ID [FLAGS]\n", Program, Prepare, Warm, Standby, Final)
 		set.SetOutput(usage)
 		set.PrintDefaults()
+		return Flags{}, err
 	}
-	return f, err
+	return f, nil
 }

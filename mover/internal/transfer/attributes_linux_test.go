@@ -38,6 +38,7 @@ func onFiles(change func(path string) error) func(string, unix.Stat_t) error {
 }
 
 func TestNewAttributesCopyNoFileAgain(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		needsRoot bool
 		change    func(string, unix.Stat_t) error
@@ -82,6 +83,7 @@ func TestNewAttributesCopyNoFileAgain(t *testing.T) {
 }
 
 func TestAWriteCannotHideBehindANewMode(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/small", noise(1, 100))
 	f.write(f.src+"/large", noise(2, minPatchSize))
@@ -95,6 +97,7 @@ func TestAWriteCannotHideBehindANewMode(t *testing.T) {
 }
 
 func TestOneWarmPassProvesNewAttributes(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.plantCommon()
@@ -106,6 +109,7 @@ func TestOneWarmPassProvesNewAttributes(t *testing.T) {
 }
 
 func TestWorkloadPatchesAReadOnlyFile(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t).asWorkload()
 	f.write(f.src+"/large", noise(1, minPatchSize))
 	f.must(os.Chmod(f.src+"/large", 0o444))

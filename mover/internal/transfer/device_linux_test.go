@@ -40,6 +40,7 @@ func (d devices) read(path string) []byte {
 }
 
 func TestDeviceIsCopied(t *testing.T) {
+	t.Parallel()
 	d := newDevices(t)
 	// What an earlier volume has left must not show through the source's zeros.
 	d.overwrite(d.dst, 5<<20, "stale")
@@ -50,6 +51,7 @@ func TestDeviceIsCopied(t *testing.T) {
 }
 
 func TestDeviceIsRefused(t *testing.T) {
+	t.Parallel()
 	for words, spoil := range map[string]func(d *devices){
 		"only a blank device": func(d *devices) { d.overwrite(d.dst, 64<<10, "_BHRfS_M") },
 		"holds data":          func(d *devices) { d.overwrite(d.dst, 0, stateDir+" another") },
@@ -67,6 +69,7 @@ func TestDeviceIsRefused(t *testing.T) {
 }
 
 func TestDeviceIsVerifiedAsItIsStored(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 )
 
 func TestCopiesEveryKindOfEntryAndLeavesTheSourceAlone(t *testing.T) {
+	t.Parallel()
 	for _, first := range []protocol.Pass{protocol.Prepare, protocol.Warm} {
 		for _, who := range []string{"this user", "root in a pod", "the workload"} {
 			t.Run(fmt.Sprintf("%s by %s", first, who), func(t *testing.T) {
@@ -39,6 +40,7 @@ func TestCopiesEveryKindOfEntryAndLeavesTheSourceAlone(t *testing.T) {
 }
 
 func TestReportsSizesAndCountsHardLinkedBytesOnce(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.write(f.src+"/d/a", noise(1, 100))
@@ -51,6 +53,7 @@ func TestReportsSizesAndCountsHardLinkedBytesOnce(t *testing.T) {
 }
 
 func TestHardLinksAndDirectoriesBeyondOneBatch(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	for i := range entriesInMemory + 10 {
 		f.write(fmt.Sprintf("%s/d%d/file", f.src, i), noise(uint64(i), 10))
@@ -65,6 +68,7 @@ func TestHardLinksAndDirectoriesBeyondOneBatch(t *testing.T) {
 }
 
 func TestHardLinkToOutsideTheSource(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 10))
 	f.must(os.Link(f.src+"/file", f.src+"/../outside"))
@@ -73,6 +77,7 @@ func TestHardLinkToOutsideTheSource(t *testing.T) {
 }
 
 func TestWorkloadChangesReadOnlyDirectories(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t).asWorkload()
 	f.plantCommon()
 	f.write(f.src+"/gone/inner/file", nil)
@@ -89,6 +94,7 @@ func TestWorkloadChangesReadOnlyDirectories(t *testing.T) {
 }
 
 func TestWarmPassFailsOnWhatTheWorkloadCannotCopy(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		spoil func(path string) error
 		says  string
@@ -119,6 +125,7 @@ func TestWarmPassFailsOnWhatTheWorkloadCannotCopy(t *testing.T) {
 }
 
 func TestLostAndFound(t *testing.T) {
+	t.Parallel()
 	t.Run("empty ones are left alone", func(t *testing.T) {
 		f := newFixture(t)
 		f.must(os.Mkdir(f.src+"/lost+found", 0o755), os.Mkdir(f.dst+"/lost+found", 0o700))

@@ -51,6 +51,7 @@ func (f *fixture) warmUntilProven() {
 }
 
 func TestFinalPassReadsNoUnchangedFile(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.plantAll()
@@ -64,18 +65,22 @@ func TestFinalPassReadsNoUnchangedFile(t *testing.T) {
 }
 
 func TestRecentlyChangedFilesAreNotProven(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 10))
+	f.warmUntilProven()
+
+	// The file and its copy are now known to earn a proof. Only the minimum age can keep the next pass from giving one.
+	f.must(os.Remove(f.dst + "/" + manifestFile))
 	opts := f.options(protocol.Warm)
 	opts.minAge = time.Hour
-	for range 2 {
-		time.Sleep(3 * testMinAge)
-		f.Expect(f.try(opts).Error).To(BeEmpty())
-	}
+	f.Expect(f.try(opts).Error).To(BeEmpty())
+	f.Expect(f.dst + "/" + manifestFile).To(BeARegularFile())
 	f.Expect(f.proofs()).To(BeZero())
 }
 
 func TestWholeSecondTimestampsStayRacyForASecond(t *testing.T) {
+	t.Parallel()
 	g := NewWithT(t)
 	g.Expect(meta{Ctime: 5e9}.changedBefore(5.9e9)).To(BeFalse())
 	g.Expect(meta{Ctime: 5e9}.changedBefore(6e9)).To(BeTrue())
@@ -84,6 +89,7 @@ func TestWholeSecondTimestampsStayRacyForASecond(t *testing.T) {
 }
 
 func TestFinalPassNoticesAWriteToAPageThatWasDirty(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, pageSize))
 	page := f.mmap(f.src + "/file")
@@ -95,6 +101,7 @@ func TestFinalPassNoticesAWriteToAPageThatWasDirty(t *testing.T) {
 }
 
 func TestUntrustedTimestampsMeanAFullComparison(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -119,6 +126,7 @@ func TestUntrustedTimestampsMeanAFullComparison(t *testing.T) {
 }
 
 func TestFinalPassAfterOneChange(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(f *fixture){
 		"rewrite that keeps size and mtime": func(f *fixture) { f.overwrite(f.src+"/a/file", 3, "other") },
 		"byte corrupted on the target":      func(f *fixture) { f.overwrite(f.dst+"/a/file", 3, "other") },
@@ -150,6 +158,7 @@ func TestFinalPassAfterOneChange(t *testing.T) {
 }
 
 func TestOnlyTheChangedPagesOfALargeFileAreWritten(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 2*spanSize))
 	f.run(protocol.Warm)
@@ -160,6 +169,7 @@ func TestOnlyTheChangedPagesOfALargeFileAreWritten(t *testing.T) {
 }
 
 func TestWarmPassesBesideABusyWriter(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needRoot()
 	random := rand.New(rand.NewPCG(1, 1))
@@ -184,6 +194,7 @@ func TestWarmPassesBesideABusyWriter(t *testing.T) {
 }
 
 func TestRandomChangesToSourceAndTargetEndInEqualTrees(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()

@@ -17,6 +17,7 @@ import (
 )
 
 func TestRefusesATargetWithOtherData(t *testing.T) {
+	t.Parallel()
 	for path, says := range map[string]string{
 		"theirs":            `not empty: it holds "theirs"`,
 		".hidden/theirs":    `not empty: it holds ".hidden"`,
@@ -38,6 +39,7 @@ func TestRefusesATargetWithOtherData(t *testing.T) {
 }
 
 func TestPassesCanBeRepeated(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/file", noise(1, 10))
 	f.write(f.dst+"/"+idFile+draftSuffix, []byte("o"))
@@ -50,6 +52,7 @@ func TestPassesCanBeRepeated(t *testing.T) {
 }
 
 func TestRefusesBadVolumes(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.must(os.Mkdir(f.src+"/inner", 0o755))
 	for _, c := range [][3]string{
@@ -66,6 +69,7 @@ func TestRefusesBadVolumes(t *testing.T) {
 }
 
 func TestRefusesASourceWithTheStateDirectorysName(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.write(f.src+"/"+stateDir, noise(1, 10))
 	f.Expect(f.failure(protocol.Warm)).To(ContainSubstring(stateDir))
@@ -73,6 +77,7 @@ func TestRefusesASourceWithTheStateDirectorysName(t *testing.T) {
 }
 
 func TestAnUnwritableReportFileFailsBeforeAnyWork(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	opts := f.options(protocol.Prepare)
 	opts.ReportFile = f.src + "/absent/report"
@@ -81,6 +86,7 @@ func TestAnUnwritableReportFileFailsBeforeAnyWork(t *testing.T) {
 }
 
 func TestRefusesASecondMover(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	first, err := openVolume("target", f.dst)
 	f.must(err, claimTarget(first, "one"))
@@ -89,12 +95,14 @@ func TestRefusesASecondMover(t *testing.T) {
 }
 
 func TestUnwritableTarget(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t).asWorkload()
 	f.must(os.Chmod(f.dst, 0o755))
 	f.Expect(f.failure(protocol.Prepare)).To(MatchRegexp("cannot write.*target: permission denied"))
 }
 
 func TestFullTarget(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -148,6 +156,7 @@ func TestFullTarget(t *testing.T) {
 }
 
 func TestReadOnlySource(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

@@ -177,12 +177,16 @@ func (f *fixture) try(opts Options) protocol.Report {
 func (f *fixture) run(pass protocol.Pass) protocol.Report {
 	f.t.Helper()
 	if pass == protocol.Warm {
-		// So that what the test has written can be proven.
-		time.Sleep(3 * testMinAge)
+		f.awaitMinAge()
 	}
 	report := f.try(f.options(pass))
 	f.Expect(report.Error).To(BeEmpty())
 	return report
+}
+
+// awaitMinAge waits until the file system's clock shows that all that the test has written is old enough for a proof.
+func (f *fixture) awaitMinAge() {
+	f.Eventually(fileClock, time.Minute, time.Millisecond).Should(BeNumerically(">", time.Now().Add(testMinAge).UnixNano()))
 }
 
 func (f *fixture) failure(pass protocol.Pass) string { return f.try(f.options(pass)).Error }

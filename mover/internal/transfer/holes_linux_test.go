@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
@@ -43,7 +42,7 @@ func (f *fixture) punch(path string, at, size int64) {
 // work runs a pass, and returns the bytes and steps that it counted.
 func (f *fixture) work(pass protocol.Pass) int64 {
 	f.t.Helper()
-	time.Sleep(3 * testMinAge)
+	f.awaitMinAge()
 	m := &meter{}
 	_, err := move(f.t.Context(), f.options(pass), m)
 	f.must(err)
@@ -78,6 +77,7 @@ func TestWorkFollowsTheDataAndNotTheHoles(t *testing.T) {
 }
 
 func TestHolesFollowTheSource(t *testing.T) {
+	t.Parallel()
 	zeros := string(make([]byte, 16*pageSize))
 	for name, change := range map[string]func(f *fixture, path string, size int64){
 		"nothing changes":           func(*fixture, string, int64) {},

@@ -44,6 +44,7 @@ func onPoorTarget(t *testing.T, traits netfs.Traits) *fixture {
 }
 
 func TestWhatAPoorTargetWouldLose(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -89,6 +90,7 @@ func TestWhatAPoorTargetWouldLose(t *testing.T) {
 }
 
 func TestNothingIsLostThatTheTargetCanKeep(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.accept = protocol.Losses()
 	f.plantAll()
@@ -98,6 +100,7 @@ func TestNothingIsLostThatTheTargetCanKeep(t *testing.T) {
 }
 
 func TestCoarseTimestampsAreNoFailure(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -114,6 +117,7 @@ func TestCoarseTimestampsAreNoFailure(t *testing.T) {
 }
 
 func TestRefusalNamesEachKindOfLoss(t *testing.T) {
+	t.Parallel()
 	var refused lossError
 	for _, loss := range protocol.Losses() {
 		for range 1000 {

@@ -31,6 +31,7 @@ func (f *fixture) plantFew() {
 }
 
 func TestWorkOnANetworkTargetFollowsWhatChanged(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -58,6 +59,7 @@ func TestWorkOnANetworkTargetFollowsWhatChanged(t *testing.T) {
 }
 
 func TestOneChangeReachesANetworkTarget(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -92,6 +94,7 @@ func TestOneChangeReachesANetworkTarget(t *testing.T) {
 }
 
 func TestAWriteToAPageThatWasDirtyReachesANetworkTarget(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -154,6 +157,7 @@ func TestWhatACopyLeavesBehindOnANetworkTargetGoes(t *testing.T) {
 }
 
 func TestACopyIsVerifiedAsTheServerHasIt(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -165,6 +169,7 @@ func TestACopyIsVerifiedAsTheServerHasIt(t *testing.T) {
 }
 
 func TestRandomChangesReachANetworkTarget(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -188,6 +193,7 @@ func TestRandomChangesReachANetworkTarget(t *testing.T) {
 }
 
 func TestRoundTripsOverlap(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}
@@ -202,6 +208,7 @@ func TestRoundTripsOverlap(t *testing.T) {
 }
 
 func TestNamesThatTheServerTakesForOneAreNotLost(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

@@ -111,7 +111,7 @@ func (p *patcher) patchSegment(ctx context.Context, s segment) error {
 	})
 }
 
-// patch writes or punches each run of pages that needs it.
+// patchPages writes or punches each run of pages that needs it.
 func (p *patcher) patchPages(s segment, at int64, want, got []byte) (err error) {
 	const keep, write, punch = 0, 1, 2
 	need := func(i int) int {

@@ -28,6 +28,7 @@ func (f *fixture) deepDir(root string, length int) string {
 }
 
 func TestLongestPath(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	dir := f.deepDir(f.src, 4000)
 	f.must(os.WriteFile(dir+"f", []byte("file"), 0o644), os.Link(dir+"f", dir+"h"), os.Symlink("f", dir+"l"),
@@ -41,6 +42,7 @@ func TestLongestPath(t *testing.T) {
 }
 
 func TestALongerPathIsRefusedBeforeAnythingIsCopied(t *testing.T) {
+	t.Parallel()
 	for _, length := range []int{4001, 5000} {
 		f := newFixture(t)
 		f.write(f.src+"/a", nil)
@@ -54,6 +56,7 @@ func TestALongerPathIsRefusedBeforeAnythingIsCopied(t *testing.T) {
 
 // The first release had no limit, and a migration that it began has to end.
 func TestLongerPathThatWasCopied(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.run(protocol.Prepare)
 	f.must(os.WriteFile(f.deepDir(f.src, 4001)+"f", []byte("new"), 0o644), os.WriteFile(f.deepDir(f.dst, 4001)+"f", nil, 0o644))

@@ -33,6 +33,7 @@ func (f *fixture) asReleased() {
 }
 
 func TestFinishesTheReleasedWarmPass(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.plantFew()
@@ -47,6 +48,7 @@ func TestFinishesTheReleasedWarmPass(t *testing.T) {
 
 // For a network target, that pass made its proofs without making sure that a later write would move the ctime.
 func TestTrustsNoReleasedProofOnANetworkTarget(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

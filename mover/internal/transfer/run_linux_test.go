@@ -17,6 +17,7 @@ import (
 )
 
 func TestBadOptionsAreReportedInBothPlacesAndUnderTheKubeletsLimit(t *testing.T) {
+	t.Parallel()
 	for says, flags := range map[string]protocol.Flags{
 		"unknown pass":  {Pass: protocol.Pass(strings.Repeat("<", 5000)), ID: "one", StallTimeout: time.Second},
 		"ID is empty":   {Pass: protocol.Warm, StallTimeout: time.Second},

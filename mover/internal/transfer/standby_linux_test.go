@@ -67,6 +67,7 @@ func (s *standing) end() (report protocol.Report, err error) {
 }
 
 func TestStandbyMakesTheLastPassWhenAsked(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.must(os.WriteFile(f.src+"/early", []byte("1"), 0o644))
@@ -92,6 +93,7 @@ func TestStandbyMakesTheLastPassWhenAsked(t *testing.T) {
 }
 
 func TestStandbyReportsAFailedLastPass(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	s := f.standBy(time.Hour)
@@ -111,12 +113,14 @@ func TestStandbyThatIsNotAskedLeavesAWarmCopy(t *testing.T) {
 }
 
 func TestNoMoverStandsByOnANetworkSource(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.serve(f.src, netfs.Traits{})
 	f.Expect(f.standBy(time.Hour).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("FullCompare", ContainSubstring("FUSE"))))
 }
 
 func TestOnlyASharedFileSystemIsStoodByOn(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAFinalPassThatWasStoppedAtItsEndCanBeRunAgain(t *testing.T) {
+	t.Parallel()
 	for name, leave := range map[string]func(f *fixture){
 		"only the mark is left":         func(f *fixture) { f.write(f.dst+"/"+idFile, []byte("one")) },
 		"only its directory is left":    func(f *fixture) { f.must(os.Mkdir(f.dst+"/"+stateDir, 0o700)) },
@@ -44,6 +45,7 @@ func TestAFinalPassThatWasStoppedAtItsEndCanBeRunAgain(t *testing.T) {
 }
 
 func TestAnUnmarkedTargetThatDiffersIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(f *fixture){
 		"one byte":     func(f *fixture) { f.overwrite(f.dst+"/dir/file", 3, "x") },
 		"a linked one": func(f *fixture) { f.overwrite(f.dst+"/link", 3, "x") },
@@ -58,7 +60,7 @@ func TestAnUnmarkedTargetThatDiffersIsLeftAlone(t *testing.T) {
 			f.write(f.src+"/dir/file", []byte("contents"))
 			f.write(f.src+"/linked", []byte("contents"))
 			f.must(os.Link(f.src+"/linked", f.src+"/link"))
-			time.Sleep(testMinAge)
+			f.awaitMinAge()
 			f.run(protocol.Final)
 			change(f)
 			before := f.ctimes(f.dst)
@@ -69,6 +71,7 @@ func TestAnUnmarkedTargetThatDiffersIsLeftAlone(t *testing.T) {
 }
 
 func TestTheSourceUnderAnotherMountIsNotItsCopy(t *testing.T) {
+	t.Parallel()
 	if !inOwnMounts(t) {
 		return
 	}

@@ -50,6 +50,7 @@ func (f *fixture) verify(paths ...string) (err error) {
 }
 
 func TestVerifierNoticesEachKindOfDifference(t *testing.T) {
+	t.Parallel()
 	type spoiler func(path string, r *rand.Rand) error
 	flip := func(path string, r *rand.Rand) error {
 		data, err := os.ReadFile(path)
@@ -138,6 +139,7 @@ func TestVerifierNoticesEachKindOfDifference(t *testing.T) {
 }
 
 func TestOnlyAnNFSACLThatNamesNobodyIsIgnored(t *testing.T) {
+	t.Parallel()
 	encode := func(names ...string) []byte {
 		b := binary.BigEndian.AppendUint32(nil, uint32(len(names)))
 		for _, name := range names {
