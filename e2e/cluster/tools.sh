@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the pinned programs that the tests need into .tools/, and changes nothing else.
 #
-#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool, which are the default; image-ARCH, sbom
+#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool, which are the default; image-ARCH, release
 #
 # Runnable programs end up in .tools/bin. A group is installed again when its recipe changes.
 set -euo pipefail
@@ -103,9 +103,8 @@ install_image() {
   arch=$1 debian "image-$1" "${rsync_packages[@]}" libc6 ca-certificates base-files
 }
 
-install_sbom() {
-  conda_env sbom syft=1.44.0
-  link sbom/bin syft
+install_release() {
+  conda_env release goreleaser=2.11.2 syft=1.44.0 kubernetes-helm=3.19.0 kustomize=5.8.1
 }
 
 install_lint() {
