@@ -1,6 +1,6 @@
 # The targets that build programs, images and releases. The Makefile includes this file.
 
-.PHONY: build cross image release publish bin/release test-release test-release-programs
+.PHONY: build cross image release publish bin/release-image test-release test-release-programs
 
 build: ## Build bin/helm-remediator
 	go build -o bin/helm-remediator .
@@ -15,24 +15,22 @@ image: build ## Write bin/image.tar, tagged helm-remediator:dev
 	go build -o bin/helm-remediator-mover ./mover
 	$(PACK) -tag helm-remediator:dev -out bin/image.tar -base .tools/image-$(ARCH) bin/helm-remediator bin/helm-remediator-mover
 
-# The shell reads these from its environment, so that it takes no part of them for a command.
-RELEASE_FLAGS = -version "$$VERSION" -registry "$$REGISTRY" -platforms "$$PLATFORMS" -source "$$SOURCE"
+# The script reads its variables from the environment, so that no shell takes a part of them for a command.
+release: bin/release-image ## Write a release into dist/ (VERSION=1.2.3 REGISTRY=host/path, PLATFORMS=os/arch,... for fewer)
+	@release/release.sh build
 
-release: bin/release ## Write a release into dist/ (VERSION=1.2.3 REGISTRY=host/path, PLATFORMS=os/arch,... for fewer)
-	@bin/release build $(RELEASE_FLAGS)
+publish: bin/release-image ## Push the image and the chart in dist/ (the same VERSION and REGISTRY)
+	@release/release.sh publish
 
-publish: bin/release ## Push the image and the chart in dist/ (the same VERSION and REGISTRY)
-	@bin/release publish $(RELEASE_FLAGS)
-
-bin/release:
-	@go build -o $@ ./release
+bin/release-image:
+	@go build -o $@ ./release/image
 
 test-release test-release-programs: export override VERSION = 0.0.1-test
 test-release test-release-programs: export override REGISTRY = 127.0.0.1:5000/team
 test-release test-release-programs: export override DIST = bin/dist
 test-release-programs: export PLATFORMS ?= linux/$(ARCH)
-test-release-programs: bin/release bin/writer.tar bin/redis.tar
-	bin/release build $(RELEASE_FLAGS) -dir $(DIST)
+test-release-programs: bin/release-image bin/writer.tar bin/redis.tar
+	release/release.sh build
 	go test -tags e2e -c -ldflags='-s -w' -o bin/e2e/ ./e2e/release
 
 test-release: test-release-programs ## Publish a release to a registry on loopback, install from there and play the Harbor case, as root

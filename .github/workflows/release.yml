@@ -1,4 +1,4 @@
-# Publishes a release for each tag vVERSION. docs/releasing.md has the repository's settings.
+# Tests, builds and publishes a release for each tag vVERSION. docs/releasing.md has the repository's settings.
 name: release
 
 on:
@@ -13,6 +13,9 @@ env:
   SOURCE: ${{ github.server_url }}/${{ github.repository }}
 
 jobs:
+  test:
+    uses: ./.github/workflows/ci.yml
+
   build:
     runs-on: ubuntu-24.04
     # The image's rsync comes from the archive of the system that builds it.
@@ -35,9 +38,9 @@ jobs:
           path: dist
           if-no-files-found: error
 
-  # A job of its own, so that it can be run again on the same files, and the build sees no credentials.
+  # This is a job of its own, so that it can be run again on the same files, and so that the build sees no credentials.
   publish:
-    needs: build
+    needs: [test, build]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -50,6 +53,10 @@ jobs:
         with:
           go-version-file: go.mod
           cache: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+          generate-run-shell: false
       - uses: actions/download-artifact@v4
         with:
           name: dist

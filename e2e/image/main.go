@@ -53,14 +53,8 @@ func build(programs []string, base, libs string) (v1.Image, error) {
 		roots = []fs.FS{os.DirFS(libs), roots[0]}
 	}
 	files := pack.Files{}
-	for _, program := range programs {
-		data, err := os.ReadFile(program)
-		if err != nil {
-			return nil, err
-		}
-		if err := files.AddProgram(filepath.Base(program), data, roots...); err != nil {
-			return nil, err
-		}
+	if err := files.AddPrograms(programs, roots...); err != nil {
+		return nil, err
 	}
 	return pack.Image(pack.Config{Arch: runtime.GOARCH, Entrypoint: filepath.Base(programs[0])}, append(layers, files)...)
 }

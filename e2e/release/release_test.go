@@ -38,7 +38,7 @@ func TestRelease(t *testing.T) {
 	address, _, _ := strings.Cut(registryPath, "/")
 	NewWithT(t).Expect(address).To(HavePrefix("127.0.0.1:"), "run make test-release")
 	pulls := serveRegistry(t, address)
-	run(t, harness.ProjectDir, "bin/release", "publish", "-version", version, "-registry", registryPath, "-dir", dist)
+	run(t, harness.ProjectDir, "release/release.sh", "publish")
 	cli := unpackCommandLine(t)
 
 	expectWorking := func(t *testing.T) {

@@ -14,8 +14,7 @@ type File struct {
 	Executable bool
 }
 
-// Mode returns the file's permissions.
-func (f File) Mode() int64 {
+func (f File) mode() int64 {
 	if f.Executable {
 		return 0o755
 	}
@@ -46,7 +45,7 @@ func (files Files) writeLayer(out io.Writer) error {
 	}
 	for _, name := range files.Paths() {
 		file := files[name]
-		if err := w.WriteHeader(&tar.Header{Name: name, Mode: file.Mode(), Size: int64(len(file.Data))}); err != nil {
+		if err := w.WriteHeader(&tar.Header{Name: name, Mode: file.mode(), Size: int64(len(file.Data))}); err != nil {
 			return err
 		}
 		if _, err := w.Write(file.Data); err != nil {

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"strings"
 )
 
@@ -19,6 +21,20 @@ func (files Files) AddProgram(name string, data []byte, roots ...fs.FS) error {
 	files[path.Join(binDir, name)] = File{Data: data, Executable: true}
 	if err := files.addDependencies(data, roots); err != nil {
 		return fmt.Errorf("finding the libraries of %s: %w", name, err)
+	}
+	return nil
+}
+
+// AddPrograms calls AddProgram for each of these files of this machine.
+func (files Files) AddPrograms(programs []string, roots ...fs.FS) error {
+	for _, program := range programs {
+		data, err := os.ReadFile(program)
+		if err != nil {
+			return err
+		}
+		if err := files.AddProgram(filepath.Base(program), data, roots...); err != nil {
+			return err
+		}
 	}
 	return nil
 }
