@@ -50,7 +50,10 @@ func TestWhatAPoorTargetWouldLose(t *testing.T) {
 	}
 	NewWithT(t).Expect(poorTargets).To(HaveLen(len(protocol.Losses())))
 	for loss, c := range poorTargets {
-		refusal := And(HaveField("Unaccepted", ConsistOf(loss)), HaveField("Error", HavePrefix(`the target cannot keep %s ("dir/needy"`, loss)))
+		// A matcher keeps state, so each parallel test needs its own.
+		refusal := func() OmegaMatcher {
+			return And(HaveField("Unaccepted", ConsistOf(loss)), HaveField("Error", HavePrefix(`the target cannot keep %s ("dir/needy"`, loss)))
+		}
 		t.Run(string(loss)+": not needed", func(t *testing.T) {
 			f := onPoorTarget(t, c.traits)
 			f.run(protocol.Warm)
@@ -62,7 +65,7 @@ func TestWhatAPoorTargetWouldLose(t *testing.T) {
 				f := onPoorTarget(t, c.traits)
 				f.must(c.need(f.src + "/dir/needy"))
 				f.accept = slices.DeleteFunc(protocol.Losses(), func(other protocol.Loss) bool { return other == loss })
-				f.Expect(f.try(f.options(pass))).To(refusal)
+				f.Expect(f.try(f.options(pass))).To(refusal())
 				f.Expect(f.dst + "/dir").NotTo(BeAnExistingFile())
 			})
 		}
@@ -70,7 +73,7 @@ func TestWhatAPoorTargetWouldLose(t *testing.T) {
 			f := onPoorTarget(t, c.traits)
 			f.run(protocol.Warm)
 			f.must(c.need(f.src + "/dir/needy"))
-			f.Expect(f.try(f.options(protocol.Final))).To(refusal)
+			f.Expect(f.try(f.options(protocol.Final))).To(refusal())
 		})
 		t.Run(string(loss)+": accepted", func(t *testing.T) {
 			f := onPoorTarget(t, c.traits)
