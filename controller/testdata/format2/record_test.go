@@ -31,10 +31,10 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
-	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/mover"
-	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/mover"
 	rt "github.com/helm-remediator/helm-remediator/remediate/remedytest"
+	"github.com/helm-remediator/helm-remediator/remediate/step"
 )
 
 // lastWrite picks the controller's last write, by its "METHOD path" and the status that is stored after it.
