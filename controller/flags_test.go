@@ -191,7 +191,7 @@ func TestFlagsHoldForAReleaseThatDropsItsAccountInARun(t *testing.T) {
 	run := r.until(inStage(v1alpha1.StageVerifying)).Run
 	hr := r.release.Get()
 	hr.Spec.ServiceAccountName = ""
-	r.Expect(r.reconciler.connector.Home.Identify(t.Context(), access.Settings{}, hr, access.Source{Confirmed: run})).To(HaveField("DefaultServiceAccount", "tenant"))
+	r.Expect(r.reconciler.connector.Home.Identify(t.Context(), access.Settings{}, hr, access.FlagSource{Confirmed: run})).To(HaveField("DefaultServiceAccount", "tenant"))
 }
 
 func TestFlagsThatFailToBeReadStartNothing(t *testing.T) {
@@ -263,7 +263,7 @@ func TestFlagsForOtherClusters(t *testing.T) {
 	r.Expect(err).NotTo(HaveOccurred())
 	var settings access.Settings
 	follow := func(home *access.Home) *access.Identity {
-		id, err := home.Identify(t.Context(), settings, hr, access.Source{})
+		id, err := home.Identify(t.Context(), settings, hr, access.FlagSource{})
 		r.Expect(err).NotTo(HaveOccurred())
 		return id
 	}
@@ -331,7 +331,7 @@ func TestFlagsLeaveAPersonWhoMayNotImpersonateTheirOwnRights(t *testing.T) {
 	// A controller that repairs never does that.
 	home, err := access.NewHome(r.configOf("ci"), nil, r.clock)
 	r.Expect(err).NotTo(HaveOccurred())
-	id, err := home.Identify(t.Context(), access.Settings{}, r.release.Get(), access.Source{})
+	id, err := home.Identify(t.Context(), access.Settings{}, r.release.Get(), access.FlagSource{})
 	r.Expect(err).NotTo(HaveOccurred())
 	r.Expect(id.Address(t.Context())).Error().NotTo(HaveOccurred())
 	r.Expect(id.DefaultServiceAccount).To(Equal("tenant"))

@@ -60,7 +60,7 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	limit := s.stepLimit + 2*p.Release.GetUpgrade().GetTimeout(p.Release.GetTimeout()).Duration
 	left := limit - p.Clock.Since(approval.Time.Time)
 	why := errors.New("helm-controller did not observe the suspension")
-	if flux.IsAtRest(p.Release) {
+	if flux.IsIdle(p.Release) {
 		if why = s.confirm(ctx, r); why == nil || left > 0 {
 			return why
 		}

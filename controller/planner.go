@@ -60,7 +60,7 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 	p, hr, last := s.pass, s.pass.Release, s.last
 	key := fmt.Sprint(goal.Key(hr), flux.FailureKey(hr), policy.MigratesClaims(hr), policy.TermsOf(hr), s.session.Settings().Uninstall(hr), s.session.Identity.Key())
 	changed := key != last.key
-	if changed && (flux.IsAttempting(hr) || flux.UninstallArmed(hr) != "" && flux.IsBusy(hr)) {
+	if changed && (flux.IsAttempting(hr) || flux.UninstallArmed(hr) != "" && flux.IsReconciling(hr)) {
 		// The Released condition still tells of the attempt before.
 		return nil, false, nil
 	}
@@ -133,7 +133,7 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	case access.IsInDoubt(err):
 		return access.PlanInDoubt(hr, goal, err), nil
 	// A kubeconfig that is missing for a moment must not supersede a plan that could run.
-	case access.IsUnusable(err) && !goal.IsRequested() && !slices.ContainsFunc(s.pass.Remediations, couldRun):
+	case access.IsKubeConfigError(err) && !goal.IsRequested() && !slices.ContainsFunc(s.pass.Remediations, couldRun):
 		return remediate.Unconfirmed(flux.Owner(hr), flux.Failure(hr), err), nil
 	case err != nil:
 		return nil, err

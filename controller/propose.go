@@ -107,7 +107,7 @@ func (s proposeStage) answer(ctx context.Context, r *record.Record, goal policy.
 	if err := r.Finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
 		return err
 	}
-	return s.pass.PatchRelease(ctx, goal.Drop)
+	return s.pass.PatchRelease(ctx, goal.DropRequest)
 }
 
 // refuseRepeat drops a request whose plan has ended badly before, since it too would stand in front of other plans.

@@ -25,7 +25,7 @@ func TestRestoreRunsOnlyThePlanThatWasShown(t *testing.T) {
 		return &plan.Summary
 	}
 	ask := func(shown *v1alpha1.Plan, approved bool) {
-		edits := []apitest.Edit{apitest.Annotation(v1alpha1.RestoreAnnotation, policy.RestoreOnly(backup, shown))}
+		edits := []apitest.Edit{apitest.Annotation(v1alpha1.RestoreAnnotation, policy.PinnedRestoreRequest(backup, shown))}
 		if approved {
 			edits = append(edits, apitest.Annotation(v1alpha1.ApproveAnnotation, shown.PlanID))
 		}

@@ -32,7 +32,7 @@ func (s holdStage) shield(ctx context.Context, r *record.Record) (bool, error) {
 		return false, err
 	}
 	parent, _ := writer.Object.(*helmv2.HelmRelease)
-	busy := parent != nil && flux.IsBusy(parent) && !flux.IsAttempting(parent) || status.Run.Shield != nil && kube.MayBeApplying(ctx, p.Client, p.Release)
+	busy := parent != nil && flux.IsReconciling(parent) && !flux.IsAttempting(parent) || status.Run.Shield != nil && kube.MayBeApplying(ctx, p.Client, p.Release)
 	// The wait has a limit, since a later resume would still be noticed and would stop the plan.
 	if !busy || status.Approval == nil || p.Clock.Since(status.Approval.Time.Time) > s.stepLimit {
 		return true, nil
@@ -48,7 +48,7 @@ func unshield(ctx context.Context, p *pass.Pass, r *record.Record) error {
 	if run.Shield == nil || p.Release.DeletionTimestamp != nil {
 		return nil
 	}
-	writer, err := flux.Shielding(ctx, p.Client, run.Shield)
+	writer, err := flux.ShieldedKustomization(ctx, p.Client, run.Shield)
 	switch {
 	case err != nil:
 		return err

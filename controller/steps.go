@@ -79,7 +79,7 @@ func (s stepRunner) runner(ctx context.Context, r *record.Record) (*step.Runner,
 			policy.ApproveCommand(p.Release, status.PlanID))
 	}
 	clients, err := s.session.Connect(ctx)
-	if step.IsFinal(err) || access.IsUnusable(err) {
+	if step.IsFinal(err) || access.IsKubeConfigError(err) {
 		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "%w", err)
 	}
 	if err != nil {

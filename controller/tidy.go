@@ -113,7 +113,7 @@ func (s tidyStage) settle(ctx context.Context, r *record.Record, ready bool) err
 // isPrunable keeps what still means something: a failure that bars standing consent, and the record of a backup.
 func (s tidyStage) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
 	p := s.pass
-	if !rem.Status.Phase.Finished() || p.Bars(rem) || isRetained(p, rem, s.retention, *s.prunableAt) {
+	if !rem.Status.Phase.Finished() || p.BlocksStandingConsent(rem) || isRetained(p, rem, s.retention, *s.prunableAt) {
 		return false
 	}
 	if len(rem.Status.Backups) == 0 {

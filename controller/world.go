@@ -61,7 +61,7 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 			return nil, nil
 		}
 	}
-	why, err := flux.Missed(ctx, w.pass.Client, w.rem.Status.Run.Shield)
+	why, err := flux.ChangeBehindShield(ctx, w.pass.Client, w.rem.Status.Run.Shield)
 	if why == "" && err == nil {
 		why, err = flux.Outdated(ctx, w.pass.Client, w.pass.Release)
 	}
@@ -78,7 +78,7 @@ func (w *world) Helm(ctx context.Context) (step.Helm, error) {
 	}
 	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.pass.Release), w.plan.Revision)
 	return step.Helm{
-		Busy: newer.Pending || !flux.IsAtRest(w.pass.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
+		Busy: newer.Pending || !flux.IsIdle(w.pass.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
 		Tried: newer.Tried, TriedObjects: newer.TriedObjects,
 	}, err
 }

@@ -133,7 +133,7 @@ func (g *gitOps) expectNoDrift() {
 	g.WaitUntil("all to be Git's again", func(check Gomega) {
 		hr := g.Get()
 		check.Expect(hr.Annotations).NotTo(Or(HaveKey(kube.ApplyPolicyAnnotation), HaveKey(v1alpha1.ApproveByHandAnnotation)))
-		check.Expect(hr.ManagedFields).NotTo(ContainElement(HaveField("Manager", policy.KeepingManager)))
+		check.Expect(hr.ManagedFields).NotTo(ContainElement(HaveField("Manager", policy.ConsentFieldManager)))
 		check.Expect(flux.SetInGit(hr, "spec", "suspend")).To(Equal(g.spec != ""))
 		check.Expect(g.Deployment("web").Annotations).NotTo(HaveKey(kube.ApplyPolicyAnnotation))
 	})

@@ -14,8 +14,8 @@ import (
 // KubeConfigError says why a spec.kubeConfig cannot be used.
 type KubeConfigError struct{ error }
 
-// IsUnusable reports whether an error is a KubeConfigError.
-func IsUnusable(err error) bool { return errors.As(err, new(KubeConfigError)) }
+// IsKubeConfigError reports whether an error is a KubeConfigError.
+func IsKubeConfigError(err error) bool { return errors.As(err, new(KubeConfigError)) }
 
 // Address holds everything that a release's clients are built from, so they can be reused while it stays the same.
 type Address struct {

@@ -58,8 +58,8 @@ type Identity struct {
 	flagErr error
 }
 
-// Source says where Identify takes helm-controller's flags from. By default, it uses a short-lived cache.
-type Source struct {
+// FlagSource says where Identify takes helm-controller's flags from. By default, it uses a short-lived cache.
+type FlagSource struct {
 	// Fresh makes Identify read the flags again.
 	Fresh bool
 	// Confirmed is a running plan's record. If it is set, the flags that were stored at its confirmation are used.
@@ -67,7 +67,7 @@ type Source struct {
 }
 
 // Identify works out the identity for a release.
-func (h *Home) Identify(ctx context.Context, settings Settings, hr *helmv2.HelmRelease, from Source) (*Identity, error) {
+func (h *Home) Identify(ctx context.Context, settings Settings, hr *helmv2.HelmRelease, from FlagSource) (*Identity, error) {
 	id := &Identity{Settings: settings, Flags: map[string]string{}, home: h, release: hr, ownAccount: settings.DefaultServiceAccount}
 	if from.Confirmed != nil && from.Confirmed.Flags == nil {
 		// An earlier version began this run, and that version inherited none of helm-controller's flags.

@@ -49,7 +49,7 @@ func (r *Restore) Plan(ctx context.Context, planID string) (*v1alpha1.Plan, erro
 // Request asks for a plan and approves it in one write, so that nothing is left half done whenever this program ends.
 // Without a plan, it asks only for the controller's proposal. It returns the controller's Remediation.
 func (r *Restore) Request(ctx context.Context, plan *v1alpha1.Plan) (*v1alpha1.Remediation, error) {
-	request := policy.RestoreOnly(r.Backup, plan)
+	request := policy.PinnedRestoreRequest(r.Backup, plan)
 	if err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
 		// The release may have changed while the user was reading.
 		if r.Subject, err = r.Plans.Read(ctx, r.Key); err != nil {
@@ -101,7 +101,7 @@ func (r *Restore) takeBack(ctx context.Context, request string) (started error) 
 		case running != nil && running.Status.Restore == r.Backup:
 			started = fmt.Errorf("plan %s has started after all, and goes on", running.Status.PlanID)
 		default:
-			policy.Restore{}.Drop(now.Release)
+			policy.Restore{}.DropRequest(now.Release)
 		}
 	}); err != nil {
 		return fmt.Errorf("the request to restore may still be on the HelmRelease: %w", err)

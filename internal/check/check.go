@@ -86,7 +86,7 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	if err != nil {
 		return err
 	}
-	r.Unchanged = live != nil && chart.Deployed && flux.Keeps(live, hr.Spec, values) && !c.RenderAll
+	r.Unchanged = live != nil && chart.Deployed && flux.SkipsUpgrade(live, hr.Spec, values) && !c.RenderAll
 	if r.Unchanged {
 		r.Plan.Notes = policy.AnnotationFaults(hr)
 		return nil

@@ -46,7 +46,7 @@ func restorable(t *testing.T, own, controllers *v1alpha1.Plan) (w *world, writes
 		rem.UID = types.UID(hr.ResourceVersion)
 		if (policy.Restore{}).RulesOut(hr, controllers) {
 			rem.Status.Phase, rem.Status.Run = v1alpha1.PhaseSuperseded, nil
-			w.editRelease("flux", policy.Restore{}.Drop)
+			w.editRelease("flux", policy.Restore{}.DropRequest)
 		}
 		w.Expect(client.IgnoreNotFound(c.Delete(ctx, rem))).To(Succeed())
 		return c.Create(ctx, rem)
@@ -56,7 +56,7 @@ func restorable(t *testing.T, own, controllers *v1alpha1.Plan) (w *world, writes
 
 func (w *world) expectRestoreBy(plan *v1alpha1.Plan) {
 	w.t.Helper()
-	w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.RestoreAnnotation: policy.RestoreOnly(oldData, plan), v1alpha1.ApproveAnnotation: "b1"}))
+	w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.RestoreAnnotation: policy.PinnedRestoreRequest(oldData, plan), v1alpha1.ApproveAnnotation: "b1"}))
 }
 
 func TestRestoreWritesOnceAndOnlyAfterYes(t *testing.T) {

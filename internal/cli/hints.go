@@ -91,7 +91,7 @@ type advice struct{ why, command string }
 // anotherAttempt says what to do after a Failed or Aborted plan.
 func (h hints) anotherAttempt(of *plans.Subject, rem *v1alpha1.Remediation) (all []advice) {
 	kubectl := hints{"kubectl", h.flags}
-	if policy.TakesSnapshotsAlong(rem) {
+	if policy.DeletionLosesSnapshots(rem) {
 		secrets := v1alpha1.ReleaseLabel + "=" + rem.Spec.Release + "," + v1alpha1.PlanLabel + "=" + rem.Status.PlanID
 		all = append(all, advice{
 			"Deleting this Remediation also deletes its snapshots, which are the only copy of the objects as they were before the plan. Save them first:",

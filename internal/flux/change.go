@@ -24,8 +24,8 @@ func Reinstalls(hr *helmv2.HelmRelease, chartName string) *release.Ref {
 	return &release.Ref{Name: last.Name, Namespace: last.Namespace, StorageNamespace: storage}
 }
 
-// Keeps reports whether helm-controller would skip the upgrade for a new spec and values, provided that the chart is unchanged.
-func Keeps(live *helmv2.HelmRelease, spec helmv2.HelmReleaseSpec, values map[string]any) bool {
+// SkipsUpgrade reports whether helm-controller would skip the upgrade for a new spec and values, provided that the chart is unchanged.
+func SkipsUpgrade(live *helmv2.HelmRelease, spec helmv2.HelmReleaseSpec, values map[string]any) bool {
 	next, last := live.DeepCopy(), live.Status.History.Latest()
 	next.Spec = spec
 	return last != nil && last.Status == "deployed" && conditions.IsTrue(live, meta.ReadyCondition) &&

@@ -57,18 +57,18 @@ func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v
 	return &v1alpha1.Shield{Kustomization: writer.Key().String(), Revision: k.Status.LastAttemptedRevision, Generation: k.Generation}, nil
 }
 
-// Shielding reads the Kustomization that a shield hides the release from. Its Object is nil if it is gone.
-func Shielding(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (Unit, error) {
+// ShieldedKustomization reads the Kustomization that a shield hides the release from. Its Object is nil if it is gone.
+func ShieldedKustomization(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (Unit, error) {
 	namespace, name, _ := strings.Cut(shield.Kustomization, "/")
 	return UnitRef{kustomizev1.KustomizationKind, namespace, name}.Get(ctx, c)
 }
 
-// Missed says why a shield may be keeping a change in Git from the release, or returns "".
-func Missed(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (string, error) {
+// ChangeBehindShield says why a shield may be keeping a change in Git from the release, or returns "".
+func ChangeBehindShield(ctx context.Context, c client.Reader, shield *v1alpha1.Shield) (string, error) {
 	if shield == nil {
 		return "", nil
 	}
-	writer, err := Shielding(ctx, c, shield)
+	writer, err := ShieldedKustomization(ctx, c, shield)
 	if err != nil {
 		return "", err
 	}

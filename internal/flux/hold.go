@@ -109,8 +109,8 @@ func Digest(hr *helmv2.HelmRelease) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 }
 
-// IsAtRest reports whether helm-controller has seen the latest spec, and runs no Helm action on it.
-func IsAtRest(hr *helmv2.HelmRelease) bool {
+// IsIdle reports whether helm-controller has seen the latest spec, and runs no Helm action on it.
+func IsIdle(hr *helmv2.HelmRelease) bool {
 	switch {
 	case hr.DeletionTimestamp != nil:
 		return true

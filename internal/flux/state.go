@@ -59,8 +59,8 @@ func IsDrifted(hr *helmv2.HelmRelease) bool {
 	return failed != nil && failed.Reason == stateErrorReason && strings.Contains(failed.Message, driftErrorText)
 }
 
-// Essentials returns only the parts of the conditions that IsRefused reads, to keep the cache small.
-func Essentials(hr *helmv2.HelmRelease) (kept []metav1.Condition) {
+// MinimalConditions returns only the parts of the conditions that IsRefused reads, to keep the cache small.
+func MinimalConditions(hr *helmv2.HelmRelease) (kept []metav1.Condition) {
 	if released := conditions.Get(hr, helmv2.ReleasedCondition); released != nil {
 		kept = append(kept, metav1.Condition{Type: released.Type, Status: released.Status, Reason: released.Reason})
 	}

@@ -39,8 +39,8 @@ func ShowsRetriesByDefault(hr *helmv2.HelmRelease) bool {
 	return hr.GetActiveRetry(false) == nil && strings.HasPrefix(conditions.GetMessage(hr, meta.ReconcilingCondition), "retrying after ")
 }
 
-// IsBusy reports whether helm-controller is in the middle of reconciling the release. ShowsRetriesByDefault sees
+// IsReconciling reports whether helm-controller is in the middle of reconciling the release. ShowsRetriesByDefault sees
 // nothing during that time, because the Reconciling condition has been overwritten.
-func IsBusy(hr *helmv2.HelmRelease) bool {
+func IsReconciling(hr *helmv2.HelmRelease) bool {
 	return !hr.Spec.Suspend && WaitingFor(hr) == "" && conditions.GetReason(hr, meta.ReconcilingCondition) == meta.ProgressingReason
 }

@@ -15,9 +15,9 @@ var (
 	notReady = regexp.MustCompile(`^(\w+)/(?:([^/ ]+)/)?(\S+) status: '\w+'$`)
 )
 
-// WaitedFor returns the objects that were not ready at the end of the release's last attempt.
+// UnreadyObjects returns the objects that were not ready at the end of the release's last attempt.
 // It returns none if that attempt failed for another reason, or if the message is truncated.
-func WaitedFor(hr *helmv2.HelmRelease) (refs []UnitRef) {
+func UnreadyObjects(hr *helmv2.HelmRelease) (refs []UnitRef) {
 	list := failedWait.FindStringSubmatch(strings.TrimSpace(Failure(hr)))
 	if list == nil {
 		return nil

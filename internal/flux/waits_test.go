@@ -19,6 +19,6 @@ func TestWhatAFailedWaitLists(t *testing.T) {
 	} {
 		hr := &helmv2.HelmRelease{}
 		conditions.MarkFalse(hr, helmv2.ReleasedCondition, helmv2.UpgradeFailedReason, "Helm upgrade failed for release apps/units with chart units@1.0.0: %s", failure)
-		NewWithT(t).Expect(WaitedFor(hr)).To(Equal(want), failure)
+		NewWithT(t).Expect(UnreadyObjects(hr)).To(Equal(want), failure)
 	}
 }

@@ -29,7 +29,7 @@ type Site struct {
 
 // Site connects as helm-controller does for a release, which need not exist yet.
 func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, error) {
-	id, err := i.home.Identify(ctx, i.settings, hr, access.Source{})
+	id, err := i.home.Identify(ctx, i.settings, hr, access.FlagSource{})
 	if err != nil {
 		return nil, err
 	}

@@ -28,9 +28,9 @@ var AnnotationPrefix = v1alpha1.GroupVersion.Group + "/"
 // ApprovalManager is the field manager whose annotations kustomize-controller leaves alone.
 const ApprovalManager = "flux-client-side-apply"
 
-// KeepingManager is the field manager under which the controller co-owns annotations that kubectl has written, so that
+// ConsentFieldManager is the field manager under which the controller co-owns annotations that kubectl has written, so that
 // kustomize-controller does not remove them during a plan.
-const KeepingManager = v1alpha1.Component + "-consent"
+const ConsentFieldManager = v1alpha1.Component + "-consent"
 
 // ApprovalKey returns the annotation to use for an approval by hand. If Git sets the usual one, Flux would overwrite it.
 func ApprovalKey(hr *helmv2.HelmRelease) string {
@@ -189,7 +189,7 @@ func whyApprovalNeeded(plan *v1alpha1.Plan) string {
 
 // ApprovalBy returns the record of the consent that an annotation gives, for a Remediation's status.
 func ApprovalBy(hr *helmv2.HelmRelease, annotation string, now time.Time) *v1alpha1.Approval {
-	managers := slices.DeleteFunc(kube.ManagersOf(hr, "metadata", "annotations", annotation), func(m string) bool { return m == KeepingManager })
+	managers := slices.DeleteFunc(kube.ManagersOf(hr, "metadata", "annotations", annotation), func(m string) bool { return m == ConsentFieldManager })
 	return &v1alpha1.Approval{
 		Annotation: annotation, Value: kube.Shorten(hr.Annotations[annotation], 500), Time: metav1.NewTime(now),
 		Manager: strings.Join(managers, ", "),

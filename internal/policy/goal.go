@@ -36,10 +36,10 @@ type Goal interface {
 
 	// Outcome says what the plan has achieved after its hold is lifted. It returns "" until that is known.
 	Outcome(*helmv2.HelmRelease, *v1alpha1.RemediationStatus) string
-	// Close removes the person's request from the release when its plan ends in the given phase.
-	Close(hr *helmv2.HelmRelease, planID string, phase v1alpha1.Phase)
-	// Drop removes the person's request from the release when no plan will run for it.
-	Drop(*helmv2.HelmRelease)
+	// CloseRequest removes the person's request from the release when its plan ends in the given phase.
+	CloseRequest(hr *helmv2.HelmRelease, planID string, phase v1alpha1.Phase)
+	// DropRequest removes the person's request from the release when no plan will run for it.
+	DropRequest(*helmv2.HelmRelease)
 }
 
 // GoalOf returns what a plan was made for.

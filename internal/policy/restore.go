@@ -24,10 +24,10 @@ func Fingerprint(plan *v1alpha1.Plan) string {
 	return remediate.NewID(string(text))
 }
 
-// RestoreOnly returns a value for the restore annotation that lets only the shown plan run, and only while it is
+// PinnedRestoreRequest returns a value for the restore annotation that lets only the shown plan run, and only while it is
 // approved. If the controller makes another plan, it records that one and drops the request. If shown is nil, the value
 // asks the controller only to record its plan.
-func RestoreOnly(backup string, shown *v1alpha1.Plan) string {
+func PinnedRestoreRequest(backup string, shown *v1alpha1.Plan) string {
 	if shown == nil {
 		return backup + " plan-only"
 	}
@@ -86,10 +86,10 @@ func (Restore) NotCurrent(hr *helmv2.HelmRelease) string {
 	return flux.NotCurrent(hr)
 }
 
-// RulesOut reports whether the request came from RestoreOnly, and this plan is not the one shown or is not approved.
+// RulesOut reports whether the request came from PinnedRestoreRequest, and this plan is not the one shown or is not approved.
 func (Restore) RulesOut(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) bool {
 	request := strings.Fields(hr.Annotations[v1alpha1.RestoreAnnotation])
-	return len(request) > 1 && (strings.Join(request, " ") != RestoreOnly(plan.Restore, plan) || ConsentTo(hr, plan) == "")
+	return len(request) > 1 && (strings.Join(request, " ") != PinnedRestoreRequest(plan.Restore, plan) || ConsentTo(hr, plan) == "")
 }
 
 // IsRevoked implements Goal.
@@ -100,16 +100,16 @@ func (r Restore) Outcome(*helmv2.HelmRelease, *v1alpha1.RemediationStatus) strin
 	return "the data of backup claim " + r.Backup + " is restored"
 }
 
-// Close removes the request and its approval, since the next request for this backup may get the same plan ID.
-func (r Restore) Close(hr *helmv2.HelmRelease, planID string, phase v1alpha1.Phase) {
+// CloseRequest removes the request and its approval, since the next request for this backup may get the same plan ID.
+func (r Restore) CloseRequest(hr *helmv2.HelmRelease, planID string, phase v1alpha1.Phase) {
 	if phase != v1alpha1.PhaseSuperseded && !r.IsRevoked(hr) {
 		delete(hr.Annotations, v1alpha1.RestoreAnnotation)
 	}
 	Withdraw(hr, planID)
 }
 
-// Drop removes the request, and the approval that came with it.
-func (Restore) Drop(hr *helmv2.HelmRelease) {
+// DropRequest removes the request, and the approval that came with it.
+func (Restore) DropRequest(hr *helmv2.HelmRelease) {
 	if request := strings.Fields(hr.Annotations[v1alpha1.RestoreAnnotation]); len(request) > 1 {
 		Withdraw(hr, request[1])
 	}

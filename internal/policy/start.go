@@ -116,7 +116,7 @@ func abortMark(c candidate) string {
 }
 
 func earlierAttempt(c candidate) string {
-	i := slices.IndexFunc(c.Remediations, c.Bars)
+	i := slices.IndexFunc(c.Remediations, c.BlocksStandingConsent)
 	if i < 0 || c.consent != v1alpha1.AllowAnnotation {
 		return ""
 	}

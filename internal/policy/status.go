@@ -66,8 +66,8 @@ func NeedsRecovery(status *v1alpha1.RemediationStatus) bool {
 	})
 }
 
-// TakesSnapshotsAlong reports whether deleting a finished Remediation would also delete the snapshots of objects that
+// DeletionLosesSnapshots reports whether deleting a finished Remediation would also delete the snapshots of objects that
 // its plan has changed and not put back.
-func TakesSnapshotsAlong(rem *v1alpha1.Remediation) bool {
+func DeletionLosesSnapshots(rem *v1alpha1.Remediation) bool {
 	return !NeedsRecovery(&rem.Status) && HasChangedSomething(&rem.Status)
 }

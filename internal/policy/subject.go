@@ -82,8 +82,8 @@ func (s Subject) IsOpen(rem *v1alpha1.Remediation) bool {
 // IsFailing reports whether the release exists, and its last attempt has failed.
 func (s Subject) IsFailing() bool { return s.Release != nil && flux.IsFailing(s.Release) }
 
-// Bars reports whether a failed or aborted plan keeps the allow annotation from starting another.
-func (s Subject) Bars(rem *v1alpha1.Remediation) bool {
+// BlocksStandingConsent reports whether a failed or aborted plan keeps the allow annotation from starting another.
+func (s Subject) BlocksStandingConsent(rem *v1alpha1.Remediation) bool {
 	return s.Release != nil && rem.Status.ReleaseUID == s.Release.UID && EndedBadly(rem)
 }
 

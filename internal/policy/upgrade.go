@@ -70,8 +70,8 @@ func (Upgrade) RulesOut(*helmv2.HelmRelease, *v1alpha1.Plan) bool { return false
 // IsRevoked is always false, because an upgrade has no request that could be taken back.
 func (Upgrade) IsRevoked(*helmv2.HelmRelease) bool { return false }
 
-// Close does nothing, because an upgrade has no request to remove.
-func (Upgrade) Close(*helmv2.HelmRelease, string, v1alpha1.Phase) {}
+// CloseRequest does nothing, because an upgrade has no request to remove.
+func (Upgrade) CloseRequest(*helmv2.HelmRelease, string, v1alpha1.Phase) {}
 
-// Drop does nothing, because an upgrade has no request to remove.
-func (Upgrade) Drop(*helmv2.HelmRelease) {}
+// DropRequest does nothing, because an upgrade has no request to remove.
+func (Upgrade) DropRequest(*helmv2.HelmRelease) {}

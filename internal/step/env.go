@@ -8,6 +8,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -15,10 +16,8 @@ import (
 type Journal interface {
 	// Save writes the Remediation's status.
 	Save(ctx context.Context) error
-	// Event records an event, once for each key. One that cannot be written now is kept for later.
-	Event(ctx context.Context, key, eventType, reason, message string)
-	// Detail is Event for housekeeping, which is kept out of the HelmRelease's events.
-	Detail(ctx context.Context, key, reason, message string)
+	// Emit writes an event, once for each cause. One that cannot be written now is kept for later.
+	Emit(context.Context, event.Event)
 	// PutSnapshot stores an object, followed by its dependents.
 	PutSnapshot(ctx context.Context, key string, objects []*kube.Object) error
 	// Snapshot returns the objects stored under a key, or none.

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 )
 
 // Follow runs each step's After once no step is left, and returns nil when they have all ended. Together they get the time limit of one step.
@@ -36,7 +35,7 @@ func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
 		case result.Left:
 			// An undone step has put everything back, so a slow start does not mark it as Left.
 			r.record(i).Left, r.record(i).Message = r.record(i).Left || r.record(i).State != v1alpha1.StepUndone, result.Message
-			r.Env.Event(ctx, "after/"+s.ID, corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, result.Message)
+			r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone, "%s", result.Message).For("after/"+s.ID))
 		case !result.Done && !late && !IsFinal(err):
 			pause = &Pause{Watch: s.Watch, After: recheck, For: result.Message}
 		}

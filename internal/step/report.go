@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 )
 
 // key returns an event key that is unique to this run of a step.
@@ -18,20 +19,20 @@ func (r *Runner) key(i int) string {
 // report writes the event of a step that has ended.
 func (r *Runner) report(ctx context.Context, i int, back bool) {
 	record := r.record(i)
-	eventType, reason := corev1.EventTypeNormal, r.steps[i].Report.Reason
+	e := event.Normal(r.steps[i].Report.Reason, "%s", record.Message).For(r.key(i))
 	switch {
 	case record.Message == "":
 		return
 	case record.Left:
-		eventType, reason = corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone
+		e.Type, e.Reason = corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone
 	case back:
-		reason = v1alpha1.ReasonPutBack
+		e.Reason = v1alpha1.ReasonPutBack
 	case !r.steps[i].Report.Visibility.inEvents():
-		r.Env.Detail(ctx, r.key(i), reason, record.Message)
+		r.Env.Emit(ctx, e.AsDetail())
 		r.summarise(ctx, i)
 		return
 	}
-	r.Env.Event(ctx, r.key(i), eventType, reason, record.Message)
+	r.Env.Emit(ctx, e)
 }
 
 // summarise writes a Summary's event, once the last of the steps that share it has ended.
@@ -50,15 +51,15 @@ func (r *Runner) summarise(ctx context.Context, i int) {
 			return
 		}
 	}
-	r.Env.Event(ctx, "tally/"+r.key(i), corev1.EventTypeNormal, r.steps[i].Report.Reason, fmt.Sprintf(format, strings.Join(names, ", ")))
+	r.Env.Emit(ctx, event.Normal(r.steps[i].Report.Reason, format, strings.Join(names, ", ")).For("tally/"+r.key(i)))
 }
 
 func (r *Runner) reportGoingBack(ctx context.Context) {
 	run := r.status.Run
 	if run.Stop != nil {
-		r.Env.Event(ctx, "back", corev1.EventTypeWarning, v1alpha1.ReasonPuttingBack, "Putting things back: "+run.Stop.Cause)
+		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonPuttingBack, "Putting things back: %s", run.Stop.Cause).For("back"))
 		return
 	}
-	r.Env.Event(ctx, fmt.Sprint("retreat/", run.Retreats), corev1.EventTypeWarning, v1alpha1.ReasonPostponed,
-		"Going back some steps, to try again later: "+run.Retreat.Cause)
+	r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonPostponed,
+		"Going back some steps, to try again later: %s", run.Retreat.Cause).For(fmt.Sprint("retreat/", run.Retreats)))
 }

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -109,8 +109,8 @@ func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 	case stop == nil || err != nil:
 		return err
 	case r.committed(""):
-		r.Env.Event(ctx, "forward", corev1.EventTypeWarning, v1alpha1.ReasonGoingForward,
-			fmt.Sprintf("Going on although %s: the plan is past its point of no return", stop.Cause))
+		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonGoingForward,
+			"Going on although %s: the plan is past its point of no return", stop.Cause).For("forward"))
 		return nil
 	}
 	return r.stop(ctx, stop)

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -42,11 +43,11 @@ func (r *rehearsal) Save(context.Context) error {
 	return nil
 }
 
-func (r *rehearsal) Detail(ctx context.Context, key, reason, message string) {
-	r.Event(ctx, key, "", "detail "+reason, message)
-}
-
-func (r *rehearsal) Event(_ context.Context, _, _, reason, _ string) {
+func (r *rehearsal) Emit(_ context.Context, e event.Event) {
+	reason := e.Reason
+	if e.Detail {
+		reason = "detail " + reason
+	}
 	r.reasons = append(r.reasons, reason)
 }
 

@@ -11,13 +11,12 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -62,7 +61,7 @@ func (l locks) take(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 		if holder != env.Remediation {
 			result := step.Waiting("Remediation %s, which is working on %s", holder, ref)
-			env.Event(ctx, result.Message, corev1.EventTypeNormal, v1alpha1.ReasonPlanWaiting, "Plan "+env.Status.PlanID+" is "+result.Message)
+			env.Emit(ctx, event.Normal(v1alpha1.ReasonPlanWaiting, "Plan %s is %s", env.Status.PlanID, result.Message).For(result.Message))
 			result.Again = time.Second
 			return result, nil
 		}

@@ -4,9 +4,8 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -15,7 +14,7 @@ import (
 type Memory struct {
 	// Since is what Helm is said to have done since the plan was made.
 	Since  step.Helm
-	Events []v1alpha1.Event
+	Events []event.Event
 
 	snapshots map[string][]*kube.Object
 }
@@ -23,16 +22,11 @@ type Memory struct {
 // Save has nothing to do, since the status is only in memory.
 func (*Memory) Save(context.Context) error { return nil }
 
-// Event records an event, once for each key.
-func (m *Memory) Event(_ context.Context, key, eventType, reason, message string) {
-	if !slices.ContainsFunc(m.Events, func(e v1alpha1.Event) bool { return e.Key == key }) {
-		m.Events = append(m.Events, v1alpha1.Event{Key: key, Type: eventType, Reason: reason, Message: message})
+// Emit records an event, once for each cause.
+func (m *Memory) Emit(_ context.Context, e event.Event) {
+	if !slices.ContainsFunc(m.Events, func(other event.Event) bool { return other.Cause == e.Cause }) {
+		m.Events = append(m.Events, e)
 	}
-}
-
-// Detail records a Normal event.
-func (m *Memory) Detail(ctx context.Context, key, reason, message string) {
-	m.Event(ctx, key, corev1.EventTypeNormal, reason, message)
 }
 
 // PutSnapshot stores copies.

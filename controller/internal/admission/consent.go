@@ -63,7 +63,7 @@ func (c ConsentKeeper) Keep(ctx context.Context, keep bool) error {
 		if !strings.HasPrefix(key, policy.AnnotationPrefix) {
 			return true
 		}
-		has := slices.Contains(kube.ManagersOf(hr, "metadata", "annotations", key), policy.KeepingManager)
+		has := slices.Contains(kube.ManagersOf(hr, "metadata", "annotations", key), policy.ConsentFieldManager)
 		wants := keep && (has && !flux.SetInGit(hr, "metadata", "annotations", key) || flux.WouldBeStripped(hr, key))
 		changed = changed || has != wants
 		return !wants
@@ -79,7 +79,7 @@ func (c ConsentKeeper) Keep(ctx context.Context, keep bool) error {
 	if len(kept) > 0 {
 		applied.SetAnnotations(kept)
 	}
-	if err := c.Pass.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(applied), client.FieldOwner(policy.KeepingManager)); err != nil {
+	if err := c.Pass.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(applied), client.FieldOwner(policy.ConsentFieldManager)); err != nil {
 		return err
 	}
 	c.Pass.Release = kube.As[helmv2.HelmRelease](applied)

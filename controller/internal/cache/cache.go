@@ -96,7 +96,7 @@ func stripRelease(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
 	}
-	kept.Status.Conditions = flux.Essentials(full)
+	kept.Status.Conditions = flux.MinimalConditions(full)
 	if flux.UninstallArmed(full) != "" {
 		kept.Spec.Install, kept.Spec.Upgrade = full.Spec.Install, full.Spec.Upgrade
 		kept.Status.LastAttemptedRevision = full.Status.LastAttemptedRevision

@@ -66,7 +66,7 @@ func (c *Connector) Session(p *pass.Pass, settings access.Settings, memory *Memo
 
 // Identify sets the Identity. The flags are read anew for the second look under the hold, and are fixed from then on.
 func (s *Session) Identify(ctx context.Context) error {
-	var from access.Source
+	var from access.FlagSource
 	switch rem := s.pass.Running(); {
 	case rem == nil || rem.Status.Run == nil:
 	case rem.Status.Run.Stage == v1alpha1.StageHolding:
@@ -89,7 +89,7 @@ func (s *Session) Identify(ctx context.Context) error {
 
 // FlagsHaveChanged reads helm-controller's flags anew, and reports whether they differ from those of the Identity.
 func (s *Session) FlagsHaveChanged(ctx context.Context) (bool, error) {
-	now, err := s.connector.Home.Identify(ctx, s.settings, s.pass.Release, access.Source{Fresh: true})
+	now, err := s.connector.Home.Identify(ctx, s.settings, s.pass.Release, access.FlagSource{Fresh: true})
 	return err == nil && now.Key() != s.Identity.Key(), err
 }
 
@@ -112,7 +112,7 @@ func (s *Session) MayUninstall(ctx context.Context, hr *helmv2.HelmRelease) bool
 	if s.settings.Uninstall(hr).AfterUpgrade == "" {
 		return false
 	}
-	id, err := s.connector.Home.Identify(ctx, s.settings, hr, access.Source{})
+	id, err := s.connector.Home.Identify(ctx, s.settings, hr, access.FlagSource{})
 	return err != nil || id.Uninstall(hr).AfterUpgrade != ""
 }
 
@@ -132,14 +132,14 @@ func (s *Session) Connect(ctx context.Context) (*access.Clients, error) {
 	c := s.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.connector.Concerns.Set(s.pass.Key, v1alpha1.ReasonClusterUnreachable, c.err != nil && !access.IsUnusable(c.err))
+	s.connector.Concerns.Set(s.pass.Key, v1alpha1.ReasonClusterUnreachable, c.err != nil && !access.IsKubeConfigError(c.err))
 	switch {
 	case !to.IsRemote() && c.clients == nil:
 		c.clients, err = s.Identity.Dial(ctx, to, nil)
 		return c.clients, err
 	case !to.IsRemote() || c.isTrusted():
 		return c.clients, nil
-	case access.IsUnusable(c.err):
+	case access.IsKubeConfigError(c.err):
 		return nil, c.err
 	}
 

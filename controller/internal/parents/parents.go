@@ -79,7 +79,7 @@ func (r Retrier) Run(ctx context.Context) error {
 
 // retry retries a parent if only the line of its descendants has kept it back. It reports whether that is settled.
 func (r Retrier) retry(ctx context.Context, parent *helmv2.HelmRelease, line []flux.Unit) (bool, error) {
-	token, awaited := string(r.Record.UID), flux.WaitedFor(parent)
+	token, awaited := string(r.Record.UID), flux.UnreadyObjects(parent)
 	if !flux.RetryRequested(parent, token) {
 		switch {
 		case parent.Spec.Suspend || parent.Spec.KubeConfig != nil || parent.DeletionTimestamp != nil:

@@ -40,7 +40,7 @@ func (r *Record) Finish(ctx context.Context, phase v1alpha1.Phase, message strin
 	status, ending, advice := &r.Status, endings[phase], ""
 	if ending.bad && !policy.GoalOf(&status.Plan).IsRequested() {
 		advice = ". To permit another attempt, delete Remediation " + r.Name
-		if policy.TakesSnapshotsAlong(r.Remediation) {
+		if policy.DeletionLosesSnapshots(r.Remediation) {
 			advice += ", which deletes its snapshots too"
 		}
 	}
@@ -63,7 +63,7 @@ func (r *Record) CloseRequest(ctx context.Context, phase v1alpha1.Phase) error {
 		return nil
 	}
 	return client.IgnoreNotFound(r.pass.PatchRelease(ctx, func(hr *helmv2.HelmRelease) {
-		policy.GoalOf(&r.Status.Plan).Close(hr, r.Status.PlanID, phase)
+		policy.GoalOf(&r.Status.Plan).CloseRequest(hr, r.Status.PlanID, phase)
 	}))
 }
 

@@ -2,7 +2,6 @@ package statefulset
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -134,8 +134,8 @@ func (p pods) replace(ctx context.Context, env *step.Env, pod *corev1.Pod) (step
 	if err := env.Save(ctx); err != nil {
 		return step.Result{}, err
 	}
-	env.Event(ctx, "pod/"+string(pod.UID), corev1.EventTypeNormal, v1alpha1.ReasonPodReplaced,
-		fmt.Sprintf("Deleting pod %s, which %s cannot run as it is", pod.Name, p))
+	env.Emit(ctx, event.Normal(v1alpha1.ReasonPodReplaced,
+		"Deleting pod %s, which %s cannot run as it is", pod.Name, p).For("pod/"+string(pod.UID)))
 	if err := kube.Delete(ctx, env.Client, pod); err != nil {
 		return step.Result{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -29,8 +30,8 @@ func (s Stopping) AwaitUser(ctx context.Context, env *step.Env) (step.Result, er
 	}
 	if s.isMeantToRun(inventory) {
 		env.Status.Run.AwaitsUser, s.note.UserStops = true, true
-		env.Event(ctx, fmt.Sprint("stop-by-hand/", s.Key(), s.note.Asked), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
-			fmt.Sprintf("Stop %s now, through its operator. The plan then goes on by itself", s))
+		env.Emit(ctx, event.Warning(v1alpha1.ReasonActionNeeded,
+			"Stop %s now, through its operator. The plan then goes on by itself", s).For(fmt.Sprint("stop-by-hand/", s.Key(), s.note.Asked)))
 		return step.Wait("you to stop %s, through its operator", s)
 	}
 	return step.Done("%s has been stopped", s)
@@ -73,8 +74,8 @@ func (s Stopping) TellUser(ctx context.Context, env *step.Env) (step.Result, err
 	if !s.note.Stopped {
 		return step.Skip()
 	}
-	env.Event(ctx, fmt.Sprint("start-by-hand/", s.Key(), s.note.Asked), corev1.EventTypeWarning, v1alpha1.ReasonActionNeeded,
-		fmt.Sprintf("Start %s again, through its operator", s))
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonActionNeeded,
+		"Start %s again, through its operator", s).For(fmt.Sprint("start-by-hand/", s.Key(), s.note.Asked)))
 	s.note.Stopped = false
 	if env.Status.Run.Stop != nil {
 		return step.Leave("Left %s for you to start, through its operator", s)

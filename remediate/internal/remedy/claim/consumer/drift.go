@@ -2,14 +2,13 @@ package consumer
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -96,12 +95,12 @@ func (s Stopping) removeOptOuts(ctx context.Context, env *step.Env) error {
 		}
 	}
 	if live != nil && err == nil && s.note.Ignored && kube.IsOutOfInventory(ctx, env.Client, live) {
-		env.Event(ctx, "prune/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone, fmt.Sprintf(
-			"The Kustomization of %s dropped it from its inventory while we had it ignored for the stop, and so has not pruned it. If you have removed it from Git, delete it", s))
+		env.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone,
+			"The Kustomization of %s dropped it from its inventory while we had it ignored for the stop, and so has not pruned it. If you have removed it from Git, delete it", s).For("prune/"+s.Key()))
 	}
 	if step.IsFinal(err) && step.StuckReason(err) == "" {
-		env.Event(ctx, "shield/"+s.Key(), corev1.EventTypeWarning, v1alpha1.ReasonLeftAlone,
-			fmt.Sprintf("Left the annotation %s on %s. Remove it yourself: %v", s.optOuts(), s, err))
+		env.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone,
+			"Left the annotation %s on %s. Remove it yourself: %v", s.optOuts(), s, err).For("shield/"+s.Key()))
 		err = nil
 	}
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -192,8 +193,8 @@ func (s *Stop) Clear(ctx context.Context, env *step.Env, anew string) (step.Resu
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
 	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil {
-			env.Event(ctx, "pod/"+string(pod.UID), corev1.EventTypeNormal, v1alpha1.ReasonCleanedUp,
-				"Deleting the finished pod "+pod.Name+", which still holds a claim")
+			env.Emit(ctx, event.Normal(v1alpha1.ReasonCleanedUp,
+				"Deleting the finished pod %s, which still holds a claim", pod.Name).For("pod/"+string(pod.UID)))
 			if err := kube.Delete(ctx, env.Client, &pod); err != nil {
 				return step.Result{}, err
 			}

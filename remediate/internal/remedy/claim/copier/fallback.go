@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -35,8 +36,8 @@ func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, erro
 			return step.Result{}, err
 		}
 	}
-	env.Event(ctx, "cold/"+c.ID(), corev1.EventTypeWarning, v1alpha1.ReasonCopyStarted,
-		"The driver refuses a second mount of "+c.Name+", so the whole copy is made in the stop, as the plan allows")
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted,
+		"The driver refuses a second mount of %s, so the whole copy is made in the stop, as the plan allows", c.Name).For("cold/"+c.ID()))
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
@@ -109,8 +110,8 @@ func (c Copy) isLost() bool { return c.state.Lost.Role == c.Role }
 // replace starts the next mover once the last has gone.
 func (c Copy) replace(ctx context.Context, env *step.Env) (step.Result, error) {
 	lost := c.state.Lost
-	env.Event(ctx, fmt.Sprintf("replace/%s/%d", c.ID(), c.state.Replaced), corev1.EventTypeNormal, v1alpha1.ReasonCopyStarted,
-		fmt.Sprintf("The mover of %s was cut short: %s. A new one goes on from there (%d of %d)", c.Name, lost.Why, c.state.Replaced, maxReplacements))
+	env.Emit(ctx, event.Normal(v1alpha1.ReasonCopyStarted,
+		"The mover of %s was cut short: %s. A new one goes on from there (%d of %d)", c.Name, lost.Why, c.state.Replaced, maxReplacements).For(fmt.Sprintf("replace/%s/%d", c.ID(), c.state.Replaced)))
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
@@ -186,8 +187,8 @@ func (s Standby) awaitGivenUp(ctx context.Context, env *step.Env) (step.Result, 
 	if s.note().GivenUp == "" {
 		return step.Skip()
 	}
-	env.Event(ctx, "standby/"+s.ID(), corev1.EventTypeNormal, v1alpha1.ReasonCopyStarted,
-		fmt.Sprintf("A Job will copy the last changes to %s, which lengthens the stop. No mover stands by, because %s", s.Name, s.note().GivenUp))
+	env.Emit(ctx, event.Normal(v1alpha1.ReasonCopyStarted,
+		"A Job will copy the last changes to %s, which lengthens the stop. No mover stands by, because %s", s.Name, s.note().GivenUp).For("standby/"+s.ID()))
 	result, err := s.remove(ctx, env)
 	if result.Done {
 		return step.Skip()

@@ -3,7 +3,6 @@ package volume
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -159,8 +159,8 @@ func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev
 	if err := kube.Patch(ctx, env.Own, volume, func() { volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }); err != nil {
 		return err
 	}
-	env.Event(ctx, "spared/"+volume.Name, corev1.EventTypeWarning, v1alpha1.ReasonVolumeRetained, fmt.Sprintf(
-		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name))
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonVolumeRetained,
+		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name).For("spared/"+volume.Name))
 	return nil
 }
 
