@@ -50,7 +50,7 @@ func (r *Record) Save(ctx context.Context) error {
 	if equality.Semantic.DeepEqual(status, r.Stored) {
 		return nil
 	}
-	sent := r.Remediation.DeepCopy()
+	sent := r.DeepCopy()
 	// An older CRD would otherwise drop fields without which no step may run.
 	err := client.WithFieldValidation(r.pass.Client, metav1.FieldValidationStrict).Status().Update(ctx, sent)
 	// The API server reports an unknown field in words alone.
@@ -68,7 +68,7 @@ func (r *Record) Save(ctx context.Context) error {
 
 // Patch changes the Remediation's metadata or spec, and keeps the changes to its status that are not saved yet.
 func (r *Record) Patch(ctx context.Context, change func(*v1alpha1.Remediation)) error {
-	sent := r.Remediation.DeepCopy()
+	sent := r.DeepCopy()
 	if err := kube.Patch(ctx, r.pass.Client, sent, func() { change(sent) }); err != nil {
 		return err
 	}
