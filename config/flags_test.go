@@ -28,7 +28,7 @@ var update = flag.Bool("update", false, "rewrite docs/flags.md")
 const (
 	rewrite = "go test ./config -run TestFlagReference -update"
 	preface = "# Flags\n\nThis page is generated from `--help`, by `" + rewrite + "`.\n" +
-		"A flag that several commands share is described under the first. [Operating](operating.md#flags) says how to set the controller's.\n"
+		"A flag that several commands share is described only once. [Operating](operating.md#flags) says how to set the controller's flags.\n"
 )
 
 var (
@@ -66,7 +66,7 @@ func describeFlags(t *testing.T, page *strings.Builder, seen map[string]string, 
 		fmt.Fprintf(page, "\n| Flag | Default | Meaning |\n| --- | --- | --- |\n%s", strings.Join(rows, ""))
 	}
 	for _, first := range slices.Sorted(maps.Keys(shared)) {
-		fmt.Fprintf(page, "\nAs for `%s`: %s.\n", first, strings.Join(shared[first], ", "))
+		fmt.Fprintf(page, "\nIt also takes these flags, described under `%s`: %s.\n", first, strings.Join(shared[first], ", "))
 	}
 
 	var below []string

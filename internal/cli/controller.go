@@ -25,7 +25,7 @@ func newControllerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Run the controller",
-		Long:  "Run the controller, in a cluster or with KUBECONFIG. Flags that Flux's controllers have mean the same here.",
+		Long:  "Run the controller, in a cluster or with KUBECONFIG. The flags that it shares with Flux's controllers have the same meaning.",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) (err error) {
 			options.Namespace = os.Getenv("RUNTIME_NAMESPACE")
@@ -46,22 +46,22 @@ func newControllerCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.MetricsAddr, "metrics-addr", ":8080", "The address of /metrics.")
-	flags.BoolVar(&options.Pprof, "pprof", false, "Serve /debug/pprof beside the metrics. Neither asks for credentials.")
+	flags.StringVar(&options.MetricsAddr, "metrics-addr", ":8080", "The address on which /metrics is served.")
+	flags.BoolVar(&options.Pprof, "pprof", false, "Also serve /debug/pprof on the metrics address, which has no authentication.")
 	flags.BoolVar(&options.Paused, "paused", false, "Start no plan, and let those that are running finish.")
-	flags.BoolVar(&settings.settings.DiagnoseOnly, "diagnose-only", false, "Make plans and events, and change nothing else, whatever the annotations say.")
-	flags.StringVar(&options.HealthAddr, "health-addr", ":9440", "The address of /healthz and /readyz.")
+	flags.BoolVar(&settings.settings.DiagnoseOnly, "diagnose-only", false, "Write only plans and events. No plan runs, even if it is approved.")
+	flags.StringVar(&options.HealthAddr, "health-addr", ":9440", "The address on which /healthz and /readyz are served.")
 	flags.StringVar(&options.EventsAddr, "events-addr", "", "The URL of notification-controller, such as http://notification-controller.flux-system/.")
-	flags.IntVar(&options.Concurrent, "concurrent", 4, "How many releases are looked at at once.")
-	flags.IntVar(&options.ConcurrentMigrations, "concurrent-migrations", 2, "How many releases may move data at once.")
-	flags.DurationVar(&options.Limits.Step, "step-timeout", 5*time.Minute, "How long a step may go without progress before things are put back.")
+	flags.IntVar(&options.Concurrent, "concurrent", 4, "How many releases the controller reconciles at the same time.")
+	flags.IntVar(&options.ConcurrentMigrations, "concurrent-migrations", 2, "How many releases may copy volumes at the same time.")
+	flags.DurationVar(&options.Limits.Step, "step-timeout", 5*time.Minute, "How long a step may go without progress before the plan fails and its changes are undone.")
 	flags.DurationVar(&options.Limits.Job, "job-timeout", time.Hour, "How long a plan waits for a running Job, or for you to stop an operator's workload.")
 	flags.DurationVar(&options.Retention, "retention", 30*24*time.Hour, "How long a finished Remediation is kept, once its backup claims are gone.")
 	settings.bind(flags)
 	settings.bindMover(flags)
 	options.Watch.BindFlags(flags)
 	cobra.CheckErr(flags.MarkHidden("watch-configs-label-selector"))
-	flags.Lookup("watch-label-selector").Usage = "Handle only the HelmReleases that match, such as sharding.fluxcd.io/key=shard1."
+	flags.Lookup("watch-label-selector").Usage = "Handle only the HelmReleases that match this label selector, such as sharding.fluxcd.io/key=shard1."
 	flags.Lookup("watch-all-namespaces").Usage = "If false, watch only the namespace in RUNTIME_NAMESPACE."
 	options.LeaderElection.BindFlags(flags)
 	logging.BindFlags(flags)

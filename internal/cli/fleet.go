@@ -23,7 +23,7 @@ func (a *approveCommand) bindFleet(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&a.selector, "selector", "l", "", "approve the plans of the HelmReleases with these labels, as in unit=harbor")
 	cmd.Flags().StringVar(&a.fleet.Group, "group", "", "approve the equal plans of this group, whose name status prints")
 	cmd.Flags().BoolVar(&a.fleet.PastFailures, "past-failures", false, "approve plans even if an equal plan has failed on another release")
-	cmd.Flags().IntVar(&a.fleet.WaveSize, "wave-size", 5, "how many plans to approve at once, after the first one has succeeded alone")
+	cmd.Flags().IntVar(&a.fleet.WaveSize, "wave-size", 5, "how many plans each wave approves; one plan goes first as a trial")
 }
 
 func (a *approveCommand) isFleet() bool {

@@ -31,41 +31,41 @@ type settingsFlags struct {
 func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	f.requests, f.limits = map[string]string{"cpu": "100m", "memory": "128Mi"}, map[string]string{"memory": "1Gi"}
 	flags.StringVar(&f.settings.DefaultServiceAccount, "default-service-account", "",
-		"The account to act as for releases that name none. Without this flag, helm-controller's is followed. If empty, our own rights are used.")
-	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "This program's image, which movers run.")
-	flags.StringArrayVar(&f.labels, "mover-label", nil, "A label for movers, as `key=value`. It can be repeated.")
-	flags.StringArrayVar(&f.annotations, "mover-annotation", nil, "An annotation for movers, as `key=value`. It can be repeated.")
-	flags.StringVar(&f.settings.Mover.PriorityClass, "mover-priority-class", "", "The movers' priority class, in place of the consumer's.")
-	flags.BoolVar(&f.settings.Mover.NoRoot, "no-root-movers", false, "Run movers only as the consumer's user, even where admission would allow root.")
-	flags.StringSliceVar(&f.permitted, "permitted-remedies", nil, "The only remedies that may run, whatever the annotations say. Without this flag, all may.")
+		"The service account to impersonate for releases that name none. Defaults to helm-controller's flag of this name. An empty value turns that off.")
+	flags.StringVar(&f.settings.Mover.Image, "mover-image", "helm-remediator:dev", "The image of the movers, which are the pods that copy volumes. Use the controller's image.")
+	flags.StringArrayVar(&f.labels, "mover-label", nil, "A label to add to mover pods, as `key=value`. It can be repeated.")
+	flags.StringArrayVar(&f.annotations, "mover-annotation", nil, "An annotation to add to mover pods, as `key=value`. It can be repeated.")
+	flags.StringVar(&f.settings.Mover.PriorityClass, "mover-priority-class", "", "The priority class of mover pods. Defaults to the application's.")
+	flags.BoolVar(&f.settings.Mover.NoRoot, "no-root-movers", false, "Run movers as the application's user, even in a namespace that admits root pods.")
+	flags.StringSliceVar(&f.permitted, "permitted-remedies", nil, "The only remedies that may run, whatever a release's annotations allow. By default, every remedy may run.")
 	flags.StringSliceVar(&f.settings.Drivers.Cold, "cold-copy-drivers", terms.ColdDrivers(),
-		"CSI drivers whose volumes must not be mounted beside the application. They are copied wholly during the stop. Setting it replaces the list.")
+		"CSI drivers whose volumes cannot be mounted twice. They are copied while the application is stopped. Replaces the default list.")
 	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
-		"CSI drivers or provisioners on which one volume can serve any access mode. On any other, listing it risks corruption.")
+		"CSI drivers or provisioners whose volumes support every access mode, so that a new mode needs no copy. Listing any other driver can corrupt data.")
 	flags.StringSliceVar(&f.recreateKinds, "recreate-kinds", nil,
-		"Custom kinds that may be deleted and created again, as Kind.group. List one only if you know what its controller does on a delete.")
+		"Custom kinds that may be deleted and created again, as Kind.group. List a kind only if you know what its operator does when an object is deleted.")
 	flags.BoolVar(&f.settings.RetriesByDefault, "default-to-retry-on-failure", false,
-		"Whether helm-controller has the feature gate DefaultToRetryOnFailure. Without this flag, that is read from its Deployment.")
+		"Whether helm-controller has the feature gate DefaultToRetryOnFailure. By default, this is read from its Deployment.")
 	f.settings.KubeConfig.BindFlags(flags)
-	flags.Lookup("insecure-kubeconfig-exec").Usage = "Let a release's kubeconfig run a program for its credentials. helm-controller's flag is never followed."
+	flags.Lookup("insecure-kubeconfig-exec").Usage = "Let a release's kubeconfig run a program to get its credentials. This is never inherited from helm-controller."
 	flags.Lookup("insecure-kubeconfig-tls").Usage = "Let a release's kubeconfig turn off the check of its cluster's certificate. " +
-		"Without this flag, the controller follows helm-controller's, and the command line does not."
+		"The controller inherits this from helm-controller by default, but the command line does not."
 	f.bindFederation(flags)
 }
 
 func (f *settingsFlags) bindFederation(flags *pflag.FlagSet) {
 	f.settings.Given = flags.Changed
 	flags.StringVar(&f.settings.Federation.DefaultServiceAccount, "default-kubeconfig-service-account", "",
-		"The account for a spec.kubeConfig.configMapRef that names none. Without this flag, helm-controller's is followed.")
+		"The service account to use if the ConfigMap in spec.kubeConfig.configMapRef names none. Defaults to helm-controller's flag of this name.")
 	flags.BoolVar(&f.settings.Federation.AsSelf, "kubeconfig-as-self", false,
-		"Where there is no such account, send this program's own credentials to the address in that ConfigMap.")
+		"If spec.kubeConfig.configMapRef leads to no service account, send this program's own credentials to the address in the ConfigMap.")
 }
 
 // bindPlanning is bind for a command that people type.
 func (f *settingsFlags) bindPlanning(cmd *cobra.Command) {
 	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.bind(planning)
-	planning.Lookup("default-service-account").Usage = "the account to look as, in place of helm-controller's flag of this name; if empty, your own"
+	planning.Lookup("default-service-account").Usage = "the service account to impersonate for releases that name none; pass an empty value to use your own rights (default: helm-controller's)"
 	planning.BoolVar(&f.settings.Pins, "pin", false, "also print a post-renderer patch that keeps each refused field as it is")
 	cmd.Flags().AddFlagSet(planning)
 }
@@ -74,11 +74,11 @@ func (f *settingsFlags) bindMover(flags *pflag.FlagSet) {
 	mover := &f.settings.Mover
 	flags.IntVar(&mover.Concurrent, "concurrent-copies", 4, "How many claims of one plan are copied at once while the application runs. 0 sets no limit.")
 	flags.StringSliceVar(&mover.PullSecrets, "mover-pull-secrets", nil,
-		"Image pull secrets for movers, in the claim's namespace. The consumer's own are always used.")
-	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "Resource requests of a mover. Setting it replaces the list.")
-	flags.StringToStringVar(&f.limits, "mover-limits", f.limits, "Resource limits of a mover. Setting it replaces the list.")
-	flags.StringToStringVar(&mover.NodeSelector, "mover-node-selector", nil, "Node labels that movers need, beside the consumer's.")
-	flags.StringSliceVar(&f.tolerations, "mover-tolerations", nil, "Taints that movers tolerate, beside the consumer's, as key[=value][:effect].")
+		"Image pull secrets for mover pods, in addition to the application's. They must be in the claim's namespace.")
+	flags.StringToStringVar(&f.requests, "mover-requests", f.requests, "The resource requests of a mover pod. Replaces the default list.")
+	flags.StringToStringVar(&f.limits, "mover-limits", f.limits, "The resource limits of a mover pod. Replaces the default list.")
+	flags.StringToStringVar(&mover.NodeSelector, "mover-node-selector", nil, "A node selector for mover pods, in addition to the application's.")
+	flags.StringSliceVar(&f.tolerations, "mover-tolerations", nil, "Tolerations for mover pods, in addition to the application's. Write each as key[=value][:effect].")
 }
 
 func (f *settingsFlags) parse() (settings access.Settings, err error) {
