@@ -44,7 +44,7 @@ func (v checkView) write(s *screen, output format, unread []string) {
 	if output == formatMarkdown {
 		v.writeMarkdown(s)
 		if len(unread) > 0 {
-			s.write("\n" + notFollowed + ": " + fmt.Sprint(len(unread)) + ".\n")
+			s.line(plain, "\n%s: %d.", notFollowed, len(unread))
 		}
 		return
 	}

@@ -45,7 +45,7 @@ Exit codes:
 		Example: `  helm-remediator plan harbor -n flux-system
   helm template harbor ./chart -n harbor | helm-remediator plan harbor -n flux-system --manifest -`,
 		Args: oneRelease,
-		RunE: func(cmd *cobra.Command, args []string) error { return p.run(cmd, args[0]) },
+		RunE: p.run,
 	}
 	p.bind(cmd, dial)
 	cmd.ValidArgsFunction = p.completeReleases
@@ -55,7 +55,7 @@ Exit codes:
 	return cmd
 }
 
-func (p *planCommand) run(cmd *cobra.Command, arg string) error {
+func (p *planCommand) run(cmd *cobra.Command, args []string) error {
 	settings, err := p.settings.parse()
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (p *planCommand) run(cmd *cobra.Command, arg string) error {
 	if err != nil {
 		return err
 	}
-	view, err := c.planFor(cmd.Context(), arg, manifest)
+	view, err := c.planFor(cmd.Context(), args[0], manifest)
 	if err != nil {
 		return err
 	}

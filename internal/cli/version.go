@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"runtime"
 	"runtime/debug"
 
@@ -40,11 +39,7 @@ func newVersionCommand() *cobra.Command {
 	output := bindFormat(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		doc := buildVersion()
-		if *output != formatText {
-			return output.encode(cmd.OutOrStdout(), doc)
-		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", programName, doc.Version, doc.Go, doc.Platform)
-		return err
+		return output.print(cmd, doc, nil, func(s *screen) { s.line(plain, "%s %s (%s, %s)", programName, doc.Version, doc.Go, doc.Platform) })
 	}
 	return cmd
 }

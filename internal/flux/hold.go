@@ -16,7 +16,7 @@ import (
 
 // IsMarked reports whether a release has our hold annotation or our finalizer.
 func IsMarked(hr *helmv2.HelmRelease) bool {
-	return hr.Annotations[v1alpha1.HoldAnnotation] != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
+	return Holder(hr) != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
 }
 
 // Holder returns the name of the Remediation that has suspended a release, or "". The annotation can be trusted,

@@ -2,7 +2,6 @@ package plans
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -151,9 +150,8 @@ func OutcomeOf(rem *v1alpha1.Remediation) error {
 
 // OutcomeOfAbort returns nil only if the plan was aborted and none of its changes remains.
 func OutcomeOfAbort(rem *v1alpha1.Remediation) error {
-	changed := slices.ContainsFunc(rem.Status.Steps, func(step v1alpha1.Step) bool { return step.State == v1alpha1.StepDone || step.Left })
 	switch phase := rem.Status.Phase; {
-	case phase == v1alpha1.PhaseSucceeded, phase == v1alpha1.PhaseAborted && changed:
+	case phase == v1alpha1.PhaseSucceeded, phase == v1alpha1.PhaseAborted && policy.HasChangedSomething(&rem.Status):
 		return TooLate
 	case phase == v1alpha1.PhaseAborted:
 		return nil
