@@ -46,7 +46,7 @@ The exit codes are those of approve.`,
 	}
 	b.bind(cmd, dial)
 	b.bindYes(cmd)
-	a.planFlags.bind(cmd, "restore only if the plan has this ID")
+	a.bind(cmd, "restore only if the plan has this ID")
 	return cmd
 }
 

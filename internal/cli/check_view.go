@@ -165,11 +165,12 @@ func (v checkView) document(unread []string) checkDocument {
 	for _, r := range v {
 		one := reportDocument{planDocument: documentOf(r.Key, &r.Plan), Chart: r.Chart, New: r.New, Unchanged: r.Unchanged}
 		one.Verdict = verdictOn(r)
-		if r.Err != nil {
+		switch {
+		case r.Err != nil:
 			one.Error = r.Err.Error()
-		} else if r.Start.Reason == policy.None {
+		case r.Start.Reason == policy.None:
 			one.Consent = r.Start.Consent
-		} else if !r.Plan.Summary.Blocked() {
+		case !r.Plan.Summary.Blocked():
 			one.Waits = r.Start.Message
 		}
 		all.Releases = append(all.Releases, one)
