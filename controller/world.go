@@ -14,7 +14,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/release"
-	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -71,16 +70,14 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: why}, nil
 }
 
-func (w *world) Helm(ctx context.Context) (step.Helm, error) {
+func (w *world) Helm(ctx context.Context) (release.Newer, error) {
 	w.fresh = false
 	if err := w.readRelease(ctx); err != nil || flux.HoldOf(w.pass.Release, w.rem) == flux.HoldKept {
-		return step.Helm{}, err
+		return release.Newer{}, err
 	}
 	newer, err := release.Since(ctx, w.cluster.Client, flux.Release(w.pass.Release), w.plan.Revision)
-	return step.Helm{
-		Busy: newer.Pending || !flux.IsIdle(w.pass.Release), Upgraded: newer.Upgraded, Objects: newer.Objects,
-		Tried: newer.Tried, TriedObjects: newer.TriedObjects,
-	}, err
+	newer.Busy = newer.Busy || !flux.IsIdle(w.pass.Release)
+	return newer, err
 }
 
 func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error) {

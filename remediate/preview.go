@@ -30,6 +30,8 @@ type Proposal struct {
 	HasDependencies bool
 	// InstallsServerSide says whether an install uses server-side apply. It is nil for an upgrade.
 	InstallsServerSide *bool
+	// History is Helm's storage, if the caller has read it already.
+	History *release.History
 }
 
 // Preview is Foresee for a manifest that the user has rendered, and may have got wrong.
@@ -45,7 +47,7 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 	if len(objects) == 0 {
 		return nil, release.UnusableError("the manifest holds no objects")
 	}
-	p, err := newPreview(ctx, request, objects)
+	p, err := newPreview(ctx, request, Proposal{Objects: objects, HasDependencies: true})
 	if err != nil {
 		return nil, err
 	}
@@ -74,11 +76,10 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	if proposal.InstallsServerSide != nil {
 		request.Release.ServerSide, request.Release.Force = proposal.InstallsServerSide, false
 	}
-	p, err := newPreview(ctx, request, proposal.Objects)
+	p, err := newPreview(ctx, request, proposal)
 	if err != nil {
 		return nil, err
 	}
-	p.proposal = proposal
 	blockers, err := p.tryDefinitions(ctx, proposal)
 	if err != nil {
 		return nil, err
@@ -90,10 +91,13 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	return p.preview(ctx)
 }
 
-func newPreview(ctx context.Context, request Request, objects []*kube.Object) (p *planner, err error) {
+func newPreview(ctx context.Context, request Request, proposal Proposal) (p *planner, err error) {
 	p = newPlanner(request)
-	p.checkAll, p.proposal.HasDependencies = true, true
-	if p.Target, err = release.Proposed(ctx, p.Client, p.Release, objects, p.Owner.Labels()); err != nil {
+	p.checkAll, p.proposal = true, proposal
+	if p.history, err = proposal.History.For(ctx, p.Client, p.Release); err != nil {
+		return nil, err
+	}
+	if p.Target, err = p.history.Proposed(proposal.Objects, p.Owner.Labels()); err != nil {
 		return nil, err
 	}
 	for _, obj := range p.Target.Objects {

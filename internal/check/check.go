@@ -106,14 +106,17 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 		chart.Build, r.Chart = "", fetched.Name()+" "+fetched.Metadata.Version
 	}
 	site.Secrets = secrets
-	stored, err := c.learnValues(ctx, site, hr, live)
+	history, stored, err := c.learnValues(ctx, site, hr, live)
 	if err != nil {
 		return err
 	}
 	job := render.Job{Release: hr, Ref: flux.Release(hr), Chart: chart, Values: values}
 	uninstalls := flux.Reinstalls(hr, fetched.Name())
 	if uninstalls == nil {
-		if job.Past, err = release.PastOf(ctx, site.Client, job.Ref); err != nil {
+		if history, err = history.For(ctx, site.Client, job.Ref); err != nil {
+			return err
+		}
+		if job.Past, err = history.Past(); err != nil {
 			return err
 		}
 	}
@@ -140,7 +143,7 @@ func (c *Checker) check(ctx context.Context, r *Report, secrets *mask.Mask, prop
 	}
 	proposal := remediate.Proposal{
 		Objects: rendered.Objects, Definitions: rendered.Definitions, Replace: job.Policy() == helmv2.CreateReplace, Uninstalls: uninstalls,
-		DisableTakeOwnership: hr.GetUpgrade().DisableTakeOwnership, HasDependencies: r.New || len(hr.Spec.DependsOn) > 0,
+		DisableTakeOwnership: hr.GetUpgrade().DisableTakeOwnership, HasDependencies: r.New || len(hr.Spec.DependsOn) > 0, History: history,
 	}
 	if install := hr.GetInstall(); job.Past.Latest == 0 {
 		proposal.DisableTakeOwnership, proposal.InstallsServerSide = install.DisableTakeOwnership, new(ptr.Deref(install.ServerSideApply, true))

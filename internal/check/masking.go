@@ -18,15 +18,19 @@ import (
 )
 
 // learnValues teaches the site's mask the values that Secrets supply after the merge, and have supplied before it.
-// It returns Helm's stored revisions. Live is nil for a new release.
-func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, next, live *helmv2.HelmRelease) ([]release.Render, error) {
+// It returns Helm's storage, and the renders in it. Live is nil for a new release.
+func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, next, live *helmv2.HelmRelease) (*release.History, []release.Render, error) {
 	values := flux.LearnValues(ctx, site.Secrets, c.Cluster, next)
 	if live != nil {
 		values = flux.LearnValues(ctx, site.Secrets, c.Inspector.Client, live)
 	}
-	stored, err := release.Renders(ctx, site.Client, flux.Release(cmp.Or(live, next)))
+	history, err := release.ReadHistory(ctx, site.Client, flux.Release(cmp.Or(live, next)))
+	if err != nil {
+		return nil, nil, err
+	}
+	stored, err := history.Renders()
 	values.LearnStored(site.Secrets, stored)
-	return stored, err
+	return history, stored, err
 }
 
 func maskedCopies(m *mask.Mask, objects []*kube.Object) (copies []*kube.Object) {

@@ -49,7 +49,11 @@ func isSecret(ref helmv2.ValuesReference) bool { return ref.Kind == "Secret" }
 // Helm or the user who sees the output, because the text that gets masked reveals what a Secret holds.
 func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster client.Reader, hr *helmv2.HelmRelease) error {
 	values := LearnValues(ctx, m, home, hr)
-	renders, err := release.Renders(ctx, releaseCluster, Release(hr))
+	history, err := release.ReadHistory(ctx, releaseCluster, Release(hr))
+	if err != nil {
+		return err
+	}
+	renders, err := history.Renders()
 	values.LearnStored(m, renders)
 	if err != nil {
 		return err

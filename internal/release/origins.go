@@ -1,13 +1,11 @@
 package release
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // Render is a stored revision's objects, with what they were rendered from.
@@ -26,10 +24,9 @@ type Render struct {
 const maxRenders = 6
 
 // Renders returns the newest revisions and the deployed one, newest first. With an error, it returns those that it could read.
-func Renders(ctx context.Context, c client.Reader, ref Ref) (renders []Render, _ error) {
-	records, err := history(ctx, c, ref)
-	for i, r := range records {
-		if i >= maxRenders && r != baseRecord(records) {
+func (h *History) Renders() (renders []Render, err error) {
+	for i, r := range h.records {
+		if i >= maxRenders && r != h.base() {
 			continue
 		}
 		var stored struct {
@@ -41,18 +38,16 @@ func Renders(ctx context.Context, c client.Reader, ref Ref) (renders []Render, _
 				Templates, Files []struct{ Data []byte }
 			}
 		}
-		if failed := decode(r.secret.Data["release"], &stored); failed != nil {
-			err = UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, failed))
+		if failed := r.decode(&stored); failed != nil {
+			err = failed
 			continue
 		}
-		// Encoding what was decoded from JSON cannot fail.
-		metadata, _ := json.Marshal(stored.Chart.Metadata)
-		render := Render{Values: stored.Config, Defaults: stored.Chart.Values, Files: []string{string(metadata)}, Subcharts: stored.Chart.Metadata["dependencies"] != nil}
+		render := Render{Values: stored.Config, Defaults: stored.Chart.Values, Files: []string{kube.JSON(stored.Chart.Metadata)}, Subcharts: stored.Chart.Metadata["dependencies"] != nil}
 		for _, file := range slices.Concat(stored.Chart.Templates, stored.Chart.Files) {
 			render.Files = append(render.Files, string(file.Data))
 		}
 		for _, part := range append(stored.Hooks, struct{ Manifest string }{stored.Manifest}) {
-			objects, failed := Parse(part.Manifest, ref.Namespace)
+			objects, failed := Parse(part.Manifest, h.ref.Namespace)
 			render.Objects = append(render.Objects, objects...)
 			if failed != nil {
 				err = failed

@@ -1,7 +1,6 @@
 package release
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +11,7 @@ import (
 )
 
 // Proposed returns the target of an upgrade to rendered objects, with the labels that would be added to them.
-func Proposed(ctx context.Context, c client.Reader, ref Ref, rendered []*unstructured.Unstructured, added map[string]string) (*Target, error) {
+func (h *History) Proposed(rendered []*unstructured.Unstructured, added map[string]string) (*Target, error) {
 	var wanted []*unstructured.Unstructured
 	for _, obj := range rendered {
 		// `helm template` prints hooks among the rest, but they are never updated.
@@ -22,11 +21,7 @@ func Proposed(ctx context.Context, c client.Reader, ref Ref, rendered []*unstruc
 			wanted = append(wanted, obj)
 		}
 	}
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
-	return newTarget(ref, records, wanted)
+	return h.target(wanted)
 }
 
 // Foreign says why a target that the user has rendered seems not to be this release's, or returns "".
@@ -93,13 +88,12 @@ type Past struct {
 	Values, Defaults map[string]any
 }
 
-// PastOf reads a release's Past. It returns the zero value for a release that is not installed.
-func PastOf(ctx context.Context, c client.Reader, ref Ref) (Past, error) {
-	records, err := history(ctx, c, ref)
-	if len(records) == 0 {
-		return Past{}, err
+// Past returns the zero value for a release that is not installed.
+func (h *History) Past() (Past, error) {
+	if len(h.records) == 0 {
+		return Past{}, nil
 	}
-	last, err := records[0].read()
+	last, err := h.records[0].read()
 	if err != nil {
 		return Past{}, err
 	}
@@ -107,6 +101,6 @@ func PastOf(ctx context.Context, c client.Reader, ref Ref) (Past, error) {
 		Config map[string]any
 		Chart  struct{ Values map[string]any }
 	}
-	err = decode(baseRecord(records).secret.Data["release"], &base)
-	return Past{records[0].version, last.ApplyMethod == "", base.Config, base.Chart.Values}, err
+	err = h.base().decode(&base)
+	return Past{h.records[0].version, last.ApplyMethod == "", base.Config, base.Chart.Values}, err
 }

@@ -139,7 +139,7 @@ items:
 {apiVersion: batch/v1, kind: Job, metadata: {name: hook, annotations: {helm.sh/hook: pre-upgrade}}}
 `, "harbor")
 	g.Expect(err).NotTo(HaveOccurred())
-	target, err := Proposed(t.Context(), &storage{}, harbor, objects, map[string]string{"added": "yes"})
+	target, err := (&History{ref: harbor}).Proposed(objects, map[string]string{"added": "yes"})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(target.Objects).To(ConsistOf(HaveField("Want", And(HaveField("GetName()", "listed"),
 		HaveField("GetNamespace()", "elsewhere"), HaveField("GetLabels()", HaveKey("added"))))))
@@ -159,4 +159,22 @@ func failedTarget(t *testing.T, c client.Reader, ref Ref) (*Target, error) {
 		return nil, err
 	}
 	return history.Failed()
+}
+
+func TestHistoryIsReadAgainOnlyForAnotherRelease(t *testing.T) {
+	g := NewWithT(t)
+	stored, emptied := &storage{}, &storage{}
+	stored.add(1, "deployed", []byte(`{}`))
+	first, err := (*History)(nil).For(t.Context(), stored, harbor)
+	g.Expect(err).NotTo(HaveOccurred())
+	targetFor := func(change func(*Ref)) (*Target, error) {
+		ref := harbor
+		change(&ref)
+		history, err := first.For(t.Context(), emptied, ref)
+		g.Expect(err).NotTo(HaveOccurred())
+		return history.Proposed(nil, nil)
+	}
+	g.Expect(targetFor(func(ref *Ref) { ref.Force = true })).To(And(HaveField("Latest", 1), HaveField("Method", Replace)))
+	g.Expect(targetFor(func(ref *Ref) { ref.Name = "other" })).To(HaveField("Latest", 0))
+	g.Expect(targetFor(func(ref *Ref) { ref.StorageNamespace = "other" })).To(HaveField("Latest", 0))
 }

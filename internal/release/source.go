@@ -23,7 +23,7 @@ func (t *Target) given() (text []byte, subcharts, known bool) {
 			Templates, Files []struct{ Data []byte }
 		}
 	}
-	if t.source == nil || decode(t.source.secret.Data["release"], &stored) != nil {
+	if t.source == nil || t.source.decode(&stored) != nil {
 		return nil, false, false
 	}
 	texts := [][]byte{stored.Config, stored.Chart.Values, []byte(t.ref.PostRenderers), []byte(t.ref.Proposed)}

@@ -32,7 +32,6 @@ func (e UnusableError) Error() string { return string(e) }
 // revision is the part of Helm's release record that we read. Helm 3's own types drop apply_method,
 // and its driver decompresses without a limit.
 type revision struct {
-	Version     int    `json:"version"`
 	Manifest    string `json:"manifest"`
 	ApplyMethod string `json:"apply_method"`
 	Info        struct {
@@ -55,21 +54,13 @@ type record struct {
 
 // History is Helm's records of one release, as one read of its storage has found them.
 type History struct {
-	ref     Ref
+	ref Ref
+	// records are sorted newest first.
 	records []*record
 }
 
 // ReadHistory reads Helm's storage.
 func ReadHistory(ctx context.Context, c client.Reader, ref Ref) (*History, error) {
-	records, err := history(ctx, c, ref)
-	if err != nil {
-		return nil, err
-	}
-	return &History{ref, records}, nil
-}
-
-// history returns a release's records, newest first.
-func history(ctx context.Context, c client.Reader, ref Ref) ([]*record, error) {
 	var secrets corev1.SecretList
 	if err := c.List(ctx, &secrets, client.InNamespace(ref.StorageNamespace),
 		client.MatchingLabels{"owner": "helm", "name": ref.Name}); err != nil {
@@ -82,7 +73,15 @@ func history(ctx context.Context, c client.Reader, ref Ref) ([]*record, error) {
 		}
 	}
 	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(b.version, a.version) })
-	return records, nil
+	return &History{ref, records}, nil
+}
+
+// For returns the History for a Ref. It reads Helm's storage only if h is nil, or holds another release's records.
+func (h *History) For(ctx context.Context, c client.Reader, ref Ref) (*History, error) {
+	if h == nil || h.ref.Name != ref.Name || h.ref.StorageNamespace != ref.StorageNamespace {
+		return ReadHistory(ctx, c, ref)
+	}
+	return &History{ref, h.records}, nil
 }
 
 func (r *record) status() string { return r.secret.Labels["status"] }
@@ -90,12 +89,19 @@ func (r *record) status() string { return r.secret.Labels["status"] }
 func (r *record) read() (*revision, error) {
 	if r.decoded == nil {
 		decoded := &revision{}
-		if err := decode(r.secret.Data["release"], decoded); err != nil {
-			return nil, UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, err))
+		if err := r.decode(decoded); err != nil {
+			return nil, err
 		}
 		r.decoded = decoded
 	}
 	return r.decoded, nil
+}
+
+func (r *record) decode(into any) error {
+	if err := decode(r.secret.Data["release"], into); err != nil {
+		return UnusableError(fmt.Sprintf("Helm's record %s/%s cannot be read: %v", r.secret.Namespace, r.secret.Name, err))
+	}
+	return nil
 }
 
 func decode(stored []byte, into any) error {

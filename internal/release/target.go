@@ -67,8 +67,8 @@ type Object struct {
 
 // Failed returns the target of the last attempt. That need not be the newest revision, which may be a rollback.
 func (h *History) Failed() (*Target, error) {
-	ref, records := h.ref, h.records
-	for _, r := range records {
+	ref := h.ref
+	for _, r := range h.records {
 		rev, err := r.read()
 		if err != nil {
 			return nil, err
@@ -77,14 +77,14 @@ func (h *History) Failed() (*Target, error) {
 			// Any older failure has been overtaken by this successful install or upgrade.
 			break
 		}
-		if !rev.isFailureOf(ref) || slices.Contains(ref.OtherValues, r.version) {
+		if rev.Chart.Metadata.Version != ref.ChartVersion || !rev.failed(ref) || slices.Contains(ref.OtherValues, r.version) {
 			continue
 		}
 		wanted, err := Parse(rev.Manifest, ref.Namespace)
 		if err != nil {
 			return nil, err
 		}
-		target, err := newTarget(ref, records, wanted)
+		target, err := h.target(wanted)
 		if err != nil {
 			return nil, err
 		}
@@ -108,24 +108,20 @@ func (r *revision) failed(ref Ref) bool {
 	return strings.HasPrefix(r.Info.Description, "Upgrade"+failed) || strings.HasPrefix(r.Info.Description, "Release"+failed)
 }
 
-func (r *revision) isFailureOf(ref Ref) bool {
-	return r.Chart.Metadata.Version == ref.ChartVersion && r.failed(ref)
-}
-
 // Current returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
 func (h *History) Current() (*Target, error) {
-	ref, records := h.ref, h.records
-	deployed, err := baseOf(ref, records)
+	deployed, err := h.deployed()
 	if err != nil {
 		return nil, err
 	}
-	ref.ServerSide = new(true)
-	return newTarget(ref, records, deployed)
+	applied := *h
+	applied.ref.ServerSide = new(true)
+	return applied.target(deployed)
 }
 
 // Unstored returns the target of an attempt of which Helm has no record.
 func (h *History) Unstored() (*Target, error) {
-	target, err := newTarget(h.ref, h.records, nil)
+	target, err := h.target(nil)
 	if err == nil {
 		target.Unknown = true
 	}
@@ -134,29 +130,30 @@ func (h *History) Unstored() (*Target, error) {
 
 // Deployed returns the objects of the revision that the next upgrade starts from.
 func Deployed(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Unstructured, error) {
-	records, err := history(ctx, c, ref)
+	h, err := ReadHistory(ctx, c, ref)
 	if err != nil {
 		return nil, err
 	}
-	return baseOf(ref, records)
+	return h.deployed()
 }
 
-func baseOf(ref Ref, records []*record) ([]*unstructured.Unstructured, error) {
-	if len(records) == 0 {
+func (h *History) deployed() ([]*unstructured.Unstructured, error) {
+	if len(h.records) == 0 {
 		return nil, nil
 	}
-	base, err := baseRecord(records).read()
+	base, err := h.base().read()
 	if err != nil {
 		return nil, err
 	}
-	return Parse(base.Manifest, ref.Namespace)
+	return Parse(base.Manifest, h.ref.Namespace)
 }
 
-func baseRecord(records []*record) *record {
-	return records[max(slices.IndexFunc(records, func(r *record) bool { return r.status() == "deployed" }), 0)]
+func (h *History) base() *record {
+	return h.records[max(slices.IndexFunc(h.records, func(r *record) bool { return r.status() == "deployed" }), 0)]
 }
 
-func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) (*Target, error) {
+func (h *History) target(wanted []*unstructured.Unstructured) (*Target, error) {
+	ref, records := h.ref, h.records
 	target := &Target{ref: ref}
 	serverSide := false
 	if len(records) > 0 {
@@ -175,7 +172,7 @@ func newTarget(ref Ref, records []*record, wanted []*unstructured.Unstructured) 
 		target.Method = Replace
 	}
 
-	deployed, err := baseOf(ref, records)
+	deployed, err := h.deployed()
 	if err != nil {
 		return nil, err
 	}

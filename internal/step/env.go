@@ -2,7 +2,6 @@ package step
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -10,6 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 // Journal stores what must survive a crash.
@@ -30,40 +30,10 @@ type World interface {
 	Interrupted(ctx context.Context) (*v1alpha1.Stop, error)
 	// Outdated returns why Flux would no longer attempt the upgrade, or nil. PartlyDone says that some unit has passed its point of no return.
 	Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error)
-	// Helm returns what Helm has done to the release since the plan was frozen.
-	Helm(ctx context.Context) (Helm, error)
+	// Helm returns what Helm has done to the release since the plan was frozen. That is the zero value for as long as our hold lasts.
+	Helm(ctx context.Context) (release.Newer, error)
 	// IsRunning reports whether the Remediation with that "namespace/name" is running its steps.
 	IsRunning(ctx context.Context, remediation string) (bool, error)
-}
-
-// Helm is what Helm has done since the plan was frozen. It is the zero value for as long as our hold lasts.
-type Helm struct {
-	// Busy is set while an upgrade is under way, or about to be.
-	Busy bool
-	// Upgraded is the number of a newer revision that has been deployed, and Objects are its manifest.
-	Upgraded int
-	Objects  []*kube.Object
-	// Tried is the number of a still newer upgrade, which has failed and has not been rolled back.
-	Tried        int
-	TriedObjects []*kube.Object
-}
-
-// Wants returns an object of the deployed revision, or nil.
-func (h Helm) Wants(ref kube.Ref) *kube.Object { return pick(h.Objects, ref) }
-
-// Sent returns an object as Helm last sent it, or nil, and the number of that revision.
-func (h Helm) Sent(ref kube.Ref) (*kube.Object, int) {
-	if obj := pick(h.TriedObjects, ref); obj != nil {
-		return obj, h.Tried
-	}
-	return h.Wants(ref), h.Upgraded
-}
-
-func pick(objects []*kube.Object, ref kube.Ref) *kube.Object {
-	if i := slices.IndexFunc(objects, func(obj *kube.Object) bool { return kube.RefTo(obj).ID() == ref.ID() }); i >= 0 {
-		return objects[i]
-	}
-	return nil
 }
 
 // Env is what a step works with. A tenant may have written anything in Status and in the snapshots,

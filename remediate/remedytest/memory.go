@@ -7,13 +7,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 // Memory is a stand-in for the controller: a step.Journal and a step.World.
 type Memory struct {
 	// Since is what Helm is said to have done since the plan was made.
-	Since  step.Helm
+	Since  release.Newer
 	Events []event.Event
 
 	snapshots map[string][]*kube.Object
@@ -57,7 +57,7 @@ func (*Memory) Interrupted(context.Context) (*v1alpha1.Stop, error) { return nil
 func (*Memory) Outdated(context.Context, bool) (*v1alpha1.Stop, error) { return nil, nil }
 
 // Helm returns Since.
-func (m *Memory) Helm(context.Context) (step.Helm, error) { return m.Since, nil }
+func (m *Memory) Helm(context.Context) (release.Newer, error) { return m.Since, nil }
 
 // IsRunning knows of no other plan.
 func (*Memory) IsRunning(context.Context, string) (bool, error) { return false, nil }

@@ -7,32 +7,33 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // helmHas is a stand-in that tells what Helm has done since the plan was made.
 type helmHas struct {
 	step.World
-	done step.Helm
+	done release.Newer
 }
 
-func (h helmHas) Helm(context.Context) (step.Helm, error) { return h.done, nil }
+func (h helmHas) Helm(context.Context) (release.Newer, error) { return h.done, nil }
 
 func TestWhenAnUndoGivesWayToHelm(t *testing.T) {
 	const goes, waits, leaves = "goes ahead", "waits", "leaves"
 	for name, c := range map[string]struct {
-		helm   step.Helm
+		helm   release.Newer
 		late   bool
 		relies func(*kube.Object) bool
 		// want is indexed by State.
 		want [3]string
 	}{
 		"nothing has happened":   {want: [3]string{goes, goes, goes}},
-		"upgraded":               {helm: step.Helm{Upgraded: 3}, want: [3]string{leaves, leaves, leaves}},
-		"busy":                   {helm: step.Helm{Busy: true}, want: [3]string{waits, waits, goes}},
-		"busy past the limit":    {helm: step.Helm{Busy: true}, late: true, want: [3]string{leaves, goes, goes}},
-		"failed":                 {helm: step.Helm{Tried: 3}, want: [3]string{leaves, goes, goes}},
-		"failed with old values": {helm: step.Helm{Tried: 3}, relies: func(*kube.Object) bool { return false }, want: [3]string{goes, goes, goes}},
+		"upgraded":               {helm: release.Newer{Upgraded: 3}, want: [3]string{leaves, leaves, leaves}},
+		"busy":                   {helm: release.Newer{Busy: true}, want: [3]string{waits, waits, goes}},
+		"busy past the limit":    {helm: release.Newer{Busy: true}, late: true, want: [3]string{leaves, goes, goes}},
+		"failed":                 {helm: release.Newer{Tried: 3}, want: [3]string{leaves, goes, goes}},
+		"failed with old values": {helm: release.Newer{Tried: 3}, relies: func(*kube.Object) bool { return false }, want: [3]string{goes, goes, goes}},
 	} {
 		g := NewWithT(t)
 		for state, want := range c.want {

@@ -11,7 +11,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -106,7 +106,7 @@ func TestUndoAfterAnUpgradeThatFailedOnSomethingElse(t *testing.T) {
 		manifest := &kube.Object{}
 		r.Expect(yaml.Unmarshal([]byte(remedytest.Service("clusterIP: "+sent(original, peers(r)))), manifest)).To(Succeed())
 		manifest.SetNamespace(r.NS.Name)
-		r.Since = step.Helm{Tried: 3, TriedObjects: []*kube.Object{manifest}}
+		r.Since = release.Newer{Tried: 3, TriedObjects: []*kube.Object{manifest}}
 		return r
 	}
 	t.Run("it has our change", func(t *testing.T) {
