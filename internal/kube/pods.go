@@ -32,8 +32,12 @@ func PodEnded(pod *corev1.Pod) bool {
 
 // JobRunning reports whether a Job has running pods, or is about to have some.
 func JobRunning(job *batchv1.Job) bool {
-	ended := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	return !JobHas(job, batchv1.JobComplete, batchv1.JobFailed) && (job.Status.Active > 0 || !ptr.Deref(job.Spec.Suspend, false))
+}
+
+// JobHas reports whether one of the conditions is true of a Job.
+func JobHas(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {
+	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return slices.Contains(kinds, c.Type) && c.Status == corev1.ConditionTrue
 	})
-	return !ended && (job.Status.Active > 0 || !ptr.Deref(job.Spec.Suspend, false))
 }

@@ -43,3 +43,11 @@ func IsFinal(err error) bool {
 	return errors.As(err, &failure{}) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||
 		apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) || kube.IsDenial(err)
 }
+
+// IgnoreFinal drops an error that no retry would cure.
+func IgnoreFinal(err error) error {
+	if IsFinal(err) {
+		return nil
+	}
+	return err
+}

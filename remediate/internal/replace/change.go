@@ -118,13 +118,3 @@ func (r Replacement) mustKeep(live *kube.Object) string {
 	}
 	return ""
 }
-
-// read returns the live object and its snapshot, provided that the snapshot is the release's.
-func (r Replacement) read(ctx context.Context, env *step.Env) (*kube.Object, []*kube.Object, error) {
-	snapshot, err := OwnSnapshot(ctx, env, r.Ref, r.String())
-	if err != nil {
-		return nil, nil, err
-	}
-	live, err := r.Get(ctx, env.Client)
-	return live, snapshot, err
-}

@@ -33,6 +33,15 @@ func OwnSnapshot(ctx context.Context, env *step.Env, of kube.Ref, key string) ([
 	return snapshot, err
 }
 
+// Read returns an object as it is now, or nil, and its snapshot, provided that the snapshot is the release's.
+func Read(ctx context.Context, env *step.Env, of kube.Ref, key string) (live *kube.Object, snapshot []*kube.Object, err error) {
+	if snapshot, err = OwnSnapshot(ctx, env, of, key); err != nil {
+		return nil, nil, err
+	}
+	live, err = of.Get(ctx, env.Client)
+	return live, snapshot, err
+}
+
 // Remove stores an object with its dependents, and deletes exactly what it stored.
 func (h Handling) Remove(ctx context.Context, env *step.Env, key string, snapshot ...*kube.Object) error {
 	if err := env.PutSnapshot(ctx, key, snapshot); err != nil {

@@ -18,7 +18,7 @@ func (r Replacement) InPlace() step.Step {
 }
 
 func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.read(ctx, env)
+	live, snapshot, err := Read(ctx, env, r.Ref, r.String())
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -44,7 +44,7 @@ func (r Replacement) patch(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (r Replacement) unpatch(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.read(ctx, env)
+	live, snapshot, err := Read(ctx, env, r.Ref, r.String())
 	switch {
 	case err != nil:
 		return step.Result{}, err

@@ -25,7 +25,7 @@ type undoNote struct {
 func (u undoing) key() string { return u.String() + " to put back" }
 
 func (u undoing) putBack(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := u.read(ctx, env)
+	live, snapshot, err := Read(ctx, env, u.Ref, u.String())
 	if err != nil {
 		return step.Result{}, err
 	}

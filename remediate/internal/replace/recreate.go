@@ -23,7 +23,7 @@ func (r Replacement) Recreate(notes *step.Notes) step.Step {
 }
 
 func (r Replacement) recreate(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, snapshot, err := r.read(ctx, env)
+	live, snapshot, err := Read(ctx, env, r.Ref, r.String())
 	if err != nil {
 		return step.Result{}, err
 	}

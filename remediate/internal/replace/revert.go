@@ -1,20 +1,17 @@
 package replace
 
 import (
-	"maps"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // revert takes our change, which led from original to ours, out of live, and keeps all else in live.
 // If both we and somebody else have changed a field, it returns that path, and live must be discarded. A list counts as one field.
 func revert(live, ours, original map[string]any) (conflict string) {
-	keys := slices.Concat(slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(original)))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range sets.List(sets.KeySet(ours).Union(sets.KeySet(original))) {
 		now, made, before := live[key], ours[key], original[key]
 		inner, isMap := now.(map[string]any)
 		switch same := equality.Semantic.DeepEqual; {

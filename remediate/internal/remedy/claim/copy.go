@@ -160,20 +160,19 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	}
 	movers := copier.New(m, c.Mover, setup)
 	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
-	prominent, hidden := c.prominent, c.hidden
 	all := c.newVolume(m,
-		c.summarised(starts, hidden("start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
-		c.summarised(ends, c.listed("copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
-		hidden("remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+		c.summarised(starts, c.step(step.Hidden, "start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
+		c.summarised(ends, c.step(step.Listed, "copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
+		c.step(step.Hidden, "remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
-		hidden("catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
-	all.steps[launchLast] = []step.Step{hidden("start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
-	all.steps[transfer] = []step.Step{prominent("copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
-	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, hidden("remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
+		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
+	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
+	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
+	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, c.step(step.Hidden, "remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
 	if c.Mover.StandBy {
-		all.steps[launchStandby] = []step.Step{hidden("start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
-		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, hidden("await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
-		all.steps[dismiss] = []step.Step{hidden("dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
+		all.steps[launchStandby] = []step.Step{c.step(step.Hidden, "start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, c.step(step.Hidden, "await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
+		all.steps[dismiss] = []step.Step{c.step(step.Hidden, "dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
 		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
 		all.whileStopping = last.CheckNode
 	}
@@ -183,36 +182,35 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 // newVolume lays out the steps that give a claim a new volume, and that keep its old one if it has any.
 // The caller supplies the first mover's steps.
 func (c *planned) newVolume(m volume.Move, start, finish, remove step.Step) layout {
-	hidden := c.hidden
-	commit := c.prominent("cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
+	commit := c.step(step.Prominent, "cut-over", "Cut over %s", v1alpha1.ReasonCutOver, m.CutOver, m.UndoCutOver)
 	commit.Effect = step.Commit
 	all := layout{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
 		launch: {
-			c.summarised(stagedSummary, hidden("create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
+			c.summarised(stagedSummary, c.step(step.Hidden, "create-staging", "Create a staging claim for %s", v1alpha1.ReasonClaimCreated, m.CreateStaging, m.RemoveStaging)),
 			start,
 		},
-		prepared: {finish, hidden("retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
+		prepared: {finish, c.step(step.Hidden, "retain-new", "Retain the new volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainNew, m.ReleaseNew), remove},
 		cutOver:  {commit},
-		bind:     {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		bind:     {c.step(step.Routine, "bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
 		tidy: {
-			hidden("record-backup", "Record the backup of %s", "", m.Record, nil),
-			hidden("remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
-			hidden("release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
+			c.step(step.Hidden, "record-backup", "Record the backup of %s", "", m.Record, nil),
+			c.step(step.Hidden, "remove-staging", "Remove the staging claim of %s", v1alpha1.ReasonCleanedUp, m.RemoveStaging, nil),
+			c.step(step.Hidden, "release-new", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseNew, nil),
 		},
 	}}
 	if c.Vacant {
 		all.beforeStop, all.beforeCutOver, all.steps[cutOver][0].Do = m.CheckVacant, m.CheckVacant, m.CutOverVacant
-		all.steps[tidy][0] = hidden("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
+		all.steps[tidy][0] = c.step(step.Hidden, "restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)
 		return all
 	}
-	backup := c.listed("create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
+	backup := c.step(step.Listed, "create-backup", "Create a backup claim for %s", v1alpha1.ReasonClaimCreated, m.CreateBackup, m.RemoveBackup)
 	all.steps[launch] = slices.Insert(all.steps[launch], 0,
-		c.summarised(retainedSummary, hidden("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
+		c.summarised(retainedSummary, c.step(step.Hidden, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)))
 	all.steps[beforeStop] = []step.Step{backup}
-	all.steps[fence] = []step.Step{c.routine("fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
+	all.steps[fence] = []step.Step{c.step(step.Routine, "fence", "Fence %s", v1alpha1.ReasonFenced, m.Fence, m.Unfence)}
 	// This comes last, since the marks on the old volumes are the first proof that the group is the release's.
 	all.steps[releaseOld] = []step.Step{
-		c.summarised(cleanedSummary, hidden("release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
+		c.summarised(cleanedSummary, c.step(step.Hidden, "release-old", "Restore the reclaim policy of the backup of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)),
 	}
 	return all
 }

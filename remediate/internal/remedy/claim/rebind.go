@@ -60,15 +60,15 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 
 func (rebind) layout(c *planned, setup remedy.Setup) layout {
 	m := c.Move(setup.Notes)
-	commit := c.prominent("rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
+	commit := c.step(step.Prominent, "rebind", "Bind %s again", v1alpha1.ReasonCutOver, m.Rebind, m.UndoCutOver)
 	commit.Effect = step.Commit
 	return layout{beforeStop: m.CheckStop, beforeCutOver: m.CheckCutOver, atEnd: m.Verify, steps: map[phase][]step.Step{
-		launch:     {c.routine("retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
-		fence:      {c.routine("reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
-		transfer:   {c.prominent("await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
+		launch:     {c.step(step.Routine, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
+		fence:      {c.step(step.Routine, "reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
+		transfer:   {c.step(step.Prominent, "await-detached", "Wait until the volume of %s is detached", "", m.AwaitDetached, nil)},
 		cutOver:    {commit},
-		bind:       {c.routine("bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
-		tidy:       {c.routine("restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},
-		releaseOld: {c.routine("release-old", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
+		bind:       {c.step(step.Routine, "bind", "Bind %s", v1alpha1.ReasonCutOver, m.Bind, nil)},
+		tidy:       {c.step(step.Routine, "restore-managers", "Give the fields of %s back to their managers", "", m.Record, nil)},
+		releaseOld: {c.step(step.Routine, "release-old", "Restore the reclaim policy of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
 	}}
 }

@@ -160,13 +160,13 @@ func (restoring) layout(c *planned, setup remedy.Setup) layout {
 	// The first mover runs on the consumer's node, so that the new volume is provisioned there, wherever the backup is.
 	check, fill := movers.As("check", mover.Prepare), movers.As("restore", mover.Final)
 	all := c.newVolume(m,
-		c.hidden("start-check", "Start a mover to check the new volume of %s", v1alpha1.ReasonCopyStarted, check.Start, check.Remove),
-		c.hidden("check-new", "Check the new volume of %s", v1alpha1.ReasonCopied, check.Finish, nil),
-		c.hidden("remove-check", "Remove the first mover of %s", v1alpha1.ReasonCleanedUp, check.Remove, nil))
+		c.step(step.Hidden, "start-check", "Start a mover to check the new volume of %s", v1alpha1.ReasonCopyStarted, check.Start, check.Remove),
+		c.step(step.Hidden, "check-new", "Check the new volume of %s", v1alpha1.ReasonCopied, check.Finish, nil),
+		c.step(step.Hidden, "remove-check", "Remove the first mover of %s", v1alpha1.ReasonCleanedUp, check.Remove, nil))
 	all.steps[prepared] = append(all.steps[prepared],
-		c.routine("start-restore", "Start copying the backup of %s", v1alpha1.ReasonCopyStarted, inOrder(m.CheckSource, fill.Start), fill.Remove),
-		c.prominent("copy-backup", "Copy and verify the backup of %s", v1alpha1.ReasonCopied, inOrder(m.CheckSource, fill.Finish), nil),
-		c.hidden("remove-restore", "Remove the mover of %s", v1alpha1.ReasonCleanedUp, fill.Remove, nil))
+		c.step(step.Routine, "start-restore", "Start copying the backup of %s", v1alpha1.ReasonCopyStarted, inOrder(m.CheckSource, fill.Start), fill.Remove),
+		c.step(step.Prominent, "copy-backup", "Copy and verify the backup of %s", v1alpha1.ReasonCopied, inOrder(m.CheckSource, fill.Finish), nil),
+		c.step(step.Hidden, "remove-restore", "Remove the mover of %s", v1alpha1.ReasonCleanedUp, fill.Remove, nil))
 	return all
 }
 

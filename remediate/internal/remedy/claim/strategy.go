@@ -16,21 +16,16 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// strategy is one way of bringing a claim to its new spec or its new data.
-type strategy interface {
+// migration is one way of bringing a claim to its new spec, with its own data.
+type migration interface {
 	// name identifies the strategy in stored plans.
 	name() string
+	// fits reports whether the strategy suits the claim's volumes.
+	fits(context.Context, *candidate) (bool, error)
 	// plan adds the claim to the work, alone or in a group that shares a stop, and returns the impact.
 	plan(context.Context, *candidate) (string, error)
 	// layout returns the claim's steps and checks.
 	layout(*planned, remedy.Setup) layout
-}
-
-// migration is a strategy that keeps the claim's own data.
-type migration interface {
-	strategy
-	// fits reports whether the strategy suits the claim's volumes.
-	fits(context.Context, *candidate) (bool, error)
 }
 
 // migrations are listed cheapest first. A claim gets the first that fits.
@@ -97,29 +92,11 @@ func (c *candidate) isBlock() bool {
 	return ptr.Deref(c.live.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
-// prominent returns a step for the claim. The title is a format, into which the claim's name is put.
-func (c *planned) prominent(action, title, reason string, do, undo step.Func) step.Step {
-	return step.Step{ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Report: step.Report{Reason: reason}, Do: do, Undo: undo}
-}
-
-func (c *planned) routine(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.prominent(action, title, reason, do, undo)
-	s.Report.Visibility = step.Routine
-	return s
-}
-
-// listed returns a step that shows in the plan, and whose event is not among the HelmRelease's.
-func (c *planned) listed(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.prominent(action, title, reason, do, undo)
-	s.Report.Visibility = step.Listed
-	return s
-}
-
-// hidden returns a housekeeping step whose event is not among the HelmRelease's.
-func (c *planned) hidden(action, title, reason string, do, undo step.Func) step.Step {
-	s := c.prominent(action, title, reason, do, undo)
-	s.Report.Visibility = step.Hidden
-	return s
+// step returns a step for the claim. The title is a format, into which the claim's name is put.
+func (c *planned) step(shown step.Visibility, action, title, reason string, do, undo step.Func) step.Step {
+	return step.Step{
+		ID: action + "/" + c.ID(), Title: fmt.Sprintf(title, c.Name), Report: step.Report{Reason: reason, Visibility: shown}, Do: do, Undo: undo,
+	}
 }
 
 // summarised gives a step a share in one event that sums it up for all of the plan's claims.

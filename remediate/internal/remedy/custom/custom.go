@@ -12,6 +12,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -84,9 +85,7 @@ func upgraded(r remedy.Refused) (*kube.Object, error) {
 
 // differences returns the dotted paths at which two objects' contents differ.
 func differences(prefix string, a, b map[string]any) (paths []string) {
-	keys := slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b)))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range sets.List(sets.KeySet(a).Union(sets.KeySet(b))) {
 		if equality.Semantic.DeepEqual(a[key], b[key]) || prefix == "" && slices.Contains([]string{"apiVersion", "metadata", "status"}, key) {
 			continue
 		}

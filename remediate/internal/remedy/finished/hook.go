@@ -101,7 +101,7 @@ func failedByItself(d *remedy.Draft, h release.Hook, live *kube.Object) bool {
 
 func hasFailed(live *kube.Object) bool {
 	if kube.RefTo(live).Is(kube.Jobs) {
-		return hasCondition(kube.As[batchv1.Job](live), batchv1.JobFailed)
+		return kube.JobHas(kube.As[batchv1.Job](live), batchv1.JobFailed)
 	}
 	return kube.RefTo(live).Is(kube.Pods) && kube.Text(live, "status.phase") == string(corev1.PodFailed)
 }

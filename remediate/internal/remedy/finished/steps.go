@@ -36,12 +36,6 @@ func add(d *remedy.Draft, b *remedy.Blocker) {
 
 func runs(ref kube.Ref) bool { return ref.Is(kube.Jobs) || ref.Is(kube.Pods) }
 
-func hasCondition(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {
-	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return slices.Contains(kinds, c.Type) && c.Status == corev1.ConditionTrue
-	})
-}
-
 // PodsOf returns the pods of a Job or a Pod, newest first, and reports whether the object has ended for good. Other workloads never end.
 func PodsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []corev1.Pod, ended bool, _ error) {
 	switch ref := kube.RefTo(live); {
@@ -55,7 +49,7 @@ func PodsOf(ctx context.Context, c client.Reader, live *kube.Object) (pods []cor
 	err := c.List(ctx, &list, client.InNamespace(live.GetNamespace()), client.MatchingLabels(kube.As[batchv1.Job](live).Spec.Selector.MatchLabels))
 	pods = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, live) })
 	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
-	return pods, hasCondition(kube.As[batchv1.Job](live), batchv1.JobComplete, batchv1.JobFailed) &&
+	return pods, kube.JobHas(kube.As[batchv1.Job](live), batchv1.JobComplete, batchv1.JobFailed) &&
 		!slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !kube.PodEnded(&pod) }), err
 }
 

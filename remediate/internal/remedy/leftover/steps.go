@@ -88,11 +88,7 @@ func (p patch) set(ctx context.Context, env *step.Env, live, to *kube.Object) er
 }
 
 func (p patch) undo(ctx context.Context, env *step.Env) (step.Result, error) {
-	live, err := p.Get(ctx, env.Client)
-	if err != nil {
-		return step.Result{}, err
-	}
-	snapshot, err := replace.OwnSnapshot(ctx, env, p.Ref, p.key())
+	live, snapshot, err := replace.Read(ctx, env, p.Ref, p.key())
 	switch {
 	case err != nil:
 		return step.Result{}, err

@@ -115,11 +115,7 @@ func (r removal) awaitFree(ctx context.Context, env *step.Env) (step.Result, err
 }
 
 func (r removal) putBack(ctx context.Context, env *step.Env) (step.Result, error) {
-	snapshot, err := replace.OwnSnapshot(ctx, env, r.Ref, r.String())
-	if err != nil {
-		return step.Result{}, err
-	}
-	live, err := r.Get(ctx, env.Client)
+	live, snapshot, err := replace.Read(ctx, env, r.Ref, r.String())
 	switch {
 	case err != nil:
 		return step.Result{}, err

@@ -96,11 +96,7 @@ func (s Stopping) orphanDelete(ctx context.Context, env *step.Env, pods []corev1
 }
 
 func (s Stopping) createAgain(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
-	snapshot, err := replace.OwnSnapshot(ctx, env, s.Ref, s.Key())
-	if err != nil {
-		return step.Result{}, err
-	}
-	live, err := s.Get(ctx, env.Client)
+	live, snapshot, err := replace.Read(ctx, env, s.Ref, s.Key())
 	switch {
 	case err != nil:
 		return step.Result{}, err
