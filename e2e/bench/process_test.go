@@ -66,7 +66,7 @@ func benchStartController(t *testing.T, shard string, releases int) *benchContro
 	var log bytes.Buffer
 	cmd := exec.Command(benchProgram, "controller", "--watch-label-selector="+fixture.ShardLabel+"="+shard,
 		"--metrics-addr="+benchMetrics, "--health-addr=0")
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+kubeconfig), &log, &log
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"KUBECONFIG=" + kubeconfig}, &log, &log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	g.Expect(cmd.Start()).To(Succeed())
 	stop := sync.OnceFunc(func() {

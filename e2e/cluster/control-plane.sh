@@ -51,7 +51,7 @@ etcd --data-dir etcd --unsafe-no-fsync --listen-client-urls "$etcd" --advertise-
   --listen-peer-urls "http://127.0.0.1:$((port + 2000))" &>log/etcd &
 kube-apiserver --etcd-servers="$etcd" --advertise-address=10.99.0.1 --secure-port="$port" \
   --service-cluster-ip-range=10.96.0.0/16 --tls-cert-file=pki/api.crt --tls-private-key-file=pki/api.key \
-  --token-auth-file=pki/tokens.csv --authorization-mode=RBAC --allow-privileged \
+  --token-auth-file=pki/tokens.csv --authorization-mode=RBAC --allow-privileged --enable-priority-and-fairness=false \
   --service-account-key-file=pki/sa.key --service-account-signing-key-file=pki/sa.key \
   --service-account-issuer=https://test --kubelet-preferred-address-types=InternalIP \
   --admission-control-config-file=admission.yaml --audit-policy-file=audit.yaml \

@@ -69,15 +69,19 @@ func Audit(t testing.TB, namespaces ...string) func() []Request {
 			break
 		}
 	}
-	return func() (requests []Request) {
+	var requests []Request
+	return func() []Request {
 		t.Helper()
-		for decoder := json.NewDecoder(io.NewSectionReader(log, start, 1<<60)); ; {
+		// Each call reads on from where the last one has stopped.
+		from := start
+		for decoder := json.NewDecoder(io.NewSectionReader(log, from, 1<<60)); ; {
 			var r Request
 			err := decoder.Decode(&r)
 			if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-				return requests
+				return slices.Clone(requests)
 			}
 			must(t, err)
+			start = from + decoder.InputOffset()
 			endOfWatch := r.Verb == "watch" && r.Stage == "ResponseComplete"
 			if !endOfWatch && (len(namespaces) == 0 || slices.Contains(namespaces, r.ObjectRef.Namespace)) {
 				requests = append(requests, r)

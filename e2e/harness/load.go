@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-const (
-	loadPause = 20 * time.Millisecond
-	loadLimit = 15 * time.Minute
-)
+const loadLimit = 15 * time.Minute
+
+// LoadPause is the time between a Load's records, and so how exact its measure of downtime is.
+var LoadPause = 50 * time.Millisecond
 
 // Each request has its own connection, since an open one outlives its Service. The short dial
 // time-out keeps TCP's one-second retransmission out of the measured gaps.
@@ -64,7 +64,7 @@ func Hammer(t testing.TB, address string) *Load {
 		for id, n := rand.String(8), 1; ctx.Err() == nil; n++ {
 			record := fmt.Sprintf("%s-%08d", id, n)
 			l.note(record, post(address, record))
-			time.Sleep(loadPause)
+			time.Sleep(LoadPause)
 		}
 	}()
 	l.WaitMore(1)

@@ -15,24 +15,19 @@ import (
 // Timeout bounds every wait. It is long because parallel tests share few CPUs. E2E_WAIT sets it.
 var Timeout = 3 * time.Minute
 
-const pollInterval = 100 * time.Millisecond
+// PollInterval is the time between a wait's looks. Each look costs the API server time that the controller needs.
+var PollInterval = 250 * time.Millisecond
 
 // Eventually waits until check's assertions hold.
 func Eventually(t testing.TB, what string, check func(g gomega.Gomega)) {
 	t.Helper()
-	gomega.NewWithT(t).Eventually(check, Timeout, pollInterval).Should(gomega.Succeed(), "waiting for %s", what)
-}
-
-// Consistently fails if check's assertions break within d.
-func Consistently(t testing.TB, d time.Duration, what string, check func(g gomega.Gomega)) {
-	t.Helper()
-	gomega.NewWithT(t).Consistently(check, d, pollInterval).Should(gomega.Succeed(), "expecting %s", what)
+	gomega.NewWithT(t).Eventually(check, Timeout, PollInterval).Should(gomega.Succeed(), "waiting for %s", what)
 }
 
 // WaitFor waits until the HelmRelease satisfies done, and returns it.
 func (r *Release) WaitFor(what string, done func(*helmv2.HelmRelease) bool) *helmv2.HelmRelease {
 	r.t.Helper()
-	for deadline := time.Now().Add(Timeout); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); ; time.Sleep(PollInterval) {
 		if hr := r.Get(); done(hr) {
 			return hr
 		}

@@ -29,7 +29,7 @@ func (p *pass) installArgs() []string {
 	return append(args,
 		flag("wait-for-jobs", !spec.DisableWaitForJobs),
 		flag("take-ownership", !spec.DisableTakeOwnership),
-		flag("disable-openapi-validation", spec.DisableOpenAPIValidation),
+		p.validationFlag(spec.DisableOpenAPIValidation),
 		flag("create-namespace", spec.CreateNamespace))
 }
 
@@ -41,7 +41,7 @@ func (p *pass) upgradeArgs(stored revisions) []string {
 	return append(args, "--reset-values",
 		flag("wait-for-jobs", !spec.DisableWaitForJobs),
 		flag("take-ownership", !spec.DisableTakeOwnership),
-		flag("disable-openapi-validation", spec.DisableOpenAPIValidation),
+		p.validationFlag(spec.DisableOpenAPIValidation),
 		flag("cleanup-on-fail", spec.CleanupOnFail),
 		flag("history-max", p.hr.GetMaxHistory()))
 }
@@ -82,6 +82,11 @@ func (p *pass) chartArgs() []string {
 		flag("post-renderer-args", p.hr.Name),
 		flag("post-renderer-args", p.hr.Namespace),
 	}
+}
+
+// validationFlag spares Helm 3 parsing the server's OpenAPI schema for each object, only to learn that the server validates by itself.
+func (p *pass) validationFlag(disabled bool) string {
+	return flag("disable-openapi-validation", disabled || !p.helm4())
 }
 
 func (p *pass) applyArgs(serverSide, force bool) []string {
