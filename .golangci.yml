@@ -3,7 +3,7 @@ run:
   build-tags: [e2e]
 linters:
   default: none
-  enable: [errcheck, gocritic, ineffassign, misspell, revive, staticcheck, unused]
+  enable: [errcheck, gocritic, govet, ineffassign, misspell, revive, staticcheck, unused]
   exclusions:
     rules:
       # Gomega's matchers are made to be dot-imported.

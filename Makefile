@@ -16,7 +16,10 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help test-upgrade test-images test-programs tools generate check-generated lint test test-unit test-e2e test-faults test-actors bench demo demo-here shell down
+.PHONY: help released-programs test-upgrade test-images test-programs tools generate check-generated lint test-faults test-actors bench demo demo-here shell down
+.PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-race test-race-programs test-main-e2e test-rest-e2e test-e2e
+# Two clusters at once are too much for a small machine.
+.NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -58,20 +61,49 @@ check-generated: ## Fail if generated files are out of date
 	go run ./remediate/internal/listgen | diff -u api/v1alpha1/zz_generated.remedies.go - || \
 	{ echo "Generated files are out of date: run make generate." >&2; exit 1; }
 
-lint: ## Run go vet and golangci-lint
+lint: ## Run golangci-lint, which includes go vet
 	@$(TOOLS) lint
-	go vet -tags e2e ./...
 	.tools/bin/golangci-lint run
 
-test: SHORT = -test.short
-test: test-unit test-e2e ## Run the unit tests, and the e2e tests in short: each under one Helm, and none of e2e/long.txt
+# Each package is tested by exactly one of test, test-rest-unit and test-race, if test is given RACE_LATER=1.
+PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./...))
+# These remedies' tests take too long for make test.
+SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
+# These packages share memory between goroutines.
+CONCURRENT := ./controller ./controller/% %/mover ./mover/% %/copier ./internal/cli
 
-# The lint target runs go vet.
-test-unit: ## Run the tests that need no cluster
-	@$(TOOLS) rsync promtool cluster image-$(ARCH)
-	PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -timeout 20m ./...
+# Packages take turns at the API server, so more of them than there are cores keep the machine busy. The lint target runs go vet.
+GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -p 4 -timeout 20m
+RACE_PACKAGES = $(filter $(CONCURRENT),$(PACKAGES))
 
-test-e2e: test-programs ## Run the e2e tests, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
+unit-tools:
+	@$(TOOLS) rsync promtool cluster crds image-$(ARCH)
+
+test: test-main-unit test-main-e2e ## Test every layer, with one cluster test of each main path, as root
+
+test-main-unit: unit-tools
+	$(GO_TEST) $(filter-out $(SLOW) $(if $(RACE_LATER),$(CONCURRENT)),$(PACKAGES))
+
+test-rest-unit: unit-tools ## Test the packages that make test leaves out
+	$(GO_TEST) $(filter-out $(CONCURRENT),$(filter $(SLOW),$(PACKAGES)))
+
+test-unit: unit-tools ## Run all tests that need no kubelet, and so no root
+	$(GO_TEST) ./...
+
+test-race: unit-tools ## Test the concurrent packages under the race detector, which needs a C compiler
+	CGO_ENABLED=1 $(GO_TEST) -race $(RACE_PACKAGES)
+
+# This compiles what test-race needs, and links nothing.
+test-race-programs:
+	CGO_ENABLED=1 go list -race -test -export $(RACE_PACKAGES) >/dev/null
+
+test-main-e2e:
+	@$(MAKE) --no-print-directory test-e2e RUN=@main SHORT=-test.short
+
+test-rest-e2e: ## Run the cluster tests that make test leaves out, each under one Helm, as root (TOPIC=package)
+	@$(MAKE) --no-print-directory test-e2e RUN=@rest SHORT=-test.short
+
+test-e2e: test-programs ## Run all cluster tests, under both Helms, as root (RUN=regex, TOPIC=package, CLUSTER=name to keep the cluster)
 	$(E2E)
 
 test-faults: RUN = TestCrash
@@ -85,10 +117,12 @@ test-actors: TIMEOUT = 8h
 test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=number, E2E_SEED=first seed)
 	E2E_SCHEDULES=$(or $(E2E_SCHEDULES),400) $(E2E)
 
+released-programs: $(RELEASED:%=bin/released/%/image.tar)
+
 test-upgrade: RUN = TestUpgradeInMidMigration
 test-upgrade: TOPIC = platform
-test-upgrade: $(RELEASED:%=bin/released/%/image.tar) test-programs ## Replace each released version by this one in the middle of two migrations, as root (RELEASED=commit for one)
-	for commit in $(RELEASED); do E2E_RELEASED=$(CURDIR)/bin/released/$$commit $(E2E) || exit; done
+test-upgrade: released-programs test-programs ## Replace each released version by this one in the middle of two migrations, as root (RELEASED=commit for one)
+	status=0; for commit in $(RELEASED); do E2E_RELEASED=$(CURDIR)/bin/released/$$commit $(E2E) || status=1; done; exit $$status
 
 bench: RUN = TestBench
 bench: TIMEOUT = 4h

@@ -5,6 +5,7 @@
 #   topics.sh run TOPICS RUN [FLAG...]      runs them one after the other, inside it
 #
 # TOPICS are separated by spaces or commas; none means all. A topic with no test that RUN matches is left out.
+# RUN is a regular expression, or @main for the tests in main-paths.txt, or @rest for all others.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,6 +17,22 @@ die() {
 [[ $# -ge 3 && $1 =~ ^(build|run)$ ]] || die "Usage: topics.sh build|run TOPICS RUN [FLAG...]"
 action=$1 wanted=${2//,/ } run=$3
 shift 3
+
+# main_paths prints the list as a pattern. A name that no test has would shrink make test unnoticed.
+main_paths() {
+  local names name
+  names=$(grep -vE '^(#|$)' main-paths.txt)
+  for name in $names; do
+    grep -q "^func ${name%%/*}(" -- */*_test.go || die "e2e/main-paths.txt names ${name%%/*}, and there is no such test."
+  done
+  sed -E 's#[^/]+#^&$#g' <<<"$names" | paste -sd'|'
+}
+
+skip=
+case $run in
+@main) run=$(main_paths) ;;
+@rest) run=. skip=$(main_paths) ;;
+esac
 
 # may_match reads the source, so that what is left out is not even compiled. It ignores RUN's parts for
 # subtests, and says yes if grep cannot read the rest.
@@ -39,14 +56,10 @@ if [[ $action == build ]]; then
   exec go test -tags e2e -c -ldflags='-s -w' -o ../bin/e2e/ "${topics[@]/#/./}"
 fi
 
-if [[ " $* " == *" -test.short "* ]]; then
-  set -- "$@" -test.skip "$(sed -E '/^(#|$)/d; s#[^/]+#^&$#g' long.txt | paste -sd'|')"
-fi
-
 failed=()
 for topic in "${topics[@]}"; do
   SECONDS=0 verdict=ok
-  env -C "$topic" "../../bin/e2e/$topic.test" -test.paniconexit0 -test.run "$run" "$@" || verdict=FAIL failed+=("$topic")
+  env -C "$topic" "../../bin/e2e/$topic.test" -test.paniconexit0 -test.run "$run" -test.skip "$skip" "$@" || verdict=FAIL failed+=("$topic")
   printf '%-4s\te2e/%s\t%ds\n' $verdict "$topic" $SECONDS
 done
 if ((${#failed[@]})); then
