@@ -25,6 +25,7 @@ var accidents = []struct {
 	{regexp.MustCompile(`-[b-df-hj-np-tv-xz24-9]{5}\b`), "-POD"},
 	{regexp.MustCompile(`\b\d+(\.\d+){3}\b`), "ADDRESS"},
 	{regexp.MustCompile(`\d+ files, [\d.]+ \w*B`), "DATA"},
+	{regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d UTC`), "DATE"},
 	{regexp.MustCompile(`stopped for \S+`), "stopped for TIME"},
 	{regexp.MustCompile(`node port \d+`), "node port PORT"},
 }

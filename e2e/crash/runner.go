@@ -148,28 +148,34 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 			}
 		}
 	})
-	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	f.Install(s.From, append(s.Edits[:len(s.Edits):len(s.Edits)], f.OwnShard(), fixture.Allow(s.Allow))...)
 	if s.Prepare != nil {
 		s.Prepare(f, &s)
 	}
-	revisions := f.Revisions()
+	revisions, earlier := f.Revisions(), f.Remediations()
+	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	before, pods := f.Baseline(), f.PodUIDs(s.KeepsPodsOf)
 	if s.Load != nil {
 		before.Hammer(s.Load[0], s.Load[1:]...)
 	}
 
-	f.Publish(s.To)
+	if s.Begin != nil {
+		s.Begin(f)
+	} else {
+		f.Publish(s.To)
+		// Those are the failure and one retry.
+		s.Revisions = 2
+	}
 	if s.EndsAs == "" {
-		f.Repaired()
-		f.Expect(f.Revisions()).To(Equal(revisions+2), "the failure and one retry")
+		f.Repaired(earlier...)
+		f.Expect(f.Revisions()).To(Equal(revisions+s.Revisions), "Helm's revisions")
 	} else {
 		f.Expect(f.Await(s.EndsAs).Status.Message).To(HaveSuffix("Everything was put back"))
 		f.ExpectOldVolumes(before)
 	}
 	before.Intact()
 	stop()
-	f.Expect(f.Remediations()).To(HaveLen(1))
+	f.Expect(f.Remediations()).To(HaveLen(len(earlier) + 1))
 	if s.KeepsPodsOf != "" {
 		f.Expect(f.PodUIDs(s.KeepsPodsOf)).To(And(Not(BeEmpty()), Equal(pods)), "no pod is restarted")
 	}

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -32,8 +35,11 @@ type Scenario struct {
 	From, To harness.Chart
 	Allow    string
 	Edits    []harness.Edit
-	// Prepare comes after the install, and may change To.
+	// Prepare comes after the install, before the controller starts. It may change To.
 	Prepare func(*fixture.Fixture, *Scenario)
+	// Begin, if set, starts the plan in the place of publishing To. Revisions is how many Helm then adds.
+	Begin     func(*fixture.Fixture)
+	Revisions int
 	// Rebinds lists the test cluster's provisioner in --rebind-drivers.
 	Rebinds bool
 	// Load is a writer's Service, followed by its claims.
@@ -46,11 +52,14 @@ type Scenario struct {
 	Check  func(*fixture.Fixture)
 }
 
-// Scenarios lists the longest first, so that the short ones fill the end of a parallel run.
+// Scenarios lists all of them. A scenario's place decides its sample of crashes, so a new one goes last.
 func Scenarios() []Scenario {
 	tiered := func(tier string) harness.Chart {
 		web := charts.Edited(harness.Writer("web"), "abels: {app: web}", "abels: {app: web, tier: "+tier+"}")
 		return harness.Templates(web)
+	}
+	selecting := func(tier string) harness.Chart {
+		return harness.Templates(charts.Edited(harness.Writer("web"), "{app: web}", "{app: web, tier: "+tier+"}"))
 	}
 	recreate := charts.Edited(charts.Workload("Deployment", "idle"), "spec:\n  selector:", "spec:\n  strategy: {type: Recreate}\n  selector:")
 	serving := func(port string) string {
@@ -165,7 +174,46 @@ func Scenarios() []Scenario {
 		Check: func(f *fixture.Fixture) {
 			f.Expect(f.Story()).To(ContainElement(fixture.Containing("kept the end of its log")))
 		},
+	}, {
+		// The rollback gives the Service its old selector back, so the plan has to move it along with the pods.
+		Name: "orphan-workload-service", From: selecting("old"), KeepsPodsOf: "web",
+		Prepare: func(f *fixture.Fixture, _ *Scenario) {
+			f.Publish(selecting("new"), func(hr *helmv2.HelmRelease) {
+				hr.Spec.Upgrade.Remediation = &helmv2.UpgradeRemediation{RemediateLastFailure: new(true)}
+			})
+			f.WaitStalled()
+			f.Expect(f.Service("web").Spec.Selector).To(HaveKeyWithValue("tier", "old"))
+		},
+		Begin: func(f *fixture.Fixture) { f.Update(fixture.Allow("orphan-workload")) }, Revisions: 1,
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Steps).To(ContainElement(And(
+				HaveField("ID", HaveSuffix("/Service/"+f.Target+"/web")), HaveField("State", v1alpha1.StepDone))))
+			f.Expect(f.Service("web").Spec.Selector).To(HaveKeyWithValue("tier", "new"))
+		},
+	}, {
+		Name: "restore-vacant", Allow: "migrate-pvc", From: charts.Data(provisioner.Shared, charts.RWO), Prepare: migrateAndLoseClaim,
+		Begin: func(f *fixture.Fixture) {
+			backup := f.Remediations()[0].Status.Backups[0].Name
+			f.Expect(f.CLI("", "backup", "restore", backup, "--yes", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
+		},
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[1].Status.Backups).To(BeEmpty())
+			f.Expect(os.ReadFile(filepath.Join(f.ClaimDir("data"), "state"))).To(BeEquivalentTo("before"))
+		},
 	}}
+}
+
+// migrateAndLoseClaim leaves a backup claim, and no claim "data".
+func migrateAndLoseClaim(f *fixture.Fixture, _ *Scenario) {
+	stop := fixture.StartController(f.T, harness.ControllerConfig(f.T, v1alpha1.Component), f.OwnOptions())
+	defer stop()
+	f.Expect(os.WriteFile(filepath.Join(f.ClaimDir("data"), "state"), []byte("before"), 0o644)).To(Succeed())
+	f.Publish(charts.Data(provisioner.Shared, charts.RWX))
+	f.Repaired()
+	f.ExpectNoLeftovers()
+	f.Kubectl("delete", "pvc", "data", "--wait=false")
+	f.Kubectl("delete", "pod", "--all")
+	f.Kubectl("delete", "pvc", "data", "--ignore-not-found")
 }
 
 // abortBeforeCutOver sets spec.abort at the last moment, so that the write which would commit the plan meets a conflict.
