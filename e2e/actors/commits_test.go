@@ -150,7 +150,7 @@ func TestRevertedAfterTheMigration(t *testing.T) {
 
 	f.Publish(harness.Templates(charts.SharedClaim("data", charts.RWO)))
 	f.AwaitEvent(v1alpha1.ReasonPlanWaiting, "reverses")
-	harness.Consistently(t, 2*time.Second, "no suspension", func(g Gomega) { g.Expect(f.Get().Generation).To(Equal(generation)) })
+	f.ExpectSteady("no suspension", func(g Gomega) { g.Expect(f.Get().Generation).To(Equal(generation)) })
 	f.ExpectOldVolumes(migrated)
 
 	f.Approve(f.Await(v1alpha1.PhaseAwaitingApproval, first))

@@ -74,7 +74,7 @@ func expectNoSecondAttempt(f *fixture.Fixture) {
 		return hr.Status.ObservedGeneration == hr.Generation && !conditions.IsReconciling(hr)
 	})
 	generation := f.Get().Generation
-	harness.Consistently(f.T, time.Second, "no further suspension", func(g Gomega) {
+	f.ExpectSteady("no further suspension", func(g Gomega) {
 		g.Expect(f.Get().Generation).To(Equal(generation))
 		g.Expect(f.Remediations()).NotTo(ContainElement(HaveField("Status.Phase", v1alpha1.PhaseRunning)))
 	})
@@ -270,11 +270,12 @@ func TestWaitsForDependency(t *testing.T) {
 
 func TestOldRemediationsArePruned(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
-	shard := f.OwnController(func(o *controller.Options) { o.Retention = time.Second })
+	const retention = time.Second
+	shard := f.OwnController(func(o *controller.Options) { o.Retention = retention })
 	f.Install(harness.Templates(charts.SharedClaim("data", charts.RWO)), shard, fixture.Allow("migrate-pvc"))
 	f.Publish(harness.Templates(charts.SharedClaim("data", charts.RWX)))
 	done := f.Repaired()
-	harness.Consistently(t, 3*time.Second, "the backup to keep its record", func(g Gomega) { g.Expect(f.Remediations()).To(HaveLen(1)) })
+	f.ExpectSteadyBeyond(retention, "the backup to keep its record", func(g Gomega) { g.Expect(f.Remediations()).To(HaveLen(1)) })
 	f.Kubectl("delete", "pvc", done.Status.Backups[0].Name)
 	f.WaitUntil("the record and its Secrets to go", func(g Gomega) {
 		var secrets corev1.SecretList

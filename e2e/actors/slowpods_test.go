@@ -31,7 +31,8 @@ func TestAbortWhileThePodShutsDown(t *testing.T) {
 
 	abortPlan(f)
 	f.AwaitEvent(v1alpha1.ReasonPuttingBack)
-	harness.Consistently(t, 4*time.Second, "no successor beside the old pod", func(g Gomega) {
+	f.ExpectSteady("no successor beside the old pod", func(g Gomega) {
+		g.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeZero()))
 		g.Expect(f.PodUIDs("web")).To(Equal(old))
 	})
 	releaseWriter(f)
@@ -56,7 +57,7 @@ func TestShutdownOutlastsTheStepLimit(t *testing.T) {
 	f.WaitUntil("the plan to wait for the pod", func(g Gomega) {
 		g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Message).To(fixture.Containing("pod web-", "to stop"))
 	})
-	harness.Consistently(t, 3*limit, "the plan to go on waiting", func(g Gomega) {
+	f.ExpectSteadyBeyond(3*limit, "the plan to go on waiting", func(g Gomega) {
 		g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Run.Stop).To(BeNil())
 		g.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeZero()))
 	})
@@ -80,7 +81,8 @@ func TestDowntimeCountsUntilReady(t *testing.T) {
 	f.WaitUntil("the new pod to run", func(g Gomega) {
 		g.Expect(f.Pods(map[string]string{"app": "web"})).To(ConsistOf(HaveField("Status.Phase", corev1.PodRunning)))
 	})
-	harness.Consistently(t, 6*time.Second, "the plan to last while the pod is not Ready", func(g Gomega) {
+	// The time that passes here must show in the downtime.
+	f.ExpectSteadyBeyond(6*time.Second, "the plan to last while the pod is not Ready", func(g Gomega) {
 		g.Expect(f.Remediations()).To(ConsistOf(HaveField("Status.Phase", v1alpha1.PhaseRunning)))
 	})
 	atLeast := time.Since(wasDown)

@@ -5,7 +5,6 @@ package actors
 import (
 	"slices"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	batchv1 "k8s.io/api/batch/v1"
@@ -105,7 +104,7 @@ func TestJobStartsAroundTheStop(t *testing.T) {
 
 			f.AwaitEvent(v1alpha1.ReasonPostponed, "long")
 			awaitServing(before)
-			harness.Consistently(t, 2*time.Second, "the application to run beside the Job", func(g Gomega) {
+			f.ExpectSteady("the application to run beside the Job", func(g Gomega) {
 				g.Expect(f.Deployment("web").Spec.Replicas).To(HaveValue(BeEquivalentTo(1)))
 				g.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimBound))
 			})

@@ -3,7 +3,6 @@ package apitest_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/runtime/conditions"
@@ -42,12 +41,17 @@ spec:
     spec: {restartPolicy: Never, containers: [{name: mover, image: mover}]}
 `
 
-// staysAt waits for the pods to match, and sees that they stay so.
+// staysAt waits for the pods to match, and sees that they stay so while the stand-ins bring up a later pod elsewhere.
 func staysAt(t *testing.T, ns *apitest.Namespace, pods OmegaMatcher, filters ...apitest.Filter) {
 	t.Helper()
 	check := func(g Gomega) { g.Expect(ns.Pods(filters...)).To(pods) }
 	ns.Eventually("the pods", check)
-	NewWithT(t).Consistently(check, 200*time.Millisecond).Should(Succeed())
+	later := apitest.New(t)
+	later.Create(web)
+	later.Eventually("a later pod to be Ready", func(g Gomega) {
+		g.Expect(later.Pods()).To(ConsistOf(HaveField("Status.ContainerStatuses", ConsistOf(HaveField("Ready", true)))))
+	})
+	check(NewWithT(t))
 }
 
 func TestPodGoesAsFarAsItIsLet(t *testing.T) {

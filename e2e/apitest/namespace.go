@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	timeout      = time.Minute
+	// timeout bounds every wait. One wait may span most of a migration, beside 15 other tests on a busy machine.
+	timeout      = 3 * time.Minute
 	pollInterval = 25 * time.Millisecond
 )
 

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/fluxcd/pkg/runtime/leaderelection"
 	. "github.com/onsi/gomega"
@@ -23,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
@@ -68,12 +68,27 @@ func startControllerProcess(f *fixture.Fixture, args ...string) controllerProces
 	return p
 }
 
-// migrateUntilFenced returns once the final copy of a migration under load has begun.
-func migrateUntilFenced(f *fixture.Fixture) *fixture.Baseline {
+// migrateUntilFenced does something to the controller once the final copy of a migration under load has begun, and before the cut-over.
+func migrateUntilFenced(f *fixture.Fixture, do func()) *fixture.Baseline {
 	f.T.Helper()
+	meanwhile := f.RefuseStep("Cut over")
 	before := f.StartOwnMigration(provisioner.Shared, "1Gi", nil)
-	f.AwaitStep("Copy and verify the changes")
+	meanwhile(do)
 	return before
+}
+
+// awaitBinder returns once Kubernetes' binder has had another look at the claim. It takes claims in order, so its
+// complaint about a later one shows that.
+func awaitBinder(f *fixture.Fixture) {
+	f.T.Helper()
+	f.Touch(f.Claim("data"))
+	f.Apply(harness.Claim("later", `""`, charts.RWO, "1Gi"))
+	f.WaitUntil("the binder to get to a later claim", func(g Gomega) {
+		var events corev1.EventList
+		f.List(&events, client.MatchingFields{"involvedObject.name": "later", "reason": "FailedBinding"})
+		g.Expect(events.Items).NotTo(BeEmpty())
+	})
+	f.Kubectl("delete", "pvc", "later")
 }
 
 // expectMigratedOnce checks the end of a migration that several controllers have worked on.
@@ -91,13 +106,13 @@ func expectMigratedOnce(f *fixture.Fixture, before *fixture.Baseline) {
 func TestCrashBySIGKILL(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
 	first := startControllerProcess(f)
-	before := migrateUntilFenced(f)
-	f.Expect(first.Kill()).To(Succeed())
-	<-first.ended
-	harness.Consistently(t, 2*time.Second, "the fence to hold with no controller", func(g Gomega) {
-		g.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost))
-		g.Expect(f.Get().Spec.Suspend).To(BeTrue())
+	before := migrateUntilFenced(f, func() {
+		f.Expect(first.Kill()).To(Succeed())
+		<-first.ended
 	})
+	awaitBinder(f)
+	f.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost), "the fence holds with no controller")
+	f.Expect(f.Get().Spec.Suspend).To(BeTrue())
 
 	startControllerProcess(f)
 	expectMigratedOnce(f, before)
@@ -127,10 +142,11 @@ func TestCrashOfLeader(t *testing.T) {
 	firstID := leader()
 	startControllerProcess(f, election...)
 
-	before := migrateUntilFenced(f)
-	f.Expect(first.Signal(syscall.SIGSTOP)).To(Succeed())
-	f.Expect(leader()).To(Equal(firstID))
-	f.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost))
+	before := migrateUntilFenced(f, func() {
+		f.Expect(first.Signal(syscall.SIGSTOP)).To(Succeed())
+		f.Expect(leader()).To(Equal(firstID))
+		f.Expect(f.Claim("data").Status.Phase).To(Equal(corev1.ClaimLost))
+	})
 	f.Repaired()
 	f.Expect(leader()).NotTo(Equal(firstID))
 

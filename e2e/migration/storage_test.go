@@ -280,7 +280,7 @@ func TestStorageSlowCopy(t *testing.T) {
 		g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Progress).NotTo(BeNil())
 	})
 	setLimit(shortStepLimit)
-	harness.Consistently(t, 2*shortStepLimit, "the copy to outlive the limit", func(g Gomega) {
+	f.ExpectSteadyBeyond(2*shortStepLimit, "the copy to outlive the limit", func(g Gomega) {
 		g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Steps).To(ContainElement(And(
 			HaveField("Name", "Copy and verify data"), HaveField("State", v1alpha1.StepRunning))))
 	})

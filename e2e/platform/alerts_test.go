@@ -12,17 +12,19 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/synthetic"
 )
 
 // receiver is on loopback, behind the two examples.
@@ -31,12 +33,13 @@ type receiver struct {
 	shard harness.Edit
 
 	mu sync.Mutex
-	// chat has the reasons that were delivered, and pages the actions on the release's incident.
-	chat, pages []string
+	// chat has the reasons that were delivered, and incident the last action on the pager. Both are by the HelmRelease's UID.
+	chat     map[types.UID][]string
+	incident map[types.UID]string
 }
 
 func newReceiver(t *testing.T, options harness.Options) *receiver {
-	r := &receiver{Fixture: fixture.UnderOneHelm(t, options)}
+	r := &receiver{Fixture: fixture.UnderOneHelm(t, options), chat: map[types.UID][]string{}, incident: map[types.UID]string{}}
 	server := httptest.NewServer(r)
 	t.Cleanup(server.Close)
 	local := strings.NewReplacer("namespace: apps", "namespace: "+r.Namespace, "type: slack", "type: generic",
@@ -55,36 +58,55 @@ func newReceiver(t *testing.T, options harness.Options) *receiver {
 
 func (r *receiver) ServeHTTP(_ http.ResponseWriter, request *http.Request) {
 	var body struct {
-		Reason string `json:"reason"`
-		Action string `json:"event_action"`
+		Reason   string                  `json:"reason"`
+		About    struct{ UID types.UID } `json:"involvedObject"`
+		Action   string                  `json:"event_action"`
+		Incident types.UID               `json:"dedup_key"`
 	}
 	_ = json.NewDecoder(request.Body).Decode(&body)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch request.URL.Path {
 	case "/chat":
-		r.chat = append(r.chat, body.Reason)
+		r.chat[body.About.UID] = append(r.chat[body.About.UID], body.Reason)
 	case "/v2/enqueue":
-		r.pages = append(r.pages, body.Action)
+		r.incident[body.Incident] = body.Action
 	}
 }
 
-func (r *receiver) seen() (chat []string, incident string) {
+func (r *receiver) seen(hr *helmv2.HelmRelease) (chat []string, incident string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.chat), append([]string{""}, r.pages...)[len(r.pages)]
+	return slices.Clone(r.chat[hr.UID]), r.incident[hr.UID]
 }
 
 // expect waits for reasons in the chat, and for the incident to come to rest in a state.
 func (r *receiver) expect(incident string, reasons ...string) {
 	r.T.Helper()
 	check := func(g Gomega) {
-		chat, last := r.seen()
+		chat, last := r.seen(r.Get())
 		g.Expect(chat).To(ContainElements(reasons))
 		g.Expect(last).To(Equal(incident))
 	}
 	r.WaitUntil("the notifications", check)
-	harness.Consistently(r.T, 1500*time.Millisecond, "the incident to stay so", check)
+	if incident == "trigger" {
+		r.ExpectSteady("the incident to stay open", check)
+	}
+	r.awaitBacklog()
+	check(r.WithT)
+}
+
+// awaitBacklog returns once all that the controller has had to tell is delivered. It tells in order, so a warning
+// about another release comes after that.
+func (r *receiver) awaitBacklog() {
+	r.T.Helper()
+	other := synthetic.New(r.Namespace, "other-"+rand.String(5), r.shard, fixture.Allow("typo"))
+	r.Expect(other.Install(r.T.Context())).To(Succeed())
+	r.WaitUntil("a later warning", func(g Gomega) {
+		chat, incident := r.seen(other.HR)
+		g.Expect(chat).To(ContainElement(v1alpha1.ReasonInvalidAnnotation))
+		g.Expect(incident).To(Equal("trigger"))
+	})
 }
 
 func TestAlertsFollowAPlan(t *testing.T) {
@@ -98,7 +120,7 @@ func TestAlertsFollowAPlan(t *testing.T) {
 	r.Approve(plan)
 	r.Repaired()
 	r.expect("resolve", v1alpha1.ReasonApproved, v1alpha1.ReasonSucceeded)
-	chat, _ := r.seen()
+	chat, _ := r.seen(r.Get())
 	r.Expect(chat).To(HaveLen(4), "nothing twice, no step, and none of helm-controller's")
 }
 
@@ -123,7 +145,7 @@ func TestAlertsTellOfWhatHasNoPlan(t *testing.T) {
 		hr.Spec.Upgrade.Remediation = &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}
 	})
 	r.WaitUntil("the notifications", func(g Gomega) {
-		chat, _ := r.seen()
+		chat, _ := r.seen(r.Get())
 		g.Expect(chat).To(ContainElements(v1alpha1.ReasonUninstallArmed, v1alpha1.ReasonInvalidAnnotation))
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 
@@ -98,14 +97,21 @@ func TestFleetAtRestIsLeftAlone(t *testing.T) {
 		release = synthetic.New(f.Namespace, fmt.Sprint("unit-", i), f.OwnShard(), fixture.Allow(remedies))
 		f.Expect(release.Install(t.Context())).To(Succeed())
 	}
-	requests := fleetController(f)
+	// With one worker, a look at one release shows that the controller has finished with those before it in the queue.
+	requests := fleetController(f, func(o *controller.Options) { o.Concurrent = 1 })
 	f.WaitUntil("the controller to look at the fleet", func(g Gomega) {
-		g.Expect(requests()).To(ContainElement(HaveField("ObjectRef.Name", release.HR.Name)))
+		for _, name := range []string{"unit-1", "unit-2", "unit-3"} {
+			g.Expect(requests()).To(ContainElement(HaveField("ObjectRef.Name", name)))
+		}
 	})
 	// Flux writes to a healthy release too.
 	harness.ForceRetry(release.HR)
 	f.Expect(harness.Client.Update(t.Context(), release.HR)).To(Succeed())
-	time.Sleep(2 * time.Second)
+	latecomer := synthetic.New(f.Namespace, "latecomer", f.OwnShard(), fixture.Allow("rerun-job"))
+	f.Expect(latecomer.Install(t.Context())).To(Succeed())
+	f.WaitUntil("the controller to get past that write", func(g Gomega) {
+		g.Expect(requests()).To(ContainElement(HaveField("ObjectRef.Name", latecomer.HR.Name)))
+	})
 	f.Expect(requests()).NotTo(ContainElement(Satisfy(fixture.WritesOrReadsSecret)))
 
 	f.Expect(release.AttemptUpgrade(t.Context())).To(Succeed())

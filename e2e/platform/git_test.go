@@ -5,7 +5,6 @@ package platform
 import (
 	"strings"
 	"testing"
-	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
@@ -26,7 +25,7 @@ const (
 	olderPlan    = "a0123456789b"
 )
 
-// gitOps is a release of one claim, and a writer on it, that a Kustomization applies twice a second.
+// gitOps is a release of one claim, and a writer on it, that a Kustomization applies.
 type gitOps struct {
 	*fixture.Fixture
 	repo   *harness.Repository
@@ -47,7 +46,7 @@ func stallUnderGit(t *testing.T, spec, approved string) *gitOps {
 	g := &gitOps{Fixture: fixture.UnderOneHelm(t, harness.Options{}), spec: spec}
 	g.repo, g.writer = harness.NewRepository(t, g.Namespace, "apps"), charts.Edited(harness.Writer("web", "data"), "spec:\n  selector: {matchL", "spec:\n  replicas: 1\n  selector: {matchL")
 	g.Offer(claimChart(charts.RWO))
-	g.Apply(g.repo.Kustomization("interval: 500ms"))
+	g.Apply(g.repo.Kustomization("interval: 1h, retryInterval: 500ms"))
 	g.commit(approvedInGit(approved))
 	g.WaitReady()
 	g.ClaimDir("data")
@@ -64,20 +63,28 @@ func (g *gitOps) commit(edits ...harness.Edit) {
 }
 
 func (g *gitOps) byCommand() {
+	g.repo.ReconcileConstantly()
 	g.Expect(g.CLI("", "approve", "app", "--yes")).To(fixture.ExitsWith(0, "Approved plan"))
 }
 
+// A plain kubectl's approval lasts only if the controller sees it before the next reconcile, so none comes until then.
 func (g *gitOps) byKubectl() {
 	g.Kubectl("annotate", "--overwrite", "helmrelease", "app", v1alpha1.ApproveAnnotation+"="+g.plan.Status.PlanID)
+	g.Await(v1alpha1.PhaseRunning)
+	g.repo.ReconcileConstantly()
 }
 
 func (g *gitOps) byEvent() {
+	g.repo.ReconcileConstantly()
 	command := policy.ApproveCommand(g.Get(), g.plan.Status.PlanID)
 	g.AwaitEvent(v1alpha1.ReasonPlanReady, command)
 	harness.Kubectl(g.T, strings.Fields(command)[1:]...)
 }
 
-func (g *gitOps) inGit() { g.commit(approvedInGit(g.plan.Status.PlanID)) }
+func (g *gitOps) inGit() {
+	g.repo.ReconcileConstantly()
+	g.commit(approvedInGit(g.plan.Status.PlanID))
+}
 
 func TestMigrationUnderAKustomization(t *testing.T) {
 	t.Parallel()
@@ -100,7 +107,8 @@ func TestMigrationUnderAKustomization(t *testing.T) {
 			letEnd := g.ProlongMigration()
 			c.approve(g)
 			g.AwaitStep("Wait for Jobs")
-			harness.Consistently(t, 2*time.Second, "the hold to last", func(check Gomega) {
+			g.repo.WaitReconciled()
+			g.ExpectSteady("the hold to last", func(check Gomega) {
 				check.Expect(flux.HoldOf(g.Get(), g.Await(v1alpha1.PhaseRunning))).To(Equal(flux.HoldKept))
 			})
 			g.Expect(g.Get().Annotations[kube.ApplyPolicyAnnotation] != "").To(Equal(c.spec != ""), "hidden only where Git would resume it")

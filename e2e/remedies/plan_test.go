@@ -38,7 +38,7 @@ func TestThreeBlockersOnePlan(t *testing.T) {
 		f.Publish(threeBlockers(true))
 		f.AwaitEvent(v1alpha1.ReasonPlanWaiting, "does not cover migrate-pvc=data")
 		f.Expect(f.Await(v1alpha1.PhaseAwaitingApproval).Status.Blockers).To(HaveLen(3))
-		harness.Consistently(f.T, time.Second, "nothing to be touched", func(g Gomega) { g.Expect(changes()).To(BeEmpty()) })
+		f.ExpectSteady("nothing to be touched", func(g Gomega) { g.Expect(changes()).To(BeEmpty()) })
 
 		f.Update(fixture.Allow("recreate-service, orphan-statefulset, migrate-pvc"))
 		done := f.Repaired()
@@ -73,7 +73,7 @@ func TestLookAlikesChangeNothing(t *testing.T) {
 				hr.Spec.Timeout = &metav1.Duration{Duration: 3 * time.Second}
 			})
 			f.Expect(conditions.GetMessage(f.WaitFailed(), helmv2.ReleasedCondition)).To(MatchRegexp(lookAlike.says))
-			harness.Consistently(f.T, time.Second, "no plan", func(g Gomega) { g.Expect(f.Remediations()).To(BeEmpty()) })
+			f.ExpectSteady("no plan", func(g Gomega) { g.Expect(f.Remediations()).To(BeEmpty()) })
 		}
 		f.Expect(requests()).NotTo(BeEmpty(), "the controller has looked")
 		f.Expect(requests()).NotTo(ContainElement(HaveField("Writes()", true)))
@@ -133,7 +133,7 @@ func TestRevertAndRepeat(t *testing.T) {
 		again := f.Await(v1alpha1.PhaseAwaitingApproval, first, reverted)
 		f.Expect(f.Get().Annotations).To(HaveKeyWithValue(v1alpha1.ApproveAnnotation, first.Status.PlanID))
 		f.Expect(again.Status.PlanID).NotTo(Equal(first.Status.PlanID))
-		harness.Consistently(f.T, time.Second, "the old approval to allow nothing", func(g Gomega) { g.Expect(changes()).To(BeEmpty()) })
+		f.ExpectSteady("the old approval to allow nothing", func(g Gomega) { g.Expect(changes()).To(BeEmpty()) })
 
 		f.Install(chart("a"))
 		f.Expect(f.Await(v1alpha1.PhaseSuperseded, first, reverted).UID).To(Equal(again.UID))

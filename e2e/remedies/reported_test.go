@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
@@ -66,7 +65,7 @@ func TestFailedHookIsDeleted(t *testing.T) {
 		f.Install(chart("true"), fixture.Allow("delete-hook"))
 		f.Publish(chart("echo no database; false"))
 		f.WaitStalled()
-		harness.Consistently(f.T, time.Second, "no plan for a hook that has had its run", func(g Gomega) { g.Expect(f.Remediations()).To(BeEmpty()) })
+		f.ExpectSteady("no plan for a hook that has had its run", func(g Gomega) { g.Expect(f.Remediations()).To(BeEmpty()) })
 		f.Publish(chart("true"))
 		f.Expect(f.Repaired().Status.Remedies).To(Equal("delete-hook"))
 		f.Expect(snapshots(f)).To(ContainSubstring(`no database\n"`))

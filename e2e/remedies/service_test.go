@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -76,7 +75,7 @@ func TestLoadBalancerWithFinalizer(t *testing.T) {
 		f.WaitUntil("the plan to wait for the finalizer", func(g Gomega) {
 			g.Expect(f.Await(v1alpha1.PhaseRunning).Status.Message).To(ContainSubstring(finalizer))
 		})
-		harness.Consistently(f.T, 2*time.Second, "the finalizer to stay", func(g Gomega) {
+		f.ExpectSteady("the finalizer to stay", func(g Gomega) {
 			g.Expect(f.Service("edge").ObjectMeta).To(And(HaveField("UID", old.UID), HaveField("Finalizers", ConsistOf(finalizer))))
 		})
 		f.Kubectl("patch", "service", "edge", "-p", `{"metadata":{"finalizers":null}}`)

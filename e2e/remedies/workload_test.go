@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
@@ -83,7 +82,7 @@ func TestRerunJob(t *testing.T) {
 		f.Publish(chart("two"))
 		running := f.AwaitStep("Wait for Job")
 		f.Expect(running.Status.Blockers).To(ConsistOf(HaveField("Impact", fixture.Containing("Waits for it to end", "runs again"))))
-		harness.Consistently(f.T, time.Second, "the running Job to stay", func(g Gomega) {
+		f.ExpectSteady("the running Job to stay", func(g Gomega) {
 			g.Expect(harness.Object[batchv1.Job](f.Release, "migrate").UID).To(Equal(first.UID))
 		})
 		f.Expect(os.WriteFile(filepath.Join(dir, "go"), nil, 0o600)).To(Succeed())
