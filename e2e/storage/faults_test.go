@@ -5,6 +5,7 @@ package storage
 import (
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -72,54 +73,105 @@ func TestNodeIsDrainedInTheFirstCopy(t *testing.T) {
 	s.ExpectNoLeftovers()
 }
 
-// The node has the application and the movers, and nothing shows that their pods have ended.
+// rendezvous is a point at which all cases of a test wait until the test has done something for them together.
+type rendezvous struct {
+	awaited sync.WaitGroup
+	done    chan struct{}
+}
+
+func newRendezvous(cases int) *rendezvous {
+	r := &rendezvous{done: make(chan struct{})}
+	r.awaited.Add(cases)
+	return r
+}
+
+// join returns how a case waits there, and how it cancels if it ends before that.
+func (r *rendezvous) join() (wait, cancel func()) {
+	arrive := sync.OnceFunc(r.awaited.Done)
+	return func() {
+		arrive()
+		<-r.done
+	}, arrive
+}
+
+// then waits for all cases, acts, and lets them go on.
+func (r *rendezvous) then(act func()) {
+	defer close(r.done)
+	r.awaited.Wait()
+	act()
+}
+
+// The node has the applications and the movers, and nothing shows that their pods have ended.
+// No other test can run beside a node's death, so all cases share one, each at its own step.
 func TestNodeThatDies(t *testing.T) {
-	for _, c := range []struct {
-		name, step string
-		stuck      v1alpha1.StuckReason
-		moved      bool
-	}{
+	cases := []nodeDeath{
 		{name: "in the stop", step: "Stop ", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "in the warm copy", step: "Copy and verify data", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "when fenced", step: "Start the final copy", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "in the last pass", step: "Copy and verify the changes", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "in the cut-over", step: "Cut over", stuck: v1alpha1.StuckVolumeNotMounting, moved: true},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			if testing.Short() && c.name != "when fenced" {
-				t.Skip("each case takes a minute, and none can run beside it")
-			}
-			t.Cleanup(func() { expectOneBareNode(t) })
-			s := newSite(t)
-			s.Kubectl("cordon", "node1", "node3")
-			t.Cleanup(func() { harness.Kubectl(t, "uncordon", "node1") })
-			a := s.run(harness.Writer("web", "data"), csi.Class{}, migrates, s.OwnShard())
-			s.Kubectl("uncordon", "node3")
-			meanwhile := s.ControllerHeldAt(c.step, impatient)
-			a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
-			meanwhile(func() {
-				s.Node2.Kill(t)
-				s.Node2.MarkLost(t)
-			})
-			if c.name == "when fenced" && !s.MoversStandBy() { // no pod of ours is on that node
-				c.stuck = v1alpha1.StuckVolumeNotMounting
-			}
-			s.AwaitEvent(v1alpha1.ReasonStuck, c.stuck.Runbook())
-			s.Expect(s.Pods(nil)).NotTo(ContainElement(And(HaveField("Spec.NodeName", "node3"), HaveField("Status.Phase", corev1.PodRunning))),
-				"there is no second writer")
+	}
+	t.Cleanup(func() { expectOneBareNode(t) })
+	cluster := csi.Use(t)
+	harness.Kubectl(t, "cordon", "node1", "node3")
+	t.Cleanup(func() { harness.Kubectl(t, "uncordon", "node1") })
 
-			s.Node2.MarkOutOfService(t)
-			// That spares the test the wait for the pod garbage collector.
-			s.Kubectl("delete", "pods", "--field-selector=spec.nodeName=node2", "--force")
-			if c.moved {
-				a.expectMoved()
-			} else {
-				s.Expect(s.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("Everything was put back"))
-				s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
-			}
-			s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node3": true}))
+	death, outOfService := newRendezvous(len(cases)), newRendezvous(len(cases))
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, c := range cases {
+		awaitDeath, cancelDeath := death.join()
+		awaitOutOfService, cancelOutOfService := outOfService.join()
+		// Unlike t.Parallel, this runs all cases at once whatever -parallel says.
+		running.Go(func() {
+			defer cancelDeath()
+			defer cancelOutOfService()
+			t.Run(c.name, func(t *testing.T) { c.play(newSite(t), awaitDeath, awaitOutOfService) })
 		})
 	}
+	// Deferred, this lets the cases end even if the node cannot be killed.
+	defer outOfService.then(func() { cluster.Node2.MarkOutOfService(t) })
+	death.then(func() {
+		harness.Kubectl(t, "uncordon", "node3")
+		cluster.Node2.Kill(t)
+		cluster.Node2.MarkLost(t)
+	})
+}
+
+// nodeDeath is a migration whose node dies just before a step.
+type nodeDeath struct {
+	name, step string
+	stuck      v1alpha1.StuckReason
+	moved      bool
+}
+
+func (c nodeDeath) play(s site, awaitDeath, awaitOutOfService func()) {
+	a := s.run(harness.Writer("web", "data"), csi.Class{}, migrates, s.OwnShard())
+	meanwhile, stop := s.StoppableControllerHeldAt(c.step)
+	a.change(s.NewClass(s.T, csi.Class{}), charts.RWO, size)
+	meanwhile(awaitDeath)
+	// The steps up to here have had the usual limit, since they might miss the short one on a busy machine.
+	s.AwaitStep(c.step)
+	stop()
+	s.OwnController(impatient)
+
+	if c.name == "when fenced" && !s.MoversStandBy() { // no pod of ours is on that node
+		c.stuck = v1alpha1.StuckVolumeNotMounting
+	}
+	s.AwaitEvent(v1alpha1.ReasonStuck, c.stuck.Runbook())
+	s.Expect(s.Pods(nil)).NotTo(ContainElement(And(HaveField("Spec.NodeName", "node3"), HaveField("Status.Phase", corev1.PodRunning))),
+		"there is no second writer")
+
+	awaitOutOfService()
+	// That spares the test the wait for the pod garbage collector.
+	s.Kubectl("delete", "pods", "--field-selector=spec.nodeName=node2", "--force")
+	if c.moved {
+		a.expectMoved()
+	} else {
+		s.Expect(s.Await(v1alpha1.PhaseFailed).Status.Message).To(fixture.Containing("Everything was put back"))
+		s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
+	}
+	s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node3": true}))
 }
 
 // expectOneBareNode checks what the next topic finds.
