@@ -3,9 +3,12 @@
 package storage
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -108,7 +111,7 @@ func TestNodeThatDies(t *testing.T) {
 		{name: "in the stop", step: "Stop ", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "in the warm copy", step: "Copy and verify data", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "when fenced", step: "Start the final copy", stuck: v1alpha1.StuckPodNotStopping},
-		{name: "in the last pass", step: "Copy and verify the changes", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "in the last pass", step: "Copy and verify the changes", stuck: v1alpha1.StuckPodNotStopping, hangs: true},
 		{name: "in the cut-over", step: "Cut over", stuck: v1alpha1.StuckVolumeNotMounting, moved: true},
 	}
 	t.Cleanup(func() { expectOneBareNode(t) })
@@ -116,40 +119,59 @@ func TestNodeThatDies(t *testing.T) {
 	harness.Kubectl(t, "cordon", "node1", "node3")
 	t.Cleanup(func() { harness.Kubectl(t, "uncordon", "node1") })
 
-	death, outOfService := newRendezvous(len(cases)), newRendezvous(len(cases))
+	ready, death, outOfService := newRendezvous(len(cases)), newRendezvous(len(cases)), newRendezvous(len(cases))
 	var running sync.WaitGroup
 	defer running.Wait()
 	for _, c := range cases {
+		awaitOthers, cancelReady := ready.join()
 		awaitDeath, cancelDeath := death.join()
 		awaitOutOfService, cancelOutOfService := outOfService.join()
 		// Unlike t.Parallel, this runs all cases at once whatever -parallel says.
 		running.Go(func() {
+			defer cancelReady()
 			defer cancelDeath()
 			defer cancelOutOfService()
-			t.Run(c.name, func(t *testing.T) { c.play(newSite(t), awaitDeath, awaitOutOfService) })
+			t.Run(c.name, func(t *testing.T) { c.play(newSite(t), awaitOthers, awaitDeath, awaitOutOfService) })
 		})
 	}
-	// Deferred, this lets the cases end even if the node cannot be killed.
+	// These three run from the last to the first. Deferring lets the cases end even if one of the three fails.
 	defer outOfService.then(func() { cluster.Node2.MarkOutOfService(t) })
-	death.then(func() {
-		harness.Kubectl(t, "uncordon", "node3")
+	defer death.then(func() {
 		cluster.Node2.Kill(t)
 		cluster.Node2.MarkLost(t)
 	})
+	ready.then(func() { harness.Kubectl(t, "uncordon", "node3") })
 }
 
 // nodeDeath is a migration whose node dies just before a step.
 type nodeDeath struct {
 	name, step string
 	stuck      v1alpha1.StuckReason
-	moved      bool
+	// hangs keeps the last pass from ending before the node dies.
+	hangs bool
+	moved bool
 }
 
-func (c nodeDeath) play(s site, awaitDeath, awaitOutOfService func()) {
+func (c nodeDeath) play(s site, awaitOthers, awaitDeath, awaitOutOfService func()) {
 	a := s.run(harness.Writer("web", "data"), csi.Class{}, migrates, s.OwnShard())
 	meanwhile, stop := s.StoppableControllerHeldAt(c.step)
-	a.change(s.NewClass(s.T, csi.Class{}), charts.RWO, size)
-	meanwhile(awaitDeath)
+	change := func() { a.change(s.NewClass(s.T, csi.Class{}), charts.RWO, size) }
+	switch {
+	case c.moved:
+		// The node must die before the new volume is detached from it, so this case cannot wait at its step.
+		awaitOthers()
+		change()
+	case c.hangs && s.MoversStandBy():
+		beforeLastPass := s.RefuseStep("Start the final copy")
+		change()
+		beforeLastPass(s.hangStandbyMover)
+	default:
+		change()
+	}
+	meanwhile(func() {
+		awaitOthers()
+		awaitDeath()
+	})
 	// The steps up to here have had the usual limit, since they might miss the short one on a busy machine.
 	s.AwaitStep(c.step)
 	stop()
@@ -172,6 +194,15 @@ func (c nodeDeath) play(s site, awaitDeath, awaitOutOfService func()) {
 		s.Expect(a.expectWhole().Name).To(Equal(a.old.Name))
 	}
 	s.Expect(s.attachments("data")).To(Equal(map[string]bool{"node3": true}))
+}
+
+// hangStandbyMover puts a pipe in the place of a file that the mover on node2 reads in its last pass.
+func (s site) hangStandbyMover() {
+	staging := s.volume("data-staging-" + s.Remediations()[0].Status.PlanID)
+	marks, err := filepath.Glob(fmt.Sprintf("/proc/%d/root%s/pods/*/volumes/kubernetes.io~csi/%s/mount/.helm-remediator-mover/id",
+		s.Node2.PID, s.Node2.KubeletDir, staging.Name))
+	s.Expect(marks, err).NotTo(BeEmpty())
+	s.Expect(errors.Join(os.Remove(marks[0]), syscall.Mkfifo(marks[0], 0o600))).To(Succeed())
 }
 
 // expectOneBareNode checks what the next topic finds.
