@@ -70,7 +70,7 @@ PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./...))
 # These remedies' tests take too long for make test.
 SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
 # These packages share memory between goroutines.
-CONCURRENT := ./controller ./controller/% %/mover ./mover/% %/copier ./internal/cli
+CONCURRENT := ./controller ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
 
 # Packages take turns at the API server, so more of them than there are cores keep the machine busy. The lint target runs go vet.
 GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -p 4 -timeout 20m
