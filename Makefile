@@ -65,10 +65,12 @@ lint: ## Run golangci-lint, which includes go vet
 	@$(TOOLS) lint
 	.tools/bin/golangci-lint run
 
-# Each package is tested by exactly one of test, test-rest-unit and test-race, if test is given RACE_LATER=1.
+# Each test is run by exactly one of test, test-rest-unit and test-race, if test is given RACE_LATER=1.
 PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./...))
 # These remedies' tests take too long for make test.
 SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
+# So do these tests of ./controller, which repeat the remedies for each stored format and for each way out of a Secret's value.
+SLOW_TESTS := ^(TestReleasedFormats|TestNoCanaryGetsOut)$$
 # These packages share memory between goroutines.
 CONCURRENT := ./controller ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
 
@@ -77,21 +79,22 @@ GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -p 4 -timeout 20m
 RACE_PACKAGES = $(filter $(CONCURRENT),$(PACKAGES))
 
 unit-tools:
-	@$(TOOLS) rsync promtool cluster crds image-$(ARCH)
+	@$(TOOLS) rsync promtool cluster crds release image-$(ARCH)
 
 test: test-main-unit test-main-e2e ## Test every layer, with one cluster test of each main path, as root
 
 test-main-unit: unit-tools
-	$(GO_TEST) $(filter-out $(SLOW) $(if $(RACE_LATER),$(CONCURRENT)),$(PACKAGES))
+	$(GO_TEST) -skip '$(SLOW_TESTS)' $(filter-out $(SLOW) $(if $(RACE_LATER),$(CONCURRENT)),$(PACKAGES))
 
-test-rest-unit: unit-tools ## Test the packages that make test leaves out
+test-rest-unit: unit-tools ## Run the tests without a kubelet that make test leaves out
 	$(GO_TEST) $(filter-out $(CONCURRENT),$(filter $(SLOW),$(PACKAGES)))
+	$(GO_TEST) -run '$(SLOW_TESTS)' ./controller
 
 test-unit: unit-tools ## Run all tests that need no kubelet, and so no root
 	$(GO_TEST) ./...
 
 test-race: unit-tools ## Test the concurrent packages under the race detector, which needs a C compiler
-	CGO_ENABLED=1 $(GO_TEST) -race $(RACE_PACKAGES)
+	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SLOW_TESTS)' $(RACE_PACKAGES)
 
 # This compiles what test-race needs, and links nothing.
 test-race-programs:
