@@ -66,7 +66,7 @@ lint: ## Run golangci-lint, which includes go vet
 	.tools/bin/golangci-lint run
 
 # Each test is run by exactly one of test, test-rest-unit and test-race, if test is given RACE_LATER=1.
-PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./...))
+PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./... | grep -v /bin/))
 # These remedies' tests take too long for make test.
 SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
 # So do these tests of ./controller, which repeat the remedies for each stored format and for each way out of a Secret's value.
@@ -75,7 +75,8 @@ SLOW_TESTS := ^(TestReleasedFormats|TestNoCanaryGetsOut)$$
 CONCURRENT := ./controller ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
 
 # Packages take turns at the API server, so more of them than there are cores keep the machine busy. The lint target runs go vet.
-GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -p 4 -timeout 20m
+# No result is cached, because Go does not see what the tests' subprocesses read.
+GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -count=1 -p 4 -timeout 20m
 RACE_PACKAGES = $(filter $(CONCURRENT),$(PACKAGES))
 
 unit-tools:
@@ -87,8 +88,8 @@ test-main-unit: unit-tools
 	$(GO_TEST) -skip '$(SLOW_TESTS)' $(filter-out $(SLOW) $(if $(RACE_LATER),$(CONCURRENT)),$(PACKAGES))
 
 test-rest-unit: unit-tools ## Run the tests without a kubelet that make test leaves out
-	$(GO_TEST) $(filter-out $(CONCURRENT),$(filter $(SLOW),$(PACKAGES)))
-	$(GO_TEST) -run '$(SLOW_TESTS)' ./controller
+	status=0; $(GO_TEST) $(filter-out $(CONCURRENT),$(filter $(SLOW),$(PACKAGES))) || status=1; \
+	$(GO_TEST) -run '$(SLOW_TESTS)' ./controller && exit $$status
 
 test-unit: unit-tools ## Run all tests that need no kubelet, and so no root
 	$(GO_TEST) ./...

@@ -138,7 +138,7 @@ func TestReleaseAndPublish(t *testing.T) {
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(strings.Count(rendered, image)).To(Equal(2), "the controller's and the movers'")
 		g.Expect(run(nil, ".tools/release/bin/helm", "show", "all", filepath.Join(dist, chart))).To(And(
-			ContainSubstring("appVersion: 1.2.3\n"), ContainSubstring("home: https://git.example/a\n"), ContainSubstring("\n\n# The controller and its movers")))
+			ContainSubstring("appVersion: 1.2.3\n"), ContainSubstring("home: https://git.example/a\n"), ContainSubstring("\n\n# The image of the controller")))
 		g.Expect(read(g, "install.yaml")).To(HavePrefix("apiVersion: v1\nkind: Namespace\n"))
 		g.Expect(strings.Count(read(g, "install.yaml"), image)).To(Equal(2), "the controller's and the movers'")
 	})

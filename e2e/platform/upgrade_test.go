@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
@@ -37,13 +38,13 @@ func TestUpgradeInMidMigration(t *testing.T) {
 	upgrade := func() { g.Expect(harness.Redeploy()).To(Succeed()) }
 	t.Cleanup(upgrade)
 
-	// One plan has its warm copy and waits for a Job. The other has deleted its claim, and cannot make the new one.
+	// One plan has its warm copy, and cannot begin its stop. The other has deleted its claim, and cannot make the new one.
 	waiting, cut := fixture.New(t, harness.Helm3, harness.Options{}), fixture.New(t, harness.Helm4, harness.Options{})
 	before := map[*fixture.Fixture]*fixture.Baseline{}
 	for _, f := range []*fixture.Fixture{waiting, cut} {
 		f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("migrate-pvc"))
 	}
-	letEnd := waiting.ProlongMigration()
+	beforeStop := waiting.RefuseStep("Stop ")
 	var relented, refused atomic.Bool
 	cut.Webhook("persistentvolumeclaims", func(claim string) bool {
 		if !relented.Load() && strings.Contains(claim, `"name":"data"`) {
@@ -57,19 +58,27 @@ func TestUpgradeInMidMigration(t *testing.T) {
 		before[f] = f.Baseline().Hammer("web", "data")
 		f.Publish(charts.Data(provisioner.Shared, charts.RWX))
 	}
-	waiting.WaitUntil("the wait for the Job", func(g Gomega) {
-		g.Expect(waiting.Remediations()).To(ConsistOf(HaveField("Status.Message", ContainSubstring("Job"))))
-	})
 	cut.WaitUntil("the claim to be missing", func(g Gomega) { g.Expect(refused.Load()).To(BeTrue()) })
 	released := controllerImages(t)
 
 	plans := map[*fixture.Fixture]*v1alpha1.Remediation{waiting: waiting.Await(v1alpha1.PhaseRunning), cut: cut.Await(v1alpha1.PhaseRunning)}
-	upgrade()
-	g.Eventually(func() []string { return controllerImages(t) }, harness.Timeout).ShouldNot(ContainElement(BeElementOf(released)))
+	var standsBy bool
+	beforeStop(func() {
+		// Format 1, whose steps have no IDs, had no standby mover.
+		standsBy = waiting.MoversStandBy() && waiting.Await(v1alpha1.PhaseRunning).Status.Steps[0].ID != ""
+		if standsBy {
+			g.Expect(waiting.Pods(map[string]string{v1alpha1.RoleLabel: v1alpha1.RoleMover})).To(ConsistOf(HaveField("Status.Phase", corev1.PodRunning)))
+		}
+		upgrade()
+		g.Eventually(func() []string { return controllerImages(t) }, harness.Timeout).ShouldNot(ContainElement(BeElementOf(released)))
+	})
 	relented.Store(true)
-	letEnd()
 	for f, plan := range plans {
 		g.Expect(f.Repaired()).To(And(HaveField("UID", plan.UID), HaveField("Status.Backups", HaveLen(1))))
 		before[f].Intact()
+	}
+	if standsBy {
+		g.Expect(waiting.Events()).NotTo(ContainElement(HaveField("Message", ContainSubstring("No mover stands by"))),
+			"the released version's mover has made the last pass")
 	}
 }
