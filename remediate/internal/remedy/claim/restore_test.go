@@ -243,7 +243,7 @@ func TestClaimThatGetsAVolumeMeanwhileIsNotReplaced(t *testing.T) {
 				m.Expect(m.Status.Run.Stop).To(HaveField("Cause", And(ContainSubstring(name), ContainSubstring("Ask for the restore again"))))
 				m.expectAtRest(1)
 				m.Expect(m.claims()).To(ConsistOf(HaveField("UID", theirs.UID), HaveField("UID", m.backup.UID)))
-				m.Expect(m.Events).NotTo(ContainElement(HaveField("Key", HavePrefix("spared/"))))
+				m.Expect(m.Events).NotTo(ContainElement(HaveField("Cause", HavePrefix("spared/"))))
 				m.Expect(m.Look().PlanID).NotTo(Equal(vacant))
 			})
 		}
