@@ -17,7 +17,7 @@ TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
 .PHONY: help released-programs test-upgrade test-images test-programs tools generate check-generated lint test-faults test-actors bench demo demo-here shell down
-.PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-race test-race-programs test-main-e2e test-rest-e2e test-e2e
+.PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-race test-race-pure test-race-controller test-race-programs test-main-e2e test-rest-e2e test-e2e
 # Two clusters at once are too much for a small machine.
 .NOTPARALLEL:
 
@@ -94,8 +94,14 @@ test-rest-unit: unit-tools ## Run the tests without a kubelet that make test lea
 test-unit: unit-tools ## Run all tests that need no kubelet, and so no root
 	$(GO_TEST) ./...
 
-test-race: unit-tools ## Test the concurrent packages under the race detector, which needs a C compiler
-	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SLOW_TESTS)' $(RACE_PACKAGES)
+test-race: test-race-pure test-race-controller ## Test the concurrent packages under the race detector, which needs a C compiler
+
+# These need no API server, so they can run beside a cluster.
+test-race-pure: unit-tools
+	CGO_ENABLED=1 $(GO_TEST) -race $(filter-out ./controller,$(RACE_PACKAGES))
+
+test-race-controller: unit-tools
+	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SLOW_TESTS)' ./controller
 
 # This compiles what test-race needs, and links nothing.
 test-race-programs:

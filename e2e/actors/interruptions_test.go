@@ -100,11 +100,17 @@ func TestInterruptedWhileFenced(t *testing.T) {
 			m := interfere(t, whenFenced, c.do)
 			m.Expect(m.Await(v1alpha1.PhaseAborted).Status.Message).To(fixture.Containing(c.cause, m.outcome))
 			m.expectPutBack()
-			expectNoSecondAttempt(m.Fixture)
 			m.AwaitEvent(v1alpha1.ReasonPuttingBack, c.cause)
-			if name == "reverted" {
-				m.WaitReady()
+			if name != "reverted" {
+				expectNoSecondAttempt(m.Fixture)
+				return
 			}
+			// The controller makes no more passes over a release once it has seen it recover.
+			m.WaitReady()
+			m.WaitUntil("the recovery to be noted, with no second plan", func(g Gomega) {
+				g.Expect(m.Remediations()).To(ConsistOf(HaveField("Status.ReleaseRecovered", true)))
+			})
+			m.ExpectLetGo()
 		})
 	}
 }

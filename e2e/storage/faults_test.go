@@ -109,7 +109,7 @@ func (r *rendezvous) then(act func()) {
 func TestNodeThatDies(t *testing.T) {
 	cases := []nodeDeath{
 		{name: "in the stop", step: "Stop ", stuck: v1alpha1.StuckPodNotStopping},
-		{name: "in the warm copy", step: "Copy and verify data", stuck: v1alpha1.StuckPodNotStopping},
+		{name: "in the warm copy", step: "Copy and verify data", stuck: v1alpha1.StuckPodNotStopping, crawls: true},
 		{name: "when fenced", step: "Start the final copy", stuck: v1alpha1.StuckPodNotStopping},
 		{name: "in the last pass", step: "Copy and verify the changes", stuck: v1alpha1.StuckPodNotStopping, hangs: true},
 		{name: "in the cut-over", step: "Cut over", stuck: v1alpha1.StuckVolumeNotMounting, moved: true},
@@ -149,7 +149,9 @@ type nodeDeath struct {
 	stuck      v1alpha1.StuckReason
 	// hangs keeps the last pass from ending before the node dies.
 	hangs bool
-	moved bool
+	// crawls does the same for the warm copy, by a slow target.
+	crawls bool
+	moved  bool
 }
 
 func (c nodeDeath) play(s site, awaitOthers, awaitDeath, awaitOutOfService func()) {
@@ -165,10 +167,17 @@ func (c nodeDeath) play(s site, awaitOthers, awaitDeath, awaitOutOfService func(
 		beforeLastPass := s.RefuseStep("Start the final copy")
 		change()
 		beforeLastPass(s.hangStandbyMover)
+	case c.crawls:
+		a.change(s.NewClass(s.T, network(netfs.Traits{Latency: 400 * time.Millisecond})), charts.RWX, size)
 	default:
 		change()
 	}
 	meanwhile(func() {
+		if c.crawls {
+			s.WaitUntil("the warm mover to run", func(g Gomega) {
+				g.Expect(s.Pods(map[string]string{v1alpha1.RoleLabel: v1alpha1.RoleMover})).To(ConsistOf(HaveField("Status.Phase", corev1.PodRunning)))
+			})
+		}
 		awaitOthers()
 		awaitDeath()
 	})
