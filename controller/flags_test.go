@@ -89,12 +89,13 @@ func given(names ...string) func(string) bool {
 	return func(name string) bool { return slices.Contains(names, name) }
 }
 
-var lacksDelete = And(inPhase(v1alpha1.PhaseBlocked), saying("delete services"))
+// lacksDelete returns a new matcher each time, since a matcher has state and the tests run in parallel.
+func lacksDelete() OmegaMatcher { return And(inPhase(v1alpha1.PhaseBlocked), saying("delete services")) }
 
 func TestFlagsDefaultAccountIsFollowed(t *testing.T) {
 	r := tenantsService(t, allowAll)
 	r.ns.SetFlags(asTenant)
-	r.Expect(r.reconcile()).To(And(lacksDelete, HaveField("Warnings", BeEmpty())))
+	r.Expect(r.reconcile()).To(And(lacksDelete(), HaveField("Warnings", BeEmpty())))
 	r.expectOnlyRecords()
 
 	r.grant("tenant", "delete")
@@ -121,7 +122,7 @@ func TestFlagsThatChangeRenewAWaitingPlan(t *testing.T) {
 	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseAwaitingApproval))
 	r.ns.SetFlags(asTenant)
 	r.clock.Step(time.Second)
-	r.Expect(r.reconcile()).To(lacksDelete)
+	r.Expect(r.reconcile()).To(lacksDelete())
 }
 
 func TestFlagsAreReadAgainBeforeTheHold(t *testing.T) {
@@ -131,7 +132,7 @@ func TestFlagsAreReadAgainBeforeTheHold(t *testing.T) {
 	r.ns.SetFlags(asTenant)
 	r.release.Update(apitest.Annotation(v1alpha1.ApproveAnnotation, id))
 	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseAwaitingApproval))
-	r.Expect(r.reconcile()).To(lacksDelete)
+	r.Expect(r.reconcile()).To(lacksDelete())
 	r.expectOnlyRecords()
 }
 
@@ -143,7 +144,7 @@ func TestFlagsAreReadAgainUnderTheHold(t *testing.T) {
 	r.ns.SetFlags(asTenant)
 	r.reconcile()
 	r.Expect(r.reasons()).To(ContainElement(v1alpha1.ReasonSuperseded))
-	r.until(lacksDelete)
+	r.until(lacksDelete())
 	r.Expect(r.service().UID).To(Equal(before))
 	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
 }
@@ -201,7 +202,7 @@ func TestFlagsThatFailToBeReadStartNothing(t *testing.T) {
 	r.failToReconcile()
 	r.Expect(r.server.takeWrites()).To(BeEmpty())
 	r.server.set(nil)
-	r.Expect(r.reconcile()).To(lacksDelete)
+	r.Expect(r.reconcile()).To(lacksDelete())
 }
 
 func TestFlagsThatCannotBeReadAreSaidInThePlanAndOnceInTheLog(t *testing.T) {
@@ -227,7 +228,7 @@ func TestFlagsThatDisagreeBlock(t *testing.T) {
 	r.expectOnlyRecords()
 
 	r.reconciler.DefaultServiceAccount = "tenant"
-	r.Expect(r.reconcile()).To(lacksDelete)
+	r.Expect(r.reconcile()).To(lacksDelete())
 }
 
 func TestFlagsCostAHealthyReleaseNoRequest(t *testing.T) {
