@@ -100,6 +100,11 @@ func TestAdviceSaysWhatADeletedRemediationTakesAlong(t *testing.T) {
 	}
 }
 
+func TestSuccessorOfABlockedPlanIsWorthAnotherTry(t *testing.T) {
+	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseBlocked))
+	w.Expect(w.run("approve", "--yes", "shop", "--plan", "a2")).To(exits(exitError, "will notice within 5 minutes"))
+}
+
 func TestANamedPlanIsThatPlanOrNone(t *testing.T) {
 	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSuperseded), remediation("a2", v1alpha1.PhaseAwaitingApproval))
 	for _, command := range []string{"approve --yes", "abort"} {

@@ -87,6 +87,9 @@ func (s *Subject) Choose(planID string) error {
 		return s.Refuse(OtherPlan, "%s is the Remediation of plan %s, not of plan %s", s.Named.Name, s.Named.Status.PlanID, planID)
 	case rem != nil:
 		s.Named = rem
+	case s.IsOpen(current) && current.Status.Phase == v1alpha1.PhaseBlocked:
+		return s.Refuse(OtherPlan, "HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s, which is Blocked. "+
+			"If you have removed the cause, the controller will notice within 5 minutes. Try again then", s.Key, planID, current.Status.PlanID)
 	case s.IsOpen(current) && current.Status.PlanID != "":
 		return s.Refuse(OtherPlan, "HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s", s.Key, planID, current.Status.PlanID)
 	default:
