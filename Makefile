@@ -65,14 +65,16 @@ lint: ## Run golangci-lint, which includes go vet
 	@$(TOOLS) lint
 	.tools/bin/golangci-lint run
 
-# Each test is run by exactly one of test, test-rest-unit and test-race, if test is given RACE_LATER=1.
+# Each test is run by one of test, test-rest-unit and test-race-pure, if test is given RACE_LATER=1.
 PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./... | grep -v /bin/))
 # These remedies' tests take too long for make test.
 SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
 # So do these tests of ./controller, which repeat the remedies for each stored format and for each way out of a Secret's value.
 SLOW_TESTS := ^(TestReleasedFormats|TestNoCanaryGetsOut)$$
 # These packages share memory between goroutines.
-CONCURRENT := ./controller ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
+CONCURRENT := ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
+# So do these tests of ./controller, which has plans side by side, probes and watches. Under -race, all of its tests would take too long.
+CONCURRENT_TESTS := Turn|Slot|Flood|Cluster|Kubeconfig|Stale
 
 # Packages take turns at the API server, so more of them than there are cores keep the machine busy. The lint target runs go vet.
 # No result is cached, because Go does not see what the tests' subprocesses read.
@@ -98,14 +100,14 @@ test-race: test-race-pure test-race-controller ## Test the concurrent packages u
 
 # These need no API server, so they can run beside a cluster.
 test-race-pure: unit-tools
-	CGO_ENABLED=1 $(GO_TEST) -race $(filter-out ./controller,$(RACE_PACKAGES))
+	CGO_ENABLED=1 $(GO_TEST) -race $(RACE_PACKAGES)
 
 test-race-controller: unit-tools
-	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SLOW_TESTS)' ./controller
+	CGO_ENABLED=1 $(GO_TEST) -race -run '$(CONCURRENT_TESTS)' ./controller
 
 # This compiles what test-race needs, and links nothing.
 test-race-programs:
-	CGO_ENABLED=1 go list -race -test -export $(RACE_PACKAGES) >/dev/null
+	CGO_ENABLED=1 go list -race -test -export ./controller $(RACE_PACKAGES) >/dev/null
 
 test-main-e2e:
 	@$(MAKE) --no-print-directory test-e2e RUN=@main SHORT=-test.short
