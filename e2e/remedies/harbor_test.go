@@ -37,7 +37,12 @@ func harborValues(accessMode, more string) harness.Edit {
 // TestHarbor is set up as on Sylva, so its two runs take turns with the namespaces.
 func TestHarbor(t *testing.T) {
 	t.Parallel()
-	for _, helm := range []harness.Helm{harness.Helm3, harness.Helm4} {
+	helms := []harness.Helm{harness.Helm4, harness.Helm3}
+	if testing.Short() {
+		helms = helms[:1]
+	}
+	// The cases have the same namespaces, so they run one after the other.
+	for _, helm := range helms {
 		t.Run(fmt.Sprint(helm), func(t *testing.T) {
 			testHarbor(fixture.New(t, helm, harness.Options{Name: "harbor", Namespace: "sylva-system", Target: "harbor", Restricted: true}))
 		})
