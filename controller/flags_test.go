@@ -90,7 +90,9 @@ func given(names ...string) func(string) bool {
 }
 
 // lacksDelete returns a new matcher each time, since a matcher has state and the tests run in parallel.
-func lacksDelete() OmegaMatcher { return And(inPhase(v1alpha1.PhaseBlocked), saying("delete services")) }
+func lacksDelete() OmegaMatcher {
+	return And(inPhase(v1alpha1.PhaseBlocked), saying("delete services"))
+}
 
 func TestFlagsDefaultAccountIsFollowed(t *testing.T) {
 	r := tenantsService(t, allowAll)
