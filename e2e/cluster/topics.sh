@@ -1,6 +1,7 @@
 #!/bin/bash
 # Builds or runs the e2e topics: the packages in e2e/ whose TestMain is fixture.Main.
 #
+#   topics.sh list                          prints their names, one on each line
 #   topics.sh build TOPICS RUN              compiles them into bin/e2e/, outside the cluster
 #   topics.sh run TOPICS RUN [FLAG...]      runs them one after the other, inside it
 #
@@ -14,7 +15,12 @@ die() {
   exit 2
 }
 
-[[ $# -ge 3 && $1 =~ ^(build|run)$ ]] || die "Usage: topics.sh build|run TOPICS RUN [FLAG...]"
+all=$(grep -l 'fixture\.Main(' -- */main_test.go | cut -d/ -f1 | xargs)
+if [[ ${1:-} == list ]]; then
+  exec xargs -n1 <<<"$all"
+fi
+
+[[ $# -ge 3 && $1 =~ ^(build|run)$ ]] || die "Usage: topics.sh list | build|run TOPICS RUN [FLAG...]"
 action=$1 wanted=${2//,/ } run=$3
 shift 3
 
@@ -43,7 +49,6 @@ may_match() {
   ((status != 1))
 }
 
-all=$(grep -l 'fixture\.Main(' -- */main_test.go | cut -d/ -f1 | xargs)
 topics=()
 for topic in ${wanted:-$all}; do
   [[ " $all " == *" $topic "* ]] || die "There is no topic $topic. There are: $all."
