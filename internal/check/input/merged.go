@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -20,17 +21,23 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
-type objectID struct {
-	kind schema.GroupKind
+// ID names an object, in whichever version. Without a name, it stands for all objects of a kind.
+type ID struct {
+	Kind schema.GroupKind
 	client.ObjectKey
+}
+
+// IDOf returns an object's ID.
+func IDOf(obj *kube.Object) ID {
+	return ID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
 }
 
 // Merged is the cluster as it will be after the merge, for reading what a release refers to.
 type Merged struct {
 	// Client is the cluster as it is.
 	client.Client
-	objects map[objectID]Object
-	live    map[objectID]*kube.Object
+	objects map[ID]Object
+	live    map[ID]*kube.Object
 	// Releases are the input's HelmReleases, in its order.
 	Releases []Object
 	// Kustomizations name the input's Flux Kustomizations, with their paths.
@@ -43,21 +50,21 @@ var releaseKind = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind
 
 // Merge lays the input over the cluster. It fails if the input has two versions of one object, as a base and its overlay would.
 func Merge(cluster client.Client, objects []Object) (*Merged, error) {
-	m := &Merged{Client: cluster, objects: map[objectID]Object{}, live: map[objectID]*kube.Object{}}
+	m := &Merged{Client: cluster, objects: map[ID]Object{}, live: map[ID]*kube.Object{}}
 	for _, obj := range objects {
-		at := objectID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
-		if at.kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
+		at := ID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		if at.Kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
 			m.Kustomizations = append(m.Kustomizations, fmt.Sprintf("%s (%s)", at.ObjectKey, kube.Text(obj.Object, "spec.path")))
 		}
-		if at.kind.Group == releaseKind.Group && at.kind != releaseKind {
-			return nil, fmt.Errorf("%s has an object of the kind %q, which Flux does not know: write %s", obj.Origin, at.kind.Kind, releaseKind.Kind)
+		if at.Kind.Group == releaseKind.Group && at.Kind != releaseKind {
+			return nil, fmt.Errorf("%s has an object of the kind %q, which Flux does not know: write %s", obj.Origin, at.Kind.Kind, releaseKind.Kind)
 		}
-		if at.kind != releaseKind && at.kind.Group != sourcev1.GroupVersion.Group && at.kind.String() != "Secret" && at.kind.String() != "ConfigMap" {
+		if at.Kind != releaseKind && at.Kind.Group != sourcev1.GroupVersion.Group && at.Kind.String() != "Secret" && at.Kind.String() != "ConfigMap" {
 			continue
 		}
 		if first, twice := m.objects[at]; twice && !kube.Same(first.Object, obj.Object, "metadata", "spec", "data", "stringData") {
-			return nil, fmt.Errorf("%s %s is in %s, and differently in %s: pass only what one cluster gets", at.kind.Kind, at.ObjectKey, first.Origin, obj.Origin)
-		} else if !twice && at.kind == releaseKind {
+			return nil, fmt.Errorf("%s %s is in %s, and differently in %s: pass only what one cluster gets", at.Kind.Kind, at.ObjectKey, first.Origin, obj.Origin)
+		} else if !twice && at.Kind == releaseKind {
 			m.Releases = append(m.Releases, obj)
 		}
 		m.objects[at] = obj
@@ -71,7 +78,7 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	if err != nil {
 		return err
 	}
-	at := objectID{kind.GroupKind(), key}
+	at := ID{kind.GroupKind(), key}
 	obj, given := m.objects[at]
 	if given && isEncrypted(obj.Object) {
 		m.Encrypted = append(m.Encrypted, kind.Kind+" "+key.String())
@@ -108,9 +115,9 @@ func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Obj
 	if err != nil {
 		return err
 	}
-	at := objectID{kind.GroupKind(), key}
+	at := ID{kind.GroupKind(), key}
 	if m.live[at] == nil {
-		mapping, err := m.RESTMapper().RESTMapping(at.kind)
+		mapping, err := m.RESTMapper().RESTMapping(at.Kind)
 		if err != nil {
 			return err
 		}
@@ -122,6 +129,35 @@ func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Obj
 		m.live[at] = live
 	}
 	return Decode(m.live[at], into)
+}
+
+// Changes reports whether the merge writes or removes an object.
+func (m *Merged) Changes(id ID) bool {
+	_, changes := m.objects[id]
+	return changes
+}
+
+// All returns the objects of a kind in all namespaces, as they will be after the merge. The caller must not change them.
+func (m *Merged) All(ctx context.Context, kind schema.GroupKind) ([]*kube.Object, error) {
+	live, err := m.AllLive(ctx, kind)
+	all := slices.DeleteFunc(slices.Clone(live), func(obj *kube.Object) bool { return m.Changes(IDOf(obj)) })
+	for id, obj := range m.objects {
+		if id.Kind == kind {
+			all = append(all, obj.Object)
+		}
+	}
+	return all, err
+}
+
+// AllLive returns the cluster's objects of a kind in all namespaces, or none if it does not serve the kind.
+func (m *Merged) AllLive(ctx context.Context, kind schema.GroupKind) ([]*kube.Object, error) {
+	mapping, err := m.RESTMapper().RESTMapping(kind)
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return kube.Ref{APIVersion: mapping.GroupVersionKind.GroupVersion().String(), Kind: kind.Kind}.List(ctx, m.Client)
 }
 
 // LiveLike returns the cluster's object of the same kind and name as another.
