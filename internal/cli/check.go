@@ -85,7 +85,13 @@ func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	releases, err := c.releasesToCheck(cmd, merged, args)
+	var unread []string
+	for _, obj := range input.OfKind(objects, input.Kustomizations) {
+		if obj.GetName() != "flux-system" {
+			unread = append(unread, fmt.Sprintf("%s/%s (%s)", obj.GetNamespace(), obj.GetName(), kube.Text(obj.Object, "spec.path")))
+		}
+	}
+	releases, err := c.releasesToCheck(cmd, input.OfKind(objects, input.Releases), unread, args)
 	if err != nil {
 		return err
 	}
@@ -111,18 +117,17 @@ func (k *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if k.showRender {
 		return view.writeRender(cmd.OutOrStdout())
 	}
-	unread := merged.Kustomizations
 	return cmp.Or(k.output.print(cmd, view.document(unread), nil, func(s *screen) { view.write(s, *k.output, unread) }), view.exit())
 }
 
 // releasesToCheck takes a named release from the input before the cluster.
-func (c *cluster) releasesToCheck(cmd *cobra.Command, merged *input.Merged, args []string) ([]input.Object, error) {
+func (c *cluster) releasesToCheck(cmd *cobra.Command, given []input.Object, unread, args []string) ([]input.Object, error) {
 	switch {
 	case len(args) > 0:
-	case len(merged.Releases) > 0:
-		return merged.Releases, nil
-	case len(merged.Kustomizations) > 0:
-		return nil, fmt.Errorf("the input holds no HelmRelease, and Flux Kustomizations are not followed: pass the path of %s", merged.Kustomizations[0])
+	case len(given) > 0:
+		return given, nil
+	case len(unread) > 0:
+		return nil, fmt.Errorf("the input holds no HelmRelease, and Flux Kustomizations are not followed: pass the path of %s", unread[0])
 	default:
 		return nil, errors.New("the input holds no HelmRelease: see whether its build failed. To check the output of helm template, use plan --manifest")
 	}
@@ -130,8 +135,8 @@ func (c *cluster) releasesToCheck(cmd *cobra.Command, merged *input.Merged, args
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(merged.Releases, func(hr input.Object) bool { return hr.GetNamespace() == s.Key.Namespace && hr.GetName() == s.Key.Name }); i >= 0 {
-		return merged.Releases[i : i+1], nil
+	if i := slices.IndexFunc(given, func(hr input.Object) bool { return hr.GetNamespace() == s.Key.Namespace && hr.GetName() == s.Key.Name }); i >= 0 {
+		return given[i : i+1], nil
 	}
 	if s.Release == nil {
 		return nil, c.noSuchRelease(cmd.Context(), s.Key)

@@ -2,9 +2,13 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
+
+// ErrNoAnswer says that the limit of Within has passed.
+var ErrNoAnswer = errors.New("no answer")
 
 // Within returns what call returns, or an error once the limit has passed. It leaves a late call behind,
 // because API discovery ignores its context.
@@ -22,6 +26,6 @@ func Within[T any](ctx context.Context, limit time.Duration, call func(context.C
 	case err := <-done:
 		return result, err
 	case <-ctx.Done():
-		return none, fmt.Errorf("no answer in %s", limit)
+		return none, fmt.Errorf("%w in %s", ErrNoAnswer, limit)
 	}
 }

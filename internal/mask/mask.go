@@ -3,6 +3,7 @@ package mask
 
 import (
 	"encoding/base64"
+	"maps"
 	"net/url"
 	"regexp"
 	"strings"
@@ -46,6 +47,14 @@ var (
 	pemLine = regexp.MustCompile(`^([a-zA-Z0-9+/]{64,}|-----[A-Z ]+-----)$`)
 	alnum   = regexp.MustCompile(`[\pL\d]+`)
 )
+
+// Clone returns a Mask that starts with all that this one knows.
+func (m *Mask) Clone() *Mask {
+	if m == nil {
+		return &Mask{}
+	}
+	return &Mask{Blind: m.Blind, needles: maps.Clone(m.needles), names: maps.Clone(m.names)}
+}
 
 // Add adds values to those that the Mask hides.
 func (m *Mask) Add(values ...string) {

@@ -2,7 +2,6 @@
 package input
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,9 +15,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/kustomize/api/konfig"
-	"sigs.k8s.io/kustomize/api/krusty"
-	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -28,12 +26,26 @@ import (
 // Stdin is the path of standard input.
 const Stdin = "-"
 
-// Object is an object of the input, with the file or folder that it came from.
+// Object is an object as it will be after the merge.
 type Object struct {
 	*kube.Object
+	// Origin names the file, the folder, the Kustomization or the chart that it comes from.
 	Origin string
-	// Defaulted is set if the object named no namespace.
-	Defaulted bool
+	// IsFile is set if the user has passed the object, and Defaulted if it named no namespace there.
+	IsFile, Defaulted bool
+	// Sealed is set if the object is encrypted, and may differ from the cluster's.
+	Sealed bool
+}
+
+// OfKind returns the objects of one kind, each only once.
+func OfKind(objects []Object, kind schema.GroupKind) []Object {
+	seen := map[ID]bool{}
+	return slices.DeleteFunc(slices.Clone(objects), func(obj Object) bool {
+		id := IDOf(obj.Object)
+		skip := id.Kind != kind || seen[id]
+		seen[id] = true
+		return skip
+	})
 }
 
 // OriginOf returns the name by which messages call a path.
@@ -79,7 +91,7 @@ func Read(stdin io.Reader, paths []string, namespace string) (all []Object, _ er
 			objects, err = release.Pick(text)
 		}
 		for _, obj := range objects {
-			all = append(all, Object{obj, origin, obj.GetNamespace() == ""})
+			all = append(all, Object{Object: obj, Origin: origin, IsFile: true, Defaulted: obj.GetNamespace() == ""})
 			obj.SetNamespace(cmp.Or(obj.GetNamespace(), namespace))
 		}
 		if err != nil {
@@ -121,7 +133,7 @@ func walk(root string, add func(origin, text string, err error) error) error {
 		case path != root && strings.HasPrefix(entry.Name(), "."), has("Chart.yaml"):
 			return fs.SkipDir
 		case slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), has):
-			text, err := Build(sizeLimitedFS{filesys.MakeFsOnDisk()}, path)
+			text, err := Build(SizeLimitedFS{filesys.MakeFsOnDisk()}, path)
 			if err != nil {
 				return fmt.Errorf("building %s: %w", filepath.Clean(path), err)
 			}
@@ -132,28 +144,4 @@ func walk(root string, add func(origin, text string, err error) error) error {
 		}
 		return nil
 	})
-}
-
-// sizeLimitedFS refuses a file whose YAML aliases would expand beyond the limit, before kustomize expands them.
-type sizeLimitedFS struct{ filesys.FileSystem }
-
-func (b sizeLimitedFS) ReadFile(path string) ([]byte, error) {
-	data, err := b.FileSystem.ReadFile(path)
-	size := 0
-	for document := range bytes.SplitSeq(data, []byte("\n---")) {
-		if size += release.ExpandedSize(document); size > release.MaxManifestSize {
-			return nil, fmt.Errorf("with its aliases written out, %s is larger than the limit of %d MiB", path, release.MaxManifestSize>>20)
-		}
-	}
-	return data, err
-}
-
-// Build runs kustomize with the options that Flux gives it.
-func Build(files filesys.FileSystem, dir string) (string, error) {
-	built, err := krusty.MakeKustomizer(&krusty.Options{LoadRestrictions: types.LoadRestrictionsNone, PluginConfig: types.DisabledPluginConfig()}).Run(files, dir)
-	if err != nil {
-		return "", err
-	}
-	text, err := built.AsYaml()
-	return string(text), err
 }

@@ -2,23 +2,21 @@ package input
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
 // ID names an object, in whichever version. Without a name, it stands for all objects of a kind.
@@ -32,70 +30,141 @@ func IDOf(obj *kube.Object) ID {
 	return ID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
 }
 
-// Merged is the cluster as it will be after the merge, for reading what a release refers to.
-type Merged struct {
-	// Client is the cluster as it is.
-	client.Client
-	objects map[ID]Object
-	live    map[ID]*kube.Object
-	// Releases are the input's HelmReleases, in its order.
-	Releases []Object
-	// Kustomizations name the input's Flux Kustomizations, with their paths.
-	Kustomizations []string
-	// Encrypted names the input's objects that were encrypted, so that the cluster's were read instead.
-	Encrypted []string
+func (id ID) String() string {
+	return id.Kind.Kind + " " + strings.TrimPrefix(id.ObjectKey.String(), "/")
 }
 
-var releaseKind = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
+// These are the kinds that apply other objects.
+var (
+	Releases       = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
+	Kustomizations = kustomizev1.GroupVersion.WithKind(kustomizev1.KustomizationKind).GroupKind()
+)
 
-// Merge lays the input over the cluster. It fails if the input has two versions of one object, as a base and its overlay would.
+// IsFlux reports whether objects of a kind tell Flux what to fetch or to apply.
+func IsFlux(kind schema.GroupKind) bool {
+	return kind == Releases || kind == Kustomizations || kind.Group == sourcev1.GroupVersion.Group || kind.Group == "source.extensions.fluxcd.io"
+}
+
+// IsRead reports whether Flux reads objects of a kind to find out what to apply.
+func IsRead(kind schema.GroupKind) bool {
+	return IsFlux(kind) || kind.Group == "" && (kind.Kind == "Secret" || kind.Kind == "ConfigMap")
+}
+
+// Merged is the cluster as it will be after the merge, for reading what Flux reads.
+type Merged struct {
+	*Cluster
+	// OnRead is told of each read whose answer a later Put could change.
+	OnRead func(ID)
+	// Encrypted names the input's objects that were encrypted, so that the cluster's were read instead.
+	Encrypted []string
+
+	changes map[schema.GroupKind]map[client.ObjectKey]Object
+	// all caches the answers of All.
+	all map[schema.GroupKind][]*kube.Object
+}
+
+// Unchanged returns the view of a merge that changes nothing yet.
+func (c *Cluster) Unchanged() *Merged {
+	return &Merged{Cluster: c, OnRead: func(ID) {}, changes: map[schema.GroupKind]map[client.ObjectKey]Object{}, all: map[schema.GroupKind][]*kube.Object{}}
+}
+
+// Merge lays files over the cluster. It fails if they have two versions of one object, as a base and its overlay would.
 func Merge(cluster client.Client, objects []Object) (*Merged, error) {
-	m := &Merged{Client: cluster, objects: map[ID]Object{}, live: map[ID]*kube.Object{}}
+	m := NewCluster(cluster).Unchanged()
 	for _, obj := range objects {
-		at := ID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
-		if at.Kind.String() == "Kustomization.kustomize.toolkit.fluxcd.io" && at.Name != "flux-system" {
-			m.Kustomizations = append(m.Kustomizations, fmt.Sprintf("%s (%s)", at.ObjectKey, kube.Text(obj.Object, "spec.path")))
+		id := IDOf(obj.Object)
+		if id.Kind.Group == Releases.Group && id.Kind != Releases {
+			return nil, fmt.Errorf("%s has an object of the kind %q, which Flux does not know: write %s", obj.Origin, id.Kind.Kind, Releases.Kind)
 		}
-		if at.Kind.Group == releaseKind.Group && at.Kind != releaseKind {
-			return nil, fmt.Errorf("%s has an object of the kind %q, which Flux does not know: write %s", obj.Origin, at.Kind.Kind, releaseKind.Kind)
-		}
-		if at.Kind != releaseKind && at.Kind.Group != sourcev1.GroupVersion.Group && at.Kind.String() != "Secret" && at.Kind.String() != "ConfigMap" {
+		if !IsRead(id.Kind) {
 			continue
 		}
-		if first, twice := m.objects[at]; twice && !kube.Same(first.Object, obj.Object, "metadata", "spec", "data", "stringData") {
-			return nil, fmt.Errorf("%s %s is in %s, and differently in %s: pass only what one cluster gets", at.Kind.Kind, at.ObjectKey, first.Origin, obj.Origin)
-		} else if !twice && at.Kind == releaseKind {
-			m.Releases = append(m.Releases, obj)
+		if first, twice := m.Change(id); twice && id.Kind != Kustomizations && !kube.Same(first.Object, obj.Object, "metadata", "spec", "data", "stringData") {
+			return nil, fmt.Errorf("%s is in %s, and differently in %s: pass only what one cluster gets", id, first.Origin, obj.Origin)
 		}
-		m.objects[at] = obj
+		m.Put(id, &obj)
 	}
 	return m, nil
 }
 
-// Get returns the input's object if there is one, and otherwise the cluster's.
+// Put says what the merge makes of an object, and reports whether that is news. An Object without content removes it,
+// and nil leaves it as the cluster has it.
+func (m *Merged) Put(id ID, next *Object) bool {
+	before, had := m.changes[id.Kind][id.ObjectKey]
+	delete(m.all, id.Kind)
+	if next == nil {
+		delete(m.changes[id.Kind], id.ObjectKey)
+		return had
+	}
+	if m.changes[id.Kind] == nil {
+		m.changes[id.Kind] = map[client.ObjectKey]Object{}
+	}
+	m.changes[id.Kind][id.ObjectKey] = *next
+	return !had || before.Sealed != next.Sealed || !reflect.DeepEqual(before.Object, next.Object)
+}
+
+// Change returns what the merge makes of an object, if it writes or removes it.
+func (m *Merged) Change(id ID) (Object, bool) {
+	m.OnRead(id)
+	next, changes := m.changes[id.Kind][id.ObjectKey]
+	return next, changes
+}
+
+// Changes reports whether the merge writes or removes an object.
+func (m *Merged) Changes(id ID) bool {
+	_, changes := m.Change(id)
+	return changes
+}
+
+// All returns the objects of a kind in all namespaces, as they will be after the merge. The caller must not change them.
+func (m *Merged) All(ctx context.Context, kind schema.GroupKind) ([]*kube.Object, error) {
+	m.OnRead(ID{Kind: kind})
+	if all, known := m.all[kind]; known {
+		return all, nil
+	}
+	live, err := m.AllLive(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	all := slices.DeleteFunc(slices.Clone(live), func(obj *kube.Object) bool {
+		_, changes := m.changes[kind][client.ObjectKeyFromObject(obj)]
+		return changes
+	})
+	for _, next := range m.changes[kind] {
+		if next.Object != nil {
+			all = append(all, next.Object)
+		}
+	}
+	slices.SortFunc(all, func(a, b *kube.Object) int { return strings.Compare(IDOf(a).String(), IDOf(b).String()) })
+	m.all[kind] = all
+	return all, nil
+}
+
+// Get returns an object as it will be after the merge.
 func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
 	kind, err := m.GroupVersionKindFor(into)
 	if err != nil {
 		return err
 	}
-	at := ID{kind.GroupKind(), key}
-	obj, given := m.objects[at]
-	if given && isEncrypted(obj.Object) {
-		m.Encrypted = append(m.Encrypted, kind.Kind+" "+key.String())
-	}
-	if !given || isEncrypted(obj.Object) {
+	id := ID{kind.GroupKind(), key}
+	switch next, changes := m.Change(id); {
+	case !changes:
 		err = m.Live(ctx, key, into)
-	} else if Decode(obj.Object, into) != nil {
+	case next.Object == nil:
+		err = notFound(id)
+	case next.Sealed:
+		err = fmt.Errorf("%s is encrypted, and the commit may change it. To have it checked, decrypt its file before you run check", id)
+	case next.IsFile && IsEncrypted(next.Object):
+		m.Encrypted = append(m.Encrypted, id.String())
+		err = m.Live(ctx, key, into)
+	case Decode(next.Object, into) != nil:
 		// The decoder's error may quote a Secret.
-		err = fmt.Errorf("%s %s in %s is malformed", kind.Kind, key, obj.Origin)
+		err = fmt.Errorf("%s in %s is malformed", id, next.Origin)
 	}
-	if _, isConfigMap := into.(*corev1.ConfigMap); isConfigMap && given {
+	if next, _ := m.Change(id); next.IsFile && id.Kind.Kind == "ConfigMap" && err == nil {
 		var live corev1.ConfigMap
-		if err := m.Live(ctx, key, &live); client.IgnoreNotFound(err) != nil {
-			return err
-		}
-		if err := obj.CheckVariables(live.Data); err != nil {
-			return err
+		if err = client.IgnoreNotFound(m.Live(ctx, key, &live)); err == nil {
+			err = next.CheckVariables(live.Data)
 		}
 	}
 	if secret, ok := into.(*corev1.Secret); ok && err == nil {
@@ -107,99 +176,6 @@ func (m *Merged) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 		secret.Data = data
 	}
 	return err
-}
-
-// Live reads an object from the cluster only once, in whichever version the cluster serves.
-func (m *Merged) Live(ctx context.Context, key client.ObjectKey, into client.Object) error {
-	kind, err := m.GroupVersionKindFor(into)
-	if err != nil {
-		return err
-	}
-	at := ID{kind.GroupKind(), key}
-	if m.live[at] == nil {
-		mapping, err := m.RESTMapper().RESTMapping(at.Kind)
-		if err != nil {
-			return err
-		}
-		live := &kube.Object{}
-		live.SetGroupVersionKind(mapping.GroupVersionKind)
-		if err := m.Client.Get(ctx, key, live); err != nil {
-			return err
-		}
-		m.live[at] = live
-	}
-	return Decode(m.live[at], into)
-}
-
-// Changes reports whether the merge writes or removes an object.
-func (m *Merged) Changes(id ID) bool {
-	_, changes := m.objects[id]
-	return changes
-}
-
-// All returns the objects of a kind in all namespaces, as they will be after the merge. The caller must not change them.
-func (m *Merged) All(ctx context.Context, kind schema.GroupKind) ([]*kube.Object, error) {
-	live, err := m.AllLive(ctx, kind)
-	all := slices.DeleteFunc(slices.Clone(live), func(obj *kube.Object) bool { return m.Changes(IDOf(obj)) })
-	for id, obj := range m.objects {
-		if id.Kind == kind {
-			all = append(all, obj.Object)
-		}
-	}
-	return all, err
-}
-
-// AllLive returns the cluster's objects of a kind in all namespaces, or none if it does not serve the kind.
-func (m *Merged) AllLive(ctx context.Context, kind schema.GroupKind) ([]*kube.Object, error) {
-	mapping, err := m.RESTMapper().RESTMapping(kind)
-	if meta.IsNoMatchError(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return kube.Ref{APIVersion: mapping.GroupVersionKind.GroupVersion().String(), Kind: kind.Kind}.List(ctx, m.Client)
-}
-
-// LiveLike returns the cluster's object of the same kind and name as another.
-func (m *Merged) LiveLike(ctx context.Context, obj client.Object) (*kube.Object, error) {
-	kind, err := m.GroupVersionKindFor(obj)
-	if err != nil {
-		return nil, err
-	}
-	live := &kube.Object{}
-	live.SetGroupVersionKind(kind)
-	return live, m.Live(ctx, client.ObjectKeyFromObject(obj), live)
-}
-
-// LiveSources lists the cluster's sources of a kind, in whichever version it serves.
-func (m *Merged) LiveSources(ctx context.Context, kind, namespace string) ([]kube.Object, error) {
-	mapping, err := m.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
-	if meta.IsNoMatchError(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var list unstructured.UnstructuredList
-	list.SetGroupVersionKind(mapping.GroupVersionKind)
-	err = m.List(ctx, &list, client.InNamespace(namespace))
-	return list.Items, err
-}
-
-// isEncrypted recognises a file of SOPS, a Secret that is generated from one, and values that `flux build` or this program has masked.
-func isEncrypted(obj *kube.Object) bool {
-	for _, field := range []string{"data", "stringData"} {
-		values, _ := obj.Object[field].(map[string]any)
-		for _, value := range values {
-			text := fmt.Sprint(value)
-			if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
-				text = string(decoded)
-			}
-			if strings.Contains(text, mask.Hidden) || strings.Contains(text, "**SOPS**") || strings.Contains(text, "ENC[AES256_GCM") {
-				return true
-			}
-		}
-	}
-	return obj.Object["sops"] != nil
 }
 
 // Decode converts an object that no server has validated.
