@@ -13,7 +13,7 @@ import (
 // Hide masks every part of a plan that users see. The work that the steps do stays as it is.
 func (p *Plan) Hide(m *mask.Mask) {
 	m.Plan(&p.Summary)
-	p.Notes, p.Unsure = m.Texts(p.Notes), m.Error(p.Unsure)
+	p.Notes, p.Unchecked, p.Unsure = m.Texts(p.Notes), m.Texts(p.Unchecked), m.Error(p.Unsure)
 	for i := range p.Pins {
 		pin := &p.Pins[i]
 		pin.Obstacle = m.Text(pin.Obstacle)

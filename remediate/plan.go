@@ -42,11 +42,27 @@ type Plan struct {
 	// Notes are further remarks of a preview.
 	Notes []string `json:"-"`
 	Pins  []Pin    `json:"-"`
+	// Unchecked says where a preview could not rule out a refusal or a loss. A plan that has any is not clear.
+	Unchecked []string `json:"-"`
+	// Outage says what would end the outages that a preview foretells in Summary.Outages.
+	Outage Outage `json:"-"`
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
 	Unsure error `json:"-"`
 	// former is set only for a plan that was stored in format 1.
 	former *format1.Plan
 }
+
+// Outage says how long a half-applied upgrade would disrupt the application.
+type Outage int
+
+// These are the lengths of an outage.
+const (
+	NoOutage Outage = iota
+	// UntilRemediated ends when Flux rolls the release back, or installs it anew.
+	UntilRemediated
+	// UntilRepaired lasts until the plan has run.
+	UntilRepaired
+)
 
 // Part is one remedy's work, in that remedy's own terms.
 type Part struct {

@@ -19,6 +19,10 @@ import (
 // Proposal is an upgrade that Flux has not tried yet.
 type Proposal struct {
 	Objects []*kube.Object
+	// Hooks are all of the chart's hooks, whatever their events.
+	Hooks []*kube.Object
+	// Record is what else Helm would store.
+	Record release.Record
 	// Definitions are the CustomResourceDefinitions in the chart's crds folder. With Replace, Flux updates the ones that exist.
 	Definitions []*kube.Object
 	Replace     bool
@@ -28,6 +32,10 @@ type Proposal struct {
 	DisableTakeOwnership bool
 	// HasDependencies is set if other releases may first bring kinds or namespaces that this one needs.
 	HasDependencies bool
+	// Brings reports whether something else in the same commit creates or changes a kind's definition, and BringsNamespace whether it
+	// creates a namespace. They are nil unless the whole commit is known. If they are set, HasDependencies counts for nothing.
+	Brings          func(schema.GroupKind) bool
+	BringsNamespace func(string) bool
 	// InstallsServerSide says whether an install uses server-side apply. It is nil for an upgrade.
 	InstallsServerSide *bool
 	// History is Helm's storage, if the caller has read it already.

@@ -3,7 +3,10 @@ package remediate
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/adopt"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim"
@@ -42,6 +45,18 @@ var remedies = []*remedy.Remedy{
 }
 
 var table = remedy.NewTable(remedies)
+
+// fixedWithoutRemedy are the built-in kinds that have an immutable field, and no row in the table.
+var fixedWithoutRemedy = []string{
+	"CustomResourceDefinition", "PersistentVolume", "ReplicaSet", "Node", "CSINode", "VolumeAttachment", "VolumeAttributesClass", "CSIStorageCapacity",
+	"EndpointSlice", "ResourceQuota", "ControllerRevision", "CertificateSigningRequest", "ClusterTrustBundle", "ServiceCIDR", "IPAddress",
+	"ResourceClaim", "ResourceClaimTemplate", "ResourceSlice",
+}
+
+// MayRefuseUpdate reports whether the server could refuse the update of an object of a kind, although it would create the same object.
+func MayRefuseUpdate(kind schema.GroupKind) bool {
+	return !kube.IsBuiltIn(kind.Group) || table.Of(kind) != nil || slices.Contains(fixedWithoutRemedy, kind.Kind)
+}
 
 // Names returns the words of standing consent. A remedy that needs an approval has none.
 func Names() (names []v1alpha1.Remedy) {

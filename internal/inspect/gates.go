@@ -19,6 +19,8 @@ type Gates struct {
 	OmitsDigest bool
 	// RefusesSource is set if the chart's source is in another namespace, and that is not allowed.
 	RefusesSource bool
+	// Renderer is what a render needs to know of helm-controller.
+	Renderer flags.Renderer
 }
 
 // Gates reads helm-controller's flags. A flag that cannot be read counts as off, and the site's plans warn of that.
@@ -46,6 +48,7 @@ func (s *Site) Gates(ctx context.Context) (Gates, error) {
 	}
 	ref := s.hr.Spec.ChartRef
 	return Gates{
+		Renderer:         set.Renderer(),
 		UseHelm3Defaults: s.hr.GetInstall().ServerSideApply == nil && isOn(flags.UseHelm3Defaults),
 		OmitsDigest:      ref != nil && ref.Kind == sourcev1.OCIRepositoryKind && isOn(flags.DisableChartDigestTracking),
 		RefusesSource:    sourceNamespace(s.hr) != s.hr.Namespace && isOn(flags.NoCrossNamespaceRefs),

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // Reason is why a plan does not start.
@@ -37,6 +38,26 @@ type Verdict struct {
 	Message string
 	// Consent is the annotation that allows the plan, or "".
 	Consent string
+	// Window says why the plan, once it has consent, would wait for its maintenance window. Only WouldStart sets it.
+	Window Closed
+}
+
+// LeavesOutage reports whether a previewed upgrade would disrupt the application until a person acts or a window opens.
+func (v Verdict) LeavesOutage(plan *remediate.Plan) bool {
+	return plan.Outage == remediate.UntilRepaired && (v.Reason != None || v.Window.Why != "" || plan.Summary.Blocked())
+}
+
+// Forecast says in whole sentences when the repair of a previewed upgrade would start.
+func (v Verdict) Forecast() string {
+	switch {
+	case v.Reason != None && v.Window.Why != "":
+		return fmt.Sprintf("The upgrade would fail, and the repair would wait: %s. With an approval it would still wait: %s.", v.Message, v.Window.Why)
+	case v.Reason != None:
+		return fmt.Sprintf("The upgrade would fail, and the repair would wait: %s.", v.Message)
+	case v.Window.Why != "":
+		return fmt.Sprintf("The upgrade would fail. %s allows the repair, but it would wait: %s.", v.Consent, v.Window.Why)
+	}
+	return fmt.Sprintf("The upgrade would fail, and be repaired without asking: %s allows it.", v.Consent)
 }
 
 // NeedsApproval reports whether the plan waits for a person's consent.
@@ -73,14 +94,16 @@ func (s Subject) MayStart(rem *v1alpha1.Remediation, now time.Time) Verdict {
 func (s Subject) WouldStart(plan v1alpha1.Plan, now time.Time) Verdict {
 	rem := &v1alpha1.Remediation{Spec: v1alpha1.RemediationSpec{Release: s.Release.Name}, Status: v1alpha1.RemediationStatus{Plan: plan}}
 	rem.Namespace = s.Release.Namespace
-	return s.runStartChecks(rem, now, Withdrawn, NotCurrent)
+	verdict := s.runStartChecks(rem, now, Withdrawn, NotCurrent)
+	verdict.Window = ClosedAt(s.Release, now)
+	return verdict
 }
 
 func (s Subject) runStartChecks(rem *v1alpha1.Remediation, now time.Time, skipped ...Reason) Verdict {
 	c := candidate{s, rem, ConsentTo(s.Release, &rem.Status.Plan), now}
 	for _, startCheck := range startChecks {
 		if message := startCheck.check(c); message != "" && !slices.Contains(skipped, startCheck.reason) {
-			return Verdict{startCheck.reason, message, c.consent}
+			return Verdict{Reason: startCheck.reason, Message: message, Consent: c.consent}
 		}
 	}
 	return Verdict{Consent: c.consent}

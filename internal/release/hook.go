@@ -10,6 +10,12 @@ import (
 // HookAnnotation makes an object a hook.
 const HookAnnotation = "helm.sh/hook"
 
+// IsHook reports whether Helm keeps a rendered object out of the manifest. It does so even if the annotation names no event.
+func IsHook(obj *unstructured.Unstructured) bool {
+	_, found, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", "annotations", HookAnnotation)
+	return found
+}
+
 // Hook is an object that Helm creates around an upgrade.
 type Hook struct {
 	Kind           string   `json:"kind"`

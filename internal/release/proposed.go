@@ -15,7 +15,7 @@ func (h *History) Proposed(rendered []*unstructured.Unstructured, added map[stri
 	var wanted []*unstructured.Unstructured
 	for _, obj := range rendered {
 		// `helm template` prints hooks among the rest, but they are never updated.
-		if obj.GetAnnotations()[HookAnnotation] == "" {
+		if !IsHook(obj) {
 			obj = obj.DeepCopy()
 			obj.SetLabels(labels.Merge(obj.GetLabels(), added))
 			wanted = append(wanted, obj)

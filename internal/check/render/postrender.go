@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,24 +24,48 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-func isHook(obj *kube.Object) bool { return obj.GetAnnotations()[release.HookAnnotation] != "" }
-
-// postRender passes all documents through kustomize even with no post-renderer, as Flux does. That makes a plain yes a string.
-func (j Job) postRender(documents []string) ([]*kube.Object, error) {
-	strategy := j.Release.GetPostRenderStrategy()
-	withHooks := !j.Past.Helm3 && (strategy == "" || strategy == helmv2.PostRenderStrategyCombined)
+// postRender returns the manifest and the hooks. The release's strategy says whether the hooks are post-rendered too.
+func (j Job) postRender(documents []string) (objects, hooks []*kube.Object, _ error) {
 	// This also bounds what aliases expand to, which kustomize does not.
-	if _, err := release.Parse(strings.Join(documents, "\n---\n"), ""); err != nil {
-		return nil, fmt.Errorf("reading the rendered objects: %w", err)
+	raw, err := release.Parse(strings.Join(documents, "\n---\n"), j.Ref.Namespace)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the rendered objects: %w", err)
 	}
-	var nodes []*yaml.RNode
+	strategy := cmp.Or(j.Release.GetPostRenderStrategy(), helmv2.PostRenderStrategyCombined)
+	if j.Past.Helm3 || j.Renderer.Helm3Defaults && j.Release.GetPostRenderStrategy() == "" {
+		strategy = helmv2.PostRenderStrategyNoHooks
+	}
+	var together, apart []*yaml.RNode
 	for _, document := range documents {
 		parsed, err := kio.ParseAll(document)
 		if err != nil {
-			return nil, fmt.Errorf("reading the rendered objects: %w", err)
+			return nil, nil, fmt.Errorf("reading the rendered objects: %w", err)
 		}
-		nodes = append(nodes, slices.DeleteFunc(parsed, func(node *yaml.RNode) bool { return !withHooks && node.GetAnnotations()[release.HookAnnotation] != "" })...)
+		for _, node := range parsed {
+			if _, isHook := node.GetAnnotations()[release.HookAnnotation]; isHook && strategy != helmv2.PostRenderStrategyCombined {
+				apart = append(apart, node)
+			} else {
+				together = append(together, node)
+			}
+		}
 	}
+	if objects, err = j.runPostRenderers(together); err != nil {
+		return nil, nil, err
+	}
+	switch strategy {
+	case helmv2.PostRenderStrategyNoHooks:
+		hooks = slices.DeleteFunc(raw, func(obj *kube.Object) bool { return !release.IsHook(obj) })
+	case helmv2.PostRenderStrategySeparate:
+		hooks, err = j.runPostRenderers(apart)
+	}
+	// Helm tells hooks from the rest only now, so a post-renderer can turn one into the other.
+	all := slices.Concat(objects, hooks)
+	hooks = slices.DeleteFunc(slices.Clone(all), func(obj *kube.Object) bool { return !release.IsHook(obj) })
+	return slices.DeleteFunc(all, release.IsHook), hooks, err
+}
+
+// runPostRenderers passes documents through kustomize even with no post-renderer, as Flux does. That makes a plain yes a string.
+func (j Job) runPostRenderers(nodes []*yaml.RNode) ([]*kube.Object, error) {
 	text, err := kio.StringAll(nodes)
 	if err != nil || len(nodes) == 0 {
 		return nil, err
@@ -66,7 +91,7 @@ func (j Job) postRender(documents []string) ([]*kube.Object, error) {
 		merge(obj, "metadata.labels", labels.Merge(common.Labels, flux.Owner(j.Release).Labels()))
 		merge(obj, "metadata.annotations", common.Annotations)
 	}
-	return slices.DeleteFunc(objects, isHook), err
+	return objects, err
 }
 
 // merge keeps entries that are not strings, so that the API server can refuse them.

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
+	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
@@ -28,11 +29,16 @@ type Job struct {
 	Chart   *source.Chart
 	Values  map[string]any
 	Cluster *Cluster
+	// Renderer describes the helm-controller that serves the release.
+	Renderer flags.Renderer
 }
 
-// Result is a render without its hooks.
+// Result is a render.
 type Result struct {
-	Objects []*kube.Object
+	// Objects are the manifest, and Hooks are the hooks of all events.
+	Objects, Hooks []*kube.Object
+	// Record is what else Helm would store.
+	Record release.Record
 	// Definitions are those of the crds folder, unless the release skips them.
 	Definitions []*kube.Object
 	// Values are the chart's defaults with the release's values.
@@ -74,6 +80,10 @@ func (j Job) Run() (*Result, error) {
 		defaults = chartutil.CoalesceTables(clone(j.Past.Values), clone(j.Past.Defaults))
 	}
 	result := &Result{Values: fluxutil.MergeMaps(clone(defaults), clone(values))}
+	result.Record = release.Record{Files: map[string][]byte{"values.schema.json": fetched.Schema}, Defaults: defaults, Values: values}
+	for _, file := range slices.Concat(fetched.Templates, fetched.Files) {
+		result.Record.Files[file.Name] = file.Data
+	}
 	run := engineInput{Job: j, files: fetched.Raw, version: source.WithBuild(fetched.Metadata.Version, j.Chart.Build), defaults: defaults, values: values, result: result}
 	engine := run.withHelm4
 	if j.Past.Helm3 {
@@ -83,7 +93,7 @@ func (j Job) Run() (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	result.Objects, err = j.postRender(documents)
+	result.Objects, result.Hooks, err = j.postRender(documents)
 	return result, err
 }
 

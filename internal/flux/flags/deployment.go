@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	fluxcontroller "github.com/fluxcd/pkg/runtime/controller"
 	"github.com/spf13/pflag"
@@ -27,6 +28,8 @@ type deployment struct {
 	// namespace and selector limit the releases that it serves. If either cannot be determined, it sets no limit.
 	namespace string
 	selector  labels.Selector
+	// version is nil unless the image's tag is one.
+	version *semver.Version
 }
 
 func (d *deployment) watches(namespace string) bool {
@@ -55,6 +58,7 @@ func parseDeployment(ctx context.Context, c client.Reader, from *appsv1.Deployme
 		d.markUnknown("none of its containers is named manager or helm-controller", all...)
 		return d, nil
 	}
+	d.version = versionOf(container.Image)
 	env := newEnvironment(c, from.Namespace, container)
 	args := slices.Concat(container.Command, container.Args)
 	for i := range args {
@@ -93,6 +97,17 @@ func parseDeployment(ctx context.Context, c client.Reader, from *appsv1.Deployme
 		}
 	}
 	return d, env.err
+}
+
+// versionOf returns the version in an image's tag, without what a distribution has added to it.
+func versionOf(image string) *semver.Version {
+	image, _, _ = strings.Cut(image, "@")
+	name, tag, _ := strings.Cut(path.Base(image), ":")
+	version, err := semver.StrictNewVersion(strings.TrimPrefix(tag, "v"))
+	if err != nil || !strings.Contains(name, controllerName) {
+		return nil
+	}
+	return semver.New(version.Major(), version.Minor(), version.Patch(), "", "")
 }
 
 func (d *deployment) readFlags(set *pflag.FlagSet) {

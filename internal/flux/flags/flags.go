@@ -4,6 +4,8 @@ package flags
 import (
 	"fmt"
 	"strings"
+
+	"github.com/Masterminds/semver/v3"
 )
 
 // Name is the name of a flag, without its dashes, or of a feature gate.
@@ -72,6 +74,28 @@ func (s Set) Value(name Name) (string, error) {
 		}
 	}
 	return first.values[name], nil
+}
+
+// Renderer is what decides how a helm-controller renders a chart.
+type Renderer struct {
+	// Version is nil if the image does not show it.
+	Version *semver.Version
+	// Helm3Defaults is the feature gate UseHelm3Defaults.
+	Helm3Defaults bool
+}
+
+// Renderer returns the zero value for whatever cannot be determined.
+func (s Set) Renderer() Renderer {
+	gate, _ := s.Value(UseHelm3Defaults)
+	r := Renderer{Helm3Defaults: gate == On}
+	for i, d := range s.deployments {
+		if d.version == nil || i > 0 && !d.version.Equal(r.Version) {
+			r.Version = nil
+			break
+		}
+		r.Version = d.version
+	}
+	return r
 }
 
 func describe(value string) string {
