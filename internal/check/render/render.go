@@ -4,7 +4,6 @@ package render
 import (
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/mitchellh/copystructure"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chartutil"
-	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
@@ -63,18 +61,14 @@ func (j Job) Run() (*Result, error) {
 		return nil, err
 	}
 	for _, needed := range fetched.Metadata.Dependencies {
-		if !slices.ContainsFunc(fetched.Dependencies(), func(has *chart.Chart) bool { return has.Name() == needed.Name }) {
+		if !slices.ContainsFunc(fetched.Dependencies(), func(has *chart.Chart) bool { return has.Name() == needed.Name || has.Name() == needed.Alias }) {
 			return nil, fmt.Errorf("the chart lacks its dependency %s: run helm dependency build", needed.Name)
 		}
 	}
 	if needed, has := fetched.Metadata.KubeVersion, j.Cluster.version.GitVersion; needed != "" && !chartutil.IsCompatibleRange(needed, has) {
 		return nil, fmt.Errorf("the chart needs Kubernetes %s, and the cluster has %s", needed, has)
 	}
-	defaults, err := j.defaults(fetched)
-	if err != nil {
-		return nil, err
-	}
-	values := clone(j.Values)
+	defaults, values := clone(fetched.Values), clone(j.Values)
 	if j.Past.Latest > 0 && j.Release.GetUpgrade().PreserveValues {
 		values = chartutil.CoalesceTables(values, clone(j.Past.Values))
 		defaults = chartutil.CoalesceTables(clone(j.Past.Values), clone(j.Past.Defaults))
@@ -104,27 +98,6 @@ func clone(values map[string]any) map[string]any {
 		return map[string]any{}
 	}
 	return copied
-}
-
-func (j Job) defaults(fetched *chart.Chart) (map[string]any, error) {
-	var merged map[string]any
-	for _, name := range j.Chart.ValuesFiles {
-		i := slices.IndexFunc(fetched.Raw, func(file *chart.File) bool { return path.Join(j.Chart.Dir, file.Name) == path.Clean(name) })
-		if i < 0 && j.Chart.IgnoreMissing {
-			continue
-		} else if i < 0 {
-			return nil, fmt.Errorf("the chart has no values file %s", name)
-		}
-		var values map[string]any
-		if err := yaml.Unmarshal(fetched.Raw[i].Data, &values); err != nil {
-			return nil, fmt.Errorf("values file %s: %w", name, err)
-		}
-		merged = fluxutil.MergeMaps(merged, values)
-	}
-	if len(merged) == 0 {
-		return clone(fetched.Values), nil
-	}
-	return merged, nil
 }
 
 // engineInput is what either Helm version is given. Both change the chart that they load, so each render loads its own.

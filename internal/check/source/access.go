@@ -1,17 +1,22 @@
 package source
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fluxcd/pkg/apis/meta"
@@ -19,7 +24,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-const timeout = 2 * time.Minute
+const (
+	// timeout limits one download.
+	timeout = 2 * time.Minute
+	// patience is how long a server may take to begin its answer.
+	patience = 15 * time.Second
+)
 
 // access holds the address, the credentials and the transport for one source.
 type access struct {
@@ -33,6 +43,9 @@ type access struct {
 	// withheld names the Secrets whose credentials must not be sent to this address.
 	withheld  []string
 	transport originTransport
+	patience  time.Duration
+	// silent holds the error of each origin that has not answered, so that it is waited for only once.
+	silent *sync.Map
 }
 
 // accessTo decides which credentials may be used for a source as it will be after the merge.
@@ -52,20 +65,27 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 		if ref == nil || err != nil {
 			return nil, false
 		}
-		if err = f.get(ctx, "Secret", source.GetNamespace(), ref.Name, &secret); err != nil {
+		if err = f.get(ctx, Ref{"Secret", source.GetNamespace(), ref.Name}, &secret); err != nil {
 			return nil, false
 		}
-		fromCluster = f.holdsClusterCredentials(ctx, &secret)
+		live, fromCluster := f.clusterCredentials(ctx, &secret)
 		if fromCluster && !allowed(func(live endpoint) bool { return live.uses(ref.Name) }) {
 			a.withheld = append(a.withheld, "Secret "+source.GetNamespace()+"/"+ref.Name)
 			// A certificate authority is not a credential, so it may still be used.
 			return map[string][]byte{"ca.crt": secret.Data["ca.crt"], "caFile": secret.Data["caFile"]}, true
 		}
+		if fromCluster && len(live["known_hosts"]) > 0 {
+			// Whoever chooses the host's key also chooses the host.
+			secret.Data = maps.Clone(secret.Data)
+			secret.Data["known_hosts"] = live["known_hosts"]
+		}
 		return secret.Data, fromCluster
 	}
 	var fromCluster bool
 	a.secret, fromCluster = read(to.SecretRef)
-	a.pems, _ = read(to.CertSecretRef)
+	if a.pems, _ = read(to.CertSecretRef); to.CertSecretRef == nil {
+		a.pems = a.secret
+	}
 	// Another path on the same host may serve anybody's index.
 	a.passCredentials = to.PassCredentials && (!fromCluster || allowed(func(live endpoint) bool {
 		return live.PassCredentials && live.URL == to.URL && live.uses(to.SecretRef.Name)
@@ -74,21 +94,27 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 	if err != nil {
 		return a, err
 	}
-	a.transport, err = a.transportTo(home)
+	a.patience, a.silent = patience, &f.state().silent
+	// The API server fills in one minute, so only another value is the user's choice.
+	if to.Timeout != nil && to.Timeout.Duration > 0 && to.Timeout.Duration != time.Minute {
+		a.patience = min(to.Timeout.Duration, timeout)
+	}
+	a.transport, err = once(f, fmt.Sprint("transport ", home, a.key()), func() (originTransport, error) { return a.transportTo(home) })()
 	return a, err
 }
 
 func (a access) transportTo(home origin) (_ originTransport, err error) {
 	anonymous := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, DisableCompression: true}
+	anonymous.DialContext, anonymous.TLSHandshakeTimeout, anonymous.ResponseHeaderTimeout = (&net.Dialer{Timeout: a.patience}).DialContext, a.patience, a.patience
 	// Older sources have the certificate authority among their credentials.
-	if config, authority := anonymous.TLSClientConfig, slices.Concat(a.pems["ca.crt"], a.secret["caFile"]); len(authority) > 0 {
+	if config, authority := anonymous.TLSClientConfig, bytes.Join([][]byte{a.pem("ca.crt", "caFile"), a.secret["caFile"]}, []byte("\n")); len(bytes.TrimSpace(authority)) > 0 {
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
 			return originTransport{}, errors.New("the source's certificate authority is not in PEM format")
 		}
 	}
 	identified := anonymous
-	if len(a.pems[corev1.TLSCertKey]) > 0 {
-		pair, err := tls.X509KeyPair(a.pems[corev1.TLSCertKey], a.pems[corev1.TLSPrivateKeyKey])
+	if certificate := a.pem(corev1.TLSCertKey, "certFile"); len(certificate) > 0 {
+		pair, err := tls.X509KeyPair(certificate, a.pem(corev1.TLSPrivateKeyKey, "keyFile"))
 		if err != nil {
 			return originTransport{}, fmt.Errorf("the source's client certificate: %w", err)
 		}
@@ -98,17 +124,53 @@ func (a access) transportTo(home origin) (_ originTransport, err error) {
 	return originTransport{home, identified, anonymous}, nil
 }
 
-func (a access) client() *http.Client { return &http.Client{Transport: a.transport, Timeout: timeout} }
+// pem returns a part of the TLS settings, which older Secrets keep under another key.
+func (a access) pem(key, older string) []byte {
+	if len(a.pems[key]) > 0 {
+		return a.pems[key]
+	}
+	return a.pems[older]
+}
+
+func (a access) client() *http.Client { return &http.Client{Transport: a, Timeout: timeout} }
+
+// RoundTrip does not ask a server again that has not answered.
+func (a access) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := a.silence(); err != nil {
+		return nil, err
+	}
+	response, err := a.transport.RoundTrip(request)
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() && originOf(request.URL) == a.transport.home {
+		return nil, a.giveUp()
+	}
+	return response, err
+}
+
+// silence returns an error if the server has been given up on.
+func (a access) silence() error {
+	stored, _ := a.silent.Load(fmt.Sprint(a.transport.home, a.patience))
+	err, _ := stored.(error)
+	return err
+}
+
+func (a access) giveUp() error {
+	err := fmt.Errorf("%s did not answer within %s", a.address.Host, a.patience)
+	a.silent.Store(fmt.Sprint(a.transport.home, a.patience), err)
+	return err
+}
+
+// userinfo matches the user and the password in a URL. The user may be a token.
+var userinfo = regexp.MustCompile(`://[^/\s]*@`)
 
 // failed rewrites a request's error so that it holds no password, and is not mistaken for an error of the cluster.
 func (a access) failed(what string, err error) error {
 	if err == nil {
 		return nil
 	}
-	text := fmt.Sprintf("%s from %s: %s", what, a.address.Redacted(), strings.ReplaceAll(err.Error(), a.address.String(), a.address.Redacted()))
+	text := fmt.Sprintf("%s from %s: %s", what, shown(a.address.String()), userinfo.ReplaceAllString(strings.TrimSpace(err.Error()), "://"))
 	if len(a.withheld) > 0 {
 		text += fmt.Sprintf(". The credentials in %s were not sent, because no source in the cluster sends them to %s. "+
-			"Merge the source first, or pass the chart with --chart", strings.Join(slices.Compact(a.withheld), " and "), a.transport.home)
+			"Merge the source first. For a chart, you can also pass it with --chart", strings.Join(slices.Compact(a.withheld), " and "), a.transport.home)
 	}
 	return errors.New(text)
 }
@@ -125,5 +187,5 @@ func (f *Finder) file(data []byte) (string, error) {
 
 // key is a cache key. It differs for two sources that reach one address with different credentials.
 func (a access) key() string {
-	return fmt.Sprint(a.address, a.transport.home, a.secret, a.pems, a.passCredentials, a.ownLogin)
+	return fmt.Sprint(a.address, a.transport.home, a.secret, a.pems, a.passCredentials, a.ownLogin, a.withheld, a.patience)
 }

@@ -14,6 +14,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
@@ -23,20 +24,21 @@ import (
 // The input is a commit that nobody may have read yet. So it must never decide where the cluster's credentials are sent.
 // Only a source that is already in the cluster decides that.
 
-// endpoint is the part of a HelmRepository's or an OCIRepository's spec that says where credentials go. Both have these fields.
+// endpoint is the part of a source's spec that says where credentials go. All kinds name these fields alike.
 type endpoint struct {
 	URL             string                     `json:"url"`
 	Insecure        bool                       `json:"insecure"`
 	PassCredentials bool                       `json:"passCredentials"`
 	SecretRef       *meta.LocalObjectReference `json:"secretRef"`
 	CertSecretRef   *meta.LocalObjectReference `json:"certSecretRef"`
+	Timeout         *metav1.Duration           `json:"timeout"`
 }
 
 // origin is a scheme, a host and a port.
 type origin string
 
 func originOf(address *url.URL) origin {
-	port := cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443"}[address.Scheme])
+	port := cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443", "ssh": "22"}[address.Scheme])
 	return origin(address.Scheme + "://" + strings.ToLower(address.Hostname()) + ":" + port)
 }
 
@@ -69,14 +71,18 @@ func (f *Finder) clusterHas(ctx context.Context, source client.Object, matches f
 	if err == nil && matches(endpointOf(live)) {
 		return true, nil
 	}
-	for _, kind := range []string{sourcev1.HelmRepositoryKind, sourcev1.OCIRepositoryKind} {
-		all, err := once(f, "sources "+kind+" "+source.GetNamespace(), func() ([]kube.Object, error) {
-			return f.Cluster.LiveSources(ctx, kind, source.GetNamespace())
+	for _, kind := range []string{sourcev1.HelmRepositoryKind, sourcev1.OCIRepositoryKind, sourcev1.GitRepositoryKind} {
+		all, err := once(f, "sources "+kind+" "+source.GetNamespace(), func() (all []endpoint, _ error) {
+			sources, err := f.Cluster.LiveSources(ctx, kind, source.GetNamespace())
+			for i := range sources {
+				all = append(all, endpointOf(&sources[i]))
+			}
+			return all, err
 		})()
 		if err != nil && !apierrors.IsForbidden(err) {
 			return false, err
 		}
-		if slices.ContainsFunc(all, func(other kube.Object) bool { return matches(endpointOf(&other)) }) {
+		if slices.ContainsFunc(all, matches) {
 			return true, nil
 		}
 	}
@@ -91,19 +97,20 @@ func endpointOf(source *kube.Object) endpoint {
 	return decoded.Spec
 }
 
-// holdsClusterCredentials reports whether a Secret has the same credentials as the cluster's. One in the input may, if a pipeline has decrypted it.
-func (f *Finder) holdsClusterCredentials(ctx context.Context, secret *corev1.Secret) bool {
+// clusterCredentials returns the cluster's Secret, and reports whether the given one has the same credentials.
+// One in the input may, if a pipeline has decrypted it.
+func (f *Finder) clusterCredentials(ctx context.Context, secret *corev1.Secret) (data map[string][]byte, same bool) {
 	var live corev1.Secret
 	if err := f.Cluster.Live(ctx, client.ObjectKeyFromObject(secret), &live); err != nil {
-		return !apierrors.IsNotFound(err)
+		return nil, !apierrors.IsNotFound(err)
 	}
-	return slices.ContainsFunc(credentialKeys, func(key string) bool {
+	return live.Data, slices.ContainsFunc(credentialKeys, func(key string) bool {
 		return len(secret.Data[key]) > 0 && bytes.Equal(secret.Data[key], live.Data[key])
 	})
 }
 
 // credentialKeys are those of a Secret's keys that prove who is asking.
-var credentialKeys = []string{"password", corev1.DockerConfigJsonKey, corev1.TLSPrivateKeyKey}
+var credentialKeys = []string{"password", "bearerToken", "identity", "keyFile", corev1.DockerConfigJsonKey, corev1.TLSPrivateKeyKey}
 
 // originTransport keeps credentials from following a redirect or a link to another origin.
 type originTransport struct {

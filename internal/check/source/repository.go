@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -16,19 +15,20 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// inRepository returns a chart of a HelmRepository, and the version that it has picked.
-func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (*Chart, string, error) {
-	var source sourcev1.HelmRepository
-	if err := f.get(ctx, sourcev1.HelmRepositoryKind, wanted.Namespace, wanted.Spec.SourceRef.Name, &source); err != nil {
-		return nil, "", err
-	}
-	spec, name := source.Spec, wanted.Spec.Chart
-	a, err := f.accessTo(ctx, &source, endpoint{spec.URL, spec.Insecure, spec.PassCredentials, spec.SecretRef, spec.CertSecretRef})
+// picked is the version of a chart that a HelmRepository gives.
+type picked struct {
+	version string
+	fetch   func() (*chart.Chart, error)
+}
+
+func (f *Finder) inRepository(ctx context.Context, source *sourcev1.HelmRepository, name, version string) (picked, error) {
+	spec := source.Spec
+	a, err := f.accessTo(ctx, source, endpoint{spec.URL, spec.Insecure, spec.PassCredentials, spec.SecretRef, spec.CertSecretRef, spec.Timeout})
 	if err != nil {
-		return nil, "", err
+		return picked{}, err
 	}
-	if spec.Type == sourcev1.HelmRepositoryTypeOCI {
-		return f.inRegistry(ctx, a, spec.Insecure, name, wanted.Spec.Version)
+	if spec.Type == sourcev1.HelmRepositoryTypeOCI || a.address.Scheme == "oci" {
+		return f.inRegistry(ctx, a, spec.Insecure, name, version)
 	}
 	index, err := once(f, "index "+a.key(), func() (*repo.IndexFile, error) {
 		body, err := a.download(ctx, a.address.JoinPath("index.yaml").String())
@@ -42,24 +42,24 @@ func (f *Finder) inRepository(ctx context.Context, wanted *sourcev1.HelmChart) (
 		return repo.LoadIndexFile(path)
 	})()
 	if err != nil {
-		return nil, "", a.failed("reading the index", err)
+		return picked{}, a.failed("reading the index", err)
 	}
-	entry, err := index.Get(name, wanted.Spec.Version)
+	entry, err := index.Get(name, version)
 	if err != nil || len(entry.URLs) == 0 {
-		return nil, "", fmt.Errorf("%s has no chart %s of version %s", a.address.Redacted(), name, wanted.Spec.Version)
+		return picked{}, fmt.Errorf("%s has no chart %s of version %s", shown(spec.URL), name, version)
 	}
 	address, err := repo.ResolveReferenceURL(spec.URL, entry.URLs[0])
 	if err != nil {
-		return nil, "", a.failed("finding "+name, err)
+		return picked{}, a.failed("finding "+name, err)
 	}
-	return &Chart{Fetch: once(f, "chart "+address+a.key(), func() (*chart.Chart, error) {
+	return picked{entry.Version, once(f, "chart "+address+a.key(), func() (*chart.Chart, error) {
 		body, err := a.download(ctx, address)
 		if err != nil {
 			return nil, a.failed("fetching "+name, err)
 		}
 		loaded, err := loader.LoadArchive(bytes.NewReader(body))
 		return loaded, a.failed("reading "+name, err)
-	})}, entry.Version, nil
+	})}, nil
 }
 
 // download does not use Helm's getter, because that accepts no transport which could keep the credentials to one host.
@@ -82,5 +82,5 @@ func (a access) download(ctx context.Context, address string) ([]byte, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s answered %s", response.Request.URL.Host, response.Status)
 	}
-	return io.ReadAll(response.Body)
+	return readAtMost(response.Body)
 }
