@@ -24,6 +24,8 @@ import (
 	"helm.sh/helm/v3/pkg/chartutil"
 	"helm.sh/helm/v3/pkg/registry"
 	"helm.sh/helm/v3/pkg/repo"
+
+	"github.com/helm-remediator/helm-remediator/e2e/gitserver"
 )
 
 // server asks for a password over TLS, and notes what is fetched.
@@ -146,19 +148,22 @@ func TestOCIRegistry(t *testing.T) {
 	}
 }
 
-func TestChartInGitIsNeededUnlessItIsPinned(t *testing.T) {
-	s := installed(t, service)
+func TestChartInGit(t *testing.T) {
+	s, server := installed(t, service), gitserver.New(t)
+	repository := server.Repository("charts")
+	repository.Commit(gitserver.Files{"app/Chart.yaml": "{apiVersion: v2, name: app, version: 2.0.0}", "app/templates/all.yaml": headless})
+	repository.Tag("v2")
 	const chart = "---\n{apiVersion: source.toolkit.fluxcd.io/v1, kind: HelmChart, metadata: {name: git}, spec: {chart: app, interval: 1h, sourceRef: {kind: GitRepository, name: charts}}}\n"
 	at := func(ref string) string {
-		return source("GitRepository", "url: 'https://git.invalid', interval: 1h, ref: {"+ref+"}")
+		return source("GitRepository", "url: '"+repository.URL()+"', interval: 1h, ref: {"+ref+"}")
 	}
 	s.Create(chart + at("tag: v1"))
 	hr := strings.Replace(helmRelease(""), "HelmChart, name: app", "HelmChart, name: git", 1)
 	s.Expect(s.run(hr, "check", "-f", "-")).To(exits(0, "1 unchanged"))
-	for _, ref := range []string{"tag: v2", "branch: main"} {
-		s.Expect(s.run(hr+at(ref), "check", "-f", "-")).To(exits(1, "pass it with --chart"))
-	}
-	s.Expect(s.check(hr+at("tag: v2"), "app="+s.chart(headless))).To(exits(3))
+	s.Expect(s.check(hr+at("tag: v2"), "app="+s.chart(service))).To(exits(0, "1 clear"))
+	s.Expect(server.Fetches()).To(BeZero())
+	s.Expect(s.run(hr+at("tag: v2"), "check", "-f", "-")).To(exits(3, "app 2.0.0"))
+	s.Expect(s.run(hr+at("tag: v3"), "check", "-f", "-")).To(exits(1, "has no refs/tags/v3"))
 	s.Expect(s.check(hr, "other="+s.chart(headless))).To(exits(1, "is for none of the releases"))
 }
 

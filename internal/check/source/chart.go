@@ -30,6 +30,9 @@ type Chart struct {
 	// Fetch returns the chart with its dependencies, and with its valuesFiles as its default values.
 	// The chart is shared with other releases, so the caller must not change it.
 	Fetch func() (*chart.Chart, error)
+
+	// isKept is set if the chart is the very package that the release was made from.
+	isKept bool
 }
 
 // Override is a chart path or version from the command line, which replaces the HelmRelease's.

@@ -24,8 +24,8 @@ func (h helmChart) inFiles(ctx context.Context) (*Chart, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !moves && h.keepsVersion() && isDeployed(h.last, name, version) {
-		found := &Chart{Deployed: true, Fetch: func() (*chart.Chart, error) {
+	if !moves && h.keepsVersion() && version != "" && isDeployed(h.last, name, version) {
+		found := &Chart{Deployed: true, isKept: h.isKept(), Fetch: func() (*chart.Chart, error) {
 			files, err := h.walk().serve(ctx, source, "")
 			if err != nil {
 				return nil, orPath(err)
@@ -55,6 +55,7 @@ func (h helmChart) inFiles(ctx context.Context) (*Chart, error) {
 	found.Deployed = isDeployed(h.last, next.Name(), WithBuild(next.Metadata.Version, found.Build))
 	if moves && h.keepsSpec() && isPackaged(next) {
 		// source-controller keeps the package that it has, whatever else has changed in the chart's files.
+		found.isKept = h.isKept()
 		found.Fetch = func() (*chart.Chart, error) {
 			old, err := h.walk().inThePast().serve(ctx, source, "")
 			if err != nil {

@@ -211,11 +211,11 @@ func requestFor(refs *packp.AdvRefs, commit plumbing.Hash) *packp.UploadPackRequ
 			tips = append(tips, hash)
 		}
 	}
-	if request.Wants == nil && offers(capability.AllowReachableSHA1InWant) {
+	if len(request.Wants) == 0 && offers(capability.AllowReachableSHA1InWant) {
 		request.Wants = []plumbing.Hash{commit}
 	}
 	// Setting a capability fails only if it needs an argument.
-	if request.Wants == nil {
+	if len(request.Wants) == 0 {
 		request.Wants = tips
 	} else if offers(capability.Shallow) {
 		request.Depth, _ = packp.DepthCommits(1), request.Capabilities.Set(capability.Shallow)
