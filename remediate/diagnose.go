@@ -134,7 +134,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 	if err := p.checkPermissions(ctx); err != nil {
 		return nil, err
 	}
-	if !p.checkAll && !p.drift {
+	if !p.Previews && !p.drift {
 		p.findOutages(ctx)
 	}
 	return p.identify(), p.freeze()
@@ -142,7 +142,7 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 
 // detect returns the refused updates, and then the blockers that remedies find by themselves.
 // It reports unrelated if a remedy has found that no repair would change the failure.
-func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrelated bool, _ error) {
+func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrelated bool, err error) {
 	var detected []*remedy.Blocker
 	var skipped []kube.Ref
 	for _, r := range remedies {
@@ -156,6 +156,7 @@ func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrel
 		for _, problem := range findings.Problems {
 			p.block("%s", problem)
 		}
+		p.plan.Unchecked = append(p.plan.Unchecked, findings.Unchecked...)
 		if err != nil {
 			p.block("What %s would repair cannot be checked: %v", r.Name, kube.Shorten(err.Error(), 500))
 			continue
@@ -166,7 +167,12 @@ func (p *planner) detect(ctx context.Context) (blockers []*remedy.Blocker, unrel
 		}
 		detected = append(detected, findings.Blockers...)
 	}
-	refused, err := p.findBlockers(ctx, skipped, len(detected) > 0)
+	var refused []*remedy.Blocker
+	if p.Previews {
+		refused, err = p.tryAll(ctx, skipped)
+	} else {
+		refused, err = p.findBlockers(ctx, skipped, len(detected) > 0)
+	}
 	return append(refused, detected...), false, err
 }
 

@@ -2,7 +2,9 @@ package remediate
 
 import (
 	"context"
+	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -15,45 +17,65 @@ const listAbove = 4
 // lookup reads a target's live objects.
 type lookup struct {
 	client client.Client
-	owner  kube.Owner
-	// unlisted counts the objects of each kind and namespace that has not been listed.
-	unlisted map[kube.Ref]int
-	listed   map[kube.Ref]*kube.Object
+	// lists read the kinds that have many objects in a namespace, each once and on first use.
+	lists map[kube.Ref]func() map[kube.Ref]*kube.Object
+	// unmapped remembers the kinds that the cluster lacks, since the client would ask again for each object.
+	unmapped map[schema.GroupVersionKind]error
 }
 
-func newLookup(c client.Client, owner kube.Owner, objects []release.Object) *lookup {
-	l := &lookup{client: c, owner: owner, unlisted: map[kube.Ref]int{}, listed: map[kube.Ref]*kube.Object{}}
+func newLookup(ctx context.Context, c client.Client, owner kube.Owner, objects []release.Object) *lookup {
+	l := &lookup{client: c, lists: map[kube.Ref]func() map[kube.Ref]*kube.Object{}, unmapped: map[schema.GroupVersionKind]error{}}
+	counts := map[kube.Ref]int{}
 	for _, obj := range objects {
-		l.unlisted[collectionOf(obj.Want)]++
+		collection := kube.RefTo(obj.Want).Named("")
+		counts[collection]++
+		if counts[collection] != listAbove+1 {
+			continue
+		}
+		if namespaced, err := c.IsObjectNamespaced(obj.Want); err == nil && !namespaced {
+			collection.Namespace = ""
+		}
+		l.lists[collection] = sync.OnceValue(func() map[kube.Ref]*kube.Object {
+			// An error is ignored, since an object that the list misses is read by name.
+			listed, _ := collection.List(ctx, c, client.MatchingLabels(owner.Labels()))
+			byRef := map[kube.Ref]*kube.Object{}
+			for _, live := range listed {
+				byRef[kube.RefTo(live)] = live
+			}
+			return byRef
+		})
 	}
 	return l
 }
 
-func collectionOf(obj *kube.Object) kube.Ref {
-	return kube.RefTo(obj).Named("")
-}
-
-// live reads an object, and returns nil if it does not exist. It also takes the namespace off a cluster-scoped object.
-func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, error) {
-	collection := collectionOf(obj.Want)
+// scope takes the namespace off a cluster-scoped object. It fails if the cluster lacks the kind.
+func (l *lookup) scope(obj release.Object) error {
+	kind := obj.Want.GroupVersionKind()
+	if err := l.unmapped[kind]; err != nil {
+		return err
+	}
 	namespaced, err := l.client.IsObjectNamespaced(obj.Want)
 	if err != nil {
-		return nil, err
-	}
-	if !namespaced {
+		l.unmapped[kind] = err
+	} else if !namespaced {
 		obj.Want.SetNamespace("")
 		obj.Base.SetNamespace("")
 	}
-	if l.unlisted[collection] > listAbove {
-		delete(l.unlisted, collection)
-		// An error is ignored, since an object that the list misses is read by name.
-		listed, _ := collectionOf(obj.Want).List(ctx, l.client, client.MatchingLabels(l.owner.Labels()))
-		for _, live := range listed {
-			l.listed[kube.RefTo(live)] = live
-		}
+	return err
+}
+
+// get reads an object, and returns nil if it does not exist. Several calls may run at once.
+func (l *lookup) get(ctx context.Context, ref kube.Ref) (*kube.Object, error) {
+	if list := l.lists[ref.Named("")]; list != nil && list()[ref] != nil {
+		return list()[ref], nil
 	}
-	if live := l.listed[kube.RefTo(obj.Want)]; live != nil {
-		return live, nil
+	return ref.Get(ctx, l.client)
+}
+
+// live is scope followed by get.
+func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, error) {
+	if err := l.scope(obj); err != nil {
+		return nil, err
 	}
-	return kube.RefTo(obj.Want).Get(ctx, l.client)
+	return l.get(ctx, kube.RefTo(obj.Want))
 }

@@ -27,12 +27,15 @@ type planner struct {
 	request Request
 	// history is Helm's storage, once readHistory has read it.
 	history *release.History
-	// checkAll dry-runs every object. A preview needs that, since it has no error to go by.
-	checkAll bool
 	// proposal is the upgrade that a preview checks.
 	proposal Proposal
-	// redefined are the kinds whose definition a previewed upgrade changes.
-	redefined []schema.GroupKind
+	// fromFolder and fromTemplates are the definitions that a previewed upgrade creates or changes.
+	fromFolder, fromTemplates map[schema.GroupKind]*kube.Object
+	// former is the manifest that Flux would uninstall first, and uninstalled has the IDs of the objects that go with it.
+	former      []*kube.Object
+	uninstalled map[string]bool
+	// next are the blockers of the crds folder that come after the first.
+	next []*remedy.Blocker
 	// drift is set if the target is the deployed revision. Only the objects that the error names count then, since Flux may ignore the others.
 	drift bool
 	// unstored says why the target is unknown, if it is.
@@ -77,7 +80,7 @@ func (p *planner) locate(ctx context.Context, name v1alpha1.Remedy, object clien
 }
 
 func (p *planner) problem(format string, args ...any) {
-	p.plan.Summary.Problems = appendCapped(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
+	p.plan.Summary.Problems = appendNew(p.plan.Summary.Problems, kube.Shorten(fmt.Sprintf(format, args...), 900))
 }
 
 // block adds a problem, and makes sure that there is a Blocked plan even if no blocker is found.

@@ -8,11 +8,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/definition"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/outage"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
@@ -40,6 +41,21 @@ type Proposal struct {
 	InstallsServerSide *bool
 	// History is Helm's storage, if the caller has read it already.
 	History *release.History
+	Conduct
+}
+
+// Conduct is how Flux would go about a proposal.
+type Conduct struct {
+	// DisableHooks is set if the install or upgrade runs no hooks.
+	DisableHooks bool
+	// RunsTest reports whether Flux runs a test hook afterwards. It is nil if Flux runs none.
+	RunsTest func(name string) bool
+	// CreatesNamespace is set if an install creates the release's namespace.
+	CreatesNamespace bool
+	// Remediates is set if Flux undoes every failed attempt, the last one too.
+	Remediates bool
+	// ActsAsFlux is set if the dry runs have the rights that Helm will have.
+	ActsAsFlux bool
 }
 
 // Preview is Foresee for a manifest that the user has rendered, and may have got wrong.
@@ -77,10 +93,6 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 
 // Foresee plans the repair that a proposal would need, as Upgrade.Plan does after the failure. It always returns a plan.
 func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
-	if proposal.Uninstalls != nil {
-		p := newPlanner(request)
-		return p.plan, p.foreseeUninstall(ctx, *proposal.Uninstalls, proposal.Objects)
-	}
 	if proposal.InstallsServerSide != nil {
 		request.Release.ServerSide, request.Release.Force = proposal.InstallsServerSide, false
 	}
@@ -88,129 +100,232 @@ func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, er
 	if err != nil {
 		return nil, err
 	}
-	blockers, err := p.tryDefinitions(ctx, proposal)
-	if err != nil {
-		return nil, err
+	if proposal.Uninstalls != nil {
+		if err := p.foreseeUninstall(ctx, *proposal.Uninstalls); err != nil {
+			return nil, err
+		}
 	}
-	if len(blockers) > 0 {
-		p.note("Flux would stop at the chart's crds folder, so the rest of the upgrade is not checked.")
-		return p.repair(ctx, blockers)
+	if storage := p.Release.StorageNamespace; p.Target.Latest == 0 && storage != p.Owner.Namespace {
+		// Without the right to look, a missing namespace is still found if the chart has objects in it.
+		if live, err := (kube.Ref{APIVersion: "v1", Kind: "Namespace", Name: storage}).Get(ctx, p.Client); live == nil && err == nil {
+			p.needNamespace(storage, "Helm would store the release in it before it creates anything")
+		}
 	}
+	p.checkRecord()
 	return p.preview(ctx)
 }
 
 func newPreview(ctx context.Context, request Request, proposal Proposal) (p *planner, err error) {
 	p = newPlanner(request)
-	p.checkAll, p.proposal = true, proposal
-	if p.history, err = proposal.History.For(ctx, p.Client, p.Release); err != nil {
+	p.Previews, p.proposal = true, proposal
+	p.fromFolder, p.fromTemplates = map[schema.GroupKind]*kube.Object{}, map[schema.GroupKind]*kube.Object{}
+	if proposal.Uninstalls != nil {
+		p.history = release.NoHistory(p.Release)
+	} else if p.history, err = proposal.History.For(ctx, p.Client, p.Release); err != nil {
 		return nil, err
 	}
 	if p.Target, err = p.history.Proposed(proposal.Objects, p.Owner.Labels()); err != nil {
 		return nil, err
 	}
+	if p.Target.Hooks, err = p.history.ProposedHooks(proposal.Hooks, p.runsHook); err != nil {
+		return nil, err
+	}
+	p.plan.Revision = p.Target.Latest
 	for _, obj := range p.Target.Objects {
 		if obj.Want.GetName() == "" && obj.Want.GetGenerateName() == "" {
 			p.block("A %s has no name: correct the chart or its values.", obj.Want.GetKind())
 		}
-		if kube.RefTo(obj.Want).Is(kube.Definitions) && !kube.Same(obj.Want, obj.Base, "spec") {
-			p.redefine(obj.Want)
+		if kube.RefTo(obj.Want).Is(kube.Definitions) && (obj.New || !kube.Same(obj.Want, obj.Base, "spec")) {
+			p.fromTemplates[definition.KindOf(obj.Want)] = obj.Want
 		}
 	}
 	return p, nil
 }
 
+// runsHook reports whether Flux would run a hook for one of its events.
+func (p *planner) runsHook(event, name string) bool {
+	switch {
+	case event == release.TestEvent:
+		return p.proposal.RunsTest != nil && p.proposal.RunsTest(name)
+	case p.Target.Latest == 0:
+		return !p.proposal.DisableHooks && strings.HasSuffix(event, "-install")
+	}
+	return !p.proposal.DisableHooks && strings.HasSuffix(event, "-upgrade")
+}
+
 func (p *planner) preview(ctx context.Context) (*Plan, error) {
-	plan, err := p.run(ctx, p.Target)
-	if plan == nil && err == nil {
+	inFolder, err := p.tryDefinitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	deployed := slices.Concat(p.former, p.Target.Dropped)
+	for _, obj := range p.Target.Objects {
+		if !obj.New {
+			deployed = append(deployed, obj.Base)
+		}
+	}
+	p.checkDeployedKinds(deployed)
+	blockers, _, err := p.detect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var later []*remedy.Blocker
+	if len(inFolder) > 0 {
+		p.note("Flux would stop at the chart's crds folder.")
+		blockers, later = inFolder, blockers
+	} else if blockers, later = firstFailure(blockers); len(blockers) > 0 {
+		if err := p.foreseeOutages(ctx, blockers); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.foreseeNextPlan(ctx, append(p.next, later...)); err != nil {
+		return nil, err
+	}
+	if err := p.reportUnseenLosses(loss.InHooks(ctx, p.Cluster, p.Target)); err != nil {
+		return nil, err
+	}
+	if len(blockers) == 0 && !p.unconfirmed {
 		return p.plan, p.reportUpgradeLosses(ctx, p.Target, false)
 	}
-	return plan, err
+	return p.repair(ctx, blockers)
 }
 
-func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref, next []*kube.Object) error {
-	p.note("The release's name, namespace, storage or chart name changes, so Flux would uninstall it and install it anew. No update is checked.")
-	objects, err := release.Deployed(ctx, p.Client, former)
-	if err != nil {
-		return err
+// firstFailure parts the blockers that the controller finds after the first failure from those that it finds only after their repair.
+func firstFailure(all []*remedy.Blocker) (first, later []*remedy.Blocker) {
+	turn := remedy.AfterManifest
+	for _, b := range all {
+		turn = min(turn, b.Turn)
 	}
-	losses, err := loss.InUninstall(ctx, p.Cluster, objects, next)
-	return p.reportLosses(losses, false, err)
-}
-
-func (p *planner) note(format string, args ...any) {
-	p.plan.Notes = appendCapped(p.plan.Notes, fmt.Sprintf(format, args...))
-}
-
-func (p *planner) redefine(definition *kube.Object) {
-	p.redefined = append(p.redefined, definedBy(definition))
-}
-
-func definedBy(definition *kube.Object) schema.GroupKind {
-	return schema.GroupKind{Group: kube.Text(definition, "spec.group"), Kind: kube.Text(definition, "spec.names.kind")}
-}
-
-// unserved reports an object whose kind the cluster lacks. Helm needs every kind before it applies any template.
-func (p *planner) unserved(obj *kube.Object) {
-	ref := kube.RefTo(obj)
-	switch {
-	case slices.ContainsFunc(p.proposal.Definitions, func(d *kube.Object) bool { return definedBy(d) == ref.GroupKind() }):
-	case p.proposal.HasDependencies && !kube.IsBuiltIn(ref.GroupKind().Group):
-		p.note("%s is not checked: the cluster does not serve %s yet, and the upgrade fails until it does.", ref, ref.APIVersion)
-	default:
-		p.block("The cluster does not serve %s in %s: install its definition, or change the chart.", ref, ref.APIVersion)
-	}
-}
-
-// tryNew returns why the server would refuse a new object.
-// A refusal by admission is only noted, since it may depend on what the upgrade creates first.
-func (p *planner) tryNew(ctx context.Context, obj *kube.Object) error {
-	err := p.Client.Create(ctx, obj.DeepCopy(), client.DryRunAll)
-	switch {
-	case kube.IsDenial(err):
-		p.note("%s is refused by admission, as the cluster is now: %v", kube.RefTo(obj), kube.Redact(obj.GetKind(), err))
-	case apierrors.IsNotFound(err):
-		if p.Target.Latest > 0 && !p.proposal.HasDependencies && !slices.ContainsFunc(p.Target.Objects, func(other release.Object) bool {
-			return other.Want.GetKind() == "Namespace" && other.Want.GetName() == obj.GetNamespace()
-		}) {
-			p.block("The namespace of %s does not exist, and the chart does not make it.", kube.RefTo(obj))
+	for _, b := range all {
+		// After a failure at a hook, the controller looks at every hook, and at the objects of built-in kinds.
+		if b.Turn == turn || turn == remedy.BeforeManifest && kube.IsBuiltIn(b.GroupKind().Group) {
+			first = append(first, b)
+		} else {
+			later = append(later, b)
 		}
-	case !apierrors.IsForbidden(err):
-		return err
+	}
+	return first, later
+}
+
+// foreseeNextPlan tells of the blockers that would need a second plan. This plan's ID does not cover them.
+func (p *planner) foreseeNextPlan(ctx context.Context, blockers []*remedy.Blocker) error {
+	next := newPlanner(p.request)
+	next.Input = p.Input
+	for _, b := range blockers {
+		if err := next.planBlocker(ctx, b); err != nil {
+			return err
+		}
+	}
+	for _, problem := range next.plan.Summary.Problems {
+		p.problem("%s", problem)
+	}
+	for _, b := range next.plan.Summary.Blockers {
+		if b.Remedy == "" {
+			p.problem("After this repair, the upgrade would fail again at %s, which has no remedy. %s", b, b.Advice)
+		} else {
+			p.plan.Summary.Warnings = appendCapped(p.plan.Summary.Warnings,
+				fmt.Sprintf("After this repair, the upgrade would fail again at %s. That needs a second plan, with %s.", b, b.Remedy))
+		}
 	}
 	return nil
 }
 
-// tryDefinitions dry-runs what Flux does with the crds folder. With server-side apply, even the policy Create updates a definition.
-func (p *planner) tryDefinitions(ctx context.Context, proposal Proposal) (blockers []*remedy.Blocker, _ error) {
-	method := release.Replace
-	if p.Target.Method == release.ServerSideApply {
-		method = release.ServerSideApply
-	} else if !proposal.Replace {
-		return nil, nil
-	}
-	for _, want := range proposal.Definitions {
-		live, err := kube.RefTo(want).Get(ctx, p.Client)
-		if live != nil {
-			if !kube.Contains(kube.Value(live, "spec"), kube.Value(want, "spec")) {
-				p.redefine(want)
-			}
-			err = method.DryRun(ctx, p.Client, release.Object{Want: want}, live)
+// foreseeOutages reports what would be broken between the failure and the repair.
+func (p *planner) foreseeOutages(ctx context.Context, blockers []*remedy.Blocker) error {
+	stuck, stopsAtServices := map[kube.Ref]bool{}, false
+	for _, b := range blockers {
+		if b.Turn != remedy.InManifest {
+			// Helm would apply none of the manifest, or all of it.
+			return nil
 		}
-		switch named := kube.NamedPaths(err); {
-		case named != nil:
-			found, err := p.examine(ctx, p.Table.NewBlocker(live), release.Object{Want: want, Base: want, New: true}, named)
-			if err != nil {
-				return nil, err
-			}
-			// Flux stops at the first definition that is refused, so the plan does too.
-			return found, nil
-		case apierrors.IsForbidden(err) && !kube.IsDenial(err):
-			p.markUnchecked(want)
-		case err != nil && !p.noteAPIError(err):
-			return nil, err
-		case err != nil:
-			p.noBlocker(want, nil, err)
+		stuck[b.Ref] = stuck[b.Ref] || len(b.Obstructs) == 0
+		for _, ref := range b.Obstructs {
+			stuck[ref] = true
+			// Helm gives up at an object that it cannot create.
+			stopsAtServices = stopsAtServices || ref.Is(kube.Services) && slices.ContainsFunc(p.Target.Objects, func(obj release.Object) bool {
+				return obj.New && kube.RefTo(obj.Want) == ref
+			})
 		}
 	}
-	return nil, nil
+	p.StaysHalfApplied = !p.proposal.Remediates && !stopsAtServices
+	found, err := outage.Foresee(ctx, p.Client, p.Target.Objects, func(ref kube.Ref) bool {
+		return stuck[ref] || stopsAtServices && !slices.Contains([]string{"NetworkPolicy", "Secret", "ConfigMap", "Service"}, ref.Kind)
+	})
+	if apierrors.IsForbidden(err) {
+		p.uncheck("It is not checked whether the failed upgrade would cause an outage: %v", err)
+	} else if err != nil {
+		return err
+	}
+	for _, sentence := range found {
+		end := "That lasts until the repair."
+		p.plan.Outage = UntilRepaired
+		if p.proposal.Remediates {
+			p.plan.Outage, end = UntilRemediated, "That lasts until Flux has remediated the failure, and comes back with each retry."
+		}
+		p.plan.Summary.Outages = appendCapped(p.plan.Summary.Outages, kube.Sentences(sentence, end))
+	}
+	return nil
+}
+
+// foreseeUninstall reports what the uninstall would lose, and notes the objects that the install would therefore create anew.
+func (p *planner) foreseeUninstall(ctx context.Context, former release.Ref) (err error) {
+	p.note("The release's name, namespace, storage or chart name changes, so Flux would uninstall it and install it anew.")
+	if p.former, err = release.Deployed(ctx, p.Client, former); err != nil {
+		return err
+	}
+	p.uninstalled = map[string]bool{}
+	for _, old := range p.former {
+		// The manifest gives a namespace even to an object whose kind has none.
+		ref := kube.RefTo(old)
+		p.uninstalled[ref.ID()], p.uninstalled[ref.In("").Named(ref.Name).ID()] = !release.IsKept(old), !release.IsKept(old)
+	}
+	return p.reportUnseenLosses(loss.InUninstall(ctx, p.Cluster, p.former, p.proposal.Objects))
+}
+
+// reportUnseenLosses reports losses that the controller's plan would not know of, so that the plan's ID must not cover them.
+func (p *planner) reportUnseenLosses(losses []loss.Loss, err error) error {
+	covered := len(p.identities)
+	err = p.reportLosses(losses, false, err)
+	p.identities = p.identities[:covered]
+	return err
+}
+
+// recordMargin allows for what Measure leaves out, such as the chart's notes.
+const recordMargin = release.MaxStoredSize / 50
+
+// checkRecord reports a revision that Helm could not store.
+func (p *planner) checkRecord() {
+	size, shares := p.proposal.Record.Measure(slices.Concat(p.proposal.Objects, p.proposal.Hooks))
+	if size < release.MaxStoredSize-recordMargin {
+		return
+	}
+	var largest []string
+	for _, share := range shares[:min(len(shares), 5)] {
+		if share.Size > recordMargin || largest == nil {
+			largest = append(largest, fmt.Sprintf("%s (%d KiB)", share.Name, share.Size>>10))
+		}
+	}
+	report, outcome := p.block, "would fail"
+	if size < release.MaxStoredSize+recordMargin {
+		report, outcome = p.uncheck, "may fail"
+	}
+	report("Helm's record of this revision would take about %d KiB, and its Secret holds at most 1 MiB (1024 KiB), so the upgrade %s. "+
+		"The most room goes to %s. Move large data out of the chart, or list unused files in .helmignore.", size>>10, outcome, strings.Join(largest, ", "))
+}
+
+func (p *planner) note(format string, args ...any) {
+	p.plan.Notes = appendNew(p.plan.Notes, fmt.Sprintf(format, args...))
+}
+
+// uncheck records that a refusal or a loss could not be ruled out.
+func (p *planner) uncheck(format string, args ...any) {
+	p.plan.Unchecked = appendNew(p.plan.Unchecked, fmt.Sprintf(format, args...))
+}
+
+// appendNew is appendCapped, unless the list has the text already.
+func appendNew(list []string, text string) []string {
+	if slices.Contains(list, text) {
+		return list
+	}
+	return appendCapped(list, text)
 }

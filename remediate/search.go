@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -21,40 +20,31 @@ import (
 // With cutShort, Helm may have given up before it came to the others, so every object of a built-in kind is tried.
 func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
-	cluster := newLookup(p.Client, p.Owner, p.Target.Objects)
+	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
 	for _, obj := range p.Target.Objects {
 		hint, k := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
-		untried := cutShort && hint == nil && !p.checkAll && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group)
-		if hint == nil && (k == nil && !p.checkAll && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(obstructed, kube.RefTo(obj.Want)) {
+		untried := cutShort && hint == nil && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group)
+		if hint == nil && (k == nil && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(obstructed, kube.RefTo(obj.Want)) {
 			continue
 		}
 		live, err := cluster.live(ctx, obj)
-		if live != nil && k != nil && k.Rerender != nil && !p.checkAll {
+		if live != nil && k != nil && k.Rerender != nil {
 			k.Rerender(p.Target, obj.Want, live)
 		}
 		var found []*remedy.Blocker
 		switch {
 		case meta.IsNoMatchError(err):
-			// This matters only in a preview. After a failure, the release has either brought this kind itself or failed over it.
-			if p.checkAll {
-				p.unserved(obj.Want)
-			}
+			// The release has either brought this kind itself or failed over it.
 			continue
 		case apierrors.IsForbidden(err) && untried && k == nil:
 			continue
-		case apierrors.IsForbidden(err) && hint == nil && (!p.checkAll || k == nil):
-			// A preview must not pass if it could not read a kind with immutable fields, so that case becomes a problem further down.
+		case apierrors.IsForbidden(err) && hint == nil:
 			p.markUnchecked(obj.Want)
 			continue
 		case err != nil:
 		case live == nil && hint != nil:
 			err = p.Client.Create(ctx, obj.Want.DeepCopy(), client.DryRunAll)
-		case live == nil && p.checkAll:
-			err = p.tryNew(ctx, obj.Want)
-		case live != nil && obj.New && p.proposal.DisableTakeOwnership && !release.Owns(live, p.Release.Namespace, p.Release.Name):
-			p.block("%s exists and is not marked as this release's, and disableTakeOwnership is set. "+
-				"Helm would refuse it; %s can then mark it, if nothing else owns it.", kube.RefTo(live), v1alpha1.AdoptObject)
-		case live != nil && (hint != nil || p.checkAll || k != nil && p.differs(k, obj, live)):
+		case live != nil && (hint != nil || k != nil && p.differs(k, obj, live)):
 			found, err = p.confirm(ctx, obj, live)
 		case live != nil && untried:
 			// Nothing points to this object, so only a refusal by the server's validation counts.
@@ -65,11 +55,6 @@ func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutSh
 		blockers = append(blockers, found...)
 		switch {
 		case err == nil:
-		case p.checkAll && live != nil && apierrors.IsForbidden(err) && !kube.IsDenial(err) && p.request.OtherIdentity && (k == nil || !p.differs(k, obj, live)):
-			// The dry run is forbidden, but the object has been read, and its immutable fields do not change.
-			p.markUnchecked(obj.Want)
-		case errors.As(err, new(apierrors.APIStatus)) && slices.Contains(p.redefined, obj.Want.GroupVersionKind().GroupKind()):
-			p.note("%s is not checked: today's definition refuses it, and the upgrade changes that.", kube.RefTo(obj.Want))
 		case !p.noteAPIError(err) && !errors.Is(err, release.ErrUnmergeable):
 			return nil, err
 		default:
@@ -87,9 +72,9 @@ func (p *planner) markUnchecked(obj *kube.Object) {
 func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) {
 	ref, answer := kube.RefTo(obj), kube.Redact(obj.GetKind(), err)
 	k := p.Table.Of(ref.GroupKind())
-	p.unconfirmed = p.unconfirmed || p.checkAll || hint != nil && (hint.Immutable || hint.Taken)
+	p.unconfirmed = p.unconfirmed || p.Previews || hint != nil && (hint.Immutable || hint.Taken)
 	switch {
-	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
+	case isMalformed(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
 		p.problem("%s is refused for a reason that no remedy cures, so correct it in the chart or its values: %v", ref, answer)
 	case apierrors.IsForbidden(err) && hint != nil && (hint.Immutable || hint.Exclusive) && k == nil:
 		p.block("The error names %s, which we may not check. %s %s", ref, remedy.AllKindsOptIn, uncheckedAdvice(ref, hint))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -182,7 +183,7 @@ func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
 	return planDocument{
 		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies,
 		Restore: plan.Restore, Warnings: orEmpty(plan.Warnings), Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
-		Unchecked: orEmpty(plan.Unchecked), Steps: orEmpty(plan.Steps),
+		Unchecked: orEmpty(slices.Concat(plan.Unchecked, found.Unchecked)), Steps: orEmpty(plan.Steps),
 		Deletions: orEmpty(found.Summary.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),
 	}
 }

@@ -62,6 +62,8 @@ func (v *planView) stored() *v1alpha1.Remediation {
 
 func (v *planView) writeClear(s *screen) {
 	switch {
+	case len(v.plan.Unchecked) > 0:
+		s.item(yellow, "", fmt.Sprintf("No object was found in the way of upgrading HelmRelease %s to this manifest, but not all could be checked.", v.Key))
 	case v.preview:
 		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.Key))
 	case v.IsFailing():
@@ -106,6 +108,7 @@ func writePlan(s *screen, plan *v1alpha1.Plan, allSteps bool) {
 
 // writeNotesAndPins writes the notes and pins, which a stored plan does not have.
 func writeNotesAndPins(s *screen, plan *remediate.Plan) {
+	s.list(red, "Not checked", plan.Unchecked)
 	s.list(yellow, "Notes", plan.Notes)
 	var patches []kustomize.Patch
 	var remarks []string

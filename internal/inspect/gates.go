@@ -8,6 +8,7 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
 )
 
@@ -19,6 +20,8 @@ type Gates struct {
 	OmitsDigest bool
 	// RefusesSource is set if the chart's source is in another namespace, and that is not allowed.
 	RefusesSource bool
+	// RetriesByDefault is set if Flux may retry, and not remediate, a release that names no strategy.
+	RetriesByDefault bool
 	// Renderer is what a render needs to know of helm-controller.
 	Renderer flags.Renderer
 }
@@ -47,7 +50,9 @@ func (s *Site) Gates(ctx context.Context) (Gates, error) {
 		warn("helm-controller has the feature gate AllowDNSLookups, which this render does not follow: getHostByName gives no address here.")
 	}
 	ref := s.hr.Spec.ChartRef
+	retries, doubt := set.Value(flags.DefaultToRetryOnFailure)
 	return Gates{
+		RetriesByDefault: retries == flags.On || doubt != nil || s.identity.RetriesByDefault || flux.ShowsRetriesByDefault(s.hr),
 		Renderer:         set.Renderer(),
 		UseHelm3Defaults: s.hr.GetInstall().ServerSideApply == nil && isOn(flags.UseHelm3Defaults),
 		OmitsDigest:      ref != nil && ref.Kind == sourcev1.OCIRepositoryKind && isOn(flags.DisableChartDigestTracking),

@@ -50,11 +50,16 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 	if err != nil {
 		return nil, err
 	}
-	if gates.UseHelm3Defaults && proposal.InstallsServerSide != nil {
+	if (gates.UseHelm3Defaults || gates.Renderer.IsHelm3(false)) && proposal.InstallsServerSide != nil {
 		proposal.InstallsServerSide = new(false)
 	}
 	request := s.requestForController()
 	request.Release.Proposed = inputs
+	if proposal.Uninstalls != nil {
+		request.Release.StorageNamespace = s.hr.GetStorageNamespace()
+	}
+	proposal.Conduct = flux.Conduct(s.hr, proposal.InstallsServerSide != nil, gates.RetriesByDefault)
+	proposal.ActsAsFlux = s.hr.Spec.KubeConfig != nil || s.hr.Spec.ServiceAccountName != "" || s.identity.DefaultServiceAccount != ""
 	plan, err := remediate.Foresee(ctx, request, proposal)
 	plan, err = s.publish(ctx, plan, err)
 	if err == nil && gates.RefusesSource {

@@ -42,6 +42,11 @@ func (m Method) DryRun(ctx context.Context, c client.Writer, obj Object, live *u
 	return c.Patch(ctx, want, client.RawPatch(patchType, patch), helmManager, client.DryRunAll)
 }
 
+// DryRunHook returns the API server's answer to a hook under server-side apply, for which Helm overrides no conflict.
+func DryRunHook(ctx context.Context, c client.Writer, hook *unstructured.Unstructured) error {
+	return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(hook.DeepCopy()), helmManager, client.DryRunAll)
+}
+
 // clientSidePatch returns the patch that Helm would send. It is three-way for built-in kinds, and ignores the live object for others.
 func clientSidePatch(obj Object, live *unstructured.Unstructured) (types.PatchType, []byte, error) {
 	var documents [3][]byte

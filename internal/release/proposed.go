@@ -86,6 +86,8 @@ type Past struct {
 	Helm3  bool
 	// Values are those of the revision that an upgrade starts from, and Defaults are those of its chart.
 	Values, Defaults map[string]any
+	// Manifest is that revision's.
+	Manifest string
 }
 
 // Past returns the zero value for a release that is not installed.
@@ -98,9 +100,10 @@ func (h *History) Past() (Past, error) {
 		return Past{}, err
 	}
 	var base struct {
-		Config map[string]any
-		Chart  struct{ Values map[string]any }
+		Manifest string
+		Config   map[string]any
+		Chart    struct{ Values map[string]any }
 	}
 	err = h.base().decode(&base)
-	return Past{h.records[0].version, last.ApplyMethod == "", base.Config, base.Chart.Values}, err
+	return Past{h.records[0].version, last.ApplyMethod == "", base.Config, base.Chart.Values, base.Manifest}, err
 }

@@ -76,6 +76,9 @@ func ReadHistory(ctx context.Context, c client.Reader, ref Ref) (*History, error
 	return &History{ref, records}, nil
 }
 
+// NoHistory returns the History of a release that is not installed.
+func NoHistory(ref Ref) *History { return &History{ref: ref} }
+
 // For returns the History for a Ref. It reads Helm's storage only if h is nil, or holds another release's records.
 func (h *History) For(ctx context.Context, c client.Reader, ref Ref) (*History, error) {
 	if h == nil || h.ref.Name != ref.Name || h.ref.StorageNamespace != ref.StorageNamespace {

@@ -3,6 +3,8 @@ package release
 import (
 	"context"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -63,6 +65,14 @@ type Object struct {
 	Base *unstructured.Unstructured
 	// New is set if the deployed revision lacks the object.
 	New bool
+}
+
+// Changes reports whether the object is new, or differs from the deployed one in more than its metadata.
+func (o Object) Changes() bool {
+	want, base := maps.Clone(o.Want.Object), maps.Clone(o.Base.Object)
+	delete(want, "metadata")
+	delete(base, "metadata")
+	return o.New || !reflect.DeepEqual(want, base)
 }
 
 // Failed returns the target of the last attempt. That need not be the newest revision, which may be a rollback.

@@ -4,10 +4,9 @@ import (
 	"helm.sh/helm/v3/pkg/chart/loader"
 	"helm.sh/helm/v3/pkg/chartutil"
 	"helm.sh/helm/v3/pkg/engine"
-	"helm.sh/helm/v3/pkg/releaseutil"
 )
 
-func (p engineInput) withHelm3() ([]string, error) {
+func (p engineInput) withHelm3() (map[string]string, error) {
 	var files []*loader.BufferedFile
 	for _, file := range p.files {
 		files = append(files, &loader.BufferedFile{Name: file.Name, Data: file.Data})
@@ -35,11 +34,5 @@ func (p engineInput) withHelm3() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	rendered, err := engine.RenderWithClientProvider(chart, values, p.Cluster)
-	documents := split(rendered, releaseutil.SplitManifests)
-	for i := range documents {
-		// Helm 3 trims each document, and ends it with one line break.
-		documents[i] += "\n"
-	}
-	return documents, err
+	return engine.RenderWithClientProvider(chart, values, p.Cluster)
 }

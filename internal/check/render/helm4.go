@@ -7,11 +7,10 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
-	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 )
 
-// withHelm4 renders with Helm 4, which has more functions than Helm 3, drops the nulls among a chart's defaults, and keeps a document's last line breaks.
-func (p engineInput) withHelm4() ([]string, error) {
+// withHelm4 renders with Helm 4, which has more functions than Helm 3, and drops the nulls among a chart's defaults.
+func (p engineInput) withHelm4() (map[string]string, error) {
 	var files []*archive.BufferedFile
 	for _, file := range p.files {
 		files = append(files, &archive.BufferedFile{Name: file.Name, Data: file.Data})
@@ -39,6 +38,5 @@ func (p engineInput) withHelm4() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	rendered, err := engine.RenderWithClientProvider(chart, values, p.Cluster)
-	return split(rendered, releaseutil.SplitManifests), err
+	return engine.RenderWithClientProvider(chart, values, p.Cluster)
 }

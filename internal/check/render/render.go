@@ -1,11 +1,9 @@
-// Package render turns a HelmRelease into objects as helm-controller does, with the Helm that has last written the release.
+// Package render turns a HelmRelease into objects as helm-controller does, with the same major version of Helm.
 package render
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	fluxutil "github.com/fluxcd/pkg/chartutil"
@@ -56,6 +54,7 @@ func (j Job) Policy() helmv2.CRDsPolicy {
 
 // Run renders the chart. It may ask the cluster, for the chart's lookups.
 func (j Job) Run() (*Result, error) {
+	j.Past.Helm3 = j.Renderer.IsHelm3(j.Past.Helm3)
 	fetched, err := j.Chart.Fetch()
 	if err != nil {
 		return nil, err
@@ -83,11 +82,11 @@ func (j Job) Run() (*Result, error) {
 	if j.Past.Helm3 {
 		engine = run.withHelm3
 	}
-	documents, err := engine()
+	files, err := engine()
 	if err != nil {
 		return nil, err
 	}
-	result.Objects, result.Hooks, err = j.postRender(documents)
+	result.Objects, result.Hooks, err = j.postRender(j.documents(files))
 	return result, err
 }
 
@@ -140,17 +139,4 @@ func (p engineInput) apiVersions(folder [][]byte) ([]string, error) {
 		}
 	}
 	return versions, nil
-}
-
-// split returns the documents of the rendered files, as the given Helm version splits them.
-func split(files map[string]string, cut func(string) map[string]string) (documents []string) {
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if strings.HasSuffix(name, "NOTES.txt") {
-			continue
-		}
-		for parts, i := cut(files[name]), 0; i < len(parts); i++ {
-			documents = append(documents, parts[fmt.Sprint("manifest-", i)])
-		}
-	}
-	return documents
 }

@@ -84,6 +84,14 @@ type Renderer struct {
 	Helm3Defaults bool
 }
 
+// IsHelm3 reports whether helm-controller has Helm 3. If its version is not known, the answer is otherwise.
+func (r Renderer) IsHelm3(otherwise bool) bool {
+	if r.Version == nil {
+		return otherwise
+	}
+	return r.Version.LessThan(semver.New(1, 5, 0, "", ""))
+}
+
 // Renderer returns the zero value for whatever cannot be determined.
 func (s Set) Renderer() Renderer {
 	gate, _ := s.Value(UseHelm3Defaults)

@@ -21,7 +21,7 @@ const (
 )
 
 // workloadsOf returns the long-running workloads. Each is read as a StatefulSet, since the other kinds have their pod template in the same
-// place. Jobs are left out, because a backup Job that reads the old claim does not give the application its data.
+// place. Jobs are left out, because a backup Job that reads the old claim does not give the application its data. CronJobs are too.
 func workloadsOf(objects []*kube.Object) (all []*appsv1.StatefulSet) {
 	for _, obj := range objects {
 		var set *appsv1.StatefulSet
@@ -35,6 +35,18 @@ func workloadsOf(objects []*kube.Object) (all []*appsv1.StatefulSet) {
 		}
 		set.Kind, set.Namespace, set.Name = obj.GetKind(), obj.GetNamespace(), obj.GetName()
 		all = append(all, set)
+	}
+	return all
+}
+
+// cronJobsOf returns the CronJobs, in the same form as workloadsOf.
+func cronJobsOf(objects []*kube.Object) (all []*appsv1.StatefulSet) {
+	for _, obj := range objects {
+		if template := kube.Value(obj, "spec.jobTemplate.spec.template"); template != nil {
+			set := &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Template: *kube.Decode[corev1.PodTemplateSpec](template)}}
+			set.Kind, set.Namespace, set.Name = obj.GetKind(), obj.GetNamespace(), obj.GetName()
+			all = append(all, set)
+		}
 	}
 	return all
 }
@@ -61,7 +73,9 @@ func bestUse(workloads []*appsv1.StatefulSet, claim kube.Ref) (best use) {
 			best = max(best, useOf(w, template.Name))
 		}
 		for _, volume := range w.Spec.Template.Spec.Volumes {
-			if source := volume.PersistentVolumeClaim; source != nil && source.ClaimName == claim.Name {
+			// A claim template takes the place of a volume of the same name.
+			replaced := slices.ContainsFunc(w.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool { return template.Name == volume.Name })
+			if source := volume.PersistentVolumeClaim; source != nil && source.ClaimName == claim.Name && !replaced {
 				best = max(best, useOf(w, volume.Name))
 			}
 		}
@@ -72,8 +86,19 @@ func bestUse(workloads []*appsv1.StatefulSet, claim kube.Ref) (best use) {
 // findUnmounted finds the claims that the application uses now, and would no longer use.
 // It makes no request unless the manifests suggest that there is one.
 func (s *survey) findUnmounted(ctx context.Context, before, after []*kube.Object) error {
-	next := workloadsOf(after)
-	for _, old := range workloadsOf(before) {
+	if err := s.findLeft(ctx, workloadsOf(before), workloadsOf(after)); err != nil {
+		return err
+	}
+	// A CronJob that stays has lost its data too. One that goes, such as a backup, leaves no application without it.
+	next := cronJobsOf(after)
+	staying := slices.DeleteFunc(cronJobsOf(before), func(old *appsv1.StatefulSet) bool {
+		return !slices.ContainsFunc(next, func(job *appsv1.StatefulSet) bool { return job.Namespace == old.Namespace && job.Name == old.Name })
+	})
+	return s.findLeft(ctx, staying, append(next, workloadsOf(after)...))
+}
+
+func (s *survey) findLeft(ctx context.Context, former, next []*appsv1.StatefulSet) error {
+	for _, old := range former {
 		claims, only := kube.Claims.In(old.Namespace), []*appsv1.StatefulSet{old}
 		isLeft := func(claim kube.Ref) bool { return bestUse(next, claim) < bestUse(only, claim) }
 		var left []kube.Ref

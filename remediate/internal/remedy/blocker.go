@@ -41,7 +41,19 @@ type Blocker struct {
 	Source metav1.Object
 	// Further are blockers that the remedy's Plan has come upon. They are planned next, each by its own remedy.
 	Further []*Blocker
+	// Turn is when a previewed upgrade would come to the object.
+	Turn Turn
 }
+
+// Turn is a part of an upgrade.
+type Turn int
+
+// These are the parts of an upgrade, in order.
+const (
+	BeforeManifest Turn = iota - 1
+	InManifest
+	AfterManifest
+)
 
 // NewBlocker returns a blocker for a live object, with no fields yet.
 func (t Table) NewBlocker(live *kube.Object) *Blocker {

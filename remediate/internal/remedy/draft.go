@@ -30,6 +30,10 @@ type Input struct {
 	Hints  []message.Refusal
 	Stalls []message.Stall
 	Table  Table
+	// Previews is set if the upgrade has not been tried, so that there is no error to go by.
+	Previews bool
+	// StaysHalfApplied is set if a previewed upgrade would leave its other objects applied until the repair.
+	StaysHalfApplied bool
 
 	Mover   moverpod.Settings
 	Drivers terms.Drivers

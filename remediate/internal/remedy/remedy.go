@@ -53,6 +53,8 @@ type Findings struct {
 	Blockers []*Blocker
 	// Problems describe what is in the way and has no remedy, and say what to change.
 	Problems []string
+	// Unchecked says what a preview could not look at.
+	Unchecked []string
 	// Unrelated is set if the upgrade has failed for a reason that no repair would change.
 	Unrelated bool
 }

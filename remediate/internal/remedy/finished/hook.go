@@ -37,6 +37,9 @@ func suspectsHook(failure string) bool {
 
 // detectHook runs only if the attempt has failed at a hook. It then finds every hook that would be in the retry's way.
 func detectHook(ctx context.Context, d *remedy.Draft) (findings remedy.Findings, _ error) {
+	if d.Previews {
+		return foreseeHooks(ctx, d)
+	}
 	if !slices.ContainsFunc(d.Target.Hooks, release.Hook.Failed) {
 		return findings, nil
 	}

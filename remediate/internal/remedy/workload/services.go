@@ -53,6 +53,8 @@ func (w *Work) planServices(ctx context.Context, d *remedy.Draft, b *remedy.Bloc
 			return "", step.Failf("Service %s would lose these pods for good, since they will be labelled %s and it will select %s: %s",
 				live.GetName(), upgraded, next, selectBoth)
 		case selects(selector, relabelled):
+		case d.StaysHalfApplied && chart != nil && len(next) > 0 && !selects(next, before) && d.Target.Method.DryRun(ctx, d.Client, *chart, live) == nil:
+			// The failed upgrade will have taken this Service off the pods, so the controller's plan has nothing to do for it.
 		case chart != nil && len(next) > 0 && selects(next, relabelled) && d.Owner.Owns(live):
 			if err := d.Target.Method.DryRun(ctx, d.Client, *chart, live); err == nil {
 				w.addService(d, live, next)
