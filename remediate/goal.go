@@ -47,6 +47,8 @@ type Request struct {
 	Pins bool
 	// OtherIdentity is set if the clients' identity is not the one with which the plan would run, so their rights are not checked.
 	OtherIdentity bool
+	// Conduct matters only to a preview.
+	Conduct
 }
 
 // Upgrade is the goal of getting a failed upgrade through.

@@ -41,10 +41,9 @@ type Proposal struct {
 	InstallsServerSide *bool
 	// History is Helm's storage, if the caller has read it already.
 	History *release.History
-	Conduct
 }
 
-// Conduct is how Flux would go about a proposal.
+// Conduct is how Flux would go about a previewed install or upgrade.
 type Conduct struct {
 	// DisableHooks is set if the install or upgrade runs no hooks.
 	DisableHooks bool
@@ -146,11 +145,11 @@ func newPreview(ctx context.Context, request Request, proposal Proposal) (p *pla
 func (p *planner) runsHook(event, name string) bool {
 	switch {
 	case event == release.TestEvent:
-		return p.proposal.RunsTest != nil && p.proposal.RunsTest(name)
+		return p.request.RunsTest != nil && p.request.RunsTest(name)
 	case p.Target.Latest == 0:
-		return !p.proposal.DisableHooks && strings.HasSuffix(event, "-install")
+		return !p.request.DisableHooks && strings.HasSuffix(event, "-install")
 	}
-	return !p.proposal.DisableHooks && strings.HasSuffix(event, "-upgrade")
+	return !p.request.DisableHooks && strings.HasSuffix(event, "-upgrade")
 }
 
 func (p *planner) preview(ctx context.Context) (*Plan, error) {
@@ -178,7 +177,8 @@ func (p *planner) preview(ctx context.Context) (*Plan, error) {
 			return nil, err
 		}
 	}
-	if err := p.foreseeNextPlan(ctx, append(p.next, later...)); err != nil {
+	fails := len(inFolder) == 0 && len(blockers) > 0 && !slices.ContainsFunc(blockers, func(b *remedy.Blocker) bool { return b.Turn == remedy.BeforeManifest })
+	if err := p.foreseeNextPlan(ctx, fails, append(p.next, later...)); err != nil {
 		return nil, err
 	}
 	if err := p.reportUnseenLosses(loss.InHooks(ctx, p.Cluster, p.Target)); err != nil {
@@ -208,7 +208,15 @@ func firstFailure(all []*remedy.Blocker) (first, later []*remedy.Blocker) {
 }
 
 // foreseeNextPlan tells of the blockers that would need a second plan. This plan's ID does not cover them.
-func (p *planner) foreseeNextPlan(ctx context.Context, blockers []*remedy.Blocker) error {
+// Fails says that the first attempt would run its pre-upgrade hooks, and then fail.
+func (p *planner) foreseeNextPlan(ctx context.Context, fails bool, blockers []*remedy.Blocker) error {
+	for _, h := range p.Target.Hooks {
+		staysInTheWay := h.IsDueFirst() && !h.IsDeletedBeforeCreation() && !h.IsDeletedOn("succeeded") && p.Target.Method != release.ServerSideApply
+		if staysInTheWay && fails {
+			p.plan.Summary.Warnings = appendCapped(p.plan.Summary.Warnings, fmt.Sprintf(
+				"The failed upgrade would leave the hook %s %s in the way of any retry, and the plan's ID does not cover that. %s", h.Kind, h.Name, remedy.HookAdvice))
+		}
+	}
 	next := newPlanner(p.request)
 	next.Input = p.Input
 	for _, b := range blockers {
@@ -247,7 +255,7 @@ func (p *planner) foreseeOutages(ctx context.Context, blockers []*remedy.Blocker
 			})
 		}
 	}
-	p.StaysHalfApplied = !p.proposal.Remediates && !stopsAtServices
+	p.StaysHalfApplied = !p.request.Remediates && !stopsAtServices
 	found, err := outage.Foresee(ctx, p.Client, p.Target.Objects, func(ref kube.Ref) bool {
 		return stuck[ref] || stopsAtServices && !slices.Contains([]string{"NetworkPolicy", "Secret", "ConfigMap", "Service"}, ref.Kind)
 	})
@@ -259,7 +267,7 @@ func (p *planner) foreseeOutages(ctx context.Context, blockers []*remedy.Blocker
 	for _, sentence := range found {
 		end := "That lasts until the repair."
 		p.plan.Outage = UntilRepaired
-		if p.proposal.Remediates {
+		if p.request.Remediates {
 			p.plan.Outage, end = UntilRemediated, "That lasts until Flux has remediated the failure, and comes back with each retry."
 		}
 		p.plan.Summary.Outages = appendCapped(p.plan.Summary.Outages, kube.Sentences(sentence, end))

@@ -168,7 +168,7 @@ func (p *planner) judge(ctx context.Context, t *trial) (found []*remedy.Blocker,
 func (p *planner) mayNotTry(obj release.Object, err error) {
 	p.markUnchecked(obj.Want)
 	switch ref := kube.RefTo(obj.Want); {
-	case p.proposal.ActsAsFlux:
+	case p.request.ActsAsFlux:
 		p.uncheck("%s is not checked. The upgrade fails unless the release's own account gets the right to write it: %v", ref, kube.Redact(ref.Kind, err))
 	case !isRBAC(ref) && obj.Changes():
 		p.uncheck("%s is new or changes, and this account may not check it. Give the account get, create and patch on that kind.", ref)
@@ -214,7 +214,7 @@ func (p *planner) missingNamespace(t *trial) {
 // needNamespace reports a namespace that does not exist, unless Flux or the same commit creates it.
 func (p *planner) needNamespace(namespace, why string) {
 	switch brings := p.proposal.BringsNamespace; {
-	case p.Target.Latest == 0 && p.proposal.CreatesNamespace && namespace == p.Release.Namespace, brings != nil && brings(namespace):
+	case p.Target.Latest == 0 && p.request.CreatesNamespace && namespace == p.Release.Namespace, brings != nil && brings(namespace):
 	case brings == nil && (p.Target.Latest == 0 || p.proposal.HasDependencies):
 		p.note("The namespace %s does not exist yet, and the release fails until it does.", namespace)
 	default:

@@ -140,9 +140,10 @@ func TestOldHookGetsTheControllersPlan(t *testing.T) {
 		} else {
 			r.Expect(foresee(t, r, peers+hook(old, "pre-upgrade", "hook-failed")).Summary.Remedies).To(BeEquivalentTo(v1alpha1.DeleteHook))
 			r.Expect(foresee(t, r, peers+hook(configMap("name: c", ""), "pre-upgrade,post-upgrade", "hook-failed"))).To(say(problems, "twice"))
+			r.Expect(foresee(t, r, headless+hook(configMap("name: c", ""), "pre-upgrade", "hook-failed")).Summary.Warnings).
+				To(ContainElement(ContainSubstring("in the way of any retry")))
 		}
 
-		headless := remedytest.Service(remedytest.Headless)
 		late := foresee(t, r, headless+hook(changed, "post-upgrade", "hook-failed"))
 		r.Expect(late.Summary.Warnings).To(ContainElement(ContainSubstring("second plan, with delete-hook")))
 		r.Expect(late.Summary.PlanID).To(Equal(foresee(t, r, headless).Summary.PlanID))

@@ -65,7 +65,9 @@ func (i *Inspector) Preview(ctx context.Context, hr *helmv2.HelmRelease, manifes
 	if err != nil {
 		return nil, err
 	}
-	plan, err := remediate.Preview(ctx, s.request(), manifest)
+	request := s.request()
+	request.Conduct = s.conduct(false, s.identity.RetriesByDefault || flux.ShowsRetriesByDefault(hr))
+	plan, err := remediate.Preview(ctx, request, manifest)
 	return s.publish(ctx, plan, err)
 }
 

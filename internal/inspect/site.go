@@ -58,8 +58,7 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 	if proposal.Uninstalls != nil {
 		request.Release.StorageNamespace = s.hr.GetStorageNamespace()
 	}
-	proposal.Conduct = flux.Conduct(s.hr, proposal.InstallsServerSide != nil, gates.RetriesByDefault)
-	proposal.ActsAsFlux = s.hr.Spec.KubeConfig != nil || s.hr.Spec.ServiceAccountName != "" || s.identity.DefaultServiceAccount != ""
+	request.Conduct = s.conduct(proposal.InstallsServerSide != nil, gates.RetriesByDefault)
 	plan, err := remediate.Foresee(ctx, request, proposal)
 	plan, err = s.publish(ctx, plan, err)
 	if err == nil && gates.RefusesSource {
@@ -67,6 +66,12 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 			"its chart's source is in another namespace. Put the source into the HelmRelease's namespace")
 	}
 	return plan, err
+}
+
+func (s *Site) conduct(installs, retriesByDefault bool) remediate.Conduct {
+	conduct := flux.Conduct(s.hr, installs, retriesByDefault)
+	conduct.ActsAsFlux = s.hr.Spec.KubeConfig != nil || s.hr.Spec.ServiceAccountName != "" || s.identity.DefaultServiceAccount != ""
+	return conduct
 }
 
 func (s *Site) request() remediate.Request { return s.identity.Request(s.hr, s.Cluster) }
