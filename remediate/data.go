@@ -76,6 +76,7 @@ func (p *planner) reportLosses(losses []loss.Loss, stalls bool, err error) error
 			// If no failure stops the upgrade, nobody gets to look at it again, so every kind of loss ends up here.
 			summary.Deletions = appendCapped(summary.Deletions, fmt.Sprintf("%s %s If you do not need it, list %s in the HelmRelease's annotation %s.",
 				l.What, l.Advice, terms.DeletionEntry(l.Ref), v1alpha1.AcceptDeletionAnnotation))
+			p.plan.noteErasure(l)
 		}
 	}
 	return nil

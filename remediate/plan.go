@@ -44,6 +44,8 @@ type Plan struct {
 	Pins  []Pin    `json:"-"`
 	// Unchecked says where a preview could not rule out a refusal or a loss. A plan that has any is not clear.
 	Unchecked []string `json:"-"`
+	// Erasures are those of Summary.Deletions that would destroy data. Their texts are not masked.
+	Erasures []Erasure `json:"-"`
 	// Outage says what would end the outages that a preview foretells in Summary.Outages.
 	Outage Outage `json:"-"`
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.

@@ -31,8 +31,10 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	kind := kube.Ref{APIVersion: spec.Group + "/" + spec.Versions[i].Name, Kind: spec.Names.Kind}
 	var names []string
 	err := kind.Each(ctx, s.Client, func(obj *metav1.PartialObjectMetadata) bool {
-		names = append(names, kind.In(obj.Namespace).Named(obj.Name).String())
-		return false
+		if ref := kind.In(obj.Namespace).Named(obj.Name); !s.goesWithCommit(ref, obj) {
+			names = append(names, ref.String())
+		}
+		return len(names) == 0
 	})
 	switch {
 	case apierrors.IsForbidden(err):
@@ -58,7 +60,7 @@ func (s *survey) objectsIn(ctx context.Context, namespace string) (contents, err
 		kind := kube.KindOf(resource).In(namespace)
 		err := kind.Each(ctx, s.Client, func(obj *metav1.PartialObjectMetadata) bool {
 			ref := kind.Named(obj.Name)
-			counts := ref.Is(kube.Claims) || !s.goesAnyway(ref, obj)
+			counts := ref.Is(kube.Claims) || !s.goesAnyway(ref, obj) && !s.goesWithCommit(ref, obj)
 			if counts {
 				names = append(names, ref.String())
 			}

@@ -24,6 +24,8 @@ func (s *survey) describeDeletion(ref kube.Ref) string {
 func (s *survey) adviceToKeep(ref kube.Ref) string {
 	const policy = "helm.sh/resource-policy: keep"
 	switch {
+	case s.removal != nil:
+		return s.removal.Advice(ref)
 	case !s.upgrade:
 		return "To keep it, first deploy it with the annotation " + policy + "."
 	case s.unknown:

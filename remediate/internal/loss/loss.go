@@ -85,6 +85,8 @@ type survey struct {
 	// dropped are the objects that Helm would delete, unless their policy keeps them.
 	dropped          []*kube.Object
 	upgrade, unknown bool
+	// removal is set if no upgrade makes the change.
+	removal *Removal
 
 	found []Loss
 	// claims caches the claims of each namespace.
