@@ -8,8 +8,13 @@ import (
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/helm-remediator/helm-remediator/internal/check/build"
+	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/check/tree"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -18,9 +23,10 @@ import (
 )
 
 // learnValues teaches the site's mask the values that Secrets supply after the merge, and have supplied before it.
-// It returns Helm's storage, and the renders in it. Live is nil for a new release.
-func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, next, live *helmv2.HelmRelease) (*release.History, []release.Render, error) {
-	values := flux.LearnValues(ctx, site.Secrets, c.Cluster, next)
+// It returns Helm's storage, and the renders in it.
+func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, in releaseInputs) (*release.History, []release.Render, error) {
+	next, live := in.next, in.live
+	values := flux.LearnValues(ctx, site.Secrets, in.values, next)
 	if live != nil {
 		values = flux.LearnValues(ctx, site.Secrets, c.Inspector.Client, live)
 	}
@@ -31,6 +37,35 @@ func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, next, liv
 	stored, err := history.Renders()
 	values.LearnStored(site.Secrets, stored)
 	return history, stored, err
+}
+
+// secretsOf returns a new mask for a unit. It knows the Secrets of the unit's writers, since those may have put values into its spec.
+func (p *pass) secretsOf(ctx context.Context, unit input.ID) *mask.Mask {
+	m := &mask.Mask{}
+	for _, writer := range slices.Backward(p.walk.Writers(unit)) {
+		if w := p.works[tree.Task{Unit: writer}]; w != nil && w.objects != nil {
+			m = w.secrets
+			continue
+		}
+		if p.masks[writer] == nil {
+			p.masks[writer] = m.Clone()
+			p.learnSettings(ctx, p.masks[writer], writer)
+		}
+		m = p.masks[writer]
+	}
+	return m.Clone()
+}
+
+// learnSettings teaches a mask the values that Secrets give a unit, before the commit and after it.
+func (p *pass) learnSettings(ctx context.Context, m *mask.Mask, unit input.ID) {
+	for _, view := range []*input.Merged{p.now, p.next} {
+		if hr := (&helmv2.HelmRelease{}); unit.Kind == input.Releases && view.Get(ctx, unit.ObjectKey, hr) == nil {
+			flux.LearnValues(ctx, m, view, hr)
+		} else if k := (&kustomizev1.Kustomization{}); unit.Kind == input.Kustomizations && view.Get(ctx, unit.ObjectKey, k) == nil {
+			_, err := build.Variables(ctx, view, k, m)
+			m.Blind = m.Blind || apierrors.IsForbidden(err)
+		}
+	}
 }
 
 func maskedCopies(m *mask.Mask, objects []*kube.Object) (copies []*kube.Object) {

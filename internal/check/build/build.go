@@ -49,14 +49,9 @@ func (e Error) Error() string { return e.Cause }
 // timeout bounds a build, because kustomize itself waits for ever for a remote resource.
 const timeout = 30 * time.Second
 
-// Run builds a Kustomization from the files in root, which it does not change. It reads the variables from the cluster,
-// and teaches the mask those that come from Secrets.
-func Run(ctx context.Context, cluster client.Client, k *kustomizev1.Kustomization, root string, secrets *mask.Mask) (*Result, error) {
-	result := &Result{}
-	var err error
-	if result.Variables, err = variablesOf(ctx, cluster, k, secrets); err != nil {
-		return nil, err
-	}
+// Run builds a Kustomization from the files in root, which it does not change.
+func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variables map[string]string, secrets *mask.Mask) (_ *Result, err error) {
+	result := &Result{Variables: variables}
 	// The library would read the variables again for each object.
 	k = k.DeepCopy()
 	if k.Spec.PostBuild != nil {
@@ -97,7 +92,8 @@ func unstructuredOf(k *kustomizev1.Kustomization) kube.Object {
 	return kube.Object{Object: content}
 }
 
-func variablesOf(ctx context.Context, cluster client.Client, k *kustomizev1.Kustomization, secrets *mask.Mask) (map[string]string, error) {
+// Variables reads a Kustomization's variables, and teaches the mask those that come from Secrets.
+func Variables(ctx context.Context, cluster client.Client, k *kustomizev1.Kustomization, secrets *mask.Mask) (map[string]string, error) {
 	if k.Spec.PostBuild == nil {
 		return nil, nil
 	}
@@ -162,7 +158,7 @@ func (r *Result) fill(ctx context.Context, k *kustomizev1.Kustomization, resourc
 		if IsEncrypted(k, obj) {
 			continue
 		}
-		if err := normalize.UnstructuredList([]*kube.Object{obj}); err != nil {
+		if err := Normalise(obj); err != nil {
 			return err
 		}
 	}
@@ -194,6 +190,9 @@ func (r *Result) substitute(ctx context.Context, k *kustomizev1.Kustomization, s
 	}
 	return nil
 }
+
+// Normalise changes an object as kustomize-controller does before it applies it.
+func Normalise(obj *kube.Object) error { return normalize.UnstructuredList([]*kube.Object{obj}) }
 
 // OwnerLabels are the labels by which a Kustomization knows its objects.
 func OwnerLabels(k *kustomizev1.Kustomization) labels.Set {

@@ -46,6 +46,9 @@ func (r *Result) Since(earlier *Result) *Baseline {
 	return b
 }
 
+// Object returns the baseline's version of an object, or nil.
+func (b *Baseline) Object(obj *kube.Object) *kube.Object { return b.objects[input.IDOf(obj)] }
+
 // Has reports whether the baseline has the very same object.
 func (b *Baseline) Has(obj *kube.Object) bool {
 	return reflect.DeepEqual(b.objects[input.IDOf(obj)], obj)

@@ -9,46 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
-	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
-
-// ID names an object, in whichever version. Without a name, it stands for all objects of a kind.
-type ID struct {
-	Kind schema.GroupKind
-	client.ObjectKey
-}
-
-// IDOf returns an object's ID.
-func IDOf(obj *kube.Object) ID {
-	return ID{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
-}
-
-func (id ID) String() string {
-	return id.Kind.Kind + " " + strings.TrimPrefix(id.ObjectKey.String(), "/")
-}
-
-// These are the kinds that apply other objects.
-var (
-	Releases       = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
-	Kustomizations = kustomizev1.GroupVersion.WithKind(kustomizev1.KustomizationKind).GroupKind()
-)
-
-// IsFlux reports whether objects of a kind tell Flux what to fetch or to apply.
-func IsFlux(kind schema.GroupKind) bool {
-	return kind == Releases || kind == Kustomizations || kind.Group == sourcev1.GroupVersion.Group || kind.Group == "source.extensions.fluxcd.io"
-}
-
-// IsRead reports whether Flux reads objects of a kind to find out what to apply.
-func IsRead(kind schema.GroupKind) bool {
-	return IsFlux(kind) || kind.Group == "" && (kind.Kind == "Secret" || kind.Kind == "ConfigMap")
-}
 
 // Merged is the cluster as it will be after the merge, for reading what Flux reads.
 type Merged struct {
@@ -57,6 +23,9 @@ type Merged struct {
 	OnRead func(ID)
 	// Encrypted names the input's objects that were encrypted, so that the cluster's were read instead.
 	Encrypted []string
+
+	// Files are all objects of the input, if it was files.
+	Files []Object
 
 	changes map[schema.GroupKind]map[client.ObjectKey]Object
 	// all caches the answers of All.
@@ -71,6 +40,7 @@ func (c *Cluster) Unchanged() *Merged {
 // Merge lays files over the cluster. It fails if they have two versions of one object, as a base and its overlay would.
 func Merge(cluster client.Client, objects []Object) (*Merged, error) {
 	m := NewCluster(cluster).Unchanged()
+	m.Files = objects
 	for _, obj := range objects {
 		id := IDOf(obj.Object)
 		if id.Kind.Group == Releases.Group && id.Kind != Releases {

@@ -11,11 +11,14 @@ import (
 
 var variable = regexp.MustCompile(`\$\{[A-Za-z_]\w*[^}"]*\}`)
 
+// IsUnbuilt reports whether an object is a file that a Flux Kustomization may still change. flux build labels its output.
+func (o Object) IsUnbuilt() bool { return o.IsFile && o.GetLabels()[kube.KustomizationNameLabel] == "" }
+
 // CheckVariables refuses a ${variable} that a Flux Kustomization would still substitute. Such a text is not a variable if the
-// cluster has it unchanged, or if the object has come through flux build, which labels its output.
+// cluster has it unchanged.
 func (o Object) CheckVariables(applied any) error {
 	const substitute = "kustomize.toolkit.fluxcd.io/substitute"
-	if o.GetLabels()["kustomize.toolkit.fluxcd.io/name"] != "" || o.GetLabels()[substitute] == "disabled" || o.GetAnnotations()[substitute] == "disabled" {
+	if !o.IsUnbuilt() || o.GetLabels()[substitute] == "disabled" || o.GetAnnotations()[substitute] == "disabled" {
 		return nil
 	}
 	// Encoding cannot fail, because the value was decoded from JSON.
@@ -23,7 +26,7 @@ func (o Object) CheckVariables(applied any) error {
 	live, _ := json.Marshal(applied)
 	for _, name := range variable.FindAllString(string(written), -1) {
 		if !strings.Contains(string(live), name) {
-			return fmt.Errorf("%s has the variable %s: pipe the output of flux build, which fills it in. If it is not a variable, annotate the object with %s: disabled",
+			return fmt.Errorf("%s has the variable %s: use --checkout, or pipe the output of flux build. If it is not a variable, annotate the object with %s: disabled",
 				o.Origin, kube.Shorten(name, 60), substitute)
 		}
 	}
