@@ -49,7 +49,7 @@ func (c *Checker) checkApplied(ctx context.Context, secrets *mask.Mask, read []i
 // writerOf returns the Kustomization that applies a live object, or nil.
 func (c *Checker) writerOf(ctx context.Context, live *kube.Object) (*kustomizev1.Kustomization, error) {
 	writer, labelled := input.LabelledWriter(live)
-	if !labelled || writer.Kind != input.Kustomizations {
+	if !labelled {
 		return nil, nil
 	}
 	k, err := kustomizationIn(ctx, c.Cluster, writer)

@@ -119,6 +119,24 @@ func TestSettingsReachTheRelease(t *testing.T) {
 	r.Expect(r.run("", "plan", "app")).To(exits(0, "Plan "+byPatch.Releases[0].PlanID))
 }
 
+func TestValuesAndSpecMayArriveApart(t *testing.T) {
+	values := func(text string) string {
+		return "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {values.yaml: '" + text + "'}}\n"
+	}
+	reading := func(inline string) string {
+		return helmRelease("interval: 1h0m0s, valuesFrom: [{kind: ConfigMap, name: values}], values: {" + inline + "}")
+	}
+	for dependsOn, want := range map[string]OmegaMatcher{"": exits(4, erased, "before its new values"), "dependsOn: [{name: config}]": exits(0)} {
+		t.Run(dependsOn, func(t *testing.T) {
+			r := installed(t, exclusive+service).inGit(files{
+				"root/all.yaml": kustomization("config", "") + kustomization("apps", dependsOn), "config/v.yaml": values("{}"), "apps/app.yaml": reading("persist: true"),
+			})
+			chart := r.chart(service + "{{ if .Values.persist }}\n" + exclusive + "{{ end }}")
+			r.Expect(r.check(files{"config/v.yaml": values("persist: true"), "apps/app.yaml": reading("")}, "--chart", "app="+chart)).To(want)
+		})
+	}
+}
+
 func TestObjectsOfAKustomization(t *testing.T) {
 	set := func(template, spec string) string {
 		return remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Standard, "1Gi", template)+", "+spec)

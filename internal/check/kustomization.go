@@ -40,8 +40,11 @@ func sourceOf(k *kustomizev1.Kustomization) source.Ref {
 	return source.Ref{Kind: ref.Kind, Namespace: cmp.Or(ref.Namespace, k.Namespace), Name: ref.Name}
 }
 
-// kustomizationIn returns a Kustomization of a view, or nil.
+// kustomizationIn returns nil if a view has no such Kustomization.
 func kustomizationIn(ctx context.Context, view *input.Merged, id input.ID) (*kustomizev1.Kustomization, error) {
+	if id.Kind != input.Kustomizations {
+		return nil, nil
+	}
 	k := &kustomizev1.Kustomization{}
 	if err := view.Get(ctx, id.ObjectKey, k); err != nil {
 		return nil, client.IgnoreNotFound(err)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -61,7 +60,7 @@ func (p *pass) learnSettings(ctx context.Context, m *mask.Mask, unit input.ID) {
 	for _, view := range []*input.Merged{p.now, p.next} {
 		if hr := (&helmv2.HelmRelease{}); unit.Kind == input.Releases && view.Get(ctx, unit.ObjectKey, hr) == nil {
 			flux.LearnValues(ctx, m, view, hr)
-		} else if k := (&kustomizev1.Kustomization{}); unit.Kind == input.Kustomizations && view.Get(ctx, unit.ObjectKey, k) == nil {
+		} else if k, _ := kustomizationIn(ctx, view, unit); k != nil {
 			_, err := build.Variables(ctx, view, k, m)
 			m.Blind = m.Blind || apierrors.IsForbidden(err)
 		}

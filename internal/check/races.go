@@ -45,14 +45,11 @@ func (p *pass) raceKustomization(ctx context.Context, in *buildInputs, settings 
 	follows := p.follows(ctx, in.live)
 	var mayLead, mayLag bool
 	for _, id := range settings {
-		writer, _ := p.walk.Deleter("", id)
-		if writers := p.walk.Writers(id); writer.Unit.Name == "" && len(writers) > 0 {
-			writer.Unit = writers[0]
-		}
-		mayLead = mayLead || !slices.Contains(follows, writer.Unit)
+		writer := p.changerOf(id)
+		mayLead = mayLead || !slices.Contains(follows, writer)
 		// Settings that come from the same source cannot arrive before its files.
-		k, _ := kustomizationIn(ctx, p.next, input.NewID(input.Kustomizations, writer.Unit.Namespace, writer.Unit.Name))
-		mayLag = mayLag || writer.Unit.Kind != input.Kustomizations || k == nil || sourceOf(k) != sourceOf(in.live)
+		k, _ := kustomizationIn(ctx, p.next, writer)
+		mayLag = mayLag || k == nil || sourceOf(k) != sourceOf(in.live)
 	}
 	mayLag = mayLag && in.next != nil && sourceOf(in.next) == sourceOf(in.live)
 	p.races[filesFirst], p.races[settingsFirst] = p.races[filesFirst] || mayLead, p.races[settingsFirst] || mayLag
@@ -65,21 +62,50 @@ func (p *pass) raceKustomization(ctx context.Context, in *buildInputs, settings 
 	}
 }
 
-// raceRelease is raceKustomization for a release. Another chart or source comes with the spec, so it cannot lag.
-func (p *pass) raceRelease(in *releaseInputs) {
-	mayLag := equality.Semantic.DeepEqual([]any{in.next.Spec.ChartRef, chartOf(in.next)}, []any{in.live.Spec.ChartRef, chartOf(in.live)})
-	p.races[chartsFirst], p.races[settingsFirst] = true, p.races[settingsFirst] || mayLag
-	switch {
-	case p.order == chartsFirst:
-		in.next.Spec, in.values = in.live.Spec, p.now
-	case p.order == settingsFirst && mayLag:
+// raceRelease is raceKustomization for a release. Its chart comes from a source that moves, or else with its spec.
+func (p *pass) raceRelease(ctx context.Context, in *releaseInputs, settings []input.ID, moves bool) {
+	var mayLead, mayLag bool
+	if moves {
+		mayLead, mayLag = true, equality.Semantic.DeepEqual(chartOf(in.next), chartOf(in.live))
+	} else if settings[0].Kind == input.Releases {
+		spec := p.changerOf(settings[0])
+		for _, id := range settings[1:] {
+			if values := p.changerOf(id); values != spec {
+				mayLead, mayLag = mayLead || !p.comesAfter(ctx, spec, values), mayLag || !p.comesAfter(ctx, values, spec)
+			}
+		}
+	}
+	p.races[chartsFirst], p.races[settingsFirst] = p.races[chartsFirst] || mayLead, p.races[settingsFirst] || mayLag
+	leads, lags := p.order == chartsFirst && mayLead, p.order == settingsFirst && mayLag
+	if leads {
+		in.values = p.now
+	}
+	if leads && moves || lags && !moves {
+		in.next.Spec = in.live.Spec
+	}
+	if lags && moves {
 		in.charts, in.deployed = p.charts.With(p.now).AsDeployed(), true
 	}
 }
 
+// changerOf returns the unit that changes or deletes an object.
+func (p *pass) changerOf(id input.ID) input.ID {
+	deleter, deleted := p.walk.Deleter("", id)
+	if writers := p.walk.Writers(id); !deleted && len(writers) > 0 {
+		return writers[0]
+	}
+	return deleter.Unit
+}
+
+// comesAfter reports whether one unit is sure to apply the commit after another.
+func (p *pass) comesAfter(ctx context.Context, later, earlier input.ID) bool {
+	k, _ := kustomizationIn(ctx, p.now, later)
+	return k != nil && slices.Contains(p.follows(ctx, k), earlier)
+}
+
 func chartOf(hr *helmv2.HelmRelease) []any {
 	if hr.Spec.Chart == nil {
-		return nil
+		return []any{hr.Spec.ChartRef}
 	}
 	return []any{hr.Spec.Chart.Spec.Chart, hr.Spec.Chart.Spec.SourceRef}
 }

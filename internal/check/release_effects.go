@@ -50,8 +50,8 @@ func (p *pass) release(ctx context.Context, id input.ID) *work {
 		return w.failIf(err)
 	}
 	w.Cluster = clusterOf(id, in.next.Spec.KubeConfig)
-	if in.live != nil && moves && len(settings) > 0 {
-		p.raceRelease(&in)
+	if in.live != nil && len(settings) > 0 {
+		p.raceRelease(ctx, &in, settings, moves)
 	}
 	return p.prepareRelease(ctx, w, in)
 }
