@@ -128,7 +128,7 @@ func (c *Checker) render(ctx context.Context, w *work, u *upgrade, in releaseInp
 	if err != nil {
 		return err
 	}
-	if gates.OmitsDigest {
+	if gates.OmitsDigest && job.Chart.BuildIsDigest {
 		job.Chart.Build, w.Chart = "", fetched.Name()+" "+fetched.Metadata.Version
 	}
 	job.Renderer, u.site.Secrets = gates.Renderer, w.secrets
@@ -144,6 +144,7 @@ func (c *Checker) render(ctx context.Context, w *work, u *upgrade, in releaseInp
 		if job.Past, err = history.Past(); err != nil {
 			return err
 		}
+		job.Chart.Recall(history.Chart)
 	}
 	if job.Cluster, err = c.clusterOf(u.site); err != nil {
 		return err

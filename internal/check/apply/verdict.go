@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -44,10 +45,11 @@ func (a *Applier) Judge(plan *remediate.Plan, changes []*Change, arrives Arrival
 		case c.Sealed, c.Err == nil:
 		case lacksRights(c.Err) && a.AsFlux:
 			say(unchecked, "needs a right that the Kustomization's own account does not have yet: %v", answer)
-		case lacksRights(c.Err) && a.mayBeRefused(c):
-			say(unchecked, "changes, and this account may not try that: %v", answer)
-		case lacksRights(c.Err):
+		case lacksRights(c.Err) && ref.GroupKind().Group == rbacv1.GroupName && !a.mayBeRefused(c):
+			// The dry run of a role would need every right that the role grants.
 			say(&plan.Notes, "is not validated, for lack of rights. No immutable field of it changes.")
+		case lacksRights(c.Err):
+			say(unchecked, "is new or changes, and this account may not try that: %v", answer)
 		case !isRefusal(c.Err):
 			say(unchecked, "could not be tried: %v", answer)
 		case arrives.Definition(ref.GroupKind()):
