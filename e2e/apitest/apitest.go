@@ -31,6 +31,7 @@ import (
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -42,7 +43,7 @@ import (
 // Scheme knows the built-in kinds, Flux's and ours.
 var Scheme = func() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, helmv2.AddToScheme, sourcev1.AddToScheme, v1alpha1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, helmv2.AddToScheme, kustomizev1.AddToScheme, sourcev1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme
 }()
@@ -53,9 +54,11 @@ var (
 	inMain    bool
 )
 
-// Main runs the tests, and then stops the control plane if one of them has started it.
-func Main(m *testing.M) {
+// Main runs the tests, and then stops the control plane if one of them has started it. The package may ask for more of
+// kube-controller-manager's controllers, by name.
+func Main(m *testing.M, controllers ...string) {
 	inMain = true
+	kubernetesControllers = append(kubernetesControllers, controllers...)
 	// These tests mostly wait, so more of them run at once than there are CPUs. The command line still wins.
 	utilruntime.Must(flag.Set("test.parallel", "16"))
 	code := m.Run()

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"testing"
 	"time"
 )
 
@@ -27,7 +28,7 @@ func startProcess(dir, program string, args ...string) (*process, error) {
 	defer func() { _ = log.Close() }()
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, log, log
 	// Collecting less garbage shortens the start.
-	p.cmd.Env = []string{"GOGC=400"}
+	p.cmd.Env = []string{"GOGC=400", "HOME=" + dir, "TMPDIR=" + dir, "KUBECONFIG=" + filepath.Join(dir, "kubeconfig")}
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
@@ -37,6 +38,35 @@ func startProcess(dir, program string, args ...string) (*process, error) {
 		_ = p.cmd.Wait()
 	}()
 	return p, nil
+}
+
+// Launch runs another program beside the control plane, as the administrator, until the test ends.
+func Launch(t testing.TB, program string, args ...string) {
+	t.Helper()
+	need(t)
+	p, err := startProcess(plane.dir, program, args...)
+	must(t, err)
+	t.Cleanup(func() {
+		select {
+		case <-p.ended:
+			t.Errorf("%s has ended early:\n%s", program, p.tail())
+		default:
+			p.kill()
+		}
+	})
+}
+
+// FreeAddress returns an address on loopback for such a program to listen on.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	ports, err := freePorts(1)
+	must(t, err)
+	return fmt.Sprint("127.0.0.1:", ports[0])
+}
+
+func (p *process) tail() []byte {
+	log, _ := os.ReadFile(p.log)
+	return log[max(0, len(log)-2000):]
 }
 
 // await waits until ready returns no error.
@@ -54,8 +84,7 @@ func (p *process) await(ready func(context.Context) error) error {
 		case <-p.ended:
 		case <-ctx.Done():
 		}
-		log, _ := os.ReadFile(p.log)
-		return fmt.Errorf("%s is not ready: %w\n%s", filepath.Base(p.cmd.Path), err, log[max(0, len(log)-2000):])
+		return fmt.Errorf("%s is not ready: %w\n%s", filepath.Base(p.cmd.Path), err, p.tail())
 	}
 }
 

@@ -8,11 +8,12 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/onsi/gomega"
-	"helm.sh/helm/v3/pkg/getter"
 	"helm.sh/helm/v3/pkg/repo"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/helm-remediator/helm-remediator/e2e/standin/artifact"
 )
 
 // FetchChart does source-controller's job for the next HelmChart with these labels: it takes the chart from its HelmRepository.
@@ -41,7 +42,7 @@ func FetchChart(t *testing.T, set labels.Set) {
 }
 
 func newestChart(url, name string) (version string, archive []byte, err error) {
-	text, err := download(url + "/index.yaml")
+	text, err := artifact.Download(url + "/index.yaml")
 	if err != nil {
 		return "", nil, err
 	}
@@ -53,14 +54,6 @@ func newestChart(url, name string) (version string, archive []byte, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	archive, err = download(url + "/" + chart.URLs[0])
+	archive, err = artifact.Download(url + "/" + chart.URLs[0])
 	return chart.Version, archive, err
-}
-
-func download(url string) ([]byte, error) {
-	body, err := new(getter.HTTPGetter).Get(url, getter.WithTimeout(Timeout))
-	if err != nil {
-		return nil, err
-	}
-	return body.Bytes(), nil
 }

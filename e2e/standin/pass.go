@@ -30,6 +30,9 @@ type pass struct {
 // run returns when to look again; zero is never.
 func (p *pass) run(ctx context.Context) (time.Duration, error) {
 	hr := p.hr
+	if err := p.applyChart(ctx); err != nil {
+		return 0, err
+	}
 	conditions.MarkReconciling(hr, meta.ProgressingReason, "Fulfilling prerequisites")
 	if err := p.save(ctx); err != nil {
 		return 0, err
@@ -41,6 +44,10 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 	if conditions.HasAnyReason(hr, meta.ReadyCondition,
 		helmv2.DependencyNotReadyReason, helmv2.ArtifactFailedReason, "SourceNotReady", "ValuesError", "RESTClientError") {
 		conditions.MarkUnknown(hr, meta.ReadyCondition, meta.ProgressingReason, "reconciliation in progress")
+	}
+
+	if err := p.uninstallIfMoved(ctx); err != nil {
+		return 0, err
 	}
 
 	status, version, digest := &hr.Status, p.chart.Status.Artifact.Revision, configDigest(p.values)
@@ -83,23 +90,39 @@ func (p *pass) prepare(ctx context.Context) (reason string, err error) {
 	return "", nil
 }
 
-func chartKey(hr *helmv2.HelmRelease) client.ObjectKey {
-	if hr.Spec.ChartRef == nil {
-		return client.ObjectKey{}
+// uninstallIfMoved removes the installed release if the spec now names another.
+func (p *pass) uninstallIfMoved(ctx context.Context) error {
+	hr, installed := p.hr, p.hr.Status.History.Latest()
+	if installed == nil || hr.Status.StorageNamespace == "" ||
+		installed.Name == ReleaseName(hr) && installed.Namespace == hr.GetReleaseNamespace() && hr.Status.StorageNamespace == hr.GetStorageNamespace() {
+		return nil
 	}
-	return client.ObjectKey{Namespace: cmp.Or(hr.Spec.ChartRef.Namespace, hr.Namespace), Name: hr.Spec.ChartRef.Name}
+	old := &pass{reconciler: p.reconciler, hr: hr.DeepCopy()}
+	old.hr.Spec.ReleaseName, old.hr.Spec.TargetNamespace, old.hr.Spec.StorageNamespace = installed.Name, installed.Namespace, hr.Status.StorageNamespace
+	if err := old.uninstall(ctx); err != nil {
+		return err
+	}
+	hr.Status.ClearHistory()
+	hr.Status.ClearFailures()
+	return nil
+}
+
+func (p *pass) uninstall(ctx context.Context) (err error) {
+	if p.target, err = p.connect(ctx); err != nil {
+		return err
+	}
+	return p.helm(ctx, p.uninstallArgs())
 }
 
 func (p *pass) finalize(ctx context.Context) error {
 	if !p.hr.Spec.Suspend && p.hr.Status.StorageNamespace != "" {
-		var err error
-		if p.target, err = p.connect(ctx); err == nil {
-			err = p.helm(ctx, p.uninstallArgs())
-		}
-		if err != nil && !apierrors.IsNotFound(err) {
+		if err := p.uninstall(ctx); err != nil && !apierrors.IsNotFound(err) {
 			conditions.MarkFalse(p.hr, meta.ReadyCondition, helmv2.UninstallFailedReason, "%s", err)
 			return errors.Join(err, p.save(ctx))
 		}
+	}
+	if err := p.deleteChart(ctx); err != nil {
+		return err
 	}
 	return client.IgnoreNotFound(p.editFinalizers(ctx, controllerutil.RemoveFinalizer))
 }

@@ -1,8 +1,8 @@
 // Package standin is the helm-controller stand-in. It drives the real Helm 3 and Helm 4 programs
 // and writes a HelmRelease's status as helm-controller does.
 //
-// It takes charts only from a chartRef to a HelmChart, and has no drift detection, Helm tests,
-// post-renderers, inventory, or handling of a changed release name or namespace.
+// It takes charts only from HelmCharts, by chartRef or by spec.chart. It has no drift detection, Helm tests,
+// post-renderers, inventory, or handling of a changed chart name.
 //
 // It reads valuesFrom's ConfigMaps and Secrets in each pass, and does not watch them. It refuses a targetPath.
 package standin
