@@ -16,7 +16,7 @@ IN_CLUSTER := $(CURDIR)/e2e/cluster/$(if $(CLUSTER),dev.sh enter,run.sh)
 TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
-.PHONY: help released-programs test-upgrade test-images test-programs tools generate check-generated lint test-faults test-actors bench demo demo-here shell down
+.PHONY: help released-programs test-upgrade test-images test-programs tools generate check-generated lint test-faults test-actors test-merges bench demo demo-here shell down
 .PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-race test-race-pure test-race-controller test-race-programs test-main-e2e test-rest-e2e test-e2e
 # Two clusters at once are too much for a small machine.
 .NOTPARALLEL:
@@ -67,8 +67,8 @@ lint: ## Run golangci-lint, which includes go vet
 
 # Each test is run by one of test, test-rest-unit and test-race-pure, if test is given RACE_LATER=1.
 PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./... | grep -v /bin/))
-# These remedies' tests take too long for make test.
-SLOW := %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
+# These packages' tests take too long for make test.
+SLOW := ./e2e/merges %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
 # So do these tests of ./controller, which repeat the remedies for each stored format and for each way out of a Secret's value.
 SLOW_TESTS := ^(TestReleasedFormats|TestNoCanaryGetsOut)$$
 # These packages share memory between goroutines.
@@ -128,6 +128,10 @@ test-actors: TOPIC = schedules
 test-actors: TIMEOUT = 8h
 test-actors: test-programs ## Let other actors loose on plans (E2E_SCHEDULES=number, E2E_SEED=first seed)
 	E2E_SCHEDULES=$(or $(E2E_SCHEDULES),400) $(E2E)
+
+test-merges: TIMEOUT = 8h
+test-merges: unit-tools ## Compare check's verdicts with what merges do (E2E_MERGES=number, E2E_SEED=first seed)
+	E2E_MERGES=$(or $(E2E_MERGES),200) $(GO_TEST) -v -parallel $(PARALLEL) -timeout $(TIMEOUT) ./e2e/merges
 
 released-programs: $(RELEASED:%=bin/released/%/image.tar)
 
