@@ -21,15 +21,17 @@ func TestGitReferences(t *testing.T) {
 			s.fleet.Tag(name)
 		}
 	}
+	s.fleet.Git("branch", "next")
 	s.fleet.Git("update-ref", "refs/pull/1/head", commits["v2.0.0"])
 	s.cluster(repository("fleet", s.fleet.URL(), "", commits["untagged"]))
 	s.Expect(s.after(fleet)).To(Equal(files{"name": "untagged"}), "an unchanged source keeps the cluster's revision")
 	for ref, want := range map[string][2]string{
-		"tag: v1.0.0, branch: main": {"v1.0.0@", "v1.0.0"}, "semver: 1.x": {"1.2.0@", "1.2.0"}, "name: refs/heads/main": {"refs/heads/main@", "head"},
+		"tag: v1.0.0, branch: main": {"v1.0.0@", "v1.0.0"}, "semver: 1.x": {"1.2.0@", "1.2.0"}, "name: refs/heads/main": {"main@", "untagged"},
+		"branch: next":                        {"next@", "head"},
 		"name: refs/pull/1/head, tag: v1.0.0": {"refs/pull/1/head@", "v2.0.0"}, "commit: '" + commits["untagged"] + "', tag: v1.0.0": {"", "untagged"},
 	} {
 		s.merge(repository("fleet", s.fleet.URL(), "ref: {"+ref+"}"))
-		s.Expect(s.Moves(t.Context(), fleet)).To(BeTrue(), ref)
+		s.Expect(s.Moves(t.Context(), fleet)).To(Equal(ref != "name: refs/heads/main"), ref)
 		s.Expect(s.after(fleet)).To(Equal(files{"name": want[1]}), ref)
 		s.Expect(s.Artifact(t.Context(), fleet)).To(HaveField("Revision", want[0]+"sha1:"+commits[want[1]]), ref)
 	}
