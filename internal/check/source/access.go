@@ -22,6 +22,8 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 const (
@@ -69,7 +71,8 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 			return nil, false
 		}
 		live, fromCluster := f.clusterCredentials(ctx, &secret)
-		if fromCluster && !allowed(func(live endpoint) bool { return live.uses(ref.Name) }) {
+		isBuilt := !fromCluster && f.mayCopyCredentials(&secret)
+		if (fromCluster || isBuilt) && !allowed(func(live endpoint) bool { return isBuilt || live.uses(ref.Name) }) {
 			a.withheld = append(a.withheld, "Secret "+source.GetNamespace()+"/"+ref.Name)
 			// A certificate authority is not a credential, so it may still be used.
 			return map[string][]byte{"ca.crt": secret.Data["ca.crt"], "caFile": secret.Data["caFile"]}, true
@@ -79,7 +82,7 @@ func (f *Finder) accessTo(ctx context.Context, source client.Object, to endpoint
 			secret.Data = maps.Clone(secret.Data)
 			secret.Data["known_hosts"] = live["known_hosts"]
 		}
-		return secret.Data, fromCluster
+		return secret.Data, fromCluster || isBuilt
 	}
 	var fromCluster bool
 	a.secret, fromCluster = read(to.SecretRef)
@@ -167,7 +170,7 @@ func (a access) failed(what string, err error) error {
 	if err == nil {
 		return nil
 	}
-	text := fmt.Sprintf("%s from %s: %s", what, shown(a.address.String()), userinfo.ReplaceAllString(strings.TrimSpace(err.Error()), "://"))
+	text := fmt.Sprintf("%s from %s: %s", what, shown(a.address.String()), kube.Shorten(userinfo.ReplaceAllString(strings.TrimSpace(err.Error()), "://"), 600))
 	if len(a.withheld) > 0 {
 		text += fmt.Sprintf(". The credentials in %s were not sent, because no source in the cluster sends them to %s. "+
 			"Merge the source first. For a chart, you can also pass it with --chart", strings.Join(slices.Compact(a.withheld), " and "), a.transport.home)

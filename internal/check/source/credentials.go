@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
@@ -107,6 +108,14 @@ func (f *Finder) clusterCredentials(ctx context.Context, secret *corev1.Secret) 
 	return live.Data, slices.ContainsFunc(credentialKeys, func(key string) bool {
 		return len(secret.Data[key]) > 0 && bytes.Equal(secret.Data[key], live.Data[key])
 	})
+}
+
+// mayCopyCredentials reports whether a Secret has a login that a Kustomization or a chart has made. Either may have
+// filled it in from any Secret of the cluster.
+func (f *Finder) mayCopyCredentials(secret *corev1.Secret) bool {
+	next, changes := f.Cluster.Change(input.ID{Kind: schema.GroupKind{Kind: "Secret"}, ObjectKey: client.ObjectKeyFromObject(secret)})
+	has := func(key string) bool { return len(secret.Data[key]) > 0 }
+	return changes && !next.IsFile && (has("username") || slices.ContainsFunc(credentialKeys, has))
 }
 
 // credentialKeys are those of a Secret's keys that prove who is asking.

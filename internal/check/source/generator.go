@@ -171,11 +171,11 @@ func (w walk) generated(ctx context.Context, ref Ref, revision string) (served, 
 
 // generate returns no files if no folder of the pathPattern gives the artifact's name.
 func (w walk) generate(ctx context.Context, r recipe, ref Ref, revision string) (s served, err error) {
-	live, err := w.live(ctx, ref)
-	if err != nil && !apimeta.IsNoMatchError(err) {
-		return s, err
-	}
+	var live object
 	if w.past {
+		if live, err = w.live(ctx, ref); err != nil {
+			return s, err
+		}
 		revision = cmp.Or(revision, revisionOf(live))
 	}
 	inputs, key := map[string]served{}, "generate"

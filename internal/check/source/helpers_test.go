@@ -66,7 +66,7 @@ func (s *site) parse(text string) *kube.Object {
 func (s *site) merge(objects ...string) {
 	for _, text := range objects {
 		obj := s.parse(text)
-		s.Cluster.Put(input.IDOf(obj), &input.Object{Object: obj})
+		s.Cluster.Put(input.IDOf(obj), &input.Object{Object: obj, IsFile: true})
 	}
 }
 

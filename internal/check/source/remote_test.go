@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/internal/check/input"
 )
 
 func TestGitReferences(t *testing.T) {
@@ -94,6 +96,12 @@ func TestGitPasswordGoesOnlyWhereTheClusterSendsIt(t *testing.T) {
 		s.merge(secret("login", data))
 		s.expectFailure(fleet, "Secret ns/login were not sent")
 	}
+	built := s.parse(secret("copy", files{"username": "flux", "password": "hunter2", "ca.crt": authority}))
+	s.Cluster.Put(input.IDOf(built), &input.Object{Object: built})
+	s.merge(repository("fleet", theirs+path, "secretRef: {name: copy}"))
+	s.expectFailure(fleet, "Secret ns/copy were not sent")
+	s.merge(repository("fleet", ours+path, "secretRef: {name: copy}"))
+	s.Expect(s.after(fleet)).To(HaveKey("a"))
 	s.Expect(leaks.Load()).To(BeZero())
 
 	s.merge(repository("fleet", strings.Replace(ours, "://", "://hunter2@", 1)+path, ""))
