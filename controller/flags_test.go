@@ -23,6 +23,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/e2e/standin"
 	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/flux/flags"
 	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -378,7 +379,7 @@ func TestFlagsThatShapeTheNextAttempt(t *testing.T) {
 
 	r.ns.SetFlags("--feature-gates=UseHelm3Defaults=true,DisableChartDigestTracking=true,AllowDNSLookups=true")
 	gates, warnings, patches = install()
-	r.Expect(gates).To(Equal(inspect.Gates{UseHelm3Defaults: true, OmitsDigest: true}))
+	r.Expect(gates).To(Equal(inspect.Gates{UseHelm3Defaults: true, OmitsDigest: true, Renderer: flags.Renderer{Helm3Defaults: true}}))
 	r.Expect(warnings).To(ConsistOf(ContainSubstring("AllowDNSLookups")))
 	r.Expect(patches).NotTo(ContainElement(ContainSubstring("apply-patch")))
 }
