@@ -1,6 +1,7 @@
 package source
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -85,8 +86,12 @@ func TestReconcileStrategies(t *testing.T) {
 func TestPackageLacksEarlierChangesThatKeptTheVersion(t *testing.T) {
 	s := newSite(t)
 	deployed := s.fleet.Commit(files{"app/Chart.yaml": chartFile("app", "1.0.0"), "app/templates/a": "in Git", "app/values.yaml": "a: in Git"})
-	stored := release.Chart{Templates: []release.ChartFile{{Name: "templates/a", Data: []byte("stored")}}, Values: map[string]any{"a": "stored"}}
-	stored.Metadata.Name, stored.Metadata.Version = "app", "1.0.0"
+	record, err := json.Marshal(chart.Chart{
+		Metadata: &chart.Metadata{Name: "app", Version: "1.0.0"}, Templates: []*chart.File{{Name: "templates/a", Data: []byte("stored")}}, Values: map[string]any{"a": "stored"},
+	})
+	s.Expect(err).NotTo(HaveOccurred())
+	var stored release.Chart
+	s.Expect(json.Unmarshal(record, &stored)).To(Succeed())
 	for packaged, want := range map[string]string{"2020": "stored", "2022": "in Git"} {
 		s.cluster(repository("fleet", s.fleet.URL(), "", deployed),
 			strings.Replace(helmChartOf(fromFleet, "1.0.0"), "artifact: {", "artifact: {lastUpdateTime: '"+packaged+"-01-01T00:00:00Z', ", 1))

@@ -75,7 +75,7 @@ func (f *Finder) readRepository(ctx context.Context, c *checkout, dir string) er
 	if c.files, err = work.read(); err != nil {
 		return fmt.Errorf("reading the repository %s: %w", work.root, err)
 	}
-	c.stores, c.commit = append(work.submodules, work.store), work.head()
+	c.stores, c.commit = append([]*filesystem.Storage{work.store}, work.submodules...), work.head()
 	if committed, err := readCommit(work.store, c.commit); err != nil || committed.id() != c.files.id() {
 		c.commit = plumbing.ComputeHash(plumbing.CommitObject, []byte(c.files.id()))
 	}

@@ -101,18 +101,19 @@ func TestCheckoutIsWhatTheUserWouldCommit(t *testing.T) {
 
 func TestKindsOfClone(t *testing.T) {
 	s := newSite(t)
-	deployed := s.fleet.Commit(files{"a/file": "1", "b/file": "1"})
+	deployed := s.fleet.Commit(files{"a/file": "old", "b/file": "1"})
 	head := s.fleet.Commit(files{"a/file": "2"})
+	s.fleet.Git("config", "uploadpack.allowFilter", "true")
 	linked, sparse, shallow := filepath.Join(t.TempDir(), "linked"), s.fleet.Clone(), s.fleet.Clone("--depth=1")
 	gitserver.Git(t, s.fleet.Clone(), "worktree", "add", "--quiet", "--detach", linked)
 	gitserver.Git(t, sparse, "sparse-checkout", "set", "a")
 	gitserver.Git(t, shallow, "update-index", "--index-version=4")
-	for fetches, dirs := range [][]string{{linked, sparse}, {shallow}} {
+	for fetches, dirs := range [][]string{{linked, sparse}, {shallow}, {s.fleet.Clone("--filter=blob:none")}} {
 		for _, dir := range dirs {
 			s.cluster(repository("fleet", s.fleet.URL(), "", head)).use(dir, "")
 			s.Expect(s.after(fleet)).To(Equal(files{"a/file": "2", "b/file": "1"}), dir)
 			s.Expect(s.Artifact(t.Context(), fleet)).To(HaveField("Revision", "main@sha1:"+head), dir)
-			s.Expect(contents(s.Deployed(t.Context(), fleet, "main@sha1:"+deployed))).To(HaveKeyWithValue("a/file", "1"), dir)
+			s.Expect(contents(s.Deployed(t.Context(), fleet, "main@sha1:"+deployed))).To(HaveKeyWithValue("a/file", "old"), dir)
 			s.Expect(s.server.Fetches()).To(Equal(fetches), dir)
 		}
 	}
