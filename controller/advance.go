@@ -11,6 +11,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 // advanceStage takes a running plan through as many of its stages as it can. Each of them leaves the next one in the status.
@@ -75,7 +76,7 @@ func (s advanceStage) stage(stage v1alpha1.Stage) func(context.Context, *record.
 // endOrphan ends a plan whose HelmRelease is gone, and with it the identity to act as.
 func endOrphan(ctx context.Context, r *record.Record) error {
 	switch run := r.Status.Run; {
-	case run.Stage == v1alpha1.StageRepairing:
+	case run.Stage == v1alpha1.StageRepairing && policy.Holds(&r.Status.Plan):
 		return r.GiveUp(ctx, "the HelmRelease was removed by force in the middle of the repair")
 	case run.Stop != nil:
 		return r.Finish(ctx, run.Stop.Phase, stopMessage(&r.Status))

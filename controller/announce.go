@@ -25,7 +25,7 @@ func announce(ctx context.Context, r *record.Record, hr *helmv2.HelmRelease, con
 	}
 	if !policy.GoalOf(plan).IsRequested() {
 		for _, b := range plan.Blockers {
-			r.Emit(ctx, event.Warning(v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b)))
+			r.Emit(ctx, event.Warning(v1alpha1.ReasonBlockerFound, "%s", describeBlocker(b, plan.LaggingClaims || b.Remedy == v1alpha1.ExpandPVC)))
 		}
 	}
 	for _, outage := range plan.Outages {
@@ -64,7 +64,7 @@ func planReady(plan *v1alpha1.Plan, hr *helmv2.HelmRelease, consent admission.De
 	return event.Normal(v1alpha1.ReasonPlanReady, "%s", text)
 }
 
-func describeBlocker(b v1alpha1.Blocker) string {
+func describeBlocker(b v1alpha1.Blocker, lags bool) string {
 	what := b.Fields
 	if len(b.Changes) > 0 {
 		what = nil
@@ -73,7 +73,9 @@ func describeBlocker(b v1alpha1.Blocker) string {
 		}
 	}
 	text := fmt.Sprintf("%s cannot change %s.", b, strings.Join(what, "; "))
-	if len(what) == 0 {
+	if lags {
+		text = fmt.Sprintf("%s lags behind its StatefulSet's template, which has changed %s.", b, strings.Join(what, "; "))
+	} else if len(what) == 0 {
 		text = b.String() + " is in the way."
 	}
 	if b.Remedy == "" {

@@ -67,8 +67,10 @@ type aviary struct {
 	outputs map[string]string
 }
 
-func newAviary(t *testing.T) *aviary {
-	a := &aviary{rig: newRig(t), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), outputs: map[string]string{}, configure: func(*Options) {}}
+func newAviary(t *testing.T) *aviary { return withCommandLine(newRig(t)) }
+
+func withCommandLine(r *rig) *aviary {
+	a := &aviary{rig: r, kubeconfig: filepath.Join(r.t.TempDir(), "kubeconfig"), outputs: map[string]string{}, configure: func(*Options) {}}
 	c := a.ns.Config
 	a.Expect(clientcmd.WriteToFile(clientcmdapi.Config{
 		CurrentContext: "c", Contexts: map[string]*clientcmdapi.Context{"c": {Cluster: "c", AuthInfo: "c", Namespace: a.ns.Name}},
@@ -200,6 +202,8 @@ const (
 type canaryCase struct {
 	from, to string
 	edit     apitest.Edit
+	// after lists the remedies that come first in the plan, each with its comma.
+	after string
 	// unrotated is for a stall in which the stand-in for Flux takes up no new values.
 	unrotated bool
 	// prepare runs before the install, and stall in place of the upgrade.
@@ -223,6 +227,11 @@ var canaryCases = map[v1alpha1.Remedy]canaryCase{
 	v1alpha1.MigratePVC: {
 		from:    remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: $TEXT") + remedytest.Web("data"),
 		prepare: func(a *aviary) { a.class(oldCanary); a.class(newCanary) },
+	},
+	v1alpha1.ExpandPVC: {
+		from:  remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, "1Gi", "data")),
+		to:    remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, "2Gi", "data")),
+		after: "orphan-statefulset,",
 	},
 	v1alpha1.RebindPVC: {
 		from: remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: $NS") + remedytest.Web("data"),
@@ -323,7 +332,7 @@ func TestNoCanaryGetsOut(t *testing.T) {
 			a.status()
 			a.passUntil(inPhase(v1alpha1.PhaseAwaitingApproval))
 			plan := a.plan().Status
-			a.Expect(plan.Remedies).To(Equal(string(cure)))
+			a.Expect(plan.Remedies).To(Equal(canaryCases[cure].after + string(cure)))
 			for _, format := range []string{"text", "json", "yaml"} {
 				a.Expect(a.run(append([]string{"plan", "app", "--pin", "--all-steps", "-o", format}, a.flags...)...)).To(ContainSubstring(plan.PlanID))
 			}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,9 @@ type holdStage struct {
 
 func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	p, status := s.pass, &r.Status
+	if !policy.Holds(&status.Plan) {
+		return s.runWithoutHold(ctx, r)
+	}
 	suspended := flux.Holder(p.Release) == r.Name || p.Release.Generation >= status.Run.HoldGeneration && policy.MayLift(p.Release, r.Remediation)
 	if !suspended {
 		if p.Release.Generation+1 != status.Run.HoldGeneration || p.MayStart(r.Remediation, p.Clock.Now()).Reason != policy.None {
@@ -44,8 +48,7 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 			return err
 		}
 	}
-	approval := ptr.Deref(status.Approval, v1alpha1.Approval{})
-	r.Emit(ctx, event.Normal(v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, %s", status.PlanID, approval.Annotation, approval.Value, policy.Author(approval)))
+	approval := reportApproval(ctx, r)
 	var hidden string
 	if shield := status.Run.Shield; shield != nil {
 		hidden = ", and hid it from Kustomization " + shield.Kustomization + ", which sets spec.suspend"
@@ -73,26 +76,49 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	return nil
 }
 
+// runWithoutHold confirms a plan that Flux cannot get in the way of.
+func (s holdStage) runWithoutHold(ctx context.Context, r *record.Record) error {
+	p, status := s.pass, &r.Status
+	if p.MayStart(r.Remediation, p.Clock.Now()).Reason != policy.None {
+		status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
+		return nil
+	}
+	approval := reportApproval(ctx, r)
+	err := s.confirm(ctx, r)
+	if err != nil && p.Clock.Since(approval.Time.Time) > s.stepLimit {
+		stop(status.Run, v1alpha1.PhaseFailed, fmt.Sprintf("the plan could not be confirmed within %s: %v", s.stepLimit, err))
+		return nil
+	}
+	return err
+}
+
+func reportApproval(ctx context.Context, r *record.Record) v1alpha1.Approval {
+	approval := ptr.Deref(r.Status.Approval, v1alpha1.Approval{})
+	r.Emit(ctx, event.Normal(v1alpha1.ReasonApproved, "Plan %s is allowed by %s: %q, %s", r.Status.PlanID, approval.Annotation, approval.Value, policy.Author(approval)))
+	return approval
+}
+
 // confirm plans again now that Helm is at rest, and freezes the plan if it is the one that was allowed.
 func (s holdStage) confirm(ctx context.Context, r *record.Record) error {
 	p, status := s.pass, &r.Status
 	var plan *remediate.Plan
-	if policy.GoalOf(&status.Plan).Unwanted(p.Release) == "" {
+	if goal := policy.GoalOf(&status.Plan); goal.Unwanted(p.Release) == "" {
 		// A request that has come since goes first, and so supersedes this plan.
 		var err error
-		if plan, err = s.planner.plan(ctx, policy.WantedGoal(p.Release)); err != nil {
+		if plan, err = s.planner.plan(ctx, cmp.Or(policy.WantedGoal(p.Release), goal)); err != nil {
 			return err
 		}
 	}
-	if plan != nil {
+	if plan = p.Choose(plan); plan != nil {
 		if plan.Unsure != nil {
 			return plan.Unsure
 		}
 		plan.Summary.PlanID, _ = p.Identify(plan)
 	}
 	s.planner.forget()
-	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(p.Release, &plan.Summary) == "" {
-		stop(status.Run, v1alpha1.PhaseSuperseded, "with the release suspended, a second look did not give the same plan")
+	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(p.Release, &plan.Summary) == "" ||
+		policy.Holds(&plan.Summary) != policy.Holds(&status.Plan) {
+		stop(status.Run, v1alpha1.PhaseSuperseded, "a second look did not give the same plan")
 		return nil
 	}
 	if err := r.Freeze(ctx, plan); step.IsFinal(err) {

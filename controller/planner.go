@@ -58,7 +58,7 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 		return nil, false, err
 	}
 	p, hr, last := s.pass, s.pass.Release, s.last
-	key := fmt.Sprint(goal.Key(hr), flux.FailureKey(hr), policy.MigratesClaims(hr), policy.TermsOf(hr), s.session.Settings().Uninstall(hr), s.session.Identity.Key())
+	key := fmt.Sprint(goal.Key(hr), flux.FailureKey(hr), policy.MigratesClaims(hr), policy.KeepsClaims(hr), policy.TermsOf(hr), s.session.Settings().Uninstall(hr), s.session.Identity.Key())
 	changed := key != last.key
 	if changed && (flux.IsAttempting(hr) || flux.UninstallArmed(hr) != "" && flux.IsReconciling(hr)) {
 		// The Released condition still tells of the attempt before.
@@ -82,7 +82,7 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 		last.backOff = last.nextBackOff()
 		last.recheckAt = p.Clock.Now().Add(last.backOff)
 	}
-	return last.plan, true, nil
+	return p.Choose(last.plan), true, nil
 }
 
 func (d *diagnosis) nextBackOff() time.Duration {
@@ -130,6 +130,9 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	defer s.session.LearnSecrets(ctx)
 	clients, err := s.session.Connect(ctx)
 	switch {
+	case access.IsInDoubt(err) && goal == (policy.Claims{}):
+		// Nothing says that a claim lags, so there is no plan to block.
+		return nil, nil
 	case access.IsInDoubt(err):
 		return access.PlanInDoubt(hr, goal, err), nil
 	// A kubeconfig that is missing for a moment must not supersede a plan that could run.
@@ -142,9 +145,11 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	if plan == nil || err != nil {
 		return nil, err
 	}
-	plan.Summary.Warnings = append(plan.Summary.Warnings, s.session.Identity.Warnings...)
-	if err := record.CheckSize(plan); err != nil && !goal.IsRequested() {
-		plan.Summary.Problems = append(plan.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
+	for each := plan; each != nil; each = each.Lesser {
+		each.Summary.Warnings = append(each.Summary.Warnings, s.session.Identity.Warnings...)
+		if err := record.CheckSize(each); err != nil && !goal.IsRequested() {
+			each.Summary.Problems = append(each.Summary.Problems, fmt.Sprintf("The plan is too large to store: %v. Spread the change over several upgrades", err))
+		}
 	}
 	return plan, nil
 }

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -31,17 +30,19 @@ type proposeStage struct {
 	admission *admission.Admission
 	consent   admission.ConsentKeeper
 	start     startStage
+	// owesLook is set while the release's claims may lag, until a look has shown that none does.
+	owesLook *bool
 }
 
 func (s proposeStage) run(ctx context.Context) error {
 	p := s.pass
 	goal := policy.WantedGoal(p.Release)
+	*s.owesLook = p.MayLag()
 	if goal == nil {
-		s.planner.forget()
-		if err := s.lapseApprovals(ctx); err != nil {
+		var err error
+		if goal, err = s.rest(ctx); goal == nil {
 			return err
 		}
-		return errors.Join(s.supersede(ctx, nil, "the release no longer fails"), s.consent.Keep(ctx, false))
 	}
 	// A diagnosis takes a moment, in which a Kustomization could strip an approval that kubectl has just given.
 	if rem := p.Approved(); rem != nil {
@@ -171,16 +172,16 @@ func (s proposeStage) supersede(ctx context.Context, successor *v1alpha1.Remedia
 
 // lapseApprovals marks the approved plans that the release has recovered without. An approval that comes later
 // is left alone, since Git may give one ahead of a failure.
-func (s proposeStage) lapseApprovals(ctx context.Context) error {
+func (s proposeStage) lapseApprovals(ctx context.Context, spared *v1alpha1.Remediation) error {
 	p := s.pass
-	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return !rem.Status.Phase.Finished() })
+	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem != spared && !rem.Status.Phase.Finished() })
 	// Drift does not show while Flux looks for it.
 	if !waits || flux.IsAttempting(p.Release) && slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Drift }) {
 		return nil
 	}
 	for _, rem := range p.Remediations {
 		switch status := &rem.Status; {
-		case !policy.Approves(p.Release, status.PlanID):
+		case rem == spared || !policy.Approves(p.Release, status.PlanID):
 		case !status.Phase.Finished():
 			// This is saved when the plan is superseded.
 			status.ReleaseRecovered = true

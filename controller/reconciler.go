@@ -8,6 +8,7 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/runtime/conditions"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
@@ -130,7 +131,7 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 		p.RequeueAfter(floodRecheck)
 		return nil, nil
 	}
-	if !found || refused || marked || m.advised != adviceKey(hr) ||
+	if !found || refused || marked || m.advised != adviceKey(hr) || m.owesLook && conditions.IsTrue(hr, helmv2.ReleasedCondition) ||
 		hr.Annotations[v1alpha1.AbortedAnnotation] != "" || hr.Annotations[v1alpha1.RestoreAnnotation] != "" {
 		return m, nil
 	}

@@ -21,15 +21,23 @@ type repairStage struct {
 
 func (s repairStage) run(ctx context.Context, r *record.Record) error {
 	status := &r.Status
+	if !policy.Holds(&status.Plan) && policy.ConsentTo(s.pass.Release, &status.Plan) == "" {
+		// Without a hold, only consent bears the plan out, so no further step may run. None of its steps needs an undo.
+		stop(status.Run, v1alpha1.PhaseAborted, "consent was withdrawn")
+		return nil
+	}
 	check := finalCheck{s.pass, s.session, r.Remediation}
 	if done, err := s.steps.run(ctx, r, func(ctx context.Context, runner *step.Runner) (*step.Pause, error) {
 		return runSteps(ctx, runner, check)
 	}); !done {
 		return err
 	}
-	if status.Run.Stop != nil {
+	switch {
+	case status.Run.Stop != nil:
 		status.Run.Stage = v1alpha1.StageReleasing
-	} else {
+	case !policy.Holds(&status.Plan):
+		status.Run.Stage = v1alpha1.StageVerifying
+	default:
 		status.Run.Stage, status.Message = v1alpha1.StageRetrying, "Asking Flux to retry"
 	}
 	return nil

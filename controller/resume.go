@@ -24,12 +24,12 @@ type resumeStage struct {
 
 func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 	p, stop := s.pass, ptr.Deref(r.Status.Run.Stop, v1alpha1.Stop{})
-	deleting := p.Release.DeletionTimestamp != nil
-	if deleting {
+	deleting, held := p.Release.DeletionTimestamp != nil, policy.Holds(&r.Status.Plan)
+	if deleting && held {
 		// This comes first, because the release goes as soon as our finalizer does.
 		r.Emit(ctx, event.Normal(v1alpha1.ReasonAborted, "The HelmRelease is being deleted while suspended, so Flux leaves its objects in place"))
 	}
-	if policy.MayLift(p.Release, r.Remediation) {
+	if policy.MayLift(p.Release, r.Remediation) || !held && policy.ConsentTo(p.Release, &r.Status.Plan) != "" {
 		if err := p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) {
 			if stop.Phase == v1alpha1.PhaseSuperseded {
 				// The plan has not run, so its approval still holds.
@@ -39,7 +39,7 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 			policy.Lift(hr, r.Remediation)
 			if r.DeletionTimestamp != nil {
 				// No record will be left, so standing consent would otherwise start the plan again at once.
-				metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.AbortedAnnotation, r.Status.PlanID)
+				metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.AbortedAnnotation, policy.AbortMarkFor(&r.Status.Plan))
 			}
 		}); client.IgnoreNotFound(err) != nil {
 			return err
@@ -48,7 +48,7 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 	if err := unshield(ctx, p, r); err != nil {
 		return err
 	}
-	if !deleting {
+	if !deleting && held {
 		r.Emit(ctx, event.Normal(v1alpha1.ReasonResumed, "%s", describeRelease(p.Release)))
 	}
 	if !s.steps.measure(ctx, r) {

@@ -24,13 +24,14 @@ type memory struct {
 	timers        map[string]time.Time
 	approvedInGit bool
 	advised       string
+	owesLook      bool
 	prunableAt    time.Time
 }
 
 // shrink lets go of all that only a failing release needs.
 func (m *memory) shrink() {
 	m.cluster.StopWatching()
-	*m = memory{advised: m.advised, prunableAt: m.prunableAt}
+	*m = memory{advised: m.advised, owesLook: m.owesLook, prunableAt: m.prunableAt}
 }
 
 // stages are the parts of one pass, each with what it uses.
@@ -79,7 +80,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		tidy:   tidyStage{pass: p, records: records, events: events, session: session, consent: consent, retention: r.Retention, prunableAt: &m.prunableAt},
 		advise: adviseStage{pass: p, events: events, session: session, concerns: &r.concerns, advised: &m.advised},
 		propose: proposeStage{
-			pass: p, records: records, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent,
+			pass: p, records: records, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent, owesLook: &m.owesLook,
 			start: startStage{pass: p, session: session, admission: admit, consent: consent, advance: advance},
 		},
 	}

@@ -38,7 +38,12 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 	if !decision.Admits() {
 		return s.wait(ctx, r, decision)
 	}
-	shield, err := flux.ShieldFor(ctx, p.Client, p.Release)
+	var shield *v1alpha1.Shield
+	doing := "Confirming the plan"
+	if policy.Holds(&status.Plan) {
+		doing = "Suspending the release"
+		shield, err = flux.ShieldFor(ctx, p.Client, p.Release)
+	}
 	if errors.Is(err, flux.ErrApplying) {
 		return s.wait(ctx, r, admission.Decision{Reason: v1alpha1.WaitRecheck, Message: err.Error(), Again: time.Second})
 	} else if err != nil {
@@ -58,7 +63,7 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 	if err := r.AddFinalizer(ctx); err != nil {
 		return err
 	}
-	status.Phase, status.Message, status.Approval = v1alpha1.PhaseRunning, "Suspending the release", approval
+	status.Phase, status.Message, status.Approval = v1alpha1.PhaseRunning, doing, approval
 	status.Run = &v1alpha1.Run{Stage: v1alpha1.StageHolding, HoldGeneration: p.Release.Generation + 1, HoldDigest: flux.Digest(p.Release), Shield: shield}
 	if err := r.Save(ctx); err != nil {
 		return err

@@ -21,6 +21,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // stuckRecheck is how often a plan that cannot even be run is tried again.
@@ -149,13 +150,13 @@ func (s stepRunner) isOutageLasting() bool {
 	return downFor > s.limits.Step
 }
 
-// measure waits for stopped consumers to be Ready again after the hold, and reports whether the plan may end.
+// measure waits after the hold for stopped consumers to be Ready again and for claims to grow, and reports whether the plan may end.
 // It changes nothing, so a plan that cannot reach its cluster ends all the same.
 func (s stepRunner) measure(ctx context.Context, r *record.Record) bool {
 	p, status := s.pass, &r.Status
 	stoppedNothing := status.Downtime == nil && !status.Run.AwaitsUser
 	// A run of format 1, whose steps have no IDs, has measured its downtime already.
-	if stoppedNothing || len(status.Steps) == 0 || status.Steps[0].ID == "" || r.DeletionTimestamp != nil || p.Release.DeletionTimestamp != nil {
+	if stoppedNothing && !remediate.HasExpanded(&status.Plan) || len(status.Steps) == 0 || status.Steps[0].ID == "" || r.DeletionTimestamp != nil || p.Release.DeletionTimestamp != nil {
 		return true
 	}
 	runner, clients, err := s.runner(ctx, r)
@@ -163,12 +164,18 @@ func (s stepRunner) measure(ctx context.Context, r *record.Record) bool {
 		p.RequeueAfter(time.Second)
 		return step.IsFinal(err) || s.hasStoodStill(status)
 	}
+	// A volume may take minutes to grow, and the release's next plan must not wait for that.
+	runner.Hurried = stoppedNothing && (policy.RestoreRequest(p.Release) != "" || flux.IsRefused(p.Release) && flux.RetryFailed(p.Release))
 	pause := runner.Follow(ctx)
 	if pause == nil {
 		s.admission.Stops.End(p.Key)
 		return true
 	}
-	status.Message = "The hold is lifted: " + cmp.Or(pause.For, "waiting for the release's cluster")
+	lead := "The hold is lifted: "
+	if !policy.Holds(&status.Plan) {
+		lead = "The steps are done: "
+	}
+	status.Message = lead + cmp.Or(pause.For, "waiting for the release's cluster")
 	s.session.Watch(clients, pause.Watch)
 	p.RequeueAfter(pause.After)
 	return false

@@ -73,7 +73,7 @@ func (s tidyStage) run(ctx context.Context) error {
 	superseded := 0
 	var kept []*v1alpha1.Remediation
 	for _, rem := range slices.Backward(p.Remediations) {
-		if err := s.settle(ctx, s.records.Open(rem), ready); err != nil {
+		if err := s.settle(ctx, s.records.Open(rem), ready && !policy.IsBackground(&rem.Status.Plan)); err != nil {
 			return err
 		}
 		surplus := false
@@ -167,7 +167,7 @@ func (s tidyStage) tidyRelease(ctx context.Context, ready bool) error {
 	return client.IgnoreNotFound(p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) {
 		flux.Unmark(hr)
 		s.consent.DropSpent(hr)
-		if ready {
+		if ready && !policy.HasBackgroundAbortMark(hr) {
 			delete(hr.Annotations, v1alpha1.AbortedAnnotation)
 		}
 	}))

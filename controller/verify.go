@@ -42,6 +42,9 @@ func (s verifyStage) run(ctx context.Context, r *record.Record) error {
 			}
 			status.Parent = parents.Next(ancestors)
 		}
+		if missed := status.Run.Shortfall; missed != "" {
+			return r.Finish(ctx, v1alpha1.PhaseFailed, successMessage(fmt.Sprintf("the step %q has not taken effect. Apart from that, %s", missed, outcome), status))
+		}
 		return r.Finish(ctx, v1alpha1.PhaseSucceeded, successMessage(outcome, status))
 	}
 	absent, err := s.hasWithdrawn(ctx, r)

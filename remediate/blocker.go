@@ -14,7 +14,7 @@ import (
 // identity returns what a plan's ID covers of a blocker.
 // It includes the ID of the last plan that replaced the object, so that the same change, made again later, gets a new ID.
 func identity(b *remedy.Blocker, listed v1alpha1.Blocker, method release.Method) string {
-	parts := []any{listed.String(), listed.Remedy, listed.Fields, b.Live.GetAnnotations()[v1alpha1.PlanAnnotation]}
+	parts := []any{listed.String(), cmp.Or(b.IdentifiedAs, listed.Remedy), listed.Fields, b.Live.GetAnnotations()[v1alpha1.PlanAnnotation]}
 	// Where the object will not carry that ID, as after Helm's force, its UID serves the same purpose.
 	if b.Row != nil && b.Row.Unmarked || method == release.Replace {
 		parts = append(parts, b.UID)

@@ -13,7 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
-// Goal is what a plan is for: an Upgrade or a Restore. None of its methods changes the cluster.
+// Goal is what a plan is for: an Upgrade, a Restore or Claims. None of its methods changes the cluster.
 type Goal interface {
 	// Plan returns nil if there is nothing to do.
 	Plan(context.Context, Request) (*Plan, error)
@@ -34,6 +34,8 @@ type Request struct {
 	Terms   terms.Terms
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
+	// KeepClaims leaves them as they are. With neither, they grow where their class allows that.
+	KeepClaims bool
 	// RecreateKinds are the custom kinds that the administrator lets us recreate.
 	RecreateKinds []schema.GroupKind
 	Uninstall     Uninstall
@@ -49,6 +51,9 @@ type Request struct {
 	OtherIdentity bool
 	// Conduct matters only to a preview.
 	Conduct
+
+	// defersExpansion asks for a plan's Lesser.
+	defersExpansion bool
 }
 
 // Upgrade is the goal of getting a failed upgrade through.
@@ -59,7 +64,7 @@ type Upgrade struct {
 
 // Plan returns nil if no object is in the upgrade's way.
 func (u Upgrade) Plan(ctx context.Context, request Request) (*Plan, error) {
-	return u.planner(request, nil).diagnose(ctx)
+	return withLesser(request, func(request Request) (*Plan, error) { return u.planner(request, nil).diagnose(ctx) })
 }
 
 // Confirm checks that the upgrade would delete no data, and then that nothing is in its way any more.

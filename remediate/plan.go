@@ -50,6 +50,10 @@ type Plan struct {
 	Outage Outage `json:"-"`
 	// Unsure is set if the API server failed to judge a request, so that another look may give another plan.
 	Unsure error `json:"-"`
+	// Lesser is the same repair without expand-pvc, where the upgrade would go through without it. It is nil for most plans.
+	Lesser *Plan `json:"-"`
+	// hasLesser is set if there is a Lesser to be made.
+	hasLesser bool
 	// former is set only for a plan that was stored in format 1.
 	former *format1.Plan
 }

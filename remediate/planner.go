@@ -56,6 +56,7 @@ func newPlanner(request Request) *planner {
 	p.Input = remedy.Input{
 		Cluster: request.Cluster, Owner: request.Owner, Release: request.Release, Table: table, Mover: request.Mover,
 		Drivers: request.Drivers, RecreateKinds: request.RecreateKinds, MigrateClaims: request.MigrateClaims, Offered: request.Terms,
+		KeepClaims: request.KeepClaims, DefersExpansion: request.defersExpansion, Permitted: request.Permitted,
 	}
 	return p
 }
@@ -130,7 +131,7 @@ func (p *planner) planBlocker(ctx context.Context, b *remedy.Blocker) error {
 			return err
 		}
 	}
-	if listed.Remedy != "" && p.request.Permitted != nil && !slices.Contains(p.request.Permitted, listed.Remedy) {
+	if listed.Remedy != "" && !p.Permits(listed.Remedy) {
 		p.problem("%s needs %s, which the administrator has left out of --permitted-remedies. No annotation can allow it", b, listed.Remedy)
 	}
 	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, listed)
@@ -173,7 +174,7 @@ func (p *planner) checkPermissions(ctx context.Context) error {
 // identify gives the plan its ID, and lists its remedies.
 func (p *planner) identify() *Plan {
 	summary := &p.plan.Summary
-	summary.Drift = p.drift
+	summary.Drift, p.plan.hasLesser = p.drift, p.MayDeferExpansion
 	if p.drift {
 		p.identities = append(p.identities, "drift")
 	}

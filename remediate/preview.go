@@ -59,6 +59,10 @@ type Conduct struct {
 
 // Preview is Foresee for a manifest that the user has rendered, and may have got wrong.
 func Preview(ctx context.Context, request Request, manifest string) (*Plan, error) {
+	return withLesser(request, func(request Request) (*Plan, error) { return previewManifest(ctx, request, manifest) })
+}
+
+func previewManifest(ctx context.Context, request Request, manifest string) (*Plan, error) {
 	manifest, err := release.Normalise(manifest)
 	if err != nil {
 		return nil, err
@@ -92,6 +96,10 @@ func Preview(ctx context.Context, request Request, manifest string) (*Plan, erro
 
 // Foresee plans the repair that a proposal would need, as Upgrade.Plan does after the failure. It always returns a plan.
 func Foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
+	return withLesser(request, func(request Request) (*Plan, error) { return foresee(ctx, request, proposal) })
+}
+
+func foresee(ctx context.Context, request Request, proposal Proposal) (*Plan, error) {
 	if proposal.InstallsServerSide != nil {
 		request.Release.ServerSide, request.Release.Force = proposal.InstallsServerSide, false
 	}

@@ -29,6 +29,7 @@ var remedies = []*remedy.Remedy{
 	statefulset.Remedy,
 	claim.Remedy,
 	claim.Rebind,
+	claim.Expand,
 	claim.RestoreBackup,
 	workload.Remedy,
 	strategy.Remedy,

@@ -18,7 +18,7 @@ const (
 	// RestoreAnnotation asks for a plan that gives a claim the data of a backup claim, named as "namespace/name".
 	// The command line adds words that limit the request to the plan that it has shown.
 	RestoreAnnotation = "helm-remediator.dev/restore"
-	// StatefulSetClaimsAnnotation is ClaimsKeep or ClaimsMigrate.
+	// StatefulSetClaimsAnnotation is ClaimsKeep, ClaimsExpand or ClaimsMigrate. The default is ClaimsExpand.
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
 	// AcceptLossAnnotation lists, separated by commas, what files may lose on a new volume that cannot keep it.
 	AcceptLossAnnotation = "helm-remediator.dev/accept-loss"
@@ -35,6 +35,7 @@ const ColdCopyFallback = "fallback"
 // Values of StatefulSetClaimsAnnotation.
 const (
 	ClaimsKeep    = "keep"
+	ClaimsExpand  = "expand"
 	ClaimsMigrate = "migrate"
 )
 

@@ -9,11 +9,14 @@ type Plan struct {
 	// Remedies lists the plan's remedies, in the format of the helm-remediator.dev/allow annotation.
 	Remedies string `json:"remedies,omitempty"`
 	// Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
+	// It is also set if a plan for lagging claims would undo a change that was made by hand.
 	// Such a plan starts only if its ID is approved.
 	Drift bool `json:"drift,omitempty"`
 	// Restore names the backup claim, as namespace/name, whose data the plan restores.
 	// Such a plan starts only if its ID is approved.
 	Restore string `json:"restore,omitempty"`
+	// LaggingClaims is set if nothing has failed, and the plan makes a StatefulSet's claims follow its template.
+	LaggingClaims bool `json:"laggingClaims,omitempty"`
 	// StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
 	// Such a plan starts only if its ID is approved.
 	StartsEmpty bool `json:"startsEmpty,omitempty"`
@@ -42,12 +45,17 @@ const (
 	GoalUpgrade Goal = "upgrade"
 	// GoalRestore is to give a claim the data of a backup claim.
 	GoalRestore Goal = "restore"
+	// GoalClaims is to make the claims of a deployed StatefulSet follow its template.
+	GoalClaims Goal = "claims"
 )
 
 // Goal returns what the plan is for.
 func (p *Plan) Goal() Goal {
 	if p.Restore != "" {
 		return GoalRestore
+	}
+	if p.LaggingClaims {
+		return GoalClaims
 	}
 	return GoalUpgrade
 }

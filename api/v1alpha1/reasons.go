@@ -35,6 +35,7 @@ const (
 const (
 	ReasonReplaced        = "Replaced"
 	ReasonPatched         = "Patched"
+	ReasonExpanded        = "Expanded"
 	ReasonPodsAdopted     = "PodsAdopted"
 	ReasonPodReplaced     = "PodReplaced"
 	ReasonJobDeleted      = "JobDeleted"

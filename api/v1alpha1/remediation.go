@@ -80,7 +80,8 @@ type RemediationStatus struct {
 	// ObservedGeneration is the generation that the controller last saw.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Conditions follow kstatus. Ready is true once the plan has succeeded. Reconciling is true while it runs, or waits
-	// for its maintenance window or for other plans. Stalled is true while it needs a person.
+	// for its maintenance window or for other plans. Stalled is true while it needs a person,
+	// unless it is a plan for lagging claims that has not started.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -221,6 +222,8 @@ type Run struct {
 	// AwaitsUser is set when the plan asks a person to stop a workload that another controller owns. It stays set until
 	// that workload runs again, or the plan ends.
 	AwaitsUser bool `json:"awaitsUser,omitempty"`
+	// Shortfall names a step whose change has not taken effect, as when a claim has not grown. The plan then ends as Failed.
+	Shortfall string `json:"shortfall,omitempty"`
 	// Notes are what the steps record before they make a change, such as a replica count to restore.
 	Notes map[string]string `json:"notes,omitempty"`
 }

@@ -9,6 +9,7 @@ const (
 	OrphanStatefulSet Remedy = "orphan-statefulset"
 	MigratePVC        Remedy = "migrate-pvc"
 	RebindPVC         Remedy = "rebind-pvc"
+	ExpandPVC         Remedy = "expand-pvc"
 	OrphanWorkload    Remedy = "orphan-workload"
 	SwitchStrategy    Remedy = "switch-strategy"
 	RerunJob          Remedy = "rerun-job"

@@ -9,6 +9,7 @@ func Remedies() []Remedy {
 		"orphan-statefulset",
 		"migrate-pvc",
 		"rebind-pvc",
+		"expand-pvc",
 		"orphan-workload",
 		"switch-strategy",
 		"rerun-job",

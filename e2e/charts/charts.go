@@ -169,3 +169,8 @@ const (
 	SmallData = "data " + provisioner.Standard + " " + RWO + " 1Gi"
 	LargeData = "data " + provisioner.Standard + " " + RWO + " 2Gi"
 )
+
+// GrowingData returns a claim template for StatefulSet whose class can expand.
+func GrowingData(size string) string {
+	return "data " + provisioner.Expandable + " " + RWO + " " + size
+}

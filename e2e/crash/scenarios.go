@@ -200,7 +200,36 @@ func Scenarios() []Scenario {
 			f.Expect(f.Remediations()[1].Status.Backups).To(BeEmpty())
 			f.Expect(os.ReadFile(filepath.Join(f.ClaimDir("data"), "state"))).To(BeEquivalentTo("before"))
 		},
+	}, {
+		Name: "expand-pvc", Allow: "orphan-statefulset, expand-pvc", Load: []string{"db", "data-db-0"}, KeepsPodsOf: "db",
+		From: growing("1Gi"), To: growing("2Gi"), Check: expectGrown,
+	}, {
+		Name: "lagging-claims", Allow: "orphan-statefulset", Load: []string{"db", "data-db-0"}, KeepsPodsOf: "db",
+		From: growing("1Gi"), Prepare: repairWithoutClaims, Check: expectGrown,
+		Begin: func(f *fixture.Fixture) {
+			f.Update(harness.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsExpand), fixture.Allow("expand-pvc"))
+		},
 	}}
+}
+
+func growing(size string) harness.Chart {
+	return harness.Templates(charts.StatefulSet("db", 2, charts.GrowingData(size)))
+}
+
+func expectGrown(f *fixture.Fixture) {
+	for _, claim := range []string{"data-db-0", "data-db-1"} {
+		f.Expect(f.Claim(claim).Status.Capacity.Storage().String()).To(Equal("2Gi"))
+		f.Expect(f.Story()).To(ContainElement(fixture.Containing(claim + " has grown to 2Gi")))
+	}
+}
+
+// repairWithoutClaims leaves a Ready release whose claims are smaller than their template.
+func repairWithoutClaims(f *fixture.Fixture, _ *Scenario) {
+	stop := fixture.StartController(f.T, harness.ControllerConfig(f.T, v1alpha1.Component), f.OwnOptions())
+	defer stop()
+	f.Publish(growing("2Gi"), harness.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsKeep))
+	f.Repaired()
+	f.ExpectNoLeftovers()
 }
 
 // migrateAndLoseClaim leaves a backup claim, and no claim "data".

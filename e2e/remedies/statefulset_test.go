@@ -117,6 +117,31 @@ func fewestReady(f *fixture.Fixture, app string) func() int {
 	}
 }
 
+// Standing consent from before expand-pvc repairs the set. The claims then follow, and Flux makes no upgrade for them.
+func TestLaggingClaims(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	chart := func(size string) harness.Chart {
+		return harness.Templates(charts.StatefulSet("db", 1, charts.GrowingData(size), "logs "+provisioner.Standard+" "+charts.RWO+" "+size))
+	}
+	f.Install(chart("1Gi"), fixture.Allow("orphan-statefulset"))
+	before := f.Baseline().Hammer("db", "data-db-0", "logs-db-0")
+	f.Publish(chart("2Gi"))
+	repair := f.Repaired()
+	waiting := f.Await(v1alpha1.PhaseAwaitingApproval, repair)
+	revisions, generation := f.Revisions(), f.Get().Generation
+
+	f.Approve(waiting)
+	grown := f.Repaired(repair)
+	f.Expect(f.Claim("data-db-0").Status.Capacity.Storage().String()).To(Equal("2Gi"))
+	f.Expect(f.Get().Generation).To(Equal(generation), "the release was never suspended")
+
+	f.Update(fixture.MigrateClaims, fixture.Allow("migrate-pvc"))
+	f.Expect(f.Repaired(repair, grown).Status.Backups).To(ConsistOf(HaveField("Claim", "logs-db-0")))
+	f.Expect(f.Claim("logs-db-0").Status.Capacity.Storage().String()).To(Equal("2Gi"))
+	f.Expect(f.Revisions()).To(Equal(revisions))
+	before.Intact()
+}
+
 func TestStatefulSetClaimsMigrate(t *testing.T) {
 	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
 		const retention = "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}\n  serviceName:"

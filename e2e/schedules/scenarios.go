@@ -110,6 +110,12 @@ var refusals = []*scenario{{
 	name: "rebind-pvc", writes: 55, rebinds: true,
 	blocker: ref{claimKind, "data"}, field: "spec.accessModes", workload: web, replicas: 1, writers: map[string]string{"web": "data"},
 	templates: commit.widenedClaim,
+}, {
+	name: "expand-pvc", writes: 36, recreates: true,
+	blocker: db, field: "spec.volumeClaimTemplates", workload: db, replicas: 2, writers: map[string]string{"db": "data-db-0"},
+	templates: func(c commit) []string {
+		return []string{charts.Edited(c.statefulSet(2), provisioner.Standard, provisioner.Expandable)}
+	},
 }}
 
 func (s *scenario) chart(c commit) harness.Chart { return harness.Templates(s.templates(c)...) }

@@ -41,7 +41,7 @@ type Settings struct {
 func (s Settings) Request(hr *helmv2.HelmRelease, cluster kube.Cluster) remediate.Request {
 	return remediate.Request{
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
-		MigrateClaims: policy.MigratesClaims(hr), Uninstall: s.Uninstall(hr), RetriesOnResume: flux.RetriesOnResume(hr),
+		MigrateClaims: policy.MigratesClaims(hr), KeepClaims: policy.KeepsClaims(hr), Uninstall: s.Uninstall(hr), RetriesOnResume: flux.RetriesOnResume(hr),
 		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins, Permitted: s.Permitted, OtherIdentity: s.DiagnoseOnly,
 	}
 }

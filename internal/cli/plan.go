@@ -161,27 +161,28 @@ func (v *planView) exit() error {
 
 // planDocument has every key, whatever the verdict.
 type planDocument struct {
-	Namespace string             `json:"namespace"`
-	Release   string             `json:"release"`
-	Verdict   string             `json:"verdict"`
-	PlanID    string             `json:"planID"`
-	Remedies  string             `json:"remedies"`
-	Restore   string             `json:"restore"`
-	Warnings  []string           `json:"warnings"`
-	Blockers  []v1alpha1.Blocker `json:"blockers"`
-	Problems  []string           `json:"problems"`
-	Outages   []string           `json:"outages"`
-	Unchecked []string           `json:"unchecked"`
-	Steps     []v1alpha1.Step    `json:"steps"`
-	Deletions []string           `json:"deletions"`
-	Notes     []string           `json:"notes"`
-	Pins      []remediate.Pin    `json:"pins"`
+	Namespace     string             `json:"namespace"`
+	Release       string             `json:"release"`
+	Verdict       string             `json:"verdict"`
+	PlanID        string             `json:"planID"`
+	Remedies      string             `json:"remedies"`
+	Restore       string             `json:"restore"`
+	LaggingClaims bool               `json:"laggingClaims"`
+	Warnings      []string           `json:"warnings"`
+	Blockers      []v1alpha1.Blocker `json:"blockers"`
+	Problems      []string           `json:"problems"`
+	Outages       []string           `json:"outages"`
+	Unchecked     []string           `json:"unchecked"`
+	Steps         []v1alpha1.Step    `json:"steps"`
+	Deletions     []string           `json:"deletions"`
+	Notes         []string           `json:"notes"`
+	Pins          []remediate.Pin    `json:"pins"`
 }
 
 func documentOf(key client.ObjectKey, found *remediate.Plan) planDocument {
 	plan := found.Summary
 	return planDocument{
-		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies,
+		Namespace: key.Namespace, Release: key.Name, Verdict: verdictOf(found), PlanID: plan.PlanID, Remedies: plan.Remedies, LaggingClaims: plan.LaggingClaims,
 		Restore: plan.Restore, Warnings: orEmpty(plan.Warnings), Blockers: orEmpty(plan.Blockers), Problems: orEmpty(plan.Problems), Outages: orEmpty(plan.Outages),
 		Unchecked: orEmpty(slices.Concat(plan.Unchecked, found.Unchecked)), Steps: orEmpty(plan.Steps),
 		Deletions: orEmpty(found.Summary.Deletions), Notes: orEmpty(found.Notes), Pins: orEmpty(found.Pins),

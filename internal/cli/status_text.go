@@ -187,6 +187,9 @@ func describeSuccess(rem *v1alpha1.Remediation) string {
 	if rem.Status.Goal() == v1alpha1.GoalRestore {
 		text = "Restored the data of backup claim " + rem.Status.Restore
 	}
+	if rem.Status.LaggingClaims {
+		text = "Made the claims follow their template by " + remediesOf(rem)
+	}
 	if slices.ContainsFunc(rem.Status.Steps, func(step v1alpha1.Step) bool { return step.Left }) {
 		text += ". Some objects were left alone"
 	}
@@ -204,6 +207,8 @@ func summaryOf(of *plans.Subject, rem *v1alpha1.Remediation) string {
 		return "The application would start empty. Needs approval for " + remediesOf(rem)
 	case lacksConsent && len(status.Outages) > 0:
 		return "There is an outage. Needs approval for " + remediesOf(rem)
+	case lacksConsent && status.LaggingClaims:
+		return "Claims lag behind their template. Needs approval for " + remediesOf(rem)
 	case lacksConsent:
 		return "Needs approval for " + remediesOf(rem)
 	}

@@ -33,9 +33,18 @@ func NewInspector(config *rest.Config, settings access.Settings) (*Inspector, er
 	return &Inspector{Client: home.Client, home: home, settings: settings}, err
 }
 
-// Plan returns the plan for a release's failure, which is empty if no object is in the way.
+// Plan returns the plan for a release's failure, or else for its lagging claims. It is empty if there is nothing to do.
 func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediate.Plan, error) {
-	goal := policy.Upgrade{}
+	var goal policy.Goal = policy.Upgrade{}
+	if policy.WantedGoal(hr) == nil {
+		subject, err := i.Subject(ctx, hr)
+		if err != nil {
+			return nil, err
+		}
+		if subject.WantsClaims() {
+			goal = policy.Claims{}
+		}
+	}
 	if !goal.IsWorthPlanning(hr) {
 		return &remediate.Plan{}, nil
 	}

@@ -26,11 +26,9 @@ func (i *Inspector) Outgrown(ctx context.Context, hr *helmv2.HelmRelease, rem *v
 	if err != nil {
 		return nil, s.secrets(ctx).Error(err)
 	}
-	if plan == nil || plan.Summary.Blocked() || plan.Unsure != nil {
-		return nil, nil
-	}
 	subject, err := i.Subject(ctx, hr)
-	if err != nil || !subject.IsForChange(stored.PlanID, plan) {
+	plan = subject.Choose(plan)
+	if err != nil || plan == nil || plan.Summary.Blocked() || plan.Unsure != nil || !subject.IsForChange(stored.PlanID, plan) {
 		return nil, err
 	}
 	plan, err = s.publish(ctx, plan, nil)

@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -86,6 +87,11 @@ func (s *Site) requestForController() remediate.Request {
 // publish prepares a plan and its error for the user, and every plan must pass through it. It hides secret values, and
 // gives the plan the ID that the controller would give it.
 func (s *Site) publish(ctx context.Context, plan *remediate.Plan, err error) (*remediate.Plan, error) {
+	var subject policy.Subject
+	if err == nil && plan != nil && plan.Summary.PlanID != "" {
+		subject, err = s.inspector.Subject(ctx, s.hr)
+		plan = subject.Choose(plan)
+	}
 	if plan == nil {
 		plan = &remediate.Plan{}
 	} else {
@@ -95,12 +101,10 @@ func (s *Site) publish(ctx context.Context, plan *remediate.Plan, err error) (*r
 	if err != nil {
 		return plan, s.secrets(ctx).Error(err)
 	}
-	if plan.Summary.PlanID == "" {
-		return plan, nil
+	if plan.Summary.PlanID != "" {
+		plan.Summary.PlanID, _ = subject.Identify(plan)
 	}
-	subject, err := s.inspector.Subject(ctx, s.hr)
-	plan.Summary.PlanID, _ = subject.Identify(plan)
-	return plan, err
+	return plan, nil
 }
 
 func (s *Site) secrets(ctx context.Context) *mask.Mask {

@@ -59,10 +59,15 @@ func (s *Subject) Chosen() *v1alpha1.Remediation { return cmp.Or(s.Named, s.Curr
 
 // Shown is like Chosen, but it passes over a closed plan when the release has failed again since.
 func (s *Subject) Shown() *v1alpha1.Remediation {
-	if rem := s.Chosen(); s.Named != nil || !s.IsFailing() || s.IsOpen(rem) {
+	if rem := s.Chosen(); s.Named != nil || !s.IsFailing() || s.IsOpen(rem) && !isEndedInBackground(rem) {
 		return rem
 	}
 	return nil
+}
+
+// isEndedInBackground reports whether a plan is open only because its claims still lag, which explains no failure of the release.
+func isEndedInBackground(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Phase.Finished() && policy.IsBackground(&rem.Status.Plan)
 }
 
 // About returns a copy of the subject in which that Remediation is the chosen one.

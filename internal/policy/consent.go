@@ -131,7 +131,9 @@ func missingGrants(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) []string {
 	for _, b := range plan.Blockers {
 		if !slices.ContainsFunc(grants, func(g grant) bool {
 			matches, _ := path.Match(g.pattern, b.Name)
-			return g.covers(b.Remedy) && matches
+			// Whoever has the claims migrated allows the cheapest way of doing so.
+			expands := b.Remedy == v1alpha1.ExpandPVC && g.remedy == v1alpha1.MigratePVC && MigratesClaims(hr)
+			return (g.covers(b.Remedy) || expands) && matches
 		}) {
 			missing = append(missing, string(b.Remedy)+"="+b.Name)
 		}
@@ -179,6 +181,8 @@ func whyApprovalNeeded(plan *v1alpha1.Plan) string {
 	switch {
 	case GoalOf(plan).IsRequested():
 		return "does not cover a " + string(plan.Goal())
+	case plan.Drift && plan.LaggingClaims:
+		return "does not cover a plan that would undo a change that was made by hand"
 	case plan.Drift:
 		return "is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	case plan.StartsEmpty:
@@ -208,7 +212,7 @@ func Author(approval v1alpha1.Approval) string {
 // AnnotationFaults says what is wrong with the annotations that users write.
 func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	_, faults := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])
-	modes := []string{v1alpha1.ClaimsKeep, v1alpha1.ClaimsMigrate}
+	modes := []string{v1alpha1.ClaimsKeep, v1alpha1.ClaimsExpand, v1alpha1.ClaimsMigrate}
 	if value, set := hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation]; set && !slices.Contains(modes, normalised(value)) {
 		faults = append(faults, fmt.Sprintf("%q in %s is not understood, so claims are kept. The nearest valid word is %q",
 			kube.Shorten(value, 100), v1alpha1.StatefulSetClaimsAnnotation, nearest(normalised(value), modes)))

@@ -47,10 +47,14 @@ func GoalOf(plan *v1alpha1.Plan) Goal {
 	if plan.Goal() == v1alpha1.GoalRestore {
 		return Restore{Backup: plan.Restore}
 	}
+	if plan.Goal() == v1alpha1.GoalClaims {
+		return Claims{}
+	}
 	return Upgrade{}
 }
 
 // WantedGoal returns what a release needs a plan for, or nil. A person's request comes before a failure.
+// Only if there is neither does Subject.WantsClaims count.
 func WantedGoal(hr *helmv2.HelmRelease) Goal {
 	for _, goal := range []Goal{Restore{Backup: RestoreRequest(hr)}, Upgrade{}} {
 		if goal.Unwanted(hr) == "" {

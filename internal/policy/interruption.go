@@ -19,7 +19,11 @@ var lostHoldCauses = map[flux.Hold]string{
 // Interruption returns a reason to stop a running plan, or nil.
 func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remediate.Plan) *v1alpha1.Stop {
 	var cause string
-	switch hold := flux.HoldOf(hr, rem); {
+	hold := flux.HoldOf(hr, rem)
+	if !Holds(&plan.Summary) && hold != flux.HoldReleaseDeleted {
+		hold = flux.HoldKept
+	}
+	switch {
 	case rem.DeletionTimestamp != nil:
 		cause = "the Remediation was deleted"
 	case rem.Spec.Abort:
@@ -30,6 +34,10 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remed
 		cause = lostHoldCauses[hold]
 	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
 		cause = "consent to migrate the StatefulSet's claims was withdrawn"
+	case Uses(&plan.Summary, v1alpha1.ExpandPVC) && KeepsClaims(hr):
+		cause = "consent to expand the StatefulSet's claims was withdrawn"
+	case IsBackground(&plan.Summary) && GoalOf(&plan.Summary).Unwanted(hr) != "":
+		cause = GoalOf(&plan.Summary).Unwanted(hr)
 	case TermsOf(hr).Withdrawn(plan.Terms) != "":
 		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
 	case ConsentTo(hr, &plan.Summary) == "", GoalOf(&plan.Summary).IsRevoked(hr):

@@ -26,7 +26,7 @@ const (
 	AbortMark
 	// EarlierAttempt means that an earlier plan failed or was aborted. An approval by ID overrides it.
 	EarlierAttempt
-	// Reversal means that the plan would reverse a recent migration. An approval by ID overrides it.
+	// Reversal means that the plan would reverse a recent migration, or repeat one. An approval by ID overrides it.
 	Reversal
 	// NotCurrent means that the plan has to wait for Flux, as when the release's last failure may be out of date.
 	NotCurrent
@@ -79,7 +79,7 @@ var startChecks = []struct {
 	check  func(candidate) string
 }{
 	{Withdrawn, withdrawn}, {NoConsent, noConsent}, {AbortMark, abortMark}, {EarlierAttempt, earlierAttempt}, {Reversal, reversal},
-	{NotCurrent, notCurrent},
+	{Reversal, repetition}, {NotCurrent, notCurrent},
 }
 
 // MayStart returns the first reason against starting a plan.
@@ -132,16 +132,22 @@ func noConsent(c candidate) string {
 }
 
 func abortMark(c candidate) string {
-	if c.Release.Annotations[v1alpha1.AbortedAnnotation] == "" {
+	if c.Release.Annotations[v1alpha1.AbortedAnnotation] == "" || HasBackgroundAbortMark(c.Release) && !IsBackground(&c.rem.Status.Plan) {
 		return ""
 	}
 	return "a running Remediation was deleted, which aborted it. To go again, remove the annotation " + v1alpha1.AbortedAnnotation
 }
 
 func earlierAttempt(c candidate) string {
-	i := slices.IndexFunc(c.Remediations, c.BlocksStandingConsent)
+	background := IsBackground(&c.rem.Status.Plan)
+	i := slices.IndexFunc(c.Remediations, func(rem *v1alpha1.Remediation) bool {
+		return c.BlocksStandingConsent(rem) && IsBackground(&rem.Status.Plan) == background
+	})
 	if i < 0 || c.consent != v1alpha1.AllowAnnotation {
 		return ""
+	}
+	if background {
+		return fmt.Sprintf("Remediation %s for these claims ended as %s. Delete it, or approve this plan by its ID", c.Remediations[i].Name, c.Remediations[i].Status.Phase)
 	}
 	return fmt.Sprintf("Remediation %s ended as %s, and the release has not been Ready since. Delete it, or approve this plan by its ID",
 		c.Remediations[i].Name, c.Remediations[i].Status.Phase)

@@ -18,7 +18,7 @@ import (
 // GroupOf names what a plan has in common with the same change on other clusters: each object, its new values and its remedy.
 // It leaves out namespaces, old values and the impact, which differ from cluster to cluster. A restore is in no group.
 func GroupOf(rem *v1alpha1.Remediation) string {
-	if rem == nil || len(rem.Status.Blockers) == 0 || !isUpgrade(rem) {
+	if rem == nil || len(rem.Status.Blockers) == 0 || !isRepair(rem) {
 		return ""
 	}
 	parts := []string{fmt.Sprint(rem.Status.Drift, rem.Status.Blocked())}
@@ -36,7 +36,10 @@ func GroupOf(rem *v1alpha1.Remediation) string {
 	return "g" + remediate.NewID(parts...)[1:7]
 }
 
-func isUpgrade(rem *v1alpha1.Remediation) bool { return rem.Status.Goal() == v1alpha1.GoalUpgrade }
+// isRepair reports whether a plan is of a goal that many releases can share.
+func isRepair(rem *v1alpha1.Remediation) bool {
+	return rem.Status.Goal() == v1alpha1.GoalUpgrade || rem.Status.Goal() == v1alpha1.GoalClaims
+}
 
 // Request says which plans to approve, and how. An empty Name, Group or PlanIDs matches all.
 type Request struct {
@@ -50,7 +53,7 @@ type Request struct {
 
 func (r Request) selects(of *plans.Subject) bool {
 	rem := of.Current()
-	return of.Release != nil && of.IsOpen(rem) && isUpgrade(rem) && r.Labels.Matches(labels.Set(of.Release.Labels)) &&
+	return of.Release != nil && of.IsOpen(rem) && isRepair(rem) && r.Labels.Matches(labels.Set(of.Release.Labels)) &&
 		(r.Name == "" || r.Name == of.Key.Name) && (r.Group == "" || r.Group == GroupOf(rem))
 }
 

@@ -16,7 +16,7 @@ func (r *Runner) Follow(ctx context.Context) *Pause {
 		return nil
 	}
 	defer r.Env.Notes.Store(r.status.Run)
-	return r.follow(ctx, IsIdle(r.status, r.Env.Now().Add(-r.Limits.Step)))
+	return r.follow(ctx, r.Hurried || IsIdle(r.status, r.Env.Now().Add(-r.Limits.Step)))
 }
 
 // IsIdle reports whether no step has made progress since a time.
@@ -36,6 +36,9 @@ func (r *Runner) follow(ctx context.Context, late bool) (pause *Pause) {
 			// An undone step has put everything back, so a slow start does not mark it as Left.
 			r.record(i).Left, r.record(i).Message = r.record(i).Left || r.record(i).State != v1alpha1.StepUndone, result.Message
 			r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone, "%s", result.Message).For("after/"+s.ID))
+			if result.Missed && !r.Hurried {
+				r.status.Run.Shortfall = s.Title
+			}
 		case !result.Done && !late && !IsFinal(err):
 			pause = &Pause{Watch: s.Watch, After: recheck, For: result.Message}
 		}

@@ -33,6 +33,8 @@ type Runner struct {
 	Limits Limits
 	// Gate, if set, is asked before the plan begins to disrupt anything.
 	Gate Gate
+	// Hurried has Follow take one last look, because something more urgent waits for the plan's end.
+	Hurried bool
 
 	*schedule
 }

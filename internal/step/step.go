@@ -143,6 +143,8 @@ type Result struct {
 	Message string
 	// Left marks a finished step that had to leave something as it found it.
 	Left bool
+	// Missed goes with Left in a result of After. It says that the step's change has not taken effect, which fails the plan.
+	Missed bool
 	// Progressed restarts the time limit.
 	Progressed bool
 	// Grace is a time before which no progress can be expected. The time limit counts from there.

@@ -124,7 +124,7 @@ func (r *Run) Look() *v1alpha1.Plan {
 	core := corev1client.NewForConfigOrDie(r.NS.Config)
 	r.request = remediate.Request{
 		Cluster: kube.Cluster{Client: c, Own: c, Pods: core, Attach: kube.AttachWith(r.NS.Config, core)},
-		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr),
+		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr), KeepClaims: policy.KeepsClaims(hr),
 		Drivers: r.Drivers, Terms: policy.TermsOf(hr), RecreateKinds: r.RecreateKinds,
 	}
 	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))

@@ -222,7 +222,8 @@ spec:
               conditions:
                 description: |-
                   Conditions follow kstatus. Ready is true once the plan has succeeded. Reconciling is true while it runs, or waits
-                  for its maintenance window or for other plans. Stalled is true while it needs a person.
+                  for its maintenance window or for other plans. Stalled is true while it needs a person,
+                  unless it is a plan for lagging claims that has not started.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -294,6 +295,7 @@ spec:
               drift:
                 description: |-
                   Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
+                  It is also set if a plan for lagging claims would undo a change that was made by hand.
                   Such a plan starts only if its ID is approved.
                 type: boolean
               error:
@@ -324,6 +326,10 @@ spec:
                       that the installation serves.
                     type: string
                 type: object
+              laggingClaims:
+                description: LaggingClaims is set if nothing has failed, and the plan
+                  makes a StatefulSet's claims follow its template.
+                type: boolean
               message:
                 description: Message says in one line what is happening, or how the
                   plan ended.
@@ -492,6 +498,11 @@ spec:
                     - kustomization
                     - revision
                     type: object
+                  shortfall:
+                    description: Shortfall names a step whose change has not taken
+                      effect, as when a claim has not grown. The plan then ends as
+                      Failed.
+                    type: string
                   stage:
                     description: Stage is Holding, Repairing, Retrying, Verifying
                       or Releasing.

@@ -38,7 +38,8 @@ func (r *Record) Finish(ctx context.Context, phase v1alpha1.Phase, message strin
 		return err
 	}
 	status, ending, advice := &r.Status, endings[phase], ""
-	if ending.bad && !policy.GoalOf(&status.Plan).IsRequested() {
+	// A request that the storage has not met still stands, so another attempt would add nothing.
+	if ending.bad && !policy.GoalOf(&status.Plan).IsRequested() && (status.Run == nil || status.Run.Shortfall == "") {
 		advice = ". To permit another attempt, delete Remediation " + r.Name
 		if policy.DeletionLosesSnapshots(r.Remediation) {
 			advice += ", which deletes its snapshots too"

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
@@ -24,6 +25,9 @@ const (
 // Emit writes an event of this plan. One that cannot be written now is saved with the status,
 // so that no event keeps an application down.
 func (r *Record) Emit(ctx context.Context, e event.Event) {
+	if isQuiet(&r.Status) {
+		e.Type = corev1.EventTypeNormal
+	}
 	stamped := r.store.events.stamp(r.release().UID, e.For(string(r.UID)+"/"+e.Cause))
 	switch waiting := r.Status.Undelivered; {
 	case r.memory.sent[stamped.Key] || slices.ContainsFunc(waiting, func(other v1alpha1.Event) bool { return other.Key == stamped.Key }):

@@ -18,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 // Record is one Remediation, with the means to write it. Changes to its Status are written by Save.
@@ -109,7 +110,12 @@ func SetConditions(rem *v1alpha1.Remediation, now time.Time) {
 	}
 	set(meta.ReadyCondition, status.Phase == v1alpha1.PhaseSucceeded)
 	set(meta.ReconcilingCondition, running && !stuck)
-	set(meta.StalledCondition, stuck || !running && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
+	set(meta.StalledCondition, stuck || !running && !isQuiet(status) && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
+}
+
+// isQuiet reports whether a plan raises no alarm, because its release works and the plan has not begun.
+func isQuiet(status *v1alpha1.RemediationStatus) bool {
+	return policy.IsBackground(&status.Plan) && status.Run == nil
 }
 
 // WithRunbook ends a message with the link to the manual's page on a reason.

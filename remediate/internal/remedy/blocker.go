@@ -23,6 +23,8 @@ type Blocker struct {
 	// Remedy is nil if Advice says what to change instead. A remedy's Plan may replace it with another remedy.
 	Remedy *Remedy
 	Advice string
+	// IdentifiedAs, if set, is the remedy's name that the plan's ID covers, whether or not the remedy would work.
+	IdentifiedAs v1alpha1.Remedy
 	// Cause says why the object is in the way if its fields do not show that, or it says who has changed those fields.
 	Cause string
 	// Drifted are the refused fields that somebody other than Helm has changed, while the chart has not.

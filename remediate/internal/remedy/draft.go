@@ -41,8 +41,19 @@ type Input struct {
 	RecreateKinds []schema.GroupKind
 	// MigrateClaims makes a StatefulSet's existing claims follow its template.
 	MigrateClaims bool
+	// KeepClaims leaves them as they are. With neither, they grow where their class allows that.
+	KeepClaims bool
+	// DefersExpansion leaves that growth to a later plan.
+	DefersExpansion bool
+	// Permitted are the remedies that the administrator allows at all. Nil stands for every one.
+	Permitted []v1alpha1.Remedy
 	// Offered are the further costs that the release's owner accepts.
 	Offered terms.Terms
+}
+
+// Permits reports whether the administrator allows a remedy.
+func (in *Input) Permits(name v1alpha1.Remedy) bool {
+	return in.Permitted == nil || slices.Contains(in.Permitted, name)
 }
 
 // Output is what the remedies have planned so far.
@@ -57,6 +68,8 @@ type Output struct {
 	Used terms.Terms
 	// MigratesTemplateClaims is set once the plan makes use of MigrateClaims.
 	MigratesTemplateClaims bool
+	// MayDeferExpansion is set once the plan has a blocker that it would not have under DefersExpansion.
+	MayDeferExpansion bool
 }
 
 // Part is one remedy's work in a plan. It is frozen as JSON.

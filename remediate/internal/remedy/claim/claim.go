@@ -1,4 +1,4 @@
-// Package claim implements the remedies migrate-pvc, rebind-pvc and restore-backup.
+// Package claim implements the remedies migrate-pvc, rebind-pvc, expand-pvc and restore-backup.
 package claim
 
 import (
@@ -100,7 +100,11 @@ func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, erro
 		if fits, err := s.fits(ctx, c); err != nil {
 			return "", err
 		} else if fits {
-			c.Strategy, d.Shared = s.name(), append(d.Shared, b.Ref)
+			c.Strategy = s.name()
+			// A claim that grows stays the same claim, so no other plan has to wait for it.
+			if s != (expand{}) {
+				d.Shared = append(d.Shared, b.Ref)
+			}
 			return s.plan(ctx, c)
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
@@ -30,7 +28,7 @@ func (g *group) incomplete() bool {
 func (c *candidate) usage(ctx context.Context) (use consumer.Usage, err error) {
 	w, d := c.work, c.draft
 	if w.inventories == nil {
-		w.inventories, w.demand = map[string]*consumer.Inventory{}, map[string]corev1.ResourceList{}
+		w.inventories = map[string]*consumer.Inventory{}
 	}
 	if w.inventories[c.Namespace] == nil {
 		if w.inventories[c.Namespace], err = consumer.TakeInventory(ctx, d.Client, c.Namespace); err != nil {

@@ -2,11 +2,6 @@ package claim
 
 import (
 	"context"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -14,7 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
-// This file holds the strategies that move no data.
+// This file holds the strategies for a claim that has no volume.
 
 // discard deletes a StatefulSet's claim that has no volume. The StatefulSet then creates it again.
 type discard struct{}
@@ -64,45 +59,6 @@ func (recreate) plan(ctx context.Context, c *candidate) (string, error) {
 
 func (recreate) layout(c *planned, setup remedy.Setup) layout {
 	return layout{steps: map[phase][]step.Step{alone: {c.Replacement().Recreate(setup.Notes)}}}
-}
-
-// expand grows a StatefulSet's claim in place, as Helm would grow one of the chart's.
-type expand struct{}
-
-func (expand) name() string { return "expand" }
-
-func (expand) fits(ctx context.Context, c *candidate) (bool, error) {
-	if c.StatefulSet == "" || !slices.Equal(c.Fields, []string{sizeField}) {
-		return false, nil
-	}
-	err := c.draft.Client.Patch(ctx, c.blocker.Repaired(), client.MergeFrom(c.blocker.Live), client.DryRunAll)
-	if refusesResize(err) || apierrors.IsInvalid(err) && !kube.IsDenial(err) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func (expand) plan(_ context.Context, c *candidate) (string, error) {
-	c.addAlone("get", "patch")
-	return "Expanded in place. Nothing stops.", nil
-}
-
-func (expand) layout(c *planned, _ remedy.Setup) layout {
-	return c.final("expand", "Expand ", v1alpha1.ReasonPatched, func(ctx context.Context, env *step.Env) (step.Result, error) {
-		claim, err := c.Original(ctx, env)
-		if err != nil {
-			return step.Result{}, err
-		}
-		size, requests := kube.As[corev1.PersistentVolumeClaim](c.Target).Spec.Resources.Requests.Storage(), claim.Spec.Resources.Requests
-		// A request can be lowered only as long as the volume has not grown to it.
-		if claim.Status.Capacity.Storage().Cmp(*size) > 0 && requests.Storage().Cmp(*size) > 0 {
-			return step.Leave("Left %s at %s, to which somebody else has expanded it", c, requests.Storage())
-		}
-		if err := kube.Patch(ctx, env.Client, claim, func() { requests[corev1.ResourceStorage] = *size }); err != nil {
-			return step.Result{}, err
-		}
-		return step.Done("Asked for %s to be expanded to %s in place", c, size)
-	})
 }
 
 func (c *candidate) addAlone(verbs ...string) {

@@ -15,13 +15,22 @@ import (
 
 // checkQuota checks that there is room for the staging claim and the backup claim, in addition to the claim itself.
 func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVolumeClaim) error {
-	w, live := c.work, c.live
+	live := c.live
 	added, by := peak(usageByQuota(live), usageByQuota(staging)), "the staging and backup claims need"
 	switch {
 	case c.Vacant && c.UID == "":
 		by = "the staging claim and the new claim need"
 	case c.Vacant:
 		added, by = usageByQuota(staging), "the staging claim needs"
+	}
+	return c.reserveQuota(ctx, added, by)
+}
+
+// reserveQuota checks that there is room for what this claim adds, together with the plan's earlier claims.
+func (c *candidate) reserveQuota(ctx context.Context, added corev1.ResourceList, by string) error {
+	w, live := c.work, c.live
+	if w.demand == nil {
+		w.demand = map[string]corev1.ResourceList{}
 	}
 	demand := w.demand[live.Namespace]
 	if demand == nil {

@@ -47,6 +47,8 @@ type planned struct {
 	volume.Claim
 	Strategy string           `json:"strategy"`
 	Mover    copier.Placement `json:"mover,omitzero"`
+	// Grows is set if an expansion raises the claim's request. Otherwise it lowers a request that was never met.
+	Grows bool `json:"grows,omitempty"`
 }
 
 func incomplete(c *planned) bool {

@@ -42,8 +42,8 @@ func kinds() []remedy.Kind {
 func explain(r message.Refusal) remedy.Explanation {
 	return remedy.Explanation{
 		Does: "The StatefulSet must be created again while its pods and claims stay. " +
-			"Existing claims keep their size and class, unless " + v1alpha1.StatefulSetClaimsAnnotation +
-			" is migrate and " + string(v1alpha1.MigratePVC) + " is allowed too.",
+			"Existing claims grow by " + string(v1alpha1.ExpandPVC) + " if their class can expand. Otherwise they stay as they are, unless " +
+			v1alpha1.StatefulSetClaimsAnnotation + " is migrate and " + string(v1alpha1.MigratePVC) + " is allowed too.",
 		Cause: workload.SelectorCause(r),
 	}
 }

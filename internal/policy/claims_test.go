@@ -1,0 +1,46 @@
+package policy
+
+import (
+	"testing"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+)
+
+func TestOnlyAReasonHasClaimsLookedAt(t *testing.T) {
+	g := NewWithT(t)
+	for hr, want := range map[*helmv2.HelmRelease]bool{
+		{}: false,
+		annotated(v1alpha1.AllowAnnotation, "orphan-statefulset, migrate-pvc"):  false,
+		annotated(v1alpha1.AllowAnnotation, "expand-pvc=data-*"):                true,
+		annotated(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsExpand):  true,
+		annotated(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsMigrate): true,
+		annotated(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsKeep):    false,
+		annotated(v1alpha1.StatefulSetClaimsAnnotation, "expanded"):             false,
+	} {
+		g.Expect(Subject{Release: hr}.MayLag()).To(Equal(want), "%v", hr.Annotations)
+	}
+}
+
+func TestStandingConsentDoesNotChaseAClaim(t *testing.T) {
+	g, hr := NewWithT(t), allowedRelease()
+	earlier, again := migration("earlier", "a", "b"), migration("again", "c", "b")
+	earlier.Status.Phase, again.Status.LaggingClaims = v1alpha1.PhaseSucceeded, true
+	g.Expect(Subject{Release: hr}.WouldStart(again.Status.Plan, time.Now()).Reason).To(Equal(None))
+	verdict := Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now())
+	g.Expect(verdict.Message).To(ContainSubstring("something has changed it back"))
+	g.Expect(verdict.NeedsApproval()).To(BeTrue())
+}
+
+func TestAbortMarkOfLaggingClaimsHoldsUpNoRepair(t *testing.T) {
+	g, hr := NewWithT(t), allowedRelease()
+	repair := migration("new", "a", "b").Status.Plan
+	lagging := repair
+	lagging.LaggingClaims = true
+	hr.Annotations[v1alpha1.AbortedAnnotation] = AbortMarkFor(&lagging)
+	g.Expect(Subject{Release: hr}.WouldStart(lagging, time.Now()).Reason).To(Equal(AbortMark))
+	g.Expect(Subject{Release: hr}.WouldStart(repair, time.Now()).Reason).To(Equal(None))
+}
