@@ -76,15 +76,19 @@ func (s advanceStage) stage(stage v1alpha1.Stage) func(context.Context, *record.
 // endOrphan ends a plan whose HelmRelease is gone, and with it the identity to act as.
 func endOrphan(ctx context.Context, r *record.Record) error {
 	switch run := r.Status.Run; {
-	case run.Stage == v1alpha1.StageRepairing && policy.Holds(&r.Status.Plan):
+	case run.Stage == v1alpha1.StageRepairing && policy.Holds(&r.Status.Plan), policy.HasKeptWork(&r.Status):
 		return r.GiveUp(ctx, "the HelmRelease was removed by force in the middle of the repair")
-	case run.Stop != nil:
+	case run.Stop != nil && !run.Stop.SetsAside():
 		return r.Finish(ctx, run.Stop.Phase, stopMessage(&r.Status))
 	}
 	return r.Finish(ctx, v1alpha1.PhaseAborted, "the HelmRelease was deleted")
 }
 
-// stop sends a plan that has nothing to put back straight to the lifting of its hold.
-func stop(run *v1alpha1.Run, phase v1alpha1.Phase, cause string) {
-	run.Stage, run.Stop = v1alpha1.StageReleasing, &v1alpha1.Stop{Phase: phase, Cause: cause}
+// stop ends a run that has no step under way. It goes straight to the lifting of the hold, unless a kept copy must be removed.
+func stop(status *v1alpha1.RemediationStatus, why *v1alpha1.Stop) {
+	run := status.Run
+	run.Stage, run.Stop = v1alpha1.StageReleasing, why
+	if policy.HasKeptWork(status) && !why.SetsAside() {
+		run.Stage = v1alpha1.StageRepairing
+	}
 }

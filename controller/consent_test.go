@@ -140,16 +140,21 @@ func TestApprovalAheadOfTheFailureCoversNoNewConsumer(t *testing.T) {
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), saying("Approve with")))
 }
 
-func TestNewChartEndsARestoreThatWaitsForItsWindow(t *testing.T) {
+func TestRestoreWaitsForItsWindowThroughANewChart(t *testing.T) {
 	r, backup := migrated(t)
 	volume := r.claim().Spec.VolumeName
 	r.release.Update(r.windowIn(10 * time.Hour))
 	r.approve(r.askToRestore(backup.Name).PlanID)
 	r.start()
 	r.until(HaveField("Run.AwaitsWindow", true))
-	r.release.Publish("2.0.0")
-	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("the chart has changed")))
+	staged := r.stagedVolume()
+	r.release.Upgrade(sharedClaim)
+	r.Expect(r.reconcile()).To(waitsAside)
 	r.Expect(r.claim().Spec.VolumeName).To(Equal(volume))
+	r.clock.Step(10 * time.Hour)
+	r.start()
+	r.until(inPhase(v1alpha1.PhaseSucceeded))
+	r.Expect(r.claim().Spec.VolumeName).To(Equal(staged))
 }
 
 func TestRestoreWaitsForValuesThatFluxHasNotApplied(t *testing.T) {

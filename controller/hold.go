@@ -38,7 +38,7 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	if !suspended {
 		if p.Release.Generation+1 != status.Run.HoldGeneration || p.MayStart(r.Remediation, p.Clock.Now()).Reason != policy.None {
 			// The release or its consent changed before we suspended anything, so the plan has not run.
-			status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
+			waitAgain(status)
 			return nil
 		}
 		if shielded, err := s.shield(ctx, r); !shielded {
@@ -55,7 +55,7 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	}
 	r.Emit(ctx, event.Normal(v1alpha1.ReasonSuspended, "Suspended the release for plan %s%s", status.PlanID, hidden))
 	if why := policy.Interruption(p.Release, r.Remediation, &remediate.Plan{Summary: status.Plan}); why != nil {
-		stop(status.Run, why.Phase, why.Cause)
+		stop(status, why)
 		return nil
 	}
 
@@ -69,7 +69,7 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 		}
 	}
 	if left <= 0 {
-		stop(status.Run, v1alpha1.PhaseFailed, fmt.Sprintf("the plan could not be confirmed within %s: %v", limit, why))
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: fmt.Sprintf("the plan could not be confirmed within %s: %v", limit, why)})
 	}
 	status.Message = "Waiting for helm-controller to observe the suspension"
 	p.RequeueAfter(left)
@@ -80,16 +80,24 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 func (s holdStage) runWithoutHold(ctx context.Context, r *record.Record) error {
 	p, status := s.pass, &r.Status
 	if p.MayStart(r.Remediation, p.Clock.Now()).Reason != policy.None {
-		status.Phase, status.Run, status.Approval = v1alpha1.PhaseAwaitingApproval, nil, nil
+		waitAgain(status)
 		return nil
 	}
 	approval := reportApproval(ctx, r)
 	err := s.confirm(ctx, r)
 	if err != nil && p.Clock.Since(approval.Time.Time) > s.stepLimit {
-		stop(status.Run, v1alpha1.PhaseFailed, fmt.Sprintf("the plan could not be confirmed within %s: %v", s.stepLimit, err))
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: fmt.Sprintf("the plan could not be confirmed within %s: %v", s.stepLimit, err)})
 		return nil
 	}
 	return err
+}
+
+// waitAgain takes back the start of a round that has done nothing. What earlier rounds have kept stays.
+func waitAgain(status *v1alpha1.RemediationStatus) {
+	status.Phase, status.Run.SetAside = v1alpha1.PhaseAwaitingApproval, true
+	if status.Run.Round <= 1 {
+		status.Run, status.Approval = nil, nil
+	}
 }
 
 func reportApproval(ctx context.Context, r *record.Record) v1alpha1.Approval {
@@ -118,17 +126,52 @@ func (s holdStage) confirm(ctx context.Context, r *record.Record) error {
 	s.planner.forget()
 	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(p.Release, &plan.Summary) == "" ||
 		policy.Holds(&plan.Summary) != policy.Holds(&status.Plan) {
-		stop(status.Run, v1alpha1.PhaseSuperseded, "a second look did not give the same plan")
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseSuperseded, Cause: "a second look did not give the same plan"})
 		return nil
 	}
+	summary, notes := plan.Summary.DeepCopy(), map[string]string(nil)
+	if status.Run.Round > 1 {
+		var fits bool
+		var err error
+		if summary.Steps, notes, fits, err = s.carryOver(ctx, r, plan); err != nil {
+			return err
+		} else if !fits {
+			stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseSuperseded, Cause: "the copy that the plan has kept no longer fits its claim, so the plan begins again"})
+			return nil
+		}
+	}
 	if err := r.Freeze(ctx, plan); step.IsFinal(err) {
-		stop(status.Run, v1alpha1.PhaseFailed, "the plan cannot be stored: "+err.Error())
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: "the plan cannot be stored: " + err.Error()})
 		return nil
 	} else if err != nil {
 		return err
 	}
 	r.Emit(ctx, event.Normal(v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan %s", status.PlanID).For("confirmed").AsDetail())
-	status.Run.Flags = s.session.Identity.Flags
-	status.Plan, status.Run.Revision, status.Run.Stage = *plan.Summary.DeepCopy(), plan.Revision, v1alpha1.StageRepairing
+	status.Run.Flags, status.Run.Notes, status.Run.Inputs = s.session.Identity.Flags, notes, flux.AttemptedInputs(p.Release)
+	status.Plan, status.Run.Revision, status.Run.Stage = *summary, plan.Revision, v1alpha1.StageRepairing
 	return nil
+}
+
+// carryOver is step.CarryOver from the plan that is still frozen. If the kept work fits, it drops the last round's snapshots.
+func (s holdStage) carryOver(ctx context.Context, r *record.Record, plan *remediate.Plan) (_ []v1alpha1.Step, _ map[string]string, fits bool, _ error) {
+	movers := s.session.Settings().Mover
+	next, err := plan.Steps(step.NewNotes(nil), movers)
+	if err != nil {
+		return nil, nil, false, err
+	}
+	var before []step.Step
+	if policy.HasKeptWork(&r.Status) {
+		frozen, err := r.FrozenPlan(ctx)
+		if err == nil {
+			before, err = frozen.Steps(step.NewNotes(nil), movers)
+		}
+		if err != nil {
+			return nil, nil, false, step.IgnoreFinal(err)
+		}
+	}
+	records, notes, fits := step.CarryOver(&r.Status, before, next)
+	if fits {
+		err = r.ClearSnapshots(ctx)
+	}
+	return records, notes, fits, err
 }

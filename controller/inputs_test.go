@@ -61,9 +61,19 @@ func TestInputsChangeInAMigration(t *testing.T) {
 				finishCopy := r.runToCopy("data", role)
 				change()
 				finishCopy()
-				r.until(And(inPhase(v1alpha1.PhaseAborted), saying(cause), saying("Everything was put back"), withStep(next, v1alpha1.StepPending)))
+				// The last pass leaves the new volume without the mover's mark, so no later mover could go on from there.
+				outcome := map[string]string{"warm": "The copy is kept", "final": "Everything was put back"}[role]
+				r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying(cause), saying(outcome), withStep(next, v1alpha1.StepPending)))
 				r.Expect(r.claim()).To(And(HaveField("UID", before.UID), HaveField("Status.Phase", corev1.ClaimBound)))
 				r.Expect(r.replicas()).To(Equal(1))
+				kept := r.stagedVolume()
+				r.Expect(kept != "").To(Equal(role == "warm"))
+
+				r.release.FailUpgrade(sharedClaim)
+				r.start()
+				r.succeed()
+				r.Expect(r.claim().Spec.VolumeName).To(HavePrefix(kept))
+				r.expectNothingKept()
 			})
 		})
 	}
@@ -77,7 +87,7 @@ func TestInputsChangeBeforeTheRetry(t *testing.T) {
 			change()
 			return nil, nil
 		}))
-		r.until(And(inPhase(v1alpha1.PhaseAborted), saying(cause), withStep("recreate", v1alpha1.StepUndone)))
+		r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying(cause), withStep("recreate", v1alpha1.StepUndone)))
 		r.Expect(r.service().Spec).To(Equal(before.Spec))
 		r.Expect(r.release.Get().Annotations).NotTo(HaveKey(meta.ForceRequestAnnotation))
 	})
@@ -116,9 +126,9 @@ func (r *rig) runToFirstCutOver() (goOn func()) {
 	return func() { r.server.set(nil) }
 }
 
-func (r *rig) expectOnlyTheFirstMoved(cause string) {
+func (r *rig) expectOnlyTheFirstMoved(phase v1alpha1.Phase, cause string) {
 	r.t.Helper()
-	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying(cause), saying("stay done")))
+	r.Expect(r.runToItsEnd()).To(And(inPhase(phase), saying(cause), saying("stay done")))
 	r.Expect(r.claim().Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
 	r.Expect(apitest.Get[corev1.PersistentVolumeClaim](r.ns, "logs").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteOnce))
 	r.Expect(r.events()).NotTo(ContainElement(saying("shipper from 1 to 0")))
@@ -129,7 +139,10 @@ func TestInputsChangeBetweenTwoStops(t *testing.T) {
 		goOn := r.runToFirstCutOver()
 		change()
 		goOn()
-		r.expectOnlyTheFirstMoved(cause)
+		r.expectOnlyTheFirstMoved(v1alpha1.PhaseSuperseded, cause)
+		r.release.FailUpgrade(twoStops(corev1.ReadWriteMany))
+		r.start()
+		r.Expect(r.succeed().Blockers).To(ConsistOf(HaveField("Name", "logs")))
 	})
 }
 
@@ -139,7 +152,7 @@ func TestUpgradeBetweenTwoStops(t *testing.T) {
 	r.release.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Suspend = false })
 	r.release.Upgrade(strings.Replace(twoStops(corev1.ReadWriteOnce), "ReadWriteOnce", "ReadWriteMany", 1))
 	goOn()
-	r.expectOnlyTheFirstMoved("Helm has deployed revision 3")
+	r.expectOnlyTheFirstMoved(v1alpha1.PhaseAborted, "Helm has deployed revision 3")
 }
 
 func TestFailedUpgradeThatStandsIsNotReverted(t *testing.T) {

@@ -20,7 +20,7 @@ func (s proposeStage) rest(ctx context.Context) (policy.Goal, error) {
 		waiting = p.Remediations[i]
 	}
 	// This comes first, so that it does not wait for a cluster that is slow to answer.
-	if err := s.dismiss(ctx, waiting, "the release no longer fails"); err != nil {
+	if err := s.dismiss(ctx, waiting, "the release no longer fails"); err != nil || p.Running() != nil {
 		return nil, err
 	}
 	why, settled := goal.Unwanted(p.Release), policy.KeepsClaims(p.Release)
@@ -40,7 +40,7 @@ func (s proposeStage) rest(ctx context.Context) (policy.Goal, error) {
 		return nil, err
 	}
 	for _, rem := range p.Remediations {
-		if policy.IsBackground(&rem.Status.Plan) && policy.EndedBadly(rem) && rem.DeletionTimestamp == nil {
+		if policy.IsBackground(&rem.Status.Plan) && policy.AwaitsRecovery(rem) && rem.DeletionTimestamp == nil {
 			if err := s.records.Open(rem).MarkRecovered(ctx); err != nil {
 				return nil, err
 			}
@@ -50,7 +50,7 @@ func (s proposeStage) rest(ctx context.Context) (policy.Goal, error) {
 }
 
 func isWaitingInBackground(rem *v1alpha1.Remediation) bool {
-	return !rem.Status.Phase.Finished() && policy.IsBackground(&rem.Status.Plan)
+	return !policy.HasEnded(rem) && policy.IsBackground(&rem.Status.Plan)
 }
 
 // dismiss ends the plans that are no longer needed, with their approvals. It leaves spared alone, which may be nil.

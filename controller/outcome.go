@@ -9,6 +9,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // stopMessage gives the cause of an early end, and says what has stayed changed.
@@ -16,7 +17,9 @@ func stopMessage(status *v1alpha1.RemediationStatus) string {
 	cause := kube.Shorten(ptr.Deref(status.Run.Stop, v1alpha1.Stop{}).Cause, 500)
 	count := map[v1alpha1.StepState]int{}
 	for _, s := range status.Steps {
-		count[s.State]++
+		if !step.IsKept(s) {
+			count[s.State]++
+		}
 	}
 	switch left := leftAlone(status); {
 	case count[v1alpha1.StepDone] > 0 && left != "":
@@ -25,6 +28,8 @@ func stopMessage(status *v1alpha1.RemediationStatus) string {
 		return cause + ". The steps that are marked Done stay done"
 	case left != "":
 		return cause + ". Put back, but for this: " + left
+	case policy.HasKeptWork(status):
+		return cause + ". The copy is kept, and all else was put back"
 	case count[v1alpha1.StepUndone] > 0:
 		return cause + ". Everything was put back"
 	}

@@ -49,6 +49,9 @@ type diagnosis struct {
 // forget has the next plan made afresh.
 func (s planner) forget() { s.last.key = "" }
 
+// hasLooked reports whether a plan has been made since the last call of forget.
+func (s planner) hasLooked() bool { return s.last.key != "" }
+
 // recheckIn returns how long the last plan stands.
 func (s planner) recheckIn() time.Duration { return s.pass.Until(s.last.recheckAt) }
 
@@ -69,7 +72,7 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 		if err != nil {
 			return nil, false, err
 		}
-		if plan != nil && plan.Unsure != nil && slices.ContainsFunc(p.Remediations, policy.IsAwaitingApproval) {
+		if plan != nil && plan.Unsure != nil && slices.ContainsFunc(p.Remediations, awaitsStart) {
 			// A bad moment of the API server must not supersede a plan that somebody may have approved.
 			return nil, false, plan.Unsure
 		}
@@ -154,6 +157,10 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	return plan, nil
 }
 
+func awaitsStart(rem *v1alpha1.Remediation) bool {
+	return policy.IsAwaitingApproval(rem) || policy.IsSetAside(rem)
+}
+
 func couldRun(rem *v1alpha1.Remediation) bool {
-	return len(rem.Status.Steps) > 0 && !rem.Status.Phase.Finished()
+	return len(rem.Status.Steps) > 0 && !policy.HasEnded(rem)
 }

@@ -66,16 +66,29 @@ func (s proposeStage) run(ctx context.Context) error {
 		return err
 	}
 
-	if rem.Status.Phase.Finished() && goal.IsRequested() {
+	if policy.HasEnded(rem) && goal.IsRequested() {
 		return s.refuseRepeat(ctx, s.records.Open(rem), goal)
 	}
-	ruledOut := goal.RulesOut(p.Release, summary) && !p.DiagnoseOnly
+	// A plan that is set aside has been matched with its request when it began.
+	ruledOut := goal.RulesOut(p.Release, summary) && !p.DiagnoseOnly && !policy.IsSetAside(rem)
 	if !ruledOut {
-		if err := s.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || rem.Status.Phase.Finished() {
+		if err := s.supersede(ctx, rem, "the release now needs plan "+summary.PlanID); err != nil || policy.HasEnded(rem) || p.Running() != nil {
 			return err
 		}
 	}
 	r := s.records.Open(rem)
+	if policy.IsSetAside(rem) {
+		switch overtaken := rem.Status.Phase == v1alpha1.PhaseSuperseded; {
+		case p.DiagnoseOnly, overtaken && goal.NotCurrent(p.Release) != "":
+			return nil
+		case summary.Blocked():
+			return endPlan(ctx, p, r, v1alpha1.PhaseSuperseded, "the plan is now blocked")
+		case policy.KeepsCopy(rem):
+			// These records belong to the frozen plan, until the next second look replaces it.
+			summary.Steps = rem.Status.Steps
+		}
+		r.Status.FinishedAt = nil
+	}
 	r.Status.Plan, r.Status.Scope, r.Status.ReleaseUID = *summary, scope, p.Release.UID
 	if ruledOut {
 		return s.answer(ctx, r, goal)
@@ -114,8 +127,8 @@ func (s proposeStage) answer(ctx context.Context, r *record.Record, goal policy.
 // refuseRepeat drops a request whose plan has ended badly before, since it too would stand in front of other plans.
 func (s proposeStage) refuseRepeat(ctx context.Context, r *record.Record, goal policy.Goal) error {
 	r.Emit(ctx, event.Warning(v1alpha1.ReasonPlanWaiting,
-		"The request to %s is dropped: plan %s for it %s, and the release has not been Ready since. Delete Remediation %s, and ask again",
-		goal, r.Status.PlanID, r.Ending(), r.Name).For("refused/"+s.pass.Release.ResourceVersion))
+		"The request to %s is dropped: plan %s for it %s, and the release has not been Ready since. Run this, and ask again: %s",
+		goal, r.Status.PlanID, r.Ending(), policy.RetryCommand(r.Remediation)).For("refused/"+s.pass.Release.ResourceVersion))
 	if err := r.Save(ctx); err != nil {
 		return err
 	}
@@ -128,8 +141,8 @@ func (s proposeStage) remediationFor(ctx context.Context, planID string) (*v1alp
 	name := p.Release.Name + "-" + planID
 	if i := slices.IndexFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Name == name }); i >= 0 {
 		rem := p.Remediations[i]
-		if rem.Status.Phase == v1alpha1.PhaseSuperseded || rem.DeletionTimestamp != nil {
-			// That plan never ran, and is wanted again.
+		if rem.Status.Phase == v1alpha1.PhaseSuperseded && policy.HasEnded(rem) || rem.DeletionTimestamp != nil {
+			// That plan has not done its work, and is wanted again.
 			return nil, kube.Delete(ctx, p.Client, rem)
 		}
 		return rem, nil
@@ -146,11 +159,11 @@ func (s proposeStage) remediationFor(ctx context.Context, planID string) (*v1alp
 	return rem, nil
 }
 
-// supersede ends every plan that has not run, except for its successor, which may be nil.
+// supersede ends every plan that waits, except for its successor, which may be nil.
 func (s proposeStage) supersede(ctx context.Context, successor *v1alpha1.Remediation, why string) error {
 	p := s.pass
 	for _, rem := range p.Remediations {
-		if rem == successor || rem.Status.Phase.Finished() || rem.DeletionTimestamp != nil {
+		if rem == successor || policy.HasEnded(rem) || rem.DeletionTimestamp != nil {
 			continue
 		}
 		why := why
@@ -163,7 +176,7 @@ func (s proposeStage) supersede(ctx context.Context, successor *v1alpha1.Remedia
 				return err
 			}
 		}
-		if err := s.records.Open(rem).Finish(ctx, v1alpha1.PhaseSuperseded, why); err != nil {
+		if err := endPlan(ctx, p, s.records.Open(rem), v1alpha1.PhaseSuperseded, why); err != nil || p.Running() != nil {
 			return err
 		}
 	}
@@ -174,7 +187,7 @@ func (s proposeStage) supersede(ctx context.Context, successor *v1alpha1.Remedia
 // is left alone, since Git may give one ahead of a failure.
 func (s proposeStage) lapseApprovals(ctx context.Context, spared *v1alpha1.Remediation) error {
 	p := s.pass
-	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem != spared && !rem.Status.Phase.Finished() })
+	waits := slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem != spared && !policy.HasEnded(rem) })
 	// Drift does not show while Flux looks for it.
 	if !waits || flux.IsAttempting(p.Release) && slices.ContainsFunc(p.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.Drift }) {
 		return nil
@@ -182,7 +195,7 @@ func (s proposeStage) lapseApprovals(ctx context.Context, spared *v1alpha1.Remed
 	for _, rem := range p.Remediations {
 		switch status := &rem.Status; {
 		case rem == spared || !policy.Approves(p.Release, status.PlanID):
-		case !status.Phase.Finished():
+		case !policy.HasEnded(rem):
 			// This is saved when the plan is superseded.
 			status.ReleaseRecovered = true
 		case status.Phase == v1alpha1.PhaseSuperseded:

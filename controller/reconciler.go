@@ -119,7 +119,7 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 	if err := r.cache.List(ctx, &list, client.InNamespace(p.Key.Namespace), client.MatchingFields{cache.ReleaseIndex: p.Key.Name}); err != nil {
 		return nil, err
 	}
-	refused, marked := flux.IsRefused(hr), flux.IsMarked(hr)
+	refused, marked := flux.IsRefused(hr), flux.IsMarked(hr) || flux.KeepsCopy(hr)
 	if len(list.Items) == 0 && !refused && !marked && len(hr.Annotations) == 0 {
 		r.forget(p)
 		return nil, nil
@@ -132,7 +132,7 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 		return nil, nil
 	}
 	if !found || refused || marked || m.advised != adviceKey(hr) || m.owesLook && conditions.IsTrue(hr, helmv2.ReleasedCondition) ||
-		hr.Annotations[v1alpha1.AbortedAnnotation] != "" || hr.Annotations[v1alpha1.RestoreAnnotation] != "" {
+		hr.Annotations[v1alpha1.AbortedAnnotation] != "" || hr.Annotations[v1alpha1.RetryAnnotation] != "" || hr.Annotations[v1alpha1.RestoreAnnotation] != "" {
 		return m, nil
 	}
 	for i := range list.Items {

@@ -23,7 +23,7 @@ func (s repairStage) run(ctx context.Context, r *record.Record) error {
 	status := &r.Status
 	if !policy.Holds(&status.Plan) && policy.ConsentTo(s.pass.Release, &status.Plan) == "" {
 		// Without a hold, only consent bears the plan out, so no further step may run. None of its steps needs an undo.
-		stop(status.Run, v1alpha1.PhaseAborted, "consent was withdrawn")
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: "consent was withdrawn"})
 		return nil
 	}
 	check := finalCheck{s.pass, s.session, r.Remediation}

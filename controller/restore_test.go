@@ -80,7 +80,7 @@ func TestRestoreThatHasEndedBadlyHoldsUpNoRepair(t *testing.T) {
 
 	r.Expect(r.askToRestore(backup.Name)).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("PlanID", repair.PlanID)))
 	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.RestoreAnnotation))
-	r.Expect(r.events()).To(ContainElement(And(HaveField("Type", corev1.EventTypeWarning), saying("Delete Remediation "+restore.Name))))
+	r.Expect(r.events()).To(ContainElement(And(HaveField("Type", corev1.EventTypeWarning), saying(restore.Status.PlanID+" for it"), saying("helm-remediator retry app"))))
 }
 
 func TestRestoresThatAreBlocked(t *testing.T) {

@@ -23,7 +23,7 @@ type retryStage struct {
 func (s retryStage) run(ctx context.Context, r *record.Record) error {
 	p, status := s.pass, &r.Status
 	if p.Release.DeletionTimestamp != nil {
-		stop(status.Run, v1alpha1.PhaseAborted, "the HelmRelease was deleted")
+		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: "the HelmRelease was deleted"})
 		return nil
 	}
 	token, retries := string(r.UID), policy.GoalOf(&status.Plan).RetriesUpgrade()
@@ -39,7 +39,7 @@ func (s retryStage) run(ctx context.Context, r *record.Record) error {
 			return err
 		}
 	}
-	if err := unshield(ctx, p, r); err != nil {
+	if _, err := unshield(ctx, p, r); err != nil {
 		return err
 	}
 	s.admission.FreeSlot()

@@ -12,6 +12,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // writerRecheck is how often we look whether whatever writes the release has ended its reconcile.
@@ -43,20 +44,22 @@ func (s holdStage) shield(ctx context.Context, r *record.Record) (bool, error) {
 }
 
 // unshield has a Kustomization from which the release was hidden apply it again.
-func unshield(ctx context.Context, p *pass.Pass, r *record.Record) error {
+// It reports false if the Kustomization may not be asked, and so gets to the release only at its next interval.
+func unshield(ctx context.Context, p *pass.Pass, r *record.Record) (bool, error) {
 	run := r.Status.Run
 	if run.Shield == nil || p.Release.DeletionTimestamp != nil {
-		return nil
+		return true, nil
 	}
 	writer, err := flux.ShieldedKustomization(ctx, p.Client, run.Shield)
 	switch {
 	case err != nil:
-		return err
+		return false, err
 	case writer.Lists(flux.UnitOf(p.Release).UnitRef):
-		return writer.RequestReconcile(ctx, p.Client, string(r.UID)+"-lifted")
+		err := writer.RequestReconcile(ctx, p.Client, r.Token()+"-lifted")
+		return err == nil, step.IgnoreFinal(err)
 	}
 	run.Shield.Unpruned = true
 	r.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone, "%s has let go of the release while our hold hid it, and so has not pruned it. "+
 		"If you have removed it from Git, delete the HelmRelease", writer))
-	return nil
+	return true, nil
 }

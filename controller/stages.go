@@ -46,6 +46,8 @@ type stages struct {
 
 	steps   stepRunner
 	advance advanceStage
+	aside   asideStage
+	again   againStage
 	tidy    tidyStage
 	advise  adviseStage
 	propose proposeStage
@@ -77,6 +79,8 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 	return &stages{
 		pass: p, events: events, records: records, session: session, admission: admit, concerns: &r.concerns, steps: steps, advance: advance,
 		owner:  ownership.Owner{Pass: p, Events: events, Self: r.installation(), StepLimit: r.Limits.Step, Seen: &m.owner},
+		aside:  asideStage{pass: p, records: records},
+		again:  againStage{pass: p, records: records, planner: plans},
 		tidy:   tidyStage{pass: p, records: records, events: events, session: session, consent: consent, retention: r.Retention, prunableAt: &m.prunableAt},
 		advise: adviseStage{pass: p, events: events, session: session, concerns: &r.concerns, advised: &m.advised},
 		propose: proposeStage{
@@ -119,11 +123,20 @@ func (s *stages) inOrder(ctx context.Context, running *v1alpha1.Remediation) err
 		}
 	}
 	s.steps.rest()
+	if err := s.aside.run(ctx); err != nil || s.pass.Running() != nil {
+		return err
+	}
+	if err := s.again.permit(ctx); err != nil {
+		return err
+	}
 	if err := s.tidy.run(ctx); err != nil {
 		return err
 	}
 	if hr := s.pass.Release; hr == nil || hr.DeletionTimestamp != nil {
 		return s.propose.supersede(ctx, nil, "the HelmRelease has been deleted")
 	}
-	return errors.Join(s.advise.run(ctx), s.propose.run(ctx))
+	if err := errors.Join(s.advise.run(ctx), s.propose.run(ctx)); err != nil {
+		return err
+	}
+	return s.again.close(ctx)
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"net/http"
 	"testing"
 	"time"
@@ -88,8 +89,9 @@ func TestOtherChangesEndAPlan(t *testing.T) {
 	for cause, c := range map[string]struct {
 		edits     []apitest.Edit
 		suspended bool
+		phase     v1alpha1.Phase
 	}{
-		"somebody changed the release": {edits: []apitest.Edit{func(hr *helmv2.HelmRelease) { hr.Spec.Values = &apiextensionsv1.JSON{Raw: []byte(`{"a":1}`)} }}},
+		"somebody changed the release": {edits: []apitest.Edit{func(hr *helmv2.HelmRelease) { hr.Spec.Values = &apiextensionsv1.JSON{Raw: []byte(`{"a":1}`)} }}, phase: v1alpha1.PhaseSuperseded},
 		"somebody resumed the release": {edits: []apitest.Edit{suspend(false), suspend(true)}, suspended: true},
 		"consent was withdrawn":        {edits: []apitest.Edit{apitest.Annotation(v1alpha1.AllowAnnotation, "rerun-job")}},
 	} {
@@ -100,7 +102,7 @@ func TestOtherChangesEndAPlan(t *testing.T) {
 				r.release.Update(edit)
 			}
 			endJob()
-			r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAborted), inStage(v1alpha1.StageReleasing), saying(cause)))
+			r.Expect(r.reconcile()).To(And(inPhase(cmp.Or(c.phase, v1alpha1.PhaseAborted)), inStage(v1alpha1.StageReleasing), saying(cause)))
 			r.Expect(r.service()).To(Equal(before))
 			r.Expect(r.release.Get()).To(And(Not(Satisfy(flux.IsMarked)), HaveField("Spec.Suspend", c.suspended)))
 		})

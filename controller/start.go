@@ -64,7 +64,9 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 		return err
 	}
 	status.Phase, status.Message, status.Approval = v1alpha1.PhaseRunning, doing, approval
-	status.Run = &v1alpha1.Run{Stage: v1alpha1.StageHolding, HoldGeneration: p.Release.Generation + 1, HoldDigest: flux.Digest(p.Release), Shield: shield}
+	run := nextRound(status.Run)
+	run.Stage, run.HoldGeneration, run.HoldDigest, run.Shield = v1alpha1.StageHolding, p.Release.Generation+1, flux.Digest(p.Release), shield
+	status.Run, status.Downtime = run, nil
 	if err := r.Save(ctx); err != nil {
 		return err
 	}
@@ -86,7 +88,9 @@ func (s startStage) wait(ctx context.Context, r *record.Record, decision admissi
 		}
 		status.Message = "Approve with: " + policy.ApproveCommand(hr, status.PlanID)
 	default:
-		if decision.Reason != v1alpha1.WaitRecheck {
+		// A plan that was set aside for its window has said so.
+		told := policy.IsSetAside(r.Remediation) && status.Message == admission.AllowedBut+decision.Message
+		if decision.Reason != v1alpha1.WaitRecheck && !told {
 			r.Emit(ctx, event.Normal(v1alpha1.ReasonPlanWaiting, "Plan %s is allowed, but waits: %s", status.PlanID, decision.Message).WarnIf(decision.NeedsPerson))
 		}
 		status.Message = admission.AllowedBut + decision.Message

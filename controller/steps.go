@@ -75,7 +75,8 @@ func (s stepRunner) runner(ctx context.Context, r *record.Record) (*step.Runner,
 	if err != nil {
 		return nil, nil, err
 	}
-	if status.Run.Stage == v1alpha1.StageRepairing && flux.Holder(p.Release) != r.Name && policy.ConsentTo(p.Release, &plan.Summary) == "" {
+	if status.Run.Stage == v1alpha1.StageRepairing && flux.Holder(p.Release) != r.Name && policy.ConsentTo(p.Release, &plan.Summary) == "" &&
+		!s.onlyRemovesCopy(status, plan) {
 		return nil, nil, step.Stuckf(v1alpha1.StuckNoConsent, "the HelmRelease bears neither our hold nor consent. To let the plan finish or go back: %s",
 			policy.ApproveCommand(p.Release, status.PlanID))
 	}
@@ -107,6 +108,12 @@ func (s stepRunner) runner(ctx context.Context, r *record.Record) (*step.Runner,
 		Frozen: slices.Concat(plan.Summary.Steps, step.Records(last)), Steps: append(steps, last), Limits: s.limits,
 		Gate: func(ctx context.Context) (string, time.Duration, error) { return s.gate(ctx, r) },
 	}, clients, nil
+}
+
+// onlyRemovesCopy reports whether a plan has nothing left to do but to remove a copy that its release shows to be kept.
+func (s stepRunner) onlyRemovesCopy(status *v1alpha1.RemediationStatus, plan *remediate.Plan) bool {
+	steps, err := plan.Steps(step.NewNotes(nil), s.session.Settings().Mover)
+	return err == nil && flux.KeepsCopy(s.pass.Release) && status.Run.Stop != nil && step.OnlyKeepable(steps, status.Steps)
 }
 
 // gate is a step.Gate that asks for admission.
@@ -154,7 +161,7 @@ func (s stepRunner) isOutageLasting() bool {
 // It changes nothing, so a plan that cannot reach its cluster ends all the same.
 func (s stepRunner) measure(ctx context.Context, r *record.Record) bool {
 	p, status := s.pass, &r.Status
-	stoppedNothing := status.Downtime == nil && !status.Run.AwaitsUser
+	stoppedNothing := status.Downtime == nil && !status.Run.AwaitsUser || status.Run.HoldGeneration == 0
 	// A run of format 1, whose steps have no IDs, has measured its downtime already.
 	if stoppedNothing && !remediate.HasExpanded(&status.Plan) || len(status.Steps) == 0 || status.Steps[0].ID == "" || r.DeletionTimestamp != nil || p.Release.DeletionTimestamp != nil {
 		return true

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// keptSuperseded bounds the plans that never ran, of which a changing failure could make any number.
+	// keptSuperseded bounds the plans that have changed nothing, of which a changing failure could make any number.
 	keptSuperseded = 3
 	// backupRecheck is how often we look whether backup claims still keep an old Remediation.
 	backupRecheck = time.Hour
@@ -45,7 +45,7 @@ type tidyStage struct {
 
 // isSettled reports whether a Remediation needs nothing more but to be pruned.
 func isSettled(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase.Finished() && !policy.EndedBadly(rem) && len(rem.Status.Undelivered) == 0 && rem.Status.Parent == "" &&
+	return policy.HasEnded(rem) && !policy.AwaitsRecovery(rem) && len(rem.Status.Undelivered) == 0 && rem.Status.Parent == "" &&
 		!controllerutil.ContainsFinalizer(rem, v1alpha1.Finalizer)
 }
 
@@ -77,7 +77,7 @@ func (s tidyStage) run(ctx context.Context) error {
 			return err
 		}
 		surplus := false
-		if rem.Status.Phase == v1alpha1.PhaseSuperseded {
+		if rem.Status.Phase == v1alpha1.PhaseSuperseded && policy.HasEnded(rem) && !policy.HasChangedSomething(&rem.Status) {
 			superseded++
 			surplus = superseded > keptSuperseded
 		}
@@ -104,7 +104,7 @@ func (s tidyStage) settle(ctx context.Context, r *record.Record, ready bool) err
 	if err := (parents.Retrier{Pass: s.pass, Record: r, Events: s.events, Session: s.session}).Run(ctx); err != nil {
 		return err
 	}
-	if err := r.RemoveFinalizer(ctx); err != nil || !ready || !policy.EndedBadly(r.Remediation) || r.DeletionTimestamp != nil {
+	if err := r.RemoveFinalizer(ctx); err != nil || !ready || !policy.AwaitsRecovery(r.Remediation) || r.DeletionTimestamp != nil {
 		return err
 	}
 	return r.MarkRecovered(ctx)
@@ -113,7 +113,9 @@ func (s tidyStage) settle(ctx context.Context, r *record.Record, ready bool) err
 // isPrunable keeps what still means something: a failure that bars standing consent, and the record of a backup.
 func (s tidyStage) isPrunable(ctx context.Context, rem *v1alpha1.Remediation) bool {
 	p := s.pass
-	if !rem.Status.Phase.Finished() || p.BlocksStandingConsent(rem) || isRetained(p, rem, s.retention, *s.prunableAt) {
+	// Snapshots that a recovery may need have no owner until the release is Ready, and would be left behind.
+	guardsSnapshots := p.Release != nil && p.Release.UID == rem.Status.ReleaseUID && policy.NeedsRecovery(&rem.Status)
+	if !policy.HasEnded(rem) || p.BlocksStandingConsent(rem) || guardsSnapshots || isRetained(p, rem, s.retention, *s.prunableAt) {
 		return false
 	}
 	if len(rem.Status.Backups) == 0 {
@@ -159,7 +161,7 @@ func (s tidyStage) tidyRelease(ctx context.Context, ready bool) error {
 		return s.events.Emit(ctx, p.Release, event.Warning(v1alpha1.ReasonStuck, "%s", record.WithRunbook("The release was suspended for "+holder+
 			", which is gone or has given up. Check its objects, and then resume it", v1alpha1.StuckAbandonedHold)))
 	}
-	if !slices.ContainsFunc(p.Remediations, policy.IsAwaitingApproval) {
+	if !slices.ContainsFunc(p.Remediations, awaitsStart) {
 		if err := s.consent.Keep(ctx, false); err != nil {
 			return client.IgnoreNotFound(err)
 		}

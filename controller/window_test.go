@@ -63,11 +63,13 @@ func TestMigrationLeavesItsSlotWhileItWaitsForItsWindow(t *testing.T) {
 	r.Expect(woken).To(HaveKey(b.release.Key))
 	b.until(inStage(v1alpha1.StageHolding))
 
+	a.release.FailUpgrade(sharedClaim)
 	a.release.Update(a.windowIn(0))
 	a.Expect(a.reconcile()).To(And(saying("--concurrent-migrations is 1"), withStep("stop", v1alpha1.StepPending)))
 	b.release.ObserveSuspension()
 	b.succeed()
 	a.Expect(a.replicas()).To(Equal(1))
+	a.start()
 	a.succeed()
 }
 
@@ -95,7 +97,7 @@ func TestPlanLeavesItsSlotWhileItWaitsForItsTurn(t *testing.T) {
 	r.ns.Create(remedytest.Workload("Deployment", "both", "old", "", "data", "b"))
 	r.ns.Settle()
 	a.start()
-	a.until(HaveField("Run.AwaitsWindow", true))
+	a.holdForWindow()
 	b.start()
 	b.until(saying("waiting for Remediation"))
 

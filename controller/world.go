@@ -55,8 +55,8 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 			return nil, err
 		case helm.Upgraded > 0:
 			return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: fmt.Sprintf("Helm has deployed revision %d since", helm.Upgraded)}, nil
-		case w.plan.MigratesTemplateClaims || w.pass.Release.DeletionTimestamp != nil:
-			// No upgrade would fail on the claims that are left, so no later plan would move them.
+		case w.plan.MigratesTemplateClaims && !w.rem.Status.Run.AwaitsWindow || w.pass.Release.DeletionTimestamp != nil:
+			// No upgrade would fail on the claims that are left, so the plan finishes them, unless that keeps a commit waiting for a window.
 			return nil, nil
 		}
 	}
@@ -67,7 +67,11 @@ func (w *world) Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, 
 	if why == "" {
 		return nil, err
 	}
-	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: why}, nil
+	// A plan that is past its point of no return has gone on despite a person's abort, which still counts as one.
+	if stop := policy.Interruption(w.pass.Release, w.rem, w.plan); stop != nil && !stop.Overtaken {
+		return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: why}, nil
+	}
+	return policy.Overtaken(why), nil
 }
 
 func (w *world) Helm(ctx context.Context) (release.Newer, error) {

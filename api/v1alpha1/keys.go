@@ -18,6 +18,9 @@ const (
 	// RestoreAnnotation asks for a plan that gives a claim the data of a backup claim, named as "namespace/name".
 	// The command line adds words that limit the request to the plan that it has shown.
 	RestoreAnnotation = "helm-remediator.dev/restore"
+	// RetryAnnotation names a Failed or Aborted plan, to permit another attempt, or a Blocked plan, to have it made again.
+	// The controller removes it.
+	RetryAnnotation = "helm-remediator.dev/retry"
 	// StatefulSetClaimsAnnotation is ClaimsKeep, ClaimsExpand or ClaimsMigrate. The default is ClaimsExpand.
 	StatefulSetClaimsAnnotation = "helm-remediator.dev/statefulset-claims"
 	// AcceptLossAnnotation lists, separated by commas, what files may lose on a new volume that cannot keep it.
@@ -43,6 +46,8 @@ const (
 const (
 	// Finalizer holds a HelmRelease, its Remediation and the snapshots while work is under way.
 	Finalizer = "helm-remediator.dev/finalizer"
+	// StagingFinalizer holds a HelmRelease while a plan that is set aside keeps a staging claim, which only the release's account can remove.
+	StagingFinalizer = "helm-remediator.dev/staging"
 	// HoldAnnotation, on a HelmRelease, names the Remediation that suspended it.
 	HoldAnnotation = "helm-remediator.dev/hold"
 	// AbortedAnnotation, on a HelmRelease, names a plan whose Remediation was deleted while it ran.

@@ -139,6 +139,8 @@ type Step struct {
 	Message string `json:"message,omitempty"`
 	// Left is set if the step has left something alone, instead of starting it or putting it back. Message says what.
 	Left bool `json:"left,omitempty"`
+	// Kept is set if the step's work, such as a first copy, stays in place while the plan is set aside.
+	Kept bool `json:"kept,omitempty"`
 	// StartedAt is when the step began.
 	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
 	// UpdatedAt is the time from which the step's time limit counts. That is when the step last made progress, or

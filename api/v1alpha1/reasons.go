@@ -9,6 +9,7 @@ const (
 	ReasonPlanWaiting        = "PlanWaiting"
 	ReasonActionNeeded       = "ActionNeeded"
 	ReasonApproved           = "Approved"
+	ReasonAttemptPermitted   = "AttemptPermitted"
 	ReasonSuspended          = "Suspended"
 	ReasonConfirmed          = "Confirmed"
 	ReasonRetryRequested     = "RetryRequested"

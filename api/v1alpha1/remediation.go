@@ -120,6 +120,8 @@ type RemediationStatus struct {
 	// ReleaseRecovered is true once the release has been Ready after the plan ended.
 	// Until then, a Failed or Aborted plan keeps standing consent from starting another.
 	ReleaseRecovered bool `json:"releaseRecovered,omitempty"`
+	// Retried is true once somebody has permitted another attempt after this Failed or Aborted plan.
+	Retried bool `json:"retried,omitempty"`
 	// Parent is the HelmRelease, as namespace/name, whose chart leads to this one. If it has stalled because of this
 	// release, the controller retries it after the plan has succeeded.
 	Parent string `json:"parent,omitempty"`
@@ -209,12 +211,21 @@ type Run struct {
 	Flags map[string]string `json:"flags,omitzero"`
 	// Revision is the newest Helm revision before the retry.
 	Revision int `json:"revision,omitempty"`
+	// Inputs is a digest of the chart's version and the values that Flux had attempted when the plan was confirmed.
+	Inputs string `json:"inputs,omitempty"`
 	// Stop is set once the plan is ending early.
 	Stop *Stop `json:"stop,omitempty"`
 	// Retreat is set while steps are undone in order to be tried again.
 	Retreat *Retreat `json:"retreat,omitempty"`
 	// Retreats counts how often steps have been undone in order to be tried again.
 	Retreats int `json:"retreats,omitempty"`
+	// SetAside is set while a plan that has begun does not hold its release. It waits for its window, or it is Superseded
+	// and goes on if Flux's next attempt meets the same blockers.
+	SetAside bool `json:"setAside,omitempty"`
+	// Round begins at 1, and grows whenever a plan that was set aside is taken up again.
+	Round int `json:"round,omitempty"`
+	// Overtaken counts how often the plan has given way to a newer chart, values or spec.
+	Overtaken int `json:"overtaken,omitempty"`
 	// Stuck says why the plan needs a person, if it does. It is a heading in docs/recovery.md.
 	Stuck StuckReason `json:"stuck,omitempty"`
 	// AwaitsWindow is set while the plan waits for the release's maintenance window.
@@ -263,11 +274,16 @@ const (
 
 // Stop says why a plan is ending early.
 type Stop struct {
-	// Phase is the phase that the plan will end in.
+	// Phase is the phase that the plan will end in. It is AwaitingApproval if the plan only stops until its window opens.
 	Phase Phase `json:"phase"`
 	// Cause names what went wrong, or who stopped the plan.
 	Cause string `json:"cause"`
+	// Overtaken is set if the cause is a newer chart, values or spec.
+	Overtaken bool `json:"overtaken,omitempty"`
 }
+
+// SetsAside reports whether the plan may be taken up again after this stop, which may be nil.
+func (s *Stop) SetsAside() bool { return s != nil && (s.Overtaken || s.Phase == PhaseAwaitingApproval) }
 
 // Progress measures a copy.
 type Progress struct {

@@ -63,6 +63,14 @@ func reconcileNow(hr *helmv2.HelmRelease) {
 	harness.Annotation(meta.ReconcileRequestAnnotation, time.Now().Format(time.RFC3339Nano))(hr)
 }
 
+// awaitSupersededForGood waits until the release's only plan has seen the release recover, and has removed what it kept.
+func awaitSupersededForGood(f *fixture.Fixture) {
+	f.T.Helper()
+	f.WaitUntil("the plan to end for good", func(g Gomega) {
+		g.Expect(f.Remediations()).To(ConsistOf(And(HaveField("Status.Phase", v1alpha1.PhaseSuperseded), HaveField("Status.Run.SetAside", false))))
+	})
+}
+
 func TestRevertedBeforeTheStart(t *testing.T) {
 	t.Parallel()
 	for name, in := range inputs {
@@ -104,9 +112,9 @@ func TestRevertedInMidPlan(t *testing.T) {
 				in.change(f)
 				meanwhile(func() { in.revert(f) })
 
-				f.Expect(f.Await(v1alpha1.PhaseAborted).Status.Message).To(
-					fixture.Containing("the "+name+" ha", "changed since Flux's last attempt", "Everything was put back"))
+				f.AwaitEvent(v1alpha1.ReasonSuperseded, "the "+name+" ha", "changed since Flux's last attempt", "was put back")
 				f.WaitReady()
+				awaitSupersededForGood(f)
 				f.ExpectOldVolumes(before)
 				before.Intact()
 				f.Expect(f.Claim("data").UID).To(Equal(claim))

@@ -91,8 +91,6 @@ func TestInterruptedWhileFenced(t *testing.T) {
 		cause string
 	}{
 		"resumed":   {(*midway).resume, "somebody resumed the release"},
-		"changed":   {func(m *midway) { m.Update(harness.Values("{other: 1}")) }, "somebody changed the release"},
-		"reverted":  {func(m *midway) { m.Publish(charts.Midway(false), harness.Values("{}")) }, "somebody changed the release"},
 		"withdrawn": {func(m *midway) { m.Update(fixture.Allow("recreate-service")) }, "consent was withdrawn"},
 		"aborted":   {(*midway).abort, "spec.abort was set"},
 	} {
@@ -101,18 +99,24 @@ func TestInterruptedWhileFenced(t *testing.T) {
 			m.Expect(m.Await(v1alpha1.PhaseAborted).Status.Message).To(fixture.Containing(c.cause, m.outcome))
 			m.expectPutBack()
 			m.AwaitEvent(v1alpha1.ReasonPuttingBack, c.cause)
-			if name != "reverted" {
-				expectNoSecondAttempt(m.Fixture)
-				return
-			}
-			// The controller makes no more passes over a release once it has seen it recover.
-			m.WaitReady()
-			m.WaitUntil("the recovery to be noted, with no second plan", func(g Gomega) {
-				g.Expect(m.Remediations()).To(ConsistOf(HaveField("Status.ReleaseRecovered", true)))
-			})
-			m.ExpectLetGo()
+			expectNoSecondAttempt(m.Fixture)
 		})
 	}
+}
+
+func TestChangedWhileFenced(t *testing.T) {
+	m := interfere(t, whenFenced, func(m *midway) { m.Update(harness.Values("{other: 1}")) })
+	m.Expect(m.Repaired().UID).To(Equal(m.rem.UID))
+	m.AwaitEvent(v1alpha1.ReasonSuperseded, "somebody changed the release", "was put back")
+	m.before.Intact()
+}
+
+func TestRevertedWhileFenced(t *testing.T) {
+	m := interfere(t, whenFenced, func(m *midway) { m.Publish(charts.Midway(false), harness.Values("{}")) })
+	m.AwaitEvent(v1alpha1.ReasonSuperseded, "somebody changed the release", "was put back")
+	m.WaitReady()
+	awaitSupersededForGood(m.Fixture)
+	m.expectPutBack()
 }
 
 func TestReleaseDeletedWhileFenced(t *testing.T) {

@@ -161,6 +161,7 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 
 	if s.Begin != nil {
 		s.Begin(f)
+		earlier = append(earlier, slices.DeleteFunc(f.Remediations(), func(rem *v1alpha1.Remediation) bool { return !rem.Status.Retried })...)
 	} else {
 		f.Publish(s.To)
 		// Those are the failure and one retry.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
@@ -209,6 +210,13 @@ func Scenarios() []Scenario {
 		Begin: func(f *fixture.Fixture) {
 			f.Update(harness.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsExpand), fixture.Allow("expand-pvc"))
 		},
+	}, {
+		Name: "set-aside-and-retry", Allow: "migrate-pvc", Edits: []harness.Edit{fixture.WindowIn(5 * time.Hour)},
+		From: harness.Templates(charts.SharedClaim("data", charts.RWO)), Begin: waitThroughAbortAndCommit, Revisions: 5,
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Claim("data").Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+			f.WaitUntil("the finalizer to go", func(g Gomega) { g.Expect(f.Get().Finalizers).NotTo(ContainElement(v1alpha1.StagingFinalizer)) })
+		},
 	}}
 }
 
@@ -230,6 +238,20 @@ func repairWithoutClaims(f *fixture.Fixture, _ *Scenario) {
 	f.Publish(growing("2Gi"), harness.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsKeep))
 	f.Repaired()
 	f.ExpectNoLeftovers()
+}
+
+// waitThroughAbortAndCommit has one plan remove the copy that it has kept, and the next go on from its own.
+// Helm fails at first, after each of the two holds and for the commit.
+func waitThroughAbortAndCommit(f *fixture.Fixture) {
+	wide := harness.Templates(charts.SharedClaim("data", charts.RWX))
+	f.Publish(wide)
+	f.AwaitAside()
+	f.Expect(f.CLI("", "abort", f.Name, "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "Everything was put back"))
+	f.Expect(f.CLI("", "retry", f.Name, "--yes")).To(fixture.ExitsWith(0, "which is allowed"))
+	f.AwaitAside()
+	f.Publish(wide)
+	f.WaitStalled()
+	f.Update(fixture.WindowIn(0))
 }
 
 // migrateAndLoseClaim leaves a backup claim, and no claim "data".

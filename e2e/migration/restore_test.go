@@ -134,22 +134,27 @@ func (c cutOff) RoundTrip(r *http.Request) (*http.Response, error) {
 	return c.next.RoundTrip(r)
 }
 
+// Under reconcileStrategy: Revision, each commit publishes the same chart with a new version.
 func TestStopWaitsForTheWindow(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
-	window := func(from time.Time) string {
-		return from.UTC().Format("15:04-") + from.UTC().Add(time.Hour).Format("15:04 UTC")
-	}
-	f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("migrate-pvc"), harness.Annotation(v1alpha1.WindowAnnotation, window(time.Now().Add(5*time.Hour))))
+	f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("migrate-pvc"), fixture.WindowIn(5*time.Hour))
 	before := f.Baseline().Hammer("web", "data")
 	f.Publish(charts.Data(provisioner.Shared, charts.RWX))
+	staging := f.Claim("data-staging-" + f.AwaitAside().Status.PlanID)
 	f.AwaitEvent(v1alpha1.ReasonPlanWaiting, "the maintenance window opens on")
 	f.Expect(f.Story()).To(And(ContainElement(ContainSubstring("Copied and verified data")), Not(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)))))
-	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "Window:", "Waiting: the maintenance window opens on"))
+
+	f.Publish(charts.Data(provisioner.Shared, charts.RWX, charts.Service("fix")))
+	f.WaitStalled()
+	f.Expect(f.Service("fix").Spec.Ports).NotTo(BeEmpty(), "what Helm can apply of a commit reaches the release")
+	f.Expect(f.CLI("", "status", "app")).To(fixture.ExitsWith(0, "Window:", "waiting: the maintenance window opens on"))
 	for load := range before.Loads {
 		load.WaitMore(50)
 		f.Expect(load.Report().Failed).To(BeZero())
 	}
-	f.Annotate(v1alpha1.WindowAnnotation, window(time.Now()))
+	f.Update(fixture.WindowIn(0))
 	f.Repaired()
 	before.Intact()
+	f.Expect(f.Claim("data").Spec.VolumeName).To(Equal(staging.Spec.VolumeName))
+	f.Expect(f.Remediations()).To(HaveLen(1))
 }

@@ -48,7 +48,8 @@ func TestCLIFromPreviewToRepair(t *testing.T) {
 	f.Expect(f.CLI("y\n", "approve", "app")).To(fixture.ExitsWith(1, "no terminal"))
 
 	f.Expect(f.CLI("", "abort", "app", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "Aborted"))
-	f.Expect(f.CLI("", "approve", "app", "--yes")).To(fixture.ExitsWith(1, "kubectl delete remediation "+waiting.Name))
+	f.Expect(f.CLI("", "approve", "app", "--yes")).To(fixture.ExitsWith(1, "kubectl helm-remediator retry app --plan "+waiting.Status.PlanID))
+	// Deleting the record permits another attempt too.
 	harness.Kubectl(t, "delete", "remediation", waiting.Name, "-n", f.Namespace)
 	waiting = f.Await(v1alpha1.PhaseAwaitingApproval, waiting)
 

@@ -153,14 +153,15 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 	for name, c := range map[string]struct {
 		commit func(*gitOps)
 		then   func(*gitOps)
-		end    string
+		// first is how the hold ends. The plan is then Aborted, with the message end.
+		first, end string
 	}{
 		"withdrawn": {
 			func(g *gitOps) { g.commit() },
 			func(g *gitOps) {
 				g.WaitFor("given the commit", func(hr *helmv2.HelmRelease) bool { return hr.Annotations[v1alpha1.ApproveAnnotation] == "" })
 			},
-			"Everything was put back$",
+			v1alpha1.ReasonSuperseded, "consent was withdrawn. Everything was put back$",
 		},
 		"removed": {
 			func(g *gitOps) {
@@ -168,7 +169,7 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 				g.repo.WaitApplied()
 			},
 			func(g *gitOps) { g.AwaitEvent(v1alpha1.ReasonLeftAlone, "has not pruned it") },
-			`Put back, but for this: Kustomization \S+ has not pruned the HelmRelease$`,
+			v1alpha1.ReasonAborted, `Put back, but for this: Kustomization \S+ has not pruned the HelmRelease$`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,7 +179,8 @@ func TestCommitDuringAHiddenHold(t *testing.T) {
 			g.AwaitStep("Wait for Jobs")
 			c.commit(g)
 			letEnd()
-			g.Expect(g.Await(v1alpha1.PhaseAborted).Status.Message).To(And(ContainSubstring("has a new revision"), MatchRegexp(c.end)))
+			g.Expect(g.Await(v1alpha1.PhaseAborted).Status.Message).To(MatchRegexp(c.end))
+			g.AwaitEvent(c.first, "has a new revision")
 			g.Expect(g.Story()).NotTo(ContainElement(HavePrefix(v1alpha1.ReasonConsumerStopped)))
 			c.then(g)
 			g.ExpectOldVolumes(g.before)

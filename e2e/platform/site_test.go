@@ -197,15 +197,15 @@ func TestSiteLimitsWhoApproves(t *testing.T) {
 
 	s.Expect(s.CLI("", "status", name, "--as=night")).To(And(fixture.ExitsWith(0, id), HaveField("Err", BeEmpty())))
 	s.Expect(s.CLI("", "abort", name, "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
-	aborted := "remediation/" + s.Await(v1alpha1.PhaseAborted).Name
+	first := s.Await(v1alpha1.PhaseAborted)
+	aborted := "remediation/" + first.Name
 	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "delete", aborted)).Error().To(MatchError(ContainSubstring("permits another attempt")))
 	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "label", aborted, v1alpha1.ReleaseLabel+"-")).Error().To(MatchError(ContainSubstring("labels and owners")))
 	s.Expect(s.asController("delete", aborted, "--dry-run=server")).To(Succeed())
-	s.Kubectl("delete", aborted)
-	s.Await(v1alpha1.PhaseAwaitingApproval)
 
-	s.Expect(s.CLI("", "approve", name, "--yes", "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0))
-	done := s.Repaired()
+	s.Expect(annotate("developer", v1alpha1.RetryAnnotation+"="+id)).Error().To(MatchError(ContainSubstring("need the verb approve")))
+	s.Expect(s.CLI("", "retry", name, "--yes", "--as=night", "--wait", fixture.CLITimeout())).To(fixture.ExitsWith(0, "Approved plan"))
+	done := s.Repaired(first)
 	s.Expect(done.Status.Approval.User).To(Equal("night"))
 	s.Expect(harness.TryKubectl("-n", s.Namespace, "--as=developer", "delete", "remediation", done.Name)).Error().To(MatchError(ContainSubstring("verb approve")))
 	s.Expect(s.Story()).To(ContainElement(ContainSubstring("signed by user night")))

@@ -25,6 +25,8 @@ type actor struct {
 	early bool
 	// gentle is set if the plan should go on afterwards.
 	gentle bool
+	// harmless is set if the release must still end up Ready, without a person.
+	harmless bool
 	// waits is set if what it acts on is there only for a part of the plan.
 	waits bool
 	// can reports whether there is something to act on now.
@@ -35,12 +37,12 @@ type actor struct {
 var actors = []*actor{
 	repairByHand, putBackByHand, newerChart, revert, otherValues, harmlessChange, resume, scale, secondPlan, abort, crash,
 	deleteMover, deleteMoverPod, deleteStaging, deleteBackup, deleteSnapshot, deleteLease, deleteRemediation, deleteReplacement,
-	removeVolumeMark, removeHoldMark,
+	removeVolumeMark, removeHoldMark, readme, stream,
 }
 
 func always(*play, *view) bool { return true }
 
-var crash = &actor{name: "crash", gentle: true, can: always, act: func(*play, *view, int) {}}
+var crash = &actor{name: "crash", gentle: true, harmless: true, can: always, act: func(*play, *view, int) {}}
 
 var abort = &actor{
 	name: "abort", weight: 3,
@@ -54,7 +56,7 @@ var resume = &actor{
 	act: func(p *play, _ *view, _ int) { p.throughFlux(func() { p.Update(harness.Suspend(false)) }) },
 }
 
-var newerChart = &actor{name: "commit: newer chart", can: always, act: func(p *play, _ *view, _ int) {
+var newerChart = &actor{name: "commit: newer chart", harmless: true, can: always, act: func(p *play, _ *view, _ int) {
 	p.commit.edition += 2
 	p.throughFlux(func() { p.Publish(p.scenario.chart(p.commit)) })
 }}
@@ -64,11 +66,11 @@ var revert = &actor{name: "commit: revert", can: always, act: func(p *play, _ *v
 	p.throughFlux(func() { p.Publish(p.scenario.chart(p.commit)) })
 }}
 
-var otherValues = &actor{name: "commit: other values", can: always, act: func(p *play, _ *view, _ int) {
+var otherValues = &actor{name: "commit: other values", harmless: true, can: always, act: func(p *play, _ *view, _ int) {
 	p.throughFlux(func() { p.Update(harness.Values("offset: 10")) })
 }}
 
-var harmlessChange = &actor{name: "commit: harmless", gentle: true, can: always, act: func(p *play, _ *view, _ int) {
+var harmlessChange = &actor{name: "commit: harmless", gentle: true, harmless: true, can: always, act: func(p *play, _ *view, _ int) {
 	p.throughFlux(func() { p.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Interval.Duration += time.Minute }) })
 }}
 

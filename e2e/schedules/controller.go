@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 // stepLimit brings a plan that cannot go on to rest. A slow machine that passes it gets a plan that is put back or
@@ -104,7 +105,8 @@ func (p *puppet) forward(w *pending, lose bool) bool {
 	switch {
 	case !accepted:
 	case w.Status != nil:
-		if w.Status.Phase == v1alpha1.PhaseRunning && p.status.Phase != v1alpha1.PhaseRunning {
+		// A round that begins with a kept copy answers for the round before it too.
+		if w.Status.Phase == v1alpha1.PhaseRunning && p.status.Phase != v1alpha1.PhaseRunning && !policy.HasKeptWork(w.Status) {
 			p.told.plan, p.told.start, p.told.changes = w.Status.PlanID, p.look(), nil
 		}
 		p.status = *w.Status

@@ -39,6 +39,9 @@ func says(pattern string) *regexp.Regexp {
 
 var statements = []statement{
 	{says(`Everything was put back`), func(t *telling, v *view, _ []string) error { return t.asAtTheStart(v) }},
+	{says(`The copy is kept, and all else was put back`), func(t *telling, v *view, _ []string) error {
+		return errors.Join(t.workloadStarted(v), t.hasOldVolumes(v))
+	}},
 	{says(`Nothing was changed`), func(t *telling, v *view, _ []string) error {
 		return errors.Join(t.asAtTheStart(v), unless(len(t.changes) == 0, "the plan has written %v", t.changes))
 	}},
@@ -143,6 +146,15 @@ func (t *telling) asAtTheStart(v *view) error {
 	if s := t.scenario; s != nil && t.deeds.replaced[s.blocker] == 0 && v.newest().number == t.start.newest().number {
 		before, now := t.start.value(s.blocker, s.field), v.value(s.blocker, s.field)
 		err = errors.Join(err, unless(reflect.DeepEqual(before, now), "%s of %s is %v, and was %v", s.field, s.blocker, now, before))
+	}
+	return err
+}
+
+func (t *telling) hasOldVolumes(v *view) (err error) {
+	for name, claim := range t.start.claims {
+		if before := t.start.volumeOf(name); before != nil && claim.Labels[v1alpha1.RoleLabel] == "" && (name == sharedClaim) == (t.scenario == nil) {
+			err = errors.Join(err, hasVolume(v, name, before.Name))
+		}
 	}
 	return err
 }

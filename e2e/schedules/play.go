@@ -31,6 +31,10 @@ type play struct {
 	due    []move
 	// cuttingOver is set once the controller has decided on a cut-over.
 	cuttingOver bool
+	// hindered is set once an actor that is not harmless has acted.
+	hindered bool
+	// streamed counts the commits of a stream, the last of which came in the plan's round streamedRound.
+	streamed, streamedRound int
 	// accepted counts the writes of both controllers that the server has taken.
 	accepted int
 	log      []string
@@ -76,6 +80,7 @@ func (p *play) run(t *testing.T) {
 		}
 		return p.deeds.largest
 	}))
+	p.broken(carriedOut, p.isCarriedOut())
 	p.broken("a newer revision is never reverted", newerRevisionStands(v, &p.deeds))
 	p.broken("no consumer is left stopped without Stuck", noConsumerLeftStopped(v, p.scenario, &p.deeds, stuck))
 }
@@ -119,6 +124,7 @@ func (p *play) serve(w *pending) {
 		p.sent++
 	}
 	p.cuttingOver = p.cuttingOver || w.Begins("Cut over")
+	p.keepStreaming(w)
 	last := p.sent > 0 && w.Status != nil && (w.Status.Phase.Finished() || isStuck(w.Status))
 	// A controller that ends gets its write through or not, as the first move has it.
 	down, served := false, false
@@ -161,7 +167,7 @@ func (p *play) make(m move, v *view, w *pending, served bool) {
 	}
 	p.log = append(p.log, fmt.Sprintf(">>> %s, %s write %d: %s", m, when, p.sent, describe(w.Write)))
 	m.actor.act(p, v, m.choice)
-	p.acted = append(p.acted, m.actor.name)
+	p.acted, p.hindered = append(p.acted, m.actor.name), p.hindered || !m.actor.harmless
 }
 
 func (p *play) serveSecond(w *pending) {

@@ -80,6 +80,8 @@ func (p *play) atRest() (resting, stuck bool) {
 		resting = resting && release.fluxIsIdle(hr)
 		for _, rem := range release.Remediations() {
 			if rem.Status.Phase != v1alpha1.PhaseRunning {
+				// A plan that is set aside goes on or ends by itself, unless a person has to resume the release.
+				resting = resting && (rem.Status.Run == nil || !rem.Status.Run.SetAside || hr.Spec.Suspend)
 				continue
 			}
 			running = true
@@ -97,7 +99,7 @@ func (p *play) atRest() (resting, stuck bool) {
 			return strings.HasPrefix(line, v1alpha1.ReasonStuck+":")
 		})
 	}
-	return resting && (stuck || !waits), stuck
+	return resting && (stuck || !waits && !p.owesRepair()), stuck
 }
 
 func isStuck(status *v1alpha1.RemediationStatus) bool {

@@ -48,8 +48,8 @@ func TestApproveRefuses(t *testing.T) {
 		want OmegaMatcher
 	}{
 		"blocked":    {remediation("a1", v1alpha1.PhaseBlocked), "shop", exits(exitBlocked, "The quota has no room", "cannot be approved")},
-		"failed":     {remediation("a1", v1alpha1.PhaseFailed), "shop", exits(exitError, "ended as Failed: so it goes", "kubectl delete remediation shop-a1 -n flux")},
-		"aborted":    {remediation("a1", v1alpha1.PhaseAborted), "shop", exits(exitError, "ended as Aborted", "approve again")},
+		"failed":     {remediation("a1", v1alpha1.PhaseFailed), "shop", exits(exitError, "ended as Failed: so it goes", "helm-remediator retry shop --plan a1 --wait -n flux")},
+		"aborted":    {remediation("a1", v1alpha1.PhaseAborted), "shop", exits(exitError, "ended as Aborted", "retry shop --plan a1")},
 		"succeeded":  {remediation("a1", v1alpha1.PhaseSucceeded), "shop", exits(exitError, "has no plan", "plan shop -n flux")},
 		"superseded": {remediation("a1", v1alpha1.PhaseSuperseded), "shop-a1", exits(exitError, "is Superseded")},
 		"new":        {remediation("a1", ""), "shop", exits(exitError, "try again")},
@@ -62,41 +62,6 @@ func TestApproveRefuses(t *testing.T) {
 			w.Expect(w.run("approve", c.arg, "--yes")).To(c.want)
 			w.Expect(w.annotations()).To(BeEmpty())
 		})
-	}
-}
-
-func TestOnlyStandingConsentStartsAnotherAttempt(t *testing.T) {
-	for advice, annotations := range map[string]map[string]string{
-		"approve again once there is a new plan": {v1alpha1.ApproveAnnotation: "a1"},
-		"starts as soon as you delete":           {v1alpha1.ApproveAnnotation: "a1", v1alpha1.AllowAnnotation: "migrate-pvc"},
-	} {
-		hr := failingRelease()
-		hr.Annotations = annotations
-		w := newWorld(t, hr, remediation("a1", v1alpha1.PhaseFailed))
-		w.Expect(w.run("approve", "shop")).To(exits(exitError, advice))
-	}
-}
-
-func TestAdviceSaysWhatADeletedRemediationTakesAlong(t *testing.T) {
-	for name, c := range map[string]struct {
-		stage v1alpha1.Stage
-		state v1alpha1.StepState
-		lost  bool
-	}{
-		"the retry has failed": {v1alpha1.StageVerifying, done, true},
-		"its snapshots stay":   {v1alpha1.StageReleasing, done, false},
-		"all was put back":     {v1alpha1.StageReleasing, undone, false},
-	} {
-		w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseFailed, steps(c.state), func(s *v1alpha1.RemediationStatus) {
-			s.Run = &v1alpha1.Run{Stage: c.stage}
-		}))
-		for _, command := range []string{"status", "approve"} {
-			got := w.run(command, "shop")
-			before, _, advised := strings.Cut(got.Out+got.Err, "kubectl delete remediation shop-a1")
-			w.Expect(advised).To(BeTrue())
-			w.Expect(strings.Contains(before, "kubectl get secrets -l helm-remediator.dev/release=shop,helm-remediator.dev/plan=a1 -o yaml -n flux > shop-a1.yaml")).
-				To(Equal(c.lost), name)
-		}
 	}
 }
 

@@ -10,10 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/backup"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
-	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 // hints writes commands for the user to copy.
@@ -46,7 +44,7 @@ func (h hints) status(release client.ObjectKey, flags ...string) string {
 	return h.command(release.Namespace, append([]string{"status", release.Name}, flags...)...)
 }
 
-// onPlan writes the command approve or abort for one plan.
+// onPlan writes the command approve, abort or retry for one plan.
 func (h hints) onPlan(verb string, release client.ObjectKey, planID string, flags ...string) string {
 	return h.command(release.Namespace, append([]string{verb, release.Name, "--plan", planID}, flags...)...)
 }
@@ -69,41 +67,16 @@ func (h hints) advise(err error) error {
 		return err
 	}
 	switch of := refusal.Subject; refusal.Reason {
-	case plans.OtherPlan, plans.Changed, plans.Closed, backup.AlreadyRequested, backup.RequestDropped:
+	case plans.OtherPlan, plans.Changed, plans.Closed, plans.NothingToRetry, backup.AlreadyRequested, backup.RequestDropped:
 		return fmt.Errorf("%w. To see where the release stands:\n  %s", err, h.status(of.Key))
 	case plans.FailsWithoutPlan:
 		return fmt.Errorf("%w. To find out:\n  %s", err, h.command(of.Key.Namespace, "plan", of.Key.Name))
 	case plans.EndedBadly:
-		for _, next := range h.anotherAttempt(of, of.Chosen()) {
-			err = fmt.Errorf("%w\n%s\n  %s", err, next.why, next.command)
-		}
+		return fmt.Errorf("%w\n%s", err, h.anotherAttempt(of, of.Chosen()))
 	case backup.NotFound:
 		return fmt.Errorf("%w. To list all backup claims:\n  %s", err, h.command("", "backup", "list"))
 	case backup.LastCopy:
 		return fmt.Errorf("%w. If you do not need that data, pass --last-copy", err)
 	}
 	return err
-}
-
-// advice is a command, and what it is for.
-type advice struct{ why, command string }
-
-// anotherAttempt says what to do after a Failed or Aborted plan.
-func (h hints) anotherAttempt(of *plans.Subject, rem *v1alpha1.Remediation) (all []advice) {
-	kubectl := hints{"kubectl", h.flags}
-	if policy.DeletionLosesSnapshots(rem) {
-		secrets := v1alpha1.ReleaseLabel + "=" + rem.Spec.Release + "," + v1alpha1.PlanLabel + "=" + rem.Status.PlanID
-		all = append(all, advice{
-			"Deleting this Remediation also deletes its snapshots, which are the only copy of the objects as they were before the plan. Save them first:",
-			kubectl.command(rem.Namespace, "get", "secrets", "-l", secrets, "-o", "yaml") + " > " + shellWords(rem.Name+".yaml"),
-		})
-	}
-	why := "A plan runs only once. For another attempt, deal with the cause, delete the Remediation, and approve again once there is a new plan:"
-	switch {
-	case rem.Status.Goal() == v1alpha1.GoalRestore:
-		why = "A plan runs only once. For another attempt, deal with the cause, delete the Remediation, and run backup restore again:"
-	case of.RetriesByItself(rem):
-		why = "A plan runs only once. The annotation " + v1alpha1.AllowAnnotation + " covers this repair, so another attempt starts as soon as you delete the Remediation:"
-	}
-	return append(all, advice{why, kubectl.command(rem.Namespace, "delete", "remediation", rem.Name)})
 }

@@ -72,8 +72,12 @@ func (n *narrator) update(rem *v1alpha1.Remediation, now time.Time) {
 	status := &rem.Status
 	n.meter.observe(status.Progress, now)
 	n.printSteps(slices.All(status.Steps), v1alpha1.StepDone)
-	if run := status.Run; run != nil && run.Stop != nil && n.first("stop") {
-		n.s.item(yellow, "! ", "The plan is stopping: "+run.Stop.Cause)
+	if run := status.Run; run != nil && run.Stop != nil && n.first(fmt.Sprint("stop", run.Round)) {
+		lead := "The plan is stopping: "
+		if run.Stop.SetsAside() {
+			lead = "The plan is giving the release back to Flux for now: "
+		}
+		n.s.item(yellow, "! ", lead+run.Stop.Cause)
 	}
 	if run := status.Run; run != nil && run.Retreat != nil && n.first(fmt.Sprint("retreat", run.Retreats)) {
 		n.s.item(yellow, "! ", "The plan is going back some steps, and will try them again later: "+run.Retreat.Cause)

@@ -57,7 +57,7 @@ func newRootCommand(dial dialer, plugin bool) *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Commands for releases:"})
 	for _, cmd := range []*cobra.Command{
 		newStatusCommand(dial), newPlanCommand(dial), newCheckCommand(dial), newApproveCommand(dial), newAbortCommand(dial),
-		newBackupCommand(dial), newExplainCommand(),
+		newRetryCommand(dial), newBackupCommand(dial), newExplainCommand(),
 	} {
 		cmd.GroupID = "releases"
 		root.AddCommand(cmd)

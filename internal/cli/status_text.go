@@ -327,15 +327,17 @@ func (h hints) writeNext(s *screen, of *plans.Subject, rem *v1alpha1.Remediation
 		h.writeHowToApprove(s, of, &rem.Status.Plan, false)
 	case rem.Status.Goal() == v1alpha1.GoalRestore && rem.Status.Phase == v1alpha1.PhaseBlocked:
 		h.writeHowToDrop(s, of, rem.Status.PlanID)
-	case rem.Status.Phase == v1alpha1.PhaseRunning:
+	case rem.Status.Phase == v1alpha1.PhaseRunning, policy.IsSetAside(rem):
 		s.heading("To follow the plan, or to stop it")
 		s.line(plain, "  %s\n  %s", h.status(of.Key, "--wait"), h.onPlan("abort", of.Key, rem.Status.PlanID, "--wait"))
 	case rem.Status.Phase.Finished():
-		for _, next := range h.anotherAttempt(of, rem) {
-			s.write("\n")
-			s.item(bold, "", next.why)
-			s.line(plain, "  %s", next.command)
-		}
+		why, command, _ := strings.Cut(h.anotherAttempt(of, rem), "\n")
+		s.write("\n")
+		s.item(bold, "", why)
+		s.line(plain, "%s", command)
+	case rem.Status.Phase == v1alpha1.PhaseBlocked:
+		s.heading("To have the controller look again at once, when you have removed the cause")
+		s.line(plain, "  %s", h.command(of.Key.Namespace, "retry", of.Key.Name))
 	}
 }
 

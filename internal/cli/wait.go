@@ -13,6 +13,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
 type waitFlags struct {
@@ -68,7 +69,7 @@ func (f *waitFlags) follow(cmd *cobra.Command, c *cluster, output *format, rem *
 	case err != nil:
 		return err
 	default:
-		c.writeEnd(ctx, s, last, rem.Status.Phase.Finished())
+		c.writeEnd(ctx, s, last, policy.HasEnded(rem))
 		err = outcome(last)
 	}
 	return cmp.Or(output.encode(cmd.OutOrStdout(), withKind(n.rem)), err)

@@ -9,6 +9,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	"github.com/fluxcd/pkg/apis/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -51,7 +52,9 @@ func ShieldFor(ctx context.Context, c client.Reader, hr *helmv2.HelmRelease) (*v
 		return nil, err
 	}
 	k := writer.Object.(*kustomizev1.Kustomization)
-	if kube.IsApplying(k) {
+	// The last shield may have kept a commit from the release, which another one would hide for good.
+	request := k.Annotations[meta.ReconcileRequestAnnotation]
+	if kube.IsApplying(k) || request != "" && request != k.Status.LastHandledReconcileAt && !k.Spec.Suspend {
 		return nil, ErrApplying
 	}
 	return &v1alpha1.Shield{Kustomization: writer.Key().String(), Revision: k.Status.LastAttemptedRevision, Generation: k.Generation}, nil

@@ -19,6 +19,11 @@ func IsMarked(hr *helmv2.HelmRelease) bool {
 	return Holder(hr) != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
 }
 
+// KeepsCopy reports whether a release has the finalizer of a plan that keeps a staging claim without a hold.
+func KeepsCopy(hr *helmv2.HelmRelease) bool {
+	return controllerutil.ContainsFinalizer(hr, v1alpha1.StagingFinalizer)
+}
+
 // Holder returns the name of the Remediation that has suspended a release, or "". The annotation can be trusted,
 // because whoever can write it can also give consent.
 func Holder(hr *helmv2.HelmRelease) string { return hr.Annotations[v1alpha1.HoldAnnotation] }

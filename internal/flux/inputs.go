@@ -48,6 +48,11 @@ func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (str
 	return "", nil
 }
 
+// AttemptedInputs returns a digest of the chart's revision and the values of Flux's last attempt.
+func AttemptedInputs(hr *helmv2.HelmRelease) string {
+	return digest.FromString(kube.JSON([]string{hr.Status.LastAttemptedRevision, hr.Status.LastAttemptedRevisionDigest, hr.Status.LastAttemptedConfigDigest})).String()
+}
+
 func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
 	if ref := hr.Spec.ChartRef; ref != nil {
 		return ref.Kind, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, hr.Namespace), Name: ref.Name}

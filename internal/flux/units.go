@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // UnitRef names a unit, which is a HelmRelease or a Kustomization. Either kind can apply other units, and wait for them.
@@ -173,9 +172,9 @@ func (w Waiters) On(ref UnitRef) []UnitRef {
 	return all[1:]
 }
 
-// RequestReconcile asks Flux to reconcile the unit now. That only saves time, so a refusal is no error.
+// RequestReconcile asks Flux to reconcile the unit now.
 func (u Unit) RequestReconcile(ctx context.Context, c client.Client, token string) error {
-	return step.IgnoreFinal(kube.Patch(ctx, c, u.Object, func() {
+	return kube.Patch(ctx, c, u.Object, func() {
 		u.Object.SetAnnotations(labels.Merge(u.Object.GetAnnotations(), labels.Set{meta.ReconcileRequestAnnotation: token}))
-	}))
+	})
 }

@@ -76,7 +76,7 @@ func (c *Client) ApproveShown(ctx context.Context, of *Subject, shown *v1alpha1.
 	if _, err := kube.Find(ctx, c.Kube, shown.Namespace, shown.Name, rem); err != nil {
 		return nil, err
 	}
-	if rem.UID != shown.UID || rem.Status.Phase.Finished() || rem.Spec.Abort != shown.Spec.Abort ||
+	if rem.UID != shown.UID || policy.HasEnded(rem) || rem.Spec.Abort != shown.Spec.Abort ||
 		policy.Fingerprint(&rem.Status.Plan) != policy.Fingerprint(&shown.Status.Plan) {
 		return nil, of.changedSinceShown(shown.Status.PlanID)
 	}

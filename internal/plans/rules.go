@@ -6,7 +6,6 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
-	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // These are the reasons for which a plan is not approved or not aborted.
@@ -53,7 +52,7 @@ func WhyNotApprove(a Approval) error {
 		return a.Refuse(NoPlan, "HelmRelease %s has no plan to approve, and no failed install or upgrade", a.Key)
 	case policy.DiagnosesOnly(rem):
 		return a.Refuse(DiagnoseOnly, "plan %s is not approved. %s", rem.Status.PlanID, rem.Status.Message)
-	case rem.Status.Phase.Finished():
+	case policy.HasEnded(rem):
 		return a.Refuse(EndedBadly, "plan %s ended as %s: %s", rem.Status.PlanID, rem.Status.Phase, rem.Status.Message)
 	case rem.Status.Phase != v1alpha1.PhaseRunning && (rem.Spec.Abort || rem.DeletionTimestamp != nil):
 		return a.Refuse(BeingAborted, "plan %s is being aborted", rem.Status.PlanID)
@@ -73,7 +72,7 @@ func WhyNotAbort(of *Subject) error {
 	switch rem := of.Chosen(); {
 	case rem == nil:
 		return of.Refuse(NoPlan, "HelmRelease %s has no plan to abort", of.Key)
-	case rem.Status.Phase.Finished():
+	case policy.HasEnded(rem):
 		return of.Refuse(Closed, "there is nothing to abort: plan %s has ended as %s", rem.Status.PlanID, rem.Status.Phase)
 	}
 	return nil
@@ -89,7 +88,8 @@ func (s *Subject) Choose(planID string) error {
 		s.Named = rem
 	case s.IsOpen(current) && current.Status.Phase == v1alpha1.PhaseBlocked:
 		return s.Refuse(OtherPlan, "HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s, which is Blocked. "+
-			"If you have removed the cause, the controller will notice within 5 minutes. Try again then", s.Key, planID, current.Status.PlanID)
+			"If you have removed the cause, the controller will notice within 5 minutes, or at once if you run: %s",
+			s.Key, planID, current.Status.PlanID, policy.RetryCommand(current))
 	case s.IsOpen(current) && current.Status.PlanID != "":
 		return s.Refuse(OtherPlan, "HelmRelease %s has no plan %s, and nothing was changed. Its plan is %s", s.Key, planID, current.Status.PlanID)
 	default:
@@ -109,17 +109,9 @@ func (s *Subject) RunsAlready() bool {
 	return rem != nil && rem.Status.Phase == v1alpha1.PhaseRunning && (!policy.IsStuck(rem) || policy.Approves(s.Release, rem.Status.PlanID))
 }
 
-// RetriesByItself reports whether standing consent would start another attempt once a Remediation is deleted.
-func (s *Subject) RetriesByItself(rem *v1alpha1.Remediation) bool {
-	// The next attempt has another ID, so an approval of this one does not count.
-	next := rem.Status.Plan
-	next.PlanID = remediate.NewID(next.PlanID)
-	return s.Release != nil && policy.ConsentTo(s.Release, &next) == v1alpha1.AllowAnnotation
-}
-
 // HasEnded reports whether there is nothing more to wait for. A Blocked plan counts, unless it is about to be aborted.
 func HasEnded(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase.Finished() || rem.Status.Phase == v1alpha1.PhaseBlocked && !rem.Spec.Abort
+	return policy.HasEnded(rem) || rem.Status.Phase == v1alpha1.PhaseBlocked && !rem.Spec.Abort
 }
 
 // Outcome is the error for a plan that has not ended as the user wanted.

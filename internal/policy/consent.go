@@ -221,9 +221,12 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	if hr.Annotations[v1alpha1.RestoreAnnotation] != "" && RestoreRequest(hr) == "" {
 		faults = append(faults, "The annotation "+v1alpha1.RestoreAnnotation+" is ignored in Git. Run: helm-remediator backup restore")
 	}
+	if hr.Annotations[v1alpha1.RetryAnnotation] != "" && flux.SetInGit(hr, "metadata", "annotations", v1alpha1.RetryAnnotation) {
+		faults = append(faults, "The annotation "+v1alpha1.RetryAnnotation+" is ignored in Git. Run: helm-remediator retry")
+	}
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
-		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation,
+		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation, v1alpha1.RetryAnnotation,
 		v1alpha1.AcceptDeletionAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {

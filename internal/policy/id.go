@@ -25,7 +25,7 @@ func (s Subject) Identify(plan *remediate.Plan) (string, *v1alpha1.Scope) {
 		case shown == nil || shown.Change != scope.Change || s.freshID(rem.Status.PlanID) != rem.Status.PlanID:
 		case !covers(shown, scope):
 			outgrown = true
-		case rem.Status.Phase != v1alpha1.PhaseSuperseded:
+		case rem.Status.Phase != v1alpha1.PhaseSuperseded || IsSetAside(rem):
 			return rem.Status.PlanID, shown
 		case superseded == nil:
 			superseded = rem
@@ -72,7 +72,7 @@ func covers(shown, wanted *v1alpha1.Scope) bool {
 }
 
 // freshID skips the IDs that have been used, so that the same change needs a new approval when it comes again. A failed
-// or aborted plan keeps its ID as long as its Remediation exists and its release has not recovered.
+// or aborted plan keeps its ID as long as its Remediation exists, its release has not recovered, and nobody has retried it.
 func (s Subject) freshID(id string) string {
 	spent := spentIDs(s.Release)
 	for range len(s.Remediations) + len(spent) {
@@ -81,7 +81,7 @@ func (s Subject) freshID(id string) string {
 		})
 		k := slices.IndexFunc(spent, func(entry spentID) bool { return entry.id == id })
 		switch {
-		case i >= 0 && !s.Remediations[i].Status.ReleaseRecovered, i < 0 && k < 0:
+		case i >= 0 && !s.Remediations[i].Status.ReleaseRecovered && !s.Remediations[i].Status.Retried, i < 0 && k < 0:
 			return id
 		case k >= 0:
 			id = spent[k].next
@@ -139,9 +139,9 @@ func spend(hr *helmv2.HelmRelease, remediations []*v1alpha1.Remediation, counts 
 	for _, rem := range remediations {
 		status := &rem.Status
 		// An approval counts even if it has been removed from the release since. The status could be forged, so its
-		// record of the approval is trusted only if this plan holds the release, or if an earlier version wrote it.
-		approved := Approves(hr, status.PlanID) || HasLapsed(rem) || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation &&
-			(flux.Holder(hr) == rem.Name || status.Installation == nil)
+		// record of the approval is trusted only if a plan holds the release or keeps a copy for it, or if an earlier version wrote it.
+		approved := Approves(hr, status.PlanID) || HasLapsed(rem) || status.Retried || status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation &&
+			(flux.Holder(hr) == rem.Name || flux.KeepsCopy(hr) || status.Installation == nil)
 		if approved && counts(status.Phase) && status.ReleaseUID == hr.UID &&
 			!slices.ContainsFunc(spent, func(entry spentID) bool { return entry.id == status.PlanID }) {
 			spent, changed = append(spent, spentID{status.PlanID, nextID(rem)}), true

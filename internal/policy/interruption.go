@@ -30,7 +30,7 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remed
 		cause = "spec.abort was set"
 	case hold == flux.HoldResumed && flux.SetInGit(hr, "spec", "suspend"):
 		cause = lostHoldCauses[hold] + ": Flux did, because Git sets spec.suspend. Take that line out of Git"
-	case hold != flux.HoldKept:
+	case hold != flux.HoldKept && (hold != flux.HoldSpecChanged || flux.Holder(hr) != rem.Name):
 		cause = lostHoldCauses[hold]
 	case plan.MigratesTemplateClaims && !MigratesClaims(hr):
 		cause = "consent to migrate the StatefulSet's claims was withdrawn"
@@ -42,10 +42,17 @@ func Interruption(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation, plan *remed
 		cause = "consent to " + TermsOf(hr).Withdrawn(plan.Terms) + " was withdrawn"
 	case ConsentTo(hr, &plan.Summary) == "", GoalOf(&plan.Summary).IsRevoked(hr):
 		cause = "consent was withdrawn"
+	case hold == flux.HoldSpecChanged:
+		return Overtaken(lostHoldCauses[hold])
 	default:
 		return nil
 	}
 	return &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: cause}
+}
+
+// Overtaken is the stop of a plan that nobody has objected to, but whose release has a newer chart, values or spec.
+func Overtaken(cause string) *v1alpha1.Stop {
+	return &v1alpha1.Stop{Phase: v1alpha1.PhaseSuperseded, Cause: cause, Overtaken: true}
 }
 
 // IsStuck reports whether a running plan needs a person.

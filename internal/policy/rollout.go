@@ -9,5 +9,5 @@ func IsWaiting(rem *v1alpha1.Remediation) bool {
 
 // HaltsRollout reports whether a plan has gone wrong, so that the other plans of its rollout must not start.
 func HaltsRollout(rem *v1alpha1.Remediation) bool {
-	return rem.Status.Phase == v1alpha1.PhaseFailed || rem.Status.Phase == v1alpha1.PhaseAborted || IsStuck(rem)
+	return (rem.Status.Phase == v1alpha1.PhaseFailed || rem.Status.Phase == v1alpha1.PhaseAborted) && !rem.Status.Retried || IsStuck(rem)
 }

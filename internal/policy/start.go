@@ -135,7 +135,8 @@ func abortMark(c candidate) string {
 	if c.Release.Annotations[v1alpha1.AbortedAnnotation] == "" || HasBackgroundAbortMark(c.Release) && !IsBackground(&c.rem.Status.Plan) {
 		return ""
 	}
-	return "a running Remediation was deleted, which aborted it. To go again, remove the annotation " + v1alpha1.AbortedAnnotation
+	return "a running Remediation was deleted, which aborted it. To go again, remove the annotation " + v1alpha1.AbortedAnnotation +
+		", or run: " + RetryCommand(c.rem)
 }
 
 func earlierAttempt(c candidate) string {
@@ -147,10 +148,11 @@ func earlierAttempt(c candidate) string {
 		return ""
 	}
 	if background {
-		return fmt.Sprintf("Remediation %s for these claims ended as %s. Delete it, or approve this plan by its ID", c.Remediations[i].Name, c.Remediations[i].Status.Phase)
+		return fmt.Sprintf("Remediation %s for these claims ended as %s. Approve this plan by its ID, or run: %s",
+			c.Remediations[i].Name, c.Remediations[i].Status.Phase, RetryCommand(c.rem))
 	}
-	return fmt.Sprintf("Remediation %s ended as %s, and the release has not been Ready since. Delete it, or approve this plan by its ID",
-		c.Remediations[i].Name, c.Remediations[i].Status.Phase)
+	return fmt.Sprintf("Remediation %s ended as %s, and the release has not been Ready since. Approve this plan by its ID, or run: %s",
+		c.Remediations[i].Name, c.Remediations[i].Status.Phase, RetryCommand(c.rem))
 }
 
 // reversalPeriod is how long after a migration its reverse needs an approval. Within that time, a reverted commit is a

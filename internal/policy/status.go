@@ -51,9 +51,9 @@ func Leftovers(status *v1alpha1.RemediationStatus) (left []string) {
 	return left
 }
 
-// HasChangedSomething reports whether any step of a plan has taken effect and has not been undone.
+// HasChangedSomething reports whether any step of a plan has taken effect and has not been undone. A kept copy does not count.
 func HasChangedSomething(status *v1alpha1.RemediationStatus) bool {
-	return slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.Left || s.State == v1alpha1.StepDone })
+	return slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return s.Left || s.State == v1alpha1.StepDone && !s.Kept })
 }
 
 // NeedsRecovery reports whether a plan has ended early and left something changed, and its release is not Ready.
@@ -64,10 +64,4 @@ func NeedsRecovery(status *v1alpha1.RemediationStatus) bool {
 	return slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool {
 		return s.Left || s.State != v1alpha1.StepPending && s.State != v1alpha1.StepUndone
 	})
-}
-
-// DeletionLosesSnapshots reports whether deleting a finished Remediation would also delete the snapshots of objects that
-// its plan has changed and not put back.
-func DeletionLosesSnapshots(rem *v1alpha1.Remediation) bool {
-	return !NeedsRecovery(&rem.Status) && HasChangedSomething(&rem.Status)
 }

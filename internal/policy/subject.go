@@ -59,7 +59,7 @@ const (
 
 func (s Subject) relevance(rem *v1alpha1.Remediation) relevance {
 	switch phase := rem.Status.Phase; {
-	case phase == v1alpha1.PhaseRunning:
+	case phase == v1alpha1.PhaseRunning, IsSetAside(rem):
 		return active
 	case phase == v1alpha1.PhaseSuperseded, s.isForEarlierRelease(rem):
 		return obsolete
@@ -76,7 +76,7 @@ func (s Subject) isForEarlierRelease(rem *v1alpha1.Remediation) bool {
 
 // IsOpen reports whether a plan runs, waits, or has ended without the release recovering.
 func (s Subject) IsOpen(rem *v1alpha1.Remediation) bool {
-	return rem != nil && s.relevance(rem) > obsolete && !rem.Status.ReleaseRecovered
+	return rem != nil && s.relevance(rem) > obsolete && !rem.Status.ReleaseRecovered && !rem.Status.Retried
 }
 
 // IsFailing reports whether the release exists, and its last attempt has failed.
@@ -87,8 +87,8 @@ func (s Subject) BlocksStandingConsent(rem *v1alpha1.Remediation) bool {
 	return s.Release != nil && rem.Status.ReleaseUID == s.Release.UID && EndedBadly(rem)
 }
 
-// EndedBadly reports whether a plan failed or was aborted, and its release has not been Ready since.
+// EndedBadly reports whether a plan failed or was aborted, and its release has not been Ready since, nor has anybody permitted another attempt.
 func EndedBadly(rem *v1alpha1.Remediation) bool {
 	phase := rem.Status.Phase
-	return (phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted) && !rem.Status.ReleaseRecovered
+	return (phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseAborted) && !rem.Status.ReleaseRecovered && !rem.Status.Retried
 }

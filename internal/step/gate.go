@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
 // Gate says why the application may not be disrupted now, or returns "". It also says when to ask again.
@@ -38,6 +40,9 @@ func (r *Runner) passGate(ctx context.Context, i int) (bool, *Pause, error) {
 	if r.steps[i].Window.Role == BeginsStop {
 		// What was made ready for the stop would be stale by the next window.
 		return false, nil, r.retreat(ctx, Result{Retreat: r.preparationOf(i), Message: "the window has closed before the stop"})
+	}
+	if r.canWaitAside() {
+		return false, nil, r.stop(ctx, &v1alpha1.Stop{Phase: v1alpha1.PhaseAwaitingApproval, Cause: why})
 	}
 	// The wait may last for days, so an interruption stops even a plan that is partly done.
 	stop, err := r.Env.Interrupted(ctx)

@@ -57,7 +57,10 @@ func (r *Runner) summarise(ctx context.Context, i int) {
 func (r *Runner) reportGoingBack(ctx context.Context) {
 	run := r.status.Run
 	if run.Stop != nil {
-		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonPuttingBack, "Putting things back: %s", run.Stop.Cause).For("back"))
+		// A plan that only waits for its window has nothing to put back but its locks.
+		if run.Stop.Phase != v1alpha1.PhaseAwaitingApproval {
+			r.Env.Emit(ctx, event.Normal(v1alpha1.ReasonPuttingBack, "Putting things back: %s", run.Stop.Cause).WarnIf(run.Stop.Phase != v1alpha1.PhaseSuperseded).For("back"))
+		}
 		return
 	}
 	r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonPostponed,

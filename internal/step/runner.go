@@ -114,11 +114,16 @@ func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonGoingForward,
 			"Going on although %s: the plan is past its point of no return", stop.Cause).For("forward"))
 		return nil
+	case r.insists(ctx, stop):
+		return nil
 	}
 	return r.stop(ctx, stop)
 }
 
 func (r *Runner) stop(ctx context.Context, stop *v1alpha1.Stop) error {
+	if r.status.Run.Stop == nil && stop.SetsAside() {
+		r.setAside(stop)
+	}
 	r.status.Run.Stop, r.status.Progress = cmp.Or(r.status.Run.Stop, stop), nil
 	return r.Env.Save(ctx)
 }
@@ -132,7 +137,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		r.reportGoingBack(ctx)
 	}
 	if run == nil {
-		r.record(i).State = after
+		r.record(i).State, r.record(i).Kept = after, false
 		return nil, nil
 	}
 	if !back && (r.record(i).State != during || s.Window.Role == BeginsStop && s.Window.NothingStopped != nil && s.Window.NothingStopped()) {
@@ -196,7 +201,7 @@ func afterFailure(err error) Result {
 // Its record stays Pending, since a Commit step that has begun would count as having taken effect.
 func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
 	stop, err := r.Env.Outdated(ctx, r.committed(""))
-	if stop == nil && err == nil {
+	if err == nil && (stop == nil || r.insists(ctx, stop)) {
 		return true, nil, nil
 	}
 	if ctx.Err() != nil {

@@ -87,6 +87,9 @@ func (c *schedule) retreating() (steps []int) {
 func (c *schedule) next() (index int, back bool) {
 	stopped, retreating := c.status.Run.Stop != nil, c.retreating()
 	for i, s := range slices.Backward(c.steps) {
+		if c.status.Run.Stop.SetsAside() && IsKept(*c.record(i)) {
+			continue
+		}
 		if begun(*c.record(i)) && (stopped || slices.Contains(retreating, i)) && !c.committed(s.Unit) {
 			return i, true
 		}

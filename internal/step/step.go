@@ -32,6 +32,7 @@ type Step struct {
 	Effect Effect
 	Window Window
 	Report Report
+	Keep   Keep
 
 	Limit Limit
 	// Watch lists the objects whose changes may end the step's waiting.

@@ -83,10 +83,10 @@ spec:
         (request.resource.resource == 'remediations' || object.spec == oldObject.spec) &&
         object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        variables.set.all(k, k in variables.approvals || k == 'helm-remediator.dev/approved-by') &&
-        variables.removed.all(k, k in variables.approvals || k == 'helm-remediator.dev/aborted')
+        variables.set.all(k, k in variables.approvals || k in ['helm-remediator.dev/approved-by', 'helm-remediator.dev/retry']) &&
+        variables.removed.all(k, k in variables.approvals || k in ['helm-remediator.dev/aborted', 'helm-remediator.dev/retry'])
       reason: Forbidden
-      message: on call, you may only approve a plan, take that back, or abort it
+      message: on call, you may only approve a plan, take that back, abort it or retry it
     - expression: >-
         variables.set.all(k, !(k in variables.approvals) ||
         variables.signed && variables.now['helm-remediator.dev/approved-by'] == variables.now[k] + ' ' + request.userInfo.username) ||

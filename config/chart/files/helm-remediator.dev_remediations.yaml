@@ -414,6 +414,10 @@ spec:
                   Restore names the backup claim, as namespace/name, whose data the plan restores.
                   Such a plan starts only if its ID is approved.
                 type: string
+              retried:
+                description: Retried is true once somebody has permitted another attempt
+                  after this Failed or Aborted plan.
+                type: boolean
               run:
                 description: Run is the controller's own record of a plan that has
                   started.
@@ -443,12 +447,20 @@ spec:
                       the controller has suspended it.
                     format: int64
                     type: integer
+                  inputs:
+                    description: Inputs is a digest of the chart's version and the
+                      values that Flux had attempted when the plan was confirmed.
+                    type: string
                   notes:
                     additionalProperties:
                       type: string
                     description: Notes are what the steps record before they make
                       a change, such as a replica count to restore.
                     type: object
+                  overtaken:
+                    description: Overtaken counts how often the plan has given way
+                      to a newer chart, values or spec.
+                    type: integer
                   retreat:
                     description: Retreat is set while steps are undone in order to
                       be tried again.
@@ -471,6 +483,15 @@ spec:
                   revision:
                     description: Revision is the newest Helm revision before the retry.
                     type: integer
+                  round:
+                    description: Round begins at 1, and grows whenever a plan that
+                      was set aside is taken up again.
+                    type: integer
+                  setAside:
+                    description: |-
+                      SetAside is set while a plan that has begun does not hold its release. It waits for its window, or it is Superseded
+                      and goes on if Flux's next attempt meets the same blockers.
+                    type: boolean
                   shield:
                     description: |-
                       Shield is set if Git would undo the suspension. The controller then makes the release's Kustomization ignore
@@ -520,8 +541,14 @@ spec:
                         description: Cause names what went wrong, or who stopped the
                           plan.
                         type: string
+                      overtaken:
+                        description: Overtaken is set if the cause is a newer chart,
+                          values or spec.
+                        type: boolean
                       phase:
                         description: Phase is the phase that the plan will end in.
+                          It is AwaitingApproval if the plan only stops until its
+                          window opens.
                         enum:
                         - AwaitingApproval
                         - Blocked
@@ -575,6 +602,10 @@ spec:
                         ID identifies the step in its plan, and stays the same in every version. Plans that the first
                         released version stored have no step IDs.
                       type: string
+                    kept:
+                      description: Kept is set if the step's work, such as a first
+                        copy, stays in place while the plan is set aside.
+                      type: boolean
                     left:
                       description: Left is set if the step has left something alone,
                         instead of starting it or putting it back. Message says what.

@@ -64,14 +64,19 @@ func (d Decision) Admits() bool { return d.Reason == "" }
 // Start decides whether a plan may start. If it may, and moves data, it has a slot from then on.
 func (a *Admission) Start(ctx context.Context, rem *v1alpha1.Remediation) (Decision, error) {
 	p := a.Pass
+	closed, prepared := a.window(), rem.Status.Run != nil && rem.Status.Run.AwaitsWindow
 	if decision := a.Consent(rem); !decision.Admits() {
+		if prepared && !closed.Admits() && !decision.NeedsPerson {
+			// Flux attempts the release again once it is no longer held, which is not what the plan waits for.
+			return closed, nil
+		}
 		return decision, nil
 	}
 	if a.Paused {
 		return Decision{Reason: v1alpha1.WaitPaused, Message: "the controller has --paused, and starts no plan"}, nil
 	}
 	// A copy can be made ahead of the window. Any other plan would hold the release for nothing.
-	if closed := a.window(); closed.NeedsPerson || !closed.Admits() && !policy.MovesData(&rem.Status.Plan) {
+	if closed.NeedsPerson || !closed.Admits() && (prepared || !policy.MovesData(&rem.Status.Plan)) {
 		return closed, nil
 	}
 	var why string

@@ -25,7 +25,7 @@ const leftFor = 24 * time.Hour
 // NeedsOf returns the reasons for which a Remediation needs a person.
 func NeedsOf(rem *v1alpha1.Remediation, now time.Time) (reasons []string) {
 	status := &rem.Status
-	open := !status.ReleaseRecovered && status.Phase != v1alpha1.PhaseSuperseded
+	open := !status.ReleaseRecovered && !status.Retried && (status.Phase != v1alpha1.PhaseSuperseded || policy.IsSetAside(rem))
 	if stalled := apimeta.FindStatusCondition(status.Conditions, meta.StalledCondition); stalled != nil && open {
 		reasons = append(reasons, stalled.Reason)
 	}

@@ -111,7 +111,7 @@ func (c planCollector) Collect(samples chan<- prometheus.Metric) {
 		}
 		phases[rem.Status.Phase]++
 		holders[client.ObjectKeyFromObject(&rem)] = rem.Status.Phase == v1alpha1.PhaseRunning
-		if rem.Status.Run != nil && rem.Status.Run.AwaitsWindow {
+		if rem.Status.Phase == v1alpha1.PhaseRunning && rem.Status.Run != nil && rem.Status.Run.AwaitsWindow {
 			awaitingWindow++
 		}
 		for _, reason := range NeedsOf(&rem, time.Now()) {

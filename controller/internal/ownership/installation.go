@@ -59,7 +59,7 @@ func claimOf(rem *v1alpha1.Remediation) int {
 		return -1
 	case owner.DiagnoseOnly:
 		return 0
-	case rem.Status.Phase.Finished():
+	case policy.HasEnded(rem):
 		return 1
 	}
 	return 2

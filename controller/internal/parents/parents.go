@@ -133,7 +133,8 @@ func (r Retrier) awaitedUnits(ctx context.Context, awaited []flux.UnitRef, line 
 func (r Retrier) recheckHealth(ctx context.Context, line []flux.Unit) error {
 	for i, u := range line {
 		if u.Kind == kustomizev1.KustomizationKind && line[i-1].IsReady() && conditions.IsFalse(u.Object, meta.ReadyCondition) {
-			if err := u.RequestReconcile(ctx, r.Pass.Client, string(r.Record.UID)); err != nil {
+			// That only saves time, so a refusal is no error.
+			if err := u.RequestReconcile(ctx, r.Pass.Client, string(r.Record.UID)); step.IgnoreFinal(err) != nil {
 				return err
 			}
 		}

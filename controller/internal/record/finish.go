@@ -40,15 +40,12 @@ func (r *Record) Finish(ctx context.Context, phase v1alpha1.Phase, message strin
 	status, ending, advice := &r.Status, endings[phase], ""
 	// A request that the storage has not met still stands, so another attempt would add nothing.
 	if ending.bad && !policy.GoalOf(&status.Plan).IsRequested() && (status.Run == nil || status.Run.Shortfall == "") {
-		advice = ". To permit another attempt, delete Remediation " + r.Name
-		if policy.DeletionLosesSnapshots(r.Remediation) {
-			advice += ", which deletes its snapshots too"
-		}
+		advice = ". For another attempt: " + policy.RetryCommand(r.Remediation)
 	}
 	r.Emit(ctx, event.Normal(ending.reason, "Plan %s %s: %s%s", status.PlanID, ending.words, message, advice).WarnIf(ending.bad).For("end"))
 	status.Phase, status.Message, status.FinishedAt, status.Progress = phase, message, new(metav1.NewTime(r.pass.Clock.Now())), nil
 	if status.Run != nil {
-		status.Run.Stuck, status.Run.AwaitsWindow = "", false
+		status.Run.Stuck, status.Run.AwaitsWindow, status.Run.SetAside = "", false, false
 	}
 	status.ReleaseRecovered = phase == v1alpha1.PhaseSucceeded || policy.HasLapsed(r.Remediation)
 	if err := r.Save(ctx); err != nil {
@@ -56,6 +53,21 @@ func (r *Record) Finish(ctx context.Context, phase v1alpha1.Phase, message strin
 	}
 	metrics.CountOutcome(status)
 	return nil
+}
+
+// SetAside ends a round of the plan in the phase of its stop. The plan keeps its consent and its request.
+func (r *Record) SetAside(ctx context.Context, message string) error {
+	status, run := &r.Status, r.Status.Run
+	if run.Stop.Overtaken {
+		r.Emit(ctx, event.Normal(v1alpha1.ReasonSuperseded, "Plan %s is superseded: %s", status.PlanID, message).For("end"))
+		status.Phase, status.FinishedAt = v1alpha1.PhaseSuperseded, new(metav1.NewTime(r.pass.Clock.Now()))
+	} else {
+		status.Phase, status.WaitReason = v1alpha1.PhaseAwaitingApproval, v1alpha1.WaitWindowClosed
+	}
+	status.Message, status.Progress = message, nil
+	run.SetAside, run.AwaitsWindow = true, !run.Stop.Overtaken
+	run.Stop, run.Retreat, run.Stuck, run.AwaitsUser = nil, nil, "", false
+	return r.Save(ctx)
 }
 
 // CloseRequest takes whatever has asked for the plan off the release.

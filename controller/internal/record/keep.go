@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,9 +36,10 @@ func (r *Record) MarkRecovered(ctx context.Context) error {
 	return r.Save(ctx)
 }
 
-// RemoveFinalizer takes our finalizer off a Remediation that is not running, and off its Secrets.
+// RemoveFinalizer takes our finalizer off a Remediation that neither runs nor is set aside, and off its Secrets.
 func (r *Record) RemoveFinalizer(ctx context.Context) error {
-	if !controllerutil.ContainsFinalizer(r.Remediation, v1alpha1.Finalizer) || len(r.Status.Undelivered) > 0 || r.pass.DiagnoseOnly {
+	if !controllerutil.ContainsFinalizer(r.Remediation, v1alpha1.Finalizer) || len(r.Status.Undelivered) > 0 || r.pass.DiagnoseOnly ||
+		policy.IsSetAside(r.Remediation) {
 		return nil
 	}
 	if err := r.settleSecrets(ctx); err != nil {
@@ -46,18 +48,23 @@ func (r *Record) RemoveFinalizer(ctx context.Context) error {
 	return client.IgnoreNotFound(kube.Patch(ctx, r.pass.Client, r.Remediation, func() { controllerutil.RemoveFinalizer(r.Remediation, v1alpha1.Finalizer) }))
 }
 
+func (r *Record) secrets(ctx context.Context) ([]corev1.Secret, error) {
+	var list corev1.SecretList
+	err := r.pass.Client.List(ctx, &list, client.InNamespace(r.Namespace),
+		client.MatchingLabels{v1alpha1.ReleaseLabel: r.Spec.Release, v1alpha1.PlanLabel: r.Status.PlanID})
+	// An earlier attempt at the same plan may have left its own.
+	return slices.DeleteFunc(list.Items, func(secret corev1.Secret) bool {
+		return strings.TrimSuffix(secret.Name, keptSuffix) != r.secretName(secret.Annotations[holdsAnnotation])
+	}), err
+}
+
 func (r *Record) settleSecrets(ctx context.Context) error {
-	var secrets corev1.SecretList
-	if err := r.pass.Client.List(ctx, &secrets, client.InNamespace(r.Namespace),
-		client.MatchingLabels{v1alpha1.ReleaseLabel: r.Spec.Release, v1alpha1.PlanLabel: r.Status.PlanID}); err != nil {
+	secrets, err := r.secrets(ctx)
+	if err != nil {
 		return err
 	}
 	keep := policy.NeedsRecovery(&r.Status)
-	for _, secret := range secrets.Items {
-		// An earlier attempt at the same plan may have left its own.
-		if strings.TrimSuffix(secret.Name, keptSuffix) != r.secretName(secret.Annotations[holdsAnnotation]) {
-			continue
-		}
+	for _, secret := range secrets {
 		if keep && secret.DeletionTimestamp != nil {
 			if err := r.rescue(ctx, &secret); err != nil {
 				return err

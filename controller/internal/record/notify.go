@@ -67,6 +67,6 @@ func (r *Record) keepsIncidentOpen(reason string) bool {
 	case reason == v1alpha1.ReasonWaitingForFlux && r.pass.Release != nil && r.pass.Release.Spec.Suspend:
 		return true
 	default:
-		return len(policy.Leftovers(status)) > 0 || run.Stop != nil || run.Stuck != "" || run.AwaitsUser
+		return len(policy.Leftovers(status)) > 0 || run.Stop != nil && run.Stop.Phase != v1alpha1.PhaseAwaitingApproval || run.Stuck != "" || run.AwaitsUser
 	}
 }

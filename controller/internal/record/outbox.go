@@ -28,7 +28,7 @@ func (r *Record) Emit(ctx context.Context, e event.Event) {
 	if isQuiet(&r.Status) {
 		e.Type = corev1.EventTypeNormal
 	}
-	stamped := r.store.events.stamp(r.release().UID, e.For(string(r.UID)+"/"+e.Cause))
+	stamped := r.store.events.stamp(r.release().UID, e.For(r.Token()+"/"+e.Cause))
 	switch waiting := r.Status.Undelivered; {
 	case r.memory.sent[stamped.Key] || slices.ContainsFunc(waiting, func(other v1alpha1.Event) bool { return other.Key == stamped.Key }):
 	case len(waiting) >= maxUndelivered:

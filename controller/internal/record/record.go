@@ -67,6 +67,14 @@ func (r *Record) Save(ctx context.Context) error {
 	return nil
 }
 
+// Token identifies the plan's present round. What happens once in a plan may happen again in its next round.
+func (r *Record) Token() string {
+	if run := r.Status.Run; run != nil && run.Round > 1 {
+		return fmt.Sprint(r.UID, "-", run.Round)
+	}
+	return string(r.UID)
+}
+
 // Patch changes the Remediation's metadata or spec, and keeps the changes to its status that are not saved yet.
 func (r *Record) Patch(ctx context.Context, change func(*v1alpha1.Remediation)) error {
 	sent := r.DeepCopy()

@@ -125,12 +125,24 @@ func CheckSize(plan *remediate.Plan) error {
 
 // Freeze stores the plan that has been confirmed under the hold.
 func (r *Record) Freeze(ctx context.Context, plan *remediate.Plan) error {
+	r.memory.frozenFor = ""
 	return r.put(ctx, planKey, plan)
+}
+
+// ClearSnapshots empties the snapshots of a round that has put everything back, so that the next takes its own.
+func (r *Record) ClearSnapshots(ctx context.Context) error {
+	secrets, err := r.secrets(ctx)
+	for _, secret := range secrets {
+		if key := secret.Annotations[holdsAnnotation]; key != planKey && err == nil {
+			err = r.PutSnapshot(ctx, key, nil)
+		}
+	}
+	return err
 }
 
 // FrozenPlan returns what Freeze has stored.
 func (r *Record) FrozenPlan(ctx context.Context) (*remediate.Plan, error) {
-	if r.memory.frozenFor == r.UID {
+	if r.memory.frozenFor == r.Token() {
 		return r.memory.frozen, nil
 	}
 	var stored json.RawMessage
@@ -148,6 +160,6 @@ func (r *Record) FrozenPlan(ctx context.Context) (*remediate.Plan, error) {
 	if err != nil {
 		return nil, step.Stuckf(v1alpha1.StuckPlanUnreadable, "%w", err)
 	}
-	r.memory.frozen, r.memory.frozenFor = plan, r.UID
+	r.memory.frozen, r.memory.frozenFor = plan, r.Token()
 	return plan, nil
 }

@@ -3,8 +3,6 @@ package record
 import (
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -18,9 +16,9 @@ type Memory struct {
 	redeliverAt time.Time
 	// errorShownAt is when an error was last written into a plan's status.
 	errorShownAt time.Time
-	// frozen is the stored plan of the Remediation frozenFor.
+	// frozen is the stored plan of the round whose token is frozenFor.
 	frozen    *remediate.Plan
-	frozenFor types.UID
+	frozenFor string
 }
 
 // Store opens the records of one release's plans, during one pass.

@@ -176,6 +176,7 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
 		all.whileStopping = last.CheckNode
 	}
+	c.keepCopy(all, all.steps[launchLast][0].ID)
 	return all
 }
 

@@ -23,6 +23,16 @@ func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVo
 	case c.Vacant:
 		added, by = usageByQuota(staging), "the staging claim needs"
 	}
+	// The quota counts a kept staging claim already. The plan uses it, or runs only once it is gone.
+	if kept, err := c.keptStaging(ctx); err != nil {
+		return err
+	} else if kept != nil {
+		for name, amount := range usageByQuota(kept) {
+			rest := added[name].DeepCopy()
+			rest.Sub(amount)
+			added[name] = rest
+		}
+	}
 	return c.reserveQuota(ctx, added, by)
 }
 

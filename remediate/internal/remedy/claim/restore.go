@@ -167,6 +167,7 @@ func (restoring) layout(c *planned, setup remedy.Setup) layout {
 		c.step(step.Routine, "start-restore", "Start copying the backup of %s", v1alpha1.ReasonCopyStarted, inOrder(m.CheckSource, fill.Start), fill.Remove),
 		c.step(step.Prominent, "copy-backup", "Copy and verify the backup of %s", v1alpha1.ReasonCopied, inOrder(m.CheckSource, fill.Finish), nil),
 		c.step(step.Hidden, "remove-restore", "Remove the mover of %s", v1alpha1.ReasonCleanedUp, fill.Remove, nil))
+	c.keepCopy(all, "")
 	return all
 }
 
