@@ -48,6 +48,17 @@ var statements = []statement{
 	{says(`succeeded: the release is Ready on revision (\d+)`), func(t *telling, v *view, m []string) error {
 		return errors.Join(wasDeployed(v, m[1]), t.nothingLeft(v), t.workloadStarted(v))
 	}},
+	{says(`succeeded: these claims were changed to follow their template: ([\w, -]+)`), func(t *telling, v *view, m []string) (err error) {
+		for name := range strings.SplitSeq(m[1], ", ") {
+			before, now := t.start.claims[name], v.claims[name]
+			err = errors.Join(err, unless(before == nil || now == nil || !reflect.DeepEqual(before.Spec, now.Spec), "claim %s is as it was", name))
+		}
+		return errors.Join(err, t.nothingLeft(v), t.workloadStarted(v))
+	}},
+	{says(`OBJECT has grown to (\w+)$`), func(_ *telling, v *view, m []string) error {
+		claim := v.claims[m[2]]
+		return unless(claim == nil || claim.Status.Capacity.Storage().String() == m[3], "it has another size")
+	}},
 	{says(`Helm has deployed revision (\d+) since`), func(_ *telling, v *view, m []string) error { return wasDeployed(v, m[1]) }},
 	{says(`Set volume ([\w-]+) of claim [\w-]+ (?:back )?to (\w+)`), func(_ *telling, v *view, m []string) error {
 		volume := v.volumes[m[1]]

@@ -158,21 +158,21 @@ func HasBackgroundAbortMark(hr *helmv2.HelmRelease) bool {
 	return strings.HasSuffix(hr.Annotations[v1alpha1.AbortedAnnotation], backgroundMark)
 }
 
-// repetition keeps standing consent from changing a claim in the same way again and again. If a webhook or an operator
-// changes the claim back, it would otherwise be migrated for ever.
+// repetition keeps standing consent from starting a claim's change that an earlier plan has had. If that plan has failed or was aborted,
+// its release may be Ready all the same. If it has succeeded, something changes the claim back, and would have it migrated for ever.
 func repetition(c candidate) string {
 	plan := &c.rem.Status.Plan
 	if c.consent != v1alpha1.AllowAnnotation || !IsBackground(plan) {
 		return ""
 	}
 	for _, earlier := range c.Remediations {
-		if earlier.Status.Phase != v1alpha1.PhaseSucceeded {
+		if phase := earlier.Status.Phase; !phase.Finished() || phase == v1alpha1.PhaseSuperseded || earlier.Status.Retried {
 			continue
 		}
 		for _, b := range plan.Blockers {
 			if slices.ContainsFunc(earlier.Status.Blockers, func(then v1alpha1.Blocker) bool { return then.String() == b.String() && sharesTarget(then, b) }) {
-				return fmt.Sprintf("plan %s has changed %s in this way before, and something has changed it back. To approve this plan: %s",
-					earlier.Status.PlanID, b, ApproveCommand(c.Release, plan.PlanID))
+				return fmt.Sprintf("Remediation %s had the same change of %s, and ended as %s. To approve this plan: %s",
+					earlier.Name, b, earlier.Status.Phase, ApproveCommand(c.Release, plan.PlanID))
 			}
 		}
 	}

@@ -25,14 +25,19 @@ func TestOnlyAReasonHasClaimsLookedAt(t *testing.T) {
 	}
 }
 
-func TestStandingConsentDoesNotChaseAClaim(t *testing.T) {
+func TestStandingConsentRepeatsNoClaimsChange(t *testing.T) {
 	g, hr := NewWithT(t), allowedRelease()
 	earlier, again := migration("earlier", "a", "b"), migration("again", "c", "b")
-	earlier.Status.Phase, again.Status.LaggingClaims = v1alpha1.PhaseSucceeded, true
-	g.Expect(Subject{Release: hr}.WouldStart(again.Status.Plan, time.Now()).Reason).To(Equal(None))
-	verdict := Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now())
-	g.Expect(verdict.Message).To(ContainSubstring("something has changed it back"))
-	g.Expect(verdict.NeedsApproval()).To(BeTrue())
+	earlier.Status.ReleaseRecovered, again.Status.LaggingClaims = true, true
+	for phase, want := range map[v1alpha1.Phase]Reason{
+		v1alpha1.PhaseSucceeded: Reversal, v1alpha1.PhaseFailed: Reversal, v1alpha1.PhaseAborted: Reversal, v1alpha1.PhaseSuperseded: None,
+	} {
+		earlier.Status.Phase = phase
+		verdict := Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now())
+		g.Expect(verdict.Reason).To(Equal(want), "after a plan that is %s", phase)
+	}
+	earlier.Status.Phase, earlier.Status.Retried = v1alpha1.PhaseFailed, true
+	g.Expect(Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now()).Reason).To(Equal(None))
 }
 
 func TestAbortMarkOfLaggingClaimsHoldsUpNoRepair(t *testing.T) {

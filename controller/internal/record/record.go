@@ -121,9 +121,9 @@ func SetConditions(rem *v1alpha1.Remediation, now time.Time) {
 	set(meta.StalledCondition, stuck || !running && !isQuiet(status) && status.Phase != v1alpha1.PhaseSucceeded && status.Phase != v1alpha1.PhaseSuperseded)
 }
 
-// isQuiet reports whether a plan raises no alarm, because its release works and the plan has not begun.
+// isQuiet reports whether a plan raises no alarm, because its release works and the plan waits or has never run.
 func isQuiet(status *v1alpha1.RemediationStatus) bool {
-	return policy.IsBackground(&status.Plan) && status.Run == nil
+	return policy.IsBackground(&status.Plan) && (status.Run == nil || status.Phase == v1alpha1.PhaseAwaitingApproval)
 }
 
 // WithRunbook ends a message with the link to the manual's page on a reason.
