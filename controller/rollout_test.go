@@ -48,3 +48,24 @@ func TestFailureHoldsBackItsRolloutWithNoCommandRunning(t *testing.T) {
 	waiting.release.Update(apitest.Annotation(v1alpha1.ApproveAnnotation, waiting.plan().Status.PlanID))
 	r.Expect(waiting.reconcile()).To(inPhase(v1alpha1.PhaseRunning), "a person can approve it again")
 }
+
+func TestFailureHoldsBackAnOvertakenPlanOfItsRollout(t *testing.T) {
+	r := newRig(t)
+	overtaken := r.fail(withAddress, headless)
+	failing := r.fail(remedytest.Job(""), remedytest.Job("hostname: other"), func(hr *helmv2.HelmRelease) { hr.Name = "failing" })
+	for _, member := range []*rig{overtaken, failing} {
+		member.reconcile()
+		apitest.Change(r.ns, member.plan().Name, func(rem *v1alpha1.Remediation) { rem.Spec.Rollout = "one" })
+	}
+	overtaken.approve(overtaken.plan().Status.PlanID)
+	overtaken.start()
+	overtaken.release.Publish("9.0.0")
+	overtaken.until(inPhase(v1alpha1.PhaseSuperseded))
+	failing.abort()
+	failing.runToItsEnd()
+
+	overtaken.release.FailUpgrade(headless)
+	overtaken.reconcile()
+	r.Expect(overtaken.reconcile()).To(And(inPhase(v1alpha1.PhaseAborted), saying("consent was withdrawn")))
+	r.Expect(overtaken.service().Spec.ClusterIP).NotTo(Equal(corev1.ClusterIPNone))
+}

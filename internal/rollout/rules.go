@@ -95,7 +95,7 @@ type Member struct {
 
 // IsUnderWay reports whether the plan runs, or has an approval by which it will.
 func (m *Member) IsUnderWay() bool {
-	return m.Phase == v1alpha1.PhaseRunning || m.Phase == v1alpha1.PhaseAwaitingApproval && policy.Approves(m.Subject.Release, m.PlanID)
+	return m.Phase == v1alpha1.PhaseRunning || m.awaitsStart() && policy.Approves(m.Subject.Release, m.PlanID)
 }
 
 func (m *Member) update(rem *v1alpha1.Remediation) {
@@ -131,7 +131,7 @@ func failuresAmong(all []*plans.Subject, members []*Member) failures {
 
 // standingOf also returns the plan that holds the member back, if one does.
 func (r Request) standingOf(m *Member, earlier failures) (Standing, *v1alpha1.Remediation) {
-	waits, runs := m.Phase == v1alpha1.PhaseAwaitingApproval, m.Phase == v1alpha1.PhaseRunning
+	waits, runs := m.awaitsStart(), m.Phase == v1alpha1.PhaseRunning
 	canBeHeld := !r.PastFailures && (waits || runs) && !policy.IsStuck(m.Remediation)
 	switch equal := earlier.byGroup[GroupOf(m.Remediation)]; {
 	case len(r.PlanIDs) > 0 && !slices.Contains(r.PlanIDs, m.PlanID):
@@ -199,6 +199,11 @@ func New(all []*plans.Subject, request Request) *Rollout {
 		}
 	}
 	return r
+}
+
+// awaitsStart also holds for a plan that a commit has overtaken, since that may go on.
+func (m *Member) awaitsStart() bool {
+	return m.Phase == v1alpha1.PhaseAwaitingApproval || m.Remediation != nil && policy.IsSetAside(m.Remediation)
 }
 
 // Event is something that has happened to a member.
