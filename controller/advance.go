@@ -20,6 +20,7 @@ type advanceStage struct {
 	records *record.Store
 	consent admission.ConsentKeeper
 
+	follow followStage
 	hold   holdStage
 	repair repairStage
 	retry  retryStage
@@ -46,6 +47,9 @@ func (s advanceStage) run(ctx context.Context, rem *v1alpha1.Remediation) error 
 	if err := s.consent.Keep(ctx, true); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Cannot keep the release's annotations from its Kustomization")
 		p.RequeueAfter(time.Second)
+	}
+	if err := s.follow.open(ctx, rem); err != nil {
+		return err
 	}
 	for status.Phase == v1alpha1.PhaseRunning {
 		stage := status.Run.Stage

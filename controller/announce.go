@@ -73,7 +73,9 @@ func describeBlocker(b v1alpha1.Blocker, lags bool) string {
 		}
 	}
 	text := fmt.Sprintf("%s cannot change %s.", b, strings.Join(what, "; "))
-	if lags {
+	if b.Remedy == v1alpha1.MoveClaim {
+		text = b.String() + " gets a new name."
+	} else if lags {
 		text = fmt.Sprintf("%s lags behind its StatefulSet's template, which has changed %s.", b, strings.Join(what, "; "))
 	} else if len(what) == 0 {
 		text = b.String() + " is in the way."

@@ -32,7 +32,7 @@ func (s proposeStage) rest(ctx context.Context) (policy.Goal, error) {
 		if plan != nil {
 			return goal, nil
 		}
-		why, settled, *s.owesLook = "no claim lags behind its template any more", true, false
+		why, settled, *s.owesLook = "the claims need nothing any more", true, false
 	} else {
 		s.planner.forget()
 	}

@@ -132,7 +132,8 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 		return nil, nil
 	}
 	if !found || refused || marked || m.advised != adviceKey(hr) || m.owesLook && conditions.IsTrue(hr, helmv2.ReleasedCondition) ||
-		hr.Annotations[v1alpha1.AbortedAnnotation] != "" || hr.Annotations[v1alpha1.RetryAnnotation] != "" || hr.Annotations[v1alpha1.RestoreAnnotation] != "" {
+		hr.Annotations[v1alpha1.AbortedAnnotation] != "" || hr.Annotations[v1alpha1.RetryAnnotation] != "" || hr.Annotations[v1alpha1.RestoreAnnotation] != "" ||
+		hr.Annotations[v1alpha1.MoveClaimsAnnotation] != "" || hr.Annotations[v1alpha1.MovingAnnotation] != "" {
 		return m, nil
 	}
 	for i := range list.Items {

@@ -22,6 +22,7 @@ type memory struct {
 	owner         ownership.Sighting
 	diagnosis     diagnosis
 	timers        map[string]time.Time
+	moveTimers    map[string]time.Time
 	approvedInGit bool
 	advised       string
 	owesLook      bool
@@ -70,6 +71,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 	steps := stepRunner{pass: p, session: session, admission: admit, limits: r.Limits, timers: &m.timers}
 	advance := advanceStage{
 		pass: p, records: records, consent: consent,
+		follow: followStage{pass: p, events: events, session: session, timers: &m.moveTimers},
 		hold:   holdStage{pass: p, planner: plans, session: session, stepLimit: r.Limits.Step},
 		repair: repairStage{pass: p, session: session, steps: steps},
 		retry:  retryStage{pass: p, admission: admit},
@@ -106,7 +108,8 @@ func (s *stages) run(ctx context.Context) error {
 		return s.events.Emit(ctx, p.Release, event.Warning(v1alpha1.ReasonStuck, "Plan %s stands still, and its application may be down: "+
 			"the only controller that is left for it has --diagnose-only. Run one without that flag until the plan has ended", running.Status.PlanID))
 	}
-	err := s.inOrder(ctx, running)
+	// A move that cannot be followed must not hold up a plan.
+	err := errors.Join(s.advance.follow.run(ctx), s.inOrder(ctx, running))
 	cause := err
 	if errors.Is(err, cluster.ErrConnecting) {
 		_, cause = s.session.Outage()

@@ -11,9 +11,10 @@ import (
 )
 
 // Claims is the goal of making the claims of a deployed release's StatefulSets follow their templates.
+// A move that is asked for goes first.
 type Claims struct{}
 
-// Plan returns nil if no claim lags, or if the release's account may not look.
+// Plan returns nil if no claim lags or is to move, or if the release's account may not look.
 func (Claims) Plan(ctx context.Context, request Request) (*Plan, error) {
 	p := newPlanner(request)
 	history, err := p.readHistory(ctx)
@@ -22,6 +23,9 @@ func (Claims) Plan(ctx context.Context, request Request) (*Plan, error) {
 	}
 	if err != nil {
 		return nil, unlessUnusable(err)
+	}
+	if plan, err := p.armMoves(ctx); plan != nil || err != nil || request.KeepClaims {
+		return plan, unlessUnusable(err)
 	}
 	blockers, err := statefulset.Lagging(ctx, &p.Draft)
 	if len(blockers) == 0 {

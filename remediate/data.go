@@ -48,6 +48,9 @@ func (p *planner) reportResumedLosses(ctx context.Context) error {
 // reportUpgradeLosses adds to the plan the data that an upgrade would lose. Stalls says that the upgrade fails until this plan has run.
 func (p *planner) reportUpgradeLosses(ctx context.Context, target *release.Target, stalls bool) error {
 	losses, err := loss.InUpgrade(ctx, p.Cluster, target)
+	if err == nil {
+		losses, err = p.withoutMoved(ctx, target, losses)
+	}
 	return p.reportLosses(losses, stalls, err)
 }
 

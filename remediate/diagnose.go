@@ -110,11 +110,15 @@ func (p *planner) run(ctx context.Context, target *release.Target) (*Plan, error
 }
 
 func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan, error) {
+	blockers, err := p.withMoves(ctx, blockers)
+	if err != nil {
+		return nil, err
+	}
 	for _, b := range blockers {
 		if err := p.planBlocker(ctx, b); err != nil {
 			return nil, err
 		}
-		if p.request.Pins {
+		if p.request.Pins && b.Move == nil {
 			pin, err := p.pin(ctx, b)
 			if err != nil {
 				return nil, err

@@ -18,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
@@ -36,6 +37,8 @@ type planner struct {
 	uninstalled map[string]bool
 	// next are the blockers of the crds folder that come after the first.
 	next []*remedy.Blocker
+	// moving are the moves of claims that the plan has a blocker for.
+	moving []terms.Move
 	// drift is set if the target is the deployed revision. Only the objects that the error names count then, since Flux may ignore the others.
 	drift bool
 	// unstored says why the target is unknown, if it is.

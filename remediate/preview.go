@@ -172,6 +172,9 @@ func (p *planner) preview(ctx context.Context) (*Plan, error) {
 		}
 	}
 	p.checkDeployedKinds(deployed)
+	if err := p.noteMoves(ctx); err != nil {
+		return nil, err
+	}
 	blockers, _, err := p.detect(ctx)
 	if err != nil {
 		return nil, err

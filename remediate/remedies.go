@@ -31,6 +31,7 @@ var remedies = []*remedy.Remedy{
 	claim.Rebind,
 	claim.Expand,
 	claim.RestoreBackup,
+	claim.Move,
 	workload.Remedy,
 	strategy.Remedy,
 	job.Remedy,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
@@ -23,10 +22,7 @@ func HasClaims(ctx context.Context, request Request) (bool, error) {
 // checkUninstall adds a problem if a failed retry would make Flux uninstall the release and delete data.
 // It goes by the upgrade's settings even after a failed install, since with a revision in storage the retry is an upgrade.
 func (p *planner) checkUninstall(ctx context.Context, blockers []*remedy.Blocker) error {
-	var objects []*kube.Object
-	for _, obj := range p.Target.Objects {
-		objects = append(objects, obj.Want)
-	}
+	objects := p.Target.Wanted()
 	if p.Target.Unknown {
 		objects = slices.Clone(p.Target.Dropped)
 		for _, b := range blockers {

@@ -28,6 +28,8 @@ const (
 	// AcceptDeletionAnnotation lists, separated by commas, the objects with data that an upgrade may delete,
 	// as in "PersistentVolumeClaim/shop/data".
 	AcceptDeletionAnnotation = "helm-remediator.dev/accept-deletion"
+	// MoveClaimsAnnotation lists the claims whose data is to follow them to a new name, as in "app-data=app, data=data-web-0".
+	MoveClaimsAnnotation = "helm-remediator.dev/move-claims"
 	// ColdCopyAnnotation is ColdCopyFallback.
 	ColdCopyAnnotation = "helm-remediator.dev/cold-copy"
 )
@@ -71,6 +73,12 @@ const (
 	OriginAnnotation = "helm-remediator.dev/origin"
 	// ReclaimPolicyAnnotation, on such a volume, holds the reclaim policy to put back.
 	ReclaimPolicyAnnotation = "helm-remediator.dev/reclaim-policy"
+	// MovingAnnotation, on a HelmRelease, lists the moves of claims that have begun and are not over, as "<namespace>/<old name>=<new name>".
+	MovingAnnotation = "helm-remediator.dev/moving"
+	// MoveAnnotation, on both claims of such a move, holds its entry in that list. On their volume, "<HelmRelease UID>/" comes first.
+	MoveAnnotation = "helm-remediator.dev/move"
+	// ResourcePolicyAnnotation, on such a claim, holds the value of helm.sh/resource-policy to put back.
+	ResourcePolicyAnnotation = "helm-remediator.dev/resource-policy"
 	// StoppedSelector, in the node selector of a DaemonSet, stops it: no node has such a label.
 	StoppedSelector = "helm-remediator-stopped"
 )

@@ -17,6 +17,8 @@ type Plan struct {
 	Restore string `json:"restore,omitempty"`
 	// LaggingClaims is set if nothing has failed, and the plan makes a StatefulSet's claims follow its template.
 	LaggingClaims bool `json:"laggingClaims,omitempty"`
+	// MovesClaims is set if nothing has failed, and the plan arms or makes the moves that the HelmRelease's annotation asks for.
+	MovesClaims bool `json:"movesClaims,omitempty"`
 	// StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
 	// Such a plan starts only if its ID is approved.
 	StartsEmpty bool `json:"startsEmpty,omitempty"`
@@ -45,7 +47,7 @@ const (
 	GoalUpgrade Goal = "upgrade"
 	// GoalRestore is to give a claim the data of a backup claim.
 	GoalRestore Goal = "restore"
-	// GoalClaims is to make the claims of a deployed StatefulSet follow its template.
+	// GoalClaims is to make the claims of a deployed StatefulSet follow its template, or to prepare their move to a new name.
 	GoalClaims Goal = "claims"
 )
 
@@ -54,7 +56,7 @@ func (p *Plan) Goal() Goal {
 	if p.Restore != "" {
 		return GoalRestore
 	}
-	if p.LaggingClaims {
+	if p.LaggingClaims || p.MovesClaims {
 		return GoalClaims
 	}
 	return GoalUpgrade

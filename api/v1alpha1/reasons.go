@@ -47,6 +47,7 @@ const (
 	ReasonCopyStarted     = "CopyStarted"
 	ReasonCopied          = "Copied"
 	ReasonConsumerStopped = "ConsumerStopped"
+	ReasonMoveArmed       = "MoveArmed"
 	ReasonFenced          = "Fenced"
 	ReasonCutOver         = "CutOver"
 	ReasonConsumerStarted = "ConsumerStarted"

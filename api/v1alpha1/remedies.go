@@ -23,6 +23,7 @@ const (
 	RerunPod           Remedy = "rerun-pod"
 	TrimStoredVersions Remedy = "trim-stored-versions"
 	AdoptObject        Remedy = "adopt-object"
+	MoveClaim          Remedy = "move-claim"
 )
 
 // RestoreBackup is the remedy of a plan that RestoreAnnotation has asked for. Only an approval starts one.

@@ -10,6 +10,7 @@ func Remedies() []Remedy {
 		"migrate-pvc",
 		"rebind-pvc",
 		"expand-pvc",
+		"move-claim",
 		"orphan-workload",
 		"switch-strategy",
 		"rerun-job",

@@ -2,6 +2,8 @@ package apitest
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -38,6 +40,30 @@ func (r *Release) FailAtHook(failure string, hooks ...Hook) {
 	r.Publish(rec.Chart.Metadata.Version)
 	must(r.t, r.flux.Create(r.t.Context(), r.secretOf(&rec)))
 	r.report(r.Get(), append([]*record{&rec}, records...), "pre-upgrade hooks failed: "+failure)
+}
+
+// TimeOut applies a manifest as a new chart version, and then fails as a wait for its objects would.
+func (r *Release) TimeOut(manifest string) {
+	r.t.Helper()
+	hr, records := r.awaitSuspend(false), r.records()
+	rec := *records[0]
+	rec.Version, rec.Chart.Metadata.Version, rec.Manifest = rec.Version+1, fmt.Sprintf("1.%d.0", len(records)), r.render(manifest)
+	rec.Info.Status, rec.Info.Description = failed, fmt.Sprintf("Upgrade %q failed: context deadline exceeded", rec.Name)
+	r.Publish(rec.Chart.Metadata.Version)
+	r.mustSucceed(strings.Join(r.apply(lastDeployed(records).Manifest, rec.Manifest, rec.ApplyMethod == "ssa"), " && "))
+	must(r.t, r.flux.Create(r.t.Context(), r.secretOf(&rec)))
+	r.report(hr, append([]*record{&rec}, records...), "context deadline exceeded")
+}
+
+// RollBack takes the objects from the failed revision back to the deployed one, as far as the server lets it. It stores no revision.
+func (r *Release) RollBack() {
+	r.t.Helper()
+	records := r.records()
+	r.apply(records[0].Manifest, lastDeployed(records).Manifest, records[0].ApplyMethod == "ssa")
+}
+
+func lastDeployed(records []*record) *record {
+	return records[slices.IndexFunc(records, func(old *record) bool { return old.Info.Status == deployed })]
 }
 
 // FailUnstored reports an upgrade that has failed before Helm stored it.

@@ -80,6 +80,11 @@ func (r *Release) apply(from, to string, serverSide bool) (refusals []string) {
 	}
 	if len(refusals) == 0 {
 		for _, obj := range dropped {
+			live := obj.DeepCopy()
+			must(r.t, client.IgnoreNotFound(r.flux.Get(r.t.Context(), client.ObjectKeyFromObject(obj), live)))
+			if live.GetAnnotations()["helm.sh/resource-policy"] == "keep" {
+				continue
+			}
 			must(r.t, client.IgnoreNotFound(r.flux.Delete(r.t.Context(), obj, client.PropagationPolicy(metav1.DeletePropagationBackground))))
 		}
 	}

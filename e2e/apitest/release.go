@@ -2,7 +2,6 @@ package apitest
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +19,7 @@ import (
 )
 
 // Release is a stand-in for Flux and Helm that acts only when called. All its state is in the cluster. It runs no
-// hooks, waits for no object and never rolls back. The HelmChart, Helm's release and its storage have the
+// hooks, and waits for no object. The HelmChart, Helm's release and its storage have the
 // HelmRelease's name and namespace.
 type Release struct {
 	Key client.ObjectKey
@@ -169,7 +168,7 @@ func (r *Release) attempt(version, manifest string) (refusal string) {
 	rec.Info.Status, rec.Info.Description = deployed, "Install complete"
 	if len(records) > 0 {
 		last := records[0]
-		base = records[slices.IndexFunc(records, func(old *record) bool { return old.Info.Status == deployed })]
+		base = lastDeployed(records)
 		rec.Version, rec.ApplyMethod = last.Version+1, last.ApplyMethod
 		rec.Info.FirstDeployed, rec.Info.Description = last.Info.FirstDeployed, "Upgrade complete"
 	}

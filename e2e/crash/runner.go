@@ -155,6 +155,9 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 	revisions, earlier := f.Revisions(), f.Remediations()
 	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	before, pods := f.Baseline(), f.PodUIDs(s.KeepsPodsOf)
+	if s.MovesTo != "" {
+		before.Moved("data", s.MovesTo)
+	}
 	if s.Load != nil {
 		before.Hammer(s.Load[0], s.Load[1:]...)
 	}
@@ -174,6 +177,7 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 		f.Expect(f.Await(s.EndsAs).Status.Message).To(HaveSuffix("Everything was put back"))
 		f.ExpectOldVolumes(before)
 	}
+	f.AwaitMovesOver()
 	before.Intact()
 	stop()
 	f.Expect(f.Remediations()).To(HaveLen(len(earlier) + 1))

@@ -45,6 +45,8 @@ type Scenario struct {
 	Rebinds bool
 	// Load is a writer's Service, followed by its claims.
 	Load []string
+	// MovesTo is the name that the claim "data" has in the end, if that changes.
+	MovesTo string
 	// KeepsPodsOf is the label app of pods that must run throughout.
 	KeepsPodsOf string
 	// Meddle is the crasher's. It sends the plan back, to end as EndsAs.
@@ -217,7 +219,29 @@ func Scenarios() []Scenario {
 			f.Expect(f.Claim("data").Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
 			f.WaitUntil("the finalizer to go", func(g Gomega) { g.Expect(f.Get().Finalizers).NotTo(ContainElement(v1alpha1.StagingFinalizer)) })
 		},
+	}, {
+		Name: "move-claim", Edits: []harness.Edit{fixture.Moving("data=app")}, MovesTo: "app", Load: []string{"web", "app"},
+		From: charts.Data(provisioner.Shared, charts.RWO), Prepare: stallAtRenamedClaim,
+		Begin: func(f *fixture.Fixture) { f.Update(fixture.Allow("move-claim, orphan-workload")) }, Revisions: 1,
+		Check: func(f *fixture.Fixture) { f.Expect(f.Story()).To(ContainElement(fixture.Containing("Handed volume"))) },
+	}, {
+		Name: "move-claim-armed", Helm: harness.Helm4, Allow: "move-claim", MovesTo: "app", Load: []string{"web", "app"}, From: charts.Data(provisioner.Shared, charts.RWO),
+		Begin: func(f *fixture.Fixture) {
+			f.Update(fixture.Moving("data=app"))
+			f.Repaired()
+			f.Publish(harness.Templates(charts.SharedClaim("app", charts.RWO), harness.Writer("web", "app")))
+			f.WaitReady()
+		},
+		Revisions: 1,
+		Check:     func(f *fixture.Fixture) { f.Expect(f.Story()).To(ContainElement(fixture.Containing("Handing volume"))) },
 	}}
+}
+
+// stallAtRenamedClaim waits until the claim that the failed upgrade has made has its volume, so that each run has the same plan.
+func stallAtRenamedClaim(f *fixture.Fixture, _ *Scenario) {
+	f.Publish(harness.Templates(charts.SharedClaim("app", charts.RWO), charts.WithLabel(harness.Writer("web", "app"), "web", "tier: front")))
+	f.WaitStalled()
+	f.Kubectl("wait", "pvc/app", "--for=jsonpath={.status.phase}=Bound", "--timeout="+harness.Timeout.String())
 }
 
 func growing(size string) harness.Chart {

@@ -77,7 +77,7 @@ var deleteReplacement = &actor{
 
 var removeVolumeMark = &actor{
 	name: "delete: mark on a volume", early: true, weight: 2, gentle: true, waits: true,
-	fits: func(s *scenario) bool { return s.migrates || s.rebinds },
+	fits: func(s *scenario) bool { return s.migrates || s.rebinds || s.moves },
 	can:  func(_ *play, v *view) bool { return len(markedVolumes(v)) > 0 },
 	act: func(p *play, v *view, choice int) {
 		marked := markedVolumes(v)

@@ -83,6 +83,8 @@ var statements = []statement{
 	{says(`Fenced OBJECT: no pod can mount volume ([\w-]+)`), func(_ *telling, v *view, m []string) error {
 		return unless(!v.holds(m[2], m[3]), "the claim has it")
 	}},
+	{says(`Handed volume ([\w-]+) from OBJECT over to claim ([\w-]+)`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[4], m[1]) }},
+	{says(`Handing volume ([\w-]+) from claim [\w-]+/([\w-]+) over`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[1]) }},
 	{says(`Gave volume ([\w-]+) back to OBJECT`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[3], m[1]) }},
 	{says(`(claim|Job) [\w-]+/(\w+-[\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
 		return unless(v.objects[ref{claimKind, m[2]}] == nil && v.objects[ref{"Job", m[2]}] == nil, "it is there")
@@ -148,6 +150,10 @@ func (t *telling) asAtTheStart(v *view) error {
 	for name, claim := range t.start.claims {
 		before := t.start.volumeOf(name)
 		if before == nil || claim.Labels[v1alpha1.RoleLabel] != "" || (name == sharedClaim) != (t.scenario == nil) {
+			continue
+		}
+		if t.scenario != nil && t.scenario.heir == (ref{claimKind, name}) {
+			// The empty claim comes back with another volume.
 			continue
 		}
 		now := v.volumeOf(name)

@@ -69,7 +69,7 @@ func (p *play) run(t *testing.T) {
 	}
 	p.outcome = cmp.Or(p.outcome, "not ended")
 	for service, claim := range p.scenario.writers {
-		p.broken("no acknowledged write is lost", noWriteLost(v, claim, reports[service], stuck))
+		p.broken("no acknowledged write is lost", noWriteLost(v, p.scenario.claimInUse(v, claim), reports[service], stuck))
 		if p.second != nil {
 			p.broken("no acknowledged write is lost", noWriteLost(v, sharedClaim, reports[service], stuck))
 		}

@@ -33,6 +33,8 @@ type scenario struct {
 	migrates, recreates bool
 	// rebinds has the claim keep its volume.
 	rebinds bool
+	// moves is set if the blocker is a claim whose data goes to the heir.
+	moves bool
 	// viewed is the blocker's kind, if that is not among viewedKinds.
 	viewed schema.GroupVersionKind
 	// localise fits a copy of the scenario to one release, before its install. prepare comes after that.
@@ -63,7 +65,7 @@ var (
 	db  = ref{"StatefulSet", "db"}
 )
 
-var scenarios = slices.Concat(refusals, stalls)
+var scenarios = slices.Concat(refusals, stalls, moves)
 
 var refusals = []*scenario{{
 	name: "migrate-pvc", writes: 100, migrates: true,

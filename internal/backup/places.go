@@ -73,7 +73,7 @@ func recordedPlaces(subjects []*plans.Subject) (places []place) {
 		for _, rem := range of.Remediations {
 			for _, b := range rem.Status.Blockers {
 				// A backup claim exists before it is recorded.
-				if (b.Remedy == v1alpha1.MigratePVC || b.Remedy == v1alpha1.RestoreBackup) && rem.Status.Run != nil {
+				if (b.Remedy == v1alpha1.MigratePVC || b.Remedy == v1alpha1.RestoreBackup || b.Remedy == v1alpha1.MoveClaim) && rem.Status.Run != nil {
 					places = append(places, placeOf(of, b.Namespace))
 				}
 			}

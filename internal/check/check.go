@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -66,6 +67,8 @@ type work struct {
 	brings []input.ID
 	// chartName is the name of a release's chart.
 	chartName string
+	// installed is the Helm release that a removal uninstalls.
+	installed release.Ref
 	// judge completes a copy of the report. The pass is nil if only files are checked.
 	judge func(context.Context, *pass, *Report) error
 }

@@ -74,6 +74,9 @@ func (c *Checker) prepareRelease(ctx context.Context, w *work, in releaseInputs)
 		return w.failIf(in.chartError(err))
 	}
 	if w.Unchanged = !w.New && chart.Deployed && flux.SkipsUpgrade(in.live, hr.Spec, values) && !c.RenderAll; w.Unchanged {
+		if policy.AsksForMoves(hr) {
+			w.judge = func(ctx context.Context, _ *pass, r *Report) error { return c.judgeMoves(ctx, hr, r) }
+		}
 		return w
 	}
 	fetched, err := chart.Fetch()

@@ -80,7 +80,8 @@ func (p *pass) traceUninstall(ctx context.Context, w *work) (*inspect.Site, []*k
 		return nil, nil, err
 	}
 	site.Secrets = w.secrets
-	objects, err := uninstalled(ctx, site.Client, release.Ref{Name: last.Name, Namespace: last.Namespace, StorageNamespace: hr.Status.StorageNamespace})
+	w.installed = release.Ref{Name: last.Name, Namespace: last.Namespace, StorageNamespace: hr.Status.StorageNamespace}
+	objects, err := uninstalled(ctx, site.Client, w.installed)
 	w.Cluster, w.chartName = clusterOf(w.Unit, hr.Spec.KubeConfig), last.ChartName
 	w.Drops = idsOf(slices.DeleteFunc(slices.Clone(objects), func(obj *kube.Object) bool { return release.IsKept(obj) }))
 	return site, objects, err
@@ -164,6 +165,9 @@ func (p *pass) judgeRemoval(ctx context.Context, site *inspect.Site, task tree.T
 	p.addAcceptance(task, &removal)
 	plan, err := site.ForeseeRemoval(ctx, removal)
 	plan.Notes = append(r.Plan.Notes, plan.Notes...)
+	if len(plan.Summary.Deletions) > 0 {
+		plan.Notes = append(plan.Notes, p.stepsToRename(task)...)
+	}
 	if causes := p.walk.Causes(task); len(causes) > 0 {
 		plan.Notes = append(plan.Notes, p.whyRemoved(task, causes[0]))
 	}
@@ -182,6 +186,9 @@ func (p *pass) whyRemoved(task, cause tree.Task) string {
 func (p *pass) adviceToKeep(task tree.Task, id input.ID) string {
 	if task.Removal && p.walk.Unit(task.Unit) != nil {
 		return fmt.Sprintf("To move %s safely, first merge the annotation %s on it, in a commit of its own.", task.Unit, apply.NoPruning)
+	}
+	if p.stepsToRename(task) != nil {
+		return "To rename the HelmRelease and keep its data, follow the steps in the notes."
 	}
 	if task.Unit.Kind == input.Releases {
 		return fmt.Sprintf("To keep it, first deploy the %s with the annotation helm.sh/resource-policy: keep, in a commit of its own.", id.Kind.Kind)

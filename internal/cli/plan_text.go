@@ -85,6 +85,8 @@ func writeHeadline(s *screen, of *plans.Subject, plan *v1alpha1.Plan) {
 		verdict = "blocked"
 	case plan.Goal() == v1alpha1.GoalRestore:
 		verdict = "restores " + plan.Restore
+	case plan.MovesClaims:
+		verdict = "nothing has failed, and the data of " + count(len(plan.Blockers), "claim") + " is to get a new name"
 	case plan.LaggingClaims:
 		verdict = "nothing has failed, but a StatefulSet's template is ahead of " + count(len(plan.Blockers), "claim")
 	}

@@ -187,6 +187,9 @@ func describeSuccess(rem *v1alpha1.Remediation) string {
 	if rem.Status.Goal() == v1alpha1.GoalRestore {
 		text = "Restored the data of backup claim " + rem.Status.Restore
 	}
+	if rem.Status.MovesClaims {
+		text = "Armed or made the move of " + count(len(rem.Status.Blockers), "claim")
+	}
 	if rem.Status.LaggingClaims {
 		text = "Made the claims follow their template by " + remediesOf(rem)
 	}

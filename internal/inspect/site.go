@@ -69,6 +69,12 @@ func (s *Site) Foresee(ctx context.Context, proposal remediate.Proposal, inputs 
 	return plan, err
 }
 
+// ForeseeMoves returns a plan whose notes say which of the release's moves are armed.
+func (s *Site) ForeseeMoves(ctx context.Context) (*remediate.Plan, error) {
+	plan, err := remediate.ForeseeMoves(ctx, s.requestForController())
+	return s.publish(ctx, plan, err)
+}
+
 func (s *Site) conduct(installs, retriesByDefault bool) remediate.Conduct {
 	conduct := flux.Conduct(s.hr, installs, retriesByDefault)
 	conduct.ActsAsFlux = s.hr.Spec.KubeConfig != nil || s.hr.Spec.ServiceAccountName != "" || s.identity.DefaultServiceAccount != ""

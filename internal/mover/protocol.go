@@ -21,6 +21,8 @@ const (
 	Final Pass = "final"
 	// Standby makes a warm pass, and then the final one on a Request.
 	Standby Pass = "standby"
+	// Inspect fails if the source holds a file. It writes nothing, and has no target.
+	Inspect Pass = "inspect"
 )
 
 // Progress is printed as one line of JSON, at most once a second, whenever the mover has got further.

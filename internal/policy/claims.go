@@ -21,8 +21,11 @@ func KeepsClaims(hr *helmv2.HelmRelease) bool {
 }
 
 // MayLag reports whether there is a reason to look for lagging claims: the release asks for that, or a plan has recreated one of its
-// StatefulSets. Other releases are never looked at, so that a healthy fleet costs no request.
+// StatefulSets. Other releases are never looked at, so that a healthy fleet costs no request. The same look finds the moves to arm.
 func (s Subject) MayLag() bool {
+	if AsksForMoves(s.Release) || slices.ContainsFunc(s.Remediations, isUnrecoveredMove) {
+		return true
+	}
 	if KeepsClaims(s.Release) {
 		return false
 	}
@@ -70,7 +73,7 @@ func (s Subject) Choose(plan *remediate.Plan) *remediate.Plan {
 	return plan
 }
 
-// Claims is the goal of making the claims of a deployed release's StatefulSets follow their templates.
+// Claims is the goal of making the claims of a deployed release's StatefulSets follow their templates, and of arming the moves of claims.
 type Claims struct{}
 
 func (Claims) String() string { return "make the claims follow their template" }
@@ -86,7 +89,7 @@ func (Claims) RetriesUpgrade() bool { return false }
 
 // IsWorthPlanning rules out a release whose inventory has no StatefulSet. Older versions of Flux keep no inventory.
 func (Claims) IsWorthPlanning(hr *helmv2.HelmRelease) bool {
-	return hr.Status.Inventory == nil || slices.ContainsFunc(hr.Status.Inventory.Entries, func(entry helmv2.ResourceRef) bool {
+	return AsksForMoves(hr) || hr.Status.Inventory == nil || slices.ContainsFunc(hr.Status.Inventory.Entries, func(entry helmv2.ResourceRef) bool {
 		return strings.HasSuffix(entry.ID, "_apps_"+kube.StatefulSets.Kind)
 	})
 }
@@ -96,13 +99,13 @@ func (Claims) Planner(*helmv2.HelmRelease) remediate.Goal { return remediate.Cla
 
 // Key includes the annotations that ask for a look, so that setting one has the claims looked at again.
 func (Claims) Key(hr *helmv2.HelmRelease) string {
-	return fmt.Sprint(v1alpha1.GoalClaims, hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation], hr.Annotations[v1alpha1.AllowAnnotation])
+	return fmt.Sprint(v1alpha1.GoalClaims, hr.Annotations[v1alpha1.StatefulSetClaimsAnnotation], hr.Annotations[v1alpha1.AllowAnnotation], OpenMoves(hr))
 }
 
 // Unwanted gives way to every other goal. It also rules out a release that Flux would attempt again after a hold.
 func (Claims) Unwanted(hr *helmv2.HelmRelease) string {
 	switch {
-	case KeepsClaims(hr):
+	case KeepsClaims(hr) && !AsksForMoves(hr):
 		return "the annotation " + v1alpha1.StatefulSetClaimsAnnotation + " now keeps the claims"
 	case WantedGoal(hr) != nil:
 		return "a repair or a restore goes first"
@@ -131,6 +134,9 @@ func (Claims) Outcome(_ *helmv2.HelmRelease, status *v1alpha1.RemediationStatus)
 	var names []string
 	for _, b := range status.Blockers {
 		names = append(names, b.Name)
+	}
+	if status.MovesClaims {
+		return "the data of these claims follows them to their new names: " + kube.Shorten(strings.Join(names, ", "), 250)
 	}
 	return "these claims were changed to follow their template: " + kube.Shorten(strings.Join(names, ", "), 250)
 }
@@ -162,7 +168,7 @@ func HasBackgroundAbortMark(hr *helmv2.HelmRelease) bool {
 // its release may be Ready all the same. If it has succeeded, something changes the claim back, and would have it migrated for ever.
 func repetition(c candidate) string {
 	plan := &c.rem.Status.Plan
-	if c.consent != v1alpha1.AllowAnnotation || !IsBackground(plan) {
+	if c.consent != v1alpha1.AllowAnnotation || !plan.LaggingClaims {
 		return ""
 	}
 	for _, earlier := range c.Remediations {

@@ -227,11 +227,11 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
 		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation, v1alpha1.RetryAnnotation,
-		v1alpha1.AcceptDeletionAnnotation,
+		v1alpha1.AcceptDeletionAnnotation, v1alpha1.MoveClaimsAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&
-			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation && key != v1alpha1.SpentAnnotation {
+			key != v1alpha1.HoldAnnotation && key != v1alpha1.AbortedAnnotation && key != v1alpha1.SpentAnnotation && key != v1alpha1.MovingAnnotation {
 			faults = append(faults, fmt.Sprintf("The annotation %s means nothing. The nearest is %s", key, nearest(key, known)))
 		}
 	}

@@ -30,7 +30,7 @@ func Uses(plan *v1alpha1.Plan, remedy v1alpha1.Remedy) bool {
 
 // MovesData reports whether a plan counts against --concurrent-migrations.
 func MovesData(plan *v1alpha1.Plan) bool {
-	return Uses(plan, v1alpha1.MigratePVC) || Uses(plan, v1alpha1.RestoreBackup)
+	return Uses(plan, v1alpha1.MigratePVC) || Uses(plan, v1alpha1.RestoreBackup) || Uses(plan, v1alpha1.MoveClaim)
 }
 
 // AwaitsTurn reports whether a step waits for the locks that another plan holds.

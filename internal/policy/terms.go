@@ -14,13 +14,15 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
-// TermsOf returns the losses, the deletions and the cold copy that a release's annotations accept.
+// TermsOf returns the losses, the deletions, the moves and the cold copy that a release's annotations accept.
 func TermsOf(hr *helmv2.HelmRelease) terms.Terms {
 	words := lossWords(hr)
+	moves, _ := parseMoves(hr)
 	return terms.Terms{
 		Losses:       slices.DeleteFunc(mover.Losses(), func(loss mover.Loss) bool { return !slices.Contains(words, string(loss)) }),
 		ColdFallback: normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyFallback,
 		Deletions:    terms.ParseDeletions(hr.Annotations[v1alpha1.AcceptDeletionAnnotation]),
+		Moves:        moves,
 	}
 }
 
@@ -29,6 +31,7 @@ func lossWords(hr *helmv2.HelmRelease) []string {
 }
 
 func termsFaults(hr *helmv2.HelmRelease) (faults []string) {
+	_, faults = parseMoves(hr)
 	valid := mover.Words(mover.Losses())
 	for _, word := range lossWords(hr) {
 		if !slices.Contains(valid, word) {

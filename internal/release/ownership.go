@@ -31,13 +31,17 @@ func Owns(obj metav1.Object, namespace, name string) bool {
 
 // IsKept reports whether Helm leaves an object in place when its release no longer has it.
 func IsKept(obj metav1.Object) bool {
-	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[policyAnnotation]), "keep")
+	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[PolicyAnnotation]), Keep)
 }
 
 // IsKeptInUpgrade is IsKept for an upgrade, in which Helm accepts only the exact word "keep".
-func IsKeptInUpgrade(obj metav1.Object) bool { return obj.GetAnnotations()[policyAnnotation] == "keep" }
+func IsKeptInUpgrade(obj metav1.Object) bool { return obj.GetAnnotations()[PolicyAnnotation] == Keep }
 
-const policyAnnotation = "helm.sh/resource-policy"
+// With the value Keep, PolicyAnnotation keeps Helm from deleting an object.
+const (
+	PolicyAnnotation = "helm.sh/resource-policy"
+	Keep             = "keep"
+)
 
 // IsLiveIn reports whether one of Helm's records may be that of an installed release with objects in a namespace.
 func IsLiveIn(ctx context.Context, c client.Reader, record metav1.Object, namespace string) (bool, error) {

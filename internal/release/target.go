@@ -57,6 +57,14 @@ type Target struct {
 	source *record
 }
 
+// Wanted returns the objects as Helm sends them.
+func (t *Target) Wanted() (objects []*unstructured.Unstructured) {
+	for _, obj := range t.Objects {
+		objects = append(objects, obj.Want)
+	}
+	return objects
+}
+
 // Object is one object of a target.
 type Object struct {
 	// Want is the object as Helm sends it.

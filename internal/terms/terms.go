@@ -16,6 +16,8 @@ type Terms struct {
 	ColdFallback bool `json:"coldFallback,omitempty"`
 	// Deletions name the objects with data that the upgrade may delete, as ParseDeletions returns them.
 	Deletions []string `json:"deletions,omitempty"`
+	// Moves name the claims whose data is to go to a claim of another name.
+	Moves []Move `json:"moves,omitempty"`
 }
 
 // Withdrawn names something that a plan relies on and that these terms no longer allow, or returns "".
@@ -30,6 +32,11 @@ func (t Terms) Withdrawn(needed Terms) string {
 	for _, entry := range needed.Deletions {
 		if !slices.Contains(t.Deletions, entry) {
 			return "delete " + entry
+		}
+	}
+	for _, move := range needed.Moves {
+		if !slices.Contains(t.Moves, move) {
+			return "move claim " + move.From + " to " + move.To
 		}
 	}
 	return ""

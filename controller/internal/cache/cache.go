@@ -107,7 +107,8 @@ func stripRelease(full *helmv2.HelmRelease) *helmv2.HelmRelease {
 func stripRemediation(rem *v1alpha1.Remediation) {
 	rem.ManagedFields = nil
 	plan := rem.Status.Plan
-	rem.Status.Plan = v1alpha1.Plan{PlanID: plan.PlanID, Remedies: plan.Remedies, Restore: plan.Restore, LaggingClaims: plan.LaggingClaims, Outages: plan.Outages}
+	rem.Status.Plan = v1alpha1.Plan{PlanID: plan.PlanID, Remedies: plan.Remedies, Restore: plan.Restore, Outages: plan.Outages}
+	rem.Status.LaggingClaims, rem.Status.MovesClaims = plan.LaggingClaims, plan.MovesClaims
 	for _, s := range plan.Steps {
 		if s.Left || policy.AwaitsTurn(s) {
 			rem.Status.Steps = append(rem.Status.Steps, s)

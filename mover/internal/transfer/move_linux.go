@@ -35,6 +35,9 @@ type mover struct {
 }
 
 func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, error) {
+	if opts.Pass == protocol.Inspect {
+		return protocol.Report{}, inspect(ctx, opts.Source)
+	}
 	if opts.Block {
 		return moveDevice(ctx, opts, meter)
 	}

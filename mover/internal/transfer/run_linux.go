@@ -61,8 +61,8 @@ func runPass(ctx context.Context, opts Options, m *meter, out io.Writer) (report
 
 func (o Options) validate() error {
 	switch {
-	case o.Pass != protocol.Prepare && o.Pass != protocol.Warm && o.Pass != protocol.Final:
-		return fmt.Errorf("unknown pass %q: use %s, %s, %s or %s", o.Pass, protocol.Prepare, protocol.Warm, protocol.Standby, protocol.Final)
+	case o.Pass != protocol.Prepare && o.Pass != protocol.Warm && o.Pass != protocol.Final && o.Pass != protocol.Inspect:
+		return fmt.Errorf("unknown pass %q: use %s, %s, %s, %s or %s", o.Pass, protocol.Inspect, protocol.Prepare, protocol.Warm, protocol.Standby, protocol.Final)
 	case o.Pass == protocol.Warm && o.Block:
 		return errors.New("a block device cannot be copied while it is in use")
 	case slices.ContainsFunc(o.Accept, func(loss protocol.Loss) bool { return !slices.Contains(protocol.Losses(), loss) }):

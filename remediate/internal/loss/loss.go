@@ -33,6 +33,8 @@ type Loss struct {
 	Fate Fate
 	// What says what would happen, and Advice says how to prevent it.
 	What, Advice string
+	// Heir names the claim that evidently takes a lost claim's place in an upgrade, if there is one.
+	Heir string
 }
 
 // InUpgrade returns what an upgrade to a target would lose. If Helm has not stored the target, it returns all that could be lost.
@@ -50,7 +52,9 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 			return nil, err
 		}
 	}
-	return s.run(ctx, before, after)
+	_, err := s.run(ctx, before, after)
+	s.findHeirs(before, after)
+	return s.found, err
 }
 
 // InUninstall returns what uninstalling some objects would lose, if others are installed in their place.
@@ -109,7 +113,7 @@ func (s *survey) run(ctx context.Context, before, after []*kube.Object) ([]Loss,
 // add records a loss, unless the object has one already.
 func (s *survey) add(ref kube.Ref, fate Fate, advice, format string, args ...any) {
 	if !slices.ContainsFunc(s.found, func(known Loss) bool { return known.ID() == ref.ID() }) {
-		s.found = append(s.found, Loss{ref, fate, fmt.Sprintf(format, args...), advice})
+		s.found = append(s.found, Loss{Ref: ref, Fate: fate, What: fmt.Sprintf(format, args...), Advice: advice})
 	}
 }
 

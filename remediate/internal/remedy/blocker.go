@@ -9,6 +9,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
@@ -41,6 +42,13 @@ type Blocker struct {
 	Obstructs []kube.Ref
 	// Source is the claim whose data the object is to get, if that is not its own.
 	Source metav1.Object
+	// Move is set if the object is a claim whose data gets a new name. Heir is the chart's claim of that name, if the chart is known yet,
+	// and HeirMadeBy names the StatefulSet whose template defines it.
+	Move       *terms.Move
+	Heir       *kube.Object
+	HeirMadeBy string
+	// ClaimsMove is set for a StatefulSet whose repair depends on such a move.
+	ClaimsMove bool
 	// Further are blockers that the remedy's Plan has come upon. They are planned next, each by its own remedy.
 	Further []*Blocker
 	// Turn is when a previewed upgrade would come to the object.

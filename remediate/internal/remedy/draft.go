@@ -129,6 +129,11 @@ func (d *Draft) DropHint(kind, name string) {
 	d.Hints = slices.DeleteFunc(slices.Clone(d.Hints), func(r message.Refusal) bool { return r.Kind == kind && r.Name == name })
 }
 
+// Moves reports whether the plan moves data from or to a claim.
+func (d *Draft) Moves(claim kube.Ref) bool {
+	return slices.ContainsFunc(d.Used.Moves, func(m terms.Move) bool { return m.Old() == claim || m.New() == claim })
+}
+
 // Holds reports whether the chart itself holds an object.
 func (d *Draft) Holds(ref kube.Ref) bool {
 	return slices.ContainsFunc(d.Target.Objects, func(o release.Object) bool { return kube.RefTo(o.Want) == ref })

@@ -1,4 +1,4 @@
-// Package claim implements the remedies migrate-pvc, rebind-pvc, expand-pvc and restore-backup.
+// Package claim implements the remedies migrate-pvc, rebind-pvc, expand-pvc, move-claim and restore-backup.
 package claim
 
 import (
@@ -117,6 +117,7 @@ func steps(frozen json.RawMessage, setup remedy.Setup) (all []step.Step, _ error
 		return nil, remedy.ErrDamaged
 	}
 	spansNamespaces := slices.ContainsFunc(w.Groups, func(g *group) bool { return g.namespace() != w.Groups[0].namespace() })
+	slices.SortStableFunc(w.Groups, func(a, b *group) int { return a.moveRank() - b.moveRank() })
 	var stops []*stop
 	for _, g := range w.Groups {
 		stops = append(stops, g.stop(setup, spansNamespaces))

@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
@@ -27,6 +28,8 @@ var (
 
 func (c *candidate) checkReplaceable() error {
 	switch live := c.live; {
+	case c.Heir == nil && live.Annotations[v1alpha1.MoveAnnotation] != "":
+		return step.Failf("it is part of the move %s: let that end first, or disarm it", live.Annotations[v1alpha1.MoveAnnotation])
 	case live.Status.Phase != corev1.ClaimBound && !c.Vacant:
 		return step.Failf("it is %s: bind it to its volume %s again. If that is gone, restore a backup, or delete the claim to start empty",
 			live.Status.Phase, live.Spec.VolumeName)

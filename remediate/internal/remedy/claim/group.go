@@ -38,6 +38,11 @@ func (c *candidate) usage(ctx context.Context) (use consumer.Usage, err error) {
 	if use, err = w.inventories[c.Namespace].UsageOf(c.Name, d.Owner); err != nil {
 		return use, err
 	}
+	if c.Heir != nil {
+		if err := c.addHeirsUsage(ctx, &use); err != nil {
+			return use, err
+		}
+	}
 	for _, user := range use.Consumers {
 		if !user.Orphan {
 			continue
@@ -85,10 +90,14 @@ func (c *candidate) join(consumers []consumer.Consumer) {
 // sharesStop reports whether stopping a consumer for c also stops it for this group.
 // A StatefulSet's replicas stop one at a time, so there the claims must be of the same replica.
 func (g *group) sharesStop(c *planned, user consumer.Consumer) bool {
+	// Data under a new name sends the plan back, which is possible only before the first stop has ended.
+	if c.replacesUsedClaim() && g.moveRank() == 0 && g.namespace() == c.Namespace {
+		return true
+	}
 	if !slices.ContainsFunc(g.Consumers, func(known consumer.Consumer) bool { return known.Ref == user.Ref }) {
 		return false
 	}
-	return c.StatefulSet != user.Name || slices.ContainsFunc(g.Claims, func(other *planned) bool {
+	return c.StatefulSet != user.Name || c.stopsAllReplicas() || slices.ContainsFunc(g.Claims, func(other *planned) bool {
 		return other.StatefulSet == c.StatefulSet && kube.Ordinal(other.Name) == kube.Ordinal(c.Name)
 	})
 }

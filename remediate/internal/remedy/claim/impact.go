@@ -39,7 +39,7 @@ func (c *candidate) stopped(use consumer.Usage) string {
 	for _, user := range use.Consumers {
 		switch {
 		case user.ByHand:
-		case c.StatefulSet == user.Name && user.Orphan:
+		case c.StatefulSet == user.Name && user.Orphan && !c.stopsAllReplicas():
 			stopped = append(stopped, fmt.Sprintf("pod %s-%d", user.Name, kube.Ordinal(c.Name)))
 		default:
 			stopped = append(stopped, user.Kind+" "+user.Name)

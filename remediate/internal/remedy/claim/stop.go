@@ -22,6 +22,7 @@ type stop struct {
 	// stage and suffix apply to the steps that are added next.
 	stage  step.Stage
 	suffix string
+	unit   string
 }
 
 // prepare lays out the first copies of all claims, so that up to width of them run at once. Zero sets no limit.
@@ -45,15 +46,22 @@ func prepare(stops []*stop, width int) (steps []step.Step) {
 
 // cutOver returns the group's steps that follow the first copies.
 func (s *stop) cutOver() []step.Step {
+	s.stage = step.Replace
+	s.claims(link)
 	// Whatever may take long comes first, so that the last check is made right before the stop.
 	s.stage = step.CutOver
 	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
-	s.add(step.Step{
+	jobs := step.Step{
 		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
 		// When the plan goes back, this undo runs after the consumers have been started.
 		Undo: s.awaitMounted,
-	})
+	}
+	if len(s.Renames) > 0 {
+		// A repaired workload may use the new name until its repair is undone too.
+		jobs.Undo = nil
+	}
+	s.add(jobs)
 	s.claims(launchStandby, beforeStop)
 	stop := len(s.steps)
 	s.consumers(byHand, userStopStep)
@@ -92,13 +100,18 @@ func (s *stop) cutOver() []step.Step {
 // stop returns the group's stop, with no steps yet. If qualify is set, the steps' titles will name the namespace.
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
-	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}}
+	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}, unit: id}
 	if qualify {
 		s.suffix = " in " + s.Namespace
 	}
 	for _, c := range g.Claims {
 		s.Claims, s.layouts, s.moves = append(s.Claims, c.Name), append(s.layouts, c.layout(setup)), append(s.moves, c.Move(setup.Notes))
 		s.Restores, s.Vacant = c.Source != nil, c.Vacant
+		if c.Heir != nil {
+			// Moves pass their point of no return with the rest of the plan. The upgrade would otherwise start empty on those that go back.
+			s.Claims, s.unit = append(s.Claims, c.Heir.Name), ""
+			s.Renames = append(s.Renames, consumer.Rename{From: c.Name, To: c.Heir.Name, Leaving: c.Heir.Leaving})
+		}
 	}
 	s.CheckOwnership = func(ctx context.Context, env *step.Env) error {
 		for _, move := range s.moves {
@@ -122,7 +135,7 @@ func (s *stop) placed(steps []step.Step) (placed []step.Step) {
 		}
 	}
 	for _, one := range steps {
-		one.Title, one.Stage, one.Unit, one.Watch = one.Title+s.suffix, s.stage, s.ID, watch
+		one.Title, one.Stage, one.Unit, one.Watch = one.Title+s.suffix, s.stage, s.unit, watch
 		placed = append(placed, one)
 	}
 	return placed

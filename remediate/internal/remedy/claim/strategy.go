@@ -47,6 +47,8 @@ type planned struct {
 	volume.Claim
 	Strategy string           `json:"strategy"`
 	Mover    copier.Placement `json:"mover,omitzero"`
+	// Inspector is the mover that looks into a claim which has the heir's name already.
+	Inspector copier.Placement `json:"inspector,omitzero"`
 	// Grows is set if an expansion raises the claim's request. Otherwise it lowers a request that was never met.
 	Grows bool `json:"grows,omitempty"`
 }
@@ -57,6 +59,9 @@ func incomplete(c *planned) bool {
 
 // layout returns the claim's steps and checks. There are none for a strategy of a later version, so the runner reports its steps as unknown.
 func (c *planned) layout(setup remedy.Setup) layout {
+	if c.Heir != nil {
+		return c.moveLayout(setup)
+	}
 	if s := (restoring{vacant: c.Vacant}); c.Source != nil && s.name() == c.Strategy {
 		return s.layout(c, setup)
 	}
@@ -131,6 +136,8 @@ const (
 	alone phase = iota
 	launch
 	prepared
+	// link comes before any object is replaced, since a repaired StatefulSet would make empty claims under the new names.
+	link
 	launchStandby
 	beforeStop
 	fence

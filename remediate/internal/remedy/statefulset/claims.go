@@ -27,6 +27,9 @@ func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocke
 	}
 	var kept, deferred, unused []string
 	for _, existing := range claims {
+		if d.Moves(kube.RefTo(existing)) {
+			continue
+		}
 		name := existing.GetName()
 		template, stays := kube.TemplateOf(repaired, name)
 		if !stays {

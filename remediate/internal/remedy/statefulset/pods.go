@@ -18,6 +18,8 @@ import (
 type pods struct {
 	kube.Ref
 	note *podsNote
+	// claimsMove is set if the steps that move the claims replace pods too.
+	claimsMove bool
 }
 
 type podsNote struct {
@@ -85,7 +87,7 @@ func awaitsAdoption(replica kube.Replica, set *appsv1.StatefulSet) bool {
 // A pod that never became ready goes at once, since no rollout would replace it. The others go one by one.
 func (p pods) replaceAgain(ctx context.Context, env *step.Env) (step.Result, error) {
 	set, replicas, err := p.read(ctx, env)
-	if set == nil || err != nil || p.note.Replacing == "" {
+	if set == nil || err != nil || p.note.Replacing == "" && !p.claimsMove {
 		return step.SkipUnless(err)
 	}
 	if names := namesOf(replicas, set, needsReplacing); onDelete(set) && names != "" {

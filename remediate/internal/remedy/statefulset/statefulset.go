@@ -54,7 +54,12 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 		if recreate == nil {
 			return nil
 		}
-		p := pods{change.Ref, step.Note[podsNote](setup.Notes, "pods/"+change.ID())}
+		p := pods{change.Ref, step.Note[podsNote](setup.Notes, "pods/"+change.ID()), w.ClaimsMove}
+		adoption := step.Replace
+		if w.ClaimsMove {
+			// A new pod cannot start before its data has moved.
+			adoption = step.Settle
+		}
 		watch := []kube.Ref{kube.Pods.In(change.Namespace)}
 		return slices.Concat([]step.Step{{
 			// The pods' undo belongs to this first step, because the old StatefulSet exists again only once the next step is undone.
@@ -62,12 +67,13 @@ func steps(work json.RawMessage, setup remedy.Setup) ([]step.Step, error) {
 			Stage: step.Replace, Report: step.Report{Visibility: step.Routine}, Watch: watch, Do: p.noteReady, Undo: p.replaceAgain,
 		}}, recreate, []step.Step{{
 			ID: "adopt-pods/" + change.ID(), Title: "See the pods of " + change.String() + " adopted", Report: step.Report{Reason: v1alpha1.ReasonPodsAdopted},
-			Stage: step.Replace, Watch: watch, Do: p.fit,
+			Stage: adoption, Watch: watch, Do: p.fit,
 		}})
 	})
 }
 
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
+	b.ClaimsMove = followMoves(d, b)
 	live, repaired := kube.As[appsv1.StatefulSet](b.Live), kube.As[appsv1.StatefulSet](b.Repaired())
 	replicas, err := kube.Replicas(ctx, d.Client, live)
 	if err != nil {

@@ -72,6 +72,8 @@ type Work struct {
 	*replace.Change
 	// Services get the chart's selector once the pods have their new labels.
 	Services []*replace.Change `json:"services,omitempty"`
+	// ClaimsMove is set if the plan moves data from or to one of the workload's claim templates.
+	ClaimsMove bool `json:"claimsMove,omitempty"`
 }
 
 // Steps returns the steps for the work, or nil if it is damaged.
@@ -98,7 +100,7 @@ func AddReplacement(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (se
 	if err := d.ProveReplacement(ctx, b); err != nil {
 		return "", err
 	}
-	w := &Work{Change: &b.Change}
+	w := &Work{Change: &b.Change, ClaimsMove: b.ClaimsMove}
 	if dependents := dependentsOf(&b.Change); dependents != nil {
 		d.Need(dependents.Members().Needs("get", "list", "watch", "patch", "delete", "create"), kube.Pods.In(b.Namespace).Needs("list", "patch"))
 		if services, err = w.planServices(ctx, d, b); err != nil {

@@ -37,7 +37,7 @@ func (s Stopping) AwaitReady(ctx context.Context, env *step.Env) (step.Result, e
 
 func (s Stopping) firstReady(pods []corev1.Pod) (first time.Time, found bool) {
 	for _, pod := range pods {
-		if since, ready := kube.ReadySince(&pod); ready && s.made(&pod) && (!found || since.Before(first)) {
+		if since, ready := kube.ReadySince(&pod); ready && (s.made(&pod) || s.isLeaving()) && (!found || since.Before(first)) {
 			first, found = since, true
 		}
 	}

@@ -48,7 +48,7 @@ func attachedTo(pods []corev1.Pod) string {
 
 // IsStarting reports whether we have started a consumer that was Ready before the stop, and it is not Ready yet.
 func (s Stopping) IsStarting() bool {
-	return s.note.WasReady && !s.note.Stopped && !s.note.DownSince.IsZero()
+	return s.note.WasReady && !s.note.Stopped && !s.note.DownSince.IsZero() && !s.isLeaving()
 }
 
 // Unmounted reports whether a consumer that is meant to run has no pod that has mounted its volumes.

@@ -23,7 +23,8 @@ func (s *Stop) awaitSettled(ctx context.Context, env *step.Env, set *appsv1.Stat
 		return step.Result{}, err
 	}
 	// A restore need not wait for the other replicas if this one is down already. They may need their own restores to become ready.
-	down := s.Restores && !slices.ContainsFunc(replicas, func(r kube.Replica) bool { return r.Ready() && pvc.MountsAny(&r.Pod.Spec, s.Claims) })
+	// The same holds for a move, whose replicas may all be waiting for their data.
+	down := (s.Restores || len(s.Renames) > 0) && !slices.ContainsFunc(replicas, func(r kube.Replica) bool { return r.Ready() && pvc.MountsAny(&r.Pod.Spec, s.Claims) })
 	for _, replica := range replicas {
 		if !down && !replica.Ready() && (replica.Pod == nil || !pvc.MountsAny(&replica.Pod.Spec, s.Claims)) {
 			return step.WaitForPod(replica.Pod, "pod %s to be ready before another replica stops", replica.Name)
@@ -97,6 +98,9 @@ func (s Stopping) orphanDelete(ctx context.Context, env *step.Env, pods []corev1
 
 func (s Stopping) createAgain(ctx context.Context, env *step.Env, back bool) (step.Result, error) {
 	live, snapshot, err := replace.Read(ctx, env, s.Ref, s.Key())
+	if len(snapshot) > 0 && !back {
+		s.rename(snapshot[0])
+	}
 	switch {
 	case err != nil:
 		return step.Result{}, err

@@ -35,6 +35,8 @@ type Stop struct {
 	RetreatTo string
 	// Restores is set if the claims get a backup's data. Vacant is set if they have no volume until then.
 	Restores, Vacant bool
+	// Renames are the claims whose data gets a new name. Claims has both names.
+	Renames []Rename
 }
 
 func (s *Stop) String() string { return strings.Join(s.Claims, ", ") }

@@ -50,6 +50,11 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 	if err != nil {
 		return step.Result{}, err
 	}
+	if live != nil && !back {
+		if err := s.renameLive(ctx, env, live); err != nil {
+			return step.Result{}, err
+		}
+	}
 	path, off := s.stopField()
 	before := s.before()
 	switch {

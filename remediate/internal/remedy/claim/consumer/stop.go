@@ -244,11 +244,12 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 // noteAbrupt records whether a consumer that is about to be stopped has pods with no grace period.
 // Its template, if known, covers the pods that we will not see.
 func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []corev1.Pod) {
-	isAbrupt := func(pod *corev1.PodSpec) bool {
-		return pod != nil && ptr.Deref(pod.TerminationGracePeriodSeconds, 1) == 0
-	}
 	s.note.Abrupt = s.note.Abrupt || isAbrupt(template) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) && isAbrupt(&pod.Spec) })
 	delete(env.Timers, s.all.killTimer())
+}
+
+func isAbrupt(pod *corev1.PodSpec) bool {
+	return pod != nil && ptr.Deref(pod.TerminationGracePeriodSeconds, 1) == 0
 }
 
 // set writes the stopField. It scales through the subresource, since policies may refuse low replica counts on the workload itself.

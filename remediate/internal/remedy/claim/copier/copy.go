@@ -131,8 +131,8 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.Pass == mover.Final {
 		return c.state.Node, nil
 	}
-	if c.Vacant {
-		// The consumer's node may have gone with the volume.
+	if c.Vacant || c.Pass == mover.Inspect {
+		// The consumer's node may have gone with the volume, or have nothing to do with it.
 		return "", nil
 	}
 	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)

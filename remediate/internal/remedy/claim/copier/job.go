@@ -159,9 +159,14 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
 	}
 	mount("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
+	if pass != mover.Inspect {
+		mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
+	}
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
 	switch {
+	// A volume that has never been mounted has no file system yet, and cannot be mounted read-only.
+	case pass == mover.Inspect:
+		mount("source", mover.SourceDir, claim(c.Heir.Name, false))
 	case pass == mover.Warm, pass == mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
 	// A restore's first mover may have no consumer to follow. It then mounts the backup, so that the new volume is made where

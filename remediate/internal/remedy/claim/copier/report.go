@@ -52,6 +52,8 @@ func (c Copy) checkReport(env *step.Env, report mover.Report) error {
 		c.Note.Copied = true
 		return step.Failf("%s. Choose another class, or accept that with the annotation %s: %q",
 			report.Error, v1alpha1.AcceptLossAnnotation, strings.Join(mover.Words(slices.Concat(c.Placement.Accept, report.Unaccepted)), ", "))
+	case report.Error != "" && c.Pass == mover.Inspect:
+		return c.notProvenEmpty(report)
 	case report.Error != "":
 		return step.Failf("the mover failed: %s", report.Error)
 	}
@@ -59,6 +61,9 @@ func (c Copy) checkReport(env *step.Env, report mover.Report) error {
 }
 
 func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
+	if c.Pass == mover.Inspect {
+		return step.Skip()
+	}
 	c.Note.Bytes, c.Note.Copied = report.Bytes, true
 	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
 	if len(report.Lacks) > 0 {

@@ -36,6 +36,8 @@ type Claim struct {
 	Vacant bool `json:"vacant,omitempty"`
 	// BindsAtOnce is set if the new volume's class does not wait for the scheduler.
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
+	// Heir is set if the data is to end up under another name.
+	Heir *Heir `json:"heir,omitempty"`
 }
 
 // Move is a planned claim together with the note in which its steps record their progress.
@@ -169,6 +171,12 @@ func (c *Claim) Original(ctx context.Context, env *step.Env) (*corev1.Persistent
 func (c *Claim) owned(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	if env.Owner.Owns(claim) {
 		return claim, nil
+	}
+	if c.Heir != nil {
+		// The StatefulSet may have lost the claim's template since the volume was marked.
+		if volume, err := findVolume(ctx, env, claim.Spec.VolumeName); err != nil || volume != nil && c.isLinked(env, volume) {
+			return claim, err
+		}
 	}
 	if c.StatefulSet != "" && claim.Labels[kube.NameLabel] == "" {
 		set := &appsv1.StatefulSet{}

@@ -23,7 +23,13 @@ func (m Move) mark(env *step.Env) string {
 // CheckOwnership returns an error unless something on the cluster ties the migration to this release.
 func (m Move) CheckOwnership(ctx context.Context, env *step.Env) error {
 	for _, name := range []string{m.Volume, m.Note.New} {
-		if volume, err := findVolume(ctx, env, name); err != nil || volume != nil && m.markOf(volume) == m.mark(env) {
+		if volume, err := findVolume(ctx, env, name); err != nil || volume != nil && (m.markOf(volume) == m.mark(env) || m.isLinked(env, volume)) {
+			return err
+		}
+	}
+	// Until its volume is marked, a move that is being armed has only the old claim to show.
+	if m.Heir != nil {
+		if _, err := m.Original(ctx, env); !step.IsFinal(err) {
 			return err
 		}
 	}
@@ -42,7 +48,11 @@ func (Move) markOf(obj metav1.Object) string {
 
 // names returns the names of the claims between which the volumes are handed.
 func (m Move) names(env *step.Env) []string {
-	return []string{m.Name, m.StagingName(env.Status.PlanID), m.BackupName(env.Status.PlanID)}
+	names := []string{m.Name, m.StagingName(env.Status.PlanID), m.BackupName(env.Status.PlanID)}
+	if m.Heir != nil {
+		names = append(names, m.Heir.Name, fenceName(m.Name))
+	}
+	return names
 }
 
 func findVolume(ctx context.Context, env *step.Env, name string) (*corev1.PersistentVolume, error) {

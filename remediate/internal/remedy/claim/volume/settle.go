@@ -74,8 +74,12 @@ func (m Move) Record(ctx context.Context, env *step.Env) (step.Result, error) {
 		return step.SkipUnless(err)
 	}
 	if !slices.ContainsFunc(env.Status.Backups, func(b v1alpha1.Backup) bool { return b.Name == backup.Name && b.Namespace == m.Namespace }) {
+		claim := m.Name
+		if m.Heir != nil {
+			claim = m.Heir.Name
+		}
 		env.Status.Backups = append(env.Status.Backups, v1alpha1.Backup{
-			Namespace: m.Namespace, Name: backup.Name, Claim: m.Name,
+			Namespace: m.Namespace, Name: backup.Name, Claim: claim,
 			Size: *backup.Spec.Resources.Requests.Storage(), CreatedAt: metav1.NewTime(env.Now()),
 		})
 		env.Status.BytesCopied += m.Note.Bytes

@@ -95,6 +95,12 @@ func (m Move) release(ctx context.Context, env *step.Env, name string) (step.Res
 	if volume == nil {
 		return step.SkipUnless(err)
 	}
+	if m.isLinked(env, volume) {
+		if err := kube.Patch(ctx, env.Own, volume, func() { delete(volume.Annotations, v1alpha1.MigrationAnnotation) }); err != nil {
+			return step.Result{}, err
+		}
+		return step.Done("Volume %s stays on Retain until the move of %s is over", name, m)
+	}
 	// If this step runs again after it has removed the mark, nothing may be left that proves our ownership.
 	if policy := volume.Spec.PersistentVolumeReclaimPolicy; (m.InPlace || m.Vacant) && m.markOf(volume) == "" && m.holderName(volume) == m.Name &&
 		(policy == m.policyOf(volume) || m.inheritsRetain(volume)) {
@@ -179,6 +185,28 @@ func (m Move) isDistinct(ctx context.Context, env *step.Env, volume *corev1.Pers
 	return true, nil
 }
 
+// markMove ties a volume to a move, and sets it to Retain. The policy to restore is the volume's own, unless another is given.
+func markMove(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, mark string, policy corev1.PersistentVolumeReclaimPolicy) error {
+	return kube.Patch(ctx, env.Own, volume, func() {
+		metav1.SetMetaDataAnnotation(&volume.ObjectMeta, v1alpha1.ReclaimPolicyAnnotation, string(cmp.Or(policy, originalPolicy(volume))))
+		volume.Annotations[v1alpha1.MoveAnnotation], volume.Spec.PersistentVolumeReclaimPolicy = mark, corev1.PersistentVolumeReclaimRetain
+	})
+}
+
+// unmarkMove undoes markMove, but restores the reclaim policy only if that is safe, and no plan's mark is left.
+func unmarkMove(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, safe bool) error {
+	return kube.Patch(ctx, env.Own, volume, func() {
+		delete(volume.Annotations, v1alpha1.MoveAnnotation)
+		if volume.Annotations[v1alpha1.MigrationAnnotation] != "" {
+			return
+		}
+		if safe {
+			volume.Spec.PersistentVolumeReclaimPolicy = originalPolicy(volume)
+		}
+		delete(volume.Annotations, v1alpha1.ReclaimPolicyAnnotation)
+	})
+}
+
 // setModes replaces the volume's whole list of access modes, since the kubelet passes only the first on to the driver.
 func (m Move) setModes(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, modes []corev1.PersistentVolumeAccessMode) error {
 	return kube.Patch(ctx, env.Own, volume, func() { volume.Spec.AccessModes = modes })
@@ -186,13 +214,17 @@ func (m Move) setModes(ctx context.Context, env *step.Env, volume *corev1.Persis
 
 // setClaimRef hands one of our volumes to a claim in this namespace. Without a UID, it reserves the volume for that name.
 func (m Move) setClaimRef(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, name string, uid types.UID) error {
-	if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == m.Namespace && ref.Name == name && ref.UID == uid {
+	return reserveFor(ctx, env, volume, m.Namespace, name, uid)
+}
+
+func reserveFor(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, namespace, name string, uid types.UID) error {
+	if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == namespace && ref.Name == name && ref.UID == uid {
 		return nil
 	}
 	return kube.Patch(ctx, env.Own, volume, func() {
 		volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		volume.Spec.ClaimRef = &corev1.ObjectReference{
-			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: m.Namespace, Name: name, UID: uid,
+			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: namespace, Name: name, UID: uid,
 		}
 	})
 }

@@ -1,0 +1,319 @@
+package controller
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+func moving(moves string) apitest.Edit {
+	return apitest.Annotation(v1alpha1.MoveClaimsAnnotation, moves)
+}
+
+var (
+	allowMoves = apitest.Annotation(v1alpha1.AllowAnnotation, "move-claim, orphan-workload, orphan-statefulset, recreate-service")
+
+	// webAsSet is the Deployment of exclusiveClaim as a StatefulSet, whose claim is data-web-0.
+	webAsSet = remedytest.Workload("StatefulSet", "web", "old", remedytest.Templates(apitest.Standard, "1Gi", "data"))
+)
+
+// setWithTemplate returns a StatefulSet of two replicas that mount a template's claims under its name.
+func setWithTemplate(name, size string) string {
+	return strings.Replace(remedytest.Workload("StatefulSet", "db", "old", "replicas: 2, "+remedytest.Templates(apitest.Standard, size, name)),
+		"image: main", fmt.Sprintf("image: main, volumeMounts: [{name: %s, mountPath: /%[1]s}]", name), 1)
+}
+
+// moveRig is a release with the volumes that its claims had at first.
+type moveRig struct {
+	*rig
+	volumes map[string]string
+}
+
+func installForMove(t *testing.T, manifest string, edits ...apitest.Edit) moveRig {
+	return installOn(newRig(t), manifest, edits...)
+}
+
+func installOn(r *rig, manifest string, edits ...apitest.Edit) moveRig {
+	r.release = r.ns.Install(manifest, edits...)
+	r.ns.Settle()
+	m := moveRig{r, map[string]string{}}
+	for _, claim := range m.claims() {
+		m.volumes[claim.Name] = claim.Spec.VolumeName
+	}
+	return m
+}
+
+func (m moveRig) claims() []corev1.PersistentVolumeClaim {
+	var claims corev1.PersistentVolumeClaimList
+	m.list(&claims)
+	return claims.Items
+}
+
+func (m moveRig) claimNamed(name string) *corev1.PersistentVolumeClaim {
+	return apitest.Get[corev1.PersistentVolumeClaim](m.ns, name)
+}
+
+func (m moveRig) volumeOf(claim string) *corev1.PersistentVolume {
+	return apitest.Get[corev1.PersistentVolume](m.ns, m.claimNamed(claim).Spec.VolumeName)
+}
+
+// stall fails an upgrade, and waits until the claims that it has made have their volumes.
+func (m moveRig) stall(manifest string, newClaims ...string) {
+	m.release.FailUpgrade(manifest)
+	m.ns.Eventually("the new claims", func(g Gomega) {
+		for _, name := range newClaims {
+			g.Expect(m.claims()).To(ContainElement(And(HaveField("Name", name), HaveField("Status.Phase", corev1.ClaimBound))))
+		}
+	})
+}
+
+// runsOn makes passes until the only pod that has started is on a claim with that volume.
+func (m moveRig) runsOn(claim, volume string) {
+	m.t.Helper()
+	m.ns.Eventually("the application to run on "+claim, func(g Gomega) {
+		m.reconcile()
+		g.Expect(m.claimNamed(claim)).To(And(HaveField("Spec.VolumeName", volume), HaveField("Status.Phase", corev1.ClaimBound)))
+		var started []string
+		for _, pod := range m.ns.Pods() {
+			if pod.Spec.NodeName != "" {
+				started = append(started, fmt.Sprint(pod.Status.Phase, " ", pvc.VolumeFor(&pod.Spec, claim) != ""))
+			}
+		}
+		g.Expect(started).To(ConsistOf("Running true"))
+	})
+}
+
+// expectOver makes passes until nothing is left of the moves, and the namespace has just these claims, with these volumes.
+func (m moveRig) expectOver(want map[string]string) {
+	m.t.Helper()
+	m.ns.Eventually("the moves to be over", func(g Gomega) {
+		m.reconcile()
+		g.Expect(m.release.Get().Annotations).NotTo(HaveKey(v1alpha1.MovingAnnotation))
+		got := map[string]string{}
+		for _, claim := range m.claims() {
+			got[claim.Name] = claim.Spec.VolumeName
+		}
+		g.Expect(got).To(Equal(want))
+	})
+	m.ns.Settle()
+	for _, claim := range m.claims() {
+		m.Expect(claim.OwnerReferences).NotTo(ContainElement(HaveField("Kind", "PersistentVolume")))
+		m.Expect(claim.Annotations).NotTo(Or(HaveKey(v1alpha1.MoveAnnotation), HaveKey(v1alpha1.ResourcePolicyAnnotation), HaveKey("helm.sh/resource-policy")))
+		m.Expect(m.volumeOf(claim.Name)).To(And(HaveField("Spec.PersistentVolumeReclaimPolicy", corev1.PersistentVolumeReclaimDelete),
+			HaveField("Spec.ClaimRef.UID", claim.UID), HaveField("Annotations", Not(HaveKey(HavePrefix("helm-remediator.dev/"))))))
+	}
+}
+
+func TestVolumeIsHandedToTheRenamedClaim(t *testing.T) {
+	remedytest.UnderBothMethods(t, func(t *testing.T, method apitest.Edit) {
+		m := installForMove(t, exclusiveClaim, allowOrphans, method)
+		m.stall(renamedClaim, "app")
+		m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying(v1alpha1.MoveClaimsAnnotation+`: "data=app"`)))
+
+		m.release.Update(moving("data=app"))
+		plan := m.reconcile()
+		m.Expect(plan).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "move-claim,orphan-workload"), HaveField("StartsEmpty", false)))
+		m.expectOnlyRecords()
+		m.release.Update(apitest.Annotation(v1alpha1.ApproveAnnotation, plan.PlanID))
+		m.start()
+		m.until(inStage(v1alpha1.StageVerifying))
+		m.runsOn("app", m.volumes["data"])
+		m.Expect(m.volumeOf("app").Spec.PersistentVolumeReclaimPolicy).To(Equal(corev1.PersistentVolumeReclaimRetain), "a rollback may still come")
+		m.Expect(m.succeed().Backups).To(BeEmpty())
+		m.expectOver(map[string]string{"app": m.volumes["data"]})
+		m.Expect(apitest.Get[appsv1.Deployment](m.ns, "web").Spec.Template.Spec.Volumes).To(ConsistOf(HaveField("Name", "app")))
+	})
+}
+
+func TestVolumeThatDoesNotFitIsCopiedAndKept(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=app"))
+	wider := strings.Replace(renamedClaim, "ReadWriteOnce", "ReadWriteMany", 1)
+	m.stall(wider, "app")
+	m.start()
+	m.until(inStage(v1alpha1.StageVerifying))
+	copied := m.claimNamed("app").Spec.VolumeName
+	m.runsOn("app", copied)
+
+	// The old name leads to the copy too, so a rollback loses no write.
+	m.release.TimeOut(wider)
+	status := m.runToItsEnd()
+	m.Expect(status.Backups).To(ConsistOf(HaveField("Claim", "app")))
+	m.Expect(m.claim().Spec.VolumeName).To(Equal(copied))
+	m.release.Retry()
+	backup := status.Backups[0].Name
+	m.expectOver(map[string]string{"app": copied, backup: m.volumes["data"]})
+	m.Expect(m.volumeOf("app").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+	m.Expect(m.claimNamed(backup).Annotations).To(HaveKeyWithValue(v1alpha1.ClaimAnnotation, "app"))
+	m.Expect(pvc.CarriesOn(m.claimNamed("app"), m.claimNamed(backup), nil)).To(BeTrue())
+}
+
+func TestVolumeFollowsARollbackAndTheNextAttempt(t *testing.T) {
+	m := installForMove(t, exclusiveClaim+withAddress, allowMoves, moving("data=data-web-0"))
+	m.stall(webAsSet+headless, "data-web-0")
+	m.start()
+	m.until(inStage(v1alpha1.StageVerifying))
+	m.runsOn("data-web-0", m.volumes["data"])
+
+	m.release.TimeOut(webAsSet + headless)
+	m.Expect(m.runToItsEnd()).To(inPhase(v1alpha1.PhaseFailed))
+	m.Expect(m.ns.Client.Delete(t.Context(), m.service())).To(Succeed())
+	m.release.RollBack()
+	m.restart()
+	m.runsOn("data", m.volumes["data"])
+
+	m.Expect(m.ns.Client.Delete(t.Context(), m.service())).To(Succeed())
+	m.release.Retry()
+	m.runsOn("data-web-0", m.volumes["data"])
+	m.expectOver(map[string]string{"data-web-0": m.volumes["data"]})
+}
+
+func TestEachReplicaFollowsItsRenamedTemplate(t *testing.T) {
+	const moves = "data-db-0=store-db-0, data-db-1=store-db-1"
+	m := installForMove(t, setWithTemplate("data", "1Gi"), allowMoves)
+	m.stall(setWithTemplate("store", "1Gi"))
+	m.Expect(m.reconcile()).To(And(HaveField("StartsEmpty", true), HaveField("Warnings", ContainElement(ContainSubstring(fmt.Sprintf("%q", moves))))))
+
+	m.release.Update(moving(moves))
+	m.start()
+	second := m.ns.Pods(apitest.Named("db-1"))[0].UID
+	ready := m.ns.Pause(apitest.Ready, apitest.Named("db-0"))
+	m.until(saying("pod db-0 to be ready before another replica stops"))
+	m.Expect(m.ns.Pods(apitest.Named("db-1"))).To(ConsistOf(And(HaveField("UID", second), HaveField("DeletionTimestamp", BeNil()))))
+	m.Expect(m.ns.Pods(apitest.Named("db-0"))[0].Spec.Containers[0].VolumeMounts).To(
+		ContainElement(corev1.VolumeMount{Name: "store", MountPath: "/data"}), "the old container finds its data where it was")
+	ready()
+	m.succeed()
+	m.expectOver(map[string]string{"store-db-0": m.volumes["data-db-0"], "store-db-1": m.volumes["data-db-1"]})
+}
+
+func TestAbortedMoveLeavesNothing(t *testing.T) {
+	m := installForMove(t, setWithTemplate("data", "1Gi"), allowMoves, moving("data-db-0=store-db-0, data-db-1=store-db-1"))
+	m.stall(setWithTemplate("store", "2Gi"))
+	m.start()
+	finish := m.runToCopy("data-db-0", "final")
+	m.release.Update(moving(""))
+	m.reconcile()
+	finish()
+	m.Expect(m.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("consent to move claim data-db-0 to store-db-0 was withdrawn. Everything was put back")))
+	m.expectOver(m.volumes)
+}
+
+func TestNewClaimWithDataIsReplacedOnlyIfThatIsAccepted(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=app"))
+	m.stall(renamedClaim, "app")
+	pods, taken := m.ns.Pods(), m.claimNamed("app")
+	m.ns.EndMoversWith(1, `{"files":0,"bytes":0,"error":"it holds \"orders.db\""}`)
+	m.start()
+	m.Expect(m.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseFailed), saying("orders.db"), saying(v1alpha1.AcceptDeletionAnnotation), saying("Everything was put back")))
+	m.expectOver(map[string]string{"data": m.volumes["data"], "app": taken.Spec.VolumeName})
+	m.Expect(m.ns.Pods()).To(ConsistOf(HaveField("UID", pods[0].UID)), "the application was not stopped")
+
+	m.release.FailUpgrade(renamedClaim)
+	m.release.Update(apitest.Annotation(v1alpha1.AcceptDeletionAnnotation, "app"))
+	plan := m.reconcile()
+	m.Expect(plan.Blockers[0].Impact).To(ContainSubstring("Deletes the existing claim app with its data"))
+	m.release.Update(apitest.Annotation(v1alpha1.ApproveAnnotation, plan.PlanID))
+	m.start()
+	m.succeed()
+	m.expectOver(map[string]string{"app": m.volumes["data"]})
+}
+
+func TestMovesThatCannotWork(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=ap"))
+	m.stall(renamedClaim, "app")
+	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("claim ap, which the chart does not put in its place"), saying(`"data=app"`)))
+
+	m.release.Update(moving("data=app"))
+	m.ns.Create(remedytest.Workload("Deployment", "theirs", "old", "", "data"))
+	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("/theirs uses the data and is not this release's")))
+	m.expectOnlyRecords()
+}
+
+// renamedOnly is an upgrade from exclusiveClaim at which nothing stalls.
+var renamedOnly = remedytest.Claim("app", corev1.ReadWriteOnce, "") + remedytest.Web("app")
+
+// arm has the controller arm the moves, and stands in for Flux's reconcile after the hold.
+func (m moveRig) arm(moves string) {
+	m.t.Helper()
+	m.release.Update(moving(moves))
+	m.start()
+	m.Expect(m.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseSucceeded), HaveField("MovesClaims", true)))
+	m.release.Retry()
+}
+
+// preview returns the plan that an upgrade to a manifest would need.
+func (m moveRig) preview(manifest string) *remediate.Plan {
+	m.t.Helper()
+	inspector, err := inspect.NewInspector(m.ns.Config, access.Settings{Mover: remedytest.Mover})
+	m.Expect(err).NotTo(HaveOccurred())
+	plan, err := inspector.Preview(m.t.Context(), m.release.Get(), manifest)
+	m.Expect(err).NotTo(HaveOccurred())
+	return plan
+}
+
+func TestArmedVolumeFollowsAnUpgradeThatDoesNotStall(t *testing.T) {
+	remedytest.UnderBothMethods(t, func(t *testing.T, method apitest.Edit) {
+		m := installForMove(t, exclusiveClaim, method)
+		pods := m.ns.Pods()
+		m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(ContainSubstring(`"data=app", in a commit of its own`)))
+		m.release.Update(moving("data=app"))
+		m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "move-claim")))
+		m.expectOnlyRecords()
+		m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(And(ContainSubstring("is not armed"), ContainSubstring("may come too late"))))
+
+		m.release.Update(allowMoves)
+		m.arm("data=app")
+		m.Expect(m.preview(renamedOnly)).To(And(HaveField("Summary.Blocked()", false), HaveField("Summary.Blockers", BeEmpty()),
+			HaveField("Notes", ConsistOf(HaveSuffix("is armed.")))))
+		m.Expect(m.preview(renamedOnly + remedytest.Claim("data", corev1.ReadWriteOnce, "")).Summary.Problems).To(ConsistOf(ContainSubstring("has both")))
+		m.runsOn("data", m.volumes["data"])
+		m.Expect(m.ns.Pods()).To(ConsistOf(HaveField("UID", pods[0].UID)))
+
+		// The controller is down during an upgrade and its rollback.
+		m.release.TimeOut(renamedOnly)
+		m.release.RollBack()
+		m.Expect(m.claims()).To(ConsistOf(HaveField("Status.Phase", corev1.ClaimBound), HaveField("Status.Phase", corev1.ClaimPending)))
+		m.release.Retry()
+		m.restart()
+		m.runsOn("app", m.volumes["data"])
+		m.expectOver(map[string]string{"app": m.volumes["data"]})
+	})
+}
+
+func TestDisarmingLeavesNothing(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	for range 2 {
+		m.arm("data=data-web-0")
+		m.Expect(m.ns.Client.Delete(t.Context(), m.claimNamed("data-web-0"))).To(Succeed())
+		m.ns.Eventually("the name to be reserved again", func(g Gomega) {
+			m.reconcile()
+			g.Expect(m.claims()).To(HaveExactElements(HaveField("Name", "data"), And(HaveField("DeletionTimestamp", BeNil()), HaveField("Spec.VolumeName", m.volumes["data"]))))
+		})
+		m.release.Update(moving(""))
+		m.expectOver(m.volumes)
+	}
+}
+
+func TestArmedClaimThatHelmCannotTakeOverIsMigrated(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	m.arm("data=app")
+	wider := strings.Replace(renamedOnly, "ReadWriteOnce", "ReadWriteMany", 1)
+	foreseen := m.preview(wider).Summary
+	m.release.FailUpgrade(wider)
+	m.start()
+	status := m.succeed()
+	m.Expect(status).To(And(HaveField("PlanID", foreseen.PlanID), HaveField("Remedies", "move-claim"), HaveField("Backups", HaveLen(1))))
+	m.expectOver(map[string]string{"app": m.claimNamed("app").Spec.VolumeName, status.Backups[0].Name: m.volumes["data"]})
+}

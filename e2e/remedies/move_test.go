@@ -1,0 +1,72 @@
+//go:build e2e
+
+package remedies
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
+)
+
+// These are the steps that check gives.
+func TestHelmReleaseIsRenamedInTwoSteps(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	chart := harness.Templates(charts.SharedClaim("'{{ .Release.Name }}-data'", charts.RWO))
+	f.Install(chart)
+	before := f.Claim("app-data")
+
+	f.Update(harness.Suspend(true))
+	f.Kubectl("delete", "helmrelease", f.Name)
+	renamed := fixture.New(t, harness.Helm3, harness.Options{Name: "other", Namespace: f.Namespace})
+	renamed.Install(chart, func(hr *helmv2.HelmRelease) {
+		hr.Spec.ReleaseName, hr.Spec.TargetNamespace, hr.Spec.StorageNamespace = f.Name, f.Target, f.Namespace
+	})
+	f.Expect(f.Claim("app-data")).To(And(HaveField("UID", before.UID), HaveField("DeletionTimestamp", BeNil()),
+		HaveField("Labels", HaveKeyWithValue("helm.toolkit.fluxcd.io/name", "other"))))
+}
+
+// TestRealAppTemplateChart runs only with APP_TEMPLATE_CHARTS set to two copies of bjw-s's chart app-template, with their library:
+// one of version 3 and one of version 4, separated by a colon. Version 4 renames a release's only claim, and changes the selector.
+func TestRealAppTemplateChart(t *testing.T) {
+	from, to, set := strings.Cut(os.Getenv("APP_TEMPLATE_CHARTS"), ":")
+	if !set {
+		t.Skip("set APP_TEMPLATE_CHARTS to the directories of the chart's versions 3 and 4")
+	}
+	image, tag, _ := strings.Cut(harness.BusyboxImage, ":")
+	// Each start of the application adds a line to a file, and an empty volume would lack the first.
+	values := harness.Values(fmt.Sprintf(`{controllers: {main: {pod: {terminationGracePeriodSeconds: 1}, containers: {main: {image: {repository: %s, tag: %q},
+command: [sh, -c, %q]}}}}, persistence: {data: {type: persistentVolumeClaim, accessMode: ReadWriteOnce, size: 1Gi}}}`, image, tag, "echo start >>/data/log; "+charts.IdleScript))
+	for name, armed := range map[string]bool{"in a stall": false, "armed": true} {
+		t.Run(name, func(t *testing.T) {
+			fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
+				f.Install(harness.ChartDir(from), values, fixture.Allow("move-claim, orphan-workload"))
+				volume, log := f.Claim("app-data").Spec.VolumeName, filepath.Join(f.ClaimDir("app-data"), "log")
+				var earlier []*v1alpha1.Remediation
+				if armed {
+					f.Update(fixture.Moving("app-data=app"))
+					earlier = append(earlier, f.Repaired())
+					f.Publish(harness.ChartDir(to))
+				} else {
+					f.Publish(harness.ChartDir(to))
+					f.Expect(f.Await(v1alpha1.PhaseBlocked).Status.Deletions).To(ConsistOf(ContainSubstring(`"app-data=app"`)))
+					f.Update(fixture.Moving("app-data=app"))
+				}
+				f.Repaired(earlier...)
+				f.AwaitMovesOver()
+				f.ExpectNoLeftovers()
+				f.Expect(f.Claim("app").Spec.VolumeName).To(Equal(volume))
+				f.WaitUntil("the new pod to go on with the file", func(g Gomega) { g.Expect(os.ReadFile(log)).To(HavePrefix("start\nstart\n")) })
+			})
+		})
+	}
+}
