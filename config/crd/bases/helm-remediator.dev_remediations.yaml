@@ -334,15 +334,15 @@ spec:
                 description: Message says in one line what is happening, or how the
                   plan ended.
                 type: string
+              movesClaims:
+                description: MovesClaims is set if nothing has failed, and the plan
+                  arms or makes the moves that the HelmRelease's annotation asks for.
+                type: boolean
               observedGeneration:
                 description: ObservedGeneration is the generation that the controller
                   last saw.
                 format: int64
                 type: integer
-              movesClaims:
-                description: MovesClaims is set if nothing has failed, and the plan
-                  arms or makes the moves that the HelmRelease's annotation asks for.
-                type: boolean
               outages:
                 description: Outages describe what the half-applied upgrade has broken,
                   such as a Service that has no endpoints.
