@@ -125,7 +125,7 @@ func TestPlanExitCodes(t *testing.T) {
 
 func TestPlanJSONAlwaysHasItsLists(t *testing.T) {
 	NewWithT(t).Expect(json.Marshal(documentOf(client.ObjectKeyFromObject(failingRelease()), &remediate.Plan{}))).To(MatchJSON(`{
-		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "", "restore": "", "warnings": [],
+		"namespace": "flux", "release": "shop", "verdict": "Clear", "planID": "", "remedies": "", "restore": "", "laggingClaims": false, "warnings": [],
 		"blockers": [], "problems": [], "outages": [], "unchecked": [], "steps": [], "deletions": [], "notes": [], "pins": []}`))
 }
 
