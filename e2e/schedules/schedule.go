@@ -92,7 +92,12 @@ func sample() (picked []schedule) {
 // features leaves out the moves that may come too late, after one that ends the plan.
 func (s schedule) features() sets.Set[string] {
 	features := sets.New(s.scenario.name, string(s.helm))
+	hindered := slices.ContainsFunc(s.moves, func(m move) bool { return !m.actor.harmless })
 	for i, m := range s.moves {
+		// A stream shows that no plan starves only where the plan has to be carried out.
+		if m.actor == stream && hindered {
+			continue
+		}
 		if !m.actor.waits || !slices.ContainsFunc(s.moves[i+1:], func(later move) bool { return !later.actor.gentle }) {
 			features.Insert(m.actor.name)
 		}
