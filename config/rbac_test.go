@@ -148,8 +148,8 @@ func TestEveryInstallation(t *testing.T) {
 					continue
 				}
 				for _, rule := range typed[rbacv1.ClusterRole](t, installed, key).Rules {
-					// That component is the right to every kind, and a role cannot leave one out.
-					if name != "all-kinds" {
+					// That component is the right to every kind, and a role cannot leave one out. No subresource answers to list.
+					if name != "all-kinds" && (name != "examples/check" || !slices.Equal(rule.Verbs, []string{"list"})) {
 						g.Expect(rule.Resources).NotTo(ContainElement(ContainSubstring("*")), "%s in %s", key, name)
 					}
 					g.Expect(rule.Resources).NotTo(ContainElement(HavePrefix("nodes/")), "%s in %s", key, name)
