@@ -141,21 +141,22 @@ func learnUnknownWords(m *mask.Mask, render release.Render, hr *helmv2.HelmRelea
 // the same Secret before it was changed.
 func learnPreviousValues(m *mask.Mask, newer, older []*kube.Object) {
 	type field struct{ object, path string }
-	secret, newerValues := sets.New[field](), map[field][]string{}
+	newerValues := map[field][]string{}
 	for _, obj := range newer {
 		for path, text := range mask.Leaves(obj.Object) {
 			at := field{kube.RefTo(obj).ID(), path}
 			newerValues[at] = append(newerValues[at], text)
-			if m.Shows(path, text) {
-				secret.Insert(at)
-			}
 		}
 	}
+	var previous []string
 	for _, obj := range older {
 		for path, text := range mask.Leaves(obj.Object) {
-			if at := (field{kube.RefTo(obj).ID(), path}); secret.Has(at) && !slices.Contains(newerValues[at], text) {
-				m.Add(text)
+			// Searching is slow, so only the fields that have changed are searched.
+			now := newerValues[field{kube.RefTo(obj).ID(), path}]
+			if !slices.Contains(now, text) && slices.ContainsFunc(now, func(text string) bool { return m.Shows(path, text) }) {
+				previous = append(previous, text)
 			}
 		}
 	}
+	m.Add(previous...)
 }

@@ -22,6 +22,8 @@ type Mask struct {
 	// needles are the values to search for, in each of their spellings, as fold returns them.
 	needles  map[string]bool
 	haystack haystack
+	// added are the values that have their needles, because a chart may look up one large Secret again and again.
+	added map[string]bool
 	// names stay readable in a text, whatever a Secret holds.
 	names map[string]bool
 	// published are texts that users have seen already, so a Blind mask does not hide them.
@@ -59,9 +61,13 @@ func (m *Mask) Clone() *Mask {
 // Add adds values to those that the Mask hides.
 func (m *Mask) Add(values ...string) {
 	for _, value := range values {
-		if !m.addWhole(value) {
+		if m.added[value] || !m.addWhole(value) {
 			continue
 		}
+		if m.added == nil {
+			m.added = map[string]bool{}
+		}
+		m.added[value] = true
 		// A chart may use only a part of a file or a URL, so the parts are hidden too.
 		var file map[string]any
 		parts := strings.Split(value, "\n")
