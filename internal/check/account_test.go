@@ -95,7 +95,7 @@ func TestExampleAccountChecksACommit(t *testing.T) {
 		"used namespace":  {files{"spaces/used.yaml": ""}, nil, exits(4, "NS-used/w")},
 		"removed app":     {files{"root/app.yaml": ""}, nil, exits(4, erased)},
 		"other role":      {files{"root/binding.yaml": binding("other", "a")}, nil, exits(1, "RoleBinding NS/b", "may not try")},
-		"other kind":      {files{"root/other.yaml": widget("NS-other", "size: 2")}, nil, exits(1, "Widget NS/w", "may not try")},
+		"other kind":      {files{"root/other.yaml": widget("NS-other", "size: 2")}, nil, exits(1, "NS-other.example.com NS/w", "may not try")},
 	} {
 		r.Expect(r.check(c.changed, append(c.flags, "--as", user)...)).To(c.want, name)
 	}
