@@ -158,6 +158,7 @@ func TestEveryInstallation(t *testing.T) {
 		}
 	})
 	t.Run("may read helm-controller in any namespace", func(t *testing.T) {
+		covers := func(all []string, one string) bool { return slices.Contains(all, one) || slices.Contains(all, "*") }
 		for name, installed := range all {
 			var verbs []string
 			for key, obj := range installed {
@@ -166,7 +167,7 @@ func TestEveryInstallation(t *testing.T) {
 				}
 				role := typed[rbacv1.ClusterRoleBinding](t, installed, key).RoleRef.Name
 				for _, rule := range typed[rbacv1.ClusterRole](t, installed, "ClusterRole/"+role).Rules {
-					if slices.Contains(rule.APIGroups, "apps") && slices.Contains(rule.Resources, "deployments") &&
+					if covers(rule.APIGroups, "apps") && covers(rule.Resources, "deployments") &&
 						(rule.ResourceNames == nil || slices.Contains(rule.ResourceNames, "helm-controller")) {
 						verbs = append(verbs, rule.Verbs...)
 					}
