@@ -26,7 +26,7 @@ const useCheckout = "use check --checkout, which builds the repository as Flux d
 func (c *Checker) checkApplied(ctx context.Context, secrets *mask.Mask, read []input.ID) error {
 	for i, id := range read {
 		file, given := c.Cluster.Change(id)
-		if !given || slices.Contains(read[:i], id) || !file.IsUnbuilt() || input.IsEncrypted(file.Object) {
+		if !given || id.Name == "" || slices.Contains(read[:i], id) || !file.IsUnbuilt() || input.IsEncrypted(file.Object) {
 			continue
 		}
 		live, err := c.Cluster.Find(ctx, id)

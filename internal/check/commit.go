@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/check/tree"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
@@ -40,6 +42,8 @@ type pass struct {
 	bringers map[string]map[input.ID][]input.ID
 	// workloads are what the changed units run, by cluster and namespace.
 	workloads map[[2]string]*workloads
+	// namesakes has the cluster, the kind and the name of each new object, by which one that changes its namespace is recognised.
+	namesakes map[[3]string]bool
 }
 
 // Commit checks all that the Finder's checkout would change.
@@ -59,7 +63,7 @@ func (c *Checker) Commit(ctx context.Context) (*Outcome, error) {
 			reports[task] = w.report(ctx, p)
 		}
 	}
-	if err := p.reportDeadlocks(reports); err != nil {
+	if err := p.reportBrokenReferences(ctx, reports); err != nil {
 		return nil, err
 	}
 	outcome := &Outcome{}
@@ -81,7 +85,7 @@ func (c *Checker) Commit(ctx context.Context) (*Outcome, error) {
 func (c *Checker) walk(ctx context.Context, in order) (*pass, error) {
 	p := &pass{
 		Checker: c, order: in, now: c.Cluster.Unchanged(), next: c.Cluster.Unchanged(), works: map[tree.Task]*work{}, masks: map[input.ID]*mask.Mask{},
-		races: map[order]bool{}, bringers: map[string]map[input.ID][]input.ID{}, workloads: map[[2]string]*workloads{},
+		races: map[order]bool{}, bringers: map[string]map[input.ID][]input.ID{}, workloads: map[[2]string]*workloads{}, namesakes: map[[3]string]bool{},
 	}
 	p.charts, p.walk = c.Charts.With(p.next), tree.New(p.next)
 	if err := p.walk.Run(ctx, p.evaluate); err != nil {
@@ -143,20 +147,15 @@ func (p *pass) arrivalsFor(w *work, patient bool) apply.Arrivals {
 	}
 }
 
-func (p *pass) reportDeadlocks(reports map[tree.Task]*Report) error {
-	for _, deadlock := range p.walk.Deadlocks() {
-		if deadlock.Cycle != nil {
-			names := make([]string, len(deadlock.Cycle))
-			for i, id := range deadlock.Cycle {
-				names[i] = id.String()
-			}
-			return fmt.Errorf("there is a cycle in dependsOn, so none of these would be applied again: %s", strings.Join(names, " waits for "))
-		}
-		r := reportOn(reports, tree.Task{Unit: deadlock.Unit})
-		r.Plan.Summary.Problems = append(r.Plan.Summary.Problems,
-			fmt.Sprintf("It depends on %s, which will not exist, so it would wait for ever. Correct its spec.dependsOn.", deadlock.Missing))
-	}
-	return nil
+// changedSettings returns what the commit changes of a unit itself, and of the Secrets and ConfigMaps that it reads.
+func (p *pass) changedSettings(unit input.ID) []input.ID {
+	all := append([]input.ID{unit}, input.SettingsOf(p.lastOf(unit))...)
+	return slices.DeleteFunc(all, func(id input.ID) bool { return !p.next.Changes(id) })
+}
+
+// lastOf returns a unit as it will be after the commit or, if that removes it, as it is.
+func (p *pass) lastOf(unit input.ID) *kube.Object {
+	return cmp.Or(p.walk.Unit(unit), p.walk.Live(unit))
 }
 
 // reportOn returns a task's report, for adding a finding to it.

@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -8,7 +9,6 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -70,7 +70,9 @@ func TestWhatIsNotPruned(t *testing.T) {
 	})
 	r.Expect(r.check(files{"orphan/a.yaml": ""})).To(exits(4))
 	apitest.Change(r.Namespace, "b", func(c *corev1.PersistentVolumeClaim) { c.Labels["kustomize.toolkit.fluxcd.io/name"] = "other" })
-	r.Expect(r.check(files{"orphan/a.yaml": ""})).To(exits(0))
+	r.Expect(r.check(files{"orphan/a.yaml": ""})).To(exits(4), "the Kustomization may take the claim back before the merge")
+	apitest.Change(r.Namespace, "c", func(c *corev1.PersistentVolumeClaim) { c.Labels["kustomize.toolkit.fluxcd.io/name"] = "other" })
+	r.Expect(r.check(files{"suspended/a.yaml": ""})).To(exits(0))
 }
 
 func TestMoveBetweenKustomizations(t *testing.T) {
@@ -86,7 +88,10 @@ func TestMoveBetweenKustomizations(t *testing.T) {
 	r.Expect(r.check(files{"root/all.yaml": rest + kustomization("renamed", "path: second")}, chart)).To(exits(4, erased))
 	r.Expect(r.check(files{"root/all.yaml": rest + kustomization("second", "dependsOn: [{name: first}, {name: other}]"), "second/a.yaml": "", "other/a.yaml": app}, chart)).To(
 		exits(4, erased, "before its own new spec"))
-	r.Expect(r.check(files{"other/a.yaml": app}, chart)).To(exits(1, "is applied by both"))
+	r.Expect(r.check(files{"other/a.yaml": app}, chart)).To(exits(0))
+	r.Expect(r.check(files{"other/a.yaml": helmRelease("interval: 2h")}, chart)).To(exits(1, "is applied by both"))
+	skipped := with(app, "kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent")
+	r.Expect(r.check(files{"second/a.yaml": "", "first/a.yaml": skipped}, chart)).To(exits(4, erased), "Flux would not relabel the release")
 }
 
 func TestSettingsReachTheRelease(t *testing.T) {
@@ -161,6 +166,10 @@ func TestObjectsOfAKustomization(t *testing.T) {
 		"scaled down":     {files{"root/set.yaml": set("files", deleting+"1")}, exits(4, "files-db-1")},
 		"set removed":     {files{"root/set.yaml": ""}, exits(0, "NS/files-db-0 stays with its data")},
 		"set renamed":     {files{"root/set.yaml": strings.ReplaceAll(set("files", "replicas: 2"), "db", "new")}, exits(4, "start empty", "NS/files-db-0")},
+		"forced template": {files{"root/set.yaml": force(set("other", "replicas: 2"))}, exits(4, "start empty", "NS/files-db-0")},
+		"no key":          {files{"root/more.yaml": kustomization("more", "decryption: {provider: sops, secretRef: {name: age}}"), "more/a.yaml": ""}, exits(4, "Secret NS/age")},
+		"health check": {files{"root/service.yaml": kustomization("more", "healthChecks: [{apiVersion: v1, kind: Service, namespace: NS, name: peers}]"), "more/a.yaml": ""},
+			exits(4, "healthChecks names Service NS/peers")},
 		"claim unmounted": {files{"root/web.yaml": remedytest.Web()}, exits(4, "start empty", "NS/data")},
 		"unknown kind":    {files{"root/w.yaml": widget}, exits(4, "does not serve")},
 		"new kind":        {files{"root/w.yaml": widget + definition("NS", "v1")}, exits(0, "its definition comes with this commit")},
@@ -180,13 +189,16 @@ func TestNamespaces(t *testing.T) {
 	in := func(name, manifest string) string {
 		return strings.Replace(manifest, "metadata: {", "metadata: {namespace: NS-"+name+", ", 1)
 	}
+	set := remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Standard, "1Gi", "files"))
 	r := newSite(t).inGit(files{
 		"root/all.yaml": free("apps"), "apps/a.yaml": namespace("a") + namespace("b"),
-		"apps/b.yaml": in("a", with(exclusive, "kustomize.toolkit.fluxcd.io/prune", "disabled")), "apps/c.yaml": in("b", settings),
+		"apps/b.yaml": in("a", with(exclusive, "kustomize.toolkit.fluxcd.io/prune", "disabled")), "apps/c.yaml": in("b", settings), "apps/d.yaml": namespace("c") + in("c", set),
 	})
 	r.Expect(r.check(files{"apps/a.yaml": namespace("b"), "apps/b.yaml": ""})).To(exits(4, "PersistentVolumeClaim NS-a/data would be deleted with its namespace"))
 	r.Expect(r.check(files{"apps/a.yaml": namespace("a"), "apps/c.yaml": ""})).To(exits(0, "Namespace NS-b"))
 	r.Expect(r.check(files{"apps/a.yaml": namespace("a")})).To(exits(4, "ConfigMap NS-b/settings"))
+	apitest.Existing(t, r.Name+"-c").Settle()
+	r.Expect(r.check(files{"apps/d.yaml": namespace("c") + in("b", set)})).To(exits(4, "start empty", "NS-c/files-db-0"))
 	r.Expect(r.check(files{"apps/new.yaml": in("new", service)})).To(exits(4, "namespace that does not exist"))
 	r.Expect(r.check(files{"apps/new.yaml": namespace("new") + in("new", service)})).To(exits(0))
 	r.Expect(r.check(files{"apps/new.yaml": namespace("new") + in("new", remedytest.Service("type: Wrong"))})).To(exits(4, "spec.type"))
@@ -227,9 +239,16 @@ func TestEncryptedAndSecretValues(t *testing.T) {
 	r.Expect(r.check(nil)).To(exits(0, "2 unchanged", "1 release: 1 unchanged"))
 	r.Expect(r.check(files{"apps/more.yaml": settings})).To(exits(0, "1 release: 1 unchanged"))
 	r.Expect(r.check(files{"apps/secret.yaml": sealed("b")})).To(exits(1, "Secret NS/values is encrypted, and the commit may change it"))
+	more := kustomization("apps", "decryption: {provider: sops}, postBuild: {substitute: {NEW: x}, substituteFrom: [{kind: Secret, name: variables}]}")
+	r.Expect(r.check(files{"root/all.yaml": more})).To(exits(0, "1 release: 1 unchanged"))
+	byConfigMap := files{
+		"apps/app.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {values.yaml: 'type: ${WORD}'}}",
+		"root/app.yaml": helmRelease("interval: 1h, valuesFrom: [{kind: ConfigMap, name: plain}]"),
+	}
 	leak := strings.Replace(reading, "interval:", "values: {type: '${WORD}'}, interval:", 1)
 	for _, answer := range []result{
 		r.check(files{"apps/app.yaml": leak}, "--chart", "app="+r.chart(remedytest.Service("type: {{ .Values.type }} "))),
+		r.check(byConfigMap, "--chart", "app="+r.chart(remedytest.Service("type: {{ .Values.type }} "))),
 		r.check(files{"apps/more.yaml": strings.Replace(remedytest.Service("type: '${WORD}'"), "peers", "other", 1)}),
 	} {
 		r.Expect(answer).To(And(exits(4, "spec.type"), Not(exits(4, "hunter2x"))))
@@ -238,25 +257,58 @@ func TestEncryptedAndSecretValues(t *testing.T) {
 	r.Expect(r.site.check(helmRelease("values: {a: 'ENC[AES256_GCM,data:x]'}"), r.chart(service))).To(exits(1, "is encrypted"))
 }
 
-func TestWhatIsNotFollowedIsNotClear(t *testing.T) {
+func TestCustomResources(t *testing.T) {
 	s := installed(t, service)
-	s.Create(definition(s.Name, "v1"))
-	widget := func(label string) string {
-		return "{apiVersion: NS.example.com/v1, kind: Widget, metadata: {name: w, labels: {a: " + label + "}}}"
+	widgets := definition(s.Name, "v1")
+	tenants := strings.NewReplacer("widgets", "tenants", "Widget", "Tenant", "Namespaced", "Cluster").Replace(widgets)
+	s.Create(widgets + tenants)
+	object := func(kind, name, label string) string {
+		return "---\n{apiVersion: NS.example.com/v1, kind: " + kind + ", metadata: {name: " + name + ", labels: {a: " + label + "}}}\n"
 	}
-	s.Namespace.Eventually("the kind to be served", func(g Gomega) {
-		g.Expect(s.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: s.Name + ".example.com", Kind: "Widget"})).Error().NotTo(HaveOccurred())
+	s.Namespace.Eventually("the kinds to be served", func(g Gomega) {
+		for _, kind := range []string{"Widget", "Tenant"} {
+			g.Expect(s.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: s.Name + ".example.com", Kind: kind})).Error().NotTo(HaveOccurred())
+		}
 	})
-	r := s.inGit(files{"root/w.yaml": widget("b"), "root/app.yaml": helmRelease("interval: 1h0m0s, valuesFrom: [{kind: Secret, name: made}]")})
-	made := &kube.Object{}
-	made.SetAPIVersion(s.Name + ".example.com/v1")
-	made.SetKind("Widget")
-	s.Expect(r.flux.Get(t.Context(), client.ObjectKey{Namespace: s.Name, Name: "w"}, made)).To(Succeed())
-	s.Create("{apiVersion: v1, kind: Secret, metadata: {name: made, ownerReferences: [{apiVersion: " + made.GetAPIVersion() + ", kind: Widget, name: w, uid: " + string(made.GetUID()) + "}]}}")
-	r.Expect(r.check(files{"root/w.yaml": widget("c")})).To(exits(1, "Widget NS/w, which makes Secret NS/made"))
+	reading := helmRelease("interval: 1h0m0s, valuesFrom: [{kind: Secret, name: made}]")
+	r := s.inGit(files{
+		"root/w.yaml": object("Widget", "w", "b"), "root/app.yaml": reading, "root/t.yaml": object("Tenant", "t", "b"), "root/v.yaml": object("Widget", "v", "b"),
+		"root/kinds.yaml": kustomization("kinds", ""), "kinds/widgets.yaml": widgets,
+	})
+	ownedBy := func(kind, name, manifest string) {
+		owner, err := kube.Ref{APIVersion: s.Name + ".example.com/v1", Kind: kind, Namespace: s.Name, Name: name}.Get(t.Context(), r.flux)
+		s.Expect(err).NotTo(HaveOccurred())
+		reference := fmt.Sprintf("metadata: {ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %s}], ", owner.GetAPIVersion(), kind, name, owner.GetUID())
+		s.Create(strings.ReplaceAll(strings.Replace(manifest, "metadata: {", reference, 1), "NS", s.Name))
+	}
+	ownedBy("Widget", "w", "{apiVersion: v1, kind: Secret, metadata: {name: made}}")
+	ownedBy("Widget", "v", kustomization("made", "suspend: true, path: kinds"))
+	ownedBy("Tenant", "t", exclusive)
+	ownedBy("Tenant", "t", "{apiVersion: v1, kind: Namespace, metadata: {name: NS-tenant}}")
+	ownedBy("Tenant", "t", object("Widget", "owned", "b"))
+	s.Create(strings.Replace(exclusive, "name: data", "name: data, namespace: "+s.Name+"-tenant", 1))
+	r.Expect(r.check(files{"root/w.yaml": object("Widget", "w", "c")})).To(exits(1, "Widget NS/w, which makes Secret NS/made"))
+	r.Expect(r.check(files{"root/v.yaml": object("Widget", "v", "c")})).To(exits(1, "Widget NS/v, which makes Kustomization NS/made"))
+	r.Expect(r.check(files{"root/w.yaml": "", "root/app.yaml": ""})).To(exits(0))
+	r.Expect(r.check(files{"root/t.yaml": ""})).To(exits(4, "and with it PersistentVolumeClaim NS/data", "NS-tenant/data would be deleted with its namespace"))
+	r.Expect(r.check(files{"root/w.yaml": "", "root/v.yaml": "", "root/app.yaml": "", "kinds/widgets.yaml": ""})).To(exits(4, "NS/owned"))
+	unserved := strings.Replace(definition("NS", "v1", "v2"), "served: true", "served: false", 1)
+	r.Expect(r.check(files{"kinds/widgets.yaml": unserved})).To(exits(4, "Kustomization NS/root: blocked", "Widget in NS.example.com/v1"))
+
 	elsewhere := "{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: fleet}, spec: {interval: 1h, url: '" + r.git.URL() + "', ref: {branch: next}}}"
-	r.git.Git("branch", "next")
-	r.Expect(r.check(files{"root/source.yaml": elsewhere})).To(exits(1))
+	r.git.Git("switch", "--create", "next")
+	r.git.Commit(files{"root/source.yaml": elsewhere})
+	r.git.Git("switch", "main")
+	r.Expect(r.check(files{"root/source.yaml": elsewhere})).To(exits(1, "gets another URL or ref"))
+}
+
+func TestWhatFailsAlreadyDoesNotFailEveryCommit(t *testing.T) {
+	s := installed(t, service)
+	s.Create(settings)
+	r := s.inGit(files{"root/all.yaml": kustomization("apps", "suspend: true, postBuild: {substituteFrom: [{kind: ConfigMap, name: settings}]}"), "apps/a.yaml": ""})
+	s.Expect(s.Client.Delete(t.Context(), apitest.Get[corev1.ConfigMap](s.Namespace, "settings"))).To(Succeed())
+	r.Expect(r.check(files{"README.md": "words"})).To(exits(0, "this commit does not change it"))
+	r.Expect(r.check(files{"root/all.yaml": kustomization("apps", "postBuild: {substituteFrom: [{kind: ConfigMap, name: settings}]}")})).To(exits(1, "settings"))
 }
 
 func TestCheckoutFlags(t *testing.T) {

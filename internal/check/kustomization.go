@@ -12,6 +12,7 @@ import (
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	"github.com/fluxcd/pkg/apis/meta"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -62,13 +63,7 @@ func (p *pass) kustomization(ctx context.Context, id input.ID) *work {
 	if err := cmp.Or(liveErr, nextErr); err != nil || k == nil {
 		return w.failIf(err)
 	}
-	settings := []input.ID{id}
-	if k.Spec.PostBuild != nil {
-		for _, ref := range k.Spec.PostBuild.SubstituteFrom {
-			settings = append(settings, input.Setting(ref.Kind, id.Namespace, ref.Name))
-		}
-	}
-	settings = slices.DeleteFunc(settings, func(id input.ID) bool { return !p.next.Changes(id) })
+	settings := p.changedSettings(id)
 	moves, err := p.charts.Moves(ctx, sourceOf(k))
 	if in.live != nil && moves && len(settings) > 0 {
 		p.raceKustomization(ctx, &in, settings)
@@ -89,7 +84,11 @@ func (p *pass) kustomization(ctx context.Context, id input.ID) *work {
 		return w.failIf(err)
 	}
 	variables, root, err := p.inputsOf(ctx, in, w.secrets)
-	if err != nil {
+	if apierrors.IsNotFound(err) && len(settings) == 0 && (k.Spec.Suspend || hasFailed(k)) {
+		// Flux cannot build it either, for lack of the same variables.
+		w.Unchanged, w.Plan.Notes = true, []string{notReadyNote}
+		return w
+	} else if err != nil {
 		return w.failIf(err)
 	}
 	w = p.once(workKey{tree.Task{Unit: id}, kube.JSON([]any{in.next.Annotations, in.next.Spec, variables}), root}, w, func() error {
@@ -216,7 +215,8 @@ func (p *pass) traceApply(ctx context.Context, w *work, in buildInputs, built *b
 	if p.RenderAll {
 		w.Objects = maskedCopies(w.secrets, built.Objects)
 	}
-	applies, changes := applier.IDs(built.Objects), applier.Changes(ctx, built.Objects)
+	applies := applier.IDs(built.Objects)
+	changes, left := applier.Changes(ctx, built.Objects)
 	var stale []*kube.Object
 	if k.Spec.Prune {
 		if stale, err = applier.Stale(ctx, applies); err != nil {
@@ -226,13 +226,16 @@ func (p *pass) traceApply(ctx context.Context, w *work, in buildInputs, built *b
 	if p.order != settled && applier.Fails(changes) {
 		return errors.New("the Kustomization would fail")
 	}
-	w.objects, w.Applies, w.Drops, w.Recipe = built.Objects, applies, idsOf(stale), fmt.Sprint("the folder ", k.Spec.Path)
+	w.objects, w.Recipe = built.Objects, "the folder "+k.Spec.Path
+	w.Applies = slices.DeleteFunc(applies, func(id input.ID) bool { return slices.Contains(left, id) })
+	w.prune(stale)
 	for _, c := range changes {
 		w.Applies = append(w.Applies, input.IDOf(c.Next))
 		w.write(input.Object{Object: c.Next, Sealed: c.Sealed})
-		if c.Live == nil {
+		if c.Live == nil || c.Recreated {
 			w.added = append(w.added, c.Next)
-		} else if c.Recreated {
+		}
+		if c.Recreated {
 			w.Drops = append(w.Drops, input.IDOf(c.Live))
 		}
 	}
@@ -252,6 +255,15 @@ func (p *pass) traceApply(ctx context.Context, w *work, in buildInputs, built *b
 		return nil
 	}
 	return nil
+}
+
+func (w *work) prune(stale []*kube.Object) {
+	w.Drops = idsOf(stale)
+	for _, obj := range stale {
+		if apply.IsNeverUpdated(obj) {
+			w.Fixed = append(w.Fixed, input.IDOf(obj))
+		}
+	}
 }
 
 // connect reaches a Kustomization's cluster. Where the caller may not act as its service account, it uses its own rights.
@@ -275,7 +287,9 @@ func (p *pass) connect(ctx context.Context, w *work, k *kustomizev1.Kustomizatio
 	if err != nil {
 		return nil, nil, err
 	}
-	site.Secrets = w.secrets
+	if site.Secrets = w.secrets; like.Spec.ServiceAccountName != k.Spec.ServiceAccountName {
+		site.Client = site.Own
+	}
 	return site, &apply.Applier{Kustomization: k, Client: site.Client, AsFlux: like.Spec.ServiceAccountName != "" || k.Spec.KubeConfig != nil}, nil
 }
 

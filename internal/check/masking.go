@@ -38,21 +38,50 @@ func (c *Checker) learnValues(ctx context.Context, site *inspect.Site, in releas
 	return history, stored, err
 }
 
-// secretsOf returns a new mask for a unit. It knows the Secrets of the unit's writers, since those may have put values into its spec.
+// secretsOf returns a new mask for a unit. It knows the Secrets of all units that may have put a value into this one's
+// spec, its ConfigMaps or its source.
 func (p *pass) secretsOf(ctx context.Context, unit input.ID) *mask.Mask {
-	m := &mask.Mask{}
-	for _, writer := range slices.Backward(p.walk.Writers(unit)) {
-		if w := p.works[tree.Task{Unit: writer}]; w != nil && w.objects != nil {
-			m = w.secrets
+	m, seen := &mask.Mask{}, map[input.ID]bool{unit: true}
+	for queue := []input.ID{unit}; len(queue) > 0; queue = queue[1:] {
+		for _, writer := range p.feedersOf(ctx, queue[0]) {
+			if seen[writer] {
+				continue
+			}
+			seen[writer], queue = true, append(queue, writer)
+			if w := p.works[tree.Task{Unit: writer}]; w != nil && w.objects != nil {
+				m.Merge(w.secrets)
+				continue
+			}
+			if p.masks[writer] == nil {
+				p.masks[writer] = &mask.Mask{}
+				p.learnSettings(ctx, p.masks[writer], writer)
+			}
+			m.Merge(p.masks[writer])
+		}
+	}
+	return m
+}
+
+// feedersOf returns the units that write a unit, its ConfigMaps or its source, before the commit or after it.
+func (p *pass) feedersOf(ctx context.Context, unit input.ID) (all []input.ID) {
+	obj := p.lastOf(unit)
+	inputs := append(input.SettingsOf(obj), unit)
+	if source, named := input.SourceOf(obj); named {
+		inputs = append(inputs, source)
+	}
+	for _, id := range inputs {
+		if id.Kind.Kind == "Secret" {
 			continue
 		}
-		if p.masks[writer] == nil {
-			p.masks[writer] = m.Clone()
-			p.learnSettings(ctx, p.masks[writer], writer)
+		all = append(all, p.walk.Writers(id)...)
+		// An object that cannot be read puts nothing into the output either.
+		if live, _ := p.now.Find(ctx, id); live != nil {
+			if writer, labelled := input.LabelledWriter(live); labelled {
+				all = append(all, writer)
+			}
 		}
-		m = p.masks[writer]
 	}
-	return m.Clone()
+	return all
 }
 
 // learnSettings teaches a mask the values that Secrets give a unit, before the commit and after it.

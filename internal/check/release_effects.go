@@ -2,17 +2,22 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/chartutil"
+	"github.com/fluxcd/pkg/runtime/conditions"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // release works out what the commit does to a HelmRelease that it does not delete.
@@ -27,11 +32,7 @@ func (p *pass) release(ctx context.Context, id input.ID) *work {
 		w.secrets = p.secretsOf(ctx, id)
 		return w.failIf(fmt.Errorf("the HelmRelease is malformed: %w", err))
 	}
-	settings := []input.ID{id}
-	for _, ref := range written.Spec.ValuesFrom {
-		settings = append(settings, input.Setting(ref.Kind, id.Namespace, ref.Name))
-	}
-	settings = slices.DeleteFunc(settings, func(id input.ID) bool { return !p.next.Changes(id) })
+	settings := p.changedSettings(id)
 	moves, err := p.charts.ChartMoves(ctx, &written)
 	asked := (p.RenderAll || p.Override(id.ObjectKey).Path != "") && p.concerns(id)
 	if err == nil && !moves && len(settings) == 0 && !asked {
@@ -53,7 +54,25 @@ func (p *pass) release(ctx context.Context, id input.ID) *work {
 	if in.live != nil && len(settings) > 0 {
 		p.raceRelease(ctx, &in, settings, moves)
 	}
-	return p.prepareRelease(ctx, w, in)
+	if w = p.prepareRelease(ctx, w, in); w.Err != nil && len(settings) == 0 && p.failsAlready(ctx, in, w.Err) {
+		return &work{Report: Report{Unit: id, Unchanged: true, Plan: remediate.Plan{Notes: []string{notReadyNote}}}, concerned: true}
+	}
+	return w
+}
+
+// failsAlready reports whether Flux has the same trouble with a release's values or chart before the commit.
+func (p *pass) failsAlready(ctx context.Context, in releaseInputs, failure error) bool {
+	if errors.Is(failure, chartutil.ErrResourceNotFound) || errors.Is(failure, chartutil.ErrKeyNotFound) {
+		return in.live.Spec.Suspend || !flux.IsReady(in.live)
+	}
+	if !conditions.HasAnyReason(in.live, meta.ReadyCondition, "SourceNotReady", helmv2.ArtifactFailedReason) {
+		return false
+	}
+	chart, err := p.charts.With(p.now).AsDeployed().Find(ctx, in.live, source.Override{})
+	if err == nil {
+		_, err = chart.Fetch()
+	}
+	return err != nil && err.Error() == failure.Error()
 }
 
 // clusterOf names the cluster that a unit applies to. Two names may stand for the same one.
@@ -104,8 +123,10 @@ func (c *Checker) traceUpgrade(ctx context.Context, w *work, u *upgrade) error {
 		w.brings = append(w.brings, input.Namespace(hr.GetReleaseNamespace()))
 	}
 	for _, definition := range u.rendered.Definitions {
-		if _, err := u.site.Client.RESTMapper().RESTMapping(definedBy(definition).Kind); err != nil {
-			w.brings = append(w.brings, definedBy(definition))
+		live, _ := kube.RefTo(definition).Get(ctx, u.site.Client)
+		if live == nil || u.proposal.Replace && !kube.Contains(kube.Value(live, "spec"), kube.Value(definition, "spec")) {
+			w.write(input.Object{Object: definition})
+			w.Applies = append(w.Applies, input.IDOf(definition))
 		}
 	}
 	return nil

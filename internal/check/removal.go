@@ -57,7 +57,8 @@ func (p *pass) traceFinalizer(ctx context.Context, w *work) (*inspect.Site, []*k
 		return nil, nil, err
 	}
 	objects, err := applier.Stale(ctx, nil)
-	w.Cluster, w.Drops = clusterOf(w.Unit, k.Spec.KubeConfig), idsOf(objects)
+	w.Cluster = clusterOf(w.Unit, k.Spec.KubeConfig)
+	w.prune(objects)
 	return site, objects, err
 }
 
@@ -120,6 +121,7 @@ func (p *pass) noteWorkloads(w *work) {
 	added := map[input.ID]bool{}
 	for _, obj := range w.added {
 		added[input.IDOf(obj)] = true
+		p.namesakes[[3]string{w.Cluster, obj.GetKind(), obj.GetName()}] = true
 	}
 	for _, obj := range w.objects {
 		if at := [2]string{w.Cluster, obj.GetNamespace()}; isWorkload(obj) {
@@ -139,7 +141,7 @@ func (p *pass) judgeRemoval(ctx context.Context, site *inspect.Site, task tree.T
 	removal.Dropped = slices.DeleteFunc(slices.Clone(dropped), func(obj *kube.Object) bool { return !p.walk.Deletes(task, input.IDOf(obj)) })
 	for _, obj := range removal.Dropped {
 		if !removal.ByHelm {
-			r.Pruned = append(r.Pruned, w.secrets.Text(kube.RefTo(obj).String()))
+			r.Pruned = append(r.Pruned, w.secrets.Text(input.IDOf(obj).String()))
 		}
 	}
 	recreated := map[kube.Ref]bool{}
@@ -150,10 +152,7 @@ func (p *pass) judgeRemoval(ctx context.Context, site *inspect.Site, task tree.T
 			removal.Changed = append(removal.Changed, release.Object{Base: c.Live, Want: c.Next})
 		}
 	}
-	removal.Goes = func(ref kube.Ref) bool {
-		_, deleted := p.walk.Deleter(w.Cluster, input.IDOfRef(ref))
-		return deleted && len(p.walk.Appliers(w.Cluster, input.IDOfRef(ref))) == 0
-	}
+	removal.Goes = func(ref kube.Ref) bool { return p.goes(w.Cluster, input.IDOfRef(ref)) }
 	removal.Advice = func(ref kube.Ref) string {
 		if recreated[ref] {
 			return "Flux deletes it because of force. To keep it, take force away, or put the old value back."
@@ -197,6 +196,7 @@ func (p *pass) addSuccessors(task tree.Task, removed *remediate.Removed) {
 		before = append(before, obj.Base)
 	}
 	for _, obj := range before {
+		removed.Replaced = removed.Replaced || isWorkload(obj) && p.namesakes[[3]string{w.Cluster, obj.GetKind(), obj.GetName()}]
 		if there := p.workloads[[2]string{w.Cluster, obj.GetNamespace()}]; there != nil && isWorkload(obj) && !seen[obj.GetNamespace()] {
 			seen[obj.GetNamespace()], removed.After, removed.Replaced = true, append(removed.After, there.all...), removed.Replaced || there.hasNew
 		}

@@ -99,12 +99,15 @@ func TestHTTPRepository(t *testing.T) {
 		exits(4, "/app (app 2.0.0): repairable", "/new, which is new"))
 	s.Expect(v.fetched).To(HaveExactElements("/index.yaml", "/app-2.0.0.tgz"))
 
+	s.Expect(s.run(fromRepository("app", "1.1.0"), "check", "-f", "-")).To(exits(1, "neither in the input nor in the cluster"))
+	s.Create(charts)
 	s.Expect(s.run(charts+fromRepository("app", "1.0.0"), "check", "-f", "-")).To(exits(0, "1 unchanged"))
 	s.Expect(v.fetched).To(HaveLen(2))
+	s.Expect(s.run(strings.Replace(charts, v.URL, v.URL+"/typo", 1)+fromRepository("app", "1.0.0"), "check", "-f", "-")).To(exits(1, "404"))
+	s.Expect(s.run(strings.Replace(fromRepository("app", "1.0.0"), "charts", "typo", 1), "check", "-f", "-")).To(exits(1, "/typo is neither"))
 	s.Expect(s.run(charts+strings.Replace(fromRepository("app", "1.0.0"), "spec: {", "spec: {values: {a: b}, ", 1), "check", "-f", "-")).To(exits(0, "1 clear"))
 	s.Expect(s.run(charts+fromRepository("app", "<2"), "check", "-f", "-")).To(exits(0, "app 1.1.0"))
 	s.Expect(s.run(charts+fromRepository("app", "3.0.0"), "check", "-f", "-")).To(exits(1, "no chart app of version 3.0.0"))
-	s.Expect(s.run(fromRepository("app", "1.1.0"), "check", "-f", "-")).To(exits(1, "neither in the input nor in the cluster"))
 	s.Expect(s.run(strings.Replace(charts, "secretRef: {name: login}, ", "", 1)+fromRepository("app", ""), "check", "-f", "-")).To(exits(1, "401"))
 	s.Expect(s.run(charts, "check", "app", "-f", "-", "--version", "2.0.0")).To(exits(3))
 	s.Expect(s.run(source("HelmRepository", "url: 'https://flux:hunter2@"+v.Listener.Addr().String()+"'")+fromRepository("app", ""), "check", "-f", "-")).To(

@@ -1,11 +1,13 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/check/tree"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -36,11 +38,14 @@ func (p *pass) notFollowed(ctx context.Context) (all []string, _ error) {
 			case w.Cluster != "" && input.IsFlux(id.Kind):
 				say("%s changes or deletes %s on another cluster, whose Flux is not followed.", task.Unit, id)
 			case w.Cluster != "":
-			case len(appliers) > 1 && p.walk.IsRead(id):
+			case len(appliers) > 1 && p.walk.IsRead(id) && p.disagree(ctx, appliers, id):
 				names := []string{appliers[0].Unit.String(), appliers[1].Unit.String()}
 				say("%s is applied by both %s and %s, so it cannot be told which version counts.", id, slices.Min(names), slices.Max(names))
 			case !kube.IsBuiltIn(id.Kind.Group) && !input.IsFlux(id.Kind):
 				custom[id], namespaces[id.Namespace] = true, true
+				if owned := p.walk.Owned(id); len(owned) > 0 && !p.goes("", id) {
+					say("%s changes %s, which makes %s. What that will become is not known.", task.Unit, id, owned[0])
+				}
 			}
 		}
 	}
@@ -60,4 +65,11 @@ func (p *pass) notFollowed(ctx context.Context) (all []string, _ error) {
 	}
 	slices.Sort(all)
 	return slices.Compact(all), nil
+}
+
+// disagree reports whether the units that apply an object have different versions of it.
+func (p *pass) disagree(ctx context.Context, appliers []tree.Task, id input.ID) bool {
+	live, err := p.now.Find(ctx, id)
+	version := func(task tree.Task) *kube.Object { return cmp.Or(p.walk.Written(task, id), live, &kube.Object{}) }
+	return err != nil || slices.ContainsFunc(appliers[1:], func(task tree.Task) bool { return !kube.Same(version(task), version(appliers[0]), "spec", "data") })
 }

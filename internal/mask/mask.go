@@ -50,12 +50,17 @@ var (
 	alnum   = regexp.MustCompile(`[\pL\d]+`)
 )
 
-// Clone returns a Mask that starts with all that this one knows.
-func (m *Mask) Clone() *Mask {
-	if m == nil {
-		return &Mask{}
+// Merge adds all that another Mask knows.
+func (m *Mask) Merge(other *Mask) {
+	if m.needles == nil {
+		m.needles = map[string]bool{}
 	}
-	return &Mask{Blind: m.Blind, needles: maps.Clone(m.needles), names: maps.Clone(m.names)}
+	if m.names == nil {
+		m.names = map[string]bool{}
+	}
+	maps.Copy(m.needles, other.needles)
+	maps.Copy(m.names, other.names)
+	m.Blind, m.haystack, m.done = m.Blind || other.Blind, haystack{}, nil
 }
 
 // Add adds values to those that the Mask hides.

@@ -65,14 +65,21 @@ type Change struct {
 	NeedsNamespace bool
 	// unread is set if we may not read the object, so that it may exist.
 	unread bool
+	// skipped is set if Flux would not send the object.
+	skipped bool
 }
 
-// Changes dry-runs the objects. It takes the namespace from those whose kind has none.
-func (a *Applier) Changes(ctx context.Context, objects []*kube.Object) []*Change {
+// Changes dry-runs the objects. It also returns those that Flux would skip, and so leave to whoever has them now.
+func (a *Applier) Changes(ctx context.Context, objects []*kube.Object) (_ []*Change, left []input.ID) {
 	all := inParallel(objects, func(obj *kube.Object) *Change { return a.try(ctx, obj) })
-	return slices.DeleteFunc(all, func(c *Change) bool {
+	all = slices.DeleteFunc(all, func(c *Change) bool {
 		switch {
 		case c == nil:
+			return true
+		case c.skipped:
+			if c.Live == nil || !a.owns(c.Live) {
+				left = append(left, input.IDOf(c.Next))
+			}
 			return true
 		case c.Sealed && c.Live != nil:
 			return a.Baseline().Keeps(c.Want, c.Live)
@@ -81,6 +88,7 @@ func (a *Applier) Changes(ctx context.Context, objects []*kube.Object) []*Change
 		}
 		return false
 	})
+	return all, left
 }
 
 func inParallel[In, Out any](all []In, do func(In) Out) []Out {
@@ -104,17 +112,15 @@ func (a *Applier) try(ctx context.Context, want *kube.Object) *Change {
 	if mapping, err := a.Client.RESTMapper().RESTMapping(want.GroupVersionKind().GroupKind()); err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		c.Next.SetNamespace("")
 	}
-	if ssautils.AnyInMetadata(want, ignored) {
-		return nil
+	if c.skipped = ssautils.AnyInMetadata(want, ignored); c.skipped {
+		return c
 	}
 	if c.Live, c.Err = a.read(ctx, kube.RefTo(c.Next)); c.Err != nil {
 		c.unread = lacksRights(c.Err)
 		return c
 	}
-	if c.Live != nil && (ssautils.AnyInMetadata(c.Live, ignored) || ssautils.AnyInMetadata(want, ifNotPresent)) {
-		return nil
-	}
-	if c.Sealed {
+	c.skipped = c.Live != nil && (ssautils.AnyInMetadata(c.Live, ignored) || IsNeverUpdated(want))
+	if c.skipped || c.Sealed {
 		return c
 	}
 	result, err := a.dryRun(ctx, c.Next, c.Live)

@@ -78,6 +78,15 @@ func (a *Applier) Stale(ctx context.Context, kept []input.ID) (stale []*kube.Obj
 	return stale, err
 }
 
+// owns reports whether an object has the Kustomization's labels, without which Flux does not prune it.
+func (a *Applier) owns(live *kube.Object) bool {
+	return build.OwnerLabels(a.Kustomization).AsSelector().Matches(labels.Set(live.GetLabels()))
+}
+
+// IsNeverUpdated reports whether Flux only creates an object, so that no Kustomization can take it over.
+func IsNeverUpdated(live *kube.Object) bool { return ssautils.AnyInMetadata(live, ifNotPresent) }
+
+// ifPruned does not trust another Kustomization's labels, because this one may put its own back at any time before the merge.
 func (a *Applier) ifPruned(ctx context.Context, id input.ID) (*kube.Object, error) {
 	mapping, err := a.Client.RESTMapper().RESTMapping(id.Kind)
 	if meta.IsNoMatchError(err) {
@@ -94,7 +103,7 @@ func (a *Applier) ifPruned(ctx context.Context, id input.ID) (*kube.Object, erro
 		return name, nil
 	case err != nil:
 		return nil, fmt.Errorf("reading %s: %w", id, err)
-	case live == nil, !build.OwnerLabels(a.Kustomization).AsSelector().Matches(labels.Set(live.GetLabels())),
+	case live == nil, !a.owns(live) && (a.Kustomization.Spec.Suspend || IsNeverUpdated(live)),
 		ssautils.AnyInMetadata(live, ignored), ssautils.AnyInMetadata(live, map[string]string{pruneKey: kustomizev1.DisabledValue}):
 		return nil, nil
 	default:

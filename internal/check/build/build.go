@@ -80,7 +80,7 @@ func pathOf(k *kustomizev1.Kustomization) string {
 
 // withoutQuotes cuts an error where kustomize starts to print an object, which may be a Secret.
 func withoutQuotes(text string) string {
-	for _, start := range []string{"{", "map[", "\napiVersion:"} {
+	for _, start := range []string{"{", "map[", "literal sources", "\napiVersion:"} {
 		text, _, _ = strings.Cut(text, start)
 	}
 	return text

@@ -36,11 +36,9 @@ func (r *Result) Since(earlier *Result) *Baseline {
 	for _, obj := range earlier.Objects {
 		b.objects[input.IDOf(obj)] = obj
 	}
-	for _, variables := range []map[string]string{r.Variables, earlier.Variables} {
-		for name := range variables {
-			if r.Variables[name] != earlier.Variables[name] {
-				b.replaced = append(b.replaced, earlier.Variables[name])
-			}
+	for name, value := range earlier.Variables {
+		if r.Variables[name] != value {
+			b.replaced = append(b.replaced, value)
 		}
 	}
 	return b

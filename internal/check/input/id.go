@@ -1,6 +1,8 @@
 package input
 
 import (
+	"cmp"
+	"fmt"
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -82,6 +84,30 @@ func OwnersOf(obj *kube.Object) (all []ID) {
 		all = append(all, NewID(kind, obj.GetNamespace(), owner.Name), NewID(kind, "", owner.Name))
 	}
 	return all
+}
+
+// SettingsOf returns the Secrets and ConfigMaps that a unit takes values or variables from. The unit may be nil.
+func SettingsOf(unit *kube.Object) (all []ID) {
+	if unit == nil {
+		return nil
+	}
+	for _, path := range []string{"spec.valuesFrom", "spec.postBuild.substituteFrom"} {
+		for _, ref := range kube.Items(kube.Value(unit, path)) {
+			all = append(all, Setting(fmt.Sprint(ref["kind"]), unit.GetNamespace(), fmt.Sprint(ref["name"])))
+		}
+	}
+	return all
+}
+
+// SourceOf returns the source that a unit names. The unit may be nil.
+func SourceOf(unit *kube.Object) (ID, bool) {
+	for _, path := range []string{"spec.sourceRef", "spec.chartRef", "spec.chart.spec.sourceRef"} {
+		if unit != nil && kube.Value(unit, path) != nil {
+			kind := schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kube.Text(unit, path+".kind")}
+			return NewID(kind, cmp.Or(kube.Text(unit, path+".namespace"), unit.GetNamespace()), kube.Text(unit, path+".name")), true
+		}
+	}
+	return ID{}, false
 }
 
 // LabelledWriter returns the unit that has applied an object, according to the object's labels.

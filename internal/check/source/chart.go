@@ -190,8 +190,13 @@ func (h helmChart) inHelmRepository(ctx context.Context) (_ *Chart, err error) {
 		}
 		return h.withValuesFiles(fetched, inChart(fetched))
 	}
-	// The repository of an exact version that is deployed may not be needed at all.
-	if found.Deployed = isDeployed(h.last, spec.Chart, WithBuild(spec.Version, found.Build)); !found.Deployed {
+	moves, err := h.Moves(ctx, sourceOf(h.wanted))
+	if err != nil {
+		return nil, err
+	}
+	// The repository of an exact version that is deployed is needed only if it is another one than before.
+	moves = moves || h.live.Spec.SourceRef != spec.SourceRef
+	if found.Deployed = !moves && isDeployed(h.last, spec.Chart, WithBuild(spec.Version, found.Build)); !found.Deployed {
 		var p picked
 		p, err = pick()
 		found.Deployed = err == nil && isDeployed(h.last, spec.Chart, WithBuild(p.version, found.Build))

@@ -31,6 +31,9 @@ func (w *Walk) Unit(id input.ID) *kube.Object {
 	return w.live[id]
 }
 
+// Live returns a unit as it is, or nil.
+func (w *Walk) Live(id input.ID) *kube.Object { return w.live[id] }
+
 // Awaited returns the units that must act before a unit does: those that it depends on or is applied by, and theirs.
 func (w *Walk) Awaited(id input.ID) map[input.ID]bool {
 	awaited := map[input.ID]bool{}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // place is an object on one cluster.
@@ -103,6 +104,11 @@ func (w *Walk) writer(id input.ID) (first Task, found bool) {
 // Appliers returns the tasks that apply an object after the commit.
 func (w *Walk) Appliers(cluster string, id input.ID) []Task { return w.appliers[place{cluster, id}] }
 
+// Written returns what a task makes of an object of Flux's cluster, or nil if it leaves that as it is.
+func (w *Walk) Written(task Task, id input.ID) *kube.Object {
+	return w.writes[place{"", id}][task].Object
+}
+
 // Deleter returns a task that may delete an object.
 func (w *Walk) Deleter(cluster string, id input.ID) (Task, bool) {
 	for _, task := range w.droppers[place{cluster, id}] {
@@ -117,7 +123,7 @@ func (w *Walk) Deleter(cluster string, id input.ID) (Task, bool) {
 // has taken over, but it is a race unless that one is sure to come first.
 func (w *Walk) Deletes(task Task, id input.ID) bool {
 	effects := w.effects[task]
-	if task.Unit.Kind != input.Kustomizations {
+	if task.Unit.Kind != input.Kustomizations || slices.Contains(effects.Fixed, id) {
 		return true
 	}
 	return !slices.ContainsFunc(w.Appliers(effects.Cluster, id), func(applier Task) bool {

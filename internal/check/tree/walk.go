@@ -31,6 +31,8 @@ type Effects struct {
 	Writes  []input.Object
 	// Drops are the objects that the task deletes, unless another Kustomization has taken them over by then.
 	Drops []input.ID
+	// Fixed are those of them that nobody can take over.
+	Fixed []input.ID
 	// Follows are the Kustomizations that are sure to have applied the commit before this task deletes anything.
 	Follows []input.ID
 	// Recipe names what the unit is made from, by which a unit that makes copies of itself is recognised.
@@ -55,6 +57,7 @@ type Walk struct {
 	effects map[Task]Effects
 	pending map[Task]bool
 	readers map[input.ID]map[Task]bool
+	reads   map[Task][]input.ID
 
 	appliers, droppers map[place][]Task
 	writes             map[place]map[Task]input.Object
@@ -69,7 +72,7 @@ type Walk struct {
 // New returns a walk that writes the next state into a view.
 func New(next *input.Merged) *Walk {
 	return &Walk{
-		next: next, effects: map[Task]Effects{}, pending: map[Task]bool{}, readers: map[input.ID]map[Task]bool{},
+		next: next, effects: map[Task]Effects{}, pending: map[Task]bool{}, readers: map[input.ID]map[Task]bool{}, reads: map[Task][]input.ID{},
 		appliers: map[place][]Task{}, droppers: map[place][]Task{}, writes: map[place]map[Task]input.Object{},
 		causes: map[input.ID]Task{}, takes: map[input.ID][]input.ID{}, live: map[input.ID]*kube.Object{},
 	}
@@ -117,22 +120,28 @@ func (w *Walk) survey(ctx context.Context) error {
 }
 
 func (w *Walk) run(ctx context.Context, task Task, evaluate Evaluate) {
-	w.next.OnRead = func(id input.ID) {
+	cause, deleted := w.causes[task.Unit]
+	if !task.Removal && deleted && cause == task {
+		// A unit that deletes itself has done its work by then.
+		return
+	}
+	for _, id := range w.reads[task] {
+		delete(w.readers[id], task)
+	}
+	w.reads[task], w.next.OnRead = nil, func(id input.ID) {
 		if w.readers[id] == nil {
 			w.readers[id] = map[Task]bool{}
 		}
-		w.readers[id][task] = true
+		if !w.readers[id][task] {
+			w.readers[id][task], w.reads[task] = true, append(w.reads[task], id)
+		}
 	}
-	cause, deleted := w.causes[task.Unit]
-	switch {
-	case !task.Removal && deleted && cause == task:
-		// A unit that deletes itself has done its work by then.
-	case task.Removal && !deleted:
+	if task.Removal && !deleted {
 		w.record(task, Effects{})
 		delete(w.effects, task)
-	default:
-		w.record(task, evaluate(ctx, task))
+		return
 	}
+	w.record(task, evaluate(ctx, task))
 }
 
 // checkGrowth stops a chain of new units that would never end.
@@ -177,7 +186,12 @@ func (w *Walk) Tasks() []Task {
 func (w *Walk) IsRead(id input.ID) bool { return len(w.readers[id]) > 0 }
 
 // Read returns all that the evaluations have read.
-func (w *Walk) Read() []input.ID { return slices.Collect(maps.Keys(w.readers)) }
+func (w *Walk) Read() []input.ID {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(w.readers)), func(id input.ID) bool { return !w.IsRead(id) })
+}
+
+// Owned returns Flux's objects that an object owns, or that a namespace holds.
+func (w *Walk) Owned(id input.ID) []input.ID { return w.takes[id] }
 
 func names(tasks []Task, separator string) string {
 	all := make([]string, len(tasks))

@@ -31,7 +31,7 @@ func (s *survey) objectsOf(ctx context.Context, obj *kube.Object) (contents, err
 	kind := kube.Ref{APIVersion: spec.Group + "/" + spec.Versions[i].Name, Kind: spec.Names.Kind}
 	var names []string
 	err := kind.Each(ctx, s.Client, func(obj *metav1.PartialObjectMetadata) bool {
-		if ref := kind.In(obj.Namespace).Named(obj.Name); !s.goesWithCommit(ref, obj) {
+		if ref := kind.In(obj.Namespace).Named(obj.Name); !s.goesWithOwners(ref, obj) {
 			names = append(names, ref.String())
 		}
 		return len(names) == 0

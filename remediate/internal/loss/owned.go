@@ -1,6 +1,7 @@
 package loss
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -32,7 +33,7 @@ func (s *survey) findOwnedClaims(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if ref := kube.Claims.In(namespace).Named(claim.Name); owner != nil {
+			if ref := kube.Claims.In(claim.Namespace).Named(claim.Name); owner != nil {
 				s.add(ref, Deleted, s.adviceToKeep(*owner), "%s, and with it %s, which it owns.", s.describeDeletion(*owner), ref)
 			}
 		}
@@ -48,7 +49,8 @@ func (s *survey) ownerToBeDeleted(ctx context.Context, obj metav1.Object, droppe
 		if ref.Is(kube.Pods) || depth == 0 {
 			continue
 		}
-		if old := dropped[ref.ID()]; old != nil {
+		if old := cmp.Or(dropped[ref.ID()], dropped[ref.In("").Named(ref.Name).ID()]); old != nil {
+			ref.Namespace = old.GetNamespace()
 			if live, err := s.toBeDeleted(ctx, ref, old); live != nil || err != nil {
 				return &ref, err
 			}

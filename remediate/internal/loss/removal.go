@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -34,6 +35,9 @@ func InRemoval(ctx context.Context, cluster kube.Cluster, removal Removal) (loss
 			obj.SetAnnotations(nil)
 		}
 		s.dropped = append(s.dropped, obj)
+	}
+	if err := s.dropOwnedNamespaces(ctx); err != nil {
+		return nil, nil, err
 	}
 	var before []*kube.Object
 	for _, obj := range removal.Changed {
@@ -82,7 +86,35 @@ func (s *survey) nameClaimsOfNamespaces(ctx context.Context) error {
 	return nil
 }
 
-// goesWithCommit reports whether an object is accounted for elsewhere: the commit deletes it, it follows an owner, or Flux
+// goesWithOwners reports whether the commit deletes an object, or one of its owners.
+func (s *survey) goesWithOwners(ref kube.Ref, obj metav1.Object) bool {
+	return s.removal != nil && (s.removal.Goes(ref) || slices.ContainsFunc(obj.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+		return s.removal.Goes(kube.Ref{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: ref.Namespace, Name: owner.Name})
+	}))
+}
+
+// dropOwnedNamespaces adds the namespaces that a dropped object of a custom kind owns, as a tenant's object may.
+func (s *survey) dropOwnedNamespaces(ctx context.Context) error {
+	owners := map[types.UID]bool{}
+	for _, obj := range s.dropped {
+		if obj.GetNamespace() == "" && !kube.IsBuiltIn(obj.GroupVersionKind().Group) {
+			owners[obj.GetUID()] = true
+		}
+	}
+	if len(owners) == 0 {
+		return nil
+	}
+	namespaces, err := kube.Ref{APIVersion: "v1", Kind: "Namespace"}.List(ctx, s.Client)
+	for _, namespace := range namespaces {
+		if slices.ContainsFunc(namespace.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owners[owner.UID] }) {
+			namespace.SetAnnotations(nil)
+			s.dropped = append(s.dropped, namespace)
+		}
+	}
+	return err
+}
+
+// goesWithCommit reports whether an object in a namespace that goes is accounted for elsewhere: the commit deletes it, it follows an owner, or Flux
 // keeps it for a release.
 func (s *survey) goesWithCommit(ref kube.Ref, obj metav1.Object) bool {
 	return s.removal != nil && (s.removal.Goes(ref) || len(obj.GetOwnerReferences()) > 0 ||
