@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/apply"
+	"github.com/helm-remediator/helm-remediator/internal/check/build"
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/check/tree"
@@ -88,7 +90,17 @@ func (c *Checker) walk(ctx context.Context, in order) (*pass, error) {
 		races: map[order]bool{}, bringers: map[string]map[input.ID][]input.ID{}, workloads: map[[2]string]*workloads{}, namesakes: map[[3]string]bool{},
 	}
 	p.charts, p.walk = c.Charts.With(p.next), tree.New(p.next)
-	if err := p.walk.Run(ctx, p.evaluate); err != nil {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	err := p.walk.Run(ctx, func(ctx context.Context, task tree.Task) tree.Effects {
+		w := p.evaluate(ctx, task)
+		// Each further Kustomization with the same remote base would wait as long again.
+		if p.works[task] = w; errors.Is(w.Err, build.ErrTooSlow) {
+			stop(fmt.Errorf("%s: %w", task.Unit, w.Err))
+		}
+		return w.Effects
+	})
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
 		return nil, err
 	}
 	works := map[tree.Task]*work{}
@@ -107,18 +119,14 @@ func (c *Checker) walk(ctx context.Context, in order) (*pass, error) {
 	return p, nil
 }
 
-func (p *pass) evaluate(ctx context.Context, task tree.Task) tree.Effects {
-	var w *work
+func (p *pass) evaluate(ctx context.Context, task tree.Task) *work {
 	switch {
 	case task.Removal:
-		w = p.removal(ctx, task)
+		return p.removal(ctx, task)
 	case task.Unit.Kind == input.Releases:
-		w = p.release(ctx, task.Unit)
-	default:
-		w = p.kustomization(ctx, task.Unit)
+		return p.release(ctx, task.Unit)
 	}
-	p.works[task] = w
-	return w.Effects
+	return p.kustomization(ctx, task.Unit)
 }
 
 // concerns reports whether the commit reaches one of a unit's writers.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
@@ -49,6 +50,9 @@ func (e Error) Error() string { return e.Cause }
 // timeout bounds a build, because kustomize itself waits for ever for a remote resource.
 const timeout = 30 * time.Second
 
+// ErrTooSlow says that a build was left behind, unfinished.
+var ErrTooSlow = fmt.Errorf("has taken more than %s", timeout)
+
 // Run builds a Kustomization from the files in root, which it does not change.
 func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variables map[string]string, secrets *mask.Mask) (_ *Result, err error) {
 	result := &Result{Variables: variables}
@@ -60,9 +64,15 @@ func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variabl
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return nil, err
 	}
-	resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return kustomizeAt(k, root) })
+	remotes := &sync.Map{}
+	resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return kustomizeAt(k, root, remotes) })
 	if errors.Is(err, kube.ErrNoAnswer) {
-		return nil, fmt.Errorf("building %s has taken more than %s: see whether a remote resource in its kustomization files does not answer", pathOf(k), timeout)
+		var names []string
+		for name := range remotes.Range {
+			names = append(names, fmt.Sprint(name))
+		}
+		slices.Sort(names)
+		return nil, fmt.Errorf("building %s %w. Its remote resources, of which one may not answer: %s", pathOf(k), ErrTooSlow, kube.ListOr(names, "none"))
 	}
 	if err == nil {
 		err = result.fill(ctx, k, resources)
@@ -107,7 +117,7 @@ func Variables(ctx context.Context, cluster client.Client, k *kustomizev1.Kustom
 	return variables, err
 }
 
-func kustomizeAt(k *kustomizev1.Kustomization, root string) (resmap.ResMap, error) {
+func kustomizeAt(k *kustomizev1.Kustomization, root string, remotes *sync.Map) (resmap.ResMap, error) {
 	dir := filepath.Join(root, pathOf(k))
 	if _, err := os.Stat(dir); err != nil {
 		return nil, errors.New("the source has no such folder")
@@ -116,7 +126,7 @@ func kustomizeAt(k *kustomizev1.Kustomization, root string) (resmap.ResMap, erro
 	if err != nil {
 		return nil, err
 	}
-	files, err := newFiles(root, name, generated)
+	files, err := newFiles(root, name, generated, remotes)
 	if err != nil {
 		return nil, err
 	}

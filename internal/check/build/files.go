@@ -2,9 +2,11 @@ package build
 
 import (
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	securefs "github.com/fluxcd/pkg/kustomize/filesys"
 	"sigs.k8s.io/kustomize/api/konfig"
@@ -22,11 +24,13 @@ type files struct {
 	generated []byte
 	// hasSchema is set once a kustomization file with the field openapi has been read.
 	hasSchema bool
+	// remotes collects the addresses of remote resources. It is read while a late build still runs.
+	remotes *sync.Map
 }
 
-func newFiles(root, name string, generated []byte) (*files, error) {
+func newFiles(root, name string, generated []byte, remotes *sync.Map) (*files, error) {
 	secure, err := securefs.MakeFsOnDiskSecureBuild(root)
-	return &files{FileSystem: input.SizeLimitedFS{FileSystem: secure}, name: name, generated: generated}, err
+	return &files{FileSystem: input.SizeLimitedFS{FileSystem: secure}, name: name, generated: generated, remotes: remotes}, err
 }
 
 func (f *files) Exists(path string) bool { return path == f.name || f.FileSystem.Exists(path) }
@@ -45,6 +49,9 @@ func (f *files) ReadFile(path string) (data []byte, err error) {
 		// kustomize would clone another repository of this machine, which is not the commit's to read.
 		if strings.HasPrefix(strings.TrimPrefix(strings.ToLower(entry), "git::"), "file://") {
 			return nil, fmt.Errorf("%s refers to %s, which is outside the repository", path, entry)
+		}
+		if address, err := url.Parse(entry); err == nil && address.Host != "" {
+			f.remotes.Store(address.Host+address.Path, nil)
 		}
 	}
 	return data, nil

@@ -194,8 +194,8 @@ func (h helmChart) inHelmRepository(ctx context.Context) (_ *Chart, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// The repository of an exact version that is deployed is needed only if it is another one than before.
-	moves = moves || h.live.Spec.SourceRef != spec.SourceRef
+	// The repository of an exact version that is deployed is needed only if it is missing, or another one than before.
+	moves = moves || h.live.Name != "" && h.live.Spec.SourceRef != spec.SourceRef || h.get(ctx, sourceOf(h.wanted), &sourcev1.HelmRepository{}) != nil
 	if found.Deployed = !moves && isDeployed(h.last, spec.Chart, WithBuild(spec.Version, found.Build)); !found.Deployed {
 		var p picked
 		p, err = pick()
