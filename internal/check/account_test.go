@@ -79,6 +79,7 @@ func TestExampleAccountChecksACommit(t *testing.T) {
 ---
 {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: web}, spec: {podSelector: {}}}
 `
+	const webhook = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: NS}}"
 	newApp := namespace("NS-new") + in("NS-new", source("HelmRepository", "url: 'https://127.0.0.1:1'")+fromRepository("new", "2.0.0"))
 	newApp = strings.Replace(newApp, "spec: {chart: {", "spec: {interval: 1h, chart: {", 1)
 	for name, c := range map[string]struct {
@@ -95,6 +96,7 @@ func TestExampleAccountChecksACommit(t *testing.T) {
 		"used namespace":  {files{"spaces/used.yaml": ""}, nil, exits(4, "NS-used/w")},
 		"removed app":     {files{"root/app.yaml": ""}, nil, exits(4, erased)},
 		"other role":      {files{"root/binding.yaml": binding("other", "a")}, nil, exits(1, "RoleBinding NS/b", "may not try")},
+		"webhook":         {files{"spaces/hook.yaml": webhook}, nil, exits(1, "ValidatingWebhookConfiguration NS", "may not try")},
 		"other kind":      {files{"root/other.yaml": widget("NS-other", "size: 2")}, nil, exits(1, "NS-other.example.com NS/w", "may not try")},
 	} {
 		r.Expect(r.check(c.changed, append(c.flags, "--as", user)...)).To(c.want, name)
