@@ -127,7 +127,7 @@ func newFleet(b *testing.B, kind string, releases int) *benchFleet {
 			from = "chart: " + f.charts[i] + ", sourceRef: {kind: GitRepository, name: fleet}"
 			for _, file := range chart.Raw {
 				// The comment keeps Git from storing all charts as one.
-				all[f.charts[i]+"/"+file.Name] = "# " + name + "\n" + strings.Replace(string(file.Data), "version: 0.1.0", "version: 1.0.0", 1)
+				all[f.charts[i]+"/"+file.Name] = strings.Replace(string(file.Data), "version: 0.1.0", "version: 1.0.0", 1) + "# " + name + "\n"
 			}
 		}
 		all[team+"/"+name+".yaml"] = "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: " + name + "}, " +
