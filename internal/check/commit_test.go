@@ -59,7 +59,7 @@ func TestWhatIsNotPruned(t *testing.T) {
 		first["root/"+name+".yaml"] = text
 	}
 	r := newSite(t).inGit(first)
-	r.Expect(r.check(files{"unpruned/a.yaml": "", "marked/a.yaml": "", "delete/a.yaml": ""})).To(exits(0))
+	r.Expect(r.check(files{"unpruned/a.yaml": "", "marked/a.yaml": "", "delete/a.yaml": ""})).To(exits(0, "3 clear", "would not delete them: PersistentVolumeClaim NS/d."))
 	r.Expect(r.check(files{"root/off.yaml": "", "root/orphan.yaml": "", "root/marked.yaml": "", "root/suspended.yaml": ""})).To(exits(0, "4 removed"))
 	r.Expect(r.check(files{"root/delete.yaml": ""})).To(exits(4, erased))
 	r.Expect(r.check(files{"orphan/a.yaml": ""})).To(exits(4, "NS/b would be deleted", "prune: disabled"))

@@ -50,8 +50,9 @@ func (id ID) String() string {
 }
 
 var (
-	// Releases and Kustomizations are the kinds that apply other objects.
-	Releases       = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
+	// Releases is the kind that applies a chart.
+	Releases = helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind).GroupKind()
+	// Kustomizations is the kind that applies a folder.
 	Kustomizations = kustomizev1.GroupVersion.WithKind(kustomizev1.KustomizationKind).GroupKind()
 	// Repositories are the kinds of source that Flux fetches from.
 	Repositories = []schema.GroupKind{
