@@ -22,7 +22,7 @@ func (c *Checker) afterMerge(ctx context.Context, secrets *mask.Mask, proposed i
 		return nil, nil, fmt.Errorf("the HelmRelease is encrypted in %s: decrypt its file before you run check", proposed.Origin)
 	}
 	next = &helmv2.HelmRelease{}
-	if err := input.Decode(proposed.Object, next); err != nil {
+	if err := c.Cluster.Typed(proposed.Object, next); err != nil {
 		return nil, nil, fmt.Errorf("the HelmRelease is malformed in %s: %w", proposed.Origin, err)
 	}
 	switch {
@@ -40,14 +40,15 @@ func (c *Checker) afterMerge(ctx context.Context, secrets *mask.Mask, proposed i
 	if err := proposed.CheckVariables(live.Spec); err != nil {
 		return nil, nil, err
 	}
-	switch filled, hidden, err := unmasked(secrets, proposed.Object, live); {
-	case !proposed.IsFile:
-	case err != nil:
-		return nil, nil, err
-	case hidden:
-		c.Cluster.Encrypted = append(c.Cluster.Encrypted, "A value of the HelmRelease")
-		if err := input.Decode(filled, next); err != nil {
+	if proposed.IsFile {
+		switch filled, hidden, err := unmasked(secrets, proposed.Object, live); {
+		case err != nil:
 			return nil, nil, err
+		case hidden:
+			c.Cluster.Encrypted = append(c.Cluster.Encrypted, "A value of the HelmRelease")
+			if err := input.Decode(filled, next); err != nil {
+				return nil, nil, err
+			}
 		}
 	}
 	if !found {

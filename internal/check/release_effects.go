@@ -28,7 +28,7 @@ func (p *pass) release(ctx context.Context, id input.ID) *work {
 		return w
 	}
 	var written helmv2.HelmRelease
-	if err := input.Decode(unit, &written); err != nil {
+	if err := p.now.Typed(unit, &written); err != nil {
 		w.secrets = p.secretsOf(ctx, id)
 		return w.failIf(fmt.Errorf("the HelmRelease is malformed: %w", err))
 	}

@@ -2,11 +2,13 @@ package input
 
 import (
 	"context"
+	"reflect"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,6 +21,12 @@ type Cluster struct {
 	// objects holds nil for one that does not exist.
 	objects map[ID]*kube.Object
 	lists   map[schema.GroupKind]listing
+	decoded map[decoding]runtime.Object
+}
+
+type decoding struct {
+	from *kube.Object
+	to   reflect.Type
 }
 
 type listing struct {
@@ -28,7 +36,7 @@ type listing struct {
 
 // NewCluster makes no request.
 func NewCluster(c client.Client) *Cluster {
-	return &Cluster{Client: c, objects: map[ID]*kube.Object{}, lists: map[schema.GroupKind]listing{}}
+	return &Cluster{Client: c, objects: map[ID]*kube.Object{}, lists: map[schema.GroupKind]listing{}, decoded: map[decoding]runtime.Object{}}
 }
 
 func notFound(id ID) error {
@@ -74,7 +82,21 @@ func (c *Cluster) Live(ctx context.Context, key client.ObjectKey, into client.Ob
 	case live == nil:
 		return notFound(id)
 	}
-	return Decode(live, into)
+	return c.Typed(live, into)
+}
+
+// Typed is Decode for an object that nobody changes any more. Copying the first result is far quicker than decoding again.
+func (c *Cluster) Typed(obj *kube.Object, into runtime.Object) error {
+	key := decoding{obj, reflect.TypeOf(into)}
+	if c.decoded[key] == nil {
+		first := reflect.New(key.to.Elem()).Interface().(runtime.Object)
+		if err := Decode(obj, first); err != nil {
+			return err
+		}
+		c.decoded[key] = first
+	}
+	reflect.ValueOf(into).Elem().Set(reflect.ValueOf(c.decoded[key].DeepCopyObject()).Elem())
+	return nil
 }
 
 // AllLive returns the objects of a kind in all namespaces, or none if the cluster does not serve the kind.

@@ -58,6 +58,10 @@ func (f *Finder) Find(ctx context.Context, hr *helmv2.HelmRelease, override Over
 	}
 	wanted.Spec.Version = cmp.Or(override.Version, wanted.Spec.Version)
 	h := helmChart{Finder: f, wanted: wanted, last: last}
+	if f.state().checkout != nil && wanted.Spec.SourceRef.Kind != sourcev1.HelmRepositoryKind {
+		// Any commit reaches all charts in the checkout, so one list saves a request for each. If it fails, each is read alone.
+		_, _ = f.Cluster.AllLive(ctx, sourcev1.GroupVersion.WithKind(sourcev1.HelmChartKind).GroupKind())
+	}
 	if err := f.Cluster.Live(ctx, client.ObjectKeyFromObject(wanted), &h.live); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
