@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"text/tabwriter"
+
+	"github.com/helm-remediator/helm-remediator/e2e/gitserver"
 )
 
 // sample has one pull request of each kind that a check of single HelmReleases gets wrong.
@@ -63,7 +66,27 @@ func TestMerges(t *testing.T) {
 			if c.outcome == nothing && slices.ContainsFunc(slices.Concat(j.report.Releases, j.report.Kustomizations), func(e entry) bool { return !e.Unchanged }) {
 				t.Error("check should say that everything is unchanged")
 			}
+			allClear := &judgement{report: &report{}, before: j.before, after: j.after, plans: j.plans}
+			if allClear.judge(); slices.Contains(allClear.faults, falseAllClear) != (c.outcome != nothing) {
+				t.Errorf("the oracle finds these faults in an all-clear: %v", allClear.faults)
+			}
 		})
+	}
+}
+
+func TestSeedRepeatsItsCase(t *testing.T) {
+	commits := func(seed uint64) []gitserver.Files {
+		d := draw(seed)
+		base := d.render("git", "helm")
+		for _, change := range d.changes {
+			change()
+		}
+		return []gitserver.Files{base.files, d.render("git", "helm").files}
+	}
+	for seed := range uint64(50) {
+		if !reflect.DeepEqual(commits(seed), commits(seed)) {
+			t.Errorf("the seed %d gives two different cases", seed)
+		}
 	}
 }
 

@@ -33,6 +33,8 @@ const (
 // outcomes are ordered from the worst to the best.
 var outcomes = []outcome{erased, unmounted, broken, stalled, leftBehind, applied, nothing}
 
+const falseAllClear = "a false all-clear"
+
 // A judgement compares a report with the states before and after the merge.
 type judgement struct {
 	report        *report
@@ -74,7 +76,7 @@ func (j *judgement) judge() {
 	j.outages()
 	switch exit := j.report.exit; {
 	case exit == 0:
-		j.expect(!j.isAtLeast(stalled), "a false all-clear")
+		j.expect(!j.isAtLeast(stalled), falseAllClear)
 	case exit == 3 && !j.isAtLeast(stalled), exit == 1 && !j.isAtLeast(broken), exit == 4 && !j.isAtLeast(broken) && j.outcome != leftBehind:
 		j.alarms = append(j.alarms, fmt.Sprintf("check exits with %d, and the outcome is: %s", exit, j.outcome))
 	}
@@ -175,7 +177,7 @@ func (j *judgement) changes() {
 		case hr.UID != old.UID:
 			j.saw(applied, "%s is made anew", nameOf(old))
 		case releasedOf(hr) != releasedOf(old):
-			j.saw(applied, "%s is upgraded", nameOf(old))
+			j.saw(applied, "%s is upgraded, to %.80s", nameOf(old), releasedOf(hr))
 			j.expect(!said.Unchanged && (said.Verdict != "" || !complete), "check has said that %s is unchanged", nameOf(old))
 		}
 	}

@@ -82,7 +82,7 @@ func serve(t *testing.T, dir string) string {
 
 func launch(t *testing.T, program string, args ...string) {
 	apitest.Launch(t, program, append(args, "--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0", "--log-level=error", "--concurrent=32",
-		"--kube-api-qps=1000", "--kube-api-burst=1000", "--requeue-dependency=2s", "--min-retry-delay=500ms")...)
+		"--kube-api-qps=1000", "--kube-api-burst=1000", "--requeue-dependency=5s", "--min-retry-delay=500ms")...)
 }
 
 func (r *rig) startSource(t *testing.T, mgr ctrl.Manager) error {
