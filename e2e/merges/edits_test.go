@@ -294,7 +294,6 @@ func breakRelease(d *draft, a *app) {
 }
 
 func suspend(d *draft, a *app) {
-	d.racy = true
 	if g := a.group; g != d.root && d.oneIn(2) {
 		d.then(func() { g.suspend = true }, "Kustomization %s is suspended", g.name)
 	} else {
