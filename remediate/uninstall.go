@@ -40,6 +40,11 @@ func (p *planner) checkUninstall(ctx context.Context, blockers []*remedy.Blocker
 	if cure == "" {
 		return nil
 	}
+	if p.Previews && p.Target.Latest > 0 {
+		if err := p.foreseeRemediation(ctx, objects, cure); err != nil {
+			return err
+		}
+	}
 	if loss.UninstallDeletesClaims(objects) {
 		p.problem("If the retry failed, Flux would uninstall the release and delete its claims: %s", cure)
 		return nil
@@ -50,4 +55,14 @@ func (p *planner) checkUninstall(ctx context.Context, blockers []*remedy.Blocker
 		return nil
 	}
 	return p.reportLosses(nil, true, err)
+}
+
+// foreseeRemediation reports what is lost when the previewed upgrade fails, since Flux then uninstalls the release before any plan is made.
+func (p *planner) foreseeRemediation(ctx context.Context, objects []*kube.Object, cure string) error {
+	p.plan.Summary.Warnings = appendCapped(p.plan.Summary.Warnings, "When the upgrade fails, Flux would uninstall the release, before any repair can start.")
+	losses, err := loss.InUninstall(ctx, p.Cluster, objects, objects)
+	for i := range losses {
+		losses[i].Advice = "To prevent the uninstall, " + cure + "."
+	}
+	return p.reportLosses(losses, false, err)
 }

@@ -34,6 +34,7 @@ func TestRemovedRelease(t *testing.T) {
 	r.Expect(r.check(files{"root/all.yaml": settings})).To(exits(4, erased, "accept-deletion of Kustomization NS/root"))
 	renamed := strings.Replace(helmRelease("interval: 1h, releaseName: app"), "{name: app}", "{name: other}", 1)
 	r.Expect(r.check(files{"apps/app.yaml": renamed}, "--chart", "other="+r.chart(exclusive))).To(exits(4, erased))
+	r.Expect(r.check(files{"apps/copy.yaml": renamed}, "--chart", "other="+r.chart(exclusive+remedytest.Web("data")))).To(exits(4, "names the same Helm release"))
 	r.Expect(r.document(files{"apps/more.yaml": ""}).Kustomizations[0].Pruned).To(ConsistOf("ConfigMap NS/settings"))
 
 	for entry, code := range map[string]int{"PersistentVolumeClaim/NS/data": 0, "data": 4} {
@@ -196,7 +197,7 @@ func TestNamespaces(t *testing.T) {
 	})
 	r.Expect(r.check(files{"apps/a.yaml": namespace("b"), "apps/b.yaml": ""})).To(exits(4, "PersistentVolumeClaim NS-a/data would be deleted with its namespace"))
 	r.Expect(r.check(files{"apps/a.yaml": namespace("a"), "apps/c.yaml": ""})).To(exits(0, "Namespace NS-b"))
-	r.Expect(r.check(files{"apps/a.yaml": namespace("a")})).To(exits(4, "ConfigMap NS-b/settings"))
+	r.Expect(r.check(files{"apps/a.yaml": namespace("a")})).To(exits(4, "ConfigMap NS-b/settings", "It needs the namespace NS-b"))
 	apitest.Existing(t, r.Name+"-c").Settle()
 	r.Expect(r.check(files{"apps/d.yaml": namespace("c") + in("b", set)})).To(exits(4, "start empty", "NS-c/files-db-0"))
 	r.Expect(r.check(files{"apps/new.yaml": in("new", service)})).To(exits(4, "namespace that does not exist"))
@@ -214,6 +215,18 @@ func TestUnitsThatAChartMakes(t *testing.T) {
 	r.Expect(check(unit(""))).To(exits(0, "2 Kustomizations: 2 unchanged"))
 	r.Expect(check(settings)).To(exits(4, erased, "HelmRelease NS/app would delete it"))
 	r.Expect(check(unit(`patches: [{target: {name: data}, patch: '[{"op": "add", "path": "/spec/accessModes", "value": ["ReadWriteMany"]}]'}]`))).To(exits(4, "spec.accessModes"))
+}
+
+func TestRootThatAppliesItself(t *testing.T) {
+	r := newSite(t).inGit(files{"root/self.yaml": kustomization("root", "")})
+	r.Expect(r.check(files{"root/self.yaml": kustomization("root", "commonMetadata: {labels: {a: b}}"), "root/more.yaml": settings})).To(exits(0, "1 clear"))
+}
+
+func TestFailureThatUninstalls(t *testing.T) {
+	s := installed(t, exclusive+service)
+	const uninstall = "upgrade: {remediation: {retries: 1, strategy: uninstall}}"
+	s.Expect(s.check(helmRelease(uninstall), s.chart(exclusive+headless))).To(exits(4, "would lose data", s.Name+"/data would be deleted. To prevent the uninstall"))
+	s.Expect(s.check(helmRelease(uninstall), s.chart(exclusive+service))).To(exits(0))
 }
 
 func TestCycles(t *testing.T) {

@@ -90,10 +90,10 @@ func (p *pass) raceRelease(ctx context.Context, in *releaseInputs, settings []in
 
 // changerOf returns the unit that changes or deletes an object.
 func (p *pass) changerOf(id input.ID) input.ID {
-	deleter, deleted := p.walk.Deleter("", id)
-	if writers := p.walk.Writers(id); !deleted && len(writers) > 0 {
-		return writers[0]
+	if writer, written := p.walk.Writer(id); written {
+		return writer.Unit
 	}
+	deleter, _ := p.walk.Deleter("", id)
 	return deleter.Unit
 }
 

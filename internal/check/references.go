@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/fluxcd/cli-utils/pkg/object"
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
 	"github.com/helm-remediator/helm-remediator/internal/check/tree"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -32,10 +34,26 @@ func (p *pass) reportBrokenReferences(ctx context.Context, reports map[tree.Task
 		}
 		problem(deadlock.Unit, "It depends on %s, which will not exist, so it would wait for ever. Correct its spec.dependsOn.", deadlock.Missing)
 	}
-	served := p.servedVersions()
-	for task, w := range p.works {
+	served, claimants := p.servedVersions(), map[string][]input.ID{}
+	for _, task := range p.walk.Tasks() {
+		w, hr := p.works[task], &helmv2.HelmRelease{}
+		if task.Removal || p.walk.Unit(task.Unit) == nil {
+			continue
+		}
+		cluster, used := w.Cluster, w.Applies
+		if task.Unit.Kind == input.Releases && p.next.Get(ctx, task.Unit.ObjectKey, hr) == nil && (!hr.Spec.Suspend || flux.Holder(hr) != "") {
+			cluster = clusterOf(task.Unit, hr.Spec.KubeConfig)
+			stored := input.Setting("Secret", hr.GetStorageNamespace(), flux.Release(hr).Name)
+			claimants[cluster+stored.String()] = append(claimants[cluster+stored.String()], task.Unit)
+			if !hr.GetInstall().CreateNamespace {
+				used = append(slices.Clip(used), stored, input.Setting("Secret", hr.GetReleaseNamespace(), ""))
+			}
+		}
+		if i := slices.IndexFunc(used, func(id input.ID) bool { return p.goes(cluster, input.Namespace(id.Namespace)) }); i >= 0 {
+			problem(task.Unit, "It needs the namespace %s, which the commit deletes.", used[i].Namespace)
+		}
 		k, _ := kustomizationIn(ctx, p.next, task.Unit)
-		if k == nil || task.Removal {
+		if k == nil {
 			continue
 		}
 		if missing, err := p.missingKey(ctx, task.Unit, k); err != nil {
@@ -53,6 +71,12 @@ func (p *pass) reportBrokenReferences(ctx context.Context, reports map[tree.Task
 			if versions, changes := served[w.Cluster][kind.GroupKind()]; changes && !slices.Contains(versions, kind.Version) {
 				problem(task.Unit, "It has a %s in %s, which the commit's definition of that kind does not serve. Change its apiVersion.", kind.Kind, kind.GroupVersion())
 			}
+		}
+	}
+	for _, units := range claimants {
+		if i := slices.IndexFunc(units, p.next.Changes); i >= 0 && len(units) > 1 {
+			problem(units[i], "%s would stay, and names the same Helm release. The two would upgrade it in turn for ever, and deleting either would uninstall it. "+
+				"Give them different release names, or suspend the old one first and then delete it.", units[(i+1)%len(units)])
 		}
 	}
 	return nil

@@ -91,9 +91,10 @@ func (r *repository) apply(dir, name string) {
 	}
 	k.Status.History.Upsert(built.Digest, time.Now(), 0, meta.ReconciliationSucceededReason, nil)
 	conditions.MarkTrue(k, meta.ReadyCondition, meta.ReconciliationSucceededReason, "applied")
-	r.Expect(r.flux.Status().Update(ctx, k)).To(Succeed())
+	k.ResourceVersion = ""
+	r.Expect(r.flux.Status().Patch(ctx, k, client.Merge)).To(Succeed())
 	for _, obj := range built.Objects {
-		if input.IDOf(obj).Kind == input.Kustomizations {
+		if input.IDOf(obj).Kind == input.Kustomizations && obj.GetName() != name {
 			r.apply(dir, obj.GetName())
 		}
 	}

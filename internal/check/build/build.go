@@ -3,6 +3,7 @@ package build
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,15 +65,9 @@ func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variabl
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return nil, err
 	}
-	remotes := &sync.Map{}
-	resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return kustomizeAt(k, root, remotes) })
-	if errors.Is(err, kube.ErrNoAnswer) {
-		var names []string
-		for name := range remotes.Range {
-			names = append(names, fmt.Sprint(name))
-		}
-		slices.Sort(names)
-		return nil, fmt.Errorf("building %s %w. Its remote resources, of which one may not answer: %s", pathOf(k), ErrTooSlow, kube.ListOr(names, "none"))
+	resources, err := kustomizeInTime(ctx, k, root)
+	if errors.Is(err, ErrTooSlow) || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
 	}
 	if err == nil {
 		err = result.fill(ctx, k, resources)
@@ -115,6 +110,25 @@ func Variables(ctx context.Context, cluster client.Client, k *kustomizev1.Kustom
 		maps.Copy(variables, k.Spec.PostBuild.Substitute)
 	}
 	return variables, err
+}
+
+// kustomizeInTime gives up only on a build that has remote resources, since any other is merely slow.
+func kustomizeInTime(ctx context.Context, k *kustomizev1.Kustomization, root string) (resmap.ResMap, error) {
+	remotes := &sync.Map{}
+	run := sync.OnceValues(func() (resmap.ResMap, error) { return kustomizeAt(k, root, remotes) })
+	for {
+		resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return run() })
+		if !errors.Is(err, kube.ErrNoAnswer) || ctx.Err() != nil {
+			return resources, err
+		}
+		var names []string
+		for name := range remotes.Range {
+			names = append(names, fmt.Sprint(name))
+		}
+		if slices.Sort(names); len(names) > 0 {
+			return nil, fmt.Errorf("building %s %w: see whether these answer: %s", pathOf(k), ErrTooSlow, strings.Join(names, ", "))
+		}
+	}
 }
 
 func kustomizeAt(k *kustomizev1.Kustomization, root string, remotes *sync.Map) (resmap.ResMap, error) {

@@ -67,7 +67,7 @@ func (w *Walk) withTaken(drops []input.ID) []input.ID {
 func (w *Walk) settle(id input.ID) {
 	var next *input.Object
 	cause, deleted := w.Deleter("", id)
-	if writer, written := w.writer(id); written {
+	if writer, written := w.Writer(id); written {
 		next = new(w.writes[place{"", id}][writer])
 	} else if deleted && len(w.Appliers("", id)) == 0 {
 		next = &input.Object{}
@@ -91,8 +91,8 @@ func (w *Walk) settle(id input.ID) {
 	}
 }
 
-// writer returns the task that changes an object of Flux's cluster. If several do, it always picks the same.
-func (w *Walk) writer(id input.ID) (first Task, found bool) {
+// Writer returns the task that changes an object of Flux's cluster. If several do, it always picks the same.
+func (w *Walk) Writer(id input.ID) (first Task, found bool) {
 	for task := range w.writes[place{"", id}] {
 		if !found || strings.Compare(task.Unit.String(), first.Unit.String()) < 0 {
 			first, found = task, true
@@ -159,7 +159,7 @@ func (w *Walk) Causes(task Task) (all []Task) {
 // Writers returns the unit that applies an object of Flux's cluster, the one that applies that unit, and so on.
 func (w *Walk) Writers(id input.ID) (all []input.ID) {
 	for at := id; ; at = all[len(all)-1] {
-		writer, known := w.writer(at)
+		writer, known := w.Writer(at)
 		if appliers := w.Appliers("", at); !known && len(appliers) > 0 {
 			writer, known = appliers[0], true
 		} else if live := w.live[at]; !known && live != nil {
