@@ -34,7 +34,7 @@ func TestRemovedRelease(t *testing.T) {
 	r.Expect(r.check(files{"root/all.yaml": settings})).To(exits(4, erased, "accept-deletion of Kustomization NS/root"))
 	renamed := strings.Replace(helmRelease("interval: 1h, releaseName: app"), "{name: app}", "{name: other}", 1)
 	r.Expect(r.check(files{"apps/app.yaml": renamed}, "--chart", "other="+r.chart(exclusive))).To(exits(4, erased))
-	r.Expect(r.check(files{"apps/copy.yaml": renamed}, "--chart", "other="+r.chart(exclusive+remedytest.Web("data")))).To(exits(4, "names the same Helm release"))
+	r.Expect(r.check(files{"apps/copy.yaml": renamed}, "--chart", "other="+r.chart(exclusive+remedytest.Web("data")))).To(exits(4, "names the same Helm release", "2 releases: 2 blocked"))
 	r.Expect(r.document(files{"apps/more.yaml": ""}).Kustomizations[0].Pruned).To(ConsistOf("ConfigMap NS/settings"))
 
 	for entry, code := range map[string]int{"PersistentVolumeClaim/NS/data": 0, "data": 4} {

@@ -74,8 +74,11 @@ func (p *pass) reportBrokenReferences(ctx context.Context, reports map[tree.Task
 		}
 	}
 	for _, units := range claimants {
-		if i := slices.IndexFunc(units, p.next.Changes); i >= 0 && len(units) > 1 {
-			problem(units[i], "%s would stay, and names the same Helm release. The two would upgrade it in turn for ever, and deleting either would uninstall it. "+
+		if len(units) == 1 || !slices.ContainsFunc(units, p.next.Changes) {
+			continue
+		}
+		for i, unit := range units {
+			problem(unit, "%s names the same Helm release. The two would upgrade it in turn for ever, and deleting either would uninstall it. "+
 				"Give them different release names, or suspend the old one first and then delete it.", units[(i+1)%len(units)])
 		}
 	}
