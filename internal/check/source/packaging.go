@@ -14,6 +14,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
+	"sigs.k8s.io/yaml"
 )
 
 // inFiles finds a chart that source-controller packages from a Git repository or a bucket.
@@ -41,7 +42,7 @@ func (h helmChart) inFiles(ctx context.Context) (*Chart, error) {
 	if err != nil {
 		return nil, err
 	}
-	next, err := h.chartAt(files.tree, spec.Chart)
+	next, err := h.headOf(files.tree, spec.Chart)
 	if err != nil {
 		return nil, about(source, err)
 	}
@@ -61,7 +62,7 @@ func (h helmChart) inFiles(ctx context.Context) (*Chart, error) {
 			if err != nil {
 				return nil, fmt.Errorf("the chart keeps its version, so Flux keeps its old files: %w", err)
 			}
-			if before, err := h.chartAt(old.tree, spec.Chart); err != nil || !isPackaged(before) {
+			if before, err := h.headOf(old.tree, spec.Chart); err != nil || !isPackaged(before) {
 				// The commit takes back a change that source-controller has not been able to package.
 				return h.pack(ctx, files.tree)
 			}
@@ -94,6 +95,15 @@ func (h helmChart) pack(ctx context.Context, files *tree) (*chart.Chart, error) 
 		loaded, err = h.withValuesFiles(loaded, files.contents)
 	}
 	return loaded, about(sourceOf(h.wanted), err)
+}
+
+// headOf returns a chart with at least its metadata. source-controller too reads no more of one that keeps its version.
+func (f *Finder) headOf(files *tree, name string) (*chart.Chart, error) {
+	head := &chart.Chart{}
+	if text, err := files.contents(confined(name + "/Chart.yaml")); err == nil && yaml.Unmarshal(text, &head.Metadata) == nil && head.Validate() == nil {
+		return head, nil
+	}
+	return f.chartAt(files, name)
 }
 
 // chartAt loads a chart's folder or archive.
