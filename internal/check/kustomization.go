@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 
-	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	"github.com/fluxcd/pkg/apis/meta"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,7 +19,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/check/source"
 	"github.com/helm-remediator/helm-remediator/internal/check/tree"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
-	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
@@ -62,13 +59,7 @@ func (p *pass) kustomization(ctx context.Context, id input.ID) *work {
 	if err := cmp.Or(liveErr, nextErr); err != nil || k == nil {
 		return w.failIf(err)
 	}
-	settings := []input.ID{id}
-	if k.Spec.PostBuild != nil {
-		for _, ref := range k.Spec.PostBuild.SubstituteFrom {
-			settings = append(settings, input.Setting(ref.Kind, id.Namespace, ref.Name))
-		}
-	}
-	settings = slices.DeleteFunc(settings, func(id input.ID) bool { return !p.next.Changes(id) })
+	settings := p.changedSettings(id)
 	moves, err := p.charts.Moves(ctx, sourceOf(k))
 	if in.live != nil && moves && len(settings) > 0 {
 		p.raceKustomization(ctx, &in, settings)
@@ -89,7 +80,11 @@ func (p *pass) kustomization(ctx context.Context, id input.ID) *work {
 		return w.failIf(err)
 	}
 	variables, root, err := p.inputsOf(ctx, in, w.secrets)
-	if err != nil {
+	if apierrors.IsNotFound(err) && len(settings) == 0 && (k.Spec.Suspend || hasFailed(k)) {
+		// Flux cannot build it either, for lack of the same variables.
+		w.Unchanged, w.Plan.Notes = true, []string{notReadyNote}
+		return w
+	} else if err != nil {
 		return w.failIf(err)
 	}
 	w = p.once(workKey{tree.Task{Unit: id}, kube.JSON([]any{in.next.Annotations, in.next.Spec, variables}), root}, w, func() error {
@@ -182,101 +177,6 @@ func (p *pass) keepsVariables(ctx context.Context, w *work, in buildInputs) bool
 	before, beforeErr := build.Variables(ctx, p.now, in.live, w.secrets)
 	after, afterErr := build.Variables(ctx, in.variables, in.next, w.secrets)
 	return beforeErr == nil && afterErr == nil && equality.Semantic.DeepEqual(before, after)
-}
-
-// traceApply dry-runs a build, and records what it writes and deletes.
-func (p *pass) traceApply(ctx context.Context, w *work, in buildInputs, built *build.Result) error {
-	k := in.next
-	site, applier, err := p.connect(ctx, w, k)
-	if err != nil {
-		return err
-	}
-	applier.Baseline = sync.OnceValue(func() *build.Baseline {
-		if k.Status.LastAppliedRevision == "" {
-			return &build.Baseline{}
-		}
-		before, err := p.buildAt(ctx, in.live, k.Status.LastAppliedRevision, w.secrets)
-		if err != nil {
-			w.Plan.Notes = append(w.Plan.Notes, w.secrets.Text(fmt.Sprintf("The deployed revision cannot be built, so what cannot be tried counts as changed: %v", err)))
-			return &build.Baseline{}
-		}
-		return built.Since(before)
-	})
-	if slices.ContainsFunc(built.Objects, func(obj *kube.Object) bool { return build.IsEncrypted(k, obj) }) {
-		if err := applier.Baseline().Rename(k, built.Objects, apply.Inventory(k)); err != nil {
-			return err
-		}
-	}
-	flux.SpareNames(w.secrets, built.Objects)
-	for _, obj := range built.Objects {
-		if obj.GetKind() == "Secret" {
-			w.secrets.AddSecret(obj.Object)
-		}
-	}
-	if p.RenderAll {
-		w.Objects = maskedCopies(w.secrets, built.Objects)
-	}
-	applies, changes := applier.IDs(built.Objects), applier.Changes(ctx, built.Objects)
-	var stale []*kube.Object
-	if k.Spec.Prune {
-		if stale, err = applier.Stale(ctx, applies); err != nil {
-			return err
-		}
-	}
-	if p.order != settled && applier.Fails(changes) {
-		return errors.New("the Kustomization would fail")
-	}
-	w.objects, w.Applies, w.Drops, w.Recipe = built.Objects, applies, idsOf(stale), fmt.Sprint("the folder ", k.Spec.Path)
-	for _, c := range changes {
-		w.Applies = append(w.Applies, input.IDOf(c.Next))
-		w.write(input.Object{Object: c.Next, Sealed: c.Sealed})
-		if c.Live == nil {
-			w.added = append(w.added, c.Next)
-		} else if c.Recreated {
-			w.Drops = append(w.Drops, input.IDOf(c.Live))
-		}
-	}
-	if w.Unchanged = len(changes)+len(stale) == 0 && built.Undefined == nil; !w.Unchanged && k.Spec.Suspend {
-		w.Plan.Notes = append(w.Plan.Notes, suspendedNote)
-	}
-	w.judge = func(ctx context.Context, p *pass, r *Report) error {
-		if err := p.judgeRemoval(ctx, site, tree.Task{Unit: w.Unit}, r, stale, changes); err != nil {
-			return err
-		}
-		applier.Judge(&r.Plan, changes, p.arrivalsFor(w, true))
-		if built.Undefined != nil && !build.AllowsUndefined(ctx, p.Inspector.Client) {
-			r.Plan.Unchecked = append(r.Plan.Unchecked, fmt.Sprintf("%v. From version 1.9, kustomize-controller fails on that. "+
-				"Define the variable, give it a default as in ${name:=}, or write $${name} if it is none.", built.Undefined))
-		}
-		r.Plan.Hide(w.secrets)
-		return nil
-	}
-	return nil
-}
-
-// connect reaches a Kustomization's cluster. Where the caller may not act as its service account, it uses its own rights.
-func (p *pass) connect(ctx context.Context, w *work, k *kustomizev1.Kustomization) (*inspect.Site, *apply.Applier, error) {
-	like := &helmv2.HelmRelease{
-		ObjectMeta: metav1.ObjectMeta{Namespace: k.Namespace, Name: k.Name, Annotations: k.Annotations},
-		Spec:       helmv2.HelmReleaseSpec{KubeConfig: k.Spec.KubeConfig, ServiceAccountName: k.Spec.ServiceAccountName},
-	}
-	if like.Spec.ServiceAccountName != "" && k.Spec.KubeConfig == nil {
-		missing, err := kube.Missing(ctx, p.Inspector.Client, kube.Ref{APIVersion: "v1", Kind: "ServiceAccount"}.In(k.Namespace).Needs("impersonate"))
-		if err != nil {
-			return nil, nil, err
-		}
-		// An account that the commit creates has no rights yet.
-		if len(missing) > 0 || w.New {
-			like.Spec.ServiceAccountName = ""
-			w.Plan.Notes = append(w.Plan.Notes, "The rights of its service account "+k.Spec.ServiceAccountName+" are not checked.")
-		}
-	}
-	site, err := p.Inspector.Site(ctx, like)
-	if err != nil {
-		return nil, nil, err
-	}
-	site.Secrets = w.secrets
-	return site, &apply.Applier{Kustomization: k, Client: site.Client, AsFlux: like.Spec.ServiceAccountName != "" || k.Spec.KubeConfig != nil}, nil
 }
 
 // follows returns the Kustomizations that must have applied a revision before this one does.

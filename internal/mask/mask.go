@@ -22,6 +22,8 @@ type Mask struct {
 	// needles are the values to search for, in each of their spellings, as fold returns them.
 	needles  map[string]bool
 	haystack haystack
+	// added are the values that have their needles, because a chart may look up one large Secret again and again.
+	added map[string]bool
 	// names stay readable in a text, whatever a Secret holds.
 	names map[string]bool
 	// published are texts that users have seen already, so a Blind mask does not hide them.
@@ -48,20 +50,29 @@ var (
 	alnum   = regexp.MustCompile(`[\pL\d]+`)
 )
 
-// Clone returns a Mask that starts with all that this one knows.
-func (m *Mask) Clone() *Mask {
-	if m == nil {
-		return &Mask{}
+// Merge adds all that another Mask knows.
+func (m *Mask) Merge(other *Mask) {
+	if m.needles == nil {
+		m.needles = map[string]bool{}
 	}
-	return &Mask{Blind: m.Blind, needles: maps.Clone(m.needles), names: maps.Clone(m.names)}
+	if m.names == nil {
+		m.names = map[string]bool{}
+	}
+	maps.Copy(m.needles, other.needles)
+	maps.Copy(m.names, other.names)
+	m.Blind, m.haystack, m.done = m.Blind || other.Blind, haystack{}, nil
 }
 
 // Add adds values to those that the Mask hides.
 func (m *Mask) Add(values ...string) {
 	for _, value := range values {
-		if !m.addWhole(value) {
+		if m.added[value] || !m.addWhole(value) {
 			continue
 		}
+		if m.added == nil {
+			m.added = map[string]bool{}
+		}
+		m.added[value] = true
 		// A chart may use only a part of a file or a URL, so the parts are hidden too.
 		var file map[string]any
 		parts := strings.Split(value, "\n")

@@ -3,6 +3,7 @@ package build
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
@@ -49,6 +51,9 @@ func (e Error) Error() string { return e.Cause }
 // timeout bounds a build, because kustomize itself waits for ever for a remote resource.
 const timeout = 30 * time.Second
 
+// ErrTooSlow says that a build was left behind, unfinished.
+var ErrTooSlow = fmt.Errorf("has taken more than %s", timeout)
+
 // Run builds a Kustomization from the files in root, which it does not change.
 func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variables map[string]string, secrets *mask.Mask) (_ *Result, err error) {
 	result := &Result{Variables: variables}
@@ -60,9 +65,9 @@ func Run(ctx context.Context, k *kustomizev1.Kustomization, root string, variabl
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return nil, err
 	}
-	resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return kustomizeAt(k, root) })
-	if errors.Is(err, kube.ErrNoAnswer) {
-		return nil, fmt.Errorf("building %s has taken more than %s: see whether a remote resource in its kustomization files does not answer", pathOf(k), timeout)
+	resources, err := kustomizeInTime(ctx, k, root)
+	if errors.Is(err, ErrTooSlow) || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
 	}
 	if err == nil {
 		err = result.fill(ctx, k, resources)
@@ -80,7 +85,7 @@ func pathOf(k *kustomizev1.Kustomization) string {
 
 // withoutQuotes cuts an error where kustomize starts to print an object, which may be a Secret.
 func withoutQuotes(text string) string {
-	for _, start := range []string{"{", "map[", "\napiVersion:"} {
+	for _, start := range []string{"{", "map[", "literal sources", "\napiVersion:"} {
 		text, _, _ = strings.Cut(text, start)
 	}
 	return text
@@ -107,7 +112,26 @@ func Variables(ctx context.Context, cluster client.Client, k *kustomizev1.Kustom
 	return variables, err
 }
 
-func kustomizeAt(k *kustomizev1.Kustomization, root string) (resmap.ResMap, error) {
+// kustomizeInTime gives up only on a build that has remote resources, since any other is merely slow.
+func kustomizeInTime(ctx context.Context, k *kustomizev1.Kustomization, root string) (resmap.ResMap, error) {
+	remotes := &sync.Map{}
+	run := sync.OnceValues(func() (resmap.ResMap, error) { return kustomizeAt(k, root, remotes) })
+	for {
+		resources, err := kube.Within(ctx, timeout, func(context.Context) (resmap.ResMap, error) { return run() })
+		if !errors.Is(err, kube.ErrNoAnswer) || ctx.Err() != nil {
+			return resources, err
+		}
+		var names []string
+		for name := range remotes.Range {
+			names = append(names, fmt.Sprint(name))
+		}
+		if slices.Sort(names); len(names) > 0 {
+			return nil, fmt.Errorf("building %s %w: see whether these answer: %s", pathOf(k), ErrTooSlow, strings.Join(names, ", "))
+		}
+	}
+}
+
+func kustomizeAt(k *kustomizev1.Kustomization, root string, remotes *sync.Map) (resmap.ResMap, error) {
 	dir := filepath.Join(root, pathOf(k))
 	if _, err := os.Stat(dir); err != nil {
 		return nil, errors.New("the source has no such folder")
@@ -116,7 +140,7 @@ func kustomizeAt(k *kustomizev1.Kustomization, root string) (resmap.ResMap, erro
 	if err != nil {
 		return nil, err
 	}
-	files, err := newFiles(root, name, generated)
+	files, err := newFiles(root, name, generated, remotes)
 	if err != nil {
 		return nil, err
 	}

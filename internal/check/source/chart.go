@@ -58,6 +58,10 @@ func (f *Finder) Find(ctx context.Context, hr *helmv2.HelmRelease, override Over
 	}
 	wanted.Spec.Version = cmp.Or(override.Version, wanted.Spec.Version)
 	h := helmChart{Finder: f, wanted: wanted, last: last}
+	if f.state().checkout != nil && wanted.Spec.SourceRef.Kind != sourcev1.HelmRepositoryKind {
+		// Any commit reaches all charts in the checkout, so one list saves a request for each. If it fails, each is read alone.
+		_, _ = f.Cluster.AllLive(ctx, sourcev1.GroupVersion.WithKind(sourcev1.HelmChartKind).GroupKind())
+	}
 	if err := f.Cluster.Live(ctx, client.ObjectKeyFromObject(wanted), &h.live); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
@@ -190,8 +194,13 @@ func (h helmChart) inHelmRepository(ctx context.Context) (_ *Chart, err error) {
 		}
 		return h.withValuesFiles(fetched, inChart(fetched))
 	}
-	// The repository of an exact version that is deployed may not be needed at all.
-	if found.Deployed = isDeployed(h.last, spec.Chart, WithBuild(spec.Version, found.Build)); !found.Deployed {
+	moves, err := h.Moves(ctx, sourceOf(h.wanted))
+	if err != nil {
+		return nil, err
+	}
+	// The repository of an exact version that is deployed is needed only if it is missing, or another one than before.
+	moves = moves || h.live.Name != "" && h.live.Spec.SourceRef != spec.SourceRef || h.get(ctx, sourceOf(h.wanted), &sourcev1.HelmRepository{}) != nil
+	if found.Deployed = !moves && isDeployed(h.last, spec.Chart, WithBuild(spec.Version, found.Build)); !found.Deployed {
 		var p picked
 		p, err = pick()
 		found.Deployed = err == nil && isDeployed(h.last, spec.Chart, WithBuild(p.version, found.Build))

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/helm-remediator/helm-remediator/internal/check/input"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // place is an object on one cluster.
@@ -66,7 +67,7 @@ func (w *Walk) withTaken(drops []input.ID) []input.ID {
 func (w *Walk) settle(id input.ID) {
 	var next *input.Object
 	cause, deleted := w.Deleter("", id)
-	if writer, written := w.writer(id); written {
+	if writer, written := w.Writer(id); written {
 		next = new(w.writes[place{"", id}][writer])
 	} else if deleted && len(w.Appliers("", id)) == 0 {
 		next = &input.Object{}
@@ -90,8 +91,8 @@ func (w *Walk) settle(id input.ID) {
 	}
 }
 
-// writer returns the task that changes an object of Flux's cluster. If several do, it always picks the same.
-func (w *Walk) writer(id input.ID) (first Task, found bool) {
+// Writer returns the task that changes an object of Flux's cluster. If several do, it always picks the same.
+func (w *Walk) Writer(id input.ID) (first Task, found bool) {
 	for task := range w.writes[place{"", id}] {
 		if !found || strings.Compare(task.Unit.String(), first.Unit.String()) < 0 {
 			first, found = task, true
@@ -102,6 +103,11 @@ func (w *Walk) writer(id input.ID) (first Task, found bool) {
 
 // Appliers returns the tasks that apply an object after the commit.
 func (w *Walk) Appliers(cluster string, id input.ID) []Task { return w.appliers[place{cluster, id}] }
+
+// Written returns what a task makes of an object of Flux's cluster, or nil if it leaves that as it is.
+func (w *Walk) Written(task Task, id input.ID) *kube.Object {
+	return w.writes[place{"", id}][task].Object
+}
 
 // Deleter returns a task that may delete an object.
 func (w *Walk) Deleter(cluster string, id input.ID) (Task, bool) {
@@ -117,7 +123,7 @@ func (w *Walk) Deleter(cluster string, id input.ID) (Task, bool) {
 // has taken over, but it is a race unless that one is sure to come first.
 func (w *Walk) Deletes(task Task, id input.ID) bool {
 	effects := w.effects[task]
-	if task.Unit.Kind != input.Kustomizations {
+	if task.Unit.Kind != input.Kustomizations || slices.Contains(effects.Fixed, id) {
 		return true
 	}
 	return !slices.ContainsFunc(w.Appliers(effects.Cluster, id), func(applier Task) bool {
@@ -153,7 +159,7 @@ func (w *Walk) Causes(task Task) (all []Task) {
 // Writers returns the unit that applies an object of Flux's cluster, the one that applies that unit, and so on.
 func (w *Walk) Writers(id input.ID) (all []input.ID) {
 	for at := id; ; at = all[len(all)-1] {
-		writer, known := w.writer(at)
+		writer, known := w.Writer(at)
 		if appliers := w.Appliers("", at); !known && len(appliers) > 0 {
 			writer, known = appliers[0], true
 		} else if live := w.live[at]; !known && live != nil {
