@@ -72,7 +72,7 @@ SLOW := ./e2e/merges %/remedy/custom %/remedy/finished %/remedy/leftover %/remed
 # So do these tests of ./controller, which repeat the remedies for each stored format and for each way out of a Secret's value.
 SLOW_TESTS := ^(TestReleasedFormats|TestNoCanaryGetsOut)$$
 # These packages share memory between goroutines.
-CONCURRENT := ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup cli kube plans rollout)
+CONCURRENT := ./controller/% ./mover ./mover/% %/copier $(addprefix ./internal/,backup kube plans rollout)
 # So do these tests of ./controller, which has plans side by side, probes and watches. Under -race, all of its tests would take too long.
 CONCURRENT_TESTS := Turn|Slot|Flood|Cluster|Kubeconfig|Stale
 

@@ -1,3 +1,6 @@
+// No test that runs under the race detector uses the command line, whose libraries take long to compile for it.
+//go:build !race
+
 package controller_test
 
 import (
