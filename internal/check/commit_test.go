@@ -254,20 +254,27 @@ func TestEncryptedAndSecretValues(t *testing.T) {
 	r.Expect(r.check(files{"apps/secret.yaml": sealed("b")})).To(exits(1, "Secret NS/values is encrypted, and the commit may change it"))
 	more := kustomization("apps", "decryption: {provider: sops}, postBuild: {substitute: {NEW: x}, substituteFrom: [{kind: Secret, name: variables}]}")
 	r.Expect(r.check(files{"root/all.yaml": more})).To(exits(0, "1 release: 1 unchanged"))
-	byConfigMap := files{
-		"apps/app.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {values.yaml: 'type: ${WORD}'}}",
-		"root/app.yaml": helmRelease("interval: 1h, valuesFrom: [{kind: ConfigMap, name: plain}]"),
-	}
 	leak := strings.Replace(reading, "interval:", "values: {type: '${WORD}'}, interval:", 1)
 	for _, answer := range []result{
 		r.check(files{"apps/app.yaml": leak}, "--chart", "app="+r.chart(remedytest.Service("type: {{ .Values.type }} "))),
-		r.check(byConfigMap, "--chart", "app="+r.chart(remedytest.Service("type: {{ .Values.type }} "))),
 		r.check(files{"apps/more.yaml": strings.Replace(remedytest.Service("type: '${WORD}'"), "peers", "other", 1)}),
 	} {
 		r.Expect(answer).To(And(exits(4, "spec.type"), Not(exits(4, "hunter2x"))))
 	}
 	r.Expect(r.check(files{"apps/app.yaml": leak}, "--chart", "app="+r.chart(service), "--show-render")).To(And(exits(0, "type: (hidden)"), Not(exits(0, "hunter2x"))))
 	r.Expect(r.site.check(helmRelease("values: {a: 'ENC[AES256_GCM,data:x]'}"), r.chart(service))).To(exits(1, "is encrypted"))
+}
+
+func TestSecretValueInAnotherUnitsConfigMap(t *testing.T) {
+	s := installed(t, service)
+	s.Create("{apiVersion: v1, kind: Secret, metadata: {name: variables}, stringData: {WORD: hunter2x}}")
+	r := s.inGit(files{
+		"root/all.yaml": kustomization("config", "postBuild: {substituteFrom: [{kind: Secret, name: variables}]}"), "root/app.yaml": app,
+		"config/a.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {values.yaml: 'type: ${WORD}'}}",
+	})
+	reading := files{"root/app.yaml": helmRelease("interval: 1h, valuesFrom: [{kind: ConfigMap, name: plain}]")}
+	answer := r.check(reading, "--chart", "app="+r.chart(remedytest.Service("type: {{ .Values.type }} ")))
+	r.Expect(answer).To(And(exits(4, "spec.type"), Not(exits(4, "hunter2x"))))
 }
 
 func TestCustomResources(t *testing.T) {
