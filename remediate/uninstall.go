@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
