@@ -50,6 +50,18 @@ func Explain(text string) Explanation {
 	for _, r := range refusals {
 		f := Finding{Kind: r.Kind, Namespace: r.Namespace, Name: r.Name, Fields: r.Fields, Values: r.Values}
 		switch {
+		case r.Action == message.Rollback && (r.Immutable || r.Taken || r.Exclusive):
+			f.Advice = rollbackAdvice
+			e.Stalls = append(e.Stalls, f)
+			continue
+		case r.Action == message.Kustomize && r.Immutable:
+			f.Advice = kustomizeAdvice(r)
+			e.Blockers = append(e.Blockers, f)
+			continue
+		case r.Action == message.Kustomize && (r.Taken || r.Exclusive):
+			f.Advice = kustomizeAdvice(r)
+			e.Stalls = append(e.Stalls, f)
+			continue
 		case r.Immutable:
 		case r.Taken:
 			e.Stalls = append(e.Stalls, f.withRemedy(makeway.Remedy, r, ""))
@@ -65,14 +77,12 @@ func Explain(text string) Explanation {
 		r.Kind = cmp.Or(r.Kind, r.LikelyKind)
 		f = diagnose(f, r)
 		if f.Kind == "" && r.Kind != "" {
-			f.Advice = "The text names no object, but this is a " + r.Kind + "'s refusal. " + f.Advice
+			f.Advice = "The text names no object, but this is probably a " + r.Kind + "'s refusal. " + f.Advice
 		}
 		e.Blockers = append(e.Blockers, f)
 	}
 	for _, stall := range message.Stalls(text) {
-		if f := explainStall(stall, len(refusals) > 0); f.Advice != "" {
-			e.Stalls = append(e.Stalls, f)
-		}
+		e.Stalls = append(e.Stalls, explainStall(stall, text, len(refusals) > 0)...)
 	}
 	return e
 }

@@ -1,6 +1,8 @@
 package remediate
 
 import (
+	"slices"
+
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -63,3 +65,24 @@ func uncheckedAdvice(ref kube.Ref, hint *message.Refusal) string {
 	}
 	return adviceFor(ref.Kind, hint.Fields)
 }
+
+const rollbackAdvice = "It is the rollback that was refused, probably because the failed upgrade has already changed the object. " +
+	"No remedy repairs towards a rollback, so do not delete the object for this. Correct what made the upgrade fail, and upgrade again."
+
+// kustomizeAdvice returns the advice for a refusal that a remedy would cure if a HelmRelease had met it.
+func kustomizeAdvice(r message.Refusal) string {
+	const lead = "This is probably an error of kustomize-controller's, and helm-remediator repairs only HelmReleases. "
+	switch {
+	case r.Taken:
+		return lead + "Another object holds the value. Remove that object in a commit of its own, or choose another value."
+	case !r.Immutable:
+		return lead + "If the files have only one of the fields, remove the other from the live object."
+	case !isBuiltIn(r.Kind) || r.Custom || slices.Contains(kindsWithData, r.Kind):
+		return lead + remedy.Revert(r.Fields) + " in Git. Do not turn on the Kustomization's force: it deletes the object, which may delete data."
+	}
+	return lead + remedy.Revert(r.Fields) + " in Git. If the object may be deleted and created again, " +
+		"give it the annotation kustomize.toolkit.fluxcd.io/force: enabled instead."
+}
+
+// kindsWithData are the built-in kinds whose deletion can take data along.
+var kindsWithData = []string{kube.Claims.Kind, "PersistentVolume", "Namespace", kube.StatefulSets.Kind}

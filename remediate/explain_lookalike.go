@@ -11,8 +11,8 @@ import (
 // lookAlikes says, for each cause, why it makes no blocker and what to do about it.
 var lookAlikes = map[message.Cause]struct{ why, fix string }{
 	message.Invalid: {
-		"The object is invalid as it was sent, so a create with the same values would be refused too.",
-		"Correct the chart or its values. If they are right, the patch has met a field that something else set on the live object: remove that field.",
+		"The object is probably invalid as it was sent, so a create with the same values would be refused too.",
+		"Correct the chart or its values. If they are right, somebody may have set the field on the live object.",
 	},
 	message.Undecodable: {
 		"The server could not read the object: a value has the wrong type or form, such as a bad quantity.",
@@ -38,6 +38,10 @@ var lookAlikes = map[message.Cause]struct{ why, fix string }{
 		"Someone else has written the object, or owns one of its fields.",
 		"Retry, and if it comes back, let only one side set the field.",
 	},
+	message.Terminating: {
+		"The object, its namespace or its definition is being deleted already.",
+		"See what its finalizers wait for, and retry once it is gone.",
+	},
 	message.Unknown: {
 		"The text gives no reason that speaks of a field that cannot change.",
 		"If it was cut short, paste the whole error.",
@@ -46,9 +50,13 @@ var lookAlikes = map[message.Cause]struct{ why, fix string }{
 
 func lookAlikeAdvice(r message.Refusal) string {
 	words := lookAlikes[r.Cause]
-	useless := "Deleting the " + cmp.Or(r.Kind, "object") + " would not help."
+	verdict := " would not help"
+	if r.Cause == message.Invalid || r.Cause == message.Unknown {
+		verdict = " probably" + verdict
+	}
+	useless := "Deleting the " + cmp.Or(r.Kind, "object") + verdict + "."
 	if r.Kind == kube.Claims.Kind {
-		useless = "Deleting the claim would not help, and may erase its data."
+		useless = "Deleting the claim" + verdict + ", and may erase its data."
 	}
 	if len(r.Managers) > 0 {
 		words.why = "Another manager owns one of its fields: " + strings.Join(r.Managers, ", ") + "."

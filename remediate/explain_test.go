@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,15 +128,66 @@ func TestExplainOtherStalls(t *testing.T) {
 		},
 		`Secret "d" in namespace "e" exists and cannot be imported into the current release: invalid ownership metadata; annotation validation error: ` +
 			`key "meta.helm.sh/release-name" must equal "f": current value is "g"`: {"d", v1alpha1.AdoptObject, "Helm release g"},
-		"pre-upgrade hooks failed: timed out waiting for the condition":               {"", "", "pod's log"},
+		"pre-upgrade hooks failed: timed out waiting for the condition":               {"", "", "does not say why"},
 		"UPGRADE FAILED: another operation (install/upgrade/rollback) is in progress": {"", "", "upgrades again by itself"},
 		"Failed to perform remediation: missing target release for rollback":          {"", "", "maxHistory"},
 		`no matches for kind "PodSecurityPolicy" in version "policy/v1beta1"`:         {"", "", "does not serve"},
-		"Helm upgrade failed for release a/b: context deadline exceeded":              {"", "", "did not become ready"},
+		"Helm upgrade failed for release a/b: context deadline exceeded":              {"", "", "probably because an object did not become ready"},
 	} {
 		g, e := NewWithT(t), Explain(text)
 		g.Expect(append(e.Blockers, e.LookAlikes...)).To(BeEmpty(), text)
 		g.Expect(e.Stalls).To(ConsistOf(And(HaveField("Name", want.name), HaveField("Remedy", want.remedy), HaveField("FullAdvice()", MatchRegexp(want.advice)))), text)
+	}
+}
+
+func TestExplainUsesItsContext(t *testing.T) {
+	const (
+		selector = `Deployment.apps "web" is invalid: spec.selector: Invalid value: {}: field is immutable`
+		claim    = `PersistentVolumeClaim "data" is invalid: spec: Forbidden: spec is immutable after creation`
+		upgrade  = "Helm upgrade failed for release a/b with chart b@2: "
+		rollback = "Helm rollback to previous release a/b.v1 with chart b@1 failed: "
+	)
+	for _, c := range []struct{ text, want string }{
+		{rollback + `cannot patch "web" with kind Deployment: ` + selector, `^Deployment web \[\] It is the rollback`},
+		{`Rollback "b" failed: ` + claim, `^PersistentVolumeClaim data \[\] It is the rollback`},
+		{rollback + claim + "\n" + upgrade + selector, `^Deployment web \[orphan-workload\].*\nPersistentVolumeClaim data \[\] It is the rollback`},
+		{rollback + selector + "\n" + upgrade + selector, `^Deployment web \[orphan-workload\].*$`},
+		{"Deployment/a/web dry-run failed (Invalid): " + selector, `^Deployment web \[\] .*probably .*kustomize-controller.*force: enabled instead.$`},
+		{"PersistentVolumeClaim/a/data dry-run failed (Invalid): " + claim, `^PersistentVolumeClaim data \[\] .*Do not turn on .*delete data.$`},
+		{"unable to determine cluster state: Deployment/a/web dry-run failed (Invalid): " + selector, `^Deployment web \[orphan-workload\]`},
+		{
+			`pre-upgrade hooks failed: warning: Hook pre-upgrade a/b.yaml failed: object is being deleted: jobs.batch "c" already exists`,
+			`^Job c \[\] An old object of this name is being deleted already.*$`,
+		},
+		{`failed to create resource: object is being deleted: services "c" already exists`, `^Service c \[\] An old object .*$`},
+		{`secrets "c" is forbidden: unable to create new content in namespace a because it is being terminated`, `^Secret c \[\] .* being deleted already`},
+		{
+			`Service "c" is invalid: metadata.finalizers: Forbidden: no new finalizers can be added if the object is being deleted, found new finalizers []string{"a"}`,
+			`^Service c \[\] .* being deleted already`,
+		},
+		{
+			upgrade + `create: failed to create: Secret "sh.helm.release.v1.b.v2" is invalid: data: Too long: may not be more than 1048576 bytes`,
+			`^  \[\] Helm's record .* what takes the room.*$`,
+		},
+		{upgrade + `create: failed to create: Request entity too large: limit is 3145728`, `^  \[\] Helm's record .*$`},
+		{
+			upgrade + `unable to build kubernetes objects from current release manifest: resource mapping not found for name: "w" namespace: "" from "": ` +
+				`no matches for kind "Widget" in version "example.com/v1"`,
+			`^Widget  \[\] The deployed revision has this kind in example.com/v1.*$`,
+		},
+		{
+			upgrade + "timeout waiting for: [StatefulSet/a/db status: 'InProgress', Widget/w status: 'Unknown']",
+			`^StatefulSet db \[\] .*does not say why.*\nWidget w \[\] .*$`,
+		},
+		{"UPGRADE FAILED: resource Deployment/a/web not ready. status: InProgress, message: Available: 0/1", `^Deployment web \[\] .*does not say why.*$`},
+		{upgrade + "client rate limiter Wait returned an error: rate: Wait(n=1) would exceed context deadline", `^  \[\] A wait has failed, probably`},
+	} {
+		e := Explain(c.text)
+		var lines []string
+		for _, f := range slices.Concat(e.Blockers, e.Stalls, e.LookAlikes) {
+			lines = append(lines, fmt.Sprintf("%s %s [%s] %s", f.Kind, f.Name, f.Remedy, f.FullAdvice()))
+		}
+		NewWithT(t).Expect(strings.Join(lines, "\n")).To(MatchRegexp(c.want), c.text)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 func causeOf(s subject, body text) Cause {
 	reason := reasonOf(body).s
 	switch {
+	case beingDeleted.MatchString(reason):
+		return Terminating
 	case s.form == denied:
 		return Denied
 	case s.form == forbidden && lacksRights.MatchString(reason):
@@ -26,7 +28,11 @@ func causeOf(s subject, body text) Cause {
 	return Unknown
 }
 
-var lacksRights = pattern(`^ (?:[Uu]ser | attempt to grant)`)
+var (
+	lacksRights = pattern(`^ (?:[Uu]ser | attempt to grant)`)
+	// beingDeleted matches what the server says of an object, of its namespace, and of its kind's definition.
+	beingDeleted = pattern(`object is being deleted | because it is being terminated | custom resource definition is terminating`)
+)
 
 // kindHints are the fields and words that only one kind's validation uses.
 var kindHints = []struct {

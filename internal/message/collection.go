@@ -63,6 +63,9 @@ func (r *Refusal) merge(other Refusal) {
 	r.Custom, r.Replaced, r.Hook = r.Custom || other.Custom, r.Replaced || other.Replaced, r.Hook || other.Hook
 	r.Changed, r.Emptied = addPaths(r.Changed, other.Changed...), addPaths(r.Emptied, other.Emptied...)
 	r.Exclusive, r.Taken, r.Managers = r.Exclusive || other.Exclusive, r.Taken || other.Taken, addPaths(r.Managers, other.Managers...)
+	if other.Action == "" && r.Action == Rollback {
+		r.Action = ""
+	}
 	r.addValues(other.Values...)
 	r.AlsoInvalid = addPaths(r.AlsoInvalid, other.AlsoInvalid...)
 	switch {

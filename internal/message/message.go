@@ -34,6 +34,8 @@ type Refusal struct {
 	Emptied []string
 	// Replaced is set when the request was a PUT, as from Helm's force.
 	Replaced bool
+	// Action is empty for an install or an upgrade, and where the text does not tell.
+	Action Action
 	// Hook is set when the object is a Helm hook.
 	Hook bool
 	// Exclusive is set when an update has fields that cannot stand together, and Taken when another object holds a value.
@@ -60,6 +62,7 @@ const (
 	Denied        Cause = "denied"
 	WebhookFailed Cause = "webhook-failed"
 	Conflict      Cause = "conflict"
+	Terminating   Cause = "terminating"
 	Unknown       Cause = "unknown"
 )
 
@@ -67,13 +70,15 @@ const (
 func Parse(text string) []Refusal {
 	t := clean(text)
 	subjects := findSubjects(t)
+	readActions(t, subjects)
 	var found collection
 	for i, s := range subjects {
 		end := len(t.s)
 		if i+1 < len(subjects) {
 			end = max(s.end, subjects[i+1].start)
 		}
-		if r, ok := readBody(s, t.slice(s.end, end)); ok {
+		// Helm's record is no object of the chart. Stalls reports one that is too large.
+		if r, ok := readBody(s, t.slice(s.end, end)); ok && (r.Cause != Invalid || !strings.HasPrefix(r.Name, "sh.helm.release.v1.")) {
 			found.add(r)
 		}
 	}

@@ -90,6 +90,7 @@ func readSubject(t text, floor, from, to int) (subject, bool) {
 		s = lastMention(lead)
 		found := s.end == len(lead.s)
 		s.start, s.end = to-len(lead.s)+s.start, to
+		s.Action = Kustomize
 		return s, found
 	case strings.HasPrefix(words, "failedcalling"):
 		s.Cause = WebhookFailed
