@@ -76,6 +76,9 @@ func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Obje
 			if found.Cause == "" {
 				noteDrift(found, obj)
 			}
+			if found.Advice != "" && !kube.IsBuiltIn(found.GroupKind().Group) {
+				found.Advice = withAuthors(found.Advice, obj, live, named)
+			}
 			return found, nil
 		}
 	}
@@ -101,7 +104,8 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 			return []*remedy.Blocker{b}, nil
 		}
 	}
-	b.Advice = adviceFor(b.Kind, slices.DeleteFunc(slices.Clone(named), func(path string) bool { return path == "" }))
+	advice := adviceFor(b.Kind, slices.DeleteFunc(slices.Clone(named), func(path string) bool { return path == "" }))
+	b.Advice = withAuthors(advice, obj, b.Live, named)
 	return []*remedy.Blocker{b}, nil
 }
 
@@ -154,7 +158,7 @@ func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []stri
 		}
 		b.Advice = p.blankedAdvice(b, blanked)
 	case len(incurable) > 0:
-		b.Advice = adviceFor(b.Kind, incurable)
+		b.Advice = withAuthors(adviceFor(b.Kind, incurable), obj, b.Live, incurable)
 	}
 }
 

@@ -35,3 +35,16 @@ func noteDrift(b *remedy.Blocker, obj release.Object) {
 	}
 	b.Cause = kube.Sentences(said...)
 }
+
+// withAuthors adds the real fields to advice that tells a person to revert the chart's change, since the server often names only their parent.
+// It replaces the advice if the chart has changed none of them, and somebody else has.
+func withAuthors(advice string, obj release.Object, live *kube.Object, refused []string) string {
+	switch authors := obj.AuthorsOf(live, refused); {
+	case len(authors.Chart) == 0 && len(authors.Others) > 0:
+		return kube.Sentences("The chart has nothing to revert.", authors.OfOthers(),
+			"Put the live value into the chart's values, or undo that change on the live object.")
+	case len(authors.Chart) > 0 && !slices.Equal(authors.Chart, refused):
+		return kube.Sentences(advice, authors.OfChart())
+	}
+	return advice
+}

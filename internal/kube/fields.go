@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Value returns what lies at a dotted path, or nil.
@@ -35,6 +36,28 @@ func Same(a, b *Object, paths ...string) bool {
 		}
 	}
 	return true
+}
+
+// Differences returns the dotted paths at which two objects' contents differ. A list counts as one field.
+func Differences(a, b *Object) []string { return differences("", a.Object, b.Object) }
+
+func differences(prefix string, a, b map[string]any) (paths []string) {
+	for _, key := range sets.List(sets.KeySet(a).Union(sets.KeySet(b))) {
+		if equality.Semantic.DeepEqual(a[key], b[key]) || prefix == "" && slices.Contains([]string{"apiVersion", "metadata", "status"}, key) {
+			continue
+		}
+		if strings.Contains(key, ".") && prefix != "" {
+			return []string{strings.TrimSuffix(prefix, ".")}
+		}
+		innerA, isA := a[key].(map[string]any)
+		innerB, isB := b[key].(map[string]any)
+		if isA && isB {
+			paths = append(paths, differences(prefix+key+".", innerA, innerB)...)
+		} else {
+			paths = append(paths, prefix+key)
+		}
+	}
+	return paths
 }
 
 // Contains reports whether a value has all that another has, and perhaps more, such as defaults.

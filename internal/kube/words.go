@@ -2,6 +2,8 @@ package kube
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -26,4 +28,25 @@ func Shorten(text string, limit int) string {
 	head := (limit - len(gap)) * 2 / 3
 	tail := limit - len(gap) - head
 	return strings.ToValidUTF8(text[:head]+gap+text[len(text)-tail:], "")
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWords writes a command for a person to copy, with each word quoted where a shell needs that.
+func ShellWords(words ...string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// ListSome joins the first few items with commas, and counts the rest.
+func ListSome(items []string, limit int) string {
+	if len(items) <= limit {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
 }

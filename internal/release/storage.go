@@ -35,7 +35,8 @@ type revision struct {
 	Manifest    string `json:"manifest"`
 	ApplyMethod string `json:"apply_method"`
 	Info        struct {
-		Description string `json:"description"`
+		Description  string `json:"description"`
+		LastDeployed string `json:"last_deployed"`
 	} `json:"info"`
 	Chart struct {
 		Metadata struct {

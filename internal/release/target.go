@@ -44,6 +44,7 @@ type Target struct {
 	Latest int
 	// Description holds the failed revision's whole error.
 	Description string
+	Attempt     Attempt
 	Method      Method
 	Objects     []Object
 	Hooks       []Hook
@@ -98,16 +99,7 @@ func (h *History) Failed() (*Target, error) {
 		if rev.Chart.Metadata.Version != ref.ChartVersion || !rev.failed(ref) || slices.Contains(ref.OtherValues, r.version) {
 			continue
 		}
-		wanted, err := Parse(rev.Manifest, ref.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		target, err := h.target(wanted)
-		if err != nil {
-			return nil, err
-		}
-		target.Description, target.Hooks, target.source = rev.Info.Description, rev.Hooks, r
-		return target, nil
+		return h.targetOf(r, rev)
 	}
 	return nil, UnusableError(fmt.Sprintf("Helm's storage in %s holds no failed revision of %s with chart version %s, "+
 		"so what the chart wants is not known. If Helm has pruned it, have Flux attempt it again (flux reconcile helmrelease --reset --force), "+

@@ -10,9 +10,7 @@ import (
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -56,7 +54,7 @@ func examine(_ context.Context, d *remedy.Draft, r remedy.Refused) (*remedy.Bloc
 	}
 	b.Target.SetFinalizers(r.Live.GetFinalizers())
 	b.Row = &remedy.Kind{HideValues: true, Handling: handling}
-	b.Fields = differences("", r.Live.Object, b.Target.Object)
+	b.Fields = kube.Differences(r.Live, b.Target)
 	if len(b.Fields) == 0 {
 		b.Fields, b.Advice = r.Paths, "The chart changes only its metadata, so creating it again would not help. "+remedy.Revert(r.Paths)+"."
 	}
@@ -81,26 +79,6 @@ func upgraded(r remedy.Refused) (*kube.Object, error) {
 		return nil, err
 	}
 	return result, result.UnmarshalJSON(merged)
-}
-
-// differences returns the dotted paths at which two objects' contents differ.
-func differences(prefix string, a, b map[string]any) (paths []string) {
-	for _, key := range sets.List(sets.KeySet(a).Union(sets.KeySet(b))) {
-		if equality.Semantic.DeepEqual(a[key], b[key]) || prefix == "" && slices.Contains([]string{"apiVersion", "metadata", "status"}, key) {
-			continue
-		}
-		if strings.Contains(key, ".") && prefix != "" {
-			return []string{strings.TrimSuffix(prefix, ".")}
-		}
-		innerA, isA := a[key].(map[string]any)
-		innerB, isB := b[key].(map[string]any)
-		if isA && isB {
-			paths = append(paths, differences(prefix+key+".", innerA, innerB)...)
-		} else {
-			paths = append(paths, prefix+key)
-		}
-	}
-	return paths
 }
 
 func plan(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, error) {
