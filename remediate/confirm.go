@@ -77,7 +77,7 @@ func (p *planner) offer(ctx context.Context, obj release.Object, live *kube.Obje
 				noteDrift(found, obj)
 			}
 			if found.Advice != "" && !kube.IsBuiltIn(found.GroupKind().Group) {
-				found.Advice = withAuthors(found.Advice, obj, live, named)
+				found.Advice = p.withAuthors(found.Advice, obj, live, named)
 			}
 			return found, nil
 		}
@@ -105,7 +105,7 @@ func (p *planner) examine(ctx context.Context, b *remedy.Blocker, obj release.Ob
 		}
 	}
 	advice := adviceFor(b.Kind, slices.DeleteFunc(slices.Clone(named), func(path string) bool { return path == "" }))
-	b.Advice = withAuthors(advice, obj, b.Live, named)
+	b.Advice = p.withAuthors(advice, obj, b.Live, named)
 	return []*remedy.Blocker{b}, nil
 }
 
@@ -158,7 +158,7 @@ func (p *planner) findFields(b *remedy.Blocker, obj release.Object, named []stri
 		}
 		b.Advice = p.blankedAdvice(b, blanked)
 	case len(incurable) > 0:
-		b.Advice = withAuthors(adviceFor(b.Kind, incurable), obj, b.Live, incurable)
+		b.Advice = p.withAuthors(adviceFor(b.Kind, incurable), obj, b.Live, incurable)
 	}
 }
 

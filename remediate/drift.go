@@ -37,11 +37,12 @@ func noteDrift(b *remedy.Blocker, obj release.Object) {
 }
 
 // withAuthors adds the real fields to advice that tells a person to revert the chart's change, since the server often names only their parent.
-// It replaces the advice if the chart has changed none of them, and somebody else has.
-func withAuthors(advice string, obj release.Object, live *kube.Object, refused []string) string {
+// It replaces the advice if the chart has changed none of them.
+func (p *planner) withAuthors(advice string, obj release.Object, live *kube.Object, refused []string) string {
 	switch authors := obj.AuthorsOf(live, refused); {
-	case len(authors.Chart) == 0 && len(authors.Others) > 0:
-		return kube.Sentences("The chart has nothing to revert.", authors.OfOthers(),
+	// With force, even an object that nobody has changed can be refused.
+	case len(authors.Chart) == 0 && (len(authors.Others) > 0 || !obj.Changes() && p.Target.Method != release.Replace):
+		return kube.Sentences("The chart has nothing to revert.", cmp.Or(authors.OfOthers(), "The live object differs from the chart's."),
 			"Put the live value into the chart's values, or undo that change on the live object.")
 	case len(authors.Chart) > 0 && !slices.Equal(authors.Chart, refused):
 		return kube.Sentences(advice, authors.OfChart())

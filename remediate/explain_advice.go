@@ -55,15 +55,22 @@ func isBuiltIn(kind string) bool {
 func anyGroup(kind string) string { return kind + ".GROUP" }
 
 // uncheckedAdvice returns the advice for an object that the error names, and that we may not dry-run.
-func uncheckedAdvice(ref kube.Ref, hint *message.Refusal) string {
+func (p *planner) uncheckedAdvice(want *kube.Object, hint *message.Refusal) string {
+	ref := kube.RefTo(want)
+	advice := adviceFor(ref.Kind, hint.Fields)
 	switch {
 	case !hint.Immutable:
 		told := leftover.Remedy.Explain(*hint)
 		return kube.Sentences(told.Does, told.Cause)
 	case !kube.IsBuiltIn(ref.GroupKind().Group):
-		return custom.Advice(ref.GroupKind().String(), hint.Fields)
+		advice = custom.Advice(ref.GroupKind().String(), hint.Fields)
 	}
-	return adviceFor(ref.Kind, hint.Fields)
+	for _, obj := range p.Target.Objects {
+		if obj.Want == want {
+			return p.withAuthors(advice, obj, nil, hint.Fields)
+		}
+	}
+	return advice
 }
 
 const rollbackAdvice = "It is the rollback that was refused, probably because the failed upgrade has already changed the object. " +

@@ -77,7 +77,7 @@ func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) 
 	case isMalformed(err) || kube.IsDenial(err) || errors.Is(err, release.ErrUnmergeable):
 		p.problem("%s is refused for a reason that no remedy cures, so correct it in the chart or its values: %v", ref, answer)
 	case apierrors.IsForbidden(err) && hint != nil && (hint.Immutable || hint.Exclusive) && k == nil:
-		p.block("The error names %s, which we may not check. %s %s", ref, remedy.AllKindsOptIn, uncheckedAdvice(ref, hint))
+		p.block("The error names %s, which we may not check. %s %s", ref, remedy.AllKindsOptIn, p.uncheckedAdvice(obj, hint))
 	case apierrors.IsForbidden(err) && k != nil && k.OptIn != "":
 		p.problem("%s cannot be checked. %s: %v", ref, k.OptIn, answer)
 	default:

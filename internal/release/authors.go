@@ -19,9 +19,9 @@ type Authors struct {
 
 var index = regexp.MustCompile(`\[[^]]*\]`)
 
-// AuthorsOf compares the object with the deployed revision's, and reads the live object's managedFields.
+// AuthorsOf compares the object with the deployed revision's, and reads the managedFields of live, which may be nil.
 func (o Object) AuthorsOf(live *kube.Object, refused []string) (a Authors) {
-	if o.New || live == nil {
+	if o.New {
 		return a
 	}
 	within := func(inner, outer string) bool {
@@ -35,6 +35,9 @@ func (o Object) AuthorsOf(live *kube.Object, refused []string) (a Authors) {
 		}))
 	}
 	a.Chart = slices.DeleteFunc(kube.Differences(o.Base, o.Want), func(path string) bool { return !concerns(path) })
+	if live == nil {
+		return a
+	}
 	for _, entry := range live.GetManagedFields() {
 		if IsHelm(entry.Manager) || entry.Manager == v1alpha1.Component {
 			continue
