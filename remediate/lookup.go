@@ -79,3 +79,9 @@ func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, er
 	}
 	return l.get(ctx, kube.RefTo(obj.Want))
 }
+
+// LiveReader returns a function that reads a target's objects in few requests. It returns nil for one that does not exist.
+func LiveReader(ctx context.Context, c client.Client, owner kube.Owner, objects []release.Object) func(release.Object) (*kube.Object, error) {
+	l := newLookup(ctx, c, owner, objects)
+	return func(obj release.Object) (*kube.Object, error) { return l.live(ctx, obj) }
+}

@@ -53,7 +53,8 @@ func AttemptedInputs(hr *helmv2.HelmRelease) string {
 	return digest.FromString(kube.JSON([]string{hr.Status.LastAttemptedRevision, hr.Status.LastAttemptedRevisionDigest, hr.Status.LastAttemptedConfigDigest})).String()
 }
 
-func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
+// SourceOf names the object that serves the release's chart. The key is empty until Flux has made the HelmChart of spec.chart.
+func SourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
 	if ref := hr.Spec.ChartRef; ref != nil {
 		return ref.Kind, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, hr.Namespace), Name: ref.Name}
 	}
@@ -64,7 +65,7 @@ func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {
 // sourceRevision returns the revision of the chart source's artifact, and when it was last updated. It reads whichever
 // API version the cluster serves, since all versions have the same artifact fields.
 func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (revision string, updated time.Time, _ error) {
-	kind, key := sourceOf(hr)
+	kind, key := SourceOf(hr)
 	source := &kube.Object{}
 	mapping, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: sourcev1.GroupVersion.Group, Kind: kind})
 	if err == nil {
@@ -86,7 +87,7 @@ func sourceRevision(ctx context.Context, c client.Client, hr *helmv2.HelmRelease
 // isNewerWithoutDigest reports whether an ExternalArtifact may be newer than Flux's last attempt. Flux records no
 // digest for some of them, so only the times can be compared.
 func isNewerWithoutDigest(hr *helmv2.HelmRelease, revision string, updated time.Time) bool {
-	kind, _ := sourceOf(hr)
+	kind, _ := SourceOf(hr)
 	if kind != sourcev1.ExternalArtifactKind || hr.Status.LastAttemptedRevisionDigest != "" || isSameVersion(revision, hr.Status.LastAttemptedRevision) {
 		return false
 	}
@@ -100,7 +101,7 @@ func isSameVersion(a, b string) bool { return strings.TrimPrefix(a, "v") == stri
 
 // wasAttempted reports whether Flux's last attempt used this revision of the source.
 func wasAttempted(hr *helmv2.HelmRelease, revision string) bool {
-	if kind, _ := sourceOf(hr); kind == sourcev1.HelmChartKind {
+	if kind, _ := SourceOf(hr); kind == sourcev1.HelmChartKind {
 		return isSameVersion(revision, hr.Status.LastAttemptedRevision)
 	}
 	// For other sources Flux records only the digest, which ends the revision. If it has recorded none, any revision matches.

@@ -29,7 +29,7 @@ func Masked(hr *helmv2.HelmRelease, m *mask.Mask) *helmv2.HelmRelease {
 		// Some messages are withheld whole. A parser's error may quote any part of the values, and a template's error
 		// may quote a value that the mask could not read.
 		switch {
-		case c.Reason != "ValuesError" && (!m.Blind || !slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)):
+		case c.Reason != "ValuesError" && CanMask(hr, m):
 			c.Message = m.Text(c.Message)
 		case strings.Contains(c.Message, driftErrorText):
 			c.Message = driftErrorText + ": " + withheldMessage
@@ -38,6 +38,11 @@ func Masked(hr *helmv2.HelmRelease, m *mask.Mask) *helmv2.HelmRelease {
 		}
 	}
 	return masked
+}
+
+// CanMask reports whether a mask can make free text about a release safe to show. It cannot if it may lack a value of spec.valuesFrom.
+func CanMask(hr *helmv2.HelmRelease, m *mask.Mask) bool {
+	return !m.Blind || !slices.ContainsFunc(hr.Spec.ValuesFrom, isSecret)
 }
 
 func isSecret(ref helmv2.ValuesReference) bool { return ref.Kind == "Secret" }
