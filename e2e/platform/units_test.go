@@ -67,6 +67,9 @@ func TestParentIsRetriedOnceItsChildIsRepaired(t *testing.T) {
 	waiting := []string{"Kustomization" + in + "app", "HelmRelease" + in + "dependent", "Kustomization" + in + "later", "HelmRelease" + in + "units"}
 	u.Expect(u.CLI("", "status", "app")).To(fixture.ExitsWith(0, waiting...))
 	u.Expect(u.CLI("", "status")).To(fixture.ExitsWith(0, u.Namespace+"/app holds up"))
+	for _, waiter := range []string{"units", "dependent"} {
+		u.Expect(u.CLI("", "status", waiter)).To(fixture.ExitsWith(0, "approve app --plan "+plan.Status.PlanID))
+	}
 
 	u.Approve(plan)
 	u.Repaired()

@@ -3,14 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/backup"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 )
 
@@ -37,7 +36,7 @@ func (h hints) command(namespace string, args ...string) string {
 	if namespace == "" {
 		scope = []string{"-A"}
 	}
-	return h.program + " " + shellWords(slices.Concat(args, scope, h.flags)...)
+	return h.program + " " + kube.ShellWords(slices.Concat(args, scope, h.flags)...)
 }
 
 func (h hints) status(release client.ObjectKey, flags ...string) string {
@@ -47,17 +46,6 @@ func (h hints) status(release client.ObjectKey, flags ...string) string {
 // onPlan writes the command approve, abort or retry for one plan.
 func (h hints) onPlan(verb string, release client.ObjectKey, planID string, flags ...string) string {
 	return h.command(release.Namespace, append([]string{verb, release.Name, "--plan", planID}, flags...)...)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func shellWords(words ...string) string {
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
 }
 
 // advise adds to a refusal what the user can do next.

@@ -33,6 +33,7 @@ func newPlanCommand(dial dialer) *cobra.Command {
 		Use:   "plan RELEASE",
 		Short: "Show what blocks a release, and what would be done",
 		Long: `Plan finds the objects that block a HelmRelease's upgrade, and shows how the controller would repair them.
+If none does and the release is not Ready, it names the cause, as status does.
 It makes dry runs with your own credentials. It changes nothing, and needs no controller.
 
 With --manifest, it checks an upgrade to objects that you have rendered, for example with helm template.
@@ -76,7 +77,11 @@ func (p *planCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.output.print(cmd, documentOf(view.Key, view.plan), nil, func(s *screen) { view.write(s, p.allSteps) }), view.exit())
+	document := struct {
+		planDocument
+		diagnosisDocument
+	}{documentOf(view.Key, view.plan), view.diagnosisDocument(view.Diagnosis)}
+	return cmp.Or(p.output.print(cmd, document, nil, func(s *screen) { view.write(s, p.allSteps) }), view.exit())
 }
 
 // planView is the answer of the plan command.
@@ -107,6 +112,12 @@ func (c *cluster) planFor(ctx context.Context, arg, manifest string) (*planView,
 	}
 	// The Remediations only add to the advice, and the controller need not be installed.
 	_ = c.plans.ReadRemediations(ctx, s)
+	if !view.preview && verdictOf(view.plan) == verdictClear {
+		c.plans.Diagnose(ctx, s)
+		if s.Diagnosis != nil {
+			s.Diagnosis.NoteNoPlan()
+		}
+	}
 	c.plans.HideSecrets(ctx, s)
 	return view, nil
 }

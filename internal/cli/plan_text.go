@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -66,10 +65,10 @@ func (v *planView) writeClear(s *screen) {
 		s.item(yellow, "", fmt.Sprintf("No object was found in the way of upgrading HelmRelease %s to this manifest, but not all could be checked.", v.Key))
 	case v.preview:
 		s.item(green, "", fmt.Sprintf("No object is in the way of upgrading HelmRelease %s to this manifest.", v.Key))
-	case v.IsFailing():
-		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is nothing to repair. Its last attempt failed with:", v.Key))
-		s.item(plain, "  ", flux.Failure(v.Release))
-		s.field(yellow, "Advice", adviceOn(flux.Failure(v.Release)))
+	case v.Diagnosis != nil:
+		s.item(yellow, "", fmt.Sprintf("No object is in the way of HelmRelease %s, so there is no plan.", v.Key))
+		writeConditions(s, v.Release)
+		v.writeDiagnosis(s, v.Release, v.Diagnosis)
 	default:
 		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.Key))
 		s.line(plain, "To check a change before it is merged, use the command check.")

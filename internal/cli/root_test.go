@@ -72,7 +72,7 @@ func TestMissingAPIs(t *testing.T) {
 	for _, command := range []string{"status", "status shop", "approve shop", "abort shop"} {
 		w.Expect(w.run(strings.Fields(command)...)).To(exits(exitError, "controller is not installed"), command)
 	}
-	w.Expect(w.run("plan", "shop")).To(exits(0, "nothing to repair", "timed out"))
+	w.Expect(w.run("plan", "shop")).To(exits(0, "there is no plan", "timed out"))
 	w.Expect(w.run("plan", "absent")).To(exits(exitError, "no HelmRelease absent"))
 	fluxMissing = true
 	w.Expect(w.run("plan", "shop")).To(exits(exitError, "no HelmRelease API"))

@@ -29,12 +29,13 @@ func newStatusCommand(dial dialer) *cobra.Command {
 	var st statusCommand
 	cmd := &cobra.Command{
 		Use:   "status [RELEASE]",
-		Short: "Show plans, their progress, and backup claims",
+		Short: "Show why releases are not Ready, their plans, and backup claims",
 		Long: `Status lists the HelmReleases that have a plan or a failure. Those that still need attention come first.
 Releases with equal plans share one row, which names their group. The list also shows what waits for these releases,
 and the backup claims.
 
 Given one release, status shows its plan in full, how far the plan has got, and what to do next.
+If the release is not Ready and has no plan, status looks at the cluster, and names the cause and the next command.
 With --wait, it follows the plan, and the exit codes are those of approve.`,
 		Example: `  helm-remediator status -A
   helm-remediator status harbor -n flux-system`,
@@ -66,6 +67,7 @@ func (st *statusCommand) run(cmd *cobra.Command, c *cluster, args []string) erro
 		if err := view.readAll(ctx, c); err != nil {
 			return err
 		}
+		c.plans.Diagnose(ctx, unexplained(view.subjects...)...)
 		c.plans.HideSecrets(ctx, view.subjects...)
 		return st.output.print(cmd, view.document(), view.Warnings, func(s *screen) { view.writeList(s, !st.noGroups) })
 	}
@@ -75,6 +77,7 @@ func (st *statusCommand) run(cmd *cobra.Command, c *cluster, args []string) erro
 	}
 	if !st.wait {
 		view.readOne(ctx, c, of)
+		c.plans.Diagnose(ctx, unexplained(of)...)
 		c.plans.HideSecrets(ctx, of)
 		return st.output.print(cmd, view.document(), view.Warnings, func(s *screen) { view.writeDetails(s, st.allSteps) })
 	}
@@ -91,6 +94,10 @@ func (st *statusCommand) run(cmd *cobra.Command, c *cluster, args []string) erro
 		rem.ResourceVersion = ""
 	}
 	return st.follow(cmd, c, st.output, rem, plans.OutcomeOf)
+}
+
+func unexplained(subjects ...*plans.Subject) []*plans.Subject {
+	return slices.DeleteFunc(slices.Clone(subjects), (*plans.Subject).IsExplainedByPlan)
 }
 
 // statusView is the answer of the status command.
@@ -180,8 +187,10 @@ type releaseDocument struct {
 	Message      string                  `json:"message"`
 	Remediations []*v1alpha1.Remediation `json:"remediations"`
 	// Group is the same for equal plans.
-	Group   string         `json:"group"`
-	Waiting []flux.UnitRef `json:"waiting"`
+	Group      string              `json:"group"`
+	Waiting    []flux.UnitRef      `json:"waiting"`
+	Conditions []conditionDocument `json:"conditions"`
+	diagnosisDocument
 }
 
 func (v *statusView) document() statusDocument {
@@ -192,6 +201,7 @@ func (v *statusView) document() statusDocument {
 	for _, of := range v.subjects {
 		release := releaseDocument{Namespace: of.Key.Namespace, Name: of.Key.Name, Failing: of.IsFailing(), Remediations: []*v1alpha1.Remediation{}}
 		release.Group, release.Waiting = rollout.GroupOf(of.Shown()), orEmpty(v.waitingFor(of))
+		release.Conditions, release.diagnosisDocument = conditionsOf(of.Release), v.diagnosisDocument(of.Diagnosis)
 		if of.IsFailing() {
 			release.Reason, release.Error = flux.FailedCondition(of.Release).Reason, flux.SafeFailure(of.Release)
 		}

@@ -96,7 +96,7 @@ func TestStatusStory(t *testing.T) {
 func TestAnOldSuccessDoesNotHideANewFailure(t *testing.T) {
 	w := newWorld(t, failingRelease(), remediation("a1", v1alpha1.PhaseSucceeded))
 	w.Expect(w.run("status")).To(exits(0, "UpgradeFailed, with no plan"))
-	w.Expect(w.run("status", "shop")).To(exits(0, "Error:    timed out", "plan shop -n flux"))
+	w.Expect(w.run("status", "shop")).To(exits(0, "We do not know why", "Error:    timed out", "kubectl describe helmrelease shop -n flux"))
 	w.Expect(w.run("status", "shop", "--wait")).To(exits(exitError, "no plan to follow"))
 }
 

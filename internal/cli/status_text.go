@@ -13,11 +13,12 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/backup"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/rollout"
-	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // The STATUS column is cut to these widths. The status of one release has the whole text.
@@ -105,7 +106,7 @@ func rowOf(group []*plans.Subject) []string {
 	of, rem := group[0], group[0].Shown()
 	if rem == nil {
 		failed := flux.FailedCondition(of.Release)
-		return append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+gist(flux.SafeFailure(of.Release)))
+		return append(row, "-", "-", age(failed.LastTransitionTime.Time), failed.Reason+", with no plan: "+cmp.Or(cut(gistOf(of.Diagnosis), openWidth), gist(flux.SafeFailure(of.Release))))
 	}
 	cells := planCells(of, rem)
 	if len(group) > 1 {
@@ -140,7 +141,7 @@ func (v *statusView) writeGroups(s *screen, groups [][]*plans.Subject) {
 					ids = append(ids, of.Shown().Status.PlanID)
 				}
 				s.line(plain, "  To approve them in waves: %s --plan %s",
-					v.command(v.namespace, "approve", "--group", rollout.GroupOf(rem)), shellWords(strings.Join(ids, ",")))
+					v.command(v.namespace, "approve", "--group", rollout.GroupOf(rem)), kube.ShellWords(strings.Join(ids, ",")))
 			}
 		}
 	}
@@ -152,15 +153,6 @@ func gist(failure string) string {
 		failure = rest
 	}
 	return cut(failure, openWidth)
-}
-
-// adviceOn returns what the text of an error suggests, for a failure that has no plan.
-func adviceOn(failure string) string {
-	e := remediate.Explain(failure)
-	if all := slices.Concat(e.Blockers, e.Stalls, e.LookAlikes); len(all) > 0 {
-		return all[0].Advice
-	}
-	return ""
 }
 
 func phaseOf(rem *v1alpha1.Remediation) string {
@@ -223,8 +215,15 @@ func (v *statusView) writeDetails(s *screen, allSteps bool) {
 	rem := of.Shown()
 	writeRelease(s, of)
 	s.field(yellow, "Holds up", describeUnits(v.waitingFor(of), 50))
+	// That an object blocks the upgrade is no news beside the plan that has tried to repair it.
+	if d := of.Diagnosis; d != nil && (rem == nil || !d.Has(cause.Blocker)) {
+		v.writeDiagnosis(s, of.Release, d)
+	}
 	if rem != nil {
 		writeRun(s, of, rem)
+		if of.Release != nil && of.IsOpen(rem) && of.NeedsApproval(rem) {
+			writeCommands(s, "Next:", []string{v.onPlan("approve", of.Key, rem.Status.PlanID, "--wait")})
+		}
 		plan := rem.Status.Plan
 		if rem.Status.Phase.Finished() && !of.IsOpen(rem) {
 			plan.Outages, plan.Deletions = nil, nil
@@ -278,16 +277,13 @@ func writeRelease(s *screen, of *plans.Subject) {
 		state += ", suspended"
 	}
 	s.field(st, "State", state)
+	writeConditions(s, hr)
 	s.field(plain, "Chart", hr.Status.LastAttemptedRevision)
 	if hr.Spec.KubeConfig != nil {
 		s.field(plain, "Cluster", "remote, through "+backup.ClusterOf(hr))
 	}
 	s.field(plain, "Window", oneLine(hr.Annotations[v1alpha1.WindowAnnotation]))
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
-	if of.IsFailing() && of.Shown() == nil {
-		s.field(plain, "Error", cut(flux.Failure(hr), 600))
-		s.field(yellow, "Advice", adviceOn(flux.Failure(hr)))
-	}
 }
 
 func writeRun(s *screen, of *plans.Subject, rem *v1alpha1.Remediation) {
@@ -321,11 +317,7 @@ func writeRun(s *screen, of *plans.Subject, rem *v1alpha1.Remediation) {
 
 func (h hints) writeNext(s *screen, of *plans.Subject, rem *v1alpha1.Remediation) {
 	switch {
-	case of.Release == nil:
-	case rem == nil && of.IsFailing():
-		s.heading("There is no plan. Either no object blocks the release, or the controller has not looked at it yet. To find out")
-		s.line(plain, "  %s", h.command(of.Key.Namespace, "plan", of.Key.Name))
-	case !of.IsOpen(rem):
+	case of.Release == nil, !of.IsOpen(rem):
 	case of.NeedsApproval(rem):
 		h.writeHowToApprove(s, of, &rem.Status.Plan, false)
 	case rem.Status.Goal() == v1alpha1.GoalRestore && rem.Status.Phase == v1alpha1.PhaseBlocked:

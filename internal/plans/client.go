@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -42,6 +43,7 @@ type Inspector interface {
 	Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediate.Plan, error)
 	Restore(ctx context.Context, hr *helmv2.HelmRelease, backup string) (*remediate.Plan, error)
 	Outgrown(ctx context.Context, hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) (*v1alpha1.Plan, error)
+	Causes(ctx context.Context, hr *helmv2.HelmRelease) *cause.Diagnosis
 	Secrets(ctx context.Context, hr *helmv2.HelmRelease) *mask.Mask
 	ClusterOf(ctx context.Context, hr *helmv2.HelmRelease) (client.Client, error)
 }
@@ -52,6 +54,8 @@ type Subject struct {
 	policy.Subject
 	// Named is the Remediation that the user has named, if any.
 	Named *v1alpha1.Remediation
+	// Diagnosis is nil until Diagnose has found the release not Ready.
+	Diagnosis *cause.Diagnosis
 }
 
 // Chosen returns the Remediation that a command acts on, or nil.
@@ -71,7 +75,9 @@ func isEndedInBackground(rem *v1alpha1.Remediation) bool {
 }
 
 // About returns a copy of the subject in which that Remediation is the chosen one.
-func (s *Subject) About(rem *v1alpha1.Remediation) *Subject { return &Subject{s.Key, s.Subject, rem} }
+func (s *Subject) About(rem *v1alpha1.Remediation) *Subject {
+	return &Subject{Key: s.Key, Subject: s.Subject, Named: rem}
+}
 
 // WithPlan returns the Remediation of a plan, or nil.
 func (s *Subject) WithPlan(planID string) *v1alpha1.Remediation {

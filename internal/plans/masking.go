@@ -20,7 +20,7 @@ const (
 	maskedAtOnce = 16
 )
 
-// HideSecrets masks what others have written of releases: Flux's conditions, and the plans of earlier versions.
+// HideSecrets masks what others have written of releases: Flux's conditions, a diagnosis, and the plans of earlier versions.
 // Plans that are made here, and those that the controller saves, are masked already. Call it just before printing.
 func (c *Client) HideSecrets(ctx context.Context, subjects ...*Subject) {
 	var all errgroup.Group
@@ -32,7 +32,7 @@ func (c *Client) HideSecrets(ctx context.Context, subjects ...*Subject) {
 			// Without the release, nothing says which Secrets it has used.
 			maskPlans(of, &mask.Mask{Blind: true}, isUnmasked)
 		}
-		if of.Release == nil || !of.IsFailing() && !unmasked && (len(subjects) > 1 || len(of.Remediations) == 0) {
+		if of.Release == nil || !of.IsFailing() && of.Diagnosis == nil && !unmasked && (len(subjects) > 1 || len(of.Remediations) == 0) {
 			continue
 		}
 		all.Go(func() error {
@@ -42,6 +42,9 @@ func (c *Client) HideSecrets(ctx context.Context, subjects ...*Subject) {
 				m = &mask.Mask{Blind: true}
 			}
 			of.Release = flux.Masked(of.Release, m)
+			if of.Diagnosis != nil {
+				of.Diagnosis.Hide(hr, m)
+			}
 			for _, rem := range of.Remediations {
 				if !isUnmasked(rem) {
 					m.Published(&rem.Status)
