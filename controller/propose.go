@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -30,6 +31,7 @@ type proposeStage struct {
 	admission *admission.Admission
 	consent   admission.ConsentKeeper
 	start     startStage
+	causes    causeStage
 	// owesLook is set while the release's claims may lag, until a look has shown that none does.
 	owesLook *bool
 }
@@ -55,7 +57,7 @@ func (s proposeStage) run(ctx context.Context) error {
 		return err
 	}
 	if plan == nil {
-		return s.supersede(ctx, nil, "no object blocks the release any more")
+		return errors.Join(s.supersede(ctx, nil, "no object blocks the release any more"), s.causes.run(ctx))
 	}
 	summary := plan.Summary.DeepCopy()
 	var scope *v1alpha1.Scope

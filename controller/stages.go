@@ -21,6 +21,7 @@ type memory struct {
 	cluster       cluster.Memory
 	owner         ownership.Sighting
 	diagnosis     diagnosis
+	look          look
 	timers        map[string]time.Time
 	moveTimers    map[string]time.Time
 	approvedInGit bool
@@ -87,7 +88,8 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		advise: adviseStage{pass: p, events: events, session: session, concerns: &r.concerns, advised: &m.advised},
 		propose: proposeStage{
 			pass: p, records: records, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent, owesLook: &m.owesLook,
-			start: startStage{pass: p, session: session, admission: admit, consent: consent, advance: advance},
+			causes: causeStage{pass: p, session: session, events: events, last: &m.look, isBusy: plans.isBusy},
+			start:  startStage{pass: p, session: session, admission: admit, consent: consent, advance: advance},
 		},
 	}
 }

@@ -3,6 +3,7 @@ package v1alpha1
 // Reasons of events and conditions that tell of decisions.
 const (
 	ReasonBlockerFound       = "BlockerFound"
+	ReasonCauseFound         = "CauseFound"
 	ReasonOutage             = "Outage"
 	ReasonPlanReady          = "PlanReady"
 	ReasonPlanBlocked        = "PlanBlocked"

@@ -21,7 +21,7 @@ rules:
     resources: [poddisruptionbudgets, horizontalpodautoscalers]
     verbs: [get, create, patch]
   - apiGroups: [""]
-    resources: [endpoints]
+    resources: [endpoints, serviceaccounts]
     verbs: [get]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]

@@ -7,19 +7,20 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get, list, watch]
-  # To see whether a namespace that an upgrade drops is empty.
+  # To see whether a namespace that an upgrade drops is empty, and what a release waits for.
   - apiGroups: [kustomize.toolkit.fluxcd.io]
     resources: [kustomizations]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [helm-remediator.dev]
     resources: [remediations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [helm-remediator.dev]
     resources: [remediations/status]
     verbs: [update]
+  # list is to see why a pod does not start.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
   # The first two hold the way to other clusters.
   - apiGroups: [""]
     resources: [secrets, configmaps, persistentvolumes, namespaces]

@@ -110,6 +110,11 @@ func (h *Home) Identify(ctx context.Context, settings Settings, hr *helmv2.HelmR
 // Key changes whenever the flags would give another plan.
 func (id *Identity) Key() string { return fmt.Sprint(id.Flags, id.flagErr, id.Warnings) }
 
+// ActsAsFlux reports whether our requests have the very identity of helm-controller's, and not each controller's own.
+func (id *Identity) ActsAsFlux() bool {
+	return id.release.Spec.KubeConfig != nil || id.release.Spec.ServiceAccountName != "" || id.DefaultServiceAccount != ""
+}
+
 // ControllerFlags returns all the flags of the helm-controller that serves the release.
 func (id *Identity) ControllerFlags(ctx context.Context) (flags.Set, error) {
 	return id.home.finder.For(ctx, id.release, false)

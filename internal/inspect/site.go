@@ -77,7 +77,7 @@ func (s *Site) ForeseeMoves(ctx context.Context) (*remediate.Plan, error) {
 
 func (s *Site) conduct(installs, retriesByDefault bool) remediate.Conduct {
 	conduct := flux.Conduct(s.hr, installs, retriesByDefault)
-	conduct.ActsAsFlux = s.hr.Spec.KubeConfig != nil || s.hr.Spec.ServiceAccountName != "" || s.identity.DefaultServiceAccount != ""
+	conduct.ActsAsFlux = s.identity.ActsAsFlux()
 	return conduct
 }
 

@@ -131,7 +131,7 @@ rules:
     resources: [leases]
     verbs: [get, create, update, delete]
   - apiGroups: [""]
-    resources: [pods/log, endpoints]
+    resources: [pods/log, endpoints, serviceaccounts]
     verbs: [get]
   # Optional: to ask a mover that stands by for its last pass, which shortens a migration's stop.
   - apiGroups: [""]
