@@ -15,7 +15,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/inspect"
-	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -158,24 +157,27 @@ func TestUnfinishedCopyGoesOnAfterANewSpec(t *testing.T) {
 	r.Expect(r.claim().Spec.VolumeName).To(Equal(staged))
 }
 
-func TestStreamOfCommitsDoesNotStarveAPlan(t *testing.T) {
+func TestPlanGivesWayToEveryCommitAndBacksOff(t *testing.T) {
 	r := failedService(t)
 	r.approve(r.reconcile().PlanID)
-	// Each commit comes when the Service has just been replaced.
+	// Each commit comes when the Service has been disturbed for 10 seconds.
 	commit := on("^DELETE .*/services/peers$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
 		r.release.Publish("9.0.0")
+		r.clock.Step(10 * time.Second)
 		return nil, nil
 	})
-	for range step.MaxOvertaken {
+	for _, pause := range []time.Duration{20 * time.Second, 40 * time.Second, 80 * time.Second, 160 * time.Second} {
 		r.start()
 		r.server.set(commit)
-		r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying("Everything was put back")))
+		status := r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying("Everything was put back")))
 		r.Expect(r.service().Spec.ClusterIP).NotTo(Equal(corev1.ClusterIPNone))
+		r.Expect(status.Run.NotBefore.Time).To(BeTemporally("~", r.clock.Now().Add(pause), 5*time.Second))
 		r.release.FailUpgrade(headless)
+		r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("WaitReason", v1alpha1.WaitBackOff)))
+		r.clock.Step(pause + 5*time.Second)
 	}
 	r.start()
 	r.succeed()
-	r.Expect(r.events()).To(ContainElement(saying("has already given way to 3 newer changes")))
 	r.Expect(inspect.Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(1))
 }
 

@@ -202,8 +202,8 @@ const (
 type canaryCase struct {
 	from, to string
 	edit     apitest.Edit
-	// after lists the remedies that come first in the plan, each with its comma.
-	after string
+	// after and before list the plan's other remedies, each with its comma.
+	after, before string
 	// unrotated is for a stall in which the stand-in for Flux takes up no new values.
 	unrotated bool
 	// prepare runs before the install, and stall in place of the upgrade.
@@ -232,6 +232,13 @@ var canaryCases = map[v1alpha1.Remedy]canaryCase{
 		from:  remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, "1Gi", "data")),
 		to:    remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Expandable, "2Gi", "data")),
 		after: "orphan-statefulset,",
+	},
+	v1alpha1.MoveClaim: {
+		from:    remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: $TEXT") + remedytest.Web("data"),
+		to:      remedytest.Claim("app", corev1.ReadWriteOnce, "storageClassName: $TEXT") + remedytest.Workload("Deployment", "web", "new", "", "app"),
+		edit:    moving("data=app"),
+		before:  ",orphan-workload",
+		prepare: func(a *aviary) { a.class(oldCanary); a.class(newCanary) },
 	},
 	v1alpha1.RebindPVC: {
 		from: remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: $NS") + remedytest.Web("data"),
@@ -332,7 +339,7 @@ func TestNoCanaryGetsOut(t *testing.T) {
 			a.status()
 			a.passUntil(inPhase(v1alpha1.PhaseAwaitingApproval))
 			plan := a.plan().Status
-			a.Expect(plan.Remedies).To(Equal(canaryCases[cure].after + string(cure)))
+			a.Expect(plan.Remedies).To(Equal(canaryCases[cure].after + string(cure) + canaryCases[cure].before))
 			for _, format := range []string{"text", "json", "yaml"} {
 				a.Expect(a.run(append([]string{"plan", "app", "--pin", "--all-steps", "-o", format}, a.flags...)...)).To(ContainSubstring(plan.PlanID))
 			}

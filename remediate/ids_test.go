@@ -2,6 +2,7 @@ package remediate_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -43,20 +44,34 @@ func TestStepIDsArePinned(t *testing.T) {
 	class := r.NS.NewClass(r.Drivers.Rebind[0])
 	r.Install(everything(false, class), apitest.ServerSide, remedytest.MigrateClaims)
 	r.Plan(everything(true, class))
+	// The others need a failure of their own, and their tests find their steps by ID.
+	others := []v1alpha1.Remedy{
+		v1alpha1.RecreateStateless, v1alpha1.RecreateCustom, v1alpha1.DropField, v1alpha1.MakeWay, v1alpha1.DeleteHook, v1alpha1.RerunPod,
+		v1alpha1.TrimStoredVersions, v1alpha1.AdoptObject, v1alpha1.MoveClaim,
+	}
+	r.Expect(strings.Split(r.Status.Remedies, ",")).To(HaveLen(len(remediate.Names()) - len(others)))
+	expectPinned(r, "step-ids.txt")
+	r.Finish()
+}
+
+func TestStepIDsOfMovesArePinned(t *testing.T) {
+	r := remedytest.New(t)
+	claims := func(fitting, other string, mode corev1.PersistentVolumeAccessMode) string {
+		return remedytest.Claim(fitting, corev1.ReadWriteOnce, "") + remedytest.Claim(other, mode, "")
+	}
+	r.Install(claims("data", "logs", corev1.ReadWriteOnce)+remedytest.Web("data", "logs"), apitest.Annotation(v1alpha1.MoveClaimsAnnotation, "data=app, logs=trail"))
+	r.Plan(claims("app", "trail", corev1.ReadWriteMany) + remedytest.Workload("Deployment", "web", "new", "", "app", "trail"))
+	expectPinned(r, "step-ids-of-moves.txt")
+}
+
+func expectPinned(r *remedytest.Run, file string) {
 	var ids []string
 	for _, s := range r.Status.Steps {
 		id := strings.ReplaceAll(s.ID, r.NS.Name, "NS")
 		r.Expect(ids).NotTo(ContainElement(id))
 		ids = append(ids, id)
 	}
-	// The others need a failure of their own, and their tests find their steps by ID. The IDs of move-claim's own steps are not pinned yet.
-	others := []v1alpha1.Remedy{
-		v1alpha1.RecreateStateless, v1alpha1.RecreateCustom, v1alpha1.DropField, v1alpha1.MakeWay, v1alpha1.DeleteHook, v1alpha1.RerunPod,
-		v1alpha1.TrimStoredVersions, v1alpha1.AdoptObject, v1alpha1.MoveClaim,
-	}
-	r.Expect(strings.Split(r.Status.Remedies, ",")).To(HaveLen(len(remediate.Names()) - len(others)))
-	pinned, err := os.ReadFile("testdata/step-ids.txt")
+	pinned, err := os.ReadFile(filepath.Join("testdata", file))
 	r.Expect(err).NotTo(HaveOccurred())
 	r.Expect(ids).To(Equal(strings.Fields(string(pinned))), "the plan has:\n%s", strings.Join(ids, "\n"))
-	r.Finish()
 }

@@ -90,7 +90,7 @@ type RemediationStatus struct {
 	// Message says in one line what is happening, or how the plan ended.
 	Message string `json:"message,omitempty"`
 	// WaitReason says why a plan in the phase AwaitingApproval has not started: NoConsent, DiagnoseOnly, EarlierAttempt,
-	// ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot or Recheck.
+	// ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot, BackOff or Recheck.
 	WaitReason WaitReason `json:"waitReason,omitempty"`
 	// Error is the error that holds the plan up, for as long as it does. Message ends with it.
 	Error string `json:"error,omitempty"`
@@ -224,8 +224,10 @@ type Run struct {
 	SetAside bool `json:"setAside,omitempty"`
 	// Round begins at 1, and grows whenever a plan that was set aside is taken up again.
 	Round int `json:"round,omitempty"`
-	// Overtaken counts how often the plan has given way to a newer chart, values or spec.
+	// Overtaken counts how often the plan has disrupted its application, and has then given way to a newer chart, values or spec.
 	Overtaken int `json:"overtaken,omitempty"`
+	// NotBefore is the earliest start of the next round after that.
+	NotBefore *metav1.Time `json:"notBefore,omitempty"`
 	// Stuck says why the plan needs a person, if it does. It is a heading in docs/recovery.md.
 	Stuck StuckReason `json:"stuck,omitempty"`
 	// AwaitsWindow is set while the plan waits for the release's maintenance window.

@@ -21,6 +21,8 @@ const (
 	WaitWindowInvalid WaitReason = "WindowInvalid"
 	// WaitNoSlot is for a plan that starts once fewer releases are moving data.
 	WaitNoSlot WaitReason = "NoSlot"
+	// WaitBackOff is for a plan that pauses, because a commit has overtaken it after it had disrupted its application.
+	WaitBackOff WaitReason = "BackOff"
 	// WaitRecheck is for a plan that the controller looks at again in a moment.
 	WaitRecheck WaitReason = "Recheck"
 )
@@ -29,4 +31,6 @@ const (
 func (r WaitReason) IsAllowed() bool { return r != "" && r != WaitNoConsent && r != WaitDiagnoseOnly }
 
 // IsScheduled reports whether the plan will start by itself when its time has come.
-func (r WaitReason) IsScheduled() bool { return r == WaitWindowClosed || r == WaitNoSlot }
+func (r WaitReason) IsScheduled() bool {
+	return r == WaitWindowClosed || r == WaitNoSlot || r == WaitBackOff
+}

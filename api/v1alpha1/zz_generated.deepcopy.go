@@ -367,6 +367,10 @@ func (in *Run) DeepCopyInto(out *Run) {
 		*out = new(Retreat)
 		**out = **in
 	}
+	if in.NotBefore != nil {
+		in, out := &in.NotBefore, &out.NotBefore
+		*out = (*in).DeepCopy()
+	}
 	if in.Notes != nil {
 		in, out := &in.Notes, &out.Notes
 		*out = make(map[string]string, len(*in))

@@ -1,7 +1,6 @@
 package schedules
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,8 +10,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
-// mostStreamed ends a stream of commits that a plan has not got through. It is more than a plan gives way to.
-const mostStreamed = 5
+// mostStreamed is the length of a stream of commits.
+const mostStreamed = 4
 
 // readme is a commit under reconcileStrategy: Revision, which gives the same chart a new version.
 var readme = &actor{name: "commit: README", gentle: true, harmless: true, weight: 2, can: always, act: func(p *play, _ *view, _ int) {
@@ -27,14 +26,11 @@ var stream = &actor{name: "commit: stream", gentle: true, harmless: true, early:
 
 // keepStreaming makes the stream's next commit, if the write is the first of a round's repair.
 func (p *play) keepStreaming(w *pending) {
-	if p.streamed == 0 || w.Status == nil || w.Status.Run == nil || w.Status.Run.Stage != v1alpha1.StageRepairing ||
+	if p.streamed == 0 || p.streamed == mostStreamed || w.Status == nil || w.Status.Run == nil || w.Status.Run.Stage != v1alpha1.StageRepairing ||
 		w.Status.Run.Stop != nil || w.Status.Run.Round <= p.streamedRound {
 		return
 	}
-	if p.streamed, p.streamedRound = p.streamed+1, w.Status.Run.Round; p.streamed > mostStreamed {
-		p.broken(carriedOut, errors.New("each round has given way to a commit"))
-		return
-	}
+	p.streamed, p.streamedRound = p.streamed+1, w.Status.Run.Round
 	p.log = append(p.log, fmt.Sprintf(">>> commit %d of the stream", p.streamed))
 	readme.act(p, nil, 0)
 }

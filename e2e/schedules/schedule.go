@@ -94,7 +94,7 @@ func (s schedule) features() sets.Set[string] {
 	features := sets.New(s.scenario.name, string(s.helm))
 	hindered := slices.ContainsFunc(s.moves, func(m move) bool { return !m.actor.harmless })
 	for i, m := range s.moves {
-		// A stream shows that no plan starves only where the plan has to be carried out.
+		// A stream shows that a plan outlasts it only where the plan has to be carried out.
 		if m.actor == stream && hindered {
 			continue
 		}

@@ -1,11 +1,12 @@
 package step
 
 import (
-	"context"
 	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/event"
 )
 
 // Keep says when a step's work outlasts a plan that is set aside, so that the plan can go on from there.
@@ -21,35 +22,33 @@ type Keep struct {
 	Notes []string
 }
 
-// MaxOvertaken is how often a plan gives way to newer commits. It then finishes its work, or a stream of commits could
-// have it stop the application again and again, and never repair it.
-const MaxOvertaken = 3
+// maxBackOff lets a plan that commits keep overtaking still have a try each day.
+const maxBackOff = 24 * time.Hour
 
-// insists reports whether the plan goes on although it has been overtaken.
-func (r *Runner) insists(ctx context.Context, stop *v1alpha1.Stop) bool {
-	if stop == nil || !stop.Overtaken || r.status.Run.Overtaken < MaxOvertaken {
-		return false
-	}
-	r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonGoingForward,
-		"Going on although %s: the plan has already given way to %d newer changes. Flux applies this one afterwards", stop.Cause, MaxOvertaken).For("insist"))
-	return true
-}
-
-// setAside marks the steps that a plan need not undo, and counts the plan as overtaken if that has cost it anything.
-func (c *schedule) setAside(stop *v1alpha1.Stop) {
-	run, copying, retreating := c.status.Run, false, c.retreating()
+// setAside marks the steps that a plan need not undo.
+func (c *schedule) setAside() {
+	retreating := c.retreating()
 	is := func(id string, state v1alpha1.StepState) bool {
 		i := c.index(id)
 		return i >= 0 && c.record(i).State == state && !slices.Contains(retreating, i)
 	}
 	for i, s := range c.steps {
-		copying = copying || s.Stage == Prepare && c.record(i).State == v1alpha1.StepRunning
 		// The frozen plan of an earlier version, which counted no rounds, cannot be compared with the next one.
-		c.record(i).Kept = run.Round > 0 && !c.committed("") && is(s.ID, v1alpha1.StepDone) && is(s.Keep.Once, v1alpha1.StepDone) &&
+		c.record(i).Kept = c.status.Run.Round > 0 && !c.committed("") && is(s.ID, v1alpha1.StepDone) && is(s.Keep.Once, v1alpha1.StepDone) &&
 			(s.Keep.Until == "" || is(s.Keep.Until, v1alpha1.StepPending))
 	}
-	if stop.Overtaken && (!copying || !slices.ContainsFunc(c.status.Steps, IsKept)) {
-		run.Overtaken++
+}
+
+// backOff delays the next round of a plan that has disrupted its application in vain. A plan must give way to every commit, since it
+// has not examined that. So the pause doubles each time, or a stream of commits could keep the application down.
+func (c *schedule) backOff(now time.Time) {
+	for i, s := range c.steps {
+		if record, run := c.record(i), c.status.Run; s.Effect != Harmless && record.State != v1alpha1.StepPending && record.StartedAt != nil {
+			run.Overtaken++
+			pause := min(now.Sub(record.StartedAt.Time), maxBackOff) << min(run.Overtaken, 16)
+			run.NotBefore = new(metav1.NewTime(now.Add(min(pause, maxBackOff))))
+			return
+		}
 	}
 }
 

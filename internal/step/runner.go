@@ -114,15 +114,14 @@ func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonGoingForward,
 			"Going on although %s: the plan is past its point of no return", stop.Cause).For("forward"))
 		return nil
-	case r.insists(ctx, stop):
-		return nil
 	}
 	return r.stop(ctx, stop)
 }
 
 func (r *Runner) stop(ctx context.Context, stop *v1alpha1.Stop) error {
 	if r.status.Run.Stop == nil && stop.SetsAside() {
-		r.setAside(stop)
+		r.setAside()
+		r.backOff(r.Env.Now())
 	}
 	r.status.Run.Stop, r.status.Progress = cmp.Or(r.status.Run.Stop, stop), nil
 	return r.Env.Save(ctx)
@@ -201,7 +200,7 @@ func afterFailure(err error) Result {
 // Its record stays Pending, since a Commit step that has begun would count as having taken effect.
 func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
 	stop, err := r.Env.Outdated(ctx, r.committed(""))
-	if err == nil && (stop == nil || r.insists(ctx, stop)) {
+	if stop == nil && err == nil {
 		return true, nil, nil
 	}
 	if ctx.Err() != nil {

@@ -455,6 +455,11 @@ spec:
                     description: Inputs is a digest of the chart's version and the
                       values that Flux had attempted when the plan was confirmed.
                     type: string
+                  notBefore:
+                    description: NotBefore is the earliest start of the next round
+                      after that.
+                    format: date-time
+                    type: string
                   notes:
                     additionalProperties:
                       type: string
@@ -462,8 +467,9 @@ spec:
                       a change, such as a replica count to restore.
                     type: object
                   overtaken:
-                    description: Overtaken counts how often the plan has given way
-                      to a newer chart, values or spec.
+                    description: Overtaken counts how often the plan has disrupted
+                      its application, and has then given way to a newer chart, values
+                      or spec.
                     type: integer
                   retreat:
                     description: Retreat is set while steps are undone in order to
@@ -693,7 +699,7 @@ spec:
               waitReason:
                 description: |-
                   WaitReason says why a plan in the phase AwaitingApproval has not started: NoConsent, DiagnoseOnly, EarlierAttempt,
-                  ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot or Recheck.
+                  ReleaseNotCurrent, Paused, WindowClosed, WindowInvalid, NoSlot, BackOff or Recheck.
                 type: string
               warnings:
                 description: Warnings are what you should know before you approve.

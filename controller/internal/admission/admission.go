@@ -79,6 +79,12 @@ func (a *Admission) Start(ctx context.Context, rem *v1alpha1.Remediation) (Decis
 	if closed.NeedsPerson || !closed.Admits() && (prepared || !policy.MovesData(&rem.Status.Plan)) {
 		return closed, nil
 	}
+	if run := rem.Status.Run; run != nil && run.NotBefore != nil && run.NotBefore.After(p.Clock.Now()) {
+		return Decision{
+			Reason: v1alpha1.WaitBackOff, Again: p.Until(run.NotBefore.Time),
+			Message: "a commit has overtaken the plan after it had disrupted the application, so it pauses until " + run.NotBefore.UTC().Format(time.DateTime+" MST"),
+		}, nil
+	}
 	var why string
 	switch outdated, err := flux.Outdated(ctx, p.Client, p.Release); {
 	case ctx.Err() != nil:
