@@ -42,7 +42,10 @@ func (s againStage) permit(ctx context.Context) error {
 // close removes the request once the release has been looked at, which tells the command line that the answer is there.
 func (s againStage) close(ctx context.Context) error {
 	p := s.pass
-	if policy.RetryRequest(p.Release) == "" || (policy.WantedGoal(p.Release) != nil || p.WantsClaims()) && !s.planner.hasLooked() {
+	if policy.RetryRequest(p.Release) == "" {
+		return nil
+	}
+	if p.Running() == nil && (policy.WantedGoal(p.Release) != nil || p.WantsClaims()) && !s.planner.hasLooked() {
 		return nil
 	}
 	return p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.RetryAnnotation) })

@@ -56,7 +56,7 @@ func endPlan(ctx context.Context, p *pass.Pass, r *record.Record, phase v1alpha1
 		return nil
 	}
 	status := &r.Status
-	status.Phase, status.Message, status.Run, status.FinishedAt = v1alpha1.PhaseRunning, "Ending, because "+why, nextRound(status.Run), nil
+	status.Phase, status.Message, status.Run = v1alpha1.PhaseRunning, "Ending, because "+why, nextRound(status.Run)
 	stop(status, &v1alpha1.Stop{Phase: phase, Cause: why})
 	p.RequeueAfter(time.Millisecond)
 	return r.Save(ctx)

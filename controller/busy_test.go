@@ -6,6 +6,7 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -242,4 +243,52 @@ func TestNewBlockerAfterTheRepairIsNoFailure(t *testing.T) {
 	r.release.FailUpgrade(headless + remedytest.Job("hostname: other"))
 	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseSuperseded), saying("have been refused since")))
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseRunning), HaveField("Remedies", "rerun-job")))
+}
+
+func TestWaitingPlanHasFluxAttemptNewValues(t *testing.T) {
+	r := newRig(t)
+	r.ns.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {values.yaml: "size: 1"}}`)
+	r = r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute), func(hr *helmv2.HelmRelease) {
+		hr.Spec.ValuesFrom = []helmv2.ValuesReference{{Kind: "ConfigMap", Name: "values"}}
+	})
+	r.start()
+	r.until(waitsAside)
+	requests := []string{""}
+	for _, values := range []string{"size: 2", "size: 1"} {
+		r.release.FailUpgrade(sharedClaim)
+		r.reconcile()
+		r.Expect(r.release.Get().Annotations[meta.ReconcileRequestAnnotation]).To(Equal(requests[0]))
+		r.setValues(values)
+		r.Expect(r.reconcile()).To(waitsAside)
+		request := r.release.Get().Annotations[meta.ReconcileRequestAnnotation]
+		r.Expect(requests).NotTo(ContainElement(request))
+		requests = append([]string{request}, requests...)
+	}
+}
+
+func TestApprovalOfAPlanThatHasBegunLapsesAfterAnotherFailure(t *testing.T) {
+	r := copiedAhead(t)
+	first := r.plan().Status.PlanID
+	r.release.TimeOut(exclusiveClaim)
+	r.Expect(r.runToItsEnd()).To(inPhase(v1alpha1.PhaseSuperseded))
+	r.release.Upgrade(exclusiveClaim)
+	r.reconcile()
+	r.reconcile()
+	r.release.FailUpgrade(sharedClaim)
+	r.Expect(r.reconcile()).To(And(saying("Approve with"), Not(HaveField("PlanID", first))))
+}
+
+func TestRetryIsAnsweredWhileItsPlanRuns(t *testing.T) {
+	r := failedService(t, allowAll)
+	r.start()
+	r.abort()
+	id := r.runToItsEnd().PlanID
+	r.release.FailUpgrade(headless)
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, id))
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseRunning))
+	// The controller has ended before it could take the request off.
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, id))
+	r.restart()
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseRunning))
+	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.RetryAnnotation))
 }

@@ -201,7 +201,13 @@ func TestLaggingClaimsAreMigratedOnceAskedFor(t *testing.T) {
 	r.Expect(apitest.Get[v1alpha1.Remediation](r.ns, aborted.Name).Status.ReleaseRecovered).To(BeFalse())
 	r.release.FailUpgrade(database(apitest.Standard, "2Gi") + headless)
 	r.start()
+	r.abort()
+	repair := r.runToItsEnd().PlanID
+	r.release.FailUpgrade(database(apitest.Standard, "2Gi") + headless)
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, repair))
+	r.start()
 	r.succeed()
+	r.Expect(apitest.Get[v1alpha1.Remediation](r.ns, aborted.Name).Status.Retried).To(BeFalse(), "only the repair was to be tried again")
 
 	r.Expect(r.ns.Client.Delete(t.Context(), aborted)).To(Succeed())
 	r.reconcile()

@@ -4,10 +4,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -233,7 +237,7 @@ func TestNewClaimWithDataIsReplacedOnlyIfThatIsAccepted(t *testing.T) {
 func TestMovesThatCannotWork(t *testing.T) {
 	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=ap"))
 	m.stall(renamedClaim, "app")
-	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("claim ap, which the chart does not put in its place"), saying(`"data=app"`)))
+	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("claim ap, which no Deployment"), saying(`"data=app"`)))
 
 	m.release.Update(moving("data=app"))
 	m.ns.Create(remedytest.Workload("Deployment", "theirs", "old", "", "data"))
@@ -316,4 +320,113 @@ func TestArmedClaimThatHelmCannotTakeOverIsMigrated(t *testing.T) {
 	status := m.succeed()
 	m.Expect(status).To(And(HaveField("PlanID", foreseen.PlanID), HaveField("Remedies", "move-claim"), HaveField("Backups", HaveLen(1))))
 	m.expectOver(map[string]string{"app": m.claimNamed("app").Spec.VolumeName, status.Backups[0].Name: m.volumes["data"]})
+}
+
+func TestAbortPutsTheReservedClaimBack(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	m.arm("data=app")
+	wider := strings.Replace(renamedOnly, "ReadWriteOnce", "ReadWriteMany", 1)
+	m.release.FailUpgrade(wider)
+	m.start()
+	finish := m.runToCopy("data", "final")
+	m.Expect(m.claimNamed("app").Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+	m.abort()
+	m.reconcile()
+	finish()
+	m.Expect(m.runToItsEnd()).To(inPhase(v1alpha1.PhaseAborted))
+	m.Expect(m.claimNamed("app").Spec).To(And(HaveField("VolumeName", m.volumes["data"]), HaveField("AccessModes", ConsistOf(corev1.ReadWriteOnce))))
+	m.Expect(m.release.FailUpgrade(wider)).To(ContainSubstring("spec is immutable"), "Helm must not get the volume that does not fit")
+}
+
+func TestPreviewTrustsNoMoveThatWouldNotHappen(t *testing.T) {
+	recreating := func(claim string) string {
+		return remedytest.Workload("Deployment", "web", "old", "strategy: {type: Recreate}", claim)
+	}
+	heir := remedytest.Claim("app", corev1.ReadWriteOnce, "")
+	m := installForMove(t, remedytest.Claim("data", corev1.ReadWriteOnce, "")+recreating("data")+withAddress, moving("data=app"))
+	notArmed := HaveField("Summary.Deletions", ConsistOf(ContainSubstring("is not armed")))
+	m.Expect(m.preview(heir+recreating("app")+headless)).To(notArmed, "the failed upgrade would start the application empty")
+	m.Expect(m.preview(renamedClaim + withAddress)).To(And(HaveField("Summary.Blocked()", false), HaveField("Summary.Remedies", HavePrefix("move-claim"))))
+
+	m.release.Update(allowMoves)
+	m.arm("data=app")
+	rollout := strings.Replace(recreating("app"), "apiVersion: apps/v1, kind: Deployment", "apiVersion: v1, kind: ReplicationController", 1)
+	for _, upgrade := range []string{heir + recreating("other"), heir + rollout} {
+		m.Expect(m.preview(upgrade + withAddress).Summary.Deletions).To(ConsistOf(ContainSubstring("which no Deployment")))
+	}
+	larger := strings.Replace(heir, "1Gi", "2Gi", 1) + recreating("app") + withAddress
+	m.Expect(m.preview(larger).Summary.Outages).To(ConsistOf(ContainSubstring("they need PersistentVolumeClaim " + m.ns.Name + "/app")))
+
+	m.release.Update(func(hr *helmv2.HelmRelease) {
+		hr.Spec.Upgrade = &helmv2.Upgrade{Remediation: &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}}
+	})
+	m.Expect(m.preview(heir + recreating("app") + withAddress).Summary.Problems).To(ContainElement(ContainSubstring("Flux would uninstall")))
+}
+
+func TestVolumeFollowsARevertThatLeavesTheNewWorkload(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	m.arm("data=data-web-0")
+	// Somebody has replaced the release's annotations.
+	m.release.Update(func(hr *helmv2.HelmRelease) { delete(hr.Annotations, v1alpha1.MovingAnnotation) })
+	m.release.TimeOut(webAsSet)
+	m.runsOn("data-web-0", m.volumes["data"])
+
+	m.release.Upgrade(exclusiveClaim)
+	m.runsOn("data", m.volumes["data"])
+	m.Expect(m.events()).To(ContainElement(saying("StatefulSet " + m.ns.Name + "/web uses the new one")))
+	m.Expect(m.ns.Client.Delete(t.Context(), apitest.Get[appsv1.StatefulSet](m.ns, "web"))).To(Succeed())
+	m.release.Update(moving(""))
+	m.expectOver(m.volumes)
+}
+
+func TestKeptCopyDelaysNoHandOver(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	m.arm("data=app")
+	m.release.Update(m.windowIn(time.Hour))
+	m.release.FailUpgrade(strings.Replace(renamedOnly, "ReadWriteOnce", "ReadWriteMany", 1))
+	m.start()
+	m.until(waitsAside)
+	// Flux has yet to report on this attempt, since it waits for the pods.
+	m.release.Apply(renamedOnly)
+	m.runsOn("app", m.volumes["data"])
+	m.release.Upgrade(renamedOnly)
+	m.expectOver(map[string]string{"app": m.volumes["data"]})
+}
+
+func TestDeletedReleaseLeavesNoReservedClaim(t *testing.T) {
+	t.Parallel()
+	for name, uninstalls := range map[string]bool{"suspended": false, "uninstalled": true} {
+		t.Run(name, func(t *testing.T) {
+			m := installForMove(t, exclusiveClaim, allowMoves)
+			m.arm("data=app")
+			m.release.Update(func(hr *helmv2.HelmRelease) { controllerutil.AddFinalizer(hr, helmv2.HelmReleaseFinalizer) })
+			hr, left, reclaim := m.release.Get(), ConsistOf(HaveField("Name", "data")), corev1.PersistentVolumeReclaimDelete
+			m.Expect(m.ns.Client.Delete(t.Context(), hr)).To(Succeed())
+			m.reconcile()
+			m.Expect(m.claims()).To(HaveLen(2), "the volume stays on Retain during the uninstall")
+			if uninstalls {
+				left, reclaim = BeEmpty(), corev1.PersistentVolumeReclaimRetain
+				m.Expect(m.ns.Client.Delete(t.Context(), apitest.Get[appsv1.Deployment](m.ns, "web"))).To(Succeed())
+				m.Expect(m.ns.Client.Delete(t.Context(), m.claim())).To(Succeed())
+			}
+			m.release.Update(func(hr *helmv2.HelmRelease) { controllerutil.RemoveFinalizer(hr, helmv2.HelmReleaseFinalizer) })
+			m.ns.Eventually("the release to go", func(g Gomega) {
+				m.reconcile()
+				g.Expect(m.ns.Client.Get(t.Context(), m.release.Key, hr)).To(MatchError(apierrors.IsNotFound, "not found"))
+				g.Expect(m.claims()).To(left)
+			})
+			m.Expect(apitest.Get[corev1.PersistentVolume](m.ns, m.volumes["data"])).To(And(
+				HaveField("Spec.PersistentVolumeReclaimPolicy", reclaim), HaveField("Annotations", Not(HaveKey(HavePrefix("helm-remediator.dev/"))))))
+		})
+	}
+}
+
+func TestVolumeThatIsReservedForAnotherClaimIsLeftAlone(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves)
+	m.arm("data=app")
+	theirs := &corev1.ObjectReference{Namespace: "other", Name: "app"}
+	apitest.Change(m.ns, m.volumes["data"], func(volume *corev1.PersistentVolume) { volume.Spec.ClaimRef = theirs })
+	m.reconcile()
+	m.Expect(m.volumeOf("data").Spec.ClaimRef).To(Equal(theirs))
+	m.Expect(m.events()).To(ContainElement(saying("stands still: somebody has given volume")))
 }

@@ -72,7 +72,7 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 		if err != nil {
 			return nil, false, err
 		}
-		if plan != nil && plan.Unsure != nil && slices.ContainsFunc(p.Remediations, awaitsStart) {
+		if plan != nil && plan.Unsure != nil && p.Choose(plan).Unsure != nil && slices.ContainsFunc(p.Remediations, awaitsStart) {
 			// A bad moment of the API server must not supersede a plan that somebody may have approved.
 			return nil, false, plan.Unsure
 		}

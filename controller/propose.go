@@ -87,7 +87,6 @@ func (s proposeStage) run(ctx context.Context) error {
 			// These records belong to the frozen plan, until the next second look replaces it.
 			summary.Steps = rem.Status.Steps
 		}
-		r.Status.FinishedAt = nil
 	}
 	r.Status.Plan, r.Status.Scope, r.Status.ReleaseUID = *summary, scope, p.Release.UID
 	if ruledOut {
@@ -143,6 +142,9 @@ func (s proposeStage) remediationFor(ctx context.Context, planID string) (*v1alp
 		rem := p.Remediations[i]
 		if rem.Status.Phase == v1alpha1.PhaseSuperseded && policy.HasEnded(rem) || rem.DeletionTimestamp != nil {
 			// That plan has not done its work, and is wanted again.
+			if err := s.leaveRollout(ctx, rem); err != nil {
+				return nil, err
+			}
 			return nil, kube.Delete(ctx, p.Client, rem)
 		}
 		return rem, nil
@@ -170,17 +172,23 @@ func (s proposeStage) supersede(ctx context.Context, successor *v1alpha1.Remedia
 		if successor == nil && policy.GoalOf(&rem.Status.Plan).IsRequested() {
 			why = fmt.Sprintf("the %s is no longer asked for", rem.Status.Goal())
 		}
-		if rem.Spec.Rollout != "" && p.Release != nil {
-			// Should the plan come back, its new record would be in no rollout, and no failure would hold it back.
-			if err := p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Withdraw(hr, rem.Status.PlanID) }); err != nil {
-				return err
-			}
+		if err := s.leaveRollout(ctx, rem); err != nil {
+			return err
 		}
 		if err := endPlan(ctx, p, s.records.Open(rem), v1alpha1.PhaseSuperseded, why); err != nil || p.Running() != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// leaveRollout takes back the approval that a rollout has given. Should the plan come back, its new record would be in no rollout,
+// and no failure would hold it back.
+func (s proposeStage) leaveRollout(ctx context.Context, rem *v1alpha1.Remediation) error {
+	if rem.Spec.Rollout == "" || s.pass.Release == nil {
+		return nil
+	}
+	return s.pass.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { policy.Withdraw(hr, rem.Status.PlanID) })
 }
 
 // lapseApprovals marks the approved plans that the release has recovered without. An approval that comes later

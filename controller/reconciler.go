@@ -119,7 +119,7 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 	if err := r.cache.List(ctx, &list, client.InNamespace(p.Key.Namespace), client.MatchingFields{cache.ReleaseIndex: p.Key.Name}); err != nil {
 		return nil, err
 	}
-	refused, marked := flux.IsRefused(hr), flux.IsMarked(hr) || flux.KeepsCopy(hr)
+	refused, marked := flux.IsRefused(hr), flux.IsMarked(hr) || flux.KeepsCopy(hr) || slices.Contains(hr.Finalizers, v1alpha1.MovingFinalizer)
 	if len(list.Items) == 0 && !refused && !marked && len(hr.Annotations) == 0 {
 		r.forget(p)
 		return nil, nil

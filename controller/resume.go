@@ -43,8 +43,8 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 	if err != nil {
 		return err
 	}
-	if why.SetsAside() && (len(policy.Leftovers(status)) > 0 || why.Overtaken && !asked) {
-		// A person has to see to what is left, and a commit that has not reached the release may be one against the plan.
+	if why.Overtaken && !asked {
+		// A commit that has not reached the release may be one against the plan.
 		return s.abort(ctx, r, why.Cause)
 	}
 	if held && !deleting {
@@ -53,6 +53,9 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 	switch {
 	case !s.steps.measure(ctx, r):
 		return nil
+	case why.SetsAside() && (len(policy.Leftovers(status)) > 0 || policy.HasChangedSomething(status) && policy.HasKeptWork(status)):
+		// A person has to see to what is left.
+		return s.abort(ctx, r, why.Cause)
 	case !why.SetsAside() || policy.HasChangedSomething(status):
 		return r.Finish(ctx, why.Phase, stopMessage(status))
 	case why.Overtaken:

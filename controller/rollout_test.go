@@ -69,3 +69,14 @@ func TestFailureHoldsBackAnOvertakenPlanOfItsRollout(t *testing.T) {
 	r.Expect(overtaken.reconcile()).To(And(inPhase(v1alpha1.PhaseAborted), saying("consent was withdrawn")))
 	r.Expect(overtaken.service().Spec.ClusterIP).NotTo(Equal(corev1.ClusterIPNone))
 }
+
+func TestPlanThatWasBlockedMeanwhileKeepsNoApprovalOfItsRollout(t *testing.T) {
+	r := copiedAhead(t)
+	id := r.plan().Status.PlanID
+	apitest.Change(r.ns, r.plan().Name, func(rem *v1alpha1.Remediation) { rem.Spec.Rollout = "one" })
+	r.release.FailUpgrade(sharedClaim)
+	r.reconciler.Permitted = []v1alpha1.Remedy{v1alpha1.RerunJob}
+	r.until(inPhase(v1alpha1.PhaseBlocked))
+	r.reconciler.Permitted = nil
+	r.Expect(r.lookAgain()).To(And(HaveField("PlanID", id), HaveField("WaitReason", v1alpha1.WaitNoConsent)))
+}

@@ -71,7 +71,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 	steps := stepRunner{pass: p, session: session, admission: admit, limits: r.Limits, timers: &m.timers}
 	advance := advanceStage{
 		pass: p, records: records, consent: consent,
-		follow: followStage{pass: p, events: events, session: session, timers: &m.moveTimers},
+		follow: followStage{pass: p, events: events, session: session, timers: &m.moveTimers, stepLimit: r.Limits.Step},
 		hold:   holdStage{pass: p, planner: plans, session: session, stepLimit: r.Limits.Step},
 		repair: repairStage{pass: p, session: session, steps: steps},
 		retry:  retryStage{pass: p, admission: admit},
@@ -121,8 +121,15 @@ func (s *stages) run(ctx context.Context) error {
 // inOrder advances the running plan, if there is one. The other stages wait until it has ended.
 func (s *stages) inOrder(ctx context.Context, running *v1alpha1.Remediation) error {
 	if running != nil {
-		if err := s.advance.run(ctx, running); err != nil || running.Status.Phase == v1alpha1.PhaseRunning {
+		if err := s.advance.run(ctx, running); err != nil {
 			return err
+		}
+		if running.Status.Phase == v1alpha1.PhaseRunning {
+			// A run without a hold generation only removes a copy, and answers no request.
+			if s.pass.Release == nil || running.Status.Run == nil || running.Status.Run.HoldGeneration == 0 {
+				return nil
+			}
+			return s.again.close(ctx)
 		}
 	}
 	s.steps.rest()

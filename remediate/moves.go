@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
@@ -32,11 +33,25 @@ func (p *planner) withMoves(ctx context.Context, blockers []*remedy.Blocker) ([]
 		case err != nil:
 			return nil, err
 		case b != nil:
-			moves, p.moving = append(moves, b), append(p.moving, move)
+			if moves = append(moves, b); !p.Previews || failsAhead(p.Target, move, blockers) {
+				p.moving = append(p.moving, move)
+			}
 			blockers = slices.DeleteFunc(blockers, func(other *remedy.Blocker) bool { return other.Ref == move.New() })
 		}
 	}
 	return append(moves, blockers...), nil
+}
+
+// failsAhead reports whether an upgrade would fail before it deletes the old claim of a move, or starts a pod on the new one.
+// Only then is a plan in time for a move that is not armed.
+func failsAhead(target *release.Target, move terms.Move, blockers []*remedy.Blocker) bool {
+	if slices.ContainsFunc(blockers, func(b *remedy.Blocker) bool { return b.Turn == remedy.BeforeManifest }) {
+		return true
+	}
+	return slices.ContainsFunc(blockers, func(b *remedy.Blocker) bool { return b.Turn == remedy.InManifest }) &&
+		!slices.ContainsFunc(target.Wanted(), func(obj *kube.Object) bool {
+			return loss.Uses([]*kube.Object{obj}, move.New()) && !slices.ContainsFunc(blockers, func(b *remedy.Blocker) bool { return b.Ref == kube.RefTo(obj) })
+		})
 }
 
 // withoutMoved leaves out the claims whose data follows the upgrade. For the others, it says how to make it follow.
@@ -51,17 +66,13 @@ func (p *planner) withoutMoved(ctx context.Context, target *release.Target, loss
 			if err != nil {
 				return nil, err
 			}
-			planned := slices.Contains(p.moving, move)
-			if p.Previews && planned && !linked {
-				p.plan.Summary.Warnings = appendNew(p.plan.Summary.Warnings,
-					"A move is not armed. The repair would move the data, but the failed upgrade may first start the application on an empty claim. "+armFirst)
-			}
-			if linked || planned {
+			if linked || slices.Contains(p.moving, move) {
 				continue
 			}
 			l.Advice = p.adviceToArm(move)
 		case i >= 0 && !target.Unknown:
-			l.Advice += fmt.Sprintf(" The annotation %s moves it to claim %s, which the chart does not put in its place.", v1alpha1.MoveClaimsAnnotation, p.Offered.Moves[i].To)
+			l.Advice += fmt.Sprintf(" The annotation %s moves it to claim %s, which no Deployment, StatefulSet or DaemonSet of the chart mounts in its place.",
+				v1alpha1.MoveClaimsAnnotation, p.Offered.Moves[i].To)
 			if l.Heir != "" {
 				suggested[i].To = l.Heir
 			}
@@ -111,13 +122,17 @@ func (p *planner) armMoves(ctx context.Context) (*Plan, error) {
 		return nil, nil
 	}
 	p.plan.Revision, summary.MovesClaims, p.identities = p.Target.Latest, true, append(p.identities, "moves")
-	if cure := p.request.Uninstall.AfterUpgrade; cure != "" {
-		p.problem("If the upgrade failed, Flux would uninstall the release, and the application would start empty: %s", cure)
-	}
+	p.checkUninstallInMove()
 	if err := p.checkPermissions(ctx); err != nil {
 		return nil, err
 	}
 	return p.identify(), p.freeze()
+}
+
+func (p *planner) checkUninstallInMove() {
+	if cure := p.request.Uninstall.AfterUpgrade; cure != "" {
+		p.problem("If the upgrade failed, Flux would uninstall the release, and the application would start empty: %s", cure)
+	}
 }
 
 func (p *planner) hasEither(ctx context.Context, move terms.Move) (bool, error) {
@@ -153,21 +168,23 @@ func (p *planner) noteMoves(ctx context.Context) error {
 		case !linked:
 			p.note("The move of %s to claim %s is not armed yet. The controller arms it once the annotation is on the cluster, and %s has your consent.",
 				move.Old(), move.To, v1alpha1.MoveClaim)
-		case made != nil && (p.Holds(move.Old()) || !claim.Renames(p.Target, move)):
+		case made != nil && (p.Holds(move.Old()) || loss.Uses(p.Target.Wanted(), move.Old())):
 			p.problem("The chart has both %s and claim %s, and only one of them can have the volume. Take the old claim out of the chart, or disarm the move first.",
 				move.Old(), move.To)
 		default:
 			p.note("The move of %s to claim %s is armed.", move.Old(), move.To)
+			if made != nil {
+				p.checkUninstallInMove()
+			}
 		}
 	}
 	return nil
 }
 
-const armFirst = "An annotation in the same commit as the upgrade may come too late. Merge it first, give the plan that arms the move your consent, and check again."
-
 func (p *planner) adviceToArm(move terms.Move) string {
 	if p.Previews {
-		return fmt.Sprintf("Its move to claim %s is not armed. %s", move.To, armFirst)
+		return fmt.Sprintf("Its move to claim %s is not armed. An annotation in the same commit as the upgrade may come too late. "+
+			"Merge it first, give the plan that arms the move your consent, and check again.", move.To)
 	}
 	return fmt.Sprintf("Its data has not been moved to claim %s.", move.To)
 }

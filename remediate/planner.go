@@ -37,7 +37,7 @@ type planner struct {
 	uninstalled map[string]bool
 	// next are the blockers of the crds folder that come after the first.
 	next []*remedy.Blocker
-	// moving are the moves of claims that the plan has a blocker for.
+	// moving are the moves of claims that the plan makes before the upgrade can do harm.
 	moving []terms.Move
 	// drift is set if the target is the deployed revision. Only the objects that the error names count then, since Flux may ignore the others.
 	drift bool

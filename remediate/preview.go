@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -252,12 +253,16 @@ func (p *planner) foreseeNextPlan(ctx context.Context, fails bool, blockers []*r
 // foreseeOutages reports what would be broken between the failure and the repair.
 func (p *planner) foreseeOutages(ctx context.Context, blockers []*remedy.Blocker) error {
 	stuck, stopsAtServices := map[kube.Ref]bool{}, false
+	var unbound []kube.Ref
 	for _, b := range blockers {
 		if b.Turn != remedy.InManifest {
 			// Helm would apply none of the manifest, or all of it.
 			return nil
 		}
 		stuck[b.Ref] = stuck[b.Ref] || len(b.Obstructs) == 0
+		if b.Is(kube.Claims) && kube.Text(b.Live, "status.phase") != string(corev1.ClaimBound) {
+			unbound = append(unbound, b.Ref)
+		}
 		for _, ref := range b.Obstructs {
 			stuck[ref] = true
 			// Helm gives up at an object that it cannot create.
@@ -269,7 +274,7 @@ func (p *planner) foreseeOutages(ctx context.Context, blockers []*remedy.Blocker
 	p.StaysHalfApplied = !p.request.Remediates && !stopsAtServices
 	found, err := outage.Foresee(ctx, p.Client, p.Target.Objects, func(ref kube.Ref) bool {
 		return stuck[ref] || stopsAtServices && !slices.Contains([]string{"NetworkPolicy", "Secret", "ConfigMap", "Service"}, ref.Kind)
-	})
+	}, unbound)
 	if apierrors.IsForbidden(err) {
 		p.uncheck("It is not checked whether the failed upgrade would cause an outage: %v", err)
 	} else if err != nil {

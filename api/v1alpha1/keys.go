@@ -50,6 +50,8 @@ const (
 	Finalizer = "helm-remediator.dev/finalizer"
 	// StagingFinalizer holds a HelmRelease while a plan that is set aside keeps a staging claim, which only the release's account can remove.
 	StagingFinalizer = "helm-remediator.dev/staging"
+	// MovingFinalizer holds a HelmRelease while it has MovingAnnotation, so that its deletion leaves no reserved claim behind.
+	MovingFinalizer = "helm-remediator.dev/moving"
 	// HoldAnnotation, on a HelmRelease, names the Remediation that suspended it.
 	HoldAnnotation = "helm-remediator.dev/hold"
 	// AbortedAnnotation, on a HelmRelease, names a plan whose Remediation was deleted while it ran.

@@ -50,16 +50,23 @@ func (r *Release) TimeOut(manifest string) {
 	rec.Version, rec.Chart.Metadata.Version, rec.Manifest = rec.Version+1, fmt.Sprintf("1.%d.0", len(records)), r.render(manifest)
 	rec.Info.Status, rec.Info.Description = failed, fmt.Sprintf("Upgrade %q failed: context deadline exceeded", rec.Name)
 	r.Publish(rec.Chart.Metadata.Version)
-	r.mustSucceed(strings.Join(r.apply(lastDeployed(records).Manifest, rec.Manifest, rec.ApplyMethod == "ssa"), " && "))
+	r.Apply(manifest)
 	must(r.t, r.flux.Create(r.t.Context(), r.secretOf(&rec)))
 	r.report(hr, append([]*record{&rec}, records...), "context deadline exceeded")
+}
+
+// Apply writes a manifest's objects, as an upgrade does that is still waiting for them. It stores no revision.
+func (r *Release) Apply(manifest string) {
+	r.t.Helper()
+	records := r.records()
+	r.mustSucceed(strings.Join(r.apply(lastDeployed(records).Manifest, r.render(manifest), records[0].ApplyMethod == "ssa", true), " && "))
 }
 
 // RollBack takes the objects from the failed revision back to the deployed one, as far as the server lets it. It stores no revision.
 func (r *Release) RollBack() {
 	r.t.Helper()
 	records := r.records()
-	r.apply(records[0].Manifest, lastDeployed(records).Manifest, records[0].ApplyMethod == "ssa")
+	r.apply(records[0].Manifest, lastDeployed(records).Manifest, records[0].ApplyMethod == "ssa", false)
 }
 
 func lastDeployed(records []*record) *record {

@@ -58,8 +58,9 @@ func (r *Release) render(manifest string) string {
 }
 
 // apply takes the objects from one manifest to another. Like Helm, it goes on past a refused update, and removes what
-// the chart has dropped only if there was none.
-func (r *Release) apply(from, to string, serverSide bool) (refusals []string) {
+// the chart has dropped only if there was none. An upgrade adopts an object that is new to the release, but a rollback
+// takes the live object as the base of its patch.
+func (r *Release) apply(from, to string, serverSide, adopts bool) (refusals []string) {
 	r.t.Helper()
 	dropped := r.ns.parse(from)
 	for _, want := range r.ns.parse(to) {
@@ -69,6 +70,8 @@ func (r *Release) apply(from, to string, serverSide bool) (refusals []string) {
 		}); i >= 0 {
 			base = dropped[i]
 			dropped = slices.Delete(dropped, i, i+1)
+		} else if !adopts {
+			must(r.t, client.IgnoreNotFound(r.flux.Get(r.t.Context(), client.ObjectKeyFromObject(want), base)))
 		}
 		want.SetLabels(labels.Merge(want.GetLabels(), labels.Set{"app.kubernetes.io/managed-by": "Helm"}))
 		want.SetAnnotations(labels.Merge(want.GetAnnotations(), labels.Set{

@@ -176,7 +176,7 @@ func (r *Release) attempt(version, manifest string) (refusal string) {
 		rec.ApplyMethod = "ssa"
 	}
 
-	refusal = strings.Join(r.apply(base.Manifest, manifest, rec.ApplyMethod == "ssa"), " && ")
+	refusal = strings.Join(r.apply(base.Manifest, manifest, rec.ApplyMethod == "ssa", true), " && ")
 	if refusal != "" {
 		rec.Info.Status, rec.Info.Description = failed, fmt.Sprintf("Upgrade %q failed: %s", rec.Name, refusal)
 	} else if len(records) > 0 {

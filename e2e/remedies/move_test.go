@@ -16,7 +16,34 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
+	"github.com/helm-remediator/helm-remediator/e2e/provisioner"
 )
+
+// Under client-side apply, Helm's rollback is refused at the old claim, and so leaves the StatefulSet behind.
+func TestMoveFollowsARollback(t *testing.T) {
+	fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {
+		f.Install(charts.Data(provisioner.Shared, charts.RWO), fixture.Allow("move-claim"), fixture.Moving("data=data-web-0"), func(hr *helmv2.HelmRelease) {
+			hr.Spec.Upgrade.Remediation = &helmv2.UpgradeRemediation{RemediateLastFailure: new(true)}
+		})
+		f.Repaired()
+		volume, load := f.Claim("data").Spec.VolumeName, harness.Hammer(f.T, f.ServiceAddress("web"))
+		set := charts.StatefulSet("web", 1, "data "+provisioner.Shared+" "+charts.RWO+" 1Gi")
+
+		// The hook runs only once the StatefulSet is Ready on the data.
+		f.Publish(harness.Templates(set, charts.Edited(charts.Hook("check", "exit 1"), "pre-upgrade", "post-upgrade")))
+		f.AwaitEvent(v1alpha1.ReasonCutOver, "over to claim data-web-0")
+		f.AwaitEvent(v1alpha1.ReasonCutOver, "over to claim data,")
+		load.WaitMore(20)
+		report := load.Stop()
+
+		f.Publish(harness.Templates(set))
+		f.WaitReady()
+		f.AwaitMovesOver()
+		f.ExpectNoLeftovers()
+		f.Expect(f.Claim("data-web-0").Spec.VolumeName).To(Equal(volume))
+		f.Expect(report.Verify(f.ClaimDir("data-web-0"))).To(Succeed())
+	})
+}
 
 // These are the steps that check gives.
 func TestHelmReleaseIsRenamedInTwoSteps(t *testing.T) {

@@ -17,7 +17,8 @@ import (
 func TestRenamesAreNotClearUntilTheyAreSafe(t *testing.T) {
 	manifest := exclusive + remedytest.Web("data")
 	r := installed(t, manifest).inGit(files{"root/all.yaml": kustomization("apps", ""), "apps/app.yaml": app})
-	// The exact version that is deployed needs no repository.
+	// The exact version that is deployed is not fetched.
+	r.Create("{apiVersion: source.toolkit.fluxcd.io/v1, kind: HelmRepository, metadata: {name: charts}, spec: {url: 'http://127.0.0.1:1'}}")
 	source := apitest.Get[sourcev1.HelmChart](r.Namespace, "app")
 	source.Spec.Version = r.release.Get().Status.History.Latest().ChartVersion
 	r.Expect(r.Client.Update(t.Context(), source)).To(Succeed())

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/chartutil"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/go-logr/logr"
 	"github.com/opencontainers/go-digest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -51,6 +53,13 @@ func Outdated(ctx context.Context, c client.Client, hr *helmv2.HelmRelease) (str
 // AttemptedInputs returns a digest of the chart's revision and the values of Flux's last attempt.
 func AttemptedInputs(hr *helmv2.HelmRelease) string {
 	return digest.FromString(kube.JSON([]string{hr.Status.LastAttemptedRevision, hr.Status.LastAttemptedRevisionDigest, hr.Status.LastAttemptedConfigDigest})).String()
+}
+
+// AskToReconcile has Flux look at a release that has stalled. The request is the same until Flux has attempted other inputs.
+func AskToReconcile(hr *helmv2.HelmRelease, token string) {
+	if conditions.IsStalled(hr) {
+		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, meta.ReconcileRequestAnnotation, token+"-"+digest.Digest(AttemptedInputs(hr)).Encoded()[:12])
+	}
 }
 
 func sourceOf(hr *helmv2.HelmRelease) (kind string, key client.ObjectKey) {

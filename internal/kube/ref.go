@@ -33,6 +33,8 @@ var (
 	Services     = Ref{APIVersion: "v1", Kind: "Service"}
 	Definitions  = Ref{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition"}
 	Jobs         = Ref{APIVersion: "batch/v1", Kind: "Job"}
+	CronJobs     = Ref{APIVersion: "batch/v1", Kind: "CronJob"}
+	DaemonSets   = Ref{APIVersion: "apps/v1", Kind: "DaemonSet"}
 	Deployments  = Ref{APIVersion: "apps/v1", Kind: "Deployment"}
 	ReplicaSets  = Ref{APIVersion: "apps/v1", Kind: "ReplicaSet"}
 	StatefulSets = Ref{APIVersion: "apps/v1", Kind: "StatefulSet"}

@@ -16,20 +16,28 @@ import (
 // NothingToRetry is the reason for which a plan that has neither ended badly nor is Blocked is not tried again.
 const NothingToRetry Reason = "NothingToRetry"
 
-// ChooseForRetry makes the plan that is to be tried again the chosen one. Without an ID, that is the release's last
-// failure, or else its current plan.
+// ChooseForRetry makes the plan that is to be tried again the chosen one. Without an ID, that is the last failure
+// for the goal of the release's current plan, or else that plan.
 func (s *Subject) ChooseForRetry(planID string) error {
 	if err := s.Choose(planID); err != nil {
 		return err
 	}
-	if failures := s.Failures(); s.Named == nil && len(failures) > 0 {
+	var failures []*v1alpha1.Remediation
+	if rem := s.Chosen(); rem != nil {
+		failures = s.Failures(rem.Status.Goal())
+		if len(failures) == 0 && s.Named == nil && !policy.IsBackground(&rem.Status.Plan) && rem.Status.Phase != v1alpha1.PhaseBlocked {
+			// A failed restore holds back the repair of an upgrade, and the other way round.
+			failures = append(s.Failures(v1alpha1.GoalUpgrade), s.Failures(v1alpha1.GoalRestore)...)
+		}
+	}
+	if s.Named == nil && len(failures) > 0 {
 		s.Named = failures[len(failures)-1]
 	}
-	return whyNotRetry(s)
+	return whyNotRetry(s, failures)
 }
 
-func whyNotRetry(of *Subject) error {
-	switch rem, running, failures := of.Chosen(), of.Running(), of.Failures(); {
+func whyNotRetry(of *Subject, failures []*v1alpha1.Remediation) error {
+	switch rem, running := of.Chosen(), of.Running(); {
 	case of.Release == nil:
 		return of.Refuse(ReleaseGone, "HelmRelease %s has been deleted", of.Key)
 	case running != nil:
@@ -53,9 +61,11 @@ func whyNotRetry(of *Subject) error {
 // Retry asks the controller to try the chosen plan again, and returns the release once the controller has looked at it.
 func (c *Client) Retry(ctx context.Context, of *Subject) (now *Subject, _ error) {
 	planID := of.Chosen().Status.PlanID
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{
-		v1alpha1.RetryAnnotation: planID, v1alpha1.AbortedAnnotation: nil,
-	}}})
+	annotations := map[string]any{v1alpha1.RetryAnnotation: planID}
+	if !policy.HasBackgroundAbortMark(of.Release) || policy.IsBackground(&of.Chosen().Status.Plan) {
+		annotations[v1alpha1.AbortedAnnotation] = nil
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
 	if err != nil {
 		return nil, err
 	}

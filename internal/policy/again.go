@@ -24,9 +24,11 @@ func RetryCommand(rem *v1alpha1.Remediation) string {
 	return fmt.Sprintf("helm-remediator retry %s -n %s", rem.Spec.Release, rem.Namespace)
 }
 
-// Failures returns the plans that keep the release from another attempt, in the order in which they ended.
-func (s Subject) Failures() []*v1alpha1.Remediation {
-	failures := slices.DeleteFunc(slices.Clone(s.Remediations), func(rem *v1alpha1.Remediation) bool { return !s.BlocksStandingConsent(rem) })
+// Failures returns the plans for a goal that keep the release from another attempt, in the order in which they ended.
+func (s Subject) Failures(goal v1alpha1.Goal) []*v1alpha1.Remediation {
+	failures := slices.DeleteFunc(slices.Clone(s.Remediations), func(rem *v1alpha1.Remediation) bool {
+		return !s.BlocksStandingConsent(rem) || rem.Status.Goal() != goal
+	})
 	slices.SortStableFunc(failures, func(a, b *v1alpha1.Remediation) int {
 		if a.Status.FinishedAt == nil || b.Status.FinishedAt == nil {
 			return 0
@@ -36,9 +38,13 @@ func (s Subject) Failures() []*v1alpha1.Remediation {
 	return failures
 }
 
-// FailuresUpTo returns the Failures that a request to retry a plan covers. It covers no later one, which its author has not seen.
+// FailuresUpTo returns the Failures that a request to retry a plan covers. Its author has seen no later one, and none for another goal.
 func (s Subject) FailuresUpTo(planID string) []*v1alpha1.Remediation {
-	failures := s.Failures()
+	i := slices.IndexFunc(s.Remediations, func(rem *v1alpha1.Remediation) bool { return rem.Status.PlanID == planID })
+	if i < 0 {
+		return nil
+	}
+	failures := s.Failures(s.Remediations[i].Status.Goal())
 	return failures[:1+slices.IndexFunc(failures, func(rem *v1alpha1.Remediation) bool { return rem.Status.PlanID == planID })]
 }
 

@@ -43,6 +43,8 @@ func AbortAside(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) string {
 // AwaitsRecovery reports whether the record of a plan that has ended is to note when its release is Ready again.
 func AwaitsRecovery(rem *v1alpha1.Remediation) bool {
 	status := &rem.Status
-	cutShort := status.Phase == v1alpha1.PhaseSuperseded && status.Run != nil && status.Run.Stop != nil && (status.Run.Stop.Overtaken || NeedsRecovery(status))
+	approved := status.Approval != nil && status.Approval.Annotation != v1alpha1.AllowAnnotation
+	cutShort := status.Phase == v1alpha1.PhaseSuperseded && status.Run != nil && status.Run.Stop != nil &&
+		(approved || status.Run.Stop.Overtaken || NeedsRecovery(status))
 	return EndedBadly(rem) || (cutShort || status.Retried) && !status.ReleaseRecovered
 }

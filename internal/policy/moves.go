@@ -6,6 +6,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
@@ -41,11 +42,22 @@ func OpenMoves(hr *helmv2.HelmRelease) (open []terms.Move) {
 	return open
 }
 
+// MovesToFollow returns the open moves, and those that the release asks for. Somebody may have replaced the release's annotations.
+func MovesToFollow(hr *helmv2.HelmRelease) []terms.Move {
+	open := OpenMoves(hr)
+	asked, _ := parseMoves(hr)
+	return append(open, slices.DeleteFunc(asked, func(m terms.Move) bool { return slices.Contains(open, m) })...)
+}
+
 // SetOpenMoves records the open moves on a release.
 func SetOpenMoves(hr *helmv2.HelmRelease, open []terms.Move) {
 	if len(open) == 0 {
 		delete(hr.Annotations, v1alpha1.MovingAnnotation)
-	} else if !slices.Equal(open, OpenMoves(hr)) {
-		metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.MovingAnnotation, terms.FormatMoves("", open...))
+		controllerutil.RemoveFinalizer(hr, v1alpha1.MovingFinalizer)
+		return
+	}
+	metav1.SetMetaDataAnnotation(&hr.ObjectMeta, v1alpha1.MovingAnnotation, terms.FormatMoves("", open...))
+	if hr.DeletionTimestamp == nil {
+		controllerutil.AddFinalizer(hr, v1alpha1.MovingFinalizer)
 	}
 }

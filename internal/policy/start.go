@@ -180,7 +180,8 @@ func reversal(c candidate) string {
 // wasMigrated reports whether a plan has moved a blocker's data to a new volume, or has rebound its claim. The backup
 // claim need not exist any more.
 func wasMigrated(rem *v1alpha1.Remediation, b v1alpha1.Blocker) bool {
-	return b.Remedy == v1alpha1.RebindPVC && rem.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
+	rebound := b.Remedy == v1alpha1.RebindPVC && (rem.Status.Phase == v1alpha1.PhaseSucceeded || HasChangedSomething(&rem.Status))
+	return rebound || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
 		return backup.Namespace == b.Namespace && backup.Claim == b.Name
 	})
 }

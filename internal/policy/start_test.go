@@ -68,10 +68,15 @@ func TestMayStart(t *testing.T) {
 		"reversal on the last day":   {edits{reversing, ago(30 * 24 * time.Hour)}, Reversal},
 		"reversal after that":        {edits{reversing, ago(30*24*time.Hour + time.Second)}, None},
 		"reversal, approved":         {edits{reversing, approved}, None},
-		"reversal of no move":        {edits{reversing, func(s state) { s.earlier.Status.Backups = nil }}, None},
-		"another claim":              {edits{reversing, func(s state) { s.rem.Status.Blockers[0].Name = "logs" }}, None},
-		"suspended":                  {edits{func(s state) { s.hr.Spec.Suspend = true }}, NotCurrent},
-		"spec not attempted":         {edits{approved, func(s state) { s.hr.Generation++ }}, NotCurrent},
+		"reversal of a rebind": {edits{reversing, func(s state) {
+			status := &s.earlier.Status
+			status.Phase, status.Backups, status.Blockers[0].Remedy = v1alpha1.PhaseSuperseded, nil, v1alpha1.RebindPVC
+			status.Steps = []v1alpha1.Step{{State: v1alpha1.StepDone}}
+		}}, Reversal},
+		"reversal of no move": {edits{reversing, func(s state) { s.earlier.Status.Backups = nil }}, None},
+		"another claim":       {edits{reversing, func(s state) { s.rem.Status.Blockers[0].Name = "logs" }}, None},
+		"suspended":           {edits{func(s state) { s.hr.Spec.Suspend = true }}, NotCurrent},
+		"spec not attempted":  {edits{approved, func(s state) { s.hr.Generation++ }}, NotCurrent},
 	} {
 		s := state{allowedRelease(), migration("new", "b", "c"), migration("old", "a", "b")}
 		s.earlier.Status.Phase, s.earlier.Status.ReleaseRecovered, s.earlier.Status.FinishedAt = v1alpha1.PhaseSucceeded, true, &metav1.Time{Time: now}

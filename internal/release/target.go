@@ -155,6 +155,16 @@ func Deployed(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Un
 	return h.deployed()
 }
 
+// Newest returns the objects of Helm's newest revision, which may have failed or may still be under way.
+func Newest(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Unstructured, error) {
+	h, err := ReadHistory(ctx, c, ref)
+	if err != nil {
+		return nil, err
+	}
+	h.records = h.records[:min(len(h.records), 1)]
+	return h.deployed()
+}
+
 func (h *History) deployed() ([]*unstructured.Unstructured, error) {
 	if len(h.records) == 0 {
 		return nil, nil

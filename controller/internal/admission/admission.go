@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -75,28 +76,46 @@ func (a *Admission) Start(ctx context.Context, rem *v1alpha1.Remediation) (Decis
 	if a.Paused {
 		return Decision{Reason: v1alpha1.WaitPaused, Message: "the controller has --paused, and starts no plan"}, nil
 	}
-	// A copy can be made ahead of the window. Any other plan would hold the release for nothing.
-	if closed.NeedsPerson || !closed.Admits() && (prepared || !policy.MovesData(&rem.Status.Plan)) {
+	if closed.NeedsPerson {
 		return closed, nil
 	}
-	if run := rem.Status.Run; run != nil && run.NotBefore != nil && run.NotBefore.After(p.Clock.Now()) {
+	// This comes before the window, so that nobody learns only when it opens that Flux has yet to attempt a change.
+	outdated, err := a.outdated(ctx, rem)
+	switch run := rem.Status.Run; {
+	case err != nil:
+		return Decision{}, err
+	// A copy can be made ahead of the window. Any other plan would hold the release for nothing.
+	case !closed.Admits() && (prepared || !policy.MovesData(&rem.Status.Plan)) && !outdated.NeedsPerson:
+		return closed, nil
+	case !outdated.Admits():
+		return outdated, nil
+	case run != nil && run.NotBefore != nil && run.NotBefore.After(p.Clock.Now()):
 		return Decision{
 			Reason: v1alpha1.WaitBackOff, Again: p.Until(run.NotBefore.Time),
 			Message: "a commit has overtaken the plan after it had disrupted the application, so it pauses until " + run.NotBefore.UTC().Format(time.DateTime+" MST"),
 		}, nil
 	}
-	var why string
-	switch outdated, err := flux.Outdated(ctx, p.Client, p.Release); {
+	return a.takeSlot(ctx, &rem.Status.Plan)
+}
+
+// outdated makes a plan wait while Flux has a chart or values that it has not attempted.
+func (a *Admission) outdated(ctx context.Context, rem *v1alpha1.Remediation) (Decision, error) {
+	p, wait := a.Pass, Decision{Reason: v1alpha1.WaitReleaseNotCurrent, NeedsPerson: true, Again: InputsRecheck}
+	switch why, err := flux.Outdated(ctx, p.Client, p.Release); {
 	case ctx.Err() != nil:
 		return Decision{}, ctx.Err()
 	case err != nil:
-		why = "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300)
-	case outdated != "":
-		why = fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", outdated, p.Key.Name, p.Key.Namespace)
+		wait.Message = "it cannot be told whether the change is still wanted: " + kube.Shorten(err.Error(), 300)
+	case why == "":
+		return Decision{}, nil
+	case policy.IsSetAside(rem):
+		// Flux looks no more at a release that has stalled, unless it watches what has changed. The end of a hold would have made it look.
+		wait.Message, wait.NeedsPerson = why, false
+		return wait, p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { flux.AskToReconcile(hr, string(rem.UID)) })
 	default:
-		return a.takeSlot(ctx, &rem.Status.Plan)
+		wait.Message = fmt.Sprintf("%s. If Flux does not try again by itself: flux reconcile helmrelease %s -n %s", why, p.Key.Name, p.Key.Namespace)
 	}
-	return Decision{Reason: v1alpha1.WaitReleaseNotCurrent, Message: why, NeedsPerson: true, Again: InputsRecheck}, nil
+	return wait, nil
 }
 
 // Consent is the part of Start that needs no request.

@@ -60,7 +60,7 @@ func (r *Record) SetAside(ctx context.Context, message string) error {
 	status, run := &r.Status, r.Status.Run
 	if run.Stop.Overtaken {
 		r.Emit(ctx, event.Normal(v1alpha1.ReasonSuperseded, "Plan %s is superseded: %s", status.PlanID, message).For("end"))
-		status.Phase, status.FinishedAt = v1alpha1.PhaseSuperseded, new(metav1.NewTime(r.pass.Clock.Now()))
+		status.Phase = v1alpha1.PhaseSuperseded
 	} else {
 		status.Phase, status.WaitReason = v1alpha1.PhaseAwaitingApproval, v1alpha1.WaitWindowClosed
 	}

@@ -9,11 +9,34 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
 // Uses reports whether one of the workloads or CronJobs among some objects gives its pods a claim.
 func Uses(objects []*kube.Object, claim kube.Ref) bool {
 	return bestUse(append(workloadsOf(objects), cronJobsOf(objects)...), claim) > 0
+}
+
+// Replaces reports whether an upgrade puts the claim heir in the place of the claim old.
+func Replaces(target *release.Target, old, heir kube.Ref) bool {
+	before, after := deployedOf(target), target.Wanted()
+	if made, _ := Definition(after, heir); made == nil || Uses(after, old) {
+		return false
+	}
+	// The controller sees only the built-in kinds begin to use a claim.
+	next := slices.DeleteFunc(slices.Clone(after), func(obj *kube.Object) bool {
+		return !slices.ContainsFunc([]kube.Ref{kube.Deployments, kube.StatefulSets, kube.DaemonSets, kube.CronJobs}, kube.RefTo(obj).Is)
+	})
+	users := slices.DeleteFunc(append(workloadsOf(next), cronJobsOf(next)...), func(w *appsv1.StatefulSet) bool { return lacksReplica(w, old, heir) })
+	return bestUse(users, heir) >= bestUse(append(workloadsOf(before), cronJobsOf(before)...), old)
+}
+
+// lacksReplica reports whether heir is the claim of a replica that the chart does not have. A claim that keeps its ordinal is in
+// its place all the same, since an autoscaler may have set the size.
+func lacksReplica(set *appsv1.StatefulSet, old, heir kube.Ref) bool {
+	_, made := kube.TemplateOf(set, heir.Name)
+	ordinal := kube.Ordinal(heir.Name)
+	return made && ordinal >= kube.FirstOrdinal(set)+max(int(ptr.Deref(set.Spec.Replicas, 1)), 1) && ordinal != kube.Ordinal(old.Name)
 }
 
 // Definition returns a claim as Helm or a StatefulSet would create it from some objects, or nil. It also names that StatefulSet.

@@ -60,3 +60,32 @@ func TestClaimsThatEvidentlyPairUp(t *testing.T) {
 		g.Expect(strings.Join(got, " ")).To(Equal(c.want), name)
 	}
 }
+
+func TestOnlyAClaimThatIsMountedReplacesAnother(t *testing.T) {
+	const deployment, set = "Deployment", "StatefulSet"
+	single := mounting(deployment, "web", "web", 1, "old /a")
+	for name, c := range map[string]struct {
+		before, after, move string
+		want                bool
+	}{
+		"renamed":              {single, mounting(deployment, "web", "web", 1, "new /a"), "old=new", true},
+		"not in the chart":     {single, mounting(deployment, "web", "web", 1, "new /a"), "old=other", false},
+		"only declared":        {single, strings.Replace(mounting(deployment, "web", "web", 1, "new /a"), "{name: new, mountPath: /a}", "", 1), "old=new", false},
+		"an unknown kind":      {single, mounting("Rollout", "web", "web", 1, "new /a"), "old=new", false},
+		"a replica":            {single, mounting(set, "web", "web", 2, "new /a"), "old=new-web-1", true},
+		"no such replica":      {single, mounting(set, "web", "web", 1, "new /a"), "old=new-web-1", false},
+		"a replica scaled out": {mounting(set, "db", "db", 1, "a /a"), mounting(set, "db", "db", 1, "b /a"), "a-db-2=b-db-2", true},
+	} {
+		g := NewWithT(t)
+		before, err := release.Parse(c.before, "shop")
+		g.Expect(err).NotTo(HaveOccurred())
+		after, err := release.Parse(c.after, "shop")
+		g.Expect(err).NotTo(HaveOccurred())
+		target := &release.Target{Dropped: before}
+		for _, obj := range after {
+			target.Objects = append(target.Objects, release.Object{Want: obj, New: true})
+		}
+		old, heir, _ := strings.Cut(c.move, "=")
+		g.Expect(Replaces(target, kube.Claims.In("shop").Named(old), kube.Claims.In("shop").Named(heir))).To(Equal(c.want), name)
+	}
+}

@@ -40,13 +40,8 @@ type Loss struct {
 // InUpgrade returns what an upgrade to a target would lose. If Helm has not stored the target, it returns all that could be lost.
 func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target) ([]Loss, error) {
 	s := &survey{Cluster: cluster, dropped: target.Dropped, unknown: target.Unknown, upgrade: true}
-	before := slices.Clone(target.Dropped)
-	var after []*kube.Object
+	before, after := deployedOf(target), target.Wanted()
 	for _, obj := range target.Objects {
-		after = append(after, obj.Want)
-		if !obj.New {
-			before = append(before, obj.Base)
-		}
 		// This includes a StatefulSet that is new to the release, since Helm may take over one that exists.
 		if err := s.scale(ctx, obj); err != nil {
 			return nil, err
@@ -55,6 +50,17 @@ func InUpgrade(ctx context.Context, cluster kube.Cluster, target *release.Target
 	_, err := s.run(ctx, before, after)
 	s.findHeirs(before, after)
 	return s.found, err
+}
+
+// deployedOf returns the objects that a release has before an upgrade.
+func deployedOf(target *release.Target) []*kube.Object {
+	before := slices.Clone(target.Dropped)
+	for _, obj := range target.Objects {
+		if !obj.New {
+			before = append(before, obj.Base)
+		}
+	}
+	return before
 }
 
 // InUninstall returns what uninstalling some objects would lose, if others are installed in their place.

@@ -25,16 +25,19 @@ type scene struct {
 	applied, stuck []release.Object
 	// today are the pods that run now, and waiting are those that would run until the repair.
 	today, waiting []pod
-	found          []string
+	// unbound are the stuck claims that have no volume.
+	unbound []kube.Ref
+	found   []string
 }
 
 // Foresee returns a sentence for each outage. The function isStuck tells the objects that would keep their live state.
-func Foresee(ctx context.Context, c client.Reader, objects []release.Object, isStuck func(kube.Ref) bool) (found []string, _ error) {
+// Unbound are the claims among them that have no volume.
+func Foresee(ctx context.Context, c client.Reader, objects []release.Object, isStuck func(kube.Ref) bool, unbound []kube.Ref) (found []string, _ error) {
 	scenes := map[string]*scene{}
 	for _, obj := range objects {
 		ref := kube.RefTo(obj.Want)
 		if scenes[ref.Namespace] == nil {
-			scenes[ref.Namespace] = &scene{}
+			scenes[ref.Namespace] = &scene{unbound: unbound}
 		}
 		if s := scenes[ref.Namespace]; isStuck(ref) {
 			s.stuck = append(s.stuck, obj)
@@ -64,7 +67,7 @@ func (s *scene) mayDisrupt(obj release.Object) bool {
 		return !kube.Same(obj.Want, obj.Base, "spec.podSelector")
 	case isWorkload(ref):
 		before, after := templateOf(obj.Base), templateOf(obj.Want)
-		return !maps.Equal(before.labels, after.labels) || !slices.Equal(before.ports, after.ports) || s.missingKey(obj) != ""
+		return !maps.Equal(before.labels, after.labels) || !slices.Equal(before.ports, after.ports) || s.missing(obj) != ""
 	}
 	return false
 }

@@ -81,7 +81,7 @@ func TestForesee(t *testing.T) {
 			if c.says != "" {
 				want = ConsistOf(ContainSubstring(c.says))
 			}
-			g.Expect(Foresee(t.Context(), live.Build(), objects, func(ref kube.Ref) bool { return ref.Name == c.stuck })).To(want)
+			g.Expect(Foresee(t.Context(), live.Build(), objects, func(ref kube.Ref) bool { return ref.Name == c.stuck }, nil)).To(want)
 		})
 	}
 }

@@ -66,7 +66,7 @@ func (s *scene) roll(live []corev1.Pod) {
 		}
 		selector, before, after := selectorAt(obj.Want, "spec.selector"), templateOf(obj.Base), templateOf(obj.Want)
 		replicas, running := kube.Value(obj.Want, "spec.replicas"), len(selected(s.today, selector))
-		switch key := s.missingKey(obj); {
+		switch key := s.missing(obj); {
 		case replicas == int64(0):
 		case (obj.New || running == 0) && key == "":
 			s.waiting = append(s.waiting, after)
@@ -90,8 +90,9 @@ func (s *scene) roll(live []corev1.Pod) {
 	}
 }
 
-// missingKey names a key that a workload's pods need, and that the upgrade adds to a stuck ConfigMap or Secret. Otherwise it returns "".
-func (s *scene) missingKey(workload release.Object) string {
+// missing names something that a workload's pods need: an unbound claim, or a key that the upgrade adds to a stuck ConfigMap or Secret.
+// Otherwise it returns "".
+func (s *scene) missing(workload release.Object) string {
 	spec := kube.Decode[corev1.PodSpec](kube.Value(workload.Want, "spec.template.spec"))
 	var missing string
 	need := func(kind, name, key string, optional *bool) {
@@ -118,6 +119,10 @@ func (s *scene) missingKey(workload release.Object) string {
 		} else if from := volume.Secret; from != nil {
 			for _, item := range from.Items {
 				need("Secret", from.SecretName, item.Key, from.Optional)
+			}
+		} else if from := volume.PersistentVolumeClaim; from != nil {
+			if claim := kube.Claims.In(workload.Want.GetNamespace()).Named(from.ClaimName); slices.Contains(s.unbound, claim) {
+				missing = claim.String()
 			}
 		}
 	}

@@ -93,13 +93,17 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	if c.Mover.StandBy, err = s.mayStandBy(ctx, c, use); err != nil {
 		return use, "", err
 	}
-	if err := c.checkQuota(ctx, staging); err != nil {
+	kept, err := c.keptStaging(ctx)
+	if err != nil {
+		return use, "", err
+	}
+	if err := c.checkQuota(ctx, staging, kept); err != nil {
 		return use, "", err
 	}
 	if err := c.Mover.Admit(ctx, d.Cluster, &c.Claim, d.Mover); err != nil {
 		return use, "", err
 	}
-	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil {
+	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil && (kept == nil || !kube.IsOverQuota(err)) {
 		return use, "", fmt.Errorf("the staging claim is refused: %w", err)
 	}
 	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Repaired(), c.blocker.Live); err != nil {

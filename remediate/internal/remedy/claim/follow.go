@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
@@ -31,6 +32,10 @@ type Follower struct {
 	Ready, Busy bool
 	// AwaitsRetry is set while a workload that uses the old name may just be waiting for Flux's retry.
 	AwaitsRetry bool
+	// Deleted is set once Flux has let go of a HelmRelease that is being deleted.
+	Deleted bool
+	// SetAside is the ID of a plan that has done no more than to copy, or "".
+	SetAside string
 	// Emit writes an event, once for each cause.
 	Emit func(context.Context, event.Event) error
 
@@ -45,7 +50,7 @@ func (f *Follower) Follow(ctx context.Context, move terms.Move) (step.Result, er
 		return step.Result{}, err
 	case l.Volume == nil:
 		return step.Skip()
-	case l.Volume.Annotations[v1alpha1.MigrationAnnotation] != "":
+	case l.Volume.Annotations[v1alpha1.MigrationAnnotation] != "" && !l.IsMarkedBy(f.Env.Owner, f.SetAside):
 		// A plan is at work on the volume, or was given up. Only a person knows then whether the volume has the newest data.
 		return step.Result{}, nil
 	case l.IsTaken():
@@ -55,12 +60,21 @@ func (f *Follower) Follow(ctx context.Context, move terms.Move) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
-	wantsOld, wantsNew := inventory.Wants(move.From, f.Env.Owner), inventory.Wants(move.To, f.Env.Owner)
+	onOld, onNew := inventory.Wanting(move.From, f.Env.Owner), inventory.Wanting(move.To, f.Env.Owner)
+	wantsOld, wantsNew := len(onOld) > 0, len(onNew) > 0
 	switch {
-	case f.Ready && !wantsOld && isSettledOn(l, l.NewClaim):
+	case l.IsMarkedBy(f.Env.Owner, f.SetAside):
+		// That plan needs both claims until it has removed its copy.
+	case (f.Ready || f.Deleted) && !wantsOld && isSettledOn(l, l.NewClaim):
 		return f.unlink(ctx, l, l.NewClaim, "The move of %s to claim %s is over. Volume %s has its own reclaim policy again")
-	case !f.Busy && !wantsNew && !slices.Contains(f.Asked, move) && isSettledOn(l, l.OldClaim):
+	case (f.Deleted || !f.Busy && !slices.Contains(f.Asked, move)) && !wantsNew && isSettledOn(l, l.OldClaim):
 		return f.unlink(ctx, l, l.OldClaim, "The move of %s to claim %s is disarmed. Volume %s has its own reclaim policy again")
+	case f.Deleted && !wantsOld && !wantsNew && !slices.ContainsFunc(l.Claims(), func(c *corev1.PersistentVolumeClaim) bool { return l.Names(c) && l.IsHeldBy(c) }):
+		return f.abandon(ctx, l)
+	case f.Ready && wantsOld && wantsNew:
+		if err := f.warn(ctx, l, "%s uses the old claim, and %s uses the new one. Delete the workload that the chart does not have", onOld[0], onNew[0]); err != nil {
+			return step.Result{}, err
+		}
 	}
 	if result, err := f.mend(ctx, l); !result.Done {
 		return result, err
@@ -70,11 +84,24 @@ func (f *Follower) Follow(ctx context.Context, move terms.Move) (step.Result, er
 	// Helm adds the release's labels when it takes the reserved claim over. Without them, Helm may have been refused, and a plan is needed.
 	case wantsNew && !wantsOld && (f.Env.Owner.Owns(l.NewClaim) || inventory.Makes(move.To, f.Env.Owner)):
 		claim = l.NewClaim
-	case wantsOld && !wantsNew && !f.AwaitsRetry:
 	case l.IsHeldBy(l.NewClaim):
-		claim = l.NewClaim
+		if back, err := f.goesBack(ctx, move, wantsOld, wantsNew); err != nil {
+			return step.Result{}, err
+		} else if !back {
+			claim = l.NewClaim
+		}
 	}
 	return f.handTo(ctx, l, claim, inventory)
+}
+
+// goesBack reports whether a rollback or a revert needs the data under its old name again. Neither may delete the workload that
+// the failed upgrade has made, so Helm's newest revision decides if both names are in use.
+func (f *Follower) goesBack(ctx context.Context, move terms.Move, wantsOld, wantsNew bool) (bool, error) {
+	if !wantsOld || !wantsNew || f.AwaitsRetry {
+		return wantsOld && !f.AwaitsRetry, nil
+	}
+	newest, err := release.Newest(ctx, f.Env.Client, f.Release)
+	return loss.Uses(newest, move.Old()) && !loss.Uses(newest, move.New()), err
 }
 
 func isSettledOn(l *volume.Link, claim *corev1.PersistentVolumeClaim) bool {
@@ -170,6 +197,22 @@ func (f *Follower) unlink(ctx context.Context, l *volume.Link, holder *corev1.Pe
 	})
 	if err := l.Unpin(ctx, f.Env, holder, chartKeeps); err != nil {
 		return step.Result{}, err
+	}
+	return step.SkipUnless(l.Unmark(ctx, f.Env))
+}
+
+// abandon ends a move whose application was uninstalled. The volume stays on Retain, since Delete would erase it at once.
+func (f *Follower) abandon(ctx context.Context, l *volume.Link) (step.Result, error) {
+	if err := f.Emit(ctx, event.Warning(v1alpha1.ReasonLeftAlone, "The release was uninstalled during the move of %s to claim %s. "+
+		"Volume %s keeps the data. Delete that volume if you do not need it", l.Old(), l.To, l.Volume.Name)); err != nil {
+		return step.Result{}, err
+	}
+	for _, claim := range l.Claims() {
+		if l.Names(claim) {
+			if err := kube.Delete(ctx, f.Env.Client, claim); err != nil {
+				return step.Result{}, err
+			}
+		}
 	}
 	return step.SkipUnless(l.Unmark(ctx, f.Env))
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -41,14 +42,14 @@ func (c *planned) keepCopy(all layout, lastPass string) {
 
 // keptStaging returns the staging claim that a plan of this release has kept for the claim, or nil.
 func (c *candidate) keptStaging(ctx context.Context) (*corev1.PersistentVolumeClaim, error) {
-	rest, ours := strings.CutPrefix(c.volume.Annotations[v1alpha1.MigrationAnnotation], string(c.draft.Owner.UID)+"/")
-	if !ours {
-		return nil, nil
-	}
-	planID, _, _ := strings.Cut(rest, "/")
-	staging := &corev1.PersistentVolumeClaim{}
-	if found, err := kube.Find(ctx, c.draft.Client, c.Namespace, c.StagingName(planID), staging); !found {
+	var all corev1.PersistentVolumeClaimList
+	if err := c.draft.Client.List(ctx, &all, client.InNamespace(c.Namespace), client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleStaging}); err != nil {
 		return nil, err
 	}
-	return staging, nil
+	for _, staging := range all.Items {
+		if staging.Annotations[v1alpha1.ClaimAnnotation] == c.Name && strings.HasPrefix(staging.Annotations[v1alpha1.MigrationAnnotation], string(c.draft.Owner.UID)+"/") {
+			return &staging, nil
+		}
+	}
+	return nil, nil
 }

@@ -31,9 +31,7 @@ const classField = "spec.storageClassName"
 
 // Renames reports whether the target uses the new claim of a move in the place of the old one.
 func Renames(target *release.Target, move terms.Move) bool {
-	objects := target.Wanted()
-	made, _ := loss.Definition(objects, move.New())
-	return made != nil && !loss.Uses(objects, move.Old())
+	return loss.Replaces(target, move.Old(), move.New())
 }
 
 // IsLinked reports whether a move is armed or made, so that its data is safe from the upgrade.

@@ -14,7 +14,7 @@ import (
 )
 
 // checkQuota checks that there is room for the staging claim and the backup claim, in addition to the claim itself.
-func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVolumeClaim) error {
+func (c *candidate) checkQuota(ctx context.Context, staging, kept *corev1.PersistentVolumeClaim) error {
 	live := c.live
 	added, by := peak(usageByQuota(live), usageByQuota(staging)), "the staging and backup claims need"
 	switch {
@@ -24,9 +24,7 @@ func (c *candidate) checkQuota(ctx context.Context, staging *corev1.PersistentVo
 		added, by = usageByQuota(staging), "the staging claim needs"
 	}
 	// The quota counts a kept staging claim already. The plan uses it, or runs only once it is gone.
-	if kept, err := c.keptStaging(ctx); err != nil {
-		return err
-	} else if kept != nil {
+	if kept != nil {
 		for name, amount := range usageByQuota(kept) {
 			rest := added[name].DeepCopy()
 			rest.Sub(amount)

@@ -77,9 +77,13 @@ func lagOf(ctx context.Context, d *remedy.Draft, set *appsv1.StatefulSet, existi
 	return b, nil
 }
 
-// editorOf returns who has set a claim's field, unless that is the StatefulSet's controller or one of our plans.
+// editorOf returns who has set a claim's field, unless that is known to be the StatefulSet's controller or one of our plans.
 func editorOf(existing *kube.Object, field string) string {
-	return strings.Join(slices.DeleteFunc(kube.ManagersOf(existing, strings.Split(field, ".")...), func(manager string) bool {
-		return manager == "kube-controller-manager" || manager == v1alpha1.Component
-	}), ", ")
+	managers := kube.ManagersOf(existing, strings.Split(field, ".")...)
+	if len(managers) == 0 {
+		return "somebody else"
+	}
+	// Some distributions have their own name for kube-controller-manager, which also sets a claim's phase.
+	own := append(kube.ManagersOf(existing, "status", "phase"), "kube-controller-manager", v1alpha1.Component)
+	return strings.Join(slices.DeleteFunc(managers, func(manager string) bool { return slices.Contains(own, manager) }), ", ")
 }

@@ -68,7 +68,7 @@ func (s Stopping) Unmounted(ctx context.Context, env *step.Env) (*corev1.Pod, bo
 
 // makesNoPod reports whether a consumer that is not stopped will still make no pod for the claims.
 func (s Stopping) makesNoPod(live *kube.Object) bool {
-	if s.Is(daemonSetKind) {
+	if s.Is(kube.DaemonSets) {
 		status := kube.As[appsv1.DaemonSet](live).Status
 		return status.ObservedGeneration == live.GetGeneration() && status.DesiredNumberScheduled == 0
 	}

@@ -62,11 +62,14 @@ func (s Stopping) renameLive(ctx context.Context, env *step.Env, live *kube.Obje
 	return replace.RestoreManagers(ctx, env, live, live.DeepCopy())
 }
 
-// Wants reports whether one of the release's workloads gives its new pods a claim.
-func (inv *Inventory) Wants(claim string, owner kube.Owner) bool {
-	return slices.ContainsFunc(inv.workloads, func(w workload) bool {
-		return w.isOf(owner) && (pvc.VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim))
-	})
+// Wanting returns the release's workloads that give their new pods a claim.
+func (inv *Inventory) Wanting(claim string, owner kube.Owner) (found []kube.Ref) {
+	for _, w := range inv.workloads {
+		if w.isOf(owner) && (pvc.VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {
+			found = append(found, w.ref)
+		}
+	}
+	return found
 }
 
 // Makes reports whether one of the release's StatefulSets has a template for a claim.

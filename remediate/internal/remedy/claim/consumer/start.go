@@ -85,7 +85,7 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 	switch {
 	case s.Suspends():
 		return step.Done("Set suspend of %s back to %v", s, before)
-	case s.Is(daemonSetKind):
+	case s.Is(kube.DaemonSets):
 		return step.Done("Took our node selector off %s", s)
 	}
 	return step.Done("Scaled %s back to %d", s, before)

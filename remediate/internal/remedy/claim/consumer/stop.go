@@ -65,7 +65,7 @@ func (s Stopping) stopField() (path string, off any) {
 	switch {
 	case s.Suspends():
 		return "spec.suspend", true
-	case s.Is(daemonSetKind):
+	case s.Is(kube.DaemonSets):
 		return "spec.template.spec.nodeSelector." + v1alpha1.StoppedSelector, "true"
 	}
 	return "spec.replicas", int64(0)
@@ -76,7 +76,7 @@ func (s Stopping) before() any {
 	switch {
 	case s.Suspends():
 		return ptr.Deref(s.note.Suspended, false)
-	case s.Is(daemonSetKind):
+	case s.Is(kube.DaemonSets):
 		return nil
 	}
 	return ptr.Deref(s.note.Replicas, 0)
@@ -191,7 +191,7 @@ func (s Stopping) stop(ctx context.Context, env *step.Env, pods []corev1.Pod) (s
 	switch {
 	case s.Suspends():
 		return step.Done("Suspended %s", s)
-	case s.Is(daemonSetKind):
+	case s.Is(kube.DaemonSets):
 		return step.Done("Stopped %s, with the node selector %s", s, v1alpha1.StoppedSelector)
 	}
 	return step.Done("Scaled %s from %d to 0", s, ptr.Deref(s.note.Replicas, 0))
@@ -234,7 +234,7 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 	}
 	replicas, _ := kube.Value(live, path).(int64)
 	s.note.Replicas = &replicas
-	if s.note.DownSince.IsZero() && (replicas > 0 || s.Is(daemonSetKind)) {
+	if s.note.DownSince.IsZero() && (replicas > 0 || s.Is(kube.DaemonSets)) {
 		_, s.note.WasReady = s.firstReady(pods)
 		s.note.DownSince = env.Now()
 	}
@@ -255,7 +255,7 @@ func isAbrupt(pod *corev1.PodSpec) bool {
 // set writes the stopField. It scales through the subresource, since policies may refuse low replica counts on the workload itself.
 func (s Stopping) set(ctx context.Context, env *step.Env, live *kube.Object, value any) error {
 	path, _ := s.stopField()
-	if s.Suspends() || s.Is(daemonSetKind) || kube.Value(live, path) == value {
+	if s.Suspends() || s.Is(kube.DaemonSets) || kube.Value(live, path) == value {
 		return kube.Patch(ctx, env.Client, live, func() { kube.Set(live, path, value) })
 	}
 	answer := &kube.Object{}

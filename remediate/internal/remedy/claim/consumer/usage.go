@@ -30,13 +30,8 @@ type Consumer struct {
 	ByHand bool `json:"byHand,omitempty"`
 }
 
-var (
-	cronJobKind   = kube.Ref{APIVersion: "batch/v1", Kind: "CronJob"}
-	daemonSetKind = kube.Ref{APIVersion: "apps/v1", Kind: "DaemonSet"}
-)
-
 // Suspends reports whether the consumer is a CronJob, which is suspended and whose pods are left to end.
-func (c Consumer) Suspends() bool { return c.Is(cronJobKind) && !c.ByHand }
+func (c Consumer) Suspends() bool { return c.Is(kube.CronJobs) && !c.ByHand }
 
 // Needs lists the permissions that stopping and starting it takes.
 func (c Consumer) Needs() []kube.Need {
@@ -45,7 +40,7 @@ func (c Consumer) Needs() []kube.Need {
 		return nil
 	case c.Orphan:
 		return c.Ref.Needs("get", "watch", "delete", "create", "patch")
-	case c.Suspends(), c.Is(daemonSetKind):
+	case c.Suspends(), c.Is(kube.DaemonSets):
 		return c.Ref.Needs("get", "patch")
 	}
 	return append(c.Ref.Needs("get"), c.NeedsOn("scale", "patch")...)
@@ -132,10 +127,10 @@ func TakeInventory(ctx context.Context, c client.Reader, namespace string) (*Inv
 		add(kube.StatefulSets, &item, &item.Spec.Template)
 	}
 	for _, item := range daemonSets.Items {
-		add(daemonSetKind, &item, &item.Spec.Template)
+		add(kube.DaemonSets, &item, &item.Spec.Template)
 	}
 	for _, item := range cronJobs.Items {
-		add(cronJobKind, &item, &item.Spec.JobTemplate.Spec.Template)
+		add(kube.CronJobs, &item, &item.Spec.JobTemplate.Spec.Template)
 	}
 	return all, nil
 }
@@ -210,7 +205,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 	}
 	for i, w := range inv.workloads {
 		// A DaemonSet that fits no node has been stopped by hand, and a mover with its placement could not run.
-		if w.ref.Is(daemonSetKind) && !w.wantsPods() {
+		if w.ref.Is(kube.DaemonSets) && !w.wantsPods() {
 			continue
 		}
 		if last, _ := inv.top(w); last == nil && (pvc.VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {

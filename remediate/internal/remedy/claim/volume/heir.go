@@ -140,7 +140,7 @@ func (h Inheritance) staysArmed(ctx context.Context, env *step.Env) (bool, error
 		return h.Heir.Armed, nil
 	}
 	inventory, err := consumer.TakeInventory(ctx, env.Client, h.Namespace)
-	return err == nil && inventory.Wants(h.Heir.Name, env.Owner), err
+	return err == nil && len(inventory.Wanting(h.Heir.Name, env.Owner)) > 0, err
 }
 
 // ReserveName reserves the new name with a claim for the old volume. That claim stays Pending for as long as the old claim holds the volume.
@@ -242,9 +242,9 @@ func (h Inheritance) UndoReserveName(ctx context.Context, env *step.Env) (step.R
 	}
 	h.Progress.Empty = ""
 	switch stays, err := h.staysArmed(ctx, env); {
-	case err != nil || h.Heir.Armed:
-		return step.SkipUnless(err)
-	case stays:
+	case err != nil:
+		return step.Result{}, err
+	case stays && !h.Heir.Armed:
 		return step.Leave("Left the move of %s to claim %s armed: a workload uses the new name by now", h, h.Heir.Name)
 	}
 	ref := h.Names().New()
@@ -267,6 +267,8 @@ func (h Inheritance) UndoReserveName(ctx context.Context, env *step.Env) (step.R
 	switch {
 	case err != nil:
 		return step.Result{}, err
+	case h.Heir.Armed:
+		return h.reserveAgain(ctx, env, live, snapshot)
 	case len(snapshot) == 0 || live != nil && live.UID == snapshot[0].GetUID():
 		return step.Done("The name %s is not reserved any more", ref.Name)
 	case live == nil:
@@ -278,6 +280,21 @@ func (h Inheritance) UndoReserveName(ctx context.Context, env *step.Env) (step.R
 		return step.Leave("Created %s again, empty: its data was deleted, as the annotation %s allows", ref, v1alpha1.AcceptDeletionAnnotation)
 	}
 	return step.Done("Created the empty %s again", ref)
+}
+
+// reserveAgain puts back the claim of the plan that has armed the move. Helm would take ours over, and get a volume that does not fit it.
+func (h Inheritance) reserveAgain(ctx context.Context, env *step.Env, live *corev1.PersistentVolumeClaim, snapshot []*kube.Object) (step.Result, error) {
+	if live != nil || len(snapshot) == 0 {
+		return step.Skip()
+	}
+	l, err := h.read(ctx, env, h.Volume)
+	if err != nil {
+		return step.Result{}, err
+	}
+	old := kube.As[corev1.PersistentVolumeClaim](snapshot[0])
+	claim := (&Heir{Name: h.Heir.Name, Labels: old.Labels, Annotations: old.Annotations, Spec: old.Spec}).Claim(h.Namespace)
+	l.prepare(claim, nil, "")
+	return step.SkipUnless(env.Client.Create(ctx, claim))
 }
 
 func (h Inheritance) putBack(ctx context.Context, env *step.Env, snapshot *kube.Object) error {
@@ -315,7 +332,7 @@ func (h Inheritance) Verify(ctx context.Context, env *step.Env) (step.Result, er
 	if err != nil {
 		return step.Result{}, err
 	}
-	if l.IsTaken() {
+	if l.IsTaken(h.names(env)...) {
 		return step.Result{}, step.Stuckf(v1alpha1.StuckVolumeNotOurs, "somebody has given volume %s of %s to claim %s", l.Volume.Name, h, l.Volume.Spec.ClaimRef.Name)
 	}
 	if !h.InPlace {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -102,10 +103,15 @@ func (l *Link) HasMoved() bool {
 	return l.IsHeldBy(l.NewClaim)
 }
 
-// IsTaken reports whether somebody has given the volume to a third claim.
-func (l *Link) IsTaken() bool {
+// IsTaken reports whether somebody has given the volume to a third claim, or reserved it for one. The names in ours do not count.
+func (l *Link) IsTaken(ours ...string) bool {
 	ref := l.Volume.Spec.ClaimRef
-	return ref != nil && ref.UID != "" && (ref.Namespace != l.Namespace || ref.Name != l.From && ref.Name != l.To)
+	return ref != nil && (ref.Namespace != l.Namespace || !slices.Contains(append(ours, l.From, l.To, fenceName(l.From)), ref.Name))
+}
+
+// IsMarkedBy reports whether the volume has the mark of a plan of the release.
+func (l *Link) IsMarkedBy(owner kube.Owner, planID string) bool {
+	return strings.HasPrefix(l.Volume.Annotations[v1alpha1.MigrationAnnotation], string(owner.UID)+"/"+planID+"/")
 }
 
 // fenceName is what the volume is reserved for while it is between the claims. No claim of that name is ever created.
