@@ -161,10 +161,10 @@ func TestUnfinishedCopyGoesOnAfterANewSpec(t *testing.T) {
 func TestPlanGivesWayToEveryCommitAndBacksOff(t *testing.T) {
 	r := failedService(t)
 	r.approve(r.reconcile().PlanID)
-	// Each commit comes when the Service has been disturbed for 10 seconds.
+	// Each commit comes when the Service is deleted. That takes 5 seconds, and so does putting it back.
 	commit := on("^DELETE .*/services/peers$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
 		r.release.Publish("9.0.0")
-		r.clock.Step(10 * time.Second)
+		r.clock.Step(5 * time.Second)
 		return nil, nil
 	})
 	for _, pause := range []time.Duration{20 * time.Second, 40 * time.Second, 80 * time.Second, 160 * time.Second} {
@@ -176,6 +176,7 @@ func TestPlanGivesWayToEveryCommitAndBacksOff(t *testing.T) {
 		r.release.FailUpgrade(headless)
 		r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("WaitReason", v1alpha1.WaitBackOff)))
 		r.clock.Step(pause + 5*time.Second)
+		r.server.set(nil)
 	}
 	r.start()
 	r.succeed()

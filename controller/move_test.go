@@ -164,7 +164,7 @@ func TestVolumeThatDoesNotFitIsCopiedAndKept(t *testing.T) {
 }
 
 func TestVolumeFollowsARollbackAndTheNextAttempt(t *testing.T) {
-	m := installForMove(t, exclusiveClaim+withAddress, allowMoves, moving("data=data-web-0"))
+	m := installForMove(t, exclusiveClaim+withAddress, allowMoves, moving("data=data-web-0"), apitest.ServerSide)
 	m.stall(webAsSet+headless, "data-web-0")
 	m.start()
 	m.until(inStage(v1alpha1.StageVerifying))
@@ -334,6 +334,7 @@ func TestAbortPutsTheReservedClaimBack(t *testing.T) {
 	m.reconcile()
 	finish()
 	m.Expect(m.runToItsEnd()).To(inPhase(v1alpha1.PhaseAborted))
+	m.runsOn("data", m.volumes["data"])
 	m.Expect(m.claimNamed("app").Spec).To(And(HaveField("VolumeName", m.volumes["data"]), HaveField("AccessModes", ConsistOf(corev1.ReadWriteOnce))))
 	m.Expect(m.release.FailUpgrade(wider)).To(ContainSubstring("spec is immutable"), "Helm must not get the volume that does not fit")
 }
@@ -350,8 +351,9 @@ func TestPreviewTrustsNoMoveThatWouldNotHappen(t *testing.T) {
 
 	m.release.Update(allowMoves)
 	m.arm("data=app")
-	rollout := strings.Replace(recreating("app"), "apiVersion: apps/v1, kind: Deployment", "apiVersion: v1, kind: ReplicationController", 1)
-	for _, upgrade := range []string{heir + recreating("other"), heir + rollout} {
+	const pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: main, image: main}], " +
+		"volumes: [{name: app, persistentVolumeClaim: {claimName: app}}]}}\n"
+	for _, upgrade := range []string{heir + recreating("other"), heir + pod} {
 		m.Expect(m.preview(upgrade + withAddress).Summary.Deletions).To(ConsistOf(ContainSubstring("which no Deployment")))
 	}
 	larger := strings.Replace(heir, "1Gi", "2Gi", 1) + recreating("app") + withAddress

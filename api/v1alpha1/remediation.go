@@ -282,6 +282,8 @@ type Stop struct {
 	Cause string `json:"cause"`
 	// Overtaken is set if the cause is a newer chart, values or spec.
 	Overtaken bool `json:"overtaken,omitempty"`
+	// DisruptedAt is when such a plan had begun to disrupt its application, if it had.
+	DisruptedAt *metav1.MicroTime `json:"disruptedAt,omitempty"`
 }
 
 // SetsAside reports whether the plan may be taken up again after this stop, which may be nil.

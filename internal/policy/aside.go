@@ -2,8 +2,10 @@ package policy
 
 import (
 	"slices"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -24,6 +26,19 @@ func HasKeptWork(status *v1alpha1.RemediationStatus) bool {
 
 // KeepsCopy reports whether a plan that is set aside has something to remove before it can end.
 func KeepsCopy(rem *v1alpha1.Remediation) bool { return IsSetAside(rem) && HasKeptWork(&rem.Status) }
+
+// maxBackOff lets a plan that commits keep overtaking still have a try each day.
+const maxBackOff = 24 * time.Hour
+
+// BackOff delays the next round of a plan that has disrupted its application in vain. A plan must give way to every commit, since it
+// has not examined that. So the pause doubles each time, or a stream of commits could keep the application down.
+func BackOff(run *v1alpha1.Run, now time.Time) {
+	if since := run.Stop.DisruptedAt; since != nil {
+		run.Overtaken++
+		pause := min(now.Sub(since.Time), maxBackOff) << min(run.Overtaken, 16)
+		run.NotBefore = new(metav1.NewTime(now.Add(min(pause, maxBackOff))))
+	}
+}
 
 // AbortAside says why a plan that is set aside must end as Aborted, or returns "".
 func AbortAside(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) string {

@@ -2,7 +2,6 @@ package step
 
 import (
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -22,9 +21,6 @@ type Keep struct {
 	Notes []string
 }
 
-// maxBackOff lets a plan that commits keep overtaking still have a try each day.
-const maxBackOff = 24 * time.Hour
-
 // setAside marks the steps that a plan need not undo.
 func (c *schedule) setAside() {
 	retreating := c.retreating()
@@ -39,17 +35,14 @@ func (c *schedule) setAside() {
 	}
 }
 
-// backOff delays the next round of a plan that has disrupted its application in vain. A plan must give way to every commit, since it
-// has not examined that. So the pause doubles each time, or a stream of commits could keep the application down.
-func (c *schedule) backOff(now time.Time) {
+// disruptedAt returns when the plan began the first step that users could notice, or nil.
+func (c *schedule) disruptedAt() *metav1.MicroTime {
 	for i, s := range c.steps {
-		if record, run := c.record(i), c.status.Run; s.Effect != Harmless && record.State != v1alpha1.StepPending && record.StartedAt != nil {
-			run.Overtaken++
-			pause := min(now.Sub(record.StartedAt.Time), maxBackOff) << min(run.Overtaken, 16)
-			run.NotBefore = new(metav1.NewTime(now.Add(min(pause, maxBackOff))))
-			return
+		if record := c.record(i); s.Effect != Harmless && record.State != v1alpha1.StepPending {
+			return record.StartedAt
 		}
 	}
+	return nil
 }
 
 // canWaitAside reports whether the plan can do without its hold, because it has changed nothing that Helm would meet.

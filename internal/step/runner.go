@@ -121,7 +121,7 @@ func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 func (r *Runner) stop(ctx context.Context, stop *v1alpha1.Stop) error {
 	if r.status.Run.Stop == nil && stop.SetsAside() {
 		r.setAside()
-		r.backOff(r.Env.Now())
+		stop.DisruptedAt = r.disruptedAt()
 	}
 	r.status.Run.Stop, r.status.Progress = cmp.Or(r.status.Run.Stop, stop), nil
 	return r.Env.Save(ctx)

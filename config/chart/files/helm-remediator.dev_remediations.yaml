@@ -551,6 +551,11 @@ spec:
                         description: Cause names what went wrong, or who stopped the
                           plan.
                         type: string
+                      disruptedAt:
+                        description: DisruptedAt is when such a plan had begun to
+                          disrupt its application, if it had.
+                        format: date-time
+                        type: string
                       overtaken:
                         description: Overtaken is set if the cause is a newer chart,
                           values or spec.

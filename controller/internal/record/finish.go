@@ -65,6 +65,7 @@ func (r *Record) SetAside(ctx context.Context, message string) error {
 		status.Phase, status.WaitReason = v1alpha1.PhaseAwaitingApproval, v1alpha1.WaitWindowClosed
 	}
 	status.Message, status.Progress = message, nil
+	policy.BackOff(run, r.pass.Clock.Now())
 	run.SetAside, run.AwaitsWindow = true, !run.Stop.Overtaken
 	run.Stop, run.Retreat, run.Stuck, run.AwaitsUser = nil, nil, "", false
 	return r.Save(ctx)

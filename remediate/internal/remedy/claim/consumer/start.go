@@ -35,7 +35,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 		if err := s.removeOptOuts(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		s.note.Stopped, s.note.Stops = false, 0
+		s.note.Stopped, s.note.Stops, s.note.Serving = false, 0, nil
 		if !s.note.DownSince.IsZero() {
 			s.note.StartedAt = env.Now()
 			s.count(env, env.Now(), !s.note.WasReady)
@@ -80,6 +80,11 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 		}
 		if err := s.set(ctx, env, live, before); err != nil {
 			return step.Result{}, err
+		}
+	}
+	if back {
+		if result, err := s.resumeRollout(ctx, env); !result.Done || result.Left {
+			return result, err
 		}
 	}
 	switch {

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -32,6 +33,8 @@ type note struct {
 	// Replicas is the size to restore. For a CronJob, Suspended is the value to restore instead.
 	Replicas  *int64 `json:"replicas,omitempty"`
 	Suspended *bool  `json:"suspended,omitempty"`
+	// Serving is set if only the old pods of a rollout were ready.
+	Serving *serving `json:"serving,omitempty"`
 	// Stopped is set from just before the stop until the start.
 	Stopped bool `json:"stopped,omitempty"`
 	// DriftDisabled is set while we have taken the consumer out of another release's drift correction.
@@ -233,7 +236,7 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 		return env.Save(ctx)
 	}
 	replicas, _ := kube.Value(live, path).(int64)
-	s.note.Replicas = &replicas
+	s.note.Replicas, s.note.Serving = &replicas, cmp.Or(s.servingIn(live, pods), s.note.Serving)
 	if s.note.DownSince.IsZero() && (replicas > 0 || s.Is(kube.DaemonSets)) {
 		_, s.note.WasReady = s.firstReady(pods)
 		s.note.DownSince = env.Now()
