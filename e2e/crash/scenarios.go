@@ -220,9 +220,9 @@ func Scenarios() []Scenario {
 			f.WaitUntil("the finalizer to go", func(g Gomega) { g.Expect(f.Get().Finalizers).NotTo(ContainElement(v1alpha1.StagingFinalizer)) })
 		},
 	}, {
-		Name: "move-claim", Edits: []harness.Edit{fixture.Moving("data=app")}, MovesTo: "app", Load: []string{"web", "app"},
+		Name: "move-claim", Allow: "move-claim, orphan-workload", Edits: []harness.Edit{fixture.Moving("data=app")}, MovesTo: "app", Load: []string{"web", "app"},
 		From: charts.Data(provisioner.Shared, charts.RWO), Prepare: stallAtRenamedClaim,
-		Begin: func(f *fixture.Fixture) { f.Update(fixture.Allow("move-claim, orphan-workload")) }, Revisions: 1,
+		Begin: func(*fixture.Fixture) {}, Revisions: 1,
 		Check: func(f *fixture.Fixture) { f.Expect(f.Story()).To(ContainElement(fixture.Containing("Handed volume"))) },
 	}, {
 		Name: "move-claim-armed", Helm: harness.Helm4, Allow: "move-claim", MovesTo: "app", Load: []string{"web", "app"}, From: charts.Data(provisioner.Shared, charts.RWO),

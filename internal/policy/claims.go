@@ -30,11 +30,14 @@ func (s Subject) MayLag() bool {
 		return false
 	}
 	_, asks := s.Release.Annotations[v1alpha1.StatefulSetClaimsAnnotation]
-	grants, _ := parseAllow(s.Release.Annotations[v1alpha1.AllowAnnotation])
-	return asks || slices.ContainsFunc(grants, func(g grant) bool { return g.remedy == v1alpha1.ExpandPVC }) ||
-		slices.ContainsFunc(s.Remediations, func(rem *v1alpha1.Remediation) bool {
-			return rem.Status.LaggingClaims || Uses(&rem.Status.Plan, v1alpha1.OrphanStatefulSet)
-		})
+	return asks || allowsExpansion(s.Release) || slices.ContainsFunc(s.Remediations, func(rem *v1alpha1.Remediation) bool {
+		return rem.Status.LaggingClaims || Uses(&rem.Status.Plan, v1alpha1.OrphanStatefulSet)
+	})
+}
+
+func allowsExpansion(hr *helmv2.HelmRelease) bool {
+	grants, _ := parseAllow(hr.Annotations[v1alpha1.AllowAnnotation])
+	return slices.ContainsFunc(grants, func(g grant) bool { return g.remedy == v1alpha1.ExpandPVC })
 }
 
 // WantsClaims reports whether the release's claims are to be looked at now.
@@ -183,6 +186,20 @@ func repetition(c candidate) string {
 		}
 	}
 	return ""
+}
+
+// unprompted keeps consent to migrate-pvc from changing the claims of a Ready release, unless a repair has said that it would.
+// Earlier versions, which counted no rounds, used that consent only in a stall.
+func unprompted(c candidate) string {
+	plan := &c.rem.Status.Plan
+	if c.consent != v1alpha1.AllowAnnotation || !plan.LaggingClaims || !Uses(plan, v1alpha1.MigratePVC) && allowsExpansion(c.Release) ||
+		slices.ContainsFunc(c.Remediations, func(rem *v1alpha1.Remediation) bool {
+			return Uses(&rem.Status.Plan, v1alpha1.OrphanStatefulSet) && rem.Status.Run != nil && rem.Status.Run.Round > 0
+		}) {
+		return ""
+	}
+	return fmt.Sprintf("no recent repair has left these claims behind, so standing consent to %s does not cover them. To approve the plan: %s",
+		v1alpha1.MigratePVC, ApproveCommand(c.Release, plan.PlanID))
 }
 
 func sharesTarget(a, b v1alpha1.Blocker) bool {

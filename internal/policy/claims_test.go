@@ -25,6 +25,24 @@ func TestOnlyAReasonHasClaimsLookedAt(t *testing.T) {
 	}
 }
 
+// setRepaired returns the record of a StatefulSet's repair.
+func setRepaired(round int) *v1alpha1.Remediation {
+	rem := &v1alpha1.Remediation{}
+	rem.Status.Phase, rem.Status.Remedies, rem.Status.Run = v1alpha1.PhaseSucceeded, string(v1alpha1.OrphanStatefulSet), &v1alpha1.Run{Round: round}
+	return rem
+}
+
+func TestEarlierConsentStartsNoMigrationOfAReadyRelease(t *testing.T) {
+	g, hr, plan := NewWithT(t), allowedRelease(), migration("new", "a", "b").Status.Plan
+	plan.LaggingClaims = true
+	reason := func(earlier ...*v1alpha1.Remediation) Reason {
+		return Subject{Release: hr, Remediations: earlier}.WouldStart(plan, time.Now()).Reason
+	}
+	g.Expect([]Reason{reason(), reason(setRepaired(0)), reason(setRepaired(1))}).To(Equal([]Reason{Reversal, Reversal, None}))
+	hr.Annotations[v1alpha1.ApproveAnnotation] = plan.PlanID
+	g.Expect(reason()).To(Equal(None))
+}
+
 func TestStandingConsentRepeatsNoClaimsChange(t *testing.T) {
 	g, hr := NewWithT(t), allowedRelease()
 	earlier, again := migration("earlier", "a", "b"), migration("again", "c", "b")
@@ -33,11 +51,11 @@ func TestStandingConsentRepeatsNoClaimsChange(t *testing.T) {
 		v1alpha1.PhaseSucceeded: Reversal, v1alpha1.PhaseFailed: Reversal, v1alpha1.PhaseAborted: Reversal, v1alpha1.PhaseSuperseded: None,
 	} {
 		earlier.Status.Phase = phase
-		verdict := Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now())
+		verdict := Subject{Release: hr, Remediations: []*v1alpha1.Remediation{setRepaired(1), earlier}}.WouldStart(again.Status.Plan, time.Now())
 		g.Expect(verdict.Reason).To(Equal(want), "after a plan that is %s", phase)
 	}
 	earlier.Status.Phase, earlier.Status.Retried = v1alpha1.PhaseFailed, true
-	g.Expect(Subject{Release: hr, Remediations: []*v1alpha1.Remediation{earlier}}.WouldStart(again.Status.Plan, time.Now()).Reason).To(Equal(None))
+	g.Expect(Subject{Release: hr, Remediations: []*v1alpha1.Remediation{setRepaired(1), earlier}}.WouldStart(again.Status.Plan, time.Now()).Reason).To(Equal(None))
 }
 
 func TestAbortMarkOfLaggingClaimsHoldsUpNoRepair(t *testing.T) {

@@ -26,7 +26,8 @@ const (
 	AbortMark
 	// EarlierAttempt means that an earlier plan failed or was aborted. An approval by ID overrides it.
 	EarlierAttempt
-	// Reversal means that the plan would reverse a recent migration, or repeat one. An approval by ID overrides it.
+	// Reversal means that the plan would reverse a recent migration, repeat one, or begin one that no repair has announced.
+	// An approval by ID overrides it.
 	Reversal
 	// NotCurrent means that the plan has to wait for Flux, as when the release's last failure may be out of date.
 	NotCurrent
@@ -79,7 +80,7 @@ var startChecks = []struct {
 	check  func(candidate) string
 }{
 	{Withdrawn, withdrawn}, {NoConsent, noConsent}, {AbortMark, abortMark}, {EarlierAttempt, earlierAttempt}, {Reversal, reversal},
-	{Reversal, repetition}, {NotCurrent, notCurrent},
+	{Reversal, repetition}, {Reversal, unprompted}, {NotCurrent, notCurrent},
 }
 
 // MayStart returns the first reason against starting a plan.
