@@ -432,3 +432,28 @@ func TestVolumeThatIsReservedForAnotherClaimIsLeftAlone(t *testing.T) {
 	m.Expect(m.volumeOf("data").Spec.ClaimRef).To(Equal(theirs))
 	m.Expect(m.events()).To(ContainElement(saying("stands still: somebody has given volume")))
 }
+
+func TestCommitThatEndsTheStallErasesNoVolumeOfAWaitingMove(t *testing.T) {
+	t.Parallel()
+	for name, ends := range map[string]bool{"the window opens": false, "the stall ends": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			m := installOn(r, exclusiveClaim, allowMoves, moving("data=app"), r.windowIn(10*time.Minute))
+			m.stall(renamedClaim, "app")
+			m.start()
+			m.until(waitsAside)
+			if !ends {
+				m.release.FailUpgrade(renamedClaim)
+				m.clock.Step(10 * time.Minute)
+				m.start()
+				m.succeed()
+				m.expectOver(map[string]string{"app": m.volumes["data"]})
+				return
+			}
+			m.release.Upgrade(renamedOnly)
+			m.ns.Eventually("the old claim to go", func(g Gomega) { g.Expect(m.claims()).To(HaveLen(1)) })
+			m.Expect(m.runToItsEnd()).To(saying(m.volumes["data"]))
+			m.Expect(apitest.Get[corev1.PersistentVolume](m.ns, m.volumes["data"]).Spec.PersistentVolumeReclaimPolicy).To(Equal(corev1.PersistentVolumeReclaimRetain))
+		})
+	}
+}

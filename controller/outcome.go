@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/utils/ptr"
@@ -28,8 +29,10 @@ func stopMessage(status *v1alpha1.RemediationStatus) string {
 		return cause + ". The steps that are marked Done stay done"
 	case left != "":
 		return cause + ". Put back, but for this: " + left
-	case policy.HasKeptWork(status):
+	case slices.ContainsFunc(status.Steps, func(s v1alpha1.Step) bool { return step.IsKept(s) && !strings.HasPrefix(s.ID, "retain-old/") }):
 		return cause + ". The copy is kept, and all else was put back"
+	case policy.HasKeptWork(status):
+		return cause + ". The volume stays on Retain, and all else was put back"
 	case count[v1alpha1.StepUndone] > 0:
 		return cause + ". Everything was put back"
 	}

@@ -39,7 +39,7 @@ func says(pattern string) *regexp.Regexp {
 
 var statements = []statement{
 	{says(`Everything was put back`), func(t *telling, v *view, _ []string) error { return t.asAtTheStart(v) }},
-	{says(`The copy is kept, and all else was put back`), func(t *telling, v *view, _ []string) error {
+	{says(`(?:The copy is kept|The volume stays on Retain), and all else was put back`), func(t *telling, v *view, _ []string) error {
 		return errors.Join(t.workloadStarted(v), t.hasOldVolumes(v))
 	}},
 	{says(`Nothing was changed`), func(t *telling, v *view, _ []string) error {
@@ -54,6 +54,10 @@ var statements = []statement{
 			err = errors.Join(err, unless(before == nil || now == nil || !reflect.DeepEqual(before.Spec, now.Spec), "claim %s is as it was", name))
 		}
 		return errors.Join(err, t.nothingLeft(v), t.workloadStarted(v))
+	}},
+	{says(`succeeded: the data of these claims follows them to their new names: ([\w-]+)`), func(t *telling, v *view, m []string) error {
+		heir, before := v.claims[t.scenario.heir.name], t.start.volumeOf(m[1])
+		return errors.Join(unless(heir != nil && before != nil && heir.Spec.VolumeName == before.Name, "the new claim does not name the volume"), t.workloadStarted(v))
 	}},
 	{says(`OBJECT has grown to (\w+)$`), func(_ *telling, v *view, m []string) error {
 		claim := v.claims[m[2]]

@@ -179,7 +179,9 @@ func (p *play) serveSecond(w *pending) {
 func (p *play) pass(from *puppet, w *pending, lose bool) {
 	var untrue error
 	message := w.Text("message")
-	checked := from.told.start != nil && len(statementsIn(message)) > 0
+	// An event that a move has held up for too long is sent again later, with the time at which it was true.
+	delayed := slices.ContainsFunc(from.status.Undelivered, func(e v1alpha1.Event) bool { return e.Message == message })
+	checked := from.told.start != nil && len(statementsIn(message)) > 0 && !delayed
 	if checked {
 		views := []*view{from.look()}
 		for i := from.sent - unseenWrites; i <= from.sent; i++ {
@@ -187,7 +189,7 @@ func (p *play) pass(from *puppet, w *pending, lose bool) {
 		}
 		from.told.otherPlanRuns = p.second != nil && p.second.status.Phase == v1alpha1.PhaseRunning
 		untrue = messageIsTrue(message, &from.told, views...)
-	} else if slices.Contains(alwaysChecked, w.Text("reason")) {
+	} else if !delayed && slices.Contains(alwaysChecked, w.Text("reason")) {
 		p.T.Errorf("the test knows no statement in %q", message)
 	}
 	if !from.forward(w, lose) {

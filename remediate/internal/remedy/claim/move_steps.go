@@ -37,8 +37,11 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 		return c.armingLayout(h, keep, reserve)
 	case handOver:
 		hand.Effect = step.Commit
+		// A commit that ends the stall while the plan is set aside has Helm delete the old claim.
+		retain := c.step(step.Hidden, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)
+		retain.Keep = step.Keep{Once: retain.ID, Basis: kube.JSON([]any{c.UID, c.Volume, c.Strategy}), Notes: []string{"volumes/" + c.ID()}}
 		all = layout{beforeStop: m.CheckStop, beforeCutOver: h.CheckHandOver, steps: map[phase][]step.Step{
-			launch:     {c.step(step.Hidden, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
+			launch:     {retain},
 			fence:      {c.step(step.Routine, "reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
 			cutOver:    {hand},
 			releaseOld: {c.step(step.Routine, "release-old", "Take the plan's mark off the volume of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
