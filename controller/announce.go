@@ -72,13 +72,16 @@ func describeBlocker(b v1alpha1.Blocker, lags bool) string {
 			what = append(what, fmt.Sprintf("%s from %s to %s", change.Field, change.Old, change.New))
 		}
 	}
-	text := fmt.Sprintf("%s cannot change %s.", b, strings.Join(what, "; "))
-	if b.Remedy == v1alpha1.MoveClaim {
+	var text string
+	switch {
+	case b.Remedy == v1alpha1.MoveClaim:
 		text = b.String() + " gets a new name."
-	} else if lags {
+	case lags:
 		text = fmt.Sprintf("%s lags behind its StatefulSet's template, which has changed %s.", b, strings.Join(what, "; "))
-	} else if len(what) == 0 {
+	case len(what) == 0:
 		text = b.String() + " is in the way."
+	default:
+		text = fmt.Sprintf("%s cannot change %s.", b, strings.Join(what, "; "))
 	}
 	if b.Remedy == "" {
 		return kube.Sentences(text, b.Cause, b.Advice)

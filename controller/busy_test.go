@@ -43,6 +43,13 @@ func (r *rig) expectNothingKept() {
 	r.Expect(hr.Finalizers).To(BeEmpty())
 }
 
+// awaitQuota waits until the quota "tight" counts that many claims.
+func (r *rig) awaitQuota(claims string) {
+	r.ns.Eventually("the quota", func(g Gomega) {
+		g.Expect(apitest.Get[corev1.ResourceQuota](r.ns, "tight").Status.Used).To(HaveKeyWithValue(corev1.ResourcePersistentVolumeClaims, resource.MustParse(claims)))
+	})
+}
+
 // holdForWindow takes a plan that has just started to its window as an earlier version would, which counted no rounds.
 func (r *rig) holdForWindow() {
 	rem := r.plan()
@@ -66,16 +73,11 @@ func TestPlanWaitsForItsWindowThroughCommits(t *testing.T) {
 	r = r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute))
 	// The quota has room for one migration, and not for a second staging claim.
 	r.ns.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight}, spec: {hard: {persistentvolumeclaims: 3}}}`)
-	quotaCounts := func(claims string) {
-		r.ns.Eventually("the quota", func(g Gomega) {
-			g.Expect(apitest.Get[corev1.ResourceQuota](r.ns, "tight").Status.Used).To(HaveKeyWithValue(corev1.ResourcePersistentVolumeClaims, resource.MustParse(claims)))
-		})
-	}
-	quotaCounts("1")
+	r.awaitQuota("1")
 	r.start()
 	first, staged := r.until(waitsAside), r.stagedVolume()
 	r.Expect(r.locks()).To(BeEmpty())
-	quotaCounts("2")
+	r.awaitQuota("2")
 	for range 2 {
 		r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
 		r.release.FailUpgrade(sharedClaim)

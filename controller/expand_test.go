@@ -254,3 +254,12 @@ func TestClaimsThatDoNotReachTheirSize(t *testing.T) {
 		})
 	}
 }
+
+func TestWebhookForClaimsKeepsNoStatefulSetFromItsRepair(t *testing.T) {
+	r := newRig(t).fail(smallDB, largeDB, allowing("rerun-job"))
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseAwaitingApproval))
+	r.server.set(on("^PATCH .*/persistentvolumeclaims/", failing(http.StatusInternalServerError)))
+	r.release.Update(allowing("orphan-statefulset"))
+	r.restart()
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseRunning), using("orphan-statefulset")))
+}

@@ -3,9 +3,11 @@ package controller
 import (
 	"strings"
 	"testing"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -98,4 +100,19 @@ func TestRestoresThatAreBlocked(t *testing.T) {
 	r.ns.Create(remedytest.Workload("Deployment", "reader", "old", "", backup.Name))
 	r.ns.Settle()
 	r.Expect(r.askToRestore(backup.Name)).To(And(inPhase(v1alpha1.PhaseBlocked), saying("can write to backup claim")))
+}
+
+func TestRestoreOfALostClaimKeepsItsCopyUnderATightQuota(t *testing.T) {
+	r, backup := migrated(t)
+	apitest.Change(r.ns, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+	r.Expect(r.ns.Client.Delete(t.Context(), r.claim())).To(Succeed())
+	// That is room for the backup, the staging claim and the claim, but not for a second staging claim.
+	r.ns.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight}, spec: {hard: {persistentvolumeclaims: 3}}}`)
+	r.awaitQuota("1")
+	r.release.Update(r.windowIn(time.Hour))
+	r.approve(r.askToRestore(backup.Name).PlanID)
+	r.start()
+	r.until(waitsAside)
+	r.awaitQuota("2")
+	r.Expect(r.lookAgain()).To(waitsAside)
 }

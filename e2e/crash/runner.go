@@ -155,8 +155,8 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 	revisions, earlier := f.Revisions(), f.Remediations()
 	stop := c.run(f, f.OwnOptions(fixture.Rebinding(s.Rebinds)))
 	before, pods := f.Baseline(), f.PodUIDs(s.KeepsPodsOf)
-	if s.MovesTo != "" {
-		before.Moved("data", s.MovesTo)
+	for from, to := range s.Moves {
+		before.Moved(from, to)
 	}
 	if s.Load != nil {
 		before.Hammer(s.Load[0], s.Load[1:]...)

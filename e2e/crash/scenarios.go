@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -45,8 +46,8 @@ type Scenario struct {
 	Rebinds bool
 	// Load is a writer's Service, followed by its claims.
 	Load []string
-	// MovesTo is the name that the claim "data" has in the end, if that changes.
-	MovesTo string
+	// Moves are the new names of the claims that get one.
+	Moves map[string]string
 	// KeepsPodsOf is the label app of pods that must run throughout.
 	KeepsPodsOf string
 	// Meddle is the crasher's. It sends the plan back, to end as EndsAs.
@@ -220,12 +221,26 @@ func Scenarios() []Scenario {
 			f.WaitUntil("the finalizer to go", func(g Gomega) { g.Expect(f.Get().Finalizers).NotTo(ContainElement(v1alpha1.StagingFinalizer)) })
 		},
 	}, {
-		Name: "move-claim", Allow: "move-claim, orphan-workload", Edits: []harness.Edit{fixture.Moving("data=app")}, MovesTo: "app", Load: []string{"web", "app"},
+		Name: "move-claim", Allow: "move-claim, orphan-workload", Edits: []harness.Edit{fixture.Moving("data=app")}, Moves: map[string]string{"data": "app"}, Load: []string{"web", "app"},
 		From: charts.Data(provisioner.Shared, charts.RWO), Prepare: stallAtRenamedClaim,
 		Begin: func(*fixture.Fixture) {}, Revisions: 1,
 		Check: func(f *fixture.Fixture) { f.Expect(f.Story()).To(ContainElement(fixture.Containing("Handed volume"))) },
 	}, {
-		Name: "move-claim-armed", Helm: harness.Helm4, Allow: "move-claim", MovesTo: "app", Load: []string{"web", "app"}, From: charts.Data(provisioner.Shared, charts.RWO),
+		Name: "move-claim-copied", Allow: "move-claim, orphan-statefulset", Load: []string{"db", "store-db-0"},
+		Edits: []harness.Edit{fixture.Moving("data-db-0=store-db-0")}, Moves: map[string]string{"data-db-0": "store-db-0"},
+		From: harness.Templates(charts.StatefulSet("db", 1, charts.SmallData)),
+		// The controller would otherwise arm the move.
+		Prepare: func(f *fixture.Fixture, _ *Scenario) {
+			f.Publish(harness.Templates(charts.StatefulSet("db", 1, strings.Replace(charts.LargeData, "data", "store", 1))))
+			f.WaitStalled()
+		},
+		Begin: func(*fixture.Fixture) {}, Revisions: 1,
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Backups).To(ConsistOf(HaveField("Claim", "store-db-0")))
+		},
+	}, {
+		Name: "move-claim-armed", Helm: harness.Helm4, Allow: "move-claim", Moves: map[string]string{"data": "app"}, Load: []string{"web", "app"},
+		From: charts.Data(provisioner.Shared, charts.RWO),
 		Begin: func(f *fixture.Fixture) {
 			f.Update(fixture.Moving("data=app"))
 			f.Repaired()

@@ -94,3 +94,11 @@ func TestOvertakenPlanCanStillBeAborted(t *testing.T) {
 	w.Expect(w.run("status", "shop")).To(exits(0, "abort shop --plan a1"))
 	w.Expect(w.run("abort", "shop")).To(exits(0, "abort plan a1"))
 }
+
+func TestRetryPassesOverAFailureOfLaggingClaims(t *testing.T) {
+	hr := failingRelease()
+	hr.Annotations = map[string]string{v1alpha1.AbortedAnnotation: "b1 claims"}
+	w := newWorld(t, hr, remediation("b1", v1alpha1.PhaseAborted, func(s *v1alpha1.RemediationStatus) { s.LaggingClaims = true }), remediation("a1", v1alpha1.PhaseBlocked))
+	w.run("retry", "shop")
+	w.Expect(w.annotations()).To(Equal(map[string]string{v1alpha1.RetryAnnotation: "a1", v1alpha1.AbortedAnnotation: "b1 claims"}))
+}

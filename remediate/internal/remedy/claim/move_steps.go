@@ -34,7 +34,7 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 	var all layout
 	switch s := (copying{warm: strings.HasPrefix(c.Strategy, movePrefix+"warm")}); c.Strategy {
 	case arm:
-		return c.armingLayout(h, keep, reserve)
+		return c.armingLayout(keep, reserve)
 	case handOver:
 		hand.Effect = step.Commit
 		// A commit that ends the stall while the plan is set aside has Helm delete the old claim.
@@ -65,7 +65,7 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 }
 
 // armingLayout ends with a commit, so that an upgrade which arrives just then does not disarm the move.
-func (c *planned) armingLayout(h volume.Inheritance, keep, reserve step.Step) layout {
+func (c *planned) armingLayout(keep, reserve step.Step) layout {
 	armed := c.step(step.Routine, "armed", "Check that the move of %s is armed", v1alpha1.ReasonMoveArmed, func(ctx context.Context, env *step.Env) (step.Result, error) {
 		if _, linked, err := volume.IsLinked(ctx, env.Cluster, env.Owner, c.Names()); err != nil {
 			return step.Result{}, step.Unsure(err)
