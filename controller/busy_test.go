@@ -6,6 +6,7 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,7 +16,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/inspect"
-	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -43,6 +43,13 @@ func (r *rig) expectNothingKept() {
 	r.Expect(hr.Finalizers).To(BeEmpty())
 }
 
+// awaitQuota waits until the quota "tight" counts that many claims.
+func (r *rig) awaitQuota(claims string) {
+	r.ns.Eventually("the quota", func(g Gomega) {
+		g.Expect(apitest.Get[corev1.ResourceQuota](r.ns, "tight").Status.Used).To(HaveKeyWithValue(corev1.ResourcePersistentVolumeClaims, resource.MustParse(claims)))
+	})
+}
+
 // holdForWindow takes a plan that has just started to its window as an earlier version would, which counted no rounds.
 func (r *rig) holdForWindow() {
 	rem := r.plan()
@@ -66,16 +73,11 @@ func TestPlanWaitsForItsWindowThroughCommits(t *testing.T) {
 	r = r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute))
 	// The quota has room for one migration, and not for a second staging claim.
 	r.ns.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight}, spec: {hard: {persistentvolumeclaims: 3}}}`)
-	quotaCounts := func(claims string) {
-		r.ns.Eventually("the quota", func(g Gomega) {
-			g.Expect(apitest.Get[corev1.ResourceQuota](r.ns, "tight").Status.Used).To(HaveKeyWithValue(corev1.ResourcePersistentVolumeClaims, resource.MustParse(claims)))
-		})
-	}
-	quotaCounts("1")
+	r.awaitQuota("1")
 	r.start()
 	first, staged := r.until(waitsAside), r.stagedVolume()
 	r.Expect(r.locks()).To(BeEmpty())
-	quotaCounts("2")
+	r.awaitQuota("2")
 	for range 2 {
 		r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
 		r.release.FailUpgrade(sharedClaim)
@@ -158,24 +160,28 @@ func TestUnfinishedCopyGoesOnAfterANewSpec(t *testing.T) {
 	r.Expect(r.claim().Spec.VolumeName).To(Equal(staged))
 }
 
-func TestStreamOfCommitsDoesNotStarveAPlan(t *testing.T) {
+func TestPlanGivesWayToEveryCommitAndBacksOff(t *testing.T) {
 	r := failedService(t)
 	r.approve(r.reconcile().PlanID)
-	// Each commit comes when the Service has just been replaced.
+	// Each commit comes when the Service is deleted. That takes 5 seconds, and so does putting it back.
 	commit := on("^DELETE .*/services/peers$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
 		r.release.Publish("9.0.0")
+		r.clock.Step(5 * time.Second)
 		return nil, nil
 	})
-	for range step.MaxOvertaken {
+	for _, pause := range []time.Duration{20 * time.Second, 40 * time.Second, 80 * time.Second, 160 * time.Second} {
 		r.start()
 		r.server.set(commit)
-		r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying("Everything was put back")))
+		status := r.until(And(inPhase(v1alpha1.PhaseSuperseded), saying("Everything was put back")))
 		r.Expect(r.service().Spec.ClusterIP).NotTo(Equal(corev1.ClusterIPNone))
+		r.Expect(status.Run.NotBefore.Time).To(BeTemporally("~", r.clock.Now().Add(pause), 5*time.Second))
 		r.release.FailUpgrade(headless)
+		r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("WaitReason", v1alpha1.WaitBackOff)))
+		r.clock.Step(pause + 5*time.Second)
+		r.server.set(nil)
 	}
 	r.start()
 	r.succeed()
-	r.Expect(r.events()).To(ContainElement(saying("has already given way to 3 newer changes")))
 	r.Expect(inspect.Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(1))
 }
 
@@ -240,4 +246,52 @@ func TestNewBlockerAfterTheRepairIsNoFailure(t *testing.T) {
 	r.release.FailUpgrade(headless + remedytest.Job("hostname: other"))
 	r.Expect(r.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseSuperseded), saying("have been refused since")))
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseRunning), HaveField("Remedies", "rerun-job")))
+}
+
+func TestWaitingPlanHasFluxAttemptNewValues(t *testing.T) {
+	r := newRig(t)
+	r.ns.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {values.yaml: "size: 1"}}`)
+	r = r.fail(exclusiveClaim, sharedClaim, allowAll, r.windowIn(10*time.Minute), func(hr *helmv2.HelmRelease) {
+		hr.Spec.ValuesFrom = []helmv2.ValuesReference{{Kind: "ConfigMap", Name: "values"}}
+	})
+	r.start()
+	r.until(waitsAside)
+	requests := []string{""}
+	for _, values := range []string{"size: 2", "size: 1"} {
+		r.release.FailUpgrade(sharedClaim)
+		r.reconcile()
+		r.Expect(r.release.Get().Annotations[meta.ReconcileRequestAnnotation]).To(Equal(requests[0]))
+		r.setValues(values)
+		r.Expect(r.reconcile()).To(waitsAside)
+		request := r.release.Get().Annotations[meta.ReconcileRequestAnnotation]
+		r.Expect(requests).NotTo(ContainElement(request))
+		requests = append([]string{request}, requests...)
+	}
+}
+
+func TestApprovalOfAPlanThatHasBegunLapsesAfterAnotherFailure(t *testing.T) {
+	r := copiedAhead(t)
+	first := r.plan().Status.PlanID
+	r.release.TimeOut(exclusiveClaim)
+	r.Expect(r.runToItsEnd()).To(inPhase(v1alpha1.PhaseSuperseded))
+	r.release.Upgrade(exclusiveClaim)
+	r.reconcile()
+	r.reconcile()
+	r.release.FailUpgrade(sharedClaim)
+	r.Expect(r.reconcile()).To(And(saying("Approve with"), Not(HaveField("PlanID", first))))
+}
+
+func TestRetryIsAnsweredWhileItsPlanRuns(t *testing.T) {
+	r := failedService(t, allowAll)
+	r.start()
+	r.abort()
+	id := r.runToItsEnd().PlanID
+	r.release.FailUpgrade(headless)
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, id))
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseRunning))
+	// The controller has ended before it could take the request off.
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, id))
+	r.restart()
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseRunning))
+	r.Expect(r.release.Get().Annotations).NotTo(HaveKey(v1alpha1.RetryAnnotation))
 }

@@ -201,7 +201,13 @@ func TestLaggingClaimsAreMigratedOnceAskedFor(t *testing.T) {
 	r.Expect(apitest.Get[v1alpha1.Remediation](r.ns, aborted.Name).Status.ReleaseRecovered).To(BeFalse())
 	r.release.FailUpgrade(database(apitest.Standard, "2Gi") + headless)
 	r.start()
+	r.abort()
+	repair := r.runToItsEnd().PlanID
+	r.release.FailUpgrade(database(apitest.Standard, "2Gi") + headless)
+	r.release.Update(apitest.Annotation(v1alpha1.RetryAnnotation, repair))
+	r.start()
 	r.succeed()
+	r.Expect(apitest.Get[v1alpha1.Remediation](r.ns, aborted.Name).Status.Retried).To(BeFalse(), "only the repair was to be tried again")
 
 	r.Expect(r.ns.Client.Delete(t.Context(), aborted)).To(Succeed())
 	r.reconcile()
@@ -247,4 +253,13 @@ func TestClaimsThatDoNotReachTheirSize(t *testing.T) {
 			r.Expect(r.runToItsEnd()).To(c.end)
 		})
 	}
+}
+
+func TestWebhookForClaimsKeepsNoStatefulSetFromItsRepair(t *testing.T) {
+	r := newRig(t).fail(smallDB, largeDB, allowing("rerun-job"))
+	r.Expect(r.reconcile()).To(inPhase(v1alpha1.PhaseAwaitingApproval))
+	r.server.set(on("^PATCH .*/persistentvolumeclaims/", failing(http.StatusInternalServerError)))
+	r.release.Update(allowing("orphan-statefulset"))
+	r.restart()
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseRunning), using("orphan-statefulset")))
 }

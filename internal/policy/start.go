@@ -26,7 +26,8 @@ const (
 	AbortMark
 	// EarlierAttempt means that an earlier plan failed or was aborted. An approval by ID overrides it.
 	EarlierAttempt
-	// Reversal means that the plan would reverse a recent migration, or repeat one. An approval by ID overrides it.
+	// Reversal means that the plan would reverse a recent migration, repeat one, or begin one that no repair has announced.
+	// An approval by ID overrides it.
 	Reversal
 	// NotCurrent means that the plan has to wait for Flux, as when the release's last failure may be out of date.
 	NotCurrent
@@ -79,7 +80,7 @@ var startChecks = []struct {
 	check  func(candidate) string
 }{
 	{Withdrawn, withdrawn}, {NoConsent, noConsent}, {AbortMark, abortMark}, {EarlierAttempt, earlierAttempt}, {Reversal, reversal},
-	{Reversal, repetition}, {NotCurrent, notCurrent},
+	{Reversal, repetition}, {Reversal, unprompted}, {NotCurrent, notCurrent},
 }
 
 // MayStart returns the first reason against starting a plan.
@@ -180,7 +181,8 @@ func reversal(c candidate) string {
 // wasMigrated reports whether a plan has moved a blocker's data to a new volume, or has rebound its claim. The backup
 // claim need not exist any more.
 func wasMigrated(rem *v1alpha1.Remediation, b v1alpha1.Blocker) bool {
-	return b.Remedy == v1alpha1.RebindPVC && rem.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
+	rebound := b.Remedy == v1alpha1.RebindPVC && (rem.Status.Phase == v1alpha1.PhaseSucceeded || HasChangedSomething(&rem.Status))
+	return rebound || slices.ContainsFunc(rem.Status.Backups, func(backup v1alpha1.Backup) bool {
 		return backup.Namespace == b.Namespace && backup.Claim == b.Name
 	})
 }

@@ -34,11 +34,14 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 	var all layout
 	switch s := (copying{warm: strings.HasPrefix(c.Strategy, movePrefix+"warm")}); c.Strategy {
 	case arm:
-		return c.armingLayout(h, keep, reserve)
+		return c.armingLayout(keep, reserve)
 	case handOver:
 		hand.Effect = step.Commit
+		// A commit that ends the stall while the plan is set aside has Helm delete the old claim.
+		retain := c.step(step.Hidden, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)
+		retain.Keep = step.Keep{Once: retain.ID, Basis: kube.JSON([]any{c.UID, c.Volume, c.Strategy}), Notes: []string{"volumes/" + c.ID()}}
 		all = layout{beforeStop: m.CheckStop, beforeCutOver: h.CheckHandOver, steps: map[phase][]step.Step{
-			launch:     {c.step(step.Hidden, "retain-old", "Retain the volume of %s", v1alpha1.ReasonVolumeRetained, m.RetainOld, m.ReleaseOld)},
+			launch:     {retain},
 			fence:      {c.step(step.Routine, "reserve", "Fence %s", v1alpha1.ReasonFenced, m.Reserve, m.Unfence)},
 			cutOver:    {hand},
 			releaseOld: {c.step(step.Routine, "release-old", "Take the plan's mark off the volume of %s", v1alpha1.ReasonCleanedUp, m.ReleaseOld, nil)},
@@ -62,7 +65,7 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 }
 
 // armingLayout ends with a commit, so that an upgrade which arrives just then does not disarm the move.
-func (c *planned) armingLayout(h volume.Inheritance, keep, reserve step.Step) layout {
+func (c *planned) armingLayout(keep, reserve step.Step) layout {
 	armed := c.step(step.Routine, "armed", "Check that the move of %s is armed", v1alpha1.ReasonMoveArmed, func(ctx context.Context, env *step.Env) (step.Result, error) {
 		if _, linked, err := volume.IsLinked(ctx, env.Cluster, env.Owner, c.Names()); err != nil {
 			return step.Result{}, step.Unsure(err)

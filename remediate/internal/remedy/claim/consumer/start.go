@@ -35,7 +35,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 		if err := s.removeOptOuts(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		s.note.Stopped, s.note.Stops = false, 0
+		s.note.Stopped, s.note.Stops, s.note.Serving = false, 0, nil
 		if !s.note.DownSince.IsZero() {
 			s.note.StartedAt = env.Now()
 			s.count(env, env.Now(), !s.note.WasReady)
@@ -82,10 +82,15 @@ func (s Stopping) restore(ctx context.Context, env *step.Env, back bool) (step.R
 			return step.Result{}, err
 		}
 	}
+	if back {
+		if result, err := s.resumeRollout(ctx, env); !result.Done || result.Left {
+			return result, err
+		}
+	}
 	switch {
 	case s.Suspends():
 		return step.Done("Set suspend of %s back to %v", s, before)
-	case s.Is(daemonSetKind):
+	case s.Is(kube.DaemonSets):
 		return step.Done("Took our node selector off %s", s)
 	}
 	return step.Done("Scaled %s back to %d", s, before)
