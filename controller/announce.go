@@ -76,6 +76,8 @@ func describeBlocker(b v1alpha1.Blocker, lags bool) string {
 	switch {
 	case b.Remedy == v1alpha1.MoveClaim:
 		text = b.String() + " gets a new name."
+	case b.Remedy == v1alpha1.RetryRelease:
+		text = b.String() + " has stalled."
 	case lags:
 		text = fmt.Sprintf("%s lags behind its StatefulSet's template, which has changed %s.", b, strings.Join(what, "; "))
 	case len(what) == 0:

@@ -293,6 +293,21 @@ var canaryCases = map[v1alpha1.Remedy]canaryCase{
 			a.release.FailUpgrade(to)
 		},
 	},
+	v1alpha1.DeleteStuckPod: {from: remedytest.Database("main", ""), unrotated: true, stall: func(a *aviary, to string) {
+		a.release.TimeOut(strings.Replace(to, "image: main", "image: "+apitest.AbsentImage, 1))
+		a.ns.AwaitStuckPods(1)
+		a.release.TimeOut(to)
+		a.ns.AwaitStuckPods(1)
+	}},
+	v1alpha1.RetryRelease: {from: remedytest.Web(), unrotated: true, stall: func(a *aviary, to string) {
+		a.release.TimeOut(to)
+		// The plan tells of a change by hand.
+		apitest.Change(a.ns, "web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Args = []string{oldCanary, oldCanary} })
+		a.ns.Eventually("the old pod to go", func(g Gomega) {
+			g.Expect(a.ns.Pods()).To(ConsistOf(HaveField("Spec.Containers", ConsistOf(HaveField("Args", HaveLen(2))))))
+		})
+		a.ns.Settle()
+	}},
 	v1alpha1.RecreateCustom: {
 		from: "{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {name: w}, spec: {zone: $TEXT}}",
 		prepare: func(a *aviary) {

@@ -24,38 +24,50 @@ import (
 const (
 	firstLook = 30 * time.Second
 	lastLook  = 10 * time.Minute
-	// lookTime bounds how long one release's look takes a worker.
-	lookTime = 20 * time.Second
 )
 
-// causeStage says in an event why an install or an upgrade has failed, where no plan does.
+// causeStage looks for the cause of a failure that has no plan, and says it in an event.
 type causeStage struct {
 	pass    *pass.Pass
 	session *cluster.Session
 	events  *record.Events
-	last    *look
+	last    *looks
 	// isBusy reports whether other releases wait for a worker.
 	isBusy func() bool
 }
 
-// look is what the stage remembers of its last look.
-type look struct {
-	// key identifies the failure, and said the event that was last written for it.
-	key, said string
-	againAt   time.Time
-	backOff   time.Duration
+// looks is what the stage remembers. A release that retries for ever goes back and forth between a failure and an attempt,
+// so each has a schedule of its own.
+type looks struct {
+	failure, attempt schedule
+	// said is the event that was last written.
+	said string
 }
 
-func (s causeStage) run(ctx context.Context) error {
-	p, hr, last := s.pass, s.pass.Release, s.last
-	if hr == nil || !flux.IsRefused(hr) || flux.IsAttempting(hr) || flux.NotCurrent(hr) != "" {
+type schedule struct {
+	// key identifies what is looked at.
+	key     string
+	againAt time.Time
+	backOff time.Duration
+}
+
+// look returns nil if no look is due. An attempt is looked at too, since it may wait for a pod that the failure has left.
+func (s causeStage) look(ctx context.Context) *cause.Diagnosis {
+	p, hr := s.pass, s.pass.Release
+	if !flux.IsRefused(hr) || flux.NotCurrent(hr) != "" {
 		return nil
 	}
-	key := fmt.Sprint(flux.FailureKey(hr), conditions.IsStalled(hr), conditions.GetReason(hr, helmv2.RemediatedCondition))
-	if key != last.key {
-		*last = look{key: key, said: last.said}
+	due, first := &s.last.failure, firstLook
+	anew := schedule{key: fmt.Sprint(flux.FailureKey(hr), conditions.IsStalled(hr), conditions.GetReason(hr, helmv2.RemediatedCondition))}
+	if flux.IsAttempting(hr) {
+		// Helm needs a moment to apply the objects.
+		due, first = &s.last.attempt, firstRecheck
+		anew = schedule{key: fmt.Sprint(hr.Generation, flux.AttemptedInputs(hr)), againAt: p.Clock.Now().Add(firstRecheck)}
 	}
-	if wait := p.Until(last.againAt); wait > 0 || last.backOff > 0 && s.isBusy() {
+	if due.key != anew.key {
+		*due = anew
+	}
+	if wait := p.Until(due.againAt); wait > 0 || due.backOff > 0 && s.isBusy() {
 		p.RequeueAfter(max(wait, firstRecheck))
 		return nil
 	}
@@ -63,30 +75,26 @@ func (s causeStage) run(ctx context.Context) error {
 	if errors.Is(err, cluster.ErrConnecting) {
 		return nil
 	}
-	// A cluster that cannot be reached is no error here, since nothing waits for this stage.
-	if err == nil {
-		if err := s.tell(ctx, s.look(ctx, clients.Cluster)); err != nil {
-			return err
-		}
+	due.backOff = min(max(2*due.backOff, first), lastLook)
+	due.againAt = p.Clock.Now().Add(due.backOff)
+	p.RequeueAfter(due.backOff)
+	if err != nil {
+		// A cluster that cannot be reached is no error here, since nothing waits for this stage.
+		return nil
 	}
-	last.backOff = min(max(2*last.backOff, firstLook), lastLook)
-	last.againAt = p.Clock.Now().Add(last.backOff)
-	p.RequeueAfter(last.backOff)
-	return nil
-}
-
-func (s causeStage) look(ctx context.Context, at kube.Cluster) *cause.Diagnosis {
-	ctx, cancel := context.WithTimeout(ctx, lookTime)
+	ctx, cancel := context.WithTimeout(ctx, cause.LookTime)
 	defer cancel()
-	hr := s.pass.Release
 	return cause.Look(ctx, cause.Request{
-		Release: hr, Cluster: at.Client, ActsAsFlux: s.session.Identity.ActsAsFlux(),
-		Uninstall: s.session.Settings().Uninstall(hr).AfterUpgrade, Now: s.pass.Clock.Now(),
+		Release: hr, Cluster: clients.Client, ActsAsFlux: s.session.Identity.ActsAsFlux(),
+		Uninstall: s.session.Settings().Uninstall(hr).AfterUpgrade, Now: p.Clock.Now(),
 	})
 }
 
-// tell writes the likeliest cause, once for each chart and values.
+// tell writes the likeliest cause, once for each chart and values. The diagnosis may be nil.
 func (s causeStage) tell(ctx context.Context, d *cause.Diagnosis) error {
+	if d == nil || flux.IsAttempting(s.pass.Release) {
+		return nil
+	}
 	hr, c := s.pass.Release, d.Causes[0]
 	addsNothing := c.Reason == cause.Unknown && c.Object.Kind == helmv2.HelmReleaseKind && len(d.Unseen) == 0
 	// Each of Flux's retries makes pods of other names, so a pod counts as its workload.
@@ -101,6 +109,7 @@ func (s causeStage) tell(ctx context.Context, d *cause.Diagnosis) error {
 	s.session.LearnSecrets(ctx)
 	d.Hide(hr, s.session.Mask())
 	if err := s.events.Emit(ctx, hr, describeCause(hr, d, s.session.Mask().Blind).For(said)); err != nil {
+		s.last.failure = schedule{}
 		return err
 	}
 	s.last.said = said

@@ -15,9 +15,10 @@ func TestCauseIsToldOnce(t *testing.T) {
 	r.reconcile()
 	r.Expect(r.reasons()).NotTo(ContainElement(v1alpha1.ReasonCauseFound), "a plan says all")
 
-	// Somebody removes the blocker by hand.
+	// Somebody removes the blocker by hand, and the administrator permits no retry.
 	r.Expect(r.ns.Client.Delete(t.Context(), r.service())).To(Succeed())
 	r.restart()
+	r.reconciler.Permitted = []v1alpha1.Remedy{v1alpha1.RecreateService}
 	r.reconcile()
 	r.Expect(r.events()).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonCauseFound), HaveField("Type", corev1.EventTypeWarning),
 		saying("has passed, but Flux has given up"), saying("flux reconcile helmrelease app --reset --force"))))

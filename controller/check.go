@@ -12,6 +12,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
+// keptForData begins the message of a plan that has stopped, and keeps its hold.
+const keptForData = "The release stays suspended, because its upgrade would now go through. "
+
 // finalCheck looks at what Flux will attempt once the hold is lifted. The hold may have lasted for days.
 type finalCheck struct {
 	pass    *pass.Pass
@@ -28,20 +31,32 @@ func (c finalCheck) step() step.Step {
 }
 
 // dataAtStake says what the failed upgrade would delete if Flux attempted it now, or returns "".
-func (c finalCheck) dataAtStake(ctx context.Context, env *step.Env) (string, error) {
-	hr, goal := c.pass.Release, policy.GoalOf(&env.Status.Plan)
-	// A newer spec or chart may well delete the same, and we cannot render it. Only a resume shows that a person has seen to it.
-	if hold := flux.HoldOf(hr, c.rem); hold != flux.HoldKept && hold != flux.HoldSpecChanged || goal.RetriesUpgrade() && !flux.IsRefused(hr) {
+func (c finalCheck) dataAtStake(ctx context.Context, at kube.Cluster) (string, error) {
+	if !c.holdsUpgradeBack() {
 		return "", nil
 	}
-	return goal.Planner(hr).DataAtStake(ctx, c.session.Request(env.Cluster))
+	return policy.GoalOf(&c.rem.Status.Plan).Planner(c.pass.Release).DataAtStake(ctx, c.session.Request(at))
+}
+
+// holdsUpgradeBack reports whether the end of our hold would let Flux go ahead.
+func (c finalCheck) holdsUpgradeBack() bool {
+	hr := c.pass.Release
+	// A newer spec or chart may well delete the same, and we cannot render it. Only a resume shows that a person has seen to it.
+	hold := flux.HoldOf(hr, c.rem)
+	return (hold == flux.HoldKept || hold == flux.HoldSpecChanged) && !c.hasGoneAhead() && (!policy.GoalOf(&c.rem.Status.Plan).RetriesUpgrade() || flux.IsRefused(hr))
+}
+
+// hasGoneAhead reports whether an attempt from before the hold is still under way, or has succeeded. Only a standstill's plan runs beside one.
+func (c finalCheck) hasGoneAhead() bool {
+	hr := c.pass.Release
+	return policy.IsForStandstill(&c.rem.Status.Plan) && (flux.IsAttempting(flux.Unheld(hr)) || !flux.IsRefused(hr))
 }
 
 func (c finalCheck) noBlockerLeft(ctx context.Context, env *step.Env) (step.Result, error) {
 	hr, goal := c.pass.Release, policy.GoalOf(&env.Status.Plan)
 	// Without the hold, Flux is at work again, and the failed revision is no longer what it will attempt.
-	if flux.HoldOf(hr, c.rem) != flux.HoldKept || !goal.RetriesUpgrade() {
-		why, err := c.dataAtStake(ctx, env)
+	if flux.HoldOf(hr, c.rem) != flux.HoldKept || !goal.RetriesUpgrade() || c.hasGoneAhead() {
+		why, err := c.dataAtStake(ctx, env.Cluster)
 		if why != "" && err == nil {
 			err = step.Failf("%s", why)
 		}

@@ -21,6 +21,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
+var errNotIdle = errors.New("helm-controller did not observe the suspension")
+
 // holdStage suspends the release, waits until helm-controller has seen that, and then confirms and freezes the plan.
 type holdStage struct {
 	pass      *pass.Pass
@@ -62,9 +64,10 @@ func (s holdStage) run(ctx context.Context, r *record.Record) error {
 	// An upgrade that is under way and its rollback may each take the release's timeout.
 	limit := s.stepLimit + 2*p.Release.GetUpgrade().GetTimeout(p.Release.GetTimeout()).Duration
 	left := limit - p.Clock.Since(approval.Time.Time)
-	why := errors.New("helm-controller did not observe the suspension")
-	if flux.IsIdle(p.Release) {
-		if why = s.confirm(ctx, r); why == nil || left > 0 {
+	why := errNotIdle
+	// An upgrade that waits for a stuck pod would only run into its timeout.
+	if flux.IsIdle(p.Release) || policy.Uses(&status.Plan, v1alpha1.DeleteStuckPod) && flux.IsAttempting(flux.Unheld(p.Release)) {
+		if why = s.confirm(ctx, r); why == nil || left > 0 && !errors.Is(why, errNotIdle) {
 			return why
 		}
 	}
@@ -106,7 +109,7 @@ func reportApproval(ctx context.Context, r *record.Record) v1alpha1.Approval {
 	return approval
 }
 
-// confirm plans again now that Helm is at rest, and freezes the plan if it is the one that was allowed.
+// confirm plans again now that Helm can begin nothing new, and freezes the plan if it is the one that was allowed.
 func (s holdStage) confirm(ctx context.Context, r *record.Record) error {
 	p, status := s.pass, &r.Status
 	var plan *remediate.Plan
@@ -123,10 +126,14 @@ func (s holdStage) confirm(ctx context.Context, r *record.Record) error {
 		}
 		plan.Summary.PlanID, _ = p.Identify(plan)
 	}
+	idle := flux.IsIdle(p.Release) || !policy.Holds(&status.Plan)
+	if !idle && (plan == nil || !plan.Summary.Underway) {
+		return errNotIdle
+	}
 	s.planner.forget()
 	if plan == nil || plan.Summary.PlanID != status.PlanID || policy.ConsentTo(p.Release, &plan.Summary) == "" ||
 		policy.Holds(&plan.Summary) != policy.Holds(&status.Plan) {
-		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseSuperseded, Cause: "a second look did not give the same plan"})
+		stop(status, policy.Unconfirmed(p.Release, &status.Plan))
 		return nil
 	}
 	summary, notes := plan.Summary.DeepCopy(), map[string]string(nil)
@@ -146,7 +153,11 @@ func (s holdStage) confirm(ctx context.Context, r *record.Record) error {
 	} else if err != nil {
 		return err
 	}
-	r.Emit(ctx, event.Normal(v1alpha1.ReasonConfirmed, "helm-controller is idle, and a second look confirms plan %s", status.PlanID).For("confirmed").AsDetail())
+	state := "helm-controller is idle"
+	if summary.Underway {
+		state = "Helm is still waiting"
+	}
+	r.Emit(ctx, event.Normal(v1alpha1.ReasonConfirmed, "%s, and a second look confirms plan %s", state, status.PlanID).For("confirmed").AsDetail())
 	status.Run.Flags, status.Run.Notes, status.Run.Inputs = s.session.Identity.Flags, notes, flux.AttemptedInputs(p.Release)
 	status.Plan, status.Run.Revision, status.Run.Stage = *summary, plan.Revision, v1alpha1.StageRepairing
 	return nil

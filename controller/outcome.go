@@ -23,6 +23,8 @@ func stopMessage(status *v1alpha1.RemediationStatus) string {
 		}
 	}
 	switch left := leftAlone(status); {
+	case policy.Uses(&status.Plan, v1alpha1.RetryRelease) && status.Run.HoldGeneration > 0:
+		return cause + ". No retry was asked for, but Flux makes one after any suspension"
 	case count[v1alpha1.StepDone] > 0 && left != "":
 		return cause + ". The steps that are marked Done stay done. Note: " + left
 	case count[v1alpha1.StepDone] > 0:

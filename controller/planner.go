@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -33,6 +34,8 @@ type planner struct {
 	last    *diagnosis
 	// isBusy reports whether other releases wait for a worker.
 	isBusy func() bool
+	// fresh is set once this pass has made a plan.
+	fresh *bool
 }
 
 // diagnosis is the last plan that was made, so that a failure is not diagnosed again each time that Flux repeats it.
@@ -42,6 +45,8 @@ type diagnosis struct {
 	plan *remediate.Plan
 	// approvals are those that the release had then.
 	approvals [2]string
+	// doubted has the plan made again, even during an attempt.
+	doubted   bool
 	recheckAt time.Time
 	backOff   time.Duration
 }
@@ -49,13 +54,17 @@ type diagnosis struct {
 // forget has the next plan made afresh.
 func (s planner) forget() { s.last.key = "" }
 
+// doubt has the next plan made afresh, for a reason that the release does not show.
+func (s planner) doubt() { s.last.doubted = true }
+
 // hasLooked reports whether a plan has been made since the last call of forget.
 func (s planner) hasLooked() bool { return s.last.key != "" }
 
 // recheckIn returns how long the last plan stands.
 func (s planner) recheckIn() time.Duration { return s.pass.Until(s.last.recheckAt) }
 
-// current returns the plan for a goal, which is nil if nothing is in the way. It is not known while Flux makes a new attempt.
+// current returns the plan for a goal, which is nil if nothing is in the way. It is not known while Flux makes a new attempt,
+// unless it is for that attempt.
 func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Plan, known bool, _ error) {
 	if err := s.session.Identify(ctx); err != nil {
 		return nil, false, err
@@ -63,14 +72,20 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 	p, hr, last := s.pass, s.pass.Release, s.last
 	key := fmt.Sprint(goal.Key(hr), flux.FailureKey(hr), policy.MigratesClaims(hr), policy.KeepsClaims(hr), policy.TermsOf(hr), s.session.Settings().Uninstall(hr), s.session.Identity.Key())
 	changed := key != last.key
-	if changed && (flux.IsAttempting(hr) || flux.UninstallArmed(hr) != "" && flux.IsReconciling(hr)) {
+	if changed && (flux.IsAttempting(hr) && !last.doubted || flux.UninstallArmed(hr) != "" && flux.IsReconciling(hr)) {
 		// The Released condition still tells of the attempt before.
+		last.doubted = false
 		return nil, false, nil
 	}
-	if changed || s.isStale() {
+	if changed || last.doubted || s.isStale() {
+		onlyUnderway := flux.IsAttempting(hr) && (last.doubted || isForStandstill(last.plan))
 		plan, err := s.plan(ctx, goal)
 		if err != nil {
 			return nil, false, err
+		}
+		if last.doubted, *s.fresh = false, true; onlyUnderway && (plan == nil || !plan.Summary.Underway) {
+			s.forget()
+			return nil, false, nil
 		}
 		if plan != nil && plan.Unsure != nil && p.Choose(plan).Unsure != nil && slices.ContainsFunc(p.Remediations, awaitsStart) {
 			// A bad moment of the API server must not supersede a plan that somebody may have approved.
@@ -93,7 +108,7 @@ func (d *diagnosis) nextBackOff() time.Duration {
 	switch {
 	case d.plan == nil || d.plan.Summary.Blocked():
 		return doubled
-	case stopsConsumers(d.plan):
+	case stopsConsumers(d.plan), isForStandstill(d.plan):
 		return max(doubled, consumerRecheck)
 	}
 	return lastRecheck
@@ -106,6 +121,8 @@ func (s planner) isStale() bool {
 	switch {
 	case last.plan == nil:
 		return false
+	case last.plan.Summary.Underway && !flux.IsAttempting(hr):
+		return true
 	case last.plan.Summary.Blocked():
 		return due
 	case flux.IsAttempting(hr):
@@ -119,6 +136,10 @@ func (s planner) isStale() bool {
 // stopsConsumers reports whether a plan depends on who mounts a claim. Other plans seldom change while their failure does not.
 func stopsConsumers(plan *remediate.Plan) bool { return len(plan.Shared) > 0 }
 
+func isForStandstill(plan *remediate.Plan) bool {
+	return plan != nil && policy.IsForStandstill(&plan.Summary)
+}
+
 func approvalsOf(hr *helmv2.HelmRelease) [2]string {
 	return [2]string{hr.Annotations[v1alpha1.ApproveAnnotation], hr.Annotations[v1alpha1.ApproveByHandAnnotation]}
 }
@@ -131,8 +152,16 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	}
 	// Helm may store another revision while we look, so its secret values are learnt last.
 	defer s.session.LearnSecrets(ctx)
+	// A cluster that cannot be looked at for a moment must not supersede such a plan, and is no error without one.
+	offered := slices.ContainsFunc(s.pass.Remediations, func(rem *v1alpha1.Remediation) bool {
+		return !policy.HasEnded(rem) && policy.IsForStandstill(&rem.Status.Plan)
+	})
 	clients, err := s.session.Connect(ctx)
 	switch {
+	case err != nil && offered && !goal.IsRequested():
+		return nil, err
+	case err != nil && policy.IsSpeculative(goal, hr):
+		return nil, nil
 	case access.IsInDoubt(err) && goal == (policy.Claims{}):
 		// Nothing says that a claim lags, so there is no plan to block.
 		return nil, nil
@@ -145,6 +174,9 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 		return nil, err
 	}
 	plan, err := goal.Planner(hr).Plan(ctx, s.session.Request(clients.Cluster))
+	if errors.Is(err, remediate.ErrUnseen) && !offered {
+		return nil, nil
+	}
 	if plan == nil || err != nil {
 		return nil, err
 	}

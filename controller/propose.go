@@ -15,6 +15,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/ownership"
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -53,11 +54,23 @@ func (s proposeStage) run(ctx context.Context) error {
 		}
 	}
 	plan, known, err := s.planner.current(ctx, goal)
+	var found *cause.Diagnosis
+	if plan == nil && err == nil && goal == (policy.Upgrade{}) {
+		// A cause can change or pass with no write to the release.
+		if found = s.causes.look(ctx); found != nil && found.Standstill.Remedy() != "" {
+			s.planner.doubt()
+			plan, known, err = s.planner.current(ctx, goal)
+		}
+	}
 	if !known {
 		return err
 	}
 	if plan == nil {
-		return errors.Join(s.supersede(ctx, nil, "no object blocks the release any more"), s.causes.run(ctx))
+		return errors.Join(s.supersede(ctx, nil, "no object blocks the release any more"), s.causes.tell(ctx, found))
+	}
+	if isForStandstill(plan) {
+		// Even once such a plan has failed, its cause can pass.
+		p.RequeueAfter(s.planner.recheckIn())
 	}
 	summary := plan.Summary.DeepCopy()
 	var scope *v1alpha1.Scope

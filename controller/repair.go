@@ -51,10 +51,10 @@ func runSteps(ctx context.Context, runner *step.Runner, check finalCheck) (*step
 	if pause != nil || err != nil || status.Run.Stop == nil || !policy.HasChangedSomething(status) {
 		return pause, err
 	}
-	why, err := check.dataAtStake(ctx, runner.Env)
+	why, err := check.dataAtStake(ctx, runner.Env.Cluster)
 	if why == "" || err != nil {
 		return nil, err
 	}
-	status.Message = "The release stays suspended, because its upgrade would now go through. " + why
+	status.Message = keptForData + why
 	return &step.Pause{After: admission.InputsRecheck, Stuck: v1alpha1.StuckDataAtStake}, nil
 }

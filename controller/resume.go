@@ -11,6 +11,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cluster"
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/event"
@@ -20,8 +21,9 @@ import (
 
 // resumeStage lifts the hold of a plan that has ended early, or that is set aside.
 type resumeStage struct {
-	pass  *pass.Pass
-	steps stepRunner
+	pass    *pass.Pass
+	session *cluster.Session
+	steps   stepRunner
 }
 
 func (s resumeStage) run(ctx context.Context, r *record.Record) error {
@@ -35,6 +37,9 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 	if deleting && held {
 		// This comes first, because the release goes as soon as our finalizer does.
 		r.Emit(ctx, event.Normal(v1alpha1.ReasonAborted, "The HelmRelease is being deleted while suspended, so Flux leaves its objects in place"))
+	}
+	if kept, err := s.keepHoldForData(ctx, r); kept || err != nil {
+		return err
 	}
 	if err := p.PatchRelease(ctx, func(hr *helmv2.HelmRelease) { letGo(hr, r.Remediation, why, held) }); client.IgnoreNotFound(err) != nil {
 		return err
@@ -62,6 +67,26 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 		return r.SetAside(ctx, stopMessage(status)+". If Flux now meets the same blockers, the plan goes on with the same consent")
 	}
 	return r.SetAside(ctx, admission.AllowedBut+why.Cause)
+}
+
+// keepHoldForData keeps the hold of a standstill's plan for as long as the upgrade would delete data.
+// Flux attempts the upgrade after any hold, and no blocker would stop this one.
+func (s resumeStage) keepHoldForData(ctx context.Context, r *record.Record) (bool, error) {
+	check := finalCheck{s.pass, s.session, r.Remediation}
+	if !policy.IsForStandstill(&r.Status.Plan) || !policy.MayLift(s.pass.Release, r.Remediation) || !check.holdsUpgradeBack() {
+		return false, nil
+	}
+	clients, err := s.session.Connect(ctx)
+	if err != nil {
+		return false, err
+	}
+	why, err := check.dataAtStake(ctx, clients.Cluster)
+	if why == "" || err != nil {
+		return false, err
+	}
+	r.Status.Message = keptForData + why
+	s.pass.RequeueAfter(admission.InputsRecheck)
+	return true, s.steps.stuck(ctx, r, v1alpha1.StuckDataAtStake, "")
 }
 
 // abort ends a plan that was to be set aside.

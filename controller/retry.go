@@ -26,7 +26,8 @@ func (s retryStage) run(ctx context.Context, r *record.Record) error {
 		stop(status, &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted, Cause: "the HelmRelease was deleted"})
 		return nil
 	}
-	token, retries := string(r.UID), policy.GoalOf(&status.Plan).RetriesUpgrade()
+	// An upgrade that was under way goes on by itself. Should it have failed, the end of the hold resets its failure count.
+	token, retries := string(r.UID), policy.GoalOf(&status.Plan).RetriesUpgrade() && !status.Underway
 	// Somebody else may have lifted the hold, and the retry is then still owed.
 	owed := retries && !flux.RetryRequested(p.Release, token) && policy.ConsentTo(p.Release, &status.Plan) != ""
 	if owed || policy.MayLift(p.Release, r.Remediation) {

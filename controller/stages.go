@@ -21,7 +21,7 @@ type memory struct {
 	cluster       cluster.Memory
 	owner         ownership.Sighting
 	diagnosis     diagnosis
-	look          look
+	looks         looks
 	timers        map[string]time.Time
 	moveTimers    map[string]time.Time
 	approvedInGit bool
@@ -68,7 +68,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 	session := r.connector.Session(p, r.Settings, &m.cluster, events)
 	admit := r.admissionFor(p)
 	consent := admission.ConsentKeeper{Pass: p, ApprovedInGit: &m.approvedInGit}
-	plans := planner{pass: p, session: session, last: &m.diagnosis, isBusy: func() bool { return r.queue.Len() > r.Concurrent }}
+	plans := planner{pass: p, session: session, last: &m.diagnosis, fresh: new(bool), isBusy: func() bool { return r.queue.Len() > r.Concurrent }}
 	steps := stepRunner{pass: p, session: session, admission: admit, limits: r.Limits, timers: &m.timers}
 	advance := advanceStage{
 		pass: p, records: records, consent: consent,
@@ -77,7 +77,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		repair: repairStage{pass: p, session: session, steps: steps},
 		retry:  retryStage{pass: p, admission: admit},
 		verify: verifyStage{pass: p, session: session, steps: steps, stepLimit: r.Limits.Step},
-		resume: resumeStage{pass: p, steps: steps},
+		resume: resumeStage{pass: p, session: session, steps: steps},
 	}
 	return &stages{
 		pass: p, events: events, records: records, session: session, admission: admit, concerns: &r.concerns, steps: steps, advance: advance,
@@ -88,8 +88,8 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		advise: adviseStage{pass: p, events: events, session: session, concerns: &r.concerns, advised: &m.advised},
 		propose: proposeStage{
 			pass: p, records: records, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent, owesLook: &m.owesLook,
-			causes: causeStage{pass: p, session: session, events: events, last: &m.look, isBusy: plans.isBusy},
-			start:  startStage{pass: p, session: session, admission: admit, consent: consent, advance: advance},
+			causes: causeStage{pass: p, session: session, events: events, last: &m.looks, isBusy: plans.isBusy},
+			start:  startStage{pass: p, session: session, planner: plans, admission: admit, consent: consent, advance: advance},
 		},
 	}
 }

@@ -20,6 +20,7 @@ import (
 type startStage struct {
 	pass      *pass.Pass
 	session   *cluster.Session
+	planner   planner
 	admission *admission.Admission
 	consent   admission.ConsentKeeper
 	advance   advanceStage
@@ -37,6 +38,11 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 	}
 	if !decision.Admits() {
 		return s.wait(ctx, r, decision)
+	}
+	if policy.IsForStandstill(&status.Plan) && !*s.planner.fresh {
+		// Flux retries after any hold, so the second look would be too late to call that off.
+		s.planner.doubt()
+		return s.wait(ctx, r, admission.Decision{Reason: v1alpha1.WaitRecheck, Message: "the cause is looked at again", Again: time.Millisecond})
 	}
 	var shield *v1alpha1.Shield
 	doing := "Confirming the plan"

@@ -58,7 +58,9 @@ func (s verifyStage) run(ctx context.Context, r *record.Record) error {
 		return s.reinstate(ctx, r, status.Run.Stop.Cause)
 	case flux.RetryFailed(hr) && absent:
 		return s.reinstate(ctx, r, "Flux's retry failed: "+flux.RetryError(hr))
-	case flux.RetryFailed(hr) && goal.IsWorthPlanning(hr) && status.Run.Inputs != "" && status.Run.Inputs != flux.AttemptedInputs(hr):
+	case flux.RetryFailed(hr) && policy.Uses(&status.Plan, v1alpha1.RetryRelease):
+		return r.Finish(ctx, v1alpha1.PhaseFailed, "Flux's retry failed: "+flux.RetryError(hr))
+	case flux.RetryFailed(hr) && policy.MayHaveBlocker(hr) && status.Run.Inputs != "" && status.Run.Inputs != flux.AttemptedInputs(hr):
 		// That is no failure of this plan's, and must not keep standing consent from the next one.
 		return r.Finish(ctx, v1alpha1.PhaseSuperseded, successMessage("the objects were repaired, but a newer chart or newer values have been refused since", status))
 	case flux.RetryFailed(hr):

@@ -114,6 +114,11 @@ func (p *planner) repair(ctx context.Context, blockers []*remedy.Blocker) (*Plan
 	if err != nil {
 		return nil, err
 	}
+	return p.planAll(ctx, blockers)
+}
+
+// planAll plans the blockers, and checks the upgrade that their repair lets through.
+func (p *planner) planAll(ctx context.Context, blockers []*remedy.Blocker) (*Plan, error) {
 	for _, b := range blockers {
 		if err := p.planBlocker(ctx, b); err != nil {
 			return nil, err

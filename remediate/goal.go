@@ -49,7 +49,7 @@ type Request struct {
 	Pins bool
 	// OtherIdentity is set if the clients' identity is not the one with which the plan would run, so their rights are not checked.
 	OtherIdentity bool
-	// Conduct matters only to a preview.
+	// Conduct matters only to a preview, except for ActsAsFlux.
 	Conduct
 
 	// defersExpansion asks for a plan's Lesser.
@@ -60,10 +60,31 @@ type Request struct {
 type Upgrade struct {
 	// Failure is the message with which Flux's last attempt ended.
 	Failure string
+	// Attempting is set while Flux makes another attempt.
+	Attempting bool
+	// Survey looks for a standstill. If it is nil, only refusals get a plan.
+	Survey func(context.Context, Request) (Standstill, error)
 }
 
-// Plan returns nil if no object is in the upgrade's way.
+// Plan returns nil if no object is in the upgrade's way, and no remedy would end its standstill.
 func (u Upgrade) Plan(ctx context.Context, request Request) (*Plan, error) {
+	if u.Attempting {
+		// What the attempt waits for counts for more than the failure before it.
+		if plan, err := u.planStandstill(ctx, request); plan != nil || err != nil && !Suspicious(u.Failure) {
+			return plan, err
+		}
+	}
+	plan, err := u.planRefusals(ctx, request)
+	if plan != nil || err != nil || u.Attempting {
+		return plan, err
+	}
+	return u.planStandstill(ctx, request)
+}
+
+func (u Upgrade) planRefusals(ctx context.Context, request Request) (*Plan, error) {
+	if u.Survey != nil && !Suspicious(u.Failure) {
+		return nil, nil
+	}
 	return withLesser(request, func(request Request) (*Plan, error) { return u.planner(request, nil).diagnose(ctx) })
 }
 

@@ -47,7 +47,7 @@ func TestStepIDsArePinned(t *testing.T) {
 	// The others need a failure of their own, and their tests find their steps by ID.
 	others := []v1alpha1.Remedy{
 		v1alpha1.RecreateStateless, v1alpha1.RecreateCustom, v1alpha1.DropField, v1alpha1.MakeWay, v1alpha1.DeleteHook, v1alpha1.RerunPod,
-		v1alpha1.TrimStoredVersions, v1alpha1.AdoptObject, v1alpha1.MoveClaim,
+		v1alpha1.TrimStoredVersions, v1alpha1.AdoptObject, v1alpha1.MoveClaim, v1alpha1.DeleteStuckPod, v1alpha1.RetryRelease,
 	}
 	r.Expect(strings.Split(r.Status.Remedies, ",")).To(HaveLen(len(remediate.Names()) - len(others)))
 	expectPinned(r, "step-ids.txt")

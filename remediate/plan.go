@@ -109,7 +109,7 @@ func (p *Plan) Resume(status *v1alpha1.RemediationStatus) {
 // Steps returns the steps that this version has for the plan. It has none for a remedy that a later version has added.
 func (p *Plan) Steps(notes *step.Notes, movers moverpod.Settings) (all []step.Step, _ error) {
 	for _, part := range p.Parts {
-		if r := remedyNamed(part.Remedy); r != nil {
+		if r := remedyNamed(part.Remedy); r != nil && r.Steps != nil {
 			steps, err := r.Steps(part.Work, remedy.Setup{Notes: notes, Mover: movers})
 			if err != nil {
 				return nil, err

@@ -72,11 +72,11 @@ func (p *planner) readHistory(ctx context.Context) (_ *release.History, err erro
 	return p.history, err
 }
 
-// locate asks a remedy for the blocker of a goal that starts from no failure.
+// locate asks a remedy for the blocker of a plan that starts from no refusal.
 func (p *planner) locate(ctx context.Context, name v1alpha1.Remedy, object client.ObjectKey) (*remedy.Blocker, error) {
 	r := remedyNamed(name)
 	b, err := r.Locate(ctx, &p.Draft, object)
-	if err != nil {
+	if b == nil || err != nil {
 		return nil, err
 	}
 	b.Remedy = r
@@ -177,7 +177,7 @@ func (p *planner) checkPermissions(ctx context.Context) error {
 // identify gives the plan its ID, and lists its remedies.
 func (p *planner) identify() *Plan {
 	summary := &p.plan.Summary
-	summary.Drift, p.plan.hasLesser = p.drift, p.MayDeferExpansion
+	summary.Drift, p.plan.hasLesser = summary.Drift || p.drift, p.MayDeferExpansion
 	if p.drift {
 		p.identities = append(p.identities, "drift")
 	}

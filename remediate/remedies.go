@@ -17,6 +17,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/makeway"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/object"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/service"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/stalled"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/statefulset"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/strategy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/versions"
@@ -44,6 +45,8 @@ var remedies = []*remedy.Remedy{
 	versions.Remedy,
 	leftover.Remedy,
 	custom.Remedy,
+	stalled.Pod,
+	stalled.Retry,
 }
 
 var table = remedy.NewTable(remedies)

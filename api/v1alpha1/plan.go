@@ -9,7 +9,7 @@ type Plan struct {
 	// Remedies lists the plan's remedies, in the format of the helm-remediator.dev/allow annotation.
 	Remedies string `json:"remedies,omitempty"`
 	// Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
-	// It is also set if a plan for lagging claims would undo a change that was made by hand.
+	// It is also set if a plan for lagging claims, a stuck pod or a retry would undo a change that was made by hand.
 	// Such a plan starts only if its ID is approved.
 	Drift bool `json:"drift,omitempty"`
 	// Restore names the backup claim, as namespace/name, whose data the plan restores.
@@ -22,6 +22,8 @@ type Plan struct {
 	// StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
 	// Such a plan starts only if its ID is approved.
 	StartsEmpty bool `json:"startsEmpty,omitempty"`
+	// Underway is set if Helm is still waiting for the upgrade's objects. The plan then runs without waiting for the timeout.
+	Underway bool `json:"underway,omitempty"`
 	// Warnings are what you should know before you approve. They do not keep the plan from running.
 	Warnings []string `json:"warnings,omitempty"`
 	// Deletions name the data that the upgrade would delete, each with what you can do about it. They keep the plan from running.

@@ -24,6 +24,8 @@ const (
 	TrimStoredVersions Remedy = "trim-stored-versions"
 	AdoptObject        Remedy = "adopt-object"
 	MoveClaim          Remedy = "move-claim"
+	DeleteStuckPod     Remedy = "delete-stuck-pod"
+	RetryRelease       Remedy = "retry-release"
 )
 
 // RestoreBackup is the remedy of a plan that RestoreAnnotation has asked for. Only an approval starts one.

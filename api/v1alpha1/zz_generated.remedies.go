@@ -23,5 +23,7 @@ func Remedies() []Remedy {
 		"trim-stored-versions",
 		"drop-field",
 		"recreate-custom",
+		"delete-stuck-pod",
+		"retry-release",
 	}
 }

@@ -55,6 +55,30 @@ func (r *Release) TimeOut(manifest string) {
 	r.report(hr, append([]*record{&rec}, records...), "context deadline exceeded")
 }
 
+// BeginUpgrade applies a manifest as a new chart version, and leaves Helm waiting for its objects. The function that it returns
+// ends that upgrade well.
+func (r *Release) BeginUpgrade(manifest string) (succeed func()) {
+	r.t.Helper()
+	began, records := r.awaitSuspend(false), r.records()
+	rec := *records[0]
+	rec.Version, rec.Chart.Metadata.Version, rec.Manifest = rec.Version+1, fmt.Sprintf("1.%d.0", len(records)), r.render(manifest)
+	rec.Info.Status, rec.Info.Description = "pending-upgrade", "Preparing upgrade"
+	r.Publish(rec.Chart.Metadata.Version)
+	must(r.t, r.flux.Create(r.t.Context(), r.secretOf(&rec)))
+	r.Apply(manifest)
+	hr := began.DeepCopy()
+	hr.Status.LastAttemptedGeneration, hr.Status.LastAttemptedRevision = hr.Generation, rec.Chart.Metadata.Version
+	conditions.MarkReconciling(hr, meta.ProgressingReason, "Running 'upgrade' action")
+	conditions.MarkUnknown(hr, meta.ReadyCondition, meta.ProgressingReason, "Running 'upgrade' action")
+	must(r.t, r.flux.Status().Patch(r.t.Context(), hr, client.MergeFrom(began)))
+	return func() {
+		r.t.Helper()
+		rec.Info.Status, rec.Info.Description = deployed, "Upgrade complete"
+		must(r.t, r.flux.Update(r.t.Context(), r.secretOf(&rec)))
+		r.report(r.Get(), append([]*record{&rec}, records...), "")
+	}
+}
+
 // Apply writes a manifest's objects, as an upgrade does that is still waiting for them. It stores no revision.
 func (r *Release) Apply(manifest string) {
 	r.t.Helper()

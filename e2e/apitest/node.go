@@ -18,6 +18,9 @@ import (
 // NodeName is the one node.
 const NodeName = "node1"
 
+// AbsentImage is an image that the node cannot pull.
+const AbsentImage = "absent"
+
 // MoverReport is the termination message of a mover, unless the test sets another.
 const MoverReport = `{"files":3,"bytes":4096,"copiedFiles":1,"copiedBytes":1024}`
 
@@ -95,6 +98,9 @@ func (n node) admit(ctx context.Context, pod *corev1.Pod) (reconcile.Result, err
 		case why != "" || pod.Spec.NodeName != "" && paused(Start, pod):
 			return later, nil
 		}
+	}
+	if pod.Spec.NodeName != "" && pod.Spec.Containers[0].Image == AbsentImage {
+		return reconcile.Result{}, client.IgnoreNotFound(n.report(ctx, pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}, false))
 	}
 	if pod.Spec.NodeName != "" {
 		return reconcile.Result{}, client.IgnoreNotFound(n.run(ctx, pod, false))

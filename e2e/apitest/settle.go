@@ -10,6 +10,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// AwaitStuckPods waits until that many pods cannot pull their image, and each StatefulSet's status is about its latest spec.
+func (n *Namespace) AwaitStuckPods(count int) {
+	n.t.Helper()
+	n.Eventually("pods to be stuck", func(g gomega.Gomega) {
+		var sets appsv1.StatefulSetList
+		must(n.t, n.Client.List(n.t.Context(), &sets, client.InNamespace(n.Name)))
+		for _, set := range sets.Items {
+			g.Expect(set.Status.ObservedGeneration).To(gomega.Equal(set.Generation), "StatefulSet %s", set.Name)
+		}
+		g.Expect(slices.DeleteFunc(n.Pods(), func(pod corev1.Pod) bool {
+			return len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].State.Waiting == nil
+		})).To(gomega.HaveLen(count))
+	})
+}
+
 // Settle waits until the namespace's claims are Bound and its workloads Ready, but for those of the class Never.
 func (n *Namespace) Settle() {
 	n.t.Helper()

@@ -249,6 +249,26 @@ func Scenarios() []Scenario {
 		},
 		Revisions: 1,
 		Check:     func(f *fixture.Fixture) { f.Expect(f.Story()).To(ContainElement(fixture.Containing("Handing volume"))) },
+	}, {
+		Name: "delete-stuck-pod", Allow: "delete-stuck-pod", From: harness.Templates(charts.Workload("StatefulSet", "db")),
+		Prepare: func(f *fixture.Fixture, s *Scenario) {
+			f.LeavePodStuck()
+			f.Publish(s.From, fixture.BriefWait)
+			f.WaitStalled()
+		},
+		Begin: func(*fixture.Fixture) {}, Revisions: 1,
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Story()).To(ContainElement(fixture.Containing("Deleted Pod", "/db-0")))
+		},
+	}, {
+		Name: "retry-release", Allow: "retry-release", From: harness.Templates(charts.Service("peers")),
+		Prepare: func(f *fixture.Fixture, _ *Scenario) {
+			f.Publish(harness.Templates(charts.Service("peers", charts.Headless)))
+			f.WaitStalled()
+			f.Kubectl("delete", "service", "peers")
+		},
+		Begin: func(*fixture.Fixture) {}, Revisions: 1,
+		Check: func(f *fixture.Fixture) { f.Expect(f.Service("peers").Spec.ClusterIP).To(Equal("None")) },
 	}}
 }
 

@@ -60,7 +60,11 @@ func (p *play) run(t *testing.T) {
 	p.setUp(t)
 	stopWatching := watchPods(t.Context(), p.Release)
 	p.commit.blocked, p.commit.edition = true, 1
-	p.Publish(p.scenario.chart(p.commit))
+	p.Publish(p.scenario.chart(p.commit), p.scenario.upgrade...)
+	if p.scenario.stalled != nil {
+		p.WaitStalled()
+		p.scenario.stalled(p.Fixture)
+	}
 	p.start()
 
 	v, stuck, reports := p.comeToRest()

@@ -18,6 +18,8 @@ type scenario struct {
 	// helm is set where only one Helm meets the blocker.
 	helm  harness.Helm
 	edits []harness.Edit
+	// upgrade are the edits that come with the upgrade.
+	upgrade []harness.Edit
 	// writes is about how many the plan makes if it is left alone. It only spreads the moves.
 	writes    int
 	templates func(commit) []string
@@ -40,6 +42,8 @@ type scenario struct {
 	// localise fits a copy of the scenario to one release, before its install. prepare comes after that.
 	localise func(*scenario, *fixture.Fixture)
 	prepare  func(*fixture.Fixture)
+	// stalled, if set, comes after the upgrade has failed, and before the controller starts.
+	stalled func(*fixture.Fixture)
 	// repair is set where a person would not delete the blocker.
 	repair func(*fixture.Fixture)
 	// heir takes the blocker's place in the upgrade.

@@ -86,6 +86,18 @@ var stalls = []*scenario{{
 	prepare: func(f *fixture.Fixture) {
 		f.Apply(charts.Edited(charts.ConfigMap("found", "a"), "name: found", "name: found, labels: {by: hand}"))
 	},
+}, {
+	name: "delete-stuck-pod", writes: 22, blocker: ref{"Pod", "db-0"}, field: "metadata.uid", viewed: corev1.SchemeGroupVersion.WithKind("Pod"),
+	templates: func(c commit) []string { return []string{c.stamp(charts.Workload("StatefulSet", "db"), "db")} },
+	prepare:   (*fixture.Fixture).LeavePodStuck,
+	upgrade:   []harness.Edit{fixture.BriefWait},
+	repair:    func(f *fixture.Fixture) { f.Kubectl("delete", "pod", "db-0", "--ignore-not-found") },
+}, {
+	name: "retry-release", writes: 16, blocker: ref{"Service", "peers"}, field: "spec.clusterIP",
+	templates: func(c commit) []string {
+		return []string{c.stamp(charts.Service("peers", c.pick("", charts.Headless)), "peers")}
+	},
+	stalled: func(f *fixture.Fixture) { f.Kubectl("delete", "service", "peers") },
 }}
 
 func storedVersions(f *fixture.Fixture, list string) {

@@ -111,9 +111,7 @@ func (h *Home) Identify(ctx context.Context, settings Settings, hr *helmv2.HelmR
 func (id *Identity) Key() string { return fmt.Sprint(id.Flags, id.flagErr, id.Warnings) }
 
 // ActsAsFlux reports whether our requests have the very identity of helm-controller's, and not each controller's own.
-func (id *Identity) ActsAsFlux() bool {
-	return id.release.Spec.KubeConfig != nil || id.release.Spec.ServiceAccountName != "" || id.DefaultServiceAccount != ""
-}
+func (id *Identity) ActsAsFlux() bool { return id.actsAsFlux(id.release) }
 
 // ControllerFlags returns all the flags of the helm-controller that serves the release.
 func (id *Identity) ControllerFlags(ctx context.Context) (flags.Set, error) {

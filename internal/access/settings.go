@@ -43,7 +43,12 @@ func (s Settings) Request(hr *helmv2.HelmRelease, cluster kube.Cluster) remediat
 		Cluster: cluster, Owner: flux.Owner(hr), Release: flux.Release(hr), Mover: s.Mover, Drivers: s.Drivers, Terms: policy.TermsOf(hr),
 		MigrateClaims: policy.MigratesClaims(hr), KeepClaims: policy.KeepsClaims(hr), Uninstall: s.Uninstall(hr), RetriesOnResume: flux.RetriesOnResume(hr),
 		RecreateKinds: s.RecreateKinds, Drift: flux.IsDrifted(hr), Pins: s.Pins, Permitted: s.Permitted, OtherIdentity: s.DiagnoseOnly,
+		Conduct: remediate.Conduct{ActsAsFlux: s.actsAsFlux(hr)},
 	}
+}
+
+func (s Settings) actsAsFlux(hr *helmv2.HelmRelease) bool {
+	return hr.Spec.KubeConfig != nil || hr.Spec.ServiceAccountName != "" || s.DefaultServiceAccount != ""
 }
 
 // Uninstall reports which failures make Flux uninstall a release.

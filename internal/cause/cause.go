@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // Reason is the sort of a cause. Scripts may rely on it, so a released one never changes.
@@ -128,6 +129,8 @@ type Diagnosis struct {
 	Risks []string
 	// Unseen says what could not be read, and why.
 	Unseen []string
+	// Standstill is what a plan could do about the causes.
+	Standstill remediate.Standstill
 
 	retry Command
 }

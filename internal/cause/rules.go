@@ -214,7 +214,7 @@ func (f *facts) judge() *Diagnosis {
 		})
 	}
 	found = merged(found)
-	d := &Diagnosis{Causes: found[:min(len(found), maxCauses)], Unseen: f.unseen, retry: f.retry()}
+	d := &Diagnosis{Causes: found[:min(len(found), maxCauses)], Unseen: f.unseen, Standstill: f.standstill(found), retry: f.retry()}
 	offersRetry := slices.ContainsFunc(d.Causes, func(c Cause) bool {
 		return c.Reason == Blocker || slices.ContainsFunc(c.Commands, func(c Command) bool { return c.Line() == f.retry().Line() })
 	})

@@ -7,23 +7,19 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-func revisionOf(pod *corev1.Pod) string { return pod.Labels[appsv1.StatefulSetRevisionLabel] }
-
 // abandonedPod is for a pod that its StatefulSet waits for, although the set has moved on to another template.
 func abandonedPod(s *suspect) *Cause {
 	set, pod := s.statefulSet(), s.pod
-	if set == nil || set.Status.ObservedGeneration != set.Generation || set.Status.UpdateRevision == "" || revisionOf(pod) == set.Status.UpdateRevision ||
-		pod.DeletionTimestamp != nil || kube.PodEnded(pod) || kube.PodReady(pod) && !s.flaps(pod) || !wouldBeUpdated(set, pod) || s.own == nil || outlasts(s, &set.Spec.Template.Spec) {
+	if set == nil || !kube.IsLeftBehind(set, pod) || kube.PodReady(pod) && !s.flaps(pod) || s.own == nil || outlasts(s, &set.Spec.Template.Spec) {
 		return nil
 	}
 	// If a pod of the new template is in trouble too, deleting an old one could only spread that.
 	if slices.ContainsFunc(s.namespace().podsOf(s.top()), func(other *corev1.Pod) bool {
-		return revisionOf(other) == set.Status.UpdateRevision && !kube.PodReady(other)
+		return kube.RevisionOf(other) == set.Status.UpdateRevision && !kube.PodReady(other)
 	}) {
 		return nil
 	}
@@ -31,28 +27,11 @@ func abandonedPod(s *suspect) *Cause {
 		Reason:  AbandonedPod,
 		Message: fmt.Sprintf("%s is not Ready, and belongs to a revision that StatefulSet %s has left behind. The set waits for it, and never replaces it.", s.ref, set.Name),
 		Evidence: []string{
-			fmt.Sprintf("The pod has revision %s, and the set wants %s.", revisionOf(pod), set.Status.UpdateRevision), s.own.Message,
+			fmt.Sprintf("The pod has revision %s, and the set wants %s.", kube.RevisionOf(pod), set.Status.UpdateRevision), s.own.Message,
 		},
 		Advice:   "Delete the pod. The set creates it again from its current template, with the same claims.",
 		Commands: []Command{on("delete", s.ref)},
 	}
-}
-
-// wouldBeUpdated reports whether a set would create a pod from its newest template, if that pod were deleted.
-func wouldBeUpdated(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
-	position, strategy := int32(kube.Ordinal(pod.Name)-kube.FirstOrdinal(set)), set.Spec.UpdateStrategy
-	switch {
-	case position >= ptr.Deref(set.Spec.Replicas, 1):
-		return false
-	case strategy.Type == appsv1.OnDeleteStatefulSetStrategyType:
-		return true
-	case strategy.RollingUpdate != nil:
-		return position >= ptr.Deref(strategy.RollingUpdate.Partition, 0)
-	case revisionOf(pod) == set.Status.CurrentRevision:
-		return position >= set.Status.CurrentReplicas-1
-	}
-	// Without a partition, the set keeps as many of its lowest pods on the old revision as are on it now.
-	return position >= set.Status.CurrentReplicas || set.Status.CurrentRevision == set.Status.UpdateRevision
 }
 
 // outlasts reports whether a pod's own cause would meet a pod of the new template too, or is not the pod's fault at all.

@@ -35,6 +35,16 @@ func Suspend(hr *helmv2.HelmRelease, remediation string) {
 	controllerutil.AddFinalizer(hr, v1alpha1.Finalizer)
 }
 
+// Unheld returns a release as it would be without our hold, which hides whether Flux is at work or has given up.
+func Unheld(hr *helmv2.HelmRelease) *helmv2.HelmRelease {
+	if Holder(hr) == "" || !hr.Spec.Suspend {
+		return hr
+	}
+	hr = hr.DeepCopy()
+	hr.Spec.Suspend, hr.Generation = false, hr.Status.LastAttemptedGeneration
+	return hr
+}
+
 // SuspendedByUsAlone reports whether a release is suspended, and nobody else has asked for that.
 func SuspendedByUsAlone(hr *helmv2.HelmRelease) bool {
 	return hr.Spec.Suspend && (isManagedOnlyByUs(hr, "spec", "suspend") || IsMarked(hr) && hasNoManager(hr, "spec", "suspend"))

@@ -3,6 +3,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -49,12 +50,19 @@ func (i *Inspector) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediat
 		return &remediate.Plan{}, nil
 	}
 	s, err := i.Site(ctx, hr)
-	if access.IsInDoubt(err) {
+	switch {
+	case err != nil && policy.IsSpeculative(goal, hr):
+		// The diagnosis says what cannot be looked at.
+		return &remediate.Plan{}, nil
+	case access.IsInDoubt(err):
 		return access.PlanInDoubt(hr, goal, err), nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	plan, err := goal.Planner(hr).Plan(ctx, s.request())
+	if errors.Is(err, remediate.ErrUnseen) {
+		plan, err = nil, nil
+	}
 	return s.publish(ctx, plan, err)
 }
 

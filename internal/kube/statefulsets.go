@@ -40,6 +40,32 @@ func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]
 // Ready reports whether the replica has a pod that is Ready, and is not being deleted.
 func (r Replica) Ready() bool { return r.Pod != nil && PodReady(r.Pod) }
 
+// RevisionOf returns the revision of a StatefulSet's pod.
+func RevisionOf(pod *corev1.Pod) string { return pod.Labels[appsv1.StatefulSetRevisionLabel] }
+
+// IsLeftBehind reports whether a set has moved on from the template of a pod that is still there, and would create it from the newer one.
+func IsLeftBehind(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
+	return set.Status.ObservedGeneration == set.Generation && set.Status.UpdateRevision != "" && RevisionOf(pod) != set.Status.UpdateRevision &&
+		pod.DeletionTimestamp == nil && !PodEnded(pod) && wouldBeUpdated(set, pod)
+}
+
+// wouldBeUpdated reports whether a set would create a pod from its newest template, if that pod were deleted.
+func wouldBeUpdated(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
+	position, strategy := int32(Ordinal(pod.Name)-FirstOrdinal(set)), set.Spec.UpdateStrategy
+	switch {
+	case position >= ptr.Deref(set.Spec.Replicas, 1):
+		return false
+	case strategy.Type == appsv1.OnDeleteStatefulSetStrategyType:
+		return true
+	case strategy.RollingUpdate != nil:
+		return position >= ptr.Deref(strategy.RollingUpdate.Partition, 0)
+	case RevisionOf(pod) == set.Status.CurrentRevision:
+		return position >= set.Status.CurrentReplicas-1
+	}
+	// Without a partition, the set keeps as many of its lowest pods on the old revision as are on it now.
+	return position >= set.Status.CurrentReplicas || set.Status.CurrentRevision == set.Status.UpdateRevision
+}
+
 // DeletesClaims reports whether a StatefulSet makes itself the owner of its claims.
 func DeletesClaims(set *appsv1.StatefulSet) bool {
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy

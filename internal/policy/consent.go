@@ -181,7 +181,7 @@ func whyApprovalNeeded(plan *v1alpha1.Plan) string {
 	switch {
 	case GoalOf(plan).IsRequested():
 		return "does not cover a " + string(plan.Goal())
-	case plan.Drift && plan.LaggingClaims:
+	case plan.Drift && (plan.LaggingClaims || IsForStandstill(plan)):
 		return "does not cover a plan that would undo a change that was made by hand"
 	case plan.Drift:
 		return "is for failed upgrades, and this plan would undo a change that was made in the cluster"

@@ -7,12 +7,13 @@ import (
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
-// Upgrade is the goal of unblocking an install, an upgrade or a drift correction that the API server has refused.
+// Upgrade is the goal of unblocking an install, an upgrade or a drift correction that has failed.
 type Upgrade struct{}
 
 func (Upgrade) String() string { return string(v1alpha1.GoalUpgrade) }
@@ -26,14 +27,14 @@ func (Upgrade) IsRequested() bool { return false }
 // RetriesUpgrade implements Goal.
 func (Upgrade) RetriesUpgrade() bool { return true }
 
-// IsWorthPlanning checks only the release's conditions, so that unrelated failures cost no dry run.
+// IsWorthPlanning checks only the release's conditions, so that a release that has not failed costs no request.
 func (Upgrade) IsWorthPlanning(hr *helmv2.HelmRelease) bool {
-	return flux.IsRefused(hr) && remediate.Suspicious(flux.Failure(hr))
+	return MayHaveBlocker(hr) || cause.MayStandStill(hr)
 }
 
 // Planner implements Goal.
 func (Upgrade) Planner(hr *helmv2.HelmRelease) remediate.Goal {
-	return remediate.Upgrade{Failure: flux.Failure(hr)}
+	return remediate.Upgrade{Failure: flux.Failure(hr), Attempting: flux.IsAttempting(flux.Unheld(hr)), Survey: cause.Survey(hr)}
 }
 
 // Key is empty, because an upgrade's plan depends on nothing but the failure.
@@ -56,12 +57,15 @@ func (Upgrade) Outcome(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatu
 	if deployed == nil || !flux.IsReady(hr) {
 		return ""
 	}
+	outcome := fmt.Sprintf("the release is Ready on revision %d, chart %s", deployed.Version, deployed.VersionedChartName())
+	if Uses(&status.Plan, v1alpha1.RetryRelease) {
+		return outcome
+	}
 	var repaired []string
 	for _, b := range status.Blockers {
 		repaired = append(repaired, b.Kind+" "+b.Name)
 	}
-	return fmt.Sprintf("the release is Ready on revision %d, chart %s. Repaired: %s",
-		deployed.Version, deployed.VersionedChartName(), kube.Shorten(strings.Join(repaired, ", "), 250))
+	return outcome + ". Repaired: " + kube.Shorten(strings.Join(repaired, ", "), 250)
 }
 
 // RulesOut is always false, because an upgrade's plan starts from a failure and not from a person's request.

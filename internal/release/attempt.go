@@ -19,6 +19,21 @@ func (h *History) Newest() (*Target, error) {
 	return nil, UnusableError("Helm's storage holds no install or upgrade of " + h.ref.Name)
 }
 
+// Underway returns the target of the upgrade that Helm is working on, with the history that this upgrade has started from.
+func (h *History) Underway() (*Target, error) {
+	if len(h.records) > 1 && h.records[0].status() == "pending-upgrade" {
+		rev, err := h.records[0].read()
+		if err != nil {
+			return nil, err
+		}
+		if before := *h; rev.Chart.Metadata.Version == h.ref.ChartVersion {
+			before.records = h.records[1:]
+			return before.targetOf(h.records[0], rev)
+		}
+	}
+	return nil, UnusableError("Helm's storage holds no upgrade of " + h.ref.Name + " that is under way")
+}
+
 func (h *History) targetOf(r *record, rev *revision) (*Target, error) {
 	wanted, err := Parse(rev.Manifest, h.ref.Namespace)
 	if err != nil {

@@ -24,22 +24,28 @@ var ErrUnmergeable = errors.New("the chart's object cannot be merged with the li
 
 // DryRun returns the API server's answer to the update that Helm would send.
 func (m Method) DryRun(ctx context.Context, c client.Writer, obj Object, live *unstructured.Unstructured) error {
+	_, err := m.Outcome(ctx, c, obj, live)
+	return err
+}
+
+// Outcome is DryRun, and also returns the object as the update would leave it.
+func (m Method) Outcome(ctx context.Context, c client.Writer, obj Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	want := obj.Want.DeepCopy()
 	switch m {
 	case ServerSideApply:
-		return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(want), helmManager, client.ForceOwnership, client.DryRunAll)
+		return want, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(want), helmManager, client.ForceOwnership, client.DryRunAll)
 	case Replace:
 		want.SetResourceVersion(live.GetResourceVersion())
-		return c.Update(ctx, want, helmManager, client.DryRunAll)
+		return want, c.Update(ctx, want, helmManager, client.DryRunAll)
 	}
 	patchType, patch, err := clientSidePatch(obj, live)
 	if err != nil {
-		return ErrUnmergeable
+		return nil, ErrUnmergeable
 	}
 	if string(patch) == "{}" {
-		return nil
+		return live, nil
 	}
-	return c.Patch(ctx, want, client.RawPatch(patchType, patch), helmManager, client.DryRunAll)
+	return want, c.Patch(ctx, want, client.RawPatch(patchType, patch), helmManager, client.DryRunAll)
 }
 
 // DryRunHook returns the API server's answer to a hook under server-side apply, for which Helm overrides no conflict.

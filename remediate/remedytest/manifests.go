@@ -57,6 +57,11 @@ func Workload(kind, name, tier, spec string, claims ...string) string {
 // Web returns the Deployment "web", of one pod that mounts the claims.
 func Web(claims ...string) string { return Workload("Deployment", "web", "old", "", claims...) }
 
+// Database returns the StatefulSet "db", whose pods run an image and mount the claims.
+func Database(image, spec string, claims ...string) string {
+	return strings.Replace(Workload("StatefulSet", "db", "old", spec, claims...), "image: main", "image: "+image, 1)
+}
+
 // Templates returns a StatefulSet's spec with claim templates.
 func Templates(class, size string, names ...string) string {
 	var all []string

@@ -18,7 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Remedy is one way of getting an object out of a goal's way. Every remedy has a Name, Explain, Plan and Steps.
+// Remedy is one way of getting an object out of a goal's way. Every remedy has a Name and a Plan.
 // It comes by its blockers through any of Kinds, Examine, Detect and Locate. Only its steps change the cluster.
 type Remedy struct {
 	// Name is the word by which users allow the remedy.
@@ -36,15 +36,15 @@ type Remedy struct {
 	// Suspects reports whether a failure's message is reason enough to run Detect.
 	// It is nil if the message would lead to a look at the cluster anyway.
 	Suspects func(failure string) bool
-	// Locate returns the blocker for an object that a user has named, where nothing has failed.
+	// Locate returns the blocker for an object that a user or a cause has named, where nothing is refused.
 	Locate func(context.Context, *Draft, client.ObjectKey) (*Blocker, error)
 
-	// Explain says what error text alone tells about a refusal.
+	// Explain says what error text alone tells about a refusal. A remedy that cures no refusal needs none.
 	Explain func(message.Refusal) Explanation
 	// Plan adds a blocker's repair to the draft, and returns its impact. If the remedy would not work,
 	// Plan says why and what to change, in an error from step.Failf or in the blocker's Advice.
 	Plan func(context.Context, *Draft, *Blocker) (string, error)
-	// Steps returns the steps for work that Plan has frozen, in this version or an earlier one.
+	// Steps returns the steps for work that Plan has frozen, in this version or an earlier one. It is nil if Plan adds no work.
 	Steps func(work json.RawMessage, setup Setup) ([]step.Step, error)
 }
 

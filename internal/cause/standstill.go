@@ -1,0 +1,112 @@
+package cause
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/remediate"
+)
+
+// LookTime bounds how long one release's look takes a worker.
+const LookTime = 20 * time.Second
+
+// MayStandStill reports whether a release's last attempt has failed, and nothing else keeps Flux from another.
+// After an uninstall, a retry would be an install, for which no plan is made.
+func MayStandStill(hr *helmv2.HelmRelease) bool {
+	hr = flux.Unheld(hr)
+	return flux.IsRefused(hr) && !flux.IsDrifted(hr) && hr.DeletionTimestamp == nil && flux.NotCurrent(hr) == "" &&
+		!conditions.HasAnyReason(hr, helmv2.RemediatedCondition, helmv2.UninstallSucceededReason, helmv2.UninstallFailedReason)
+}
+
+// Survey returns the look by which the planner finds a release's standstill. It sees through our own hold.
+func Survey(hr *helmv2.HelmRelease) func(context.Context, remediate.Request) (remediate.Standstill, error) {
+	return func(ctx context.Context, request remediate.Request) (remediate.Standstill, error) {
+		if !MayStandStill(hr) {
+			return remediate.Standstill{}, nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, LookTime)
+		defer cancel()
+		d := Look(ctx, Request{Release: flux.Unheld(hr), Cluster: request.Cluster.Client, ActsAsFlux: request.ActsAsFlux, Now: time.Now()})
+		if len(d.Unseen) > 0 {
+			return d.Standstill, fmt.Errorf("%w. %s", remediate.ErrUnseen, d.Unseen[0])
+		}
+		return d.Standstill, nil
+	}
+}
+
+// standstill says what a remedy could do about the causes. It asks for more certainty than advice to a person does.
+func (f *facts) standstill(causes []Cause) remediate.Standstill {
+	if f.attempt == nil || len(f.unseen) > 0 || !MayStandStill(f.hr) {
+		return remediate.Standstill{}
+	}
+	found := remediate.Standstill{
+		Revision: f.attempt.Attempt.Revision, Inputs: flux.AttemptedInputs(f.hr), Underway: f.isUnderWay(), Applied: f.endedInWait() && !f.undone,
+	}
+	switch {
+	case causes[0].Reason == Passed:
+		found.Passed = kube.Sentences(causes[0].Message, f.cleared)
+	case f.isUnderWay(), f.endedInWait() && !flux.IsAttempting(f.hr):
+		for _, s := range f.suspects {
+			found.Pods = append(found.Pods, s.stuckPods()...)
+		}
+	}
+	return found
+}
+
+// stuckPods returns a StatefulSet's pods that are not Ready, provided that deleting them is all that the set needs.
+func (s *suspect) stuckPods() (pods []client.ObjectKey) {
+	if s.topic != aboutObject || s.hook != nil || len(s.parts) >= maxPods || s.first(aboutObject) != nil {
+		return nil
+	}
+	for _, part := range s.parts {
+		if part.recalled {
+			continue
+		}
+		if part.topic != aboutPod || abandonedPod(part) == nil || part.mayBeStarting() || !part.isMendedByAttempt() {
+			return nil
+		}
+		pods = append(pods, client.ObjectKeyFromObject(part.pod))
+	}
+	// A set creates no pod while a lower one is not Ready.
+	slices.SortFunc(pods, func(a, b client.ObjectKey) int { return kube.Ordinal(a.Name) - kube.Ordinal(b.Name) })
+	return pods
+}
+
+// mayBeStarting reports whether a pod runs, and has had less time than Flux would give it. A database may be in the middle of its recovery.
+func (s *suspect) mayBeStarting() bool {
+	return (s.own.Reason == ProbeFailing || s.own.Reason == StillRunning) && s.now.Sub(s.condition(corev1.PodReady).LastTransitionTime.Time) < s.timeout()
+}
+
+// isMendedByAttempt reports whether the attempt's own template does away with a pod's fault. After a rollback, and early in
+// an attempt, the set has another template, and the attempt may well be the one that has made the pod.
+func (s *suspect) isMendedByAttempt() bool {
+	if !s.undone && !s.isUnderWay() {
+		return true
+	}
+	template := kube.Decode[corev1.PodTemplateSpec](kube.Value(s.top().object.Want, "spec.template"))
+	differs := slices.Contains([]Reason{MissingReference, OutOfMemory, Unschedulable}, s.own.Reason)
+	for key, value := range template.Annotations {
+		differs = differs || s.pod.Annotations[key] != value
+	}
+	for _, containers := range [][]corev1.Container{template.Spec.InitContainers, template.Spec.Containers} {
+		for i, c := range containers {
+			was := specOf(&s.pod.Spec, c.Name)
+			differs = differs || c.Image != was.Image || !slices.Equal(c.Command, was.Command) || !slices.Equal(c.Args, was.Args) ||
+				slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.ValueFrom == nil && !slices.Contains(was.Env, v) })
+			if c.ImagePullPolicy == "" {
+				// A manifest lacks the API server's defaults.
+				containers[i].ImagePullPolicy = was.ImagePullPolicy
+			}
+		}
+	}
+	return differs && !outlasts(s, &template.Spec)
+}

@@ -1,0 +1,198 @@
+package remediate_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+// surveyed returns a release that is planned for as the controller does.
+func surveyed(t *testing.T, manifest string, edits ...apitest.Edit) *remedytest.Run {
+	r := remedytest.Installed(t, manifest, edits...)
+	r.Diagnose = func(ctx context.Context, request remediate.Request, _ string) (*remediate.Plan, error) {
+		hr := r.Release.Get()
+		request.Uninstall = flux.Uninstall(hr, false)
+		return policy.Upgrade{}.Planner(hr).Plan(ctx, request)
+	}
+	return r
+}
+
+// broken returns a release whose upgrade to an absent image has timed out.
+func broken(t *testing.T, spec string) *remedytest.Run {
+	r := surveyed(t, remedytest.Database("main", spec))
+	timeOut(r, remedytest.Database(apitest.AbsentImage, spec), 1)
+	return r
+}
+
+func timeOut(r *remedytest.Run, manifest string, stuck int) {
+	r.Release.TimeOut(manifest)
+	r.NS.AwaitStuckPods(stuck)
+}
+
+func podOf(r *remedytest.Run, name string) *corev1.Pod { return apitest.Get[corev1.Pod](r.NS, name) }
+
+func isMended(pod client.Object) bool { return pod.(*corev1.Pod).Spec.Containers[0].Image == "mended" }
+
+// twiceStuck has a plan for both pods of a set.
+func twiceStuck(t *testing.T) *remedytest.Run {
+	r := broken(t, "replicas: 2")
+	r.Expect(r.NS.Client.Delete(t.Context(), podOf(r, "db-0"))).To(Succeed())
+	timeOut(r, remedytest.Database("mended", "replicas: 2"), 2)
+	r.Expect(r.Look()).To(HaveField("Remedies", "delete-stuck-pod"))
+	return r
+}
+
+func TestStuckPodsGoOneAtATime(t *testing.T) {
+	r := twiceStuck(t)
+	expectPinned(r, "step-ids-of-stuck-pods.txt")
+	second, resume := podOf(r, "db-1"), r.NS.Pause(apitest.Ready)
+	r.Until(func(*step.Pause) bool { return len(r.NS.Pods(apitest.Named("db-0"), isMended)) > 0 })
+	r.Expect(r.Status.Message).To(ContainSubstring("pod db-0 to be Ready"))
+	r.Expect(podOf(r, "db-1")).To(Equal(second))
+	r.ExpectFailure("delete-stuck-pod/Pod/"+r.NS.Name+"/db-1", "db-0 is being replaced, or is new and not Ready")
+	resume()
+	r.Finish()
+	r.Expect(r.NS.Pods(isMended)).To(HaveLen(2))
+}
+
+func TestNewPodThatFailsSparesTheOthers(t *testing.T) {
+	r := twiceStuck(t)
+	second := podOf(r, "db-1")
+	r.NS.Pause(apitest.Ready)
+	r.Until(func(*step.Pause) bool { return len(r.NS.Pods(isMended)) > 0 })
+	r.Until(func(*step.Pause) bool { return true })
+	r.Clock.Step(2 * remedytest.StepLimit)
+	r.Expect(r.Play()).To(BeEmpty())
+	r.Expect(r.Status.Run.Stop).To(HaveField("Phase", v1alpha1.PhaseFailed))
+	r.Expect(podOf(r, "db-1")).To(Equal(second))
+}
+
+func TestStuckPodIsJudgedAgainBeforeItIsDeleted(t *testing.T) {
+	r := broken(t, "replicas: 2")
+	r.Expect(r.Look()).To(BeNil(), "the set still wants that pod")
+	timeOut(r, remedytest.Database("mended", "replicas: 2"), 1)
+	r.Expect(r.Look().Blockers).To(ConsistOf(HaveField("Name", "db-1")))
+	stuck, good := podOf(r, "db-1"), apitest.Get[appsv1.StatefulSet](r.NS, "db")
+	for why, change := range map[string]func(*appsv1.StatefulSet){
+		"does not belong": func(s *appsv1.StatefulSet) { s.Labels[kube.NameLabel] = "other" },
+		"OnDelete": func(s *appsv1.StatefulSet) {
+			s.Spec.UpdateStrategy = appsv1.StatefulSetUpdateStrategy{Type: "OnDelete"}
+		},
+		"newer template": func(s *appsv1.StatefulSet) { s.Spec.Template.Spec.Containers[0].Image = apitest.AbsentImage },
+	} {
+		apitest.Change(r.NS, "db", change)
+		r.NS.AwaitStuckPods(1)
+		r.ExpectFailure("delete-stuck-pod", why)
+		r.Expect(r.Look()).To(BeNil(), why)
+		apitest.Change(r.NS, "db", func(s *appsv1.StatefulSet) { s.Labels, s.Spec = good.Labels, good.Spec })
+	}
+
+	// With a lower pod that is not Ready, the set leaves this one alone.
+	r.NS.Pause(apitest.Ready)
+	setReady(r, "db-0", corev1.ConditionFalse, 0)
+	r.NS.AwaitStuckPods(1)
+	setReady(r, "db-1", corev1.ConditionTrue, 0)
+	r.Expect(r.Do("delete-stuck-pod").Message).To(ContainSubstring("it has become Ready"))
+	r.Expect(podOf(r, "db-1")).To(And(HaveField("UID", stuck.UID), HaveField("DeletionTimestamp", BeNil())))
+}
+
+// setReady overrules the node, which must be paused.
+func setReady(r *remedytest.Run, name string, status corev1.ConditionStatus, ago time.Duration) {
+	pod, since := podOf(r, name), time.Now().Add(-ago)
+	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: status, LastTransitionTime: metav1.NewTime(since)}}
+	r.Expect(r.NS.Client.Status().Update(context.Background(), pod)).To(Succeed())
+}
+
+func TestPodThatMayBeStartingGetsFluxsTimeout(t *testing.T) {
+	const probe = ", readinessProbe: {tcpSocket: {port: 80}}"
+	r := surveyed(t, remedytest.Database("main"+probe, ""))
+	r.NS.Pause(apitest.Ready)
+	pod := podOf(r, "db-0")
+	pod.Status.ContainerStatuses[0].Ready = false
+	r.Expect(r.NS.Client.Status().Update(t.Context(), pod)).To(Succeed())
+	setReady(r, "db-0", corev1.ConditionFalse, 0)
+	r.NS.Eventually("the set to notice", func(g Gomega) {
+		g.Expect(apitest.Get[appsv1.StatefulSet](r.NS, "db").Status.ReadyReplicas).To(BeZero())
+	})
+	timeOut(r, remedytest.Database("mended"+probe, ""), 0)
+	r.Expect(r.Look()).To(BeNil())
+	setReady(r, "db-0", corev1.ConditionFalse, 6*time.Minute)
+	r.Expect(r.Look()).To(HaveField("Remedies", "delete-stuck-pod"))
+}
+
+func TestNoPodIsDeletedTowardsARollback(t *testing.T) {
+	r := broken(t, "")
+	rollBack := func() {
+		r.Release.RollBack()
+		hr := r.Release.Get()
+		conditions.MarkFalse(hr, helmv2.RemediatedCondition, helmv2.RollbackFailedReason, "context deadline exceeded")
+		r.Expect(r.NS.Client.Status().Update(t.Context(), hr)).To(Succeed())
+		r.NS.AwaitStuckPods(1)
+	}
+	rollBack()
+	r.Expect(r.Look()).To(BeNil(), "the retry would bring the same pod back")
+	timeOut(r, strings.Replace(remedytest.Database(apitest.AbsentImage, ""), "name: main", "name: main, args: [other]", 1), 1)
+	rollBack()
+	r.Expect(r.Look()).To(BeNil(), "the image is still absent")
+	timeOut(r, remedytest.Database("mended", ""), 1)
+	rollBack()
+	r.Expect(r.Look()).To(HaveField("Remedies", "delete-stuck-pod"))
+}
+
+func TestPodThatKeepsADeletedClaimStays(t *testing.T) {
+	r := surveyed(t, remedytest.Database("main", ""))
+	r.NS.Create(remedytest.Claim("data", corev1.ReadWriteOnce, ""))
+	timeOut(r, remedytest.Database(apitest.AbsentImage, "", "data"), 1)
+	timeOut(r, remedytest.Database("mended", ""), 1)
+	r.Expect(r.Look().Blocked()).To(BeFalse())
+	r.Expect(r.NS.Client.Delete(t.Context(), apitest.Get[corev1.PersistentVolumeClaim](r.NS, "data"))).To(Succeed())
+	r.ExpectFailure("delete-stuck-pod", "claim data is being deleted")
+	r.Look()
+	r.ExpectBlocked("claim data is being deleted")
+}
+
+func TestRetryTellsOfAChangeByHand(t *testing.T) {
+	t.Parallel()
+	for name, method := range map[string]apitest.Edit{"patch": func(*helmv2.HelmRelease) {}, "apply": apitest.ServerSide} {
+		t.Run(name, func(t *testing.T) {
+			// The server stores both the Secret and the quantity in another form.
+			chart := remedytest.Sealed("Secret", "a") + remedytest.Service("") + remedytest.Database("main, resources: {requests: {cpu: '0.5'}}", "")
+			r := surveyed(t, chart, method, apitest.Annotation(v1alpha1.AllowAnnotation, "retry-release"))
+			r.Release.TimeOut(chart)
+			plain := r.Look()
+			r.Expect(policy.ConsentTo(r.Release.Get(), plain)).To(Equal(v1alpha1.AllowAnnotation), "%+v", plain)
+
+			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Spec.Selector["app"] = "fallback" })
+			changed := r.Look()
+			r.Expect(changed.Warnings).To(ConsistOf(ContainSubstring("in Service " + r.NS.Name + "/peers.")))
+			r.Expect(changed.PlanID).NotTo(Equal(plain.PlanID))
+			r.Expect(policy.ConsentTo(r.Release.Get(), changed)).To(BeEmpty())
+		})
+	}
+}
+
+func TestNoRetryWhereAFailureWouldUninstall(t *testing.T) {
+	r := surveyed(t, remedytest.Web(), func(hr *helmv2.HelmRelease) {
+		hr.Spec.Upgrade = &helmv2.Upgrade{Remediation: &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}}
+	})
+	r.Release.TimeOut(remedytest.Web())
+	r.Expect(r.Look().Problems).To(ConsistOf(HavePrefix("If the retry failed, Flux would uninstall the release:")))
+}
