@@ -13,16 +13,25 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 )
 
-func TestRunningPlanComesFirstAfterARestart(t *testing.T) {
+func TestRestartAndAbortPutAPlanFirst(t *testing.T) {
 	r := failedService(t, allowAll)
 	r.start()
-	queue := priorityqueue.New[reconcile.Request](t.Name())
-	defer queue.ShutDown()
-	queue.Add(reconcile.Request{NamespacedName: client.ObjectKey{Name: "failing"}})
-	putRunningFirst(t.Context(), event.CreateEvent{Object: r.plan()}, queue)
-	r.Eventually(queue.Len).Should(Equal(2))
-	first, _ := queue.Get()
-	r.Expect(first.NamespacedName).To(Equal(r.release.Key))
+	aborted := r.plan()
+	aborted.Spec.Abort = true
+	for _, put := range []func(queue){
+		func(q queue) { putRunningFirst(t.Context(), event.CreateEvent{Object: r.plan()}, q) },
+		func(q queue) {
+			putAbortFirst(t.Context(), event.UpdateEvent{ObjectOld: r.plan(), ObjectNew: aborted}, q)
+		},
+	} {
+		q := priorityqueue.New[reconcile.Request](t.Name())
+		t.Cleanup(q.ShutDown)
+		q.Add(reconcile.Request{NamespacedName: client.ObjectKey{Name: "failing"}})
+		put(q)
+		r.Eventually(q.Len).Should(Equal(2))
+		first, _ := q.Get()
+		r.Expect(first.NamespacedName).To(Equal(r.release.Key))
+	}
 }
 
 func TestPlanThatWaitsForFluxKeepsItsPlaceInTheQueue(t *testing.T) {

@@ -88,7 +88,7 @@ func (s followStage) run(ctx context.Context) error {
 	}
 	env.Cluster = clients.Cluster
 	follower := remediate.Follower{
-		Env: env, Release: flux.Release(hr), Asked: policy.TermsOf(hr).Moves, AwaitsRetry: awaitsRetry(hr, running), Deleted: deleted,
+		Env: env, Release: flux.Release(hr), Asked: policy.MovesToKeep(hr), AwaitsRetry: awaitsRetry(hr, running), Deleted: deleted,
 		Ready: flux.IsReady(hr), Busy: deleted || flux.IsAttempting(hr) || flux.IsReconciling(hr) || !flux.IsIdle(hr),
 		Emit: func(ctx context.Context, e event.Event) error { return s.events.Emit(ctx, hr, e) },
 	}

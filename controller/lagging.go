@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,7 +24,7 @@ func (s proposeStage) rest(ctx context.Context) (policy.Goal, error) {
 	if err := s.dismiss(ctx, waiting, "the release no longer fails"); err != nil || p.Running() != nil {
 		return nil, err
 	}
-	why, settled := goal.Unwanted(p.Release), policy.KeepsClaims(p.Release)
+	why, settled := cmp.Or(goal.Unwanted(p.Release), "no annotation asks for it any more"), policy.KeepsClaims(p.Release)
 	if p.WantsClaims() {
 		plan, known, err := s.planner.current(ctx, goal)
 		if !known {

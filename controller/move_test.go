@@ -293,6 +293,8 @@ func TestArmedVolumeFollowsAnUpgradeThatDoesNotStall(t *testing.T) {
 		m.restart()
 		m.runsOn("app", m.volumes["data"])
 		m.expectOver(map[string]string{"app": m.volumes["data"]})
+		m.Expect(m.lookAgain()).To(inPhase(v1alpha1.PhaseSucceeded), "a move that is over is no slip")
+		m.Expect(withCommandLine(m.rig).run("status", "app")).To(ContainSubstring("is over. Take the annotation off"))
 	})
 }
 
@@ -351,6 +353,7 @@ func TestPreviewTrustsNoMoveThatWouldNotHappen(t *testing.T) {
 
 	m.release.Update(allowMoves)
 	m.arm("data=app")
+	m.release.Update(allowing(""))
 	const pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: main, image: main}], " +
 		"volumes: [{name: app, persistentVolumeClaim: {claimName: app}}]}}\n"
 	for _, upgrade := range []string{heir + recreating("other"), heir + pod} {
@@ -358,6 +361,8 @@ func TestPreviewTrustsNoMoveThatWouldNotHappen(t *testing.T) {
 	}
 	larger := strings.Replace(heir, "1Gi", "2Gi", 1) + recreating("app") + withAddress
 	m.Expect(m.preview(larger).Summary.Outages).To(ConsistOf(ContainSubstring("they need PersistentVolumeClaim " + m.ns.Name + "/app")))
+	m.release.FailUpgrade(larger)
+	m.ns.Eventually("the outage", func(g Gomega) { g.Expect(m.lookAgain().Outages).To(ConsistOf(HavePrefix("No pod is ready"))) })
 
 	m.release.Update(func(hr *helmv2.HelmRelease) {
 		hr.Spec.Upgrade = &helmv2.Upgrade{Remediation: &helmv2.UpgradeRemediation{Retries: 1, Strategy: new(helmv2.UninstallRemediationStrategy)}}
@@ -456,4 +461,21 @@ func TestCommitThatEndsTheStallErasesNoVolumeOfAWaitingMove(t *testing.T) {
 			m.Expect(apitest.Get[corev1.PersistentVolume](m.ns, m.volumes["data"]).Spec.PersistentVolumeReclaimPolicy).To(Equal(corev1.PersistentVolumeReclaimRetain))
 		})
 	}
+}
+
+func TestSlipsInTheAnnotationAreTold(t *testing.T) {
+	m := installForMove(t, exclusiveClaim, allowMoves, moving("app=data"))
+	a := withCommandLine(m.rig)
+	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("If the names are swapped, write data=app")))
+	m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(ContainSubstring(`: "data=app"`)))
+
+	m.arm("data=app")
+	m.release.Update(moving("data=app; other=next"))
+	m.reconcile()
+	m.Expect(m.claims()).To(HaveEach(HaveField("DeletionTimestamp", BeNil())))
+	m.Expect(m.claims()).To(HaveLen(2))
+	m.Expect(a.run("status", "app")).To(ContainSubstring("is armed. Run check"))
+	m.release.Update(moving(""))
+	m.expectOver(m.volumes)
+	m.Expect(a.run("status", "app")).To(ContainSubstring("not armed"))
 }

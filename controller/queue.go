@@ -40,6 +40,13 @@ func putAskedFirst(_ context.Context, e ctrlevent.UpdateEvent, q queue) {
 	}
 }
 
+// putAbortFirst does the same for an abort.
+func putAbortFirst(ctx context.Context, e ctrlevent.UpdateEvent, q queue) {
+	if e.ObjectNew.(*v1alpha1.Remediation).Spec.Abort && !e.ObjectOld.(*v1alpha1.Remediation).Spec.Abort {
+		enqueue(q, asked, releaseOf(ctx, e.ObjectNew)...)
+	}
+}
+
 // putRunningFirst resumes running plans first after a restart, since they may have stopped an application.
 func putRunningFirst(ctx context.Context, e ctrlevent.CreateEvent, q queue) {
 	if e.Object.(*v1alpha1.Remediation).Status.Phase == v1alpha1.PhaseRunning {

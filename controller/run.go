@@ -52,7 +52,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		For(&helmv2.HelmRelease{}).
 		Watches(&helmv2.HelmRelease{}, handler.Funcs{UpdateFunc: putAskedFirst}).
 		Watches(&v1alpha1.Remediation{}, handler.EnqueueRequestsFromMapFunc(releaseOf)).
-		Watches(&v1alpha1.Remediation{}, handler.Funcs{CreateFunc: putRunningFirst}).
+		Watches(&v1alpha1.Remediation{}, handler.Funcs{CreateFunc: putRunningFirst, UpdateFunc: putAbortFirst}).
 		WatchesRawSource(source.Func(func(_ context.Context, q queue) error {
 			r.queue = q
 			return nil

@@ -19,6 +19,9 @@ import (
 // Follower looks after the moves of claims outside any plan.
 type Follower = claim.Follower
 
+// Arms reports whether a plan arms a move whose upgrade has not come yet.
+func Arms(plan *v1alpha1.Plan) bool { return slices.ContainsFunc(plan.Steps, claim.IsArming) }
+
 // withMoves puts the moves that the upgrade needs in front of its blockers, whose plans depend on them.
 // A refusal of a move's new claim is no blocker, since the move replaces that claim.
 func (p *planner) withMoves(ctx context.Context, blockers []*remedy.Blocker) ([]*remedy.Blocker, error) {
@@ -73,11 +76,9 @@ func (p *planner) withoutMoved(ctx context.Context, target *release.Target, loss
 		case i >= 0 && !target.Unknown:
 			l.Advice += fmt.Sprintf(" The annotation %s moves it to claim %s, which no Deployment, StatefulSet or DaemonSet of the chart mounts in its place.",
 				v1alpha1.MoveClaimsAnnotation, p.Offered.Moves[i].To)
-			if l.Heir != "" {
-				suggested[i].To = l.Heir
-			}
-		case l.Heir != "":
-			suggested = append(suggested, terms.Move{Namespace: l.Namespace, From: l.Name, To: l.Heir})
+		}
+		if move := (terms.Move{Namespace: l.Namespace, From: l.Name, To: l.Heir}); l.Heir != "" && (i < 0 || !claim.Renames(target, p.Offered.Moves[i])) {
+			suggested = append(slices.DeleteFunc(suggested, move.Overlaps), move)
 		}
 		left = append(left, l)
 	}
@@ -104,9 +105,9 @@ func (p *planner) armMoves(ctx context.Context) (*Plan, error) {
 		if b != nil && err == nil {
 			err = p.planBlocker(ctx, b)
 		} else if err == nil {
-			var known bool
-			if known, err = p.hasEither(ctx, move); !known {
-				unknown = append(unknown, fmt.Sprintf("The annotation %s names %s, which does not exist.", v1alpha1.MoveClaimsAnnotation, move.Old()))
+			var fault string
+			if fault, err = p.misnamed(ctx, move); fault != "" {
+				unknown = append(unknown, fault)
 			}
 		}
 		if err != nil {
@@ -135,12 +136,19 @@ func (p *planner) checkUninstallInMove() {
 	}
 }
 
-func (p *planner) hasEither(ctx context.Context, move terms.Move) (bool, error) {
-	live, err := move.Old().Get(ctx, p.Client)
-	if live == nil && err == nil {
-		live, err = move.New().Get(ctx, p.Client)
+// misnamed says what is wrong with a move whose old claim does not exist. It returns "" if that claim exists, or if the move is over.
+func (p *planner) misnamed(ctx context.Context, move terms.Move) (string, error) {
+	if old, err := move.Old().Get(ctx, p.Client); old != nil || err != nil {
+		return "", err
 	}
-	return live != nil, err
+	fault := fmt.Sprintf("The annotation %s names %s, which does not exist.", v1alpha1.MoveClaimsAnnotation, move.Old())
+	switch heir, err := move.New().Get(ctx, p.Client); {
+	case heir == nil:
+		return fault, err
+	case heir.GetAnnotations()[v1alpha1.PlanAnnotation] != "":
+		return "", nil
+	}
+	return fmt.Sprintf("%s If the names are swapped, write %s=%s: the old name comes first. Otherwise take the entry out.", fault, move.To, move.From), nil
 }
 
 // ForeseeMoves returns a plan that only says which moves are armed. It is for a change that leads to no upgrade.
@@ -154,17 +162,21 @@ func ForeseeMoves(ctx context.Context, request Request) (*Plan, error) {
 func (p *planner) noteMoves(ctx context.Context) error {
 	for _, move := range p.Offered.Moves {
 		old, err := move.Old().Get(ctx, p.Client)
-		var linked bool
+		linked, fault := false, ""
 		if old != nil {
 			linked, err = claim.IsLinked(ctx, &p.Draft, move)
+		} else if err == nil {
+			fault, err = p.misnamed(ctx, move)
 		}
 		switch made, _ := loss.Definition(p.Target.Wanted(), move.New()); {
 		case apierrors.IsForbidden(err):
 			p.uncheck("It is not checked whether the move of %s is armed: %v", move.Old(), err)
 		case err != nil:
 			return err
+		case fault != "":
+			p.note("%s", fault)
 		case old == nil:
-			p.note("The annotation %s names %s, which does not exist. If that move is over, take it out.", v1alpha1.MoveClaimsAnnotation, move.Old())
+			p.note("The move of %s to claim %s is over. Take it out of the annotation %s.", move.Old(), move.To, v1alpha1.MoveClaimsAnnotation)
 		case !linked:
 			p.note("The move of %s to claim %s is not armed yet. The controller arms it once the annotation is on the cluster, and %s has your consent.",
 				move.Old(), move.To, v1alpha1.MoveClaim)

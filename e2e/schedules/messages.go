@@ -55,7 +55,7 @@ var statements = []statement{
 		}
 		return errors.Join(err, t.nothingLeft(v), t.workloadStarted(v))
 	}},
-	{says(`succeeded: the data of these claims follows them to their new names: ([\w-]+)`), func(t *telling, v *view, m []string) error {
+	{says(`succeeded: (?:the upgrade may be merged, since the moves of these claims are armed|the data of these claims is under their new names): ([\w-]+)`), func(t *telling, v *view, m []string) error {
 		heir, before := v.claims[t.scenario.heir.name], t.start.volumeOf(m[1])
 		return errors.Join(unless(heir != nil && before != nil && heir.Spec.VolumeName == before.Name, "the new claim does not name the volume"), t.workloadStarted(v))
 	}},

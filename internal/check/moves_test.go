@@ -38,3 +38,12 @@ func TestRenamesAreNotClearUntilTheyAreSafe(t *testing.T) {
 	r.release.Update(func(hr *helmv2.HelmRelease) { hr.Spec.Suspend = true })
 	r.Expect(r.check(renamed(", releaseName: app, targetNamespace: NS, storageNamespace: NS"), chart...)).To(exits(0))
 }
+
+func TestNoApprovalIsPrintedForAnEmptyStart(t *testing.T) {
+	set := func(template string) string {
+		return remedytest.Workload("StatefulSet", "db", "old", remedytest.Templates(apitest.Standard, "1Gi", template))
+	}
+	s := installed(t, set("data"))
+	s.Expect(s.run("", "check", "app", "--chart", s.chart(set("store")))).To(And(
+		exits(3, "would start empty", "data-db-0=store-db-0"), HaveField("Out", Not(ContainSubstring("To approve it")))))
+}

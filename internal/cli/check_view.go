@@ -153,7 +153,8 @@ func (v checkView) writeReport(s *screen, r *check.Report) {
 		return
 	}
 	s.heading("%s", r.Start.Forecast())
-	if plan.PlanID != "" && r.Start.Reason != policy.None && r.Start.Reason != policy.AbortMark {
+	// A plan that starts the application empty must be approved by somebody who has read that.
+	if plan.PlanID != "" && !plan.StartsEmpty && r.Start.Reason != policy.None && r.Start.Reason != policy.AbortMark {
 		s.line(bold, "To approve it in the same commit, on the HelmRelease")
 		writeApproval(s, plan.PlanID)
 	}

@@ -73,6 +73,7 @@ func (v *planView) writeClear(s *screen) {
 	default:
 		s.item(green, "", fmt.Sprintf("No object is in the way: HelmRelease %s has no failed install or upgrade.", v.Key))
 		s.line(plain, "To check a change before it is merged, use the command check.")
+		s.list(yellow, "Warnings", policy.AnnotationFaults(v.Release))
 	}
 }
 

@@ -57,7 +57,7 @@ func (a *retryCommand) retry(cmd *cobra.Command, c *cluster, of *plans.Subject, 
 	}
 	s, old := a.output.screen(cmd), of.Chosen()
 	// A look at a Blocked plan permits nothing that the controller would not do by itself.
-	blocked := old.Status.Phase == v1alpha1.PhaseBlocked && of.Release.Annotations[v1alpha1.AbortedAnnotation] == ""
+	blocked := old.Status.Phase == v1alpha1.PhaseBlocked && !policy.HasAbortMarkFor(of.Release, &old.Status.Plan)
 	if !blocked {
 		writeReview(s, of, &old.Status.Plan, a.allSteps)
 		s.item(phaseStyle(old.Status.Phase), "! ", fmt.Sprintf("%s: %s", old.Status.Phase, old.Status.Message))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/plans"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/rollout"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -188,7 +190,7 @@ func describeSuccess(rem *v1alpha1.Remediation) string {
 		text = "Restored the data of backup claim " + rem.Status.Restore
 	}
 	if rem.Status.MovesClaims {
-		text = "Armed or made the move of " + count(len(rem.Status.Blockers), "claim")
+		text = "Prepared the move of " + count(len(rem.Status.Blockers), "claim")
 	}
 	if rem.Status.LaggingClaims {
 		text = "Made the claims follow their template by " + remediesOf(rem)
@@ -199,9 +201,30 @@ func describeSuccess(rem *v1alpha1.Remediation) string {
 	return text
 }
 
+// describeMove says where the moves of a plan stand now, since they outlast it.
+func describeMove(hr *helmv2.HelmRelease, rem *v1alpha1.Remediation) string {
+	text := "The move of " + count(len(rem.Status.Blockers), "claim")
+	among := func(moves []terms.Move) bool {
+		return !slices.ContainsFunc(rem.Status.Blockers, func(b v1alpha1.Blocker) bool {
+			return !slices.ContainsFunc(moves, func(m terms.Move) bool { return m.Namespace == b.Namespace && m.From == b.Name })
+		})
+	}
+	switch {
+	case !among(policy.MovesToKeep(hr)):
+		return text + " is no longer asked for, and not armed"
+	case !among(policy.OpenMoves(hr)):
+		return text + " is over. Take the annotation off"
+	case flux.IsReady(hr):
+		return text + " is armed. Run check, and merge the upgrade"
+	}
+	return text + " is armed, and ends when the upgrade is Ready"
+}
+
 func summaryOf(of *plans.Subject, rem *v1alpha1.Remediation) string {
 	lacksConsent := rem.Status.Phase == v1alpha1.PhaseAwaitingApproval && of.MayStart(rem, time.Now()).Reason == policy.NoConsent
 	switch status := &rem.Status; {
+	case status.Phase == v1alpha1.PhaseSucceeded && status.MovesClaims && of.Release != nil && of.Current().Name == rem.Name:
+		return describeMove(of.Release, rem)
 	case status.Phase == v1alpha1.PhaseSucceeded:
 		return describeSuccess(rem)
 	case status.Progress != nil:
@@ -284,6 +307,7 @@ func writeRelease(s *screen, of *plans.Subject) {
 	}
 	s.field(plain, "Window", oneLine(hr.Annotations[v1alpha1.WindowAnnotation]))
 	s.field(plain, "Allows", oneLine(hr.Annotations[v1alpha1.AllowAnnotation]))
+	s.field(plain, "Moves", oneLine(hr.Annotations[v1alpha1.MoveClaimsAnnotation]))
 	if of.IsFailing() && of.Shown() == nil {
 		s.field(plain, "Error", cut(flux.Failure(hr), 600))
 		s.field(yellow, "Advice", adviceOn(flux.Failure(hr)))

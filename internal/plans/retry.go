@@ -49,12 +49,14 @@ func whyNotRetry(of *Subject, failures []*v1alpha1.Remediation) error {
 	case len(failures) > 0 && of.BlocksStandingConsent(rem) && failures[len(failures)-1].Name != rem.Name:
 		return of.Refuse(OtherPlan, "plan %s is not retried, because plan %s has gone wrong since", rem.Status.PlanID, failures[len(failures)-1].Status.PlanID)
 	case of.BlocksStandingConsent(rem), rem.Status.Phase == v1alpha1.PhaseBlocked,
-		policy.IsAwaitingApproval(rem) && of.Release.Annotations[v1alpha1.AbortedAnnotation] != "":
+		policy.IsAwaitingApproval(rem) && policy.HasAbortMarkFor(of.Release, &rem.Status.Plan):
 		return nil
+	case policy.IsAwaitingApproval(rem):
+		return of.Refuse(NothingToRetry, "there is nothing to retry: plan %s is AwaitingApproval. %s", rem.Status.PlanID, rem.Status.Message)
 	case rem.Status.Retried:
 		return of.Refuse(NothingToRetry, "plan %s has been retried already", rem.Status.PlanID)
 	default:
-		return of.Refuse(NothingToRetry, "there is nothing to retry: plan %s is %s, and no failure holds the release back", rem.Status.PlanID, rem.Status.Phase)
+		return of.Refuse(NothingToRetry, "there is nothing to retry: plan %s is %s", rem.Status.PlanID, rem.Status.Phase)
 	}
 }
 
@@ -62,7 +64,7 @@ func whyNotRetry(of *Subject, failures []*v1alpha1.Remediation) error {
 func (c *Client) Retry(ctx context.Context, of *Subject) (now *Subject, _ error) {
 	planID := of.Chosen().Status.PlanID
 	annotations := map[string]any{v1alpha1.RetryAnnotation: planID}
-	if !policy.HasBackgroundAbortMark(of.Release) || policy.IsBackground(&of.Chosen().Status.Plan) {
+	if policy.HasAbortMarkFor(of.Release, &of.Chosen().Status.Plan) {
 		annotations[v1alpha1.AbortedAnnotation] = nil
 	}
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})

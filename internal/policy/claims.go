@@ -138,8 +138,11 @@ func (Claims) Outcome(_ *helmv2.HelmRelease, status *v1alpha1.RemediationStatus)
 	for _, b := range status.Blockers {
 		names = append(names, b.Name)
 	}
+	if status.MovesClaims && remediate.Arms(&status.Plan) {
+		return "the upgrade may be merged, since the moves of these claims are armed: " + kube.Shorten(strings.Join(names, ", "), 250)
+	}
 	if status.MovesClaims {
-		return "the data of these claims follows them to their new names: " + kube.Shorten(strings.Join(names, ", "), 250)
+		return "the data of these claims is under their new names: " + kube.Shorten(strings.Join(names, ", "), 250)
 	}
 	return "these claims were changed to follow their template: " + kube.Shorten(strings.Join(names, ", "), 250)
 }
@@ -165,6 +168,11 @@ func AbortMarkFor(plan *v1alpha1.Plan) string {
 // It then holds back only such plans, and stays although the release is Ready.
 func HasBackgroundAbortMark(hr *helmv2.HelmRelease) bool {
 	return strings.HasSuffix(hr.Annotations[v1alpha1.AbortedAnnotation], backgroundMark)
+}
+
+// HasAbortMarkFor reports whether the annotation aborted holds a plan back.
+func HasAbortMarkFor(hr *helmv2.HelmRelease, plan *v1alpha1.Plan) bool {
+	return hr.Annotations[v1alpha1.AbortedAnnotation] != "" && (IsBackground(plan) || !HasBackgroundAbortMark(hr))
 }
 
 // repetition keeps standing consent from starting a claim's change that an earlier plan has had. If that plan has failed or was aborted,

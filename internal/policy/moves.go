@@ -15,7 +15,7 @@ import (
 func parseMoves(hr *helmv2.HelmRelease) (moves []terms.Move, faults []string) {
 	moves, faults = terms.ParseMoves(hr.Annotations[v1alpha1.MoveClaimsAnnotation], hr.GetReleaseNamespace())
 	for i, fault := range faults {
-		faults[i] = v1alpha1.MoveClaimsAnnotation + " is not understood, and moves nothing there: " + fault
+		faults[i] = v1alpha1.MoveClaimsAnnotation + " is not understood, so it arms and disarms nothing there: " + fault
 	}
 	return moves, faults
 }
@@ -47,6 +47,15 @@ func MovesToFollow(hr *helmv2.HelmRelease) []terms.Move {
 	open := OpenMoves(hr)
 	asked, _ := parseMoves(hr)
 	return append(open, slices.DeleteFunc(asked, func(m terms.Move) bool { return slices.Contains(open, m) })...)
+}
+
+// MovesToKeep returns the moves that must not be disarmed. A slip in the annotation is no wish to disarm any.
+func MovesToKeep(hr *helmv2.HelmRelease) []terms.Move {
+	asked, faults := parseMoves(hr)
+	if len(faults) > 0 {
+		return MovesToFollow(hr)
+	}
+	return asked
 }
 
 // SetOpenMoves records the open moves on a release.

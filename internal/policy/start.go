@@ -133,7 +133,7 @@ func noConsent(c candidate) string {
 }
 
 func abortMark(c candidate) string {
-	if c.Release.Annotations[v1alpha1.AbortedAnnotation] == "" || HasBackgroundAbortMark(c.Release) && !IsBackground(&c.rem.Status.Plan) {
+	if !HasAbortMarkFor(c.Release, &c.rem.Status.Plan) {
 		return ""
 	}
 	return "a running Remediation was deleted, which aborted it. To go again, remove the annotation " + v1alpha1.AbortedAnnotation +

@@ -23,6 +23,11 @@ func (m Move) Old() kube.Ref { return kube.Claims.In(m.Namespace).Named(m.From) 
 // New returns the claim that has the data after the move.
 func (m Move) New() kube.Ref { return kube.Claims.In(m.Namespace).Named(m.To) }
 
+// Overlaps reports whether two moves have a claim in common, so that only one of them can be asked for.
+func (m Move) Overlaps(other Move) bool {
+	return m.Old() == other.Old() || m.Old() == other.New() || m.New() == other.Old() || m.New() == other.New()
+}
+
 func (m Move) String() string { return m.Namespace + "/" + m.From + "=" + m.To }
 
 // FormatMoves is the reverse of ParseMoves.

@@ -29,6 +29,7 @@ const (
 func kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Name: kube.Claims.Kind, Unnamed: []string{"spec", ""}, Handling: volume.Handling, Refuses: refusesResize, Advice: advice, Rerender: lookUpVolume,
+		Outage: outage,
 		Fields: []remedy.Field{
 			{Path: modesField},
 			{Path: "spec.storageClassName", Filled: true},

@@ -64,6 +64,9 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 	return all
 }
 
+// IsArming reports whether a step is the last one of a move that is only armed.
+func IsArming(s v1alpha1.Step) bool { return strings.HasPrefix(s.ID, "armed/") }
+
 // armingLayout ends with a commit, so that an upgrade which arrives just then does not disarm the move.
 func (c *planned) armingLayout(keep, reserve step.Step) layout {
 	armed := c.step(step.Routine, "armed", "Check that the move of %s is armed", v1alpha1.ReasonMoveArmed, func(ctx context.Context, env *step.Env) (step.Result, error) {
