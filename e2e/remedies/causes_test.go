@@ -16,8 +16,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
-const absentImage = "test.local/absent:1"
-
 func upgradeWithin(limit time.Duration) harness.Edit {
 	return func(hr *helmv2.HelmRelease) { hr.Spec.Upgrade.Timeout = &metav1.Duration{Duration: limit} }
 }
@@ -28,25 +26,24 @@ func awaitStatus(f *fixture.Fixture, parts ...string) {
 	f.WaitUntil("the cause", func(g Gomega) { g.Expect(f.CLI("", "status", f.Name)).To(fixture.ExitsWith(0, parts...)) })
 }
 
-// The advice that status gives at each turn is followed, and must lead to a Ready release.
 func TestCausesOfAStatefulSet(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})
 	set := charts.Workload("StatefulSet", "db")
 	f.Install(harness.Templates(set))
 
-	f.Publish(harness.Templates(charts.Edited(set, harness.BusyboxImage, absentImage)), upgradeWithin(3*time.Second))
+	f.Publish(harness.Templates(charts.Edited(set, harness.BusyboxImage, fixture.AbsentImage)), upgradeWithin(3*time.Second))
 	f.WaitStalled()
-	awaitStatus(f, "/db-0 cannot get its image", absentImage)
+	awaitStatus(f, "/db-0 cannot get its image", fixture.AbsentImage)
+	f.Expect(f.Remediations()).To(BeEmpty())
 
 	f.Publish(harness.Templates(set))
 	f.WaitStalled()
-	remove := "kubectl delete pod db-0 -n " + f.Target
-	awaitStatus(f, "has left behind", remove, "--reset --force")
-	f.AwaitEvent(v1alpha1.ReasonCauseFound, remove)
+	plan := f.Await(v1alpha1.PhaseAwaitingApproval)
+	awaitStatus(f, "has left behind", "delete-stuck-pod", plan.Status.PlanID)
 
+	// Whoever deletes the pod by hand is left with the retry.
 	f.Kubectl("delete", "pod", "db-0")
-	awaitStatus(f, "has passed, but Flux has given up", "flux reconcile helmrelease app --reset --force")
-	f.Update(harness.ForceRetry, upgradeWithin(time.Minute))
-	f.WaitReady()
-	f.Expect(f.Remediations()).To(BeEmpty())
+	f.WaitUntil("the other plan", func(g Gomega) {
+		g.Expect(f.CLI("", "plan", f.Name)).To(fixture.ExitsWith(0, "has passed, but Flux has given up", "retry-release"))
+	})
 }

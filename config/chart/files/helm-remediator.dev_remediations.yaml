@@ -295,7 +295,7 @@ spec:
               drift:
                 description: |-
                   Drift is set if the API server has refused Flux's drift correction, and no upgrade has failed.
-                  It is also set if a plan for lagging claims would undo a change that was made by hand.
+                  It is also set if a plan for lagging claims, a stuck pod or a retry would undo a change that was made by hand.
                   Such a plan starts only if its ID is approved.
                 type: boolean
               error:
@@ -701,6 +701,10 @@ spec:
                   - type
                   type: object
                 type: array
+              underway:
+                description: Underway is set if Helm is still waiting for the upgrade's
+                  objects. The plan then runs without waiting for the timeout.
+                type: boolean
               waitReason:
                 description: |-
                   WaitReason says why a plan in the phase AwaitingApproval has not started: NoConsent, DiagnoseOnly, EarlierAttempt,
