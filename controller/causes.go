@@ -58,7 +58,7 @@ func (s causeStage) look(ctx context.Context) *cause.Diagnosis {
 		return nil
 	}
 	due, first := &s.last.failure, firstLook
-	anew := schedule{key: fmt.Sprint(flux.FailureKey(hr), conditions.IsStalled(hr), conditions.GetReason(hr, helmv2.RemediatedCondition))}
+	anew := schedule{key: fmt.Sprint(flux.FailureKey(hr), conditions.IsStalled(hr))}
 	if flux.IsAttempting(hr) {
 		// Helm needs a moment to apply the objects.
 		due, first = &s.last.attempt, firstRecheck
@@ -86,7 +86,7 @@ func (s causeStage) look(ctx context.Context) *cause.Diagnosis {
 	defer cancel()
 	return cause.Look(ctx, cause.Request{
 		Release: hr, Cluster: clients.Client, ActsAsFlux: s.session.Identity.ActsAsFlux(),
-		Uninstall: s.session.Settings().Uninstall(hr).AfterUpgrade, Now: p.Clock.Now(),
+		Uninstall: s.session.Settings().Uninstall(hr).AfterUpgrade, Planning: new(s.session.Request(clients.Cluster)), Now: p.Clock.Now(),
 	})
 }
 
@@ -106,6 +106,10 @@ func (s causeStage) tell(ctx context.Context, d *cause.Diagnosis) error {
 	if addsNothing || c.Reason == cause.Progressing || c.Reason == cause.Blocker || said == s.last.said {
 		return nil
 	}
+	if s.session.Identity.FellBack && c.Object.Namespace != hr.Namespace {
+		// The look had our own rights, and the release's tenant may read the event.
+		return nil
+	}
 	s.session.LearnSecrets(ctx)
 	d.Hide(hr, s.session.Mask())
 	if err := s.events.Emit(ctx, hr, describeCause(hr, d, s.session.Mask().Blind).For(said)); err != nil {
@@ -119,7 +123,8 @@ func (s causeStage) tell(ctx context.Context, d *cause.Diagnosis) error {
 func describeCause(hr *helmv2.HelmRelease, d *cause.Diagnosis, blind bool) event.Event {
 	c := d.Causes[0]
 	parts := []string{c.Message}
-	if len(c.Evidence) > 0 {
+	// A blind mask would cut the event short at a brace in the evidence.
+	if len(c.Evidence) > 0 && !blind {
 		parts = append(parts, kube.Shorten(kube.Sentences(c.Evidence...), 300))
 	}
 	if c.Reason == cause.Unknown && len(d.Unseen) > 0 {

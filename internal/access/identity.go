@@ -49,6 +49,8 @@ type Identity struct {
 	Flags map[string]string
 	// Warnings belong in each plan that is made under this identity.
 	Warnings []string
+	// FellBack says that the release is read with the caller's own credentials, in place of helm-controller's.
+	FellBack bool
 
 	home    *Home
 	release *helmv2.HelmRelease
@@ -135,7 +137,7 @@ func (id *Identity) fallBackToOwnRights(ctx context.Context) error {
 	if !review.Status.Allowed {
 		id.Warnings = append(id.Warnings, fmt.Sprintf("helm-controller acts as the service account %s, which this account may not impersonate. "+
 			"The release was looked at with this account's own rights, so a repair may still be Blocked for lack of that one's.", id.DefaultServiceAccount))
-		id.DefaultServiceAccount = ""
+		id.DefaultServiceAccount, id.FellBack = "", true
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ type Command struct {
 // Line writes the command for a shell. The flags reach the cluster that has the HelmRelease.
 func (c Command) Line(flags ...string) string {
 	if c.Remote {
-		return c.Program + " " + kube.ShellWords(c.Args...) + "  # on the release's cluster"
+		// Pasted as it is, the command must fail, since the management cluster may have an object of the same name.
+		flags = []string{"--kubeconfig=WORKLOAD_KUBECONFIG"}
 	}
 	return c.Program + " " + kube.ShellWords(slices.Concat(c.Args, flags)...)
 }

@@ -114,7 +114,8 @@ func imagePull(s *suspect) *Cause {
 	said := c.State.Waiting.Message
 	// During a back-off, only an event has the registry's answer.
 	for _, e := range eventsOfContainer(s.events, c.Name) {
-		if e.Type == corev1.EventTypeWarning && !strings.HasPrefix(e.Message, "Error: ") {
+		// Other warnings may quote what a probe or a hook has printed.
+		if slices.Contains([]string{"Failed", "InspectFailed", "ErrImageNeverPull"}, e.Reason) && !strings.HasPrefix(e.Message, "Error: ") {
 			said = e.Message
 		}
 	}

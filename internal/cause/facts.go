@@ -2,7 +2,6 @@ package cause
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +25,8 @@ type facts struct {
 	actsAsFlux bool
 	// uninstall says how to keep a failed upgrade from uninstalling the release, or is "".
 	uninstall string
+	// atStake says what data another attempt would delete, or that this is not known. It is "" if there is none.
+	atStake string
 
 	// failure is the error of the last attempt or test, and the next three are what its text says.
 	failure  string
@@ -195,13 +196,8 @@ func (f *facts) risks() (risks []string) {
 	if f.uninstall != "" {
 		risks = append(risks, "If another attempt fails, Flux uninstalls the release, which deletes its claims. To prevent that, "+f.uninstall+".")
 	}
-	if f.attempt == nil {
-		return risks
-	}
-	for _, old := range f.attempt.Dropped {
-		if ref, holds := withData(old); holds && !f.isMissing(ref) {
-			risks = append(risks, fmt.Sprintf("The upgrade deletes %s, and any data goes with it.", ref))
-		}
+	if f.atStake != "" {
+		risks = append(risks, f.atStake)
 	}
 	return risks
 }

@@ -20,9 +20,21 @@ var (
 	// interrupted matches the errors of a connection, which say nothing about the release.
 	interrupted = regexp.MustCompile(`connection refused|connection reset|connection lost|i/o timeout|TLS handshake timeout|\bEOF\b|context canceled|` +
 		`etcdserver: (leader changed|request timed out)|unable to handle the request|too many requests`)
+	disconnected = regexp.MustCompile(`dial tcp|connection reset|connection lost|TLS handshake timeout|etcdserver: `)
 	undiscovered = regexp.MustCompile(`complete list of server APIs: ([a-z0-9][a-z0-9.-]*)/(v\w+)`)
 	noNamespace  = regexp.MustCompile(`namespaces "([a-z0-9][a-z0-9-]*)" not found`)
 )
+
+// unchecked is the evidence for a cause that only an error's text shows.
+const unchecked = "That is what the last attempt met. We could not check whether it is still so."
+
+// unlessMissing returns unchecked for an object that is not known to be missing.
+func (f *facts) unlessMissing(ref kube.Ref) string {
+	if f.isMissing(ref) {
+		return ""
+	}
+	return unchecked
+}
 
 // endedInWait reports whether the attempt has ended without anything being refused, so that only the objects can tell why.
 func (f *facts) endedInWait() bool {
@@ -88,6 +100,9 @@ func kindNotServed(s *suspect) *Cause {
 	if others := s.served[stall.Kind]; len(others) > 0 {
 		c.Evidence = []string{fmt.Sprintf("The cluster serves %s in %s.", stall.Kind, strings.Join(others, ", "))}
 	}
+	if len(s.unseen) > 0 {
+		c.Evidence = append(c.Evidence, unchecked)
+	}
 	if stall.Deployed || s.stall(message.Drift) != nil {
 		c.Message = "The deployed revision has " + kube.ListSome(missing, 3) + ", which the cluster no longer serves."
 		c.Advice = "Helm cannot read that revision, so it fails even if the chart drops the object. Install the kind's definition again, " +
@@ -108,7 +123,7 @@ func namespaceMissing(s *suspect) *Cause {
 	return &Cause{
 		Reason: MissingReference, Object: ref, Remote: s.hr.Spec.KubeConfig != nil, Message: ref.String() + " does not exist, and the release needs it.",
 		Advice:   "Create it. spec.install.createNamespace does that only for the target namespace, and only on an install.",
-		Commands: []Command{on("create", ref)},
+		Evidence: []string{s.unlessMissing(ref)}, Commands: []Command{on("create", ref)},
 	}
 }
 
@@ -128,13 +143,20 @@ func apiServiceDown(s *suspect) *Cause {
 	ref := kube.Ref{APIVersion: "apiregistration.k8s.io/v1", Kind: "APIService", Name: m[2] + "." + m[1]}
 	return &Cause{
 		Reason: ResourceNotReady, Object: ref, Remote: s.hr.Spec.KubeConfig != nil, Message: fmt.Sprintf("Helm cannot list the cluster's kinds, because %s does not answer.", ref),
-		Advice: "Bring its pods back, or delete the APIService if its owner was removed for good.", Commands: []Command{describe(ref)},
+		Evidence: []string{unchecked},
+		Advice:   "Bring its pods back, or delete the APIService if its owner was removed for good.", Commands: []Command{describe(ref)},
 	}
 }
 
 func renderFailed(s *suspect) *Cause {
 	if !s.precedesStorage() || !unrendered.MatchString(s.failure) {
 		return nil
+	}
+	if disconnected.MatchString(s.failure) {
+		return &Cause{
+			Reason: ClusterUnreachable, Message: "Helm has lost its connection to the API server while it rendered the chart, so it has changed nothing.",
+			Evidence: []string{unchecked}, Advice: "If the API server is up, have Flux try again.", Commands: []Command{s.retry()},
+		}
 	}
 	return &Cause{
 		Reason: RenderFailed, Message: "Helm cannot render the chart with these values, so it has changed nothing.",
@@ -202,12 +224,8 @@ func (f *facts) passed(evidence string) *Cause {
 		Reason: Passed, Object: f.self(), Message: "What the last attempt failed on has passed, but Flux has given up.",
 		Evidence: []string{evidence}, Advice: "Have Flux try again.", Commands: []Command{f.retry()}, isOver: true,
 	}
-	switch {
-	case !f.hasGivenUp():
+	if !f.hasGivenUp() {
 		c.Reason, c.Message, c.Advice = Progressing, "What the last attempt failed on has passed.", "Flux tries again by itself. To have it do so at once, ask for that."
-	case f.hr.Spec.Suspend:
-		c.Reason, c.Message = Suspended, "What the last attempt failed on has passed, but the release is suspended."
-		c.Advice = "Find out why it was suspended, and then resume it."
 	}
 	return c
 }

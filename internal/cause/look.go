@@ -20,6 +20,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // Request is a release, and the ways to look at it.
@@ -34,7 +35,9 @@ type Request struct {
 	ActsAsFlux bool
 	// Uninstall says how to keep a failed upgrade from uninstalling the release. It is "" if none would.
 	Uninstall string
-	Now       time.Time
+	// Planning lets the planner weigh the data that another attempt would delete. If it is nil, that is not known.
+	Planning *remediate.Request
+	Now      time.Time
 }
 
 // IsDue reports whether a release has anything to explain.
@@ -62,7 +65,22 @@ func Look(ctx context.Context, request Request) *Diagnosis {
 	if l.failure != "" || hr.DeletionTimestamp != nil || flux.IsAttempting(hr) {
 		l.lookAtAttempt(ctx)
 	}
+	l.weighData(ctx)
 	return l.judge()
+}
+
+// weighData finds out whether another attempt would delete data.
+func (l *looker) weighData(ctx context.Context) {
+	if l.failure == "" || l.hr.DeletionTimestamp != nil || !flux.IsRefused(l.hr) {
+		return
+	}
+	var err error
+	if l.Planning != nil {
+		l.atStake, err = remediate.Upgrade{Failure: l.failure}.DataAtStake(ctx, *l.Planning)
+	}
+	if l.Planning == nil || err != nil {
+		l.atStake = "We could not check whether another attempt would delete data."
+	}
 }
 
 // looker gathers the facts.
@@ -202,11 +220,6 @@ func (l *looker) readAttempt(ctx context.Context) {
 			l.chart[kube.RefTo(obj).ID()] = chartObject{obj, true}
 		}
 	}
-	for _, old := range attempt.Dropped {
-		if ref, holds := withData(old); holds {
-			l.find(ctx, l.Cluster, ref)
-		}
-	}
 }
 
 // isRecordOf reports whether a revision has failed with an error. A later attempt may have ended before Helm stored it.
@@ -214,16 +227,6 @@ func isRecordOf(failure string, attempt *release.Target) bool {
 	_, own, _ := strings.Cut(attempt.Description, " failed: ")
 	words := strings.Fields(own)
 	return strings.Contains(strings.Join(strings.Fields(failure), " "), strings.Join(words[:min(len(words), 5)], " "))
-}
-
-// withData returns an object's Ref, and reports whether Helm could destroy data by dropping it.
-func withData(obj *kube.Object) (kube.Ref, bool) {
-	ref := kube.RefTo(obj)
-	if !ref.Is(kube.Claims) {
-		// The manifest gives a namespace even to an object whose kind has none.
-		ref.Namespace = ""
-	}
-	return ref, ref.HoldsData() && !release.IsKept(obj)
 }
 
 // precedesStorage reports whether the error is one after which Helm has stored no revision, and has sent no object.
@@ -245,6 +248,8 @@ func (l *looker) readServed(ctx context.Context) {
 			kind := kube.Ref{APIVersion: mapping.GroupVersionKind.GroupVersion().String(), Kind: stall.Kind}
 			if _, err := kind.In(l.hr.GetReleaseNamespace()).List(ctx, l.Cluster, client.Limit(1)); err == nil {
 				l.served[stall.Kind] = append(l.served[stall.Kind], kind.APIVersion)
+			} else if !apierrors.IsNotFound(err) {
+				l.miss("The kind "+stall.Kind, err)
 			}
 		}
 	}

@@ -23,10 +23,9 @@ import (
 )
 
 var (
-	daemonSets     = kube.Ref{APIVersion: "apps/v1", Kind: "DaemonSet"}
 	kustomizations = kube.Ref{APIVersion: kustomizev1.GroupVersion.String(), Kind: kustomizev1.KustomizationKind}
 	// workloads are the kinds that have pods, or are one.
-	workloads = []kube.Ref{kube.Deployments, kube.StatefulSets, daemonSets, kube.ReplicaSets, kube.Jobs, kube.Pods}
+	workloads = []kube.Ref{kube.Deployments, kube.StatefulSets, kube.DaemonSets, kube.ReplicaSets, kube.Jobs, kube.Pods}
 	// knownKinds are those that can be found by their name alone, which is all that an error gives.
 	knownKinds = append([]kube.Ref{kube.Claims, kube.Services, helmReleases, kustomizations, secrets, configMaps, serviceAccounts}, workloads...)
 )
@@ -117,7 +116,7 @@ func (l *looker) lookWithoutManifest(ctx context.Context) {
 	if len(l.named) > 0 || l.stall(message.NotReady) == nil {
 		return
 	}
-	for _, kind := range []kube.Ref{kube.Deployments, kube.StatefulSets, daemonSets, kube.Claims, kube.Services} {
+	for _, kind := range []kube.Ref{kube.Deployments, kube.StatefulSets, kube.DaemonSets, kube.Claims, kube.Services} {
 		all, err := kind.In(l.hr.GetReleaseNamespace()).List(ctx, l.Cluster, client.MatchingLabels(flux.Owner(l.hr).Labels()))
 		if err != nil {
 			l.miss("The release's objects", err)

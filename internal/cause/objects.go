@@ -69,20 +69,30 @@ func hasFailed(obj *kube.Object) bool {
 }
 
 func hookEndedLate(s *suspect) *Cause {
-	if s.hook == nil || s.live == nil || s.isUnderWay() {
+	if s.hook == nil || s.hook.Started().IsZero() || s.live == nil || s.isUnderWay() {
 		return nil
 	}
 	if complete, _, _ := conditionOf(s.live, string(batchv1.JobComplete)); complete != "True" && kube.Text(s.live, "status.phase") != string(corev1.PodSucceeded) {
 		return nil
 	}
-	var took time.Duration
-	for _, pod := range s.namespaces[s.ref.Namespace].podsOf(s) {
-		for _, status := range pod.Status.ContainerStatuses {
-			if run := status.State.Terminated; run != nil && run.ExitCode == 0 {
-				took = max(took, run.FinishedAt.Sub(run.StartedAt.Time))
+	// Helm's wait covers a pull, the init containers and each failed try too.
+	var ended *metav1.Time
+	if s.ref.Is(kube.Jobs) {
+		ended = kube.As[batchv1.Job](s.live).Status.CompletionTime
+	}
+	if isWorkload(s.ref) && ended == nil {
+		for _, pod := range s.namespace().podsOf(s) {
+			for _, status := range pod.Status.ContainerStatuses {
+				if run := status.State.Terminated; run != nil && run.ExitCode == 0 {
+					ended = &run.FinishedAt
+				}
 			}
 		}
 	}
+	if ended == nil {
+		return nil
+	}
+	took := ended.Sub(s.hook.Started()).Round(time.Second)
 	if took < s.timeout() {
 		return s.passed(capitalized(s.role()) + " has succeeded since.")
 	}

@@ -101,6 +101,7 @@ func TestStatefulSets(t *testing.T) {
 	play(t, map[string]scene{
 		"abandoned":       db(mended, "", stale).gives(AbandonedPod, "Pod shop/db-0 of StatefulSet shop/db", remove, "then "+retry),
 		"crashing":        db(mended, "", replica("db-0", "b", plainSpec, crashing("Error", 1))).gives(AbandonedPod, remove),
+		"only relabelled": db(plainSpec, "", replica("db-0", "b", plainSpec, crashing("Error", 1))).gives(CrashLoop).not(remove),
 		"current":         db(plainSpec, "", replica("db-0", "c", plainSpec, noImage)).gives(ImagePull, "delete the pod afterwards").not(remove),
 		"same image":      db(plainSpec, "", stale).gives(ImagePull).not(remove),
 		"same reference":  db(withFiles, "", replica("db-0", "b", withFiles, creating)).gives(MissingReference).not(remove),

@@ -17,9 +17,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
-// suspended is for a release that has no failure to explain. One that has is told to resume once its cause is removed.
+// suspended comes before any failure, since somebody may have suspended the release to stop that very upgrade.
 func suspended(s *suspect) *Cause {
-	if !s.hr.Spec.Suspend || s.hr.DeletionTimestamp != nil || s.failure != "" {
+	if !s.hr.Spec.Suspend || s.hr.DeletionTimestamp != nil {
 		return nil
 	}
 	c := &Cause{

@@ -171,7 +171,9 @@ func refusedForReference(s *suspect) *Cause {
 	case ref.Name == "":
 		return nil
 	case s.found[ref] == nil:
-		return s.lacks(need{Ref: ref}, s.refused())
+		c := s.lacks(need{Ref: ref}, s.refused())
+		c.Evidence = append(c.Evidence, s.unlessMissing(ref))
+		return c
 	case s.undone || s.top().live == nil:
 		return s.passed(ref.String() + " was missing, and exists now.")
 	}

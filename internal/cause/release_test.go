@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -43,17 +44,22 @@ func TestWaits(t *testing.T) {
 		"may not list": well.with(func(s *scene) {
 			s.failure = timedOut + `: pods is forbidden: User "a" cannot list resource "pods" in API group ""`
 		}).gives(Forbidden),
-		"older record":      well.with(func(s *scene) { s.failure, s.description = "connection refused", timedOut }).gives(Unknown),
-		"held":              well.with(func(s *scene) { s.spec, s.annotations = "suspend: true", v1alpha1.HoldAnnotation+": app-a1" }).gives(Suspended, "Do not resume").not("flux resume"),
-		"unheard of":        well.with(func(s *scene) { s.failure = "something new" }).gives(Unknown),
-		"suspended":         well.with(func(s *scene) { s.spec = "suspend: true" }).gives(Suspended, "flux resume helmrelease app").not(retry),
-		"would drop data":   well.with(func(s *scene) { s.deployed, s.live = claim("", "Bound"), docs(s.live, claim("", "Bound")) }).gives(Passed, "The upgrade deletes PersistentVolumeClaim shop/data"),
+		"older record":    well.with(func(s *scene) { s.failure, s.description = "connection refused", timedOut }).gives(Unknown),
+		"held":            well.with(func(s *scene) { s.spec, s.annotations = "suspend: true", v1alpha1.HoldAnnotation+": app-a1" }).gives(Suspended, "Do not resume").not("flux resume"),
+		"unheard of":      well.with(func(s *scene) { s.failure = "something new" }).gives(Unknown),
+		"suspended":       well.with(func(s *scene) { s.spec = "suspend: true" }).gives(Suspended, "flux resume helmrelease app").not(retry),
+		"would drop data": well.with(func(s *scene) { s.deployed, s.live = claim("", "Bound"), docs(s.live, claim("", "Bound")) }).gives(Passed, "shop/data would be deleted", "helm-remediator check app", "then "+retry),
+		"would drop a set": well.with(func(s *scene) {
+			const set = "{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, " +
+				"spec: {persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}, volumeClaimTemplates: [{metadata: {name: data}}]}}"
+			s.deployed, s.live = set, docs(s.live, set, strings.Replace(claim("", "Bound"), "name: data", "name: data-db-0", 1))
+		}).gives(Passed, "data-db-0", "helm-remediator check app"),
 		"has dropped data":  well.with(func(s *scene) { s.deployed = claim("", "Bound") }).gives(Passed).not("deletes"),
 		"still retries":     well.with(func(s *scene) { s.conditions = `{type: Released, status: "False", message: ` + timedOut + "}" }).gives(Progressing),
 		"may not see":       well.with(func(s *scene) { s.forbidden = []string{"Deployment"} }).gives(Unknown, "Deployment shop/web: this account may not read that"),
 		"no storage":        web(plainSpec, noImage).with(func(s *scene) { s.forbidden = []string{"Secret"} }).gives(ImagePull, "Helm's storage: this account"),
 		"no pods":           web(plainSpec, noImage).with(func(s *scene) { s.forbidden = []string{"Pod"} }).gives(Unknown, "The pods in namespace shop: this account"),
-		"remote":            web(plainSpec, noImage).with(func(s *scene) { s.spec = "kubeConfig: {}" }).gives(ImagePull, "-n shop  # on the release's cluster").not(retry + "  #"),
+		"remote":            web(plainSpec, noImage).with(func(s *scene) { s.spec = "kubeConfig: {}" }).gives(ImagePull, "-n shop --kubeconfig=WORKLOAD_KUBECONFIG").not(retry + " --kubeconfig"),
 		"missing":           scene{chart: files}.gives(ObjectMissing, "ConfigMap shop/files"),
 		"no address":        scene{chart: balancer, live: balancer}.gives(NoAddress, "Service shop/lb"),
 		"address not asked": custom(docs(balancer, widget("", ""))).with(func(s *scene) { s.chart = docs(s.chart, balancer) }).gives(Passed),
@@ -124,10 +130,13 @@ func TestHelmsOwnFailures(t *testing.T) {
 		return scene{failure: "unable to build kubernetes objects from " + manifest + ` release manifest: no matches for kind "` + kind + `" in version "example.com/v1"`}
 	}
 	play(t, map[string]scene{
-		"too large":         scene{failure: `create: failed to create: Secret "sh.helm.release.v1.app.v2" is invalid: data: Too long`}.gives(RecordTooLarge, "helm-remediator check app"),
-		"deployed kind":     unserved("current", "Gadget").gives(KindNotServed, "The deployed revision has Gadget in example.com/v1", "mapkubeapis"),
-		"new kind":          unserved("new", "Gadget").gives(KindNotServed, "The chart has Gadget").not("mapkubeapis"),
-		"kind is unproved":  unserved("new", "Widget").with(func(s *scene) { s.forbidden = []string{"Widget"} }).gives(KindNotServed),
+		"too large":        scene{failure: `create: failed to create: Secret "sh.helm.release.v1.app.v2" is invalid: data: Too long`}.gives(RecordTooLarge, "helm-remediator check app"),
+		"deployed kind":    unserved("current", "Gadget").gives(KindNotServed, "The deployed revision has Gadget in example.com/v1", "mapkubeapis"),
+		"new kind":         unserved("new", "Gadget").gives(KindNotServed, "The chart has Gadget").not("mapkubeapis"),
+		"kind is unproved": unserved("new", "Widget").with(func(s *scene) { s.forbidden = []string{"Widget"} }).gives(KindNotServed, unchecked),
+		"kind is back, with data": unserved("new", "Widget").with(func(s *scene) { s.deployed, s.live = claim("", "Bound"), claim("", "Bound") }).
+			gives(Passed, "cannot be told", "helm-remediator check app"),
+		"lookup":            scene{failure: "template: app/a.yaml:1:2: error calling lookup: dial tcp 10.0.0.1:443: i/o timeout"}.gives(ClusterUnreachable).not("Correct"),
 		"kind is back":      unserved("new", "Widget").gives(Passed),
 		"template":          web(plainSpec, noImage).with(func(s *scene) { s.failure = "execution error at (app/a.yaml:1:2): " + output }).gives(RenderFailed),
 		"discovery":         scene{failure: "unable to retrieve the complete list of server APIs: metrics.k8s.io/v1beta1: stale"}.gives(ResourceNotReady, "apiservice v1beta1.metrics.k8s.io"),

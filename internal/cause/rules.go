@@ -148,7 +148,7 @@ func (s *suspect) complete(c *Cause) {
 	c.Detail = kube.Shorten(c.Detail, 500)
 	c.Remote = c.Remote || s.remote && c.Object != s.self()
 	for i := range c.Commands {
-		c.Commands[i].Remote = c.Remote && c.Commands[i].Program == "kubectl"
+		c.Commands[i].Remote = c.Remote && c.Commands[i].Program == "kubectl" && !slices.Equal(c.Commands[i].Args, describe(s.self()).Args)
 	}
 }
 
@@ -178,8 +178,8 @@ func (s *suspect) causes() []Cause {
 	return found
 }
 
-// maxCauses bounds a diagnosis. A longer list helps nobody.
-const maxCauses = 10
+// MaxCauses bounds a diagnosis. A longer list helps nobody.
+const MaxCauses = 10
 
 // judge turns the facts into a diagnosis.
 func (f *facts) judge() *Diagnosis {
@@ -214,15 +214,20 @@ func (f *facts) judge() *Diagnosis {
 		})
 	}
 	found = merged(found)
-	d := &Diagnosis{Causes: found[:min(len(found), maxCauses)], Unseen: f.unseen, Standstill: f.standstill(found), retry: f.retry()}
-	offersRetry := slices.ContainsFunc(d.Causes, func(c Cause) bool {
-		return c.Reason == Blocker || slices.ContainsFunc(c.Commands, func(c Command) bool { return c.Line() == f.retry().Line() })
-	})
-	if f.hasGivenUp() && !offersRetry {
+	d := &Diagnosis{Causes: found[:min(len(found), MaxCauses)], Unseen: f.unseen, Standstill: f.standstill(found), retry: f.retry()}
+	isRetry := func(c Command) bool { return c.Line() == f.retry().Line() }
+	offersRetry := slices.ContainsFunc(d.Causes, func(c Cause) bool { return slices.ContainsFunc(c.Commands, isRetry) })
+	if f.hasGivenUp() || offersRetry && f.failure != "" {
+		d.Risks = f.risks()
+	}
+	if f.hasGivenUp() && !offersRetry && !d.Has(Blocker) || offersRetry && d.Risks != nil {
 		d.Retry = []Command{f.retry()}
 	}
-	if f.hasGivenUp() {
-		d.Risks = f.risks()
+	for i, c := range d.Causes {
+		// Whoever is in a hurry runs the next command, so a retry with a risk has to come after its warning.
+		if d.Risks != nil && slices.ContainsFunc(c.Commands, isRetry) {
+			d.Causes[i].Advice, d.Causes[i].Commands = c.Advice+" First see to the warning, and check the upgrade.", []Command{f.ours("check")}
+		}
 	}
 	return d
 }

@@ -26,8 +26,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
 // The attempt of every scene began at noon, and is looked at ten minutes later.
@@ -167,7 +169,9 @@ func play(t *testing.T, scenes map[string]scene) {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
 			c := s.cluster(g)
-			d := Look(t.Context(), Request{Release: s.release(g), Home: c, Cluster: c, Now: now})
+			hr := s.release(g)
+			planning := &remediate.Request{Cluster: kube.Cluster{Client: c, Own: c}, Owner: flux.Owner(hr), Release: flux.Release(hr)}
+			d := Look(t.Context(), Request{Release: hr, Home: c, Cluster: c, Planning: planning, Now: now})
 			var reasons []Reason
 			lines := slices.Concat(d.Risks, d.Unseen)
 			for _, cause := range d.Causes {

@@ -108,5 +108,5 @@ func (s *suspect) isMendedByAttempt() bool {
 			}
 		}
 	}
-	return differs && !outlasts(s, &template.Spec)
+	return differs && !outlasts(s, template)
 }

@@ -14,7 +14,7 @@ import (
 // abandonedPod is for a pod that its StatefulSet waits for, although the set has moved on to another template.
 func abandonedPod(s *suspect) *Cause {
 	set, pod := s.statefulSet(), s.pod
-	if set == nil || !kube.IsLeftBehind(set, pod) || kube.PodReady(pod) && !s.flaps(pod) || s.own == nil || outlasts(s, &set.Spec.Template.Spec) {
+	if set == nil || !kube.IsLeftBehind(set, pod) || kube.PodReady(pod) && !s.flaps(pod) || s.own == nil || outlasts(s, &set.Spec.Template) {
 		return nil
 	}
 	// If a pod of the new template is in trouble too, deleting an old one could only spread that.
@@ -23,20 +23,24 @@ func abandonedPod(s *suspect) *Cause {
 	}) {
 		return nil
 	}
+	advice := "Delete the pod."
+	if s.own.Reason == ProbeFailing || s.own.Reason == StillRunning {
+		advice = "The pod runs, so read its log first. If it is only slow to start, wait for it. Otherwise delete it."
+	}
 	return &Cause{
 		Reason:  AbandonedPod,
-		Message: fmt.Sprintf("%s is not Ready, and belongs to a revision that StatefulSet %s has left behind. The set waits for it, and never replaces it.", s.ref, set.Name),
+		Message: fmt.Sprintf("%s is not Ready, and belongs to a revision that StatefulSet %s has left behind. The set does not replace it until it is Ready.", s.ref, set.Name),
 		Evidence: []string{
 			fmt.Sprintf("The pod has revision %s, and the set wants %s.", kube.RevisionOf(pod), set.Status.UpdateRevision), s.own.Message,
 		},
-		Advice:   "Delete the pod. The set creates it again from its current template, with the same claims.",
+		Advice:   advice + " The set creates it again from its current template, with the same claims.",
 		Commands: []Command{on("delete", s.ref)},
 	}
 }
 
 // outlasts reports whether a pod's own cause would meet a pod of the new template too, or is not the pod's fault at all.
-func outlasts(s *suspect, template *corev1.PodSpec) bool {
-	old := &s.pod.Spec
+func outlasts(s *suspect, next *corev1.PodTemplateSpec) bool {
+	old, template := &s.pod.Spec, &next.Spec
 	same := func(a, b any) bool { return equality.Semantic.DeepEqual(a, b) }
 	switch own := s.own; own.Reason {
 	case ImagePull:
@@ -68,7 +72,32 @@ func outlasts(s *suspect, template *corev1.PodSpec) bool {
 		_, fromTemplate := kube.TemplateOf(s.statefulSet(), own.Object.Name)
 		return !own.Object.Is(kube.Claims) || fromTemplate || slices.Contains(claimsOf(template), own.Object.Name)
 	}
-	return false
+	return !changesPod(s.pod, next)
+}
+
+// changesPod reports whether a template would make a pod that runs differently. A label, which any new version of a chart changes, does not count.
+// The pod may have more than its template had, since Kubernetes and webhooks add to it.
+func changesPod(pod *corev1.Pod, template *corev1.PodTemplateSpec) bool {
+	same := equality.Semantic.DeepEqual
+	for key, value := range template.Annotations {
+		if pod.Annotations[key] != value {
+			return true
+		}
+	}
+	return lacksAny(pod.Spec.Volumes, template.Spec.Volumes) || !same(pod.Spec.SecurityContext, template.Spec.SecurityContext) ||
+		len(pod.Spec.InitContainers) > len(template.Spec.InitContainers) ||
+		slices.ContainsFunc(slices.Concat(template.Spec.InitContainers, template.Spec.Containers), func(c corev1.Container) bool {
+			was := specOf(&pod.Spec, c.Name)
+			return lacksAny(was.VolumeMounts, c.VolumeMounts) || !same(
+				[]any{c.Image, c.Command, c.Args, c.Env, c.EnvFrom, c.Resources.Limits, c.SecurityContext, c.StartupProbe, c.LivenessProbe, c.ReadinessProbe, c.Lifecycle},
+				[]any{was.Image, was.Command, was.Args, was.Env, was.EnvFrom, was.Resources.Limits, was.SecurityContext, was.StartupProbe, was.LivenessProbe, was.ReadinessProbe, was.Lifecycle})
+		})
+}
+
+func lacksAny[T any](has, wanted []T) bool {
+	return slices.ContainsFunc(wanted, func(one T) bool {
+		return !slices.ContainsFunc(has, func(other T) bool { return equality.Semantic.DeepEqual(one, other) })
+	})
 }
 
 // withReplacement adds to a pod's causes that a corrected template will not reach the pod by itself.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -74,6 +75,10 @@ func (s *suspect) unbound(claim *corev1.PersistentVolumeClaim) *Cause {
 	switch {
 	case claim.Status.Phase == corev1.ClaimBound:
 		return nil
+	case claim.Annotations[v1alpha1.MoveAnnotation] != "":
+		c.Message = fmt.Sprintf("%s is part of the move %s, and the other claim has the volume.", ref, claim.Annotations[v1alpha1.MoveAnnotation])
+		c.Advice = "Delete neither claim. The controller hands the volume over once the workloads use only this one. See whether it runs, and read the release's events."
+		c.Commands = []Command{describe(s.self())}
 	case claim.Status.Phase == corev1.ClaimLost:
 		c.Reason, c.Message = ClaimLost, fmt.Sprintf("%s has lost its volume %s.", ref, claim.Spec.VolumeName)
 		c.Advice = "Find out what has become of that volume before you delete anything. A new claim would start empty."
@@ -197,7 +202,7 @@ func volumeInUse(s *suspect) *Cause {
 }
 
 func replicasOf(workload *suspect) int64 {
-	replicas, _ := kube.Value(cmp.Or(workload.object.Want, workload.live), "spec.replicas").(int64)
+	replicas, _ := kube.Value(cmp.Or(workload.live, workload.object.Want), "spec.replicas").(int64)
 	return replicas
 }
 

@@ -63,6 +63,7 @@ func (c *Client) diagnose(ctx context.Context, of *Subject, seen map[client.Obje
 		seen[key] = true
 		d.Causes = append(d.Causes, c.causesOfRoot(ctx, d, one, key, seen)...)
 	}
+	d.Causes = d.Causes[:min(len(d.Causes), cause.MaxCauses)]
 	// A release is retried after those that it waits for.
 	d.Retry = append(d.Retry, retry...)
 }
