@@ -101,7 +101,8 @@ func TestStuckPodIsJudgedAgainBeforeItIsDeleted(t *testing.T) {
 		apitest.Change(r.NS, "db", change)
 		r.NS.AwaitStuckPods(1)
 		r.ExpectFailure("delete-stuck-pod", why)
-		r.Expect(r.Look()).To(BeNil(), why)
+		// Flux does not wait for a set with OnDelete, so that one may be retried.
+		r.Expect(r.Diagnose(t.Context(), r.Request(), "")).To(Or(BeNil(), HaveField("Summary.Remedies", "retry-release")), why)
 		apitest.Change(r.NS, "db", func(s *appsv1.StatefulSet) { s.Labels, s.Spec = good.Labels, good.Spec })
 	}
 
@@ -158,14 +159,14 @@ func TestNoPodIsDeletedTowardsARollback(t *testing.T) {
 }
 
 func TestPodThatKeepsADeletedClaimStays(t *testing.T) {
-	r := surveyed(t, remedytest.Database("main", ""))
+	r := surveyed(t, remedytest.Database("main", ""), apitest.ServerSide)
 	r.NS.Create(remedytest.Claim("data", corev1.ReadWriteOnce, ""))
 	timeOut(r, remedytest.Database(apitest.AbsentImage, "", "data"), 1)
 	timeOut(r, remedytest.Database("mended", ""), 1)
 	r.Expect(r.Look().Blocked()).To(BeFalse())
 	r.Expect(r.NS.Client.Delete(t.Context(), apitest.Get[corev1.PersistentVolumeClaim](r.NS, "data"))).To(Succeed())
 	r.ExpectFailure("delete-stuck-pod", "claim data is being deleted")
-	r.Look()
+	r.Expect(r.Look()).NotTo(BeNil())
 	r.ExpectBlocked("claim data is being deleted")
 }
 
