@@ -17,6 +17,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
 // resumeStage lifts the hold of a plan that has ended early, or that is set aside.
@@ -76,13 +77,19 @@ func (s resumeStage) keepHoldForData(ctx context.Context, r *record.Record) (boo
 	if !policy.IsForStandstill(&r.Status.Plan) || !policy.MayLift(s.pass.Release, r.Remediation) || !check.holdsUpgradeBack() {
 		return false, nil
 	}
-	clients, err := s.session.Connect(ctx)
+	clients, err := s.steps.connect(ctx)
 	if err != nil {
-		return false, err
+		return true, s.steps.stuckOn(ctx, r, err)
 	}
 	why, err := check.dataAtStake(ctx, clients.Cluster)
-	if why == "" || err != nil {
-		return false, err
+	if step.IsFinal(err) {
+		err = step.Stuckf(v1alpha1.StuckDataAtStake, "whether the upgrade would delete data cannot be checked, so the release stays suspended: %w", err)
+	}
+	if err != nil {
+		return true, s.steps.stuckOn(ctx, r, err)
+	}
+	if why == "" {
+		return false, nil
 	}
 	r.Status.Message = keptForData + why
 	s.pass.RequeueAfter(admission.InputsRecheck)

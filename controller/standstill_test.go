@@ -109,6 +109,34 @@ func TestRetryThatWouldDeleteDataIsNotMade(t *testing.T) {
 	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
 }
 
+func TestHoldThatCannotBeCheckedAsksForAPerson(t *testing.T) {
+	r := timedOut(t, withAddress, withAddress, allowRetry)
+	r.start()
+	r.server.set(on("^GET .*/secrets$", failing(http.StatusForbidden)))
+	r.abort()
+	r.until(And(HaveField("Run.Stuck", v1alpha1.StuckDataAtStake), saying("cannot be checked")))
+	r.server.set(nil)
+	r.Expect(r.runToItsEnd()).To(inPhase(v1alpha1.PhaseAborted))
+	r.Expect(r.release.Get().Spec.Suspend).To(BeFalse())
+}
+
+func TestAbortSparesTheOtherStuckPods(t *testing.T) {
+	set := func(image string) string { return remedytest.Database(image, "replicas: 2") }
+	r := timedOut(t, set("main"), set(apitest.AbsentImage), apitest.Annotation(v1alpha1.AllowAnnotation, "delete-stuck-pod"))
+	r.ns.AwaitStuckPods(1)
+	r.Expect(r.ns.Client.Delete(t.Context(), apitest.Get[corev1.Pod](r.ns, "db-0"))).To(Succeed())
+	r.release.TimeOut(set("mended"))
+	r.ns.AwaitStuckPods(2)
+	second := apitest.Get[corev1.Pod](r.ns, "db-1")
+	r.ns.Pause(apitest.Ready)
+	r.start()
+	r.until(saying("pod db-0 to be Ready"))
+	r.abort()
+	r.Expect(r.runToItsEnd()).To(inPhase(v1alpha1.PhaseAborted))
+	r.Expect(r.reasons()).NotTo(ContainElement(v1alpha1.ReasonGoingForward))
+	r.Expect(apitest.Get[corev1.Pod](r.ns, "db-1")).To(Equal(second))
+}
+
 func TestStuckPodIsDeletedWhileTheUpgradeWaits(t *testing.T) {
 	r := withStuckPod(t, spareClaim, apitest.Annotation(v1alpha1.AllowAnnotation, "delete-stuck-pod"))
 	r.Expect(r.reconcile().Phase).To(BeEmpty())

@@ -41,16 +41,8 @@ type stepRunner struct {
 func (s stepRunner) run(ctx context.Context, r *record.Record, work func(context.Context, *step.Runner) (*step.Pause, error)) (bool, error) {
 	status := &r.Status
 	runner, clients, err := s.runner(ctx, r)
-	if errors.Is(err, cluster.ErrConnecting) && s.isOutageLasting() {
-		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "the release's cluster has not answered for over %s", s.limits.Step)
-	}
-	if reason := step.StuckReason(err); reason != "" {
-		status.Message = "Cannot go on: " + err.Error()
-		s.pass.RequeueAfter(stuckRecheck)
-		return false, s.stuck(ctx, r, reason, "")
-	}
 	if err != nil {
-		return false, err
+		return false, s.stuckOn(ctx, r, err)
 	}
 	pause, err := work(ctx, runner)
 	if err != nil {
@@ -68,6 +60,28 @@ func (s stepRunner) run(ctx context.Context, r *record.Record, work func(context
 	return false, nil
 }
 
+// stuckOn reports an error that needs a person, and returns any other.
+func (s stepRunner) stuckOn(ctx context.Context, r *record.Record, err error) error {
+	if errors.Is(err, cluster.ErrConnecting) && s.isOutageLasting() {
+		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "the release's cluster has not answered for over %s", s.limits.Step)
+	}
+	reason := step.StuckReason(err)
+	if reason == "" {
+		return err
+	}
+	r.Status.Message = "Cannot go on: " + err.Error()
+	s.pass.RequeueAfter(stuckRecheck)
+	return s.stuck(ctx, r, reason, "")
+}
+
+func (s stepRunner) connect(ctx context.Context) (*access.Clients, error) {
+	clients, err := s.session.Connect(ctx)
+	if step.IsFinal(err) || access.IsKubeConfigError(err) {
+		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "%w", err)
+	}
+	return clients, err
+}
+
 // runner returns what runs the frozen plan, or an error with the reason why that cannot run.
 func (s stepRunner) runner(ctx context.Context, r *record.Record) (*step.Runner, *access.Clients, error) {
 	p, status := s.pass, &r.Status
@@ -80,10 +94,7 @@ func (s stepRunner) runner(ctx context.Context, r *record.Record) (*step.Runner,
 		return nil, nil, step.Stuckf(v1alpha1.StuckNoConsent, "the HelmRelease bears neither our hold nor consent. To let the plan finish or go back: %s",
 			policy.ApproveCommand(p.Release, status.PlanID))
 	}
-	clients, err := s.session.Connect(ctx)
-	if step.IsFinal(err) || access.IsKubeConfigError(err) {
-		err = step.Stuckf(v1alpha1.StuckClusterUnreachable, "%w", err)
-	}
+	clients, err := s.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -27,6 +27,8 @@ type Standstill struct {
 	Applied bool
 	// Pods are the pods that their StatefulSets wait for in vain, each set's lowest first.
 	Pods []client.ObjectKey
+	// Others are the causes that deleting the pods does not remove. They may follow from the pods, as an application's from its database.
+	Others []string
 	// Passed says that the failure's cause is over, if Flux has given up.
 	Passed string
 	// Inputs identifies the attempt's chart and values.
@@ -76,8 +78,11 @@ func (u Upgrade) planStandstill(ctx context.Context, request Request) (*Plan, er
 		// That says all that the check for an uninstall's data would.
 		p.request.Uninstall = Uninstall{}
 	}
-	if found.Applied {
-		if err := p.noteChangesByHand(ctx); err != nil {
+	for _, other := range found.Others {
+		p.plan.Summary.Warnings = appendCapped(p.plan.Summary.Warnings, other+" The upgrade may still fail for that.")
+	}
+	if !found.Underway {
+		if err := p.noteChangesByHand(ctx, found.Applied); err != nil {
 			return nil, err
 		}
 	}
@@ -121,41 +126,57 @@ func (p *planner) locateStandstill(ctx context.Context, found Standstill) (block
 	return blockers, nil
 }
 
-// noteChangesByHand has the plan need an approval if the retry would change what the attempt has applied already.
-// Somebody has then changed the live object, and that may be all that keeps the application running.
-func (p *planner) noteChangesByHand(ctx context.Context) error {
+// noteChangesByHand has the plan need an approval if a live object is not as Helm has left it. The retry would undo
+// that change, which may be all that keeps the application running. An attempt that is not applied may have left either form.
+func (p *planner) noteChangesByHand(ctx context.Context, applied bool) error {
 	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
 	var changed []string
 	for _, obj := range p.Target.Objects {
 		live, err := cluster.live(ctx, obj)
-		switch {
-		case apierrors.IsForbidden(err):
+		if apierrors.IsForbidden(err) {
 			p.markUnchecked(obj.Want)
 			continue
-		case err != nil && !meta.IsNoMatchError(err):
+		}
+		if err != nil && !meta.IsNoMatchError(err) {
 			return err
-		case live == nil:
-			continue
 		}
-		content := maps.Clone(obj.Want.Object)
-		delete(content, "metadata")
-		if p.Target.Method != release.Replace && kube.Contains(live.Object, content) {
-			continue
+		untouched := obj.New && !applied
+		if live != nil {
+			if untouched, err = p.isApplied(ctx, obj, live); !untouched && !applied && err == nil {
+				untouched, err = p.isApplied(ctx, release.Object{Want: obj.Base, Base: obj.Base}, live)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		after, err := p.Target.Method.Outcome(ctx, p.Client, obj, live)
-		if err != nil && !kube.IsAnswer(err) && !errors.Is(err, release.ErrUnmergeable) {
-			return kube.Redact(live.GetKind(), err)
-		}
-		if err != nil || len(kube.Differences(live, after)) > 0 {
-			changed = append(changed, kube.RefTo(live).String())
+		if !untouched {
+			changed = append(changed, kube.RefTo(obj.Want).String())
 		}
 	}
 	if len(changed) > 0 {
 		slices.Sort(changed)
 		summary := &p.plan.Summary
 		summary.Drift, p.identities = true, append(p.identities, fmt.Sprint("undoes ", changed))
-		summary.Warnings = append(summary.Warnings, "The retry would undo what somebody has changed in the cluster since the attempt, in "+
+		summary.Warnings = append(summary.Warnings, "The retry would undo what somebody has changed in the cluster, in "+
 			kube.ListSome(changed, 5)+". If that change has mended the application, put it into the chart or its values instead.")
 	}
 	return nil
+}
+
+// isApplied reports whether Helm's update would leave a live object as it is.
+func (p *planner) isApplied(ctx context.Context, obj release.Object, live *kube.Object) (bool, error) {
+	isMarkedAs := func(other *kube.Object) bool {
+		return kube.Contains(kube.Value(live, "metadata.labels"), kube.Value(other, "metadata.labels")) &&
+			kube.Contains(kube.Value(live, "metadata.annotations"), kube.Value(other, "metadata.annotations"))
+	}
+	content := maps.Clone(obj.Want.Object)
+	delete(content, "metadata")
+	if p.Target.Method != release.Replace && kube.Contains(live.Object, content) && isMarkedAs(obj.Want) {
+		return true, nil
+	}
+	after, err := p.Target.Method.Outcome(ctx, p.Client, obj, live)
+	if err != nil && !kube.IsAnswer(err) && !errors.Is(err, release.ErrUnmergeable) {
+		return false, kube.Redact(live.GetKind(), err)
+	}
+	return err == nil && len(kube.Differences(live, after)) == 0 && isMarkedAs(after), nil
 }

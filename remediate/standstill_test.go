@@ -24,6 +24,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
+const notes = "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: notes, annotations: {route: a}}}\n"
+
 // surveyed returns a release that is planned for as the controller does.
 func surveyed(t *testing.T, manifest string, edits ...apitest.Edit) *remedytest.Run {
 	r := remedytest.Installed(t, manifest, edits...)
@@ -71,6 +73,23 @@ func TestStuckPodsGoOneAtATime(t *testing.T) {
 	resume()
 	r.Finish()
 	r.Expect(r.NS.Pods(isMended)).To(HaveLen(2))
+}
+
+func TestPodIsDeletedOnlyTowardsTheTemplateThatWasJudged(t *testing.T) {
+	r := twiceStuck(t)
+	id, first := r.Look().PlanID, podOf(r, "db-0")
+	apitest.Change(r.NS, "db", func(s *appsv1.StatefulSet) { s.Spec.Template.Spec.Containers[0].Image = "other" })
+	r.NS.AwaitStuckPods(2)
+	r.ExpectFailure("delete-stuck-pod/Pod/"+r.NS.Name+"/db-0", "template has changed")
+	r.Expect(podOf(r, "db-0").UID).To(Equal(first.UID))
+	timeOut(r, remedytest.Database("other", "replicas: 2"), 2)
+	r.Expect(r.Look().PlanID).NotTo(Equal(id))
+}
+
+func TestPlanForAPodWarnsOfOtherCauses(t *testing.T) {
+	r := broken(t, "")
+	timeOut(r, remedytest.Database("mended", "")+remedytest.Web("absent"), 1)
+	r.Eventually(r.Look, time.Minute).Should(HaveField("Warnings", ConsistOf(And(ContainSubstring("absent"), HaveSuffix("may still fail for that.")))))
 }
 
 func TestNewPodThatFailsSparesTheOthers(t *testing.T) {
@@ -139,22 +158,24 @@ func TestPodThatMayBeStartingGetsFluxsTimeout(t *testing.T) {
 	r.Expect(r.Look()).To(HaveField("Remedies", "delete-stuck-pod"))
 }
 
+// rollBack has Flux roll back, and wait in vain for the stuck pod.
+func rollBack(r *remedytest.Run) {
+	r.Release.RollBack()
+	hr := r.Release.Get()
+	conditions.MarkFalse(hr, helmv2.RemediatedCondition, helmv2.RollbackFailedReason, "context deadline exceeded")
+	r.Expect(r.NS.Client.Status().Update(context.Background(), hr)).To(Succeed())
+	r.NS.AwaitStuckPods(1)
+}
+
 func TestNoPodIsDeletedTowardsARollback(t *testing.T) {
 	r := broken(t, "")
-	rollBack := func() {
-		r.Release.RollBack()
-		hr := r.Release.Get()
-		conditions.MarkFalse(hr, helmv2.RemediatedCondition, helmv2.RollbackFailedReason, "context deadline exceeded")
-		r.Expect(r.NS.Client.Status().Update(t.Context(), hr)).To(Succeed())
-		r.NS.AwaitStuckPods(1)
-	}
-	rollBack()
+	rollBack(r)
 	r.Expect(r.Look()).To(BeNil(), "the retry would bring the same pod back")
 	timeOut(r, strings.Replace(remedytest.Database(apitest.AbsentImage, ""), "name: main", "name: main, args: [other]", 1), 1)
-	rollBack()
+	rollBack(r)
 	r.Expect(r.Look()).To(BeNil(), "the image is still absent")
 	timeOut(r, remedytest.Database("mended", ""), 1)
-	rollBack()
+	rollBack(r)
 	r.Expect(r.Look()).To(HaveField("Remedies", "delete-stuck-pod"))
 }
 
@@ -175,19 +196,38 @@ func TestRetryTellsOfAChangeByHand(t *testing.T) {
 	for name, method := range map[string]apitest.Edit{"patch": func(*helmv2.HelmRelease) {}, "apply": apitest.ServerSide} {
 		t.Run(name, func(t *testing.T) {
 			// The server stores both the Secret and the quantity in another form.
-			chart := remedytest.Sealed("Secret", "a") + remedytest.Service("") + remedytest.Database("main, resources: {requests: {cpu: '0.5'}}", "")
+			chart := remedytest.Sealed("Secret", "a") + remedytest.Service("") + remedytest.Database("main, resources: {requests: {cpu: '0.5'}}", "") + notes
 			r := surveyed(t, chart, method, apitest.Annotation(v1alpha1.AllowAnnotation, "retry-release"))
 			r.Release.TimeOut(chart)
 			plain := r.Look()
 			r.Expect(policy.ConsentTo(r.Release.Get(), plain)).To(Equal(v1alpha1.AllowAnnotation), "%+v", plain)
 
+			selector := apitest.Get[corev1.Service](r.NS, "peers").Spec.Selector
 			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Spec.Selector["app"] = "fallback" })
 			changed := r.Look()
 			r.Expect(changed.Warnings).To(ConsistOf(ContainSubstring("in Service " + r.NS.Name + "/peers.")))
 			r.Expect(changed.PlanID).NotTo(Equal(plain.PlanID))
 			r.Expect(policy.ConsentTo(r.Release.Get(), changed)).To(BeEmpty())
+
+			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Spec.Selector = selector })
+			r.Expect(r.Look().PlanID).To(Equal(plain.PlanID))
+			apitest.Change(r.NS, "notes", func(c *corev1.ConfigMap) { c.Annotations["route"] = "b" })
+			r.Expect(r.Look().Warnings).To(ConsistOf(ContainSubstring("in ConfigMap " + r.NS.Name + "/notes.")))
 		})
 	}
+}
+
+func TestPlanAfterARollbackTellsOfAChangeByHand(t *testing.T) {
+	r := surveyed(t, remedytest.Database("main", "")+notes)
+	timeOut(r, remedytest.Database(apitest.AbsentImage, "")+notes, 1)
+	rollBack(r)
+	timeOut(r, remedytest.Database("mended", "")+strings.Replace(notes, "route: a", "route: c", 1), 1)
+	rollBack(r)
+	r.Expect(r.Look()).To(And(HaveField("Remedies", "delete-stuck-pod"), HaveField("Drift", false)))
+	apitest.Change(r.NS, "notes", func(c *corev1.ConfigMap) { c.Annotations["route"] = "b" })
+	r.Expect(r.Look().Drift).To(BeTrue())
+	r.Expect(r.NS.Client.Delete(t.Context(), apitest.Get[corev1.ConfigMap](r.NS, "notes"))).To(Succeed())
+	r.Expect(r.Look().Drift).To(BeTrue())
 }
 
 func TestNoRetryWhereAFailureWouldUninstall(t *testing.T) {

@@ -285,10 +285,17 @@ func stillRunning(s *suspect) *Cause {
 	if i := slices.IndexFunc(s.pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Terminated != nil }); i >= 0 {
 		cause.Evidence = append(cause.Evidence, "Container "+s.pod.Status.ContainerStatuses[i].Name+" has finished.")
 		cause.Advice += " If it is a sidecar, it keeps the pod from ending. Turn its injection off for this pod, or make it a native sidecar."
+	} else if hook := s.laterHook(); hook != "" && s.top().hook == nil && mentions(specOf(&s.pod.Spec, c.Name), hook) {
+		cause.Evidence = append(cause.Evidence, "Its command or its environment names the hook "+hook+", which has not run.")
 	} else {
 		cause.Advice += " It may wait for something else. If it only needs more time, raise spec.timeout in the HelmRelease."
 	}
 	return cause
+}
+
+func mentions(c corev1.Container, name string) bool {
+	return slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word string) bool { return strings.Contains(word, name) }) ||
+		slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return strings.Contains(v.Value, name) })
 }
 
 // recalledFailures is how often the probe of a pod that is gone must have failed. Most fail once or twice while a container starts.

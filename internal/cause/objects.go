@@ -99,7 +99,7 @@ func hookEndedLate(s *suspect) *Cause {
 	return &Cause{
 		Reason: TimeoutTooShort, Message: fmt.Sprintf("%s has succeeded, but only after Flux had stopped waiting.", capitalized(s.role())),
 		Evidence: []string{fmt.Sprintf("It ran for %s, and the timeout is %s.", took, s.timeout())},
-		Advice:   "Raise spec.timeout in the HelmRelease. Flux then tries again by itself, and the hook runs again.", Commands: []Command{describe(s.ref)},
+		Advice:   "If it was held up by something that is over, a retry is enough. Otherwise raise spec.timeout in the HelmRelease. The hook runs again either way.", Commands: []Command{describe(s.ref)},
 	}
 }
 

@@ -154,9 +154,12 @@ func TestHooks(t *testing.T) {
 		"runs":     hook("", pod("migrate-x2k4j", "migrate", plainSpec, running)).gives(StillRunning, "spec.timeout"),
 		"deleted":  hook("").with(func(s *scene) { s.live = "" }).gives(HookFailed, "no pod is left"),
 		"slow":     hook(complete, ended("Succeeded", `startedAt: "`+noon+`", finishedAt: "2026-01-01T12:08:00Z"`)).gives(TimeoutTooShort, "ran for 8m0s"),
-		"late":     hook(complete, ended("Succeeded", `startedAt: "2026-01-01T12:07:00Z", finishedAt: "2026-01-01T12:08:00Z"`)).gives(Passed),
+		"late":     hook(complete, ended("Succeeded", `startedAt: "2026-01-01T12:07:00Z", finishedAt: "2026-01-01T12:08:00Z"`)).gives(TimeoutTooShort, "a retry is enough"),
+		"in time":  hook(complete, ended("Succeeded", `startedAt: "`+noon+`", finishedAt: "2026-01-01T12:01:00Z"`)).gives(Passed),
 		"needs the chart's": hook("", pod("migrate-x2k4j", "migrate", withFiles, creating)).with(func(s *scene) { s.chart = files }).
 			gives(MissingReference, "only after this hook"),
+		"named hook": web("initContainers: [{name: wait, args: [job, migrate]}], "+plainSpec, `phase: Pending, initContainerStatuses: [{name: wait, state: {running: {}}}]`).
+			with(func(s *scene) { s.laterHook = true }).gives(StillRunning, "names the hook migrate", "Read its log. If it waits for the hook migrate"),
 		"deadlock": web(plainSpec, crashing("Error", 1)).with(func(s *scene) { s.laterHook = true }).gives(CrashLoop, "If it waits for the hook migrate", "disableWait"),
 		"no hook":  scene{chart: job + "}}", live: docs(job+failed+"}}", ended("Failed", "exitCode: 2"))}.gives(JobFailed, "delete it before"),
 	})

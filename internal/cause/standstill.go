@@ -58,6 +58,11 @@ func (f *facts) standstill(causes []Cause) remediate.Standstill {
 		for _, s := range f.suspects {
 			found.Pods = append(found.Pods, s.stuckPods()...)
 		}
+		for _, c := range causes {
+			if c.Reason != Progressing && c.Reason != AbandonedPod {
+				found.Others = append(found.Others, c.Message)
+			}
+		}
 	}
 	return found
 }

@@ -52,7 +52,7 @@ func NewerDeployed(hr *helmv2.HelmRelease, status *v1alpha1.RemediationStatus) *
 func RetryFailed(hr *helmv2.HelmRelease) bool {
 	token := hr.Annotations[meta.ReconcileRequestAnnotation]
 	handled := hr.Status.LastAttemptedGeneration == hr.Generation &&
-		(hr.Annotations[meta.ForceRequestAnnotation] != token || hr.Status.LastHandledForceAt == token)
+		(token == "" || hr.Annotations[meta.ForceRequestAnnotation] != token || hr.Status.LastHandledForceAt == token)
 	if IsDrifted(hr) {
 		// Flux stops at drift detection, so it neither handles the force request nor counts a failure.
 		return hr.Status.LastAttemptedGeneration == hr.Generation && hr.Status.LastHandledReconcileAt == token

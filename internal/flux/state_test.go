@@ -32,6 +32,7 @@ func TestStateOfAFailure(t *testing.T) {
 		"new spec":        {func(hr *helmv2.HelmRelease) { hr.Generation++ }, false, false, false},
 		"suspended":       {func(hr *helmv2.HelmRelease) { hr.Spec.Suspend = true }, false, false, false},
 		"token not taken": {func(hr *helmv2.HelmRelease) { hr.Status.LastHandledForceAt = "older" }, true, false, false},
+		"tokens removed":  {func(hr *helmv2.HelmRelease) { hr.Annotations = nil }, true, false, true},
 		"dependency gone": {func(hr *helmv2.HelmRelease) {
 			conditions.MarkFalse(hr, meta.ReadyCondition, helmv2.DependencyNotReadyReason, "")
 		}, false, false, false},

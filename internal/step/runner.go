@@ -110,12 +110,17 @@ func (r *Runner) stopIfInterrupted(ctx context.Context) error {
 	switch {
 	case stop == nil || err != nil:
 		return err
-	case r.committed(""):
+	case r.committed("") && !r.isAtDispensableStep():
 		r.Env.Emit(ctx, event.Warning(v1alpha1.ReasonGoingForward,
 			"Going on although %s: the plan is past its point of no return", stop.Cause).For("forward"))
 		return nil
 	}
 	return r.stop(ctx, stop)
+}
+
+func (r *Runner) isAtDispensableStep() bool {
+	i, _ := r.next()
+	return i >= 0 && r.steps[i].Dispensable && (r.steps[i].Effect != Commit || r.record(i).State != v1alpha1.StepRunning)
 }
 
 func (r *Runner) stop(ctx context.Context, stop *v1alpha1.Stop) error {

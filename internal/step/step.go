@@ -30,6 +30,8 @@ type Step struct {
 	// Steps without a unit pass it with the plan's first unit.
 	Unit   string
 	Effect Effect
+	// Dispensable is set if no earlier step leaves anything half done without this one. The plan can then still be stopped here.
+	Dispensable bool
 	Window Window
 	Report Report
 	Keep   Keep

@@ -26,6 +26,8 @@ var Pod = &remedy.Remedy{Name: v1alpha1.DeleteStuckPod, Locate: locatePod, Plan:
 type stuckPod struct {
 	kube.Ref
 	UID types.UID `json:"uid"`
+	// Revision is the set's template that was judged to mend the pod.
+	Revision string `json:"revision"`
 }
 
 // locatePod returns nil if the pod is gone, or is not to be deleted.
@@ -35,23 +37,30 @@ func locatePod(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*rem
 		return nil, err
 	}
 	pod := kube.As[corev1.Pod](live)
-	if why, err := whyNotDelete(ctx, d.Client, d.Owner, pod); why != "" || err != nil {
+	set, err := setOf(ctx, d.Client, pod)
+	if err != nil {
+		return nil, err
+	}
+	if why, err := whyNotDelete(ctx, d.Client, d.Owner, set, pod); why != "" || err != nil {
 		return nil, err
 	}
 	b := d.Table.NewBlocker(live)
-	b.Row, b.MadeBy, b.Costs = nil, metav1.GetControllerOf(pod).Name, []string{string(b.UID)}
+	b.Row, b.MadeBy, b.Costs = nil, set.Name, []string{string(b.UID), set.Status.UpdateRevision}
 	b.Cause = fmt.Sprintf("It is not Ready, and belongs to revision %s, which StatefulSet %s has left behind. The set waits for it.", kube.RevisionOf(pod), b.MadeBy)
 	return b, nil
 }
 
-// whyNotDelete says what speaks against deleting a pod now, or returns "".
-func whyNotDelete(ctx context.Context, c client.Reader, owner kube.Owner, pod *corev1.Pod) (string, error) {
-	set := &appsv1.StatefulSet{}
+// setOf returns an empty set if the pod has none.
+func setOf(ctx context.Context, c client.Reader, pod *corev1.Pod) (set *appsv1.StatefulSet, err error) {
+	set = &appsv1.StatefulSet{}
 	if ref := metav1.GetControllerOf(pod); ref != nil {
-		if _, err := kube.Find(ctx, c, pod.Namespace, ref.Name, set); err != nil {
-			return "", err
-		}
+		_, err = kube.Find(ctx, c, pod.Namespace, ref.Name, set)
 	}
+	return set, err
+}
+
+// whyNotDelete says what speaks against deleting a pod now, or returns "".
+func whyNotDelete(ctx context.Context, c client.Reader, owner kube.Owner, set *appsv1.StatefulSet, pod *corev1.Pod) (string, error) {
 	switch {
 	case !owner.Owns(set) || !metav1.IsControlledBy(pod, set):
 		return "it does not belong to a StatefulSet of this release", nil
@@ -92,7 +101,8 @@ func planPod(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, e
 	if err := checkClaims(ctx, d.Client, kube.As[corev1.Pod](b.Live)); err != nil {
 		return "", err
 	}
-	remedy.Add(d, b, stuckPod{b.Ref, b.UID})
+	// The revision is the one that the plan's ID covers.
+	remedy.Add(d, b, stuckPod{b.Ref, b.UID, b.Costs[1]})
 	d.Need(b.Needs("get", "watch", "delete"))
 	return "It is deleted, with its logs and its emptyDir and ephemeral volumes. The set creates it from its current template, with the same claims, and goes on with its rollout.", nil
 }
@@ -105,10 +115,10 @@ func podSteps(work json.RawMessage, _ remedy.Setup) ([]step.Step, error) {
 		}
 		return []step.Step{{
 			ID: "delete-stuck-pod/" + p.ID(), Title: "Delete " + p.String(), Report: step.Report{Reason: v1alpha1.ReasonPodReplaced},
-			Stage: step.Delete, Unit: p.ID(), Effect: step.Commit, Do: p.delete,
+			Stage: step.Delete, Unit: p.ID(), Effect: step.Commit, Dispensable: true, Do: p.delete,
 		}, {
 			ID: "await-new-pod/" + p.ID(), Title: "Wait for the new " + p.String() + " to be Ready", Report: step.Report{Visibility: step.Listed},
-			Stage: step.Delete, Unit: "new/" + p.ID(), Watch: []kube.Ref{p.Ref}, Do: p.awaitReady,
+			Stage: step.Delete, Unit: "new/" + p.ID(), Dispensable: true, Watch: []kube.Ref{p.Ref}, Do: p.awaitReady,
 		}}
 	})
 }
@@ -120,7 +130,11 @@ func (p stuckPod) delete(ctx context.Context, env *step.Env) (step.Result, error
 	}
 	if live != nil && live.GetUID() == p.UID && live.GetDeletionTimestamp() == nil {
 		pod := kube.As[corev1.Pod](live)
-		why, err := whyNotDelete(ctx, env.Client, env.Owner, pod)
+		set, err := setOf(ctx, env.Client, pod)
+		if err != nil {
+			return step.Result{}, err
+		}
+		why, err := whyNotDelete(ctx, env.Client, env.Owner, set, pod)
 		switch {
 		case err != nil:
 			return step.Result{}, err
@@ -128,6 +142,8 @@ func (p stuckPod) delete(ctx context.Context, env *step.Env) (step.Result, error
 			return step.Done("Did not delete %s, because it has become Ready", p)
 		case why != "":
 			return step.Result{}, step.Failf("%s is not deleted, because %s", p, why)
+		case set.Status.UpdateRevision != p.Revision:
+			return step.Result{}, step.Failf("%s is not deleted, because its StatefulSet's template has changed since the plan was made", p)
 		}
 		if err := checkClaims(ctx, env.Client, pod); err != nil {
 			return step.Result{}, err
