@@ -258,14 +258,15 @@ var reports = []report{{
 		wrong: refusalAdvice + `|delete deploy|remediator approve|orphan-workload`,
 	},
 }, {
-	// The chart uses a new field of its own CRD, and an upgrade skips the folder crds.
+	// The chart uses a new field of its own CRD, and an upgrade skips the folder crds, as Helm's own command does.
 	ref: "couchbase-partners/helm-charts#78",
 	install: func(f *fixture.Fixture) {
 		f.Install(withFile(f, "crds/widgets.yaml", charts.Widgets(f.Namespace, "v1"), charts.Widget(f.Namespace, "v1", "a")), f.AsAdmin())
 	},
 	then: func(f *fixture.Fixture) {
 		crd := charts.Edited(charts.Widgets(f.Namespace, "v1"), "zone: {type: string}", "zone: {type: string}, patience: {type: integer}")
-		f.Publish(withFile(f, "crds/widgets.yaml", crd, charts.Widget(f.Namespace, "v1", "a, patience: 5")), hasty)
+		f.Publish(withFile(f, "crds/widgets.yaml", crd, charts.Widget(f.Namespace, "v1", "a, patience: 5")), hasty,
+			func(hr *helmv2.HelmRelease) { hr.Spec.Upgrade.CRDs = helmv2.Skip })
 	},
 	shows: "patience",
 	answer: answer{
