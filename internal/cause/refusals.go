@@ -242,7 +242,7 @@ func invalid(s *suspect) *Cause {
 		"Correct the chart or its values.", describe(s.self()))
 	if r.Cause == message.Undecodable {
 		c.Message = fmt.Sprintf("The API server refuses %s, because a field is unknown or has the wrong type.", s.refused())
-		c.Advice += " If the field is new to a custom kind, upgrade its definition first: Flux leaves the crds folder alone unless spec.upgrade.crds says otherwise."
+		c.Advice += " If the field is new to a custom kind, upgrade its definition first. For one in the crds folder, set spec.upgrade.crds to CreateReplace."
 	}
 	if s.object.Want == nil {
 		return c

@@ -32,9 +32,9 @@ type Step struct {
 	Effect Effect
 	// Dispensable is set if no earlier step leaves anything half done without this one. The plan can then still be stopped here.
 	Dispensable bool
-	Window Window
-	Report Report
-	Keep   Keep
+	Window      Window
+	Report      Report
+	Keep        Keep
 
 	Limit Limit
 	// Watch lists the objects whose changes may end the step's waiting.
