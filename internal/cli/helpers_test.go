@@ -76,6 +76,10 @@ type planner struct {
 var errForbidden = errors.New("secrets is forbidden")
 
 func (p planner) Plan(ctx context.Context, hr *helmv2.HelmRelease) (*remediate.Plan, error) {
+	if p.plan == nil && policy.IsSpeculative(policy.WantedGoal(hr), hr) {
+		// There is no cluster in which to look for a standstill.
+		return &remediate.Plan{}, nil
+	}
 	if p.plan == nil || p.plan.Goal() != v1alpha1.GoalUpgrade {
 		return p.Inspector.Plan(ctx, hr)
 	}

@@ -104,6 +104,25 @@ func TestAnotherAttemptIsNoTarget(t *testing.T) {
 	}
 }
 
+// Where no revision is deployed, Helm upgrades from the one before the pending one.
+func TestUpgradeUnderwayDropsWhatItsPredecessorHad(t *testing.T) {
+	g, s := NewWithT(t), &storage{}
+	record := func(claim string) []byte {
+		return fmt.Appendf(nil, `{"manifest": "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s}}", "chart": {"metadata": {"version": "1.2.0"}}}`, claim)
+	}
+	underway := func(ref Ref) (*Target, error) {
+		history, err := ReadHistory(t.Context(), s, ref)
+		g.Expect(err).NotTo(HaveOccurred())
+		return history.Underway()
+	}
+	s.add(1, "failed", record("first"))
+	s.add(2, "failed", record("old"))
+	g.Expect(underway(harbor)).Error().To(BeAssignableToTypeOf(UnusableError("")))
+	s.add(3, "pending-upgrade", record("new"))
+	g.Expect(underway(harbor)).To(And(HaveField("Latest", 2), HaveField("Attempt.Revision", 3), HaveField("Dropped", ConsistOf(HaveField("GetName()", "old")))))
+	g.Expect(underway(Ref{Name: "harbor", ChartVersion: "1.3.0"})).Error().To(BeAssignableToTypeOf(UnusableError("")))
+}
+
 func TestUnusableRecords(t *testing.T) {
 	g := NewWithT(t)
 	record := func(manifest string) []byte {

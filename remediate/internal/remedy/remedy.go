@@ -18,7 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
 )
 
-// Remedy is one way of getting an object out of a goal's way. Every remedy has a Name and a Plan.
+// Remedy is one way of getting an object out of a goal's way. Every remedy has a Name, Explain and Plan.
 // It comes by its blockers through any of Kinds, Examine, Detect and Locate. Only its steps change the cluster.
 type Remedy struct {
 	// Name is the word by which users allow the remedy.
@@ -39,7 +39,7 @@ type Remedy struct {
 	// Locate returns the blocker for an object that a user or a cause has named, where nothing is refused.
 	Locate func(context.Context, *Draft, client.ObjectKey) (*Blocker, error)
 
-	// Explain says what error text alone tells about a refusal. A remedy that cures no refusal needs none.
+	// Explain says what error text alone tells about a refusal.
 	Explain func(message.Refusal) Explanation
 	// Plan adds a blocker's repair to the draft, and returns its impact. If the remedy would not work,
 	// Plan says why and what to change, in an error from step.Failf or in the blocker's Advice.

@@ -20,7 +20,10 @@ import (
 )
 
 // Pod deletes a pod that is not Ready, and whose revision its StatefulSet has left behind.
-var Pod = &remedy.Remedy{Name: v1alpha1.DeleteStuckPod, Locate: locatePod, Plan: planPod, Steps: podSteps}
+var Pod = &remedy.Remedy{Name: v1alpha1.DeleteStuckPod, Locate: locatePod, Explain: explaining(podImpact), Plan: planPod, Steps: podSteps}
+
+const podImpact = "It is deleted, with its logs and its emptyDir and ephemeral volumes. " +
+	"The set creates it from its current template, with the same claims, and goes on with its rollout."
 
 // stuckPod is all that a plan keeps of a pod.
 type stuckPod struct {
@@ -94,7 +97,7 @@ func planPod(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, e
 	}
 	remedy.Add(d, b, stuckPod{b.Ref, b.UID})
 	d.Need(b.Needs("get", "watch", "delete"))
-	return "It is deleted, with its logs and its emptyDir and ephemeral volumes. The set creates it from its current template, with the same claims, and goes on with its rollout.", nil
+	return podImpact, nil
 }
 
 // podSteps gives the wait a unit of its own, so that a new pod which does not start fails the plan and spares the other pods.

@@ -10,11 +10,18 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
 
 // Retry has Flux make one more attempt. Every upgrade's plan ends with that, so this remedy has no steps of its own.
-var Retry = &remedy.Remedy{Name: v1alpha1.RetryRelease, Locate: locateRelease, Plan: planRetry}
+var Retry = &remedy.Remedy{Name: v1alpha1.RetryRelease, Locate: locateRelease, Explain: explaining(retryImpact), Plan: planRetry}
+
+const retryImpact = "Flux's failure counts are reset once, and it upgrades the release with the same chart and values. The chart's upgrade hooks run."
+
+func explaining(impact string) func(message.Refusal) remedy.Explanation {
+	return func(message.Refusal) remedy.Explanation { return remedy.Explanation{Does: impact} }
+}
 
 func locateRelease(_ context.Context, d *remedy.Draft, key client.ObjectKey) (*remedy.Blocker, error) {
 	hr := &kube.Object{}
@@ -27,5 +34,5 @@ func locateRelease(_ context.Context, d *remedy.Draft, key client.ObjectKey) (*r
 }
 
 func planRetry(context.Context, *remedy.Draft, *remedy.Blocker) (string, error) {
-	return "Flux's failure counts are reset once, and it upgrades the release with the same chart and values. The chart's upgrade hooks run.", nil
+	return retryImpact, nil
 }
