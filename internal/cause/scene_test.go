@@ -12,6 +12,8 @@ import (
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,12 +22,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/yaml"
 
-	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
@@ -34,6 +37,14 @@ import (
 const noon, during = "2026-01-01T12:00:00Z", "2026-01-01T12:01:00Z"
 
 var now = time.Date(2026, 1, 1, 12, 10, 0, 0, time.UTC)
+
+// knownTypes is not the scheme of package access, which imports this one.
+var knownTypes = func() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, helmv2.AddToScheme, kustomizev1.AddToScheme, sourcev1.AddToScheme)
+	utilruntime.Must(builder.AddToScheme(scheme))
+	return scheme
+}()
 
 // scene is the release shop/app in a cluster that only stores objects.
 type scene struct {
@@ -69,7 +80,7 @@ func docs(all ...string) string { return strings.Join(all, "\n---\n") }
 var mapper = func() meta.RESTMapper {
 	widgets := meta.NewDefaultRESTMapper([]schema.GroupVersion{{Group: "example.com", Version: "v1"}})
 	widgets.Add(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}, meta.RESTScopeNamespace)
-	return meta.MultiRESTMapper{widgets, testrestmapper.TestOnlyStaticRESTMapper(access.Scheme)}
+	return meta.MultiRESTMapper{widgets, testrestmapper.TestOnlyStaticRESTMapper(knownTypes)}
 }()
 
 func (s scene) release(g Gomega) *helmv2.HelmRelease {
@@ -139,8 +150,8 @@ func (s scene) cluster(g Gomega) client.Client {
 	// The fake client adds the kinds that it does not know to its scheme, so it gets one of its own.
 	scheme := runtime.NewScheme()
 	g.Expect(corev1.AddToScheme(scheme)).To(Succeed())
-	for kind := range access.Scheme.AllKnownTypes() {
-		if typed, _ := access.Scheme.New(kind); strings.HasSuffix(kind.Group, ".fluxcd.io") || kind.Group == "apps" && kind.Version == "v1" {
+	for kind := range knownTypes.AllKnownTypes() {
+		if typed, _ := knownTypes.New(kind); strings.HasSuffix(kind.Group, ".fluxcd.io") || kind.Group == "apps" && kind.Version == "v1" {
 			scheme.AddKnownTypeWithName(kind, typed)
 		}
 	}
