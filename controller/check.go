@@ -67,6 +67,8 @@ func (c finalCheck) noBlockerLeft(ctx context.Context, env *step.Env) (step.Resu
 		return step.Result{}, err
 	case why != "":
 		return step.Result{}, step.Failf("%s", why)
+	case left == nil && policy.IsForStandstill(&env.Status.Plan):
+		return step.Done("The API server refuses none of the upgrade's objects")
 	case left == nil:
 		return step.Done("The API server now accepts the upgrade's objects")
 	case len(left.Summary.Blockers) > 0:

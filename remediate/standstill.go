@@ -4,15 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
@@ -82,8 +77,13 @@ func (u Upgrade) planStandstill(ctx context.Context, request Request) (*Plan, er
 		p.plan.Summary.Warnings = appendCapped(p.plan.Summary.Warnings, other+" The upgrade may still fail for that.")
 	}
 	if !found.Underway {
-		if err := p.noteChangesByHand(ctx, found.Applied); err != nil {
+		changed, err := p.changesByHand(ctx, found.Applied)
+		if err != nil {
 			return nil, err
+		}
+		if summary := &p.plan.Summary; len(changed) > 0 {
+			summary.Drift, p.identities = true, append(p.identities, fmt.Sprint("undoes ", changed))
+			summary.Warnings = append(summary.Warnings, warnOfChanges(changed))
 		}
 	}
 	return p.planAll(ctx, blockers)
@@ -124,59 +124,4 @@ func (p *planner) locateStandstill(ctx context.Context, found Standstill) (block
 		blockers[0].Cause, blockers[0].Costs = found.Passed, []string{found.Inputs}
 	}
 	return blockers, nil
-}
-
-// noteChangesByHand has the plan need an approval if a live object is not as Helm has left it. The retry would undo
-// that change, which may be all that keeps the application running. An attempt that is not applied may have left either form.
-func (p *planner) noteChangesByHand(ctx context.Context, applied bool) error {
-	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
-	var changed []string
-	for _, obj := range p.Target.Objects {
-		live, err := cluster.live(ctx, obj)
-		if apierrors.IsForbidden(err) {
-			p.markUnchecked(obj.Want)
-			continue
-		}
-		if err != nil && !meta.IsNoMatchError(err) {
-			return err
-		}
-		untouched := obj.New && !applied
-		if live != nil {
-			if untouched, err = p.isApplied(ctx, obj, live); !untouched && !applied && err == nil {
-				untouched, err = p.isApplied(ctx, release.Object{Want: obj.Base, Base: obj.Base}, live)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if !untouched {
-			changed = append(changed, kube.RefTo(obj.Want).String())
-		}
-	}
-	if len(changed) > 0 {
-		slices.Sort(changed)
-		summary := &p.plan.Summary
-		summary.Drift, p.identities = true, append(p.identities, fmt.Sprint("undoes ", changed))
-		summary.Warnings = append(summary.Warnings, "The retry would undo what somebody has changed in the cluster, in "+
-			kube.ListSome(changed, 5)+". If that change has mended the application, put it into the chart or its values instead.")
-	}
-	return nil
-}
-
-// isApplied reports whether Helm's update would leave a live object as it is.
-func (p *planner) isApplied(ctx context.Context, obj release.Object, live *kube.Object) (bool, error) {
-	isMarkedAs := func(other *kube.Object) bool {
-		return kube.Contains(kube.Value(live, "metadata.labels"), kube.Value(other, "metadata.labels")) &&
-			kube.Contains(kube.Value(live, "metadata.annotations"), kube.Value(other, "metadata.annotations"))
-	}
-	content := maps.Clone(obj.Want.Object)
-	delete(content, "metadata")
-	if p.Target.Method != release.Replace && kube.Contains(live.Object, content) && isMarkedAs(obj.Want) {
-		return true, nil
-	}
-	after, err := p.Target.Method.Outcome(ctx, p.Client, obj, live)
-	if err != nil && !kube.IsAnswer(err) && !errors.Is(err, release.ErrUnmergeable) {
-		return false, kube.Redact(live.GetKind(), err)
-	}
-	return err == nil && len(kube.Differences(live, after)) == 0 && isMarkedAs(after), nil
 }

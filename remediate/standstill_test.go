@@ -16,6 +16,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -205,14 +206,17 @@ func TestRetryTellsOfAChangeByHand(t *testing.T) {
 			selector := apitest.Get[corev1.Service](r.NS, "peers").Spec.Selector
 			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Spec.Selector["app"] = "fallback" })
 			changed := r.Look()
-			r.Expect(changed.Warnings).To(ConsistOf(ContainSubstring("in Service " + r.NS.Name + "/peers.")))
+			r.Expect(changed.Warnings).To(ConsistOf(ContainSubstring("in Service " + r.NS.Name + "/peers (spec.selector.app).")))
+			d := cause.Look(t.Context(), cause.Request{Release: r.Release.Get(), Cluster: r.NS.Client, Planning: new(r.Request()), Now: time.Now()})
+			r.Expect(d.Risks).To(Equal(changed.Warnings))
+			r.Expect(d.Causes[0].Commands).To(HaveEach(HaveField("Program", v1alpha1.Component)), "the retry is not the next command")
 			r.Expect(changed.PlanID).NotTo(Equal(plain.PlanID))
 			r.Expect(policy.ConsentTo(r.Release.Get(), changed)).To(BeEmpty())
 
 			apitest.Change(r.NS, "peers", func(s *corev1.Service) { s.Spec.Selector = selector })
 			r.Expect(r.Look().PlanID).To(Equal(plain.PlanID))
 			apitest.Change(r.NS, "notes", func(c *corev1.ConfigMap) { c.Annotations["route"] = "b" })
-			r.Expect(r.Look().Warnings).To(ConsistOf(ContainSubstring("in ConfigMap " + r.NS.Name + "/notes.")))
+			r.Expect(r.Look().Warnings).To(ConsistOf(ContainSubstring("in ConfigMap " + r.NS.Name + "/notes (metadata.annotations).")))
 		})
 	}
 }

@@ -76,7 +76,8 @@ func TestLookAlikesChangeNothing(t *testing.T) {
 			f.ExpectSteady("no plan", func(g Gomega) { g.Expect(f.Remediations()).To(BeEmpty()) })
 		}
 		f.Expect(requests()).NotTo(BeEmpty(), "the controller has looked")
-		f.Expect(requests()).NotTo(ContainElement(HaveField("Writes()", true)))
+		f.Expect(requests()).To(HaveEach(Or(HaveField("Writes()", false), HaveField("ObjectRef.Resource", "events"))))
+		f.Expect(f.Story()).To(HaveEach(HavePrefix(v1alpha1.ReasonCauseFound + ": ")))
 	})
 }
 

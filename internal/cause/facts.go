@@ -39,6 +39,8 @@ type facts struct {
 	// chart has the attempt's objects and hooks by their IDs.
 	chart      map[string]chartObject
 	storedSize int
+	// byHand says what another attempt would undo of somebody's changes.
+	byHand string
 	// undone is set if the attempt was rolled back or uninstalled, so that the cluster no longer shows its outcome.
 	undone bool
 	// cleared says what shows that the failure is over. It counts only if no suspect has a cause.
@@ -198,6 +200,9 @@ func (f *facts) risks() (risks []string) {
 	}
 	if f.atStake != "" {
 		risks = append(risks, f.atStake)
+	}
+	if f.byHand != "" {
+		risks = append(risks, f.byHand)
 	}
 	return risks
 }

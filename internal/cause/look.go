@@ -66,6 +66,15 @@ func Look(ctx context.Context, request Request) *Diagnosis {
 		l.lookAtAttempt(ctx)
 	}
 	l.weighData(ctx)
+	d := l.judge()
+	if d.Standstill.Passed == "" || l.Planning == nil {
+		return d
+	}
+	// A cause may have passed only because somebody has changed an object, which a retry would put back.
+	var err error
+	if l.byHand, err = (remediate.Upgrade{Failure: l.failure}).ChangesByHand(ctx, *l.Planning, d.Standstill); err != nil {
+		l.byHand = "We could not check whether another attempt would undo a change that was made by hand."
+	}
 	return l.judge()
 }
 

@@ -229,9 +229,8 @@ func (l *looker) add(ctx context.Context, s *suspect) {
 		part.parent, part.refusal = s, refusalIn(text)
 		part.refusal.ofPods = true
 		s.parts = append(s.parts, part)
-		if ref := referenceIn(text, s.ref.Namespace); ref.Name != "" {
-			l.find(ctx, l.Cluster, ref)
-		}
+		l.find(ctx, l.Cluster, referenceIn(text, s.ref.Namespace))
+		l.find(ctx, l.Cluster, quotaIn(text, s.ref.Namespace))
 	}
 	for _, pod := range ns.podsOf(s) {
 		// An old pod that has failed says nothing about a workload that has replaced it.

@@ -68,9 +68,11 @@ func TestVolumes(t *testing.T) {
 	holder := func(owner string) string { return pod("web-b", owner, "nodeName: a, "+withClaim, readyPod) }
 	alone := func(live ...string) scene { return scene{chart: claim("", "Pending"), live: docs(live...)} }
 	play(t, map[string]scene{
-		"no claim":    web(withClaim, unscheduled(`persistentvolumeclaim "data" not found`)).gives(MissingReference, "PersistentVolumeClaim shop/data does not exist"),
-		"no class":    web(withClaim, unscheduled(unbound), claim("storageClassName: fast", "Pending")).gives(ClaimPending, "StorageClass fast does not exist"),
-		"no default":  alone(claim("", "Pending")).gives(ClaimPending, "has no StorageClass"),
+		"no claim":   web(withClaim, unscheduled(`persistentvolumeclaim "data" not found`)).gives(MissingReference, "PersistentVolumeClaim shop/data does not exist"),
+		"no class":   web(withClaim, unscheduled(unbound), claim("storageClassName: fast", "Pending")).gives(ClaimPending, "StorageClass fast does not exist"),
+		"no default": alone(claim("", "Pending")).gives(ClaimPending, "has no StorageClass"),
+		"class arrived": alone(claim("storageClassName: lazy", "Pending"), lazyClass,
+			event("PersistentVolumeClaim", "data", "ProvisioningFailed", `storageclass.storage.k8s.io "lazy" not found`)).gives(Progressing, "exists now"),
 		"provisioner": alone(claim("storageClassName: lazy", "Pending"), lazyClass, event("PersistentVolumeClaim", "data", "ProvisioningFailed", "pool is full")).gives(ClaimPending, "pool is full"),
 		"no consumer": alone(claim("storageClassName: lazy", "Pending"), lazyClass).gives(ClaimPending, "no pod does"),
 		"lost":        alone(claim("volumeName: pv", "Lost")).gives(ClaimLost, "before you delete anything"),
@@ -113,10 +115,22 @@ func TestStatefulSets(t *testing.T) {
 		"Ready":           db(mended, "", replica("db-0", "b", plainSpec, readyPod)).gives(Unknown).not(remove),
 		"failed rollback": db(mended, "", stale).with(func(s *scene) { s.more = `{type: Remediated, status: "False", reason: RollbackFailed}` }).
 			gives(AbandonedPod, remove).gives(ImagePull).gives(RollbackFailed),
-		"claim refused": db(mended, "", event("StatefulSet", "db", "FailedCreate", `create Claim data-db-0 for Pod db-0 in StatefulSet db failed error: `+
+		"rolled back from it": db(mended, "", stale).with(func(s *scene) {
+			s.chart, s.more = set(plainSpec, "", ""), `{type: Remediated, status: "False", reason: RollbackFailed}`
+		}).gives(ImagePull).gives(AbandonedPod, "A retry brings the same pod back").gives(RollbackFailed),
+		"keeps a claim": db(mended, "", replica("db-0", "b", "nodeName: a, volumes: [{name: d, persistentVolumeClaim: {claimName: data}}], "+plainSpec, noImage),
+			`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, deletionTimestamp: "`+during+`", finalizers: [kubernetes.io/pvc-protection]}, spec: {volumeName: v}}`).
+			gives(Terminating, "set its volume to Retain").not(remove),
+		"claim refused": db(mended, "", limit("requests.storage: 500Mi"), event("StatefulSet", "db", "FailedCreate", `create Claim data-db-0 for Pod db-0 in StatefulSet db failed error: `+
 			`persistentvolumeclaims "data-db-0" is forbidden: exceeded quota: q, requested: requests.storage=1Gi`)).gives(QuotaExceeded, "ResourceQuota shop/q"),
 	})
 }
+
+func limit(hard string) string {
+	return "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {" + hard + "}}}"
+}
+
+var overPods = event("ReplicaSet", "web-7d4f9", "FailedCreate", `pods "a" is forbidden: exceeded quota: q, requested: pods=1, used: pods=2, limited: pods=2`)
 
 // A rollback makes every object ready, which must never read as a cause that has passed.
 func TestAfterARollback(t *testing.T) {
@@ -134,7 +148,9 @@ func TestAfterARollback(t *testing.T) {
 		"reference":       rolledBack(withFiles).gives(MissingReference, "ConfigMap shop/files"),
 		"chart's own":     rolledBack(withFiles).with(func(s *scene) { s.chart = docs(s.chart, files) }).gives(Unknown),
 		"reference is in": rolledBack(withFiles, born, noFiles, files).gives(Passed, retry),
-		"quota":           rolledBack(plainSpec, event("ReplicaSet", "web-7d4f9", "FailedCreate", `pods "a" is forbidden: exceeded quota: q, requested: pods=1`)).gives(QuotaExceeded, "maxSurge"),
+		"quota":           rolledBack(plainSpec, limit("pods: 2"), overPods).gives(QuotaExceeded, "maxSurge"),
+		"quota raised":    rolledBack(plainSpec, limit("pods: 3"), overPods).gives(Passed, "no longer in the way"),
+		"quota deleted":   rolledBack(plainSpec, overPods).gives(Passed, "no longer in the way"),
 	})
 }
 

@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 )
@@ -126,7 +129,12 @@ func overQuota(s *suspect) *Cause {
 	if m == nil {
 		return nil
 	}
-	ref := kube.Ref{APIVersion: "v1", Kind: "ResourceQuota", Namespace: s.about(), Name: m[2]}
+	ref := quotaIn(s.refusal.text, s.about())
+	// A rollback takes back the chart's own quota too.
+	takenBack := s.undone && s.chart[ref.ID()].Object != nil
+	if s.refusal.ofPods && !takenBack && (s.isMissing(ref) || m[1] == "exceeded" && s.found[ref] != nil && s.hasRoom(kube.As[corev1.ResourceQuota](s.found[ref]))) {
+		return s.noLongerRefused(fmt.Sprintf("%s has refused %s, and is no longer in the way.", ref, s.refused()))
+	}
 	c := s.answer(QuotaExceeded, fmt.Sprintf("%s has no room for %s.", ref, s.refused()), "Raise the quota, or ask for less in the values.", describe(ref))
 	if m[1] == "failed" {
 		c.Message = fmt.Sprintf("%s refuses %s, for lack of requests or limits.", ref, s.refused())
@@ -136,6 +144,45 @@ func overQuota(s *suspect) *Cause {
 	}
 	c.Object, c.Evidence, c.Detail = ref, append(c.Evidence, quote("The API server says", m[3])), ""
 	return c
+}
+
+// quotaIn returns the quota that a refusal names. Its name is empty if there is none.
+func quotaIn(text, namespace string) kube.Ref {
+	ref := kube.Ref{APIVersion: "v1", Kind: "ResourceQuota", Namespace: namespace}
+	if m := quota.FindStringSubmatch(text); m != nil {
+		ref.Name = m[2]
+	}
+	return ref
+}
+
+// hasRoom reports whether a quota would admit the refused request now.
+func (s *suspect) hasRoom(q *corev1.ResourceQuota) bool {
+	requested, used := amountsIn(s.refusal.text, "requested"), q.Status.Used
+	if s.undone {
+		// The rollback has freed room that the next attempt takes again.
+		used = amountsIn(s.refusal.text, "used")
+	}
+	for name, need := range requested {
+		need.Add(used[name])
+		if hard, limited := q.Spec.Hard[name]; limited && need.Cmp(hard) > 0 {
+			return false
+		}
+	}
+	return len(requested) > 0
+}
+
+// amountsIn reads one of a quota's lists, as in "used: cpu=1,memory=10Mi, limited: ...".
+func amountsIn(text, label string) corev1.ResourceList {
+	_, list, _ := strings.Cut(text, " "+label+": ")
+	list, _, _ = strings.Cut(list, " ")
+	amounts := corev1.ResourceList{}
+	for pair := range strings.SplitSeq(list, ",") {
+		name, value, _ := strings.Cut(pair, "=")
+		if amount, err := resource.ParseQuantity(value); err == nil {
+			amounts[corev1.ResourceName(name)] = amount
+		}
+	}
+	return amounts
 }
 
 func podSecurity(s *suspect) *Cause {
@@ -174,11 +221,17 @@ func refusedForReference(s *suspect) *Cause {
 		c := s.lacks(need{Ref: ref}, s.refused())
 		c.Evidence = append(c.Evidence, s.unlessMissing(ref))
 		return c
-	case s.undone || s.top().live == nil:
-		return s.passed(ref.String() + " was missing, and exists now.")
+	}
+	return s.noLongerRefused(fmt.Sprintf("%s was missing for %s, and exists now.", ref, s.refused()))
+}
+
+// noLongerRefused is for a refusal that is over, although its record is still there.
+func (s *suspect) noLongerRefused(why string) *Cause {
+	if s.undone || s.top().live == nil {
+		return s.passed(why)
 	}
 	return &Cause{
-		Reason: Progressing, Message: fmt.Sprintf("%s was missing for %s, and exists now.", ref, s.refused()),
+		Reason: Progressing, Message: why,
 		Advice: "Kubernetes tries to create them again by itself, which can take up to 17 minutes.", Commands: []Command{describe(s.ref)},
 	}
 }

@@ -81,14 +81,15 @@ func TestPodsThatAreRefused(t *testing.T) {
 	const forbidden = `pods "a" is forbidden: `
 	const noAccount = forbidden + `error looking up service account shop/web: serviceaccount "web" not found`
 	play(t, map[string]scene{
-		"quota":       refused(forbidden+"exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1").gives(QuotaExceeded, "limited: pods=1", "describe resourcequota q"),
-		"no limits":   refused(forbidden+"failed quota: q: must specify limits.cpu for: main").gives(QuotaExceeded, "limits.cpu").not("Raise"),
-		"limit range": refused(forbidden+"maximum memory usage per Container is 1Gi, but limit is 2Gi").gives(QuotaExceeded, "LimitRange"),
-		"security":    refused(forbidden+`violates PodSecurity "restricted:latest": privileged (container "`+output+`" must not), hostPort (a)`).gives(PodSecurity, "restricted", "privileged, hostPort"),
-		"account":     refused(noAccount).gives(MissingReference, "ServiceAccount shop/web does not exist"),
-		"account now": refused(noAccount, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}").gives(Progressing),
-		"priority":    refused(forbidden+"no PriorityClass with name high was found").gives(MissingReference, "PriorityClass high"),
-		"policy":      refused(`admission webhook "validate.kyverno.svc" denied the request: no latest tag`).gives(Denied, "validate.kyverno.svc", "no latest tag"),
+		"quota":        refused(forbidden+"exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1", limit("pods: 0")).gives(QuotaExceeded, "limited: pods=1", "describe resourcequota q"),
+		"quota raised": refused(forbidden+"exceeded quota: q, requested: cpu=1,memory=50Mi, used: cpu=1,memory=10Mi, limited: cpu=1,memory=30Mi", limit("cpu: 2, memory: 1Gi")).gives(Progressing, "no longer in the way"),
+		"no limits":    refused(forbidden+"failed quota: q: must specify limits.cpu for: main", limit("cpu: 1")).gives(QuotaExceeded, "limits.cpu").not("Raise"),
+		"limit range":  refused(forbidden+"maximum memory usage per Container is 1Gi, but limit is 2Gi").gives(QuotaExceeded, "LimitRange"),
+		"security":     refused(forbidden+`violates PodSecurity "restricted:latest": privileged (container "`+output+`" must not), hostPort (a)`).gives(PodSecurity, "restricted", "privileged, hostPort"),
+		"account":      refused(noAccount).gives(MissingReference, "ServiceAccount shop/web does not exist"),
+		"account now":  refused(noAccount, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}").gives(Progressing),
+		"priority":     refused(forbidden+"no PriorityClass with name high was found").gives(MissingReference, "PriorityClass high"),
+		"policy":       refused(`admission webhook "validate.kyverno.svc" denied the request: no latest tag`).gives(Denied, "validate.kyverno.svc", "no latest tag"),
 	})
 }
 

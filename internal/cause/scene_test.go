@@ -167,9 +167,10 @@ func (s scene) cluster(g Gomega) client.Client {
 			g.Expect(options).To(ContainElement(client.DryRunAll))
 			return s.answer
 		},
-		Patch: func(_ context.Context, _ client.WithWatch, _ client.Object, _ client.Patch, options ...client.PatchOption) error {
+		Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, _ client.Patch, options ...client.PatchOption) error {
 			g.Expect(options).To(ContainElement(client.DryRunAll))
-			return s.answer
+			// The answer is the live object, as if the patch changed nothing.
+			return cmp.Or(s.answer, c.Get(ctx, client.ObjectKeyFromObject(obj), obj))
 		},
 	}).Build()
 }

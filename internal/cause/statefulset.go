@@ -23,6 +23,15 @@ func abandonedPod(s *suspect) *Cause {
 	}) {
 		return nil
 	}
+	// The claim would go with the pod, so saving its data comes first.
+	for _, name := range claimsOf(&pod.Spec) {
+		if claim := s.claim(name); claim != nil && claim.DeletionTimestamp != nil {
+			c := s.claimTerminating(claim)
+			c.Evidence = append(c.Evidence, fmt.Sprintf("StatefulSet %s waits for %s, which is not Ready and has an old revision.", set.Name, s.ref))
+			c.Advice += " Then delete that pod."
+			return c
+		}
+	}
 	advice := "Delete the pod."
 	if s.own.Reason == ProbeFailing || s.own.Reason == StillRunning {
 		advice = "The pod runs, so read its log first. If it is only slow to start, wait for it. Otherwise delete it."
@@ -108,7 +117,7 @@ func (s *suspect) withReplacement(causes []Cause, isAbandoned bool) []Cause {
 	}
 	for i, c := range causes {
 		if slices.Contains([]Reason{ImagePull, Unschedulable, CannotStart, OutOfMemory, CrashLoop, ProbeFailing, MissingReference}, c.Reason) {
-			causes[i].Advice += " If you change the pod's template, delete the pod afterwards, because a StatefulSet does not replace one that is not Ready."
+			causes[i].Advice += " If you change the pod's template, delete the pod afterwards or approve the plan that does. A StatefulSet does not replace a pod that is not Ready."
 		}
 	}
 	return causes

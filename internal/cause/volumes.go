@@ -94,6 +94,9 @@ func (s *suspect) unbound(claim *corev1.PersistentVolumeClaim) *Cause {
 	case class.Name == "" && (claim.UID != "" || failed != ""):
 		c.Message = fmt.Sprintf("%s is Pending, because it has no StorageClass, and no existing volume fits it.", ref)
 		c.Advice, c.Commands = "Name a class in the values, give the cluster a default class, or create a volume for it.", []Command{kubectl("", "get", "storageclass")}
+	case s.found[class] != nil && strings.Contains(failed, fmt.Sprintf("%q not found", class.Name)):
+		c.Reason, c.Message = Progressing, fmt.Sprintf("%s was missing for %s, and exists now.", class, ref)
+		c.Advice = "Kubernetes tries again by itself. If the claim stays Pending, see whether the provisioner of its class runs."
 	case failed != "":
 		c.Detail, c.Advice = failed, "Mend what its provisioner reports."
 	case lazy && claim.Annotations["volume.kubernetes.io/selected-node"] == "":

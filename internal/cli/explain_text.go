@@ -20,7 +20,7 @@ func writeExplanation(s *screen, e remediate.Explanation) {
 	case len(e.Blockers) > 0:
 		s.line(plain, "%s%s.", count(len(e.Blockers), "blocker"), of)
 	case len(e.Stalls) > 0:
-		s.line(plain, "No field is immutable%s, but the text gives %s.", of, count(len(e.Stalls), "other cause"))
+		s.line(plain, "No field is immutable%s. The stall has another cause.", of)
 	case len(e.LookAlikes) > 0:
 		s.line(plain, "No blockers%s.", of)
 	default:
@@ -28,10 +28,13 @@ func writeExplanation(s *screen, e remediate.Explanation) {
 			"If it only says that an upgrade failed, look for the error in the HelmRelease's Released condition.")
 	}
 	writeFindings(s, e.Blockers, "cannot be updated", "none")
-	writeFindings(s, e.Stalls, "has stalled the release", "none")
+	writeFindings(s, e.Stalls, "has stalled the release", "none that the text shows")
 	writeFindings(s, e.LookAlikes, "was refused, but is not a blocker", "")
-	if len(e.Blockers)+len(e.Stalls) > 0 {
-		s.line(plain, "\nThis diagnosis comes from the text alone. To check it against the cluster, run: helm-remediator plan RELEASE")
+	const checkIt = "\nThis diagnosis comes from the text alone. To check it against the cluster, run: helm-remediator %s RELEASE"
+	if len(e.Blockers) > 0 || slices.ContainsFunc(e.Stalls, func(f remediate.Finding) bool { return f.Remedy != "" }) {
+		s.line(plain, checkIt, "plan")
+	} else if len(e.Stalls) > 0 {
+		s.line(plain, checkIt, "status")
 	}
 }
 

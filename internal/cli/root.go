@@ -40,7 +40,7 @@ func run(dial dialer, args []string, in io.Reader, out, errOut io.Writer) int {
 func newRootCommand(dial dialer, plugin bool) *cobra.Command {
 	root := &cobra.Command{
 		Use:   programName,
-		Short: "Get Flux HelmReleases unstuck when a chart changes an immutable field",
+		Short: "Find out why a Flux HelmRelease is stuck, and repair it",
 		Example: `  # What is stuck?
   helm-remediator status -A
 

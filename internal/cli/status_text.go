@@ -227,6 +227,8 @@ func summaryOf(of *plans.Subject, rem *v1alpha1.Remediation) string {
 		return "There is an outage. Needs approval for " + remediesOf(rem)
 	case lacksConsent && status.LaggingClaims:
 		return "Claims lag behind their template. Needs approval for " + remediesOf(rem)
+	case lacksConsent && status.Drift && policy.IsForStandstill(&status.Plan):
+		return "The retry undoes a change that was made by hand. Needs approval for " + remediesOf(rem)
 	case lacksConsent:
 		return "Needs approval for " + remediesOf(rem)
 	}
