@@ -15,12 +15,15 @@ import (
 )
 
 // ChangesByHand says what a retry would undo of somebody's changes to the live objects, or returns "".
-func (u Upgrade) ChangesByHand(ctx context.Context, request Request, found Standstill) (_ string, err error) {
+func (u Upgrade) ChangesByHand(ctx context.Context, request Request, applied bool) (_ string, err error) {
 	p := u.planner(request, nil)
-	if p.Target, err = p.targetOf(ctx, found); p.Target == nil {
+	if p.Target, err = p.targetOf(ctx, Standstill{}); p.Target == nil {
 		return "", err
 	}
-	changed, err := p.changesByHand(ctx, found.Applied)
+	changed, err := p.changesByHand(ctx, applied)
+	if unchecked := p.plan.Summary.Unchecked; len(changed) == 0 && len(unchecked) > 0 {
+		return "We may not check whether a retry would undo a change by hand to " + kube.ListSome(unchecked, 3) + ".", err
+	}
 	if len(changed) == 0 {
 		return "", err
 	}
@@ -45,12 +48,13 @@ func (p *planner) changesByHand(ctx context.Context, applied bool) (changed []st
 			continue
 		case err != nil && !meta.IsNoMatchError(err):
 			return nil, err
-		case live == nil && obj.New && !applied:
+		case live == nil && (obj.New && !applied || kube.Value(obj.Want, "spec.ttlSecondsAfterFinished") != nil):
 			continue
 		case live == nil:
 			fields, err = []string{"deleted"}, nil
 		default:
-			if fields, err = p.resetBy(ctx, obj, live); len(fields) > 0 && !applied {
+			// A field that the old form lacks shows as a change only by its manager.
+			if fields, err = p.resetBy(ctx, obj, live); len(fields) > 0 && !applied && len(obj.AuthorsOf(live, fields).Others) == 0 {
 				fields, err = p.resetBy(ctx, release.Object{Want: obj.Base, Base: obj.Base}, live)
 			}
 		}
@@ -80,6 +84,9 @@ func (p *planner) resetBy(ctx context.Context, obj release.Object, live *kube.Ob
 	}
 	after, err := p.Target.Method.Outcome(ctx, p.Client, obj, live)
 	switch {
+	case isUnauthorized(err):
+		p.markUnchecked(obj.Want)
+		return nil, nil
 	case kube.IsAnswer(err), errors.Is(err, release.ErrUnmergeable):
 		return []string{"unknown fields"}, nil
 	case err != nil:

@@ -18,7 +18,7 @@ type Standstill struct {
 	Revision int
 	// Underway is set if Helm still waits for that attempt's objects.
 	Underway bool
-	// Applied is set if the attempt has ended in its wait, and Flux has left its objects in place.
+	// Applied is set if Helm has applied all of the attempt's objects, and Flux has left them in place.
 	Applied bool
 	// Pods are the pods that their StatefulSets wait for in vain, each set's lowest first.
 	Pods []client.ObjectKey

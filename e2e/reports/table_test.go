@@ -155,7 +155,7 @@ var reports = []report{{
 	then: publishes(charts.Edited(charts.Hook("migrate-db", "true"), "pre-upgrade", "post-upgrade"),
 		web(pod, pod+" initContainers: [{name: await-job, image: "+harness.BusyboxImage+
 			", command: [sh, -c, 'echo waiting for $0; "+charts.IdleScript+"', migrate-db]}],")),
-	shows: "Deployment/",
+	shows: "await-job",
 	answer: answer{
 		object: `migrate-db|await-job`, cause: `post-upgrade|\bhook\b|init ?container`,
 		cure:  noWait + `|pre-upgrade|kubectl.{0,40}\blogs\b.{0,100}(await-job|--all-containers)`,
@@ -177,7 +177,7 @@ var reports = []report{{
 	// Nothing is broken, but the pod takes longer than the timeout. Unlike the report's, this release is not rolled back.
 	ref: "keiretsu-labs/kubernetes-manifests#3079", install: installs(web()),
 	then:   publishes(webWith(probe("readiness", "/tmp/up"), "sleep 25; touch /tmp/up; ")),
-	shows:  "Deployment/",
+	shows:  "Readiness probe failed",
 	settle: func(f *fixture.Fixture) { f.Kubectl("rollout", "status", "deployment/web", fixture.CLITimeout()) },
 	answer: answer{
 		object: `\bweb\b`, cause: `(ready|healthy) (by )?now|now (ready|healthy)|(has|have) (since|passed|become ready)|became ready|too short|longer than|slow`,

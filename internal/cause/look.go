@@ -67,12 +67,12 @@ func Look(ctx context.Context, request Request) *Diagnosis {
 	}
 	l.weighData(ctx)
 	d := l.judge()
-	if d.Standstill.Passed == "" || l.Planning == nil {
+	if l.Planning == nil || l.failure == "" || !d.Has(Suspended) && !slices.ContainsFunc(d.Causes, func(c Cause) bool { return c.isOver }) {
 		return d
 	}
 	// A cause may have passed only because somebody has changed an object, which a retry would put back.
 	var err error
-	if l.byHand, err = (remediate.Upgrade{Failure: l.failure}).ChangesByHand(ctx, *l.Planning, d.Standstill); err != nil {
+	if l.byHand, err = (remediate.Upgrade{Failure: l.failure}).ChangesByHand(ctx, *l.Planning, l.isApplied()); err != nil {
 		l.byHand = "We could not check whether another attempt would undo a change that was made by hand."
 	}
 	return l.judge()

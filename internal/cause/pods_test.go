@@ -1,6 +1,9 @@
 package cause
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 const (
 	retry     = "flux reconcile helmrelease app --reset --force -n shop"
@@ -117,7 +120,9 @@ func TestStatefulSets(t *testing.T) {
 			gives(AbandonedPod, remove).gives(ImagePull).gives(RollbackFailed),
 		"rolled back from it": db(mended, "", stale).with(func(s *scene) {
 			s.chart, s.more = set(plainSpec, "", ""), `{type: Remediated, status: "False", reason: RollbackFailed}`
-		}).gives(ImagePull).gives(AbandonedPod, "A retry brings the same pod back").gives(RollbackFailed),
+		}).gives(ImagePull).gives(AbandonedPod, "A retry may bring the same pod back").gives(RollbackFailed),
+		"other account":   db("serviceAccountName: db, "+plainSpec, "", replica("db-0", "b", plainSpec, crashing("Error", 1))).gives(AbandonedPod),
+		"sidecar dropped": db("containers: [{name: db}]", "", replica("db-0", "b", "containers: [{name: db}, {name: main}]", crashing("Error", 1))).gives(AbandonedPod),
 		"keeps a claim": db(mended, "", replica("db-0", "b", "nodeName: a, volumes: [{name: d, persistentVolumeClaim: {claimName: data}}], "+plainSpec, noImage),
 			`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, deletionTimestamp: "`+during+`", finalizers: [kubernetes.io/pvc-protection]}, spec: {volumeName: v}}`).
 			gives(Terminating, "set its volume to Retain").not(remove),
@@ -150,7 +155,10 @@ func TestAfterARollback(t *testing.T) {
 		"reference is in": rolledBack(withFiles, born, noFiles, files).gives(Passed, retry),
 		"quota":           rolledBack(plainSpec, limit("pods: 2"), overPods).gives(QuotaExceeded, "maxSurge"),
 		"quota raised":    rolledBack(plainSpec, limit("pods: 3"), overPods).gives(Passed, "no longer in the way"),
-		"quota deleted":   rolledBack(plainSpec, overPods).gives(Passed, "no longer in the way"),
+		"quota raised for one of three": rolledBack(plainSpec, limit("pods: 3"), overPods).with(func(s *scene) {
+			s.chart = strings.Replace(s.chart, "spec: {", "spec: {replicas: 3, ", 1)
+		}).gives(QuotaExceeded, "If you have raised it enough"),
+		"quota deleted": rolledBack(plainSpec, overPods).gives(Passed, "no longer in the way"),
 	})
 }
 

@@ -142,6 +142,9 @@ func overQuota(s *suspect) *Cause {
 	} else if s.refusal.ofPods && s.ref.Is(kube.Deployments) {
 		c.Advice += " A rolling update needs room for the old and the new pods at once, unless its maxSurge is 0."
 	}
+	if s.undone {
+		c.Advice += " If you have raised it enough since the attempt, have Flux try again."
+	}
 	c.Object, c.Evidence, c.Detail = ref, append(c.Evidence, quote("The API server says", m[3])), ""
 	return c
 }
@@ -157,12 +160,14 @@ func quotaIn(text, namespace string) kube.Ref {
 
 // hasRoom reports whether a quota would admit the refused request now.
 func (s *suspect) hasRoom(q *corev1.ResourceQuota) bool {
-	requested, used := amountsIn(s.refusal.text, "requested"), q.Status.Used
-	if s.undone {
-		// The rollback has freed room that the next attempt takes again.
-		used = amountsIn(s.refusal.text, "used")
+	requested, used, pods := amountsIn(s.refusal.text, "requested"), q.Status.Used, int64(1)
+	if want := s.top().object.Want; s.undone && want != nil {
+		// The rollback has freed room that the next attempt takes again, and no later pod has shown whether it would fit.
+		replicas, _ := kube.Value(want, "spec.replicas").(int64)
+		used, pods = amountsIn(s.refusal.text, "used"), max(replicas, 1)
 	}
 	for name, need := range requested {
+		need.Mul(pods)
 		need.Add(used[name])
 		if hard, limited := q.Spec.Hard[name]; limited && need.Cmp(hard) > 0 {
 			return false

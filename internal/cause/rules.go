@@ -167,7 +167,7 @@ func (s *suspect) causes() []Cause {
 		// After a rollback, the abandoned pod's own fault is why the upgrade has failed.
 		if stale != nil && stale[0].Reason == AbandonedPod && s.attempt != nil && !s.isMendedByAttempt() {
 			stale[0].doubtful = true
-			stale[0].Advice += " That only ends the rollback. A retry brings the same pod back until you correct the chart or its values."
+			stale[0].Advice += " That only ends the rollback. A retry may bring the same pod back, until you correct the chart or its values."
 		}
 		return append(stale, s.withReplacement(found, stale != nil)...)
 	case found != nil || s.topic != aboutObject:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -49,7 +50,7 @@ func (f *facts) standstill(causes []Cause) remediate.Standstill {
 		return remediate.Standstill{}
 	}
 	found := remediate.Standstill{
-		Revision: f.attempt.Attempt.Revision, Inputs: flux.AttemptedInputs(f.hr), Underway: f.isUnderWay(), Applied: f.endedInWait() && !f.undone,
+		Revision: f.attempt.Attempt.Revision, Inputs: flux.AttemptedInputs(f.hr), Underway: f.isUnderWay(), Applied: f.isApplied(),
 	}
 	switch {
 	case causes[0].Reason == Passed:
@@ -65,6 +66,11 @@ func (f *facts) standstill(causes []Cause) remediate.Standstill {
 		}
 	}
 	return found
+}
+
+// isApplied reports whether Helm has applied all of the attempt's objects, and Flux has left them in place.
+func (f *facts) isApplied() bool {
+	return !f.undone && (f.endedInWait() || strings.Contains(f.failure, "post-upgrade hooks failed"))
 }
 
 // stuckPods returns a StatefulSet's pods that are not Ready, provided that deleting them is all that the set needs.

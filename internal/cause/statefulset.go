@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -93,7 +94,11 @@ func changesPod(pod *corev1.Pod, template *corev1.PodTemplateSpec) bool {
 			return true
 		}
 	}
-	return lacksAny(pod.Spec.Volumes, template.Spec.Volumes) || !same(pod.Spec.SecurityContext, template.Spec.SecurityContext) ||
+	dropsFailing := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return !c.Ready && !slices.ContainsFunc(template.Spec.Containers, func(kept corev1.Container) bool { return kept.Name == c.Name })
+	})
+	return dropsFailing || cmp.Or(pod.Spec.ServiceAccountName, "default") != cmp.Or(template.Spec.ServiceAccountName, "default") ||
+		lacksAny(pod.Spec.Volumes, template.Spec.Volumes) || !same(pod.Spec.SecurityContext, template.Spec.SecurityContext) ||
 		len(pod.Spec.InitContainers) > len(template.Spec.InitContainers) ||
 		slices.ContainsFunc(slices.Concat(template.Spec.InitContainers, template.Spec.Containers), func(c corev1.Container) bool {
 			was := specOf(&pod.Spec, c.Name)
