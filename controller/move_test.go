@@ -2,7 +2,9 @@ package controller
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -415,6 +417,14 @@ func TestDeletedReleaseLeavesNoReservedClaim(t *testing.T) {
 				left, reclaim = BeEmpty(), corev1.PersistentVolumeReclaimRetain
 				m.Expect(m.ns.Client.Delete(t.Context(), apitest.Get[appsv1.Deployment](m.ns, "web"))).To(Succeed())
 				m.Expect(m.ns.Client.Delete(t.Context(), m.claim())).To(Succeed())
+				// Kubernetes releases the volume while the controller takes its marks off.
+				var raced atomic.Bool
+				m.server.set(on("^PATCH .*/persistentvolumes/", func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+					if raced.Swap(true) {
+						return nil, nil
+					}
+					return answering(http.StatusConflict, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":409,"reason":"Conflict"}`)(request, next)
+				}))
 			}
 			m.release.Update(func(hr *helmv2.HelmRelease) { controllerutil.RemoveFinalizer(hr, helmv2.HelmReleaseFinalizer) })
 			m.ns.Eventually("the release to go", func(g Gomega) {

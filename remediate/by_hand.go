@@ -1,6 +1,7 @@
 package remediate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
@@ -49,6 +51,11 @@ func (p *planner) changesByHand(ctx context.Context, applied bool) (changed []st
 		case err != nil && !meta.IsNoMatchError(err):
 			return nil, err
 		case live == nil && (obj.New && !applied || kube.Value(obj.Want, "spec.ttlSecondsAfterFinished") != nil):
+			continue
+		case live == nil && !applied && slices.ContainsFunc(p.Hints, func(r message.Refusal) bool {
+			return r.Name == obj.Want.GetName() && cmp.Or(r.Kind, obj.Want.GetKind()) == obj.Want.GetKind()
+		}):
+			// Whoever has deleted a refused object wants Helm to create it again.
 			continue
 		case live == nil:
 			fields, err = []string{"deleted"}, nil

@@ -156,7 +156,7 @@ func TestEachTextOfAStatusIsMaskedOrNeeded(t *testing.T) {
 	needed := []string{
 		"PlanID", "Remedies", "Restore", "Parent", "Blockers.Kind", "Blockers.Namespace", "Blockers.Name", "Steps.ID",
 		"Conditions.Type", "Conditions.Reason", "Approval.Annotation", "Approval.Value", "Approval.Manager", "Approval.User",
-		"Run.HoldDigest", "Run.Shield.Kustomization", "Run.Shield.Revision", "Run.Retreat.To", "Progress.Claim", "Progress.Activity",
+		"Run.HoldDigest", "Run.Inputs", "Run.Shield.Kustomization", "Run.Shield.Revision", "Run.Retreat.To", "Progress.Claim", "Progress.Activity",
 		"Backups.Namespace", "Backups.Name", "Backups.Claim", "Undelivered.Key", "Undelivered.Type", "Undelivered.Reason",
 		"Installation.Namespace", "Installation.Lease", "Installation.Selector", "Scope.Change", "Scope.Disruptions",
 	}

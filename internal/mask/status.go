@@ -55,6 +55,9 @@ func (m *Mask) Status(status *v1alpha1.RemediationStatus) {
 	for i := range status.Undelivered {
 		status.Undelivered[i].Message = m.Text(status.Undelivered[i].Message)
 	}
+	if run := status.Run; run != nil {
+		run.Shortfall = m.Text(run.Shortfall)
+	}
 	if run := status.Run; run != nil && run.Stop != nil {
 		run.Stop.Cause = m.Text(run.Stop.Cause)
 	}

@@ -214,7 +214,7 @@ func (f *Follower) abandon(ctx context.Context, l *volume.Link) (step.Result, er
 			}
 		}
 	}
-	return step.SkipUnless(l.Unmark(ctx, f.Env))
+	return step.SkipUnless(l.Abandon(ctx, f.Env))
 }
 
 // renameBackups makes the old claim's backups those of the new claim, so that they can still be restored.

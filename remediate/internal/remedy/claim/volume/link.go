@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -206,6 +207,17 @@ func (l *Link) Unpin(ctx context.Context, env *step.Env, claim *corev1.Persisten
 func (l *Link) Unmark(ctx context.Context, env *step.Env) error {
 	held := slices.ContainsFunc(l.Claims(), func(c *corev1.PersistentVolumeClaim) bool { return l.Names(c) && l.IsHeldBy(c) })
 	return unmarkMove(ctx, env, l.Volume, held && l.Volume.Status.Phase == corev1.VolumeBound)
+}
+
+// Abandon takes the move's mark off a volume whose claims have been deleted, and leaves it on Retain. Kubernetes updates such a volume at
+// the same time, and no later pass could find it.
+func (l *Link) Abandon(ctx context.Context, env *step.Env) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		if found, err := kube.Find(ctx, env.Own, "", l.Volume.Name, l.Volume); !found || err != nil {
+			return err
+		}
+		return unmarkMove(ctx, env, l.Volume, false)
+	})
 }
 
 // Retain puts the volume back on Retain, should somebody have changed its reclaim policy.
