@@ -188,7 +188,12 @@ func Scenarios() []Scenario {
 			f.WaitStalled()
 			f.Expect(f.Service("web").Spec.Selector).To(HaveKeyWithValue("tier", "old"))
 		},
-		Begin: func(f *fixture.Fixture) { f.Update(fixture.Allow("orphan-workload")) }, Revisions: 1,
+		Begin: func(f *fixture.Fixture) {
+			// The event's words depend on whether the consent is there before it.
+			f.AwaitEvent(v1alpha1.ReasonPlanReady)
+			f.Update(fixture.Allow("orphan-workload"))
+		},
+		Revisions: 1,
 		Check: func(f *fixture.Fixture) {
 			f.Expect(f.Remediations()[0].Status.Steps).To(ContainElement(And(
 				HaveField("ID", HaveSuffix("/Service/"+f.Target+"/web")), HaveField("State", v1alpha1.StepDone))))
