@@ -15,6 +15,7 @@ import (
 	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	notificationv1 "github.com/fluxcd/notification-controller/api/v1beta3"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -82,7 +83,7 @@ func start(ctx context.Context, controllerArgs []string) error {
 	ctrl.SetLogger(zap.New(zap.WriteTo(log), zap.StacktraceLevel(zapcore.PanicLevel)))
 	klog.SetLogger(ctrl.Log)
 	err = errors.Join(clientgoscheme.AddToScheme(Scheme), helmv2.AddToScheme(Scheme), sourcev1.AddToScheme(Scheme),
-		kustomizev1.AddToScheme(Scheme), notificationv1.AddToScheme(Scheme))
+		kustomizev1.AddToScheme(Scheme), notificationv1.AddToScheme(Scheme), snapshotv1.AddToScheme(Scheme))
 	if err != nil {
 		return err
 	}

@@ -24,8 +24,15 @@ type Flags struct {
 	// ID ties the target to one migration.
 	ID             string
 	Source, Target string
-	// Block is set if the source and the target are raw block devices, which have no warm pass.
+	// Block is set if the source and the target are raw block devices.
 	Block bool
+	// Clone is set if a warm pass reads a volume that was made of a snapshot of the source. Witness is the report of the
+	// Flush pass before that snapshot. Without one, the clone's timestamps prove nothing.
+	Clone   bool
+	Witness string
+	// Reclaim is set if an earlier mover of this migration has found the target to be its own. A last pass may have taken
+	// the mark off since.
+	Reclaim bool
 	// Accept lists what files may lose where the target cannot keep it.
 	Accept []Loss
 	// ReportFile receives the Report, unless it is empty.
@@ -39,6 +46,12 @@ func (f Flags) Args() []string {
 	args := []string{string(f.Pass), "--id=" + f.ID, "--stall-timeout=" + f.StallTimeout.String()}
 	if f.Block {
 		args = append(args, "--block")
+	}
+	if f.Clone {
+		args = append(args, "--clone", "--witness="+f.Witness)
+	}
+	if f.Reclaim {
+		args = append(args, "--reclaim")
 	}
 	if len(f.Accept) > 0 {
 		args = append(args, "--accept-loss="+strings.Join(Words(f.Accept), ","))
@@ -55,6 +68,9 @@ func ParseFlags(args []string, usage io.Writer) (Flags, error) {
 	set.StringVar(&f.Source, "source", SourceDir, "the directory to copy")
 	set.StringVar(&f.Target, "target", TargetDir, "the directory to copy into, which must start empty")
 	set.BoolVar(&f.Block, "block", false, "the source and the target are raw block devices")
+	set.BoolVar(&f.Clone, "clone", false, "the source is a volume made of a snapshot of the real source")
+	set.StringVar(&f.Witness, "witness", "", "what the flush pass before that snapshot has reported")
+	set.BoolVar(&f.Reclaim, "reclaim", false, "the target holds this migration's copy, even if it has no mark")
 	set.Func("accept-loss", "what files may lose where the target cannot keep it, separated by commas", func(list string) error {
 		for word := range strings.SplitSeq(list, ",") {
 			f.Accept = append(f.Accept, Loss(word))
@@ -77,7 +93,7 @@ func ParseFlags(args []string, usage io.Writer) (Flags, error) {
 		err = fmt.Errorf("unexpected argument %q", set.Arg(0))
 	}
 	if err != nil {
-		_, _ = fmt.Fprintf(usage, "Usage: %s %s|%s|%s|%s|%s --id=ID [FLAGS]\n", Program, Prepare, Warm, Standby, Final, Inspect)
+		_, _ = fmt.Fprintf(usage, "Usage: %s %s|%s|%s|%s|%s|%s --id=ID [FLAGS]\n", Program, Prepare, Warm, Standby, Final, Flush, Inspect)
 		set.SetOutput(usage)
 		set.PrintDefaults()
 		return Flags{}, err

@@ -21,6 +21,8 @@ const (
 	Final Pass = "final"
 	// Standby makes a warm pass, and then the final one on a Request.
 	Standby Pass = "standby"
+	// Flush writes a source that nothing writes to through to its disk, before a snapshot is taken. It has no target.
+	Flush Pass = "flush"
 	// Inspect fails if the source holds a file. It writes nothing, and has no target.
 	Inspect Pass = "inspect"
 )
@@ -60,6 +62,8 @@ type Report struct {
 	FullCompare string `json:"fullCompare,omitempty"`
 	// NoStandby says why a mover has ended rather than stand by.
 	NoStandby string `json:"noStandby,omitempty"`
+	// Witness is what a Flush pass has seen of the source. Only the mover understands it.
+	Witness string `json:"witness,omitempty"`
 }
 
 // ErrNoReport means that a termination message is not the expected mover's report.

@@ -2,9 +2,6 @@ package copier
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -12,34 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/moverpod"
-	"github.com/helm-remediator/helm-remediator/internal/pvc"
-	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
-
-// Placement is what a mover takes over from the claim's consumer, so that the new volume ends up where
-// the consumer can use it.
-type Placement struct {
-	// Root is set where admission allows the mover to run as root.
-	Root          bool                          `json:"root,omitempty"`
-	User          *int64                        `json:"user,omitempty"`
-	Group         *int64                        `json:"group,omitempty"`
-	FSGroup       *int64                        `json:"fsGroup,omitempty"`
-	Groups        []int64                       `json:"groups,omitempty"`
-	SELinux       *corev1.SELinuxOptions        `json:"seLinux,omitempty"`
-	NodeSelector  map[string]string             `json:"nodeSelector,omitempty"`
-	NodeAffinity  *corev1.NodeAffinity          `json:"nodeAffinity,omitempty"`
-	Tolerations   []corev1.Toleration           `json:"tolerations,omitempty"`
-	PullSecrets   []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
-	PriorityClass string                        `json:"priorityClass,omitempty"`
-	Method
-}
 
 // Method says how the mover mounts and copies the volumes.
 type Method struct {
@@ -57,63 +32,6 @@ type Method struct {
 }
 
 const moverContainer = "mover"
-
-// PlacementOf returns the placement that follows from a consumer's pod.
-func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
-	security := ptr.Deref(pod.SecurityContext, corev1.PodSecurityContext{})
-	p := Placement{
-		User: security.RunAsUser, Group: security.RunAsGroup, FSGroup: security.FSGroup, Groups: security.SupplementalGroups,
-		SELinux: security.SELinuxOptions, NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations,
-		NodeAffinity: ptr.Deref(pod.Affinity, corev1.Affinity{}).NodeAffinity, PullSecrets: pod.ImagePullSecrets,
-		PriorityClass: pod.PriorityClassName,
-	}
-	name := pvc.VolumeFor(pod, claim)
-	for _, container := range slices.Backward(pod.Containers) {
-		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
-			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })
-		if own := container.SecurityContext; own != nil && (mounts || name == "") {
-			p.User, p.Group = cmp.Or(own.RunAsUser, p.User), cmp.Or(own.RunAsGroup, p.Group)
-		}
-	}
-	return p
-}
-
-// Admit finds out by dry run whether the mover may run as root, and if not, whether it may run as the consumer's user.
-func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options moverpod.Settings) error {
-	create := func(p Placement) error {
-		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
-		return cmp.Or(cluster.Client.Create(ctx, podOf(job), client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
-	}
-	// A quota may have no room in the consumer's priority class, which the mover can do without.
-	try := func() error {
-		plain := *p
-		plain.PriorityClass = ""
-		err := create(*p)
-		if step.IsFinal(err) && p.PriorityClass != "" && create(plain) == nil {
-			*p, err = plain, nil
-		}
-		return err
-	}
-	err := errNoRoot
-	p.Root = !options.NoRoot
-	if p.Root {
-		if err = try(); !step.IsFinal(err) {
-			return err
-		}
-		err = kube.Redact("Pod", err)
-	}
-	p.Root = false
-	if ptr.Deref(p.User, 0) == 0 {
-		return step.Failf("the mover may not run as root (%w), and no consumer says which other user owns the data: "+
-			"set runAsUser in the workload's securityContext", err)
-	}
-	if err := try(); err != nil {
-		return fmt.Errorf("the mover's pod is refused: %w", kube.Redact("Pod", err))
-	}
-	return nil
-}
-
-var errNoRoot = errors.New("the controller has --no-root-movers")
 
 // podOf returns the pod that a Job would make, under the Job's name.
 func podOf(job *batchv1.Job) *corev1.Pod {
@@ -222,25 +140,4 @@ func requiredNode(pod *corev1.Pod) string {
 		}
 	}
 	return ""
-}
-
-func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityContext) {
-	pod := &corev1.PodSecurityContext{
-		SELinuxOptions: p.SELinux, SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-	}
-	container := &corev1.SecurityContext{
-		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-	}
-	if p.Root {
-		pod.RunAsUser, pod.RunAsGroup = new(int64(0)), new(int64(0))
-		container.Capabilities.Add = []corev1.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP", "MKNOD"}
-		return pod, container
-	}
-	pod.RunAsNonRoot, pod.RunAsUser, pod.RunAsGroup, pod.SupplementalGroups = new(true), p.User, p.Group, p.Groups
-	if p.FSGroup != nil {
-		// With any other policy, the kubelet would rewrite the modes of what an earlier pass has copied.
-		pod.FSGroup, pod.FSGroupChangePolicy = p.FSGroup, new(corev1.FSGroupChangeOnRootMismatch)
-	}
-	return pod, container
 }
