@@ -19,7 +19,7 @@ import (
 // Admit finds out by dry run whether the mover may run as root, and if not, whether it may run as the consumer's user.
 func (p *Placement) Admit(ctx context.Context, cluster kube.Cluster, c *volume.Claim, options moverpod.Settings) error {
 	create := func(p Placement) error {
-		job := p.job(c, options, "dry-run", "dry-run", mover.Warm, "")
+		job := p.job(c, options, task{PlanID: "dry-run", Role: "dry-run", Pass: mover.Warm})
 		return cmp.Or(cluster.Client.Create(ctx, podOf(job), client.DryRunAll), cluster.Client.Create(ctx, job, client.DryRunAll))
 	}
 	// A quota may have no room in the consumer's priority class, which the mover can do without.

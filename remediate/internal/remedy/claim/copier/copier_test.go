@@ -19,7 +19,7 @@ func TestMoverNeverAltersTheSource(t *testing.T) {
 	g := NewWithT(t)
 	p := Placement{User: new(int64(999)), FSGroup: new(int64(999))}
 	for _, pass := range []mover.Pass{mover.Warm, mover.Final} {
-		pod := p.job(&volume.Claim{}, moverpod.Settings{}, "id", "name", pass, "node").Spec.Template.Spec
+		pod := p.job(&volume.Claim{}, moverpod.Settings{}, task{PlanID: "id", Role: "name", Pass: pass, Node: "node"}).Spec.Template.Spec
 		g.Expect(pod.Volumes).To(ContainElement(And(HaveField("Name", "source"), HaveField("PersistentVolumeClaim.ReadOnly", true))))
 		g.Expect(pod.SecurityContext.FSGroupChangePolicy).To(HaveValue(Equal(corev1.FSGroupChangeOnRootMismatch)))
 		g.Expect(pod.NodeName).To(BeEmpty())

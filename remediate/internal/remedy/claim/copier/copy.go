@@ -121,7 +121,7 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 		return nil, err
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
-	return c.Placement.job(c.Claim, c.Settings, env.Status.PlanID, c.Role, c.Pass, node), nil
+	return c.Placement.job(c.Claim, c.Settings, task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node}), nil
 }
 
 func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }

@@ -40,8 +40,26 @@ func podOf(job *batchv1.Job) *corev1.Pod {
 	return pod
 }
 
-// job returns a mover's Job. If a node is given, the Job's pod is steered to it.
-func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name string, pass mover.Pass, node string) *batchv1.Job {
+// task is what tells one of a claim's movers from another.
+type task struct {
+	PlanID, Role string
+	Pass         mover.Pass
+	// Node is where the pod is steered to, unless it is empty.
+	Node string
+	// Clone names a claim of ours that a warm pass reads in the place of the live claim.
+	Clone string
+	// Witness and Reclaim are passed on in mover.Flags.
+	Witness string
+	Reclaim bool
+}
+
+// job returns a mover's Job.
+func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batchv1.Job {
+	planID, pass, node := t.PlanID, t.Pass, t.Node
+	flags := mover.Flags{
+		Pass: pass, ID: planID, StallTimeout: options.StallTimeout, Block: p.Block, Accept: p.Accept,
+		Clone: t.Clone != "", Witness: t.Witness, Reclaim: t.Reclaim,
+	}
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		AutomountServiceAccountToken:  new(false),
@@ -56,7 +74,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
 			Stdin:   pass == mover.Standby,
 			Command: []string{mover.Program},
-			Args:    mover.Flags{Pass: pass, ID: planID, StallTimeout: options.StallTimeout, Block: p.Block, Accept: p.Accept}.Args(),
+			Args:    flags.Args(),
 		}},
 	}
 	for _, secret := range options.PullSecrets {
@@ -77,7 +95,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
 	}
 	mount("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	if pass != mover.Inspect {
+	if pass != mover.Inspect && pass != mover.Flush {
 		mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
 	}
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
@@ -85,6 +103,10 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 	// A volume that has never been mounted has no file system yet, and cannot be mounted read-only.
 	case pass == mover.Inspect:
 		mount("source", mover.SourceDir, claim(c.Heir.Name, false))
+	case t.Clone != "":
+		mount("source", mover.SourceDir, claim(t.Clone, false))
+	case pass == mover.Flush:
+		mount("source", mover.SourceDir, claim(c.Name, !p.NoReadOnly && !p.Block))
 	case pass == mover.Warm, pass == mover.Standby:
 		mount("source", mover.SourceDir, claim(c.Name, true))
 	// A restore's first mover may have no consumer to follow. It then mounts the backup, so that the new volume is made where
@@ -97,7 +119,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, planID, name 
 		mount("source", mover.SourceDir, claim(source, !p.NoReadOnly && !p.Block))
 	}
 
-	meta := c.Meta(c.Derived(name, planID), v1alpha1.RoleMover, planID)
+	meta := c.Meta(c.Derived(t.Role, planID), v1alpha1.RoleMover, planID)
 	meta.Labels, meta.Annotations = labels.Merge(options.Labels, meta.Labels), labels.Merge(options.Annotations, meta.Annotations)
 	template := metav1.ObjectMeta{
 		Labels: labels.Merge(labels.Set{"sidecar.istio.io/inject": "false"}, meta.Labels),
