@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -51,8 +52,8 @@ func (r *round) process(ctx context.Context, batch []job) error {
 func (r *round) prepareBatch(batch []job) (err error) {
 	for _, j := range batch {
 		for i, e := range j {
-			if e.Proven && r.draft != nil {
-				if err := r.draft.fill(e.Slot, proof{}); err != nil {
+			if e.Proven && e.Slot != 0 {
+				if err := r.draft.fill(e.Slot, recordOf(e.Src)); err != nil {
 					return err
 				}
 			}
@@ -205,11 +206,13 @@ func (r *round) explain(j job, fault error, copyErrs *copyErrors) error {
 	return fmt.Errorf("cannot copy %s: %w%s", quote(j.path()), fault, note)
 }
 
-// accept verifies a job, and enters its proof in the next manifest if the stamps will show any later change.
+// accept verifies a job, and enters its record in the draft. That is a proof if the stamps will show any later change.
 func (r *round) accept(ctx context.Context, j job, c checks) error {
 	src, now := j.src(), fileClock()
-	// An entry on another device is in a mount or subvolume inside the source, whose stamps may be unreliable.
-	c.forProof = r.draft != nil && j.path() != top && src.Dev == r.src.top.Dev && src.changedBefore(now-int64(r.minAge))
+	// A proof may have to wait for the source's disk, which a short final pass is spared.
+	recorded := j[0].Slot != 0 && (!r.final || time.Since(r.began) >= r.checkpointPause)
+	c.forProof = recorded && r.isSettled(src, now)
+	c.forDigest = recorded && !r.final && r.keepsDigests
 	if c.forProof && r.remoteManifest && src.isDir() {
 		// A copy that failed may have left a name out, or one too many.
 		extra, absent, err := r.compareNames(j.path())
@@ -220,18 +223,26 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 			return err
 		}
 	}
-	c.reload = r.dst.isRemote() && (r.final || r.remoteManifest)
+	c.reload = r.dst.isRemote()
 	dst, err := r.verify(ctx, j, c)
 	if err != nil {
 		return err
 	}
-	r.flusher.note(j.path(), dst)
+	r.flusher.note(j.path(), dst.meta)
 	// A remote manifest does not rely on the copy's ctime, which comes from the server's clock.
-	if !c.forProof || !r.remoteManifest && !dst.changedBefore(now) {
+	if !recorded || !r.remoteManifest && !dst.changedBefore(now) {
 		return nil
 	}
 	for _, e := range j {
-		if err := r.draft.fill(e.Slot, proofOf(src, dst)); err != nil {
+		next := recordOf(e.Src)
+		next.dst, next.digest = dst.stamp(), dst.digest
+		if c.forProof {
+			next.src = src.stamp()
+		}
+		if e.Slot == 0 {
+			continue
+		}
+		if err := r.draft.fill(e.Slot, next); err != nil {
 			return err
 		}
 	}

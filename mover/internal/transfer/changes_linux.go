@@ -22,6 +22,7 @@ type remoteWalk struct {
 // lookup is what the target has at a path.
 type lookup struct {
 	entry
+	known record
 	// extra lists the names that only the directory's copy has, and absent lists those that the copy lacks.
 	extra, absent []string
 	err           error
@@ -52,9 +53,9 @@ func (c *remoteWalk) pairChunk(ctx context.Context, manifest *manifestReader, ch
 	for i, l := range chunk {
 		s := &lookups[i]
 		s.Path, s.Src = l.path, l.meta
-		switch {
+		switch s.known = manifest.find(l.path); {
 		case c.lacks(l.path):
-		case manifest.provesSource(l.path, l.meta):
+		case s.known.provesSource(l.meta):
 			s.Dst, s.Proven, s.NeedsStat = l.meta, true, true
 		default:
 			unknown = append(unknown, s)
@@ -82,6 +83,8 @@ func (c *remoteWalk) lookUp(s *lookup) {
 		s.err = c.dst.failed("read", s.Path, err)
 	case s.Src.isDir() && s.Dst.isDir():
 		s.extra, s.absent, s.err = c.compareNames(s.Path)
+	default:
+		s.Digest = c.digestOfCopy(&s.known, s.Dst)
 	}
 }
 

@@ -20,10 +20,22 @@ const (
 
 var buffers = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
 
-func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
-	// A file system with unreliable stamps may be wrong about its holes too, so they are read as well.
-	return eachSegment(ctx, src.stored(), segments(src, dst, m.src.whyUnreliable() != ""), func(ctx context.Context, s segment) error {
-		return eachBlock(ctx, s, func(at int64, want, got []byte) error {
+// doubtsHoles reports whether the source's holes are read as well. A file system with unreliable stamps may be wrong about
+// them too.
+func (m *mover) doubtsHoles() bool { return m.src.whyUnreliable() != "" }
+
+// compareContents reads both files. If it is asked to, it returns their digest.
+func (m *mover) compareContents(ctx context.Context, src, dst inode, forDigest bool) (digest, error) {
+	d, read := &digester{spoiled: !forDigest}, eachBlock
+	if forDigest {
+		read = d.read
+	}
+	err := eachSegment(ctx, src.stored(), segments(src, dst, m.doubtsHoles()), func(ctx context.Context, s segment) error {
+		if s.dstHole && !s.srcHole {
+			// The source alone would be divided into other segments.
+			d.spoil()
+		}
+		return read(ctx, s, func(at int64, want, got []byte) error {
 			if err := src.readFull(want, at); err != nil {
 				return err
 			}
@@ -39,6 +51,7 @@ func (m *mover) compareContents(ctx context.Context, src, dst inode) error {
 			return nil
 		})
 	})
+	return d.sum(src.Size), err
 }
 
 // eachSegment calls work for each segment. If there is much data, it does so from several goroutines.

@@ -35,8 +35,9 @@ func (f *fixture) proofs() (n int) {
 	defer m.dst.close()
 	manifest := openManifest(m.dst)
 	defer manifest.close()
+	records := manifest.read()
 	f.must(m.pair(f.t.Context(), func(e entry, _ bool) error {
-		if manifest.proves(e.Path, e.Src, e.Dst) && !e.Src.isDir() {
+		if known := records.find(e.Path); known.proves(e.Src, e.Dst) && !e.Src.isDir() {
 			n++
 		}
 		return nil

@@ -89,7 +89,7 @@ func TestRefusesASecondMover(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	first, err := openVolume("target", f.dst)
-	f.must(err, claimTarget(first, "one"))
+	f.must(err, claimTarget(first, "one", false))
 	defer first.close()
 	f.Expect(f.failure(protocol.Final)).To(ContainSubstring("another mover"))
 }

@@ -62,6 +62,8 @@ type fixture struct {
 	// served maps the source or the target to the stand-in through which the mover sees it.
 	served map[string]*standIn
 	accept []protocol.Loss
+	// reclaim is passed to every pass.
+	reclaim bool
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -141,7 +143,7 @@ func (f *fixture) asWorkload() *fixture {
 }
 
 func (f *fixture) options(pass protocol.Pass) Options {
-	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, StallTimeout: time.Minute}, minAge: testMinAge}
+	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, Reclaim: f.reclaim, StallTimeout: time.Minute}, minAge: testMinAge}
 }
 
 // command is a pass in a process of its own.

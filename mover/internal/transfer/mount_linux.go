@@ -11,12 +11,27 @@ import (
 // whyStale says why a mount may not show what the application writes later, or returns "". If the whole file system is
 // read-only, and not just this mount, then it is not the one that the application writes to.
 func whyStale(dir string) string {
+	return ifMountedWith(dir, "the driver has given it a mount of its own, which may not show the application's writes", "ro")
+}
+
+// whyUnreplayed says why a mount may show only a part of what was flushed to its journal, or returns "".
+func whyUnreplayed(v *volume) string {
+	return ifMountedWith(v.dir, "the driver has mounted the volume without replaying its journal", "norecovery", "noload", "nologreplay")
+}
+
+// ifMountedWith returns the reason if the file system at dir has one of the options.
+func ifMountedWith(dir, reason string, options ...string) string {
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(dir))
-	switch {
-	case err != nil:
+	if err != nil {
 		return fmt.Sprint("the mounts cannot be read: ", err)
-	case len(mounts) > 0 && slices.Contains(strings.Split(mounts[0].VFSOptions, ","), "ro"):
-		return "the driver has given it a mount of its own, which may not show the application's writes"
+	}
+	for _, mount := range mounts {
+		// Btrfs shows some options as "rescue=a:b".
+		for option := range strings.FieldsFuncSeq(mount.VFSOptions, func(r rune) bool { return strings.ContainsRune(",=:", r) }) {
+			if slices.Contains(options, option) {
+				return reason
+			}
+		}
 	}
 	return ""
 }

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,13 @@ type mover struct {
 	root     bool
 	final    bool
 	minAge   time.Duration
+	// checkpointPause is zero if the final pass makes no checkpoints.
+	checkpointPause time.Duration
+	// origin is the file system that the source's stamps stand for. flushed is set for a clone, and is its witness's time.
+	origin  origin
+	flushed int64
+	// keepsDigests is set if a later round can tell that a copy is untouched.
+	keepsDigests bool
 	// unreliable says why stamps prove nothing on these volumes. It is empty if they are reliable.
 	unreliable string
 	// remoteManifest is set if the target gets a remote manifest, which spares the final pass a walk of the target.
@@ -38,12 +46,15 @@ func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, err
 	if opts.Pass == protocol.Inspect {
 		return protocol.Report{}, inspect(ctx, opts.Source)
 	}
+	if opts.Pass == protocol.Flush {
+		return flushSource(opts)
+	}
 	if opts.Block {
 		return moveDevice(ctx, opts, meter)
 	}
-	m := &mover{meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, minAge: defaultMinAge, accepted: opts.Accept}
-	if opts.minAge > 0 {
-		m.minAge = opts.minAge
+	m := &mover{
+		meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, accepted: opts.Accept,
+		minAge: cmp.Or(opts.minAge, defaultMinAge), checkpointPause: cmp.Or(opts.checkpointPause, defaultCheckpointPause),
 	}
 	err := m.run(ctx, opts)
 	if isFull(err) {
@@ -64,7 +75,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	}
 	defer m.dst.close()
 	if opts.Pass == protocol.Prepare {
-		if err := claimTarget(m.dst, opts.ID); err != nil {
+		if err := claimTarget(m.dst, opts.ID, opts.Reclaim); err != nil {
 			return err
 		}
 		return m.probe()
@@ -76,12 +87,8 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if m.src.overlaps(m.dst) {
 		return foreignTarget{errors.New("the source and the target are the same directory, or one holds the other")}
 	}
-	m.unreliable = m.src.whyUnreliable()
-	m.remoteManifest = m.unreliable == "" && m.dst.isRemote()
-	if m.unreliable == "" && !m.remoteManifest {
-		m.unreliable = m.dst.whyUnreliable()
-	}
-	if err := claimTarget(m.dst, opts.ID); m.final && errors.Is(err, errNotEmpty) {
+	m.judgeStamps(opts)
+	if err := claimTarget(m.dst, opts.ID, opts.Reclaim); m.final && errors.Is(err, errNotEmpty) {
 		return m.resumeFinal(ctx, err)
 	} else if err != nil {
 		return err
@@ -102,6 +109,32 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 		return m.finish(ctx)
 	}
 	return m.warm(ctx)
+}
+
+// judgeStamps finds out what the volumes' stamps can prove.
+func (m *mover) judgeStamps(opts Options) {
+	m.remoteManifest = m.dst.isRemote()
+	m.keepsDigests = m.remoteManifest || m.dst.whyUnreliable() == ""
+	m.unreliable = m.src.whyUnreliable()
+	if !m.keepsDigests {
+		m.unreliable = cmp.Or(m.unreliable, m.dst.whyUnreliable())
+	}
+	switch {
+	case m.unreliable != "":
+	case !opts.Clone:
+		m.origin = m.src.origin()
+	default:
+		var w witness
+		if w, m.unreliable = checkWitness(opts.Witness, m.src); m.unreliable == "" {
+			m.origin, m.flushed = w.origin, w.flushed
+		}
+	}
+}
+
+// isSettled reports whether a source entry is old enough for a proof. A clone's entries have not aged since the flush.
+func (m *mover) isSettled(src meta, now int64) bool {
+	// An entry on another device is in a mount or subvolume inside the source, whose stamps may be unreliable.
+	return src.Dev == m.src.top.Dev && src.changedBefore(cmp.Or(m.flushed, now)-int64(m.minAge))
 }
 
 func (m *mover) probe() (err error) {
@@ -156,7 +189,10 @@ func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
 	if !isFull(err) {
 		return r, err
 	}
-	if freed, pruneErr := m.prune(ctx); pruneErr != nil || !freed {
+	// The room that a checkpoint takes may be just what is missing.
+	m.checkpointPause = 0
+	dropped := r.checkpointed && m.dst.remove(manifestFile) == nil
+	if freed, pruneErr := m.prune(ctx); pruneErr != nil || !freed && !dropped {
 		return r, err
 	}
 	return m.sync(ctx)

@@ -16,7 +16,9 @@ type entry struct {
 	NeedsStat bool
 	// Touched is set if the round may change what a directory holds, and with that its mtime.
 	Touched bool
-	// Slot is the place of its proof in the next manifest.
+	// Digest is that of the copy's contents, if they are known.
+	Digest digest
+	// Slot is the place of its record in the draft, or zero.
 	Slot int64
 }
 

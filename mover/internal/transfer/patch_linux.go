@@ -48,7 +48,7 @@ func (m *mover) patchFile(ctx context.Context, j job) (int64, error) {
 		return 0, err
 	}
 	defer dst.close()
-	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.src.whyUnreliable() != ""}
+	p := &patcher{src: src, dst: dst, meter: m.meter, guessHoles: src.hidesHoles(), doubtHoles: m.doubtsHoles()}
 	p.writeZeros = dst.hidesHoles() && dst.Allocated < src.Allocated
 	if err := uninterrupted(func() error { return unix.Ftruncate(dst.fd, src.Size) }); err != nil {
 		return 0, err

@@ -9,7 +9,7 @@ import (
 	"os"
 )
 
-// A remote manifest is the manifest of a target on the network, whose source has reliable stamps. Only the mover writes
+// A remote manifest is the manifest of a target on the network. Only the mover writes
 // to that target, so the final pass relies on the manifest and looks at the target only where the source has changed.
 // That is safe because of four further rules:
 //
@@ -33,44 +33,40 @@ func remoteManifestSum(dst *volume) (hash.Hash, error) {
 }
 
 // commitRemote stores the draft as a remote manifest.
-func (w *manifestWriter) commitRemote() error {
-	sum, err := remoteManifestSum(w.dst)
+func (w *manifestWriter) commitRemote(dst *volume) error {
+	sum, err := remoteManifestSum(dst)
 	if err != nil {
 		return err
 	}
 	if err := w.flush(); err != nil {
 		return err
 	}
-	if _, err := io.Copy(sum, w.records()); err != nil {
+	if _, err := io.Copy(sum, w.contents()); err != nil {
 		return tempError(err)
 	}
-	return w.store(remoteManifestFile, io.MultiReader(bytes.NewReader(sum.Sum(nil)), w.records()))
+	return dst.store(remoteManifestFile, io.MultiReader(bytes.NewReader(sum.Sum(nil)), w.contents()))
 }
 
 // takeRemoteManifest moves the remote manifest to the temporary directory. If there is no valid one, it returns an empty
 // manifest.
-func takeRemoteManifest(dst *volume) (*manifestReader, error) {
+func takeRemoteManifest(dst *volume) (taken manifest, err error) {
 	sum, err := remoteManifestSum(dst)
 	if err != nil {
-		return nil, err
+		return taken, err
 	}
 	kept, err := tempFile()
 	if err != nil {
-		return nil, err
+		return taken, err
 	}
-	manifest := &manifestReader{}
 	if readRemoteManifest(dst, sum, kept) {
-		manifest = readManifest(kept)
+		taken = manifestIn(kept)
 	} else {
 		_ = kept.Close()
 	}
 	if err = dst.remove(remoteManifestFile); err == nil {
 		err = dst.fsync(stateDir)
 	}
-	if err != nil {
-		manifest.close()
-	}
-	return manifest, err
+	return taken, err
 }
 
 func readRemoteManifest(dst *volume, sum hash.Hash, into *os.File) (valid bool) {
@@ -82,9 +78,6 @@ func readRemoteManifest(dst *volume, sum hash.Hash, into *os.File) (valid bool) 
 	want := make([]byte, sum.Size())
 	if _, err = io.ReadFull(file, want); err == nil {
 		_, err = io.Copy(io.MultiWriter(into, sum), file)
-	}
-	if err == nil {
-		_, err = into.Seek(0, io.SeekStart)
 	}
 	return err == nil && bytes.Equal(want, sum.Sum(nil))
 }

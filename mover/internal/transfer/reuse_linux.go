@@ -13,7 +13,7 @@ func (r *round) updateAttributes(ctx context.Context, batch []job) {
 	for _, j := range batch {
 		src, dst := j.src(), j[0].Dst
 		written := src.isFile() && (src.Size != dst.Size || src.Mtime != dst.Mtime)
-		if ctx.Err() != nil || written || !j.intact() || r.compareMeta(src, dst) == nil || r.copyAttributes(j) != nil {
+		if ctx.Err() != nil || written || !j.intact() || r.compareMeta(src, dst) == nil || r.setAttributes(j) != nil {
 			continue
 		}
 		r.meter.add(copying, 1)
@@ -28,6 +28,23 @@ func (r *round) updateAttributes(ctx context.Context, batch []job) {
 	}
 }
 
+// setAttributes is copyAttributes for a copy whose digest may be known. The mover's own change does not void that.
+func (r *round) setAttributes(j job) error {
+	if j[0].Digest == (digest{}) || r.remoteManifest {
+		return r.copyAttributes(j)
+	}
+	before, err := r.dst.lstat(j.path())
+	if err == nil {
+		err = r.copyAttributes(j)
+	}
+	if err != nil || before.stamp() != j[0].Dst.stamp() {
+		return err
+	}
+	after, err := r.dst.lstat(j.path())
+	j[0].Dst.Ctime = after.Ctime
+	return err
+}
+
 // maxTick outlasts a tick of fileClock.
 const maxTick = 20 * time.Millisecond
 
@@ -37,9 +54,9 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 		return false
 	}
 	if r.compareMeta(j.src(), j[0].Dst) == nil {
-		err := r.accept(ctx, j, checks{})
-		if errors.Is(err, errXattr) && r.copyAttributes(j) == nil {
-			err = r.accept(ctx, j, checks{})
+		err := r.accept(ctx, j, checks{known: j[0].Digest})
+		if errors.Is(err, errXattr) && r.setAttributes(j) == nil {
+			err = r.accept(ctx, j, checks{known: j[0].Digest})
 		}
 		if err == nil {
 			return true

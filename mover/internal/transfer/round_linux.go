@@ -1,10 +1,12 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"sync/atomic"
+	"time"
 )
 
 // round is one walk over both volumes, which copies and verifies whatever the manifest does not prove.
@@ -12,9 +14,12 @@ import (
 // directories until nothing more changes in them.
 type round struct {
 	*mover
-	manifest *manifestReader
-	// draft is nil in a final pass.
+	began    time.Time
+	manifest manifest
+	// draft is the next manifest. That of a final pass has only what the manifest does not prove, or is nil.
 	draft *manifestWriter
+	// checkpointed is set once a final pass has stored a manifest.
+	checkpointed bool
 	// links are split by inode, so that only a part of them is in memory at a time.
 	links [32]entryBuffer
 	dirs  entryBuffer
@@ -27,21 +32,18 @@ type round struct {
 }
 
 func (m *mover) sync(ctx context.Context) (r *round, err error) {
-	r = &round{mover: m, relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
+	r = &round{mover: m, began: time.Now(), relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
 	defer r.close()
 	if r.manifest, err = m.openProofs(); err != nil {
 		return r, err
 	}
-	defer r.manifest.close()
-	if !m.final {
-		if r.draft, err = draftManifest(m.dst); err != nil {
+	if !m.final || m.checkpointPause > 0 && m.unreliable == "" && !m.remoteManifest {
+		if r.draft, err = draftManifest(m.origin); err != nil {
 			return r, err
 		}
 	}
-	for _, stage := range []func(context.Context, *queue) error{r.scan, r.queueLinks, r.queueDirs} {
-		if err := r.runStage(ctx, stage, r.process); err != nil {
-			return r, err
-		}
+	if err := r.runStages(ctx); err != nil {
+		return r, err
 	}
 	m.report.Files, m.report.Bytes = r.files, r.bytes
 	if err := r.checkNames(top); err != nil {
@@ -54,31 +56,53 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 		return r, err
 	}
 	if m.remoteManifest {
-		return r, r.draft.commitRemote()
+		return r, r.draft.commitRemote(m.dst)
 	}
-	return r, r.draft.commit()
+	return r, r.draft.commit(m.dst)
 }
 
-// openProofs returns the manifest of earlier rounds, or an empty one if this round may not rely on it.
-func (m *mover) openProofs() (*manifestReader, error) {
-	switch {
-	case m.remoteManifest:
-		manifest, err := takeRemoteManifest(m.dst)
-		if err == nil && m.final && !manifest.exists() {
-			m.report.FullCompare = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
+func (r *round) runStages(ctx context.Context) error {
+	stop := r.startCheckpoints(ctx)
+	defer stop()
+	for _, stage := range []func(context.Context, *queue) error{r.scan, r.queueLinks, r.queueDirs} {
+		if err := r.runStage(ctx, stage, r.process); err != nil {
+			return err
 		}
-		return manifest, err
-	case m.final && m.unreliable != "":
-		return &manifestReader{}, nil
+	}
+	return nil
+}
+
+// openProofs returns the manifest of earlier rounds, without the stamps that this round may not rely on.
+func (m *mover) openProofs() (found manifest, err error) {
+	if m.remoteManifest {
+		found, err = takeRemoteManifest(m.dst)
+	} else {
+		found = openManifest(m.dst)
+	}
+	var doubt string
+	switch {
+	case !found.exists() && m.remoteManifest:
+		doubt = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
+	case !found.exists(), found.released, found.origin == m.origin:
+	case found.origin == noOrigin:
+		doubt = "the warm pass has read a snapshot whose timestamps prove nothing"
+	default:
+		doubt = "the source is not the file system that the earlier passes have seen"
 	}
 	// Stamps that cannot be trusted are still good enough to guide a warm pass.
-	return openManifest(m.dst), nil
+	if m.final {
+		doubt = cmp.Or(m.unreliable, doubt)
+		m.report.FullCompare = doubt
+	}
+	found.doubted = doubt != ""
+	return found, err
 }
 
 func (r *round) close() {
 	r.report.CopiedFiles += r.copiedFiles.Load()
 	r.report.CopiedBytes += r.copiedBytes.Load()
 	_ = r.flusher.wait()
+	r.manifest.close()
 	r.dirs.close()
 	for i := range r.links {
 		r.links[i].close()

@@ -21,8 +21,8 @@ type Options struct {
 	// Requests is the input of a Standby mover.
 	Requests io.Reader `json:"-"`
 
-	// minAge replaces defaultMinAge, which tests cannot wait for.
-	minAge time.Duration
+	// minAge and checkpointPause replace their defaults, which tests cannot wait for.
+	minAge, checkpointPause time.Duration
 }
 
 const (
@@ -34,7 +34,7 @@ const (
 
 // Run does one pass. It prints Progress lines and then the Report to out, and returns the failure that it reported.
 func Run(ctx context.Context, opts Options, out io.Writer) error {
-	if opts.Pass == protocol.Standby {
+	if opts.Pass == protocol.Standby && !opts.Clone {
 		return standBy(ctx, opts, out)
 	}
 	report, err := runPass(ctx, opts, &meter{}, out)
@@ -61,9 +61,14 @@ func runPass(ctx context.Context, opts Options, m *meter, out io.Writer) (report
 
 func (o Options) validate() error {
 	switch {
-	case o.Pass != protocol.Prepare && o.Pass != protocol.Warm && o.Pass != protocol.Final && o.Pass != protocol.Inspect:
-		return fmt.Errorf("unknown pass %q: use %s, %s, %s, %s or %s", o.Pass, protocol.Inspect, protocol.Prepare, protocol.Warm, protocol.Standby, protocol.Final)
-	case o.Pass == protocol.Warm && o.Block:
+	case o.Clone && o.Pass != protocol.Warm:
+		return fmt.Errorf("only a %s pass can read a clone", protocol.Warm)
+	case !slices.Contains([]protocol.Pass{protocol.Prepare, protocol.Warm, protocol.Final, protocol.Flush, protocol.Inspect}, o.Pass):
+		return fmt.Errorf("unknown pass %q: use %s, %s, %s, %s, %s or %s",
+			o.Pass, protocol.Inspect, protocol.Prepare, protocol.Flush, protocol.Warm, protocol.Standby, protocol.Final)
+	case o.Witness != "" && !o.Clone:
+		return errors.New("a witness is only of use with a clone")
+	case o.Pass == protocol.Warm && o.Block && !o.Clone:
 		return errors.New("a block device cannot be copied while it is in use")
 	case slices.ContainsFunc(o.Accept, func(loss protocol.Loss) bool { return !slices.Contains(protocol.Losses(), loss) }):
 		return fmt.Errorf("unknown loss among %q: use %s", o.Accept, strings.Join(protocol.Words(protocol.Losses()), ", "))

@@ -23,11 +23,16 @@ type openDir struct {
 
 func (r *round) scan(ctx context.Context, q *queue) (err error) {
 	s := &scanner{round: r, queue: q}
-	if r.final && r.remoteManifest && r.manifest.exists() {
-		err = r.pairByManifest(ctx, r.manifest, s.visit)
+	records := r.manifest.read()
+	if r.final && r.remoteManifest && !r.manifest.doubted {
+		err = r.pairByManifest(ctx, records, s.visit)
 	} else {
 		err = r.pair(ctx, func(e entry, removed bool) error {
-			e.Proven = e.Src.exists() && r.manifest.proves(e.Path, e.Src, e.Dst) && r.compareMeta(e.Src, e.Dst) == nil
+			if e.Src.exists() {
+				known := records.find(e.Path)
+				e.Proven = known.proves(e.Src, e.Dst) && r.compareMeta(e.Src, e.Dst) == nil
+				e.Digest = r.digestOfCopy(&known, e.Dst)
+			}
 			return s.visit(e, removed)
 		})
 	}
@@ -47,12 +52,12 @@ func (s *scanner) visit(e entry, removed bool) error {
 	if !e.Src.exists() {
 		return nil
 	}
-	if s.draft != nil {
-		var p proof
+	if s.draft != nil && (!s.final || !e.Proven) {
+		next := recordOf(e.Src)
 		if e.Proven {
-			p = proofOf(e.Src, e.Dst)
+			next.src, next.dst, next.digest = e.Src.stamp(), e.Dst.stamp(), e.Digest
 		}
-		e.Slot = s.draft.add(e.Path, p)
+		e.Slot = s.draft.add(e.Path, next)
 	}
 	if e.Src.isDir() {
 		return s.enterDir(e)

@@ -23,8 +23,9 @@ const (
 
 var errNotEmpty = errors.New("the target is not empty")
 
-// claimTarget locks the target, and marks it unless it is marked already. It refuses anyone else's data.
-func claimTarget(dst *volume, id string) error {
+// claimTarget locks the target, and marks it unless it is marked already. It refuses anyone else's data. With
+// reclaim, data without a mark is this migration's finished copy.
+func claimTarget(dst *volume, id string, reclaim bool) error {
 	// Other errors mean that the file system has no such locks.
 	if unix.Flock(dst.fd, unix.LOCK_EX|unix.LOCK_NB) == unix.EWOULDBLOCK {
 		return errors.New("another mover is working on the target")
@@ -38,7 +39,13 @@ func claimTarget(dst *volume, id string) error {
 	case !isGone(err):
 		return dst.failed("read", idFile, cause(err))
 	}
-	if err := requireEmpty(dst); err != nil {
+	if reclaim {
+		// No record can be trusted that has outlived its mark.
+		err = dst.failed("remove", stateDir, cause(os.RemoveAll(dst.abs(stateDir))))
+	} else {
+		err = requireEmpty(dst)
+	}
+	if err != nil {
 		return err
 	}
 	return dst.failed("write to", top, cause(mark(dst, id)))

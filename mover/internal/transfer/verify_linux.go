@@ -55,49 +55,63 @@ type checks struct {
 	written bool
 	// reload reads the copy from its server.
 	reload bool
+	// forDigest has the contents' digest worked out.
+	forDigest bool
+	// known is the digest of the copy that the job's first entry describes, or zero. That copy need not be read.
+	known digest
 }
 
-// verify compares a job's source with its copy, and returns the copy's metadata from before the comparison.
-func (m *mover) verify(ctx context.Context, j job, c checks) (meta, error) {
+// verified is a copy that equals its source. Its metadata is from before the comparison.
+type verified struct {
+	meta
+	digest digest
+}
+
+// verify compares a job's source with its copy.
+func (m *mover) verify(ctx context.Context, j job, c checks) (verified, error) {
 	m.meter.add(verifying, 1)
 	src, err := openInode(m.src, j.path(), j.src(), unix.O_RDONLY)
 	if isGone(err) {
-		return meta{}, errChanged
+		return verified{}, errChanged
 	} else if err != nil {
-		return meta{}, err
+		return verified{}, err
 	}
 	defer src.close()
 	dst, err := m.openCopy(j)
 	if err != nil {
-		return meta{}, err
+		return verified{}, err
 	}
 	defer dst.close()
 	if src.stamp() != j.src().stamp() {
-		return meta{}, errChanged
+		return verified{}, errChanged
 	}
 	if c.reload {
 		if err := dst.reload(); err != nil {
-			return meta{}, err
+			return verified{}, err
 		}
 		if err := m.compareMeta(j.src(), dst.meta); err != nil {
-			return meta{}, err
+			return verified{}, err
 		}
 	}
 	if c.forProof && src.isFile() {
 		if err := m.quiesce(ctx, src); err != nil {
-			return meta{}, err
+			return verified{}, err
 		}
 	}
-	if err = m.compare(ctx, src, dst); err == nil && !c.written && lacksData(src, dst) {
+	if !m.remoteManifest && dst.stamp() != j[0].Dst.stamp() {
+		c.known = digest{}
+	}
+	sum, err := m.compare(ctx, src, dst, c)
+	if err == nil && !c.written && lacksData(src, dst) {
 		err = errors.New("the copy has a hole where the source has zeros")
 	}
 	// The names are looked up again by path, to show that each still leads to the inode that was read.
 	for _, e := range j {
 		if now, err := m.src.lstat(e.Path); err != nil || now.stamp() != src.stamp() || now.stamp() != e.Src.stamp() {
-			return meta{}, errChanged
+			return verified{}, errChanged
 		}
 	}
-	return dst.meta, err
+	return verified{dst.meta, sum}, err
 }
 
 // openCopy opens the target's inode, if it has the right metadata and exactly the job's names.
@@ -130,20 +144,24 @@ func (m *mover) openCopy(j job) (inode, error) {
 	return dst, err
 }
 
-func (m *mover) compare(ctx context.Context, src, dst inode) error {
+func (m *mover) compare(ctx context.Context, src, dst inode, c checks) (sum digest, err error) {
 	if err := m.compareXattrs(src, dst); err != nil {
-		return err
+		return sum, err
 	}
-	switch src.kind() {
-	case unix.S_IFLNK:
-		return compareSymlinks(src, dst)
-	case unix.S_IFREG:
-		if err := m.compareContents(ctx, src, dst); err != nil || m.limits.NoHoles {
-			return err
-		}
-		return compareHoles(src, dst)
+	switch {
+	case src.kind() == unix.S_IFLNK:
+		return sum, compareSymlinks(src, dst)
+	case !src.isFile():
+		return sum, nil
+	case c.known != digest{}:
+		sum, err = c.known, m.compareDigest(ctx, src, c.known)
+	default:
+		sum, err = m.compareContents(ctx, src, dst, c.forDigest)
 	}
-	return nil
+	if err != nil || m.limits.NoHoles {
+		return sum, err
+	}
+	return sum, compareHoles(src, dst)
 }
 
 func compareAccess(src, dst meta) error {

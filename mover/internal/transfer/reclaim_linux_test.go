@@ -1,0 +1,89 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
+)
+
+func TestAFinishedCopyIsReclaimed(t *testing.T) {
+	t.Parallel()
+	for _, pass := range []protocol.Pass{protocol.Prepare, protocol.Warm, protocol.Final} {
+		t.Run(string(pass), func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t).asWorkload()
+			f.plantCommon()
+			f.giveToWorkload()
+			f.run(protocol.Final)
+			f.overwrite(f.src+"/plain", 3, "other")
+			f.must(os.Remove(f.src + "/sealed/inner/file"))
+			f.Expect(f.try(f.options(pass)).ForeignTarget).To(BeTrue())
+
+			f.reclaim = true
+			copied := f.run(pass).CopiedFiles
+			f.Expect(copied + f.run(protocol.Final).CopiedFiles).To(BeEquivalentTo(1))
+			f.expectEqualTrees(top, lostAndFound)
+		})
+	}
+}
+
+func TestNeitherAnotherMigrationsTargetNorTheSourceIsReclaimed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.reclaim = true
+	f.write(f.src+"/inner/file", nil)
+	f.write(f.dst+"/"+idFile, []byte("two"))
+	before := f.snapshot(f.src + "/..")
+	for _, target := range []string{f.dst, f.src, f.src + "/inner"} {
+		opts := f.options(protocol.Final)
+		opts.Target = target
+		f.Expect(f.try(opts).ForeignTarget).To(BeTrue())
+	}
+	f.Expect(f.snapshot(f.src + "/..")).To(Equal(before))
+}
+
+func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
+	f := newFixture(t)
+	f.needStamps()
+	const few = 20
+	for try := 1; try <= 2; try++ {
+		for i := range few {
+			f.write(fmt.Sprintf("%s/%d/%d", f.src, 3-try, i), noise(uint64(i), 10))
+		}
+		if try == 1 {
+			// Hard links are copied after all other files.
+			f.write(f.src+"/stuck", noise(1, 7))
+			f.must(os.Link(f.src+"/stuck", f.src+"/stuck2"))
+			f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"; sleep 0.02`)
+		}
+		f.awaitMinAge()
+		opts := f.options(protocol.Final)
+		opts.checkpointPause = time.Millisecond
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error)
+		go func() { done <- Run(ctx, opts, io.Discard) }()
+		f.Eventually(func() (proven int) {
+			stored := openManifest(&volume{dir: f.dst})
+			defer stored.close()
+			for records := stored.read(); records.next(); {
+				if records.src.ctime != 0 {
+					proven++
+				}
+			}
+			return proven
+		}, time.Minute).Should(Equal(try * few))
+		cancel()
+		f.Expect(<-done).To(MatchError(context.Canceled))
+	}
+	f.overwrite(f.src+"/1/3", 3, "other")
+	f.wrapRsync(`exec "$real" "$@"`)
+	_, unproven := f.meteredFinal()
+	f.Expect(unproven).To(BeEquivalentTo(10 + 7))
+}
