@@ -213,7 +213,7 @@ func (r *round) accept(ctx context.Context, j job, c checks) error {
 	recorded := j[0].Slot != 0 && (!r.final || time.Since(r.began) >= r.checkpointPause)
 	c.forProof = recorded && r.isSettled(src, now)
 	c.forDigest = recorded && !r.final && r.keepsDigests
-	if c.forProof && r.remoteManifest && src.isDir() {
+	if c.forProof && (r.remoteManifest || r.seal != nil) && src.isDir() {
 		// A copy that failed may have left a name out, or one too many.
 		extra, absent, err := r.compareNames(j.path())
 		c.forProof = err == nil && len(extra)+len(absent) == 0

@@ -8,15 +8,17 @@ import (
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
-// remoteWalk pairs the source with a remote manifest, so that the target need not be walked. It looks at the target only
+// manifestWalk pairs the source with the manifest of an untouched target, so that the target need not be walked. It looks at the target only
 // where the manifest has no proof for the source as it is now.
-type remoteWalk struct {
+type manifestWalk struct {
 	*mover
 	visit func(e entry, removed bool) error
 	// absent holds the paths that the target is known to lack, and that the walk has not reached yet.
 	absent map[string]bool
 	// missingDir is the last directory that the target was found to lack. Nothing inside it can have a copy.
 	missingDir string
+	// lookups is the room for one chunk.
+	lookups []lookup
 }
 
 // lookup is what the target has at a path.
@@ -28,9 +30,9 @@ type lookup struct {
 	err           error
 }
 
-// pairByManifest is pair for a target with a remote manifest.
+// pairByManifest is pair for a target that has a remote manifest, or is sealed.
 func (m *mover) pairByManifest(ctx context.Context, manifest *manifestReader, visit func(e entry, removed bool) error) error {
-	c := &remoteWalk{mover: m, visit: visit, absent: map[string]bool{}}
+	c := &manifestWalk{mover: m, visit: visit, absent: map[string]bool{}}
 	src := m.list(ctx, m.src)
 	defer src.close()
 	extra, absent, err := m.compareNames(top)
@@ -47,35 +49,47 @@ func (m *mover) pairByManifest(ctx context.Context, manifest *manifestReader, vi
 	return err
 }
 
-func (c *remoteWalk) pairChunk(ctx context.Context, manifest *manifestReader, chunk []listed) error {
-	lookups := make([]lookup, len(chunk))
-	var unknown []*lookup
-	for i, l := range chunk {
-		s := &lookups[i]
-		s.Path, s.Src = l.path, l.meta
-		switch s.known = manifest.find(l.path); {
+func (c *manifestWalk) pairChunk(ctx context.Context, manifest *manifestReader, chunk []listed) error {
+	c.lookups = c.lookups[:0]
+	var unknown []int
+	for i := range chunk {
+		l := &chunk[i]
+		known := manifest.find(l.path)
+		switch {
 		case c.lacks(l.path):
-		case s.known.provesSource(l.meta):
-			s.Dst, s.Proven, s.NeedsStat = l.meta, true, true
+			known = record{}
+		case known.provesSource(l.meta):
+			continue
 		default:
-			unknown = append(unknown, s)
+			unknown = append(unknown, len(c.lookups))
 		}
+		c.lookups = append(c.lookups, lookup{entry: entry{Path: l.path, Src: l.meta}, known: known})
 	}
-	inParallel(len(unknown), func(i int) { c.lookUp(unknown[i]) })
-	for _, s := range lookups {
-		if err := c.apply(ctx, s); err != nil {
+	inParallel(len(unknown), func(i int) { c.lookUp(&c.lookups[unknown[i]]) })
+	left := c.lookups
+	for i := range chunk {
+		var err error
+		switch l := &chunk[i]; {
+		case len(left) > 0 && left[0].Path == l.path:
+			err, left = c.apply(ctx, left[0]), left[1:]
+		case c.lacks(l.path):
+			err = c.apply(ctx, lookup{entry: entry{Path: l.path, Src: l.meta}})
+		default:
+			err = c.visit(entry{Path: l.path, Src: l.meta, Dst: l.meta, Proven: true, NeedsStat: true}, false)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
 }
 
-func (c *remoteWalk) lacks(path string) bool {
+func (c *manifestWalk) lacks(path string) bool {
 	return c.absent[path] || c.missingDir != "" && isInside(path, c.missingDir)
 }
 
 // lookUp reads what the target has at a path. It changes nothing, because a parent may be about to be replaced.
-func (c *remoteWalk) lookUp(s *lookup) {
+func (c *manifestWalk) lookUp(s *lookup) {
 	defer c.meter.add(scanning, 1)
 	var err error
 	switch s.Dst, err = c.dst.lstat(s.Path); {
@@ -89,7 +103,7 @@ func (c *remoteWalk) lookUp(s *lookup) {
 }
 
 // apply removes from the target what the source no longer has, and visits the entry. It must be called in walk order.
-func (c *remoteWalk) apply(ctx context.Context, s lookup) error {
+func (c *manifestWalk) apply(ctx context.Context, s lookup) error {
 	if c.lacks(s.Path) {
 		s = lookup{entry: entry{Path: s.Path, Src: s.Src}}
 		delete(c.absent, s.Path)
@@ -113,7 +127,7 @@ func (c *remoteWalk) apply(ctx context.Context, s lookup) error {
 	return c.visit(s.entry, stale)
 }
 
-func (c *remoteWalk) removeExtra(ctx context.Context, dir string, extra, absent []string) error {
+func (c *manifestWalk) removeExtra(ctx context.Context, dir string, extra, absent []string) error {
 	for _, name := range absent {
 		c.absent[path.Join(dir, name)] = true
 	}

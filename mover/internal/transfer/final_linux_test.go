@@ -196,7 +196,7 @@ func TestWarmPassesBesideABusyWriter(t *testing.T) {
 
 func TestRandomChangesToSourceAndTargetEndInEqualTrees(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(8) {
+	for seed := range seeds(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t)

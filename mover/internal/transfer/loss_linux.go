@@ -26,11 +26,15 @@ func (m *mover) compareMeta(src, dst meta) error {
 	if m.mayLose(protocol.LoseModes) {
 		dst.Mode = dst.kind() | src.Mode&^unix.S_IFMT
 	}
-	apart := time.Unix(src.Mtime.Unix()).Sub(time.Unix(dst.Mtime.Unix())).Abs()
-	if apart < m.limits.Tick || m.limits.NoSymlinkTimes && src.kind() == unix.S_IFLNK {
+	if m.sameMtime(src, dst) || m.limits.NoSymlinkTimes && src.kind() == unix.S_IFLNK {
 		dst.Mtime = src.Mtime
 	}
 	return compareMeta(src, dst)
+}
+
+// sameMtime allows for the target's rounding.
+func (m *mover) sameMtime(src, dst meta) bool {
+	return src.Mtime == dst.Mtime || time.Unix(src.Mtime.Unix()).Sub(time.Unix(dst.Mtime.Unix())).Abs() < m.limits.Tick
 }
 
 // lossOfXattr returns the loss that copying an extended attribute would cause, or "" if the target keeps it.

@@ -30,6 +30,9 @@ type mover struct {
 	// origin is the file system that the source's stamps stand for. flushed is set for a clone, and is its witness's time.
 	origin  origin
 	flushed int64
+	// seal is set in a Standby mover. sealed says that it was intact when the final pass began.
+	seal   *seal
+	sealed bool
 	// keepsDigests is set if a later round can tell that a copy is untouched.
 	keepsDigests bool
 	// unreliable says why stamps prove nothing on these volumes. It is empty if they are reliable.
@@ -53,7 +56,7 @@ func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, err
 		return moveDevice(ctx, opts, meter)
 	}
 	m := &mover{
-		meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, accepted: opts.Accept,
+		meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, accepted: opts.Accept, seal: opts.seal,
 		minAge: cmp.Or(opts.minAge, defaultMinAge), checkpointPause: cmp.Or(opts.checkpointPause, defaultCheckpointPause),
 	}
 	err := m.run(ctx, opts)
@@ -74,6 +77,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	defer m.dst.close()
+	m.sealed = m.seal.open(m.dst)
 	if opts.Pass == protocol.Prepare {
 		if err := claimTarget(m.dst, opts.ID, opts.Reclaim); err != nil {
 			return err
@@ -108,7 +112,11 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if m.final {
 		return m.finish(ctx)
 	}
-	return m.warm(ctx)
+	if err := m.warm(ctx); err != nil {
+		return err
+	}
+	m.seal.set(m.dst)
+	return nil
 }
 
 // judgeStamps finds out what the volumes' stamps can prove.

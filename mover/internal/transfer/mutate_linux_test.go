@@ -6,10 +6,17 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
+
+// seeds is how many seeds a test draws. MOVER_TEST_SEEDS asks for more.
+func seeds(usual uint64) uint64 {
+	more, _ := strconv.ParseUint(os.Getenv("MOVER_TEST_SEEDS"), 10, 64)
+	return max(usual, more)
+}
 
 // mutate makes one random change under root. One that the file system refuses, such as a link to a directory, is no change.
 func (f *fixture) mutate(random *rand.Rand, root string) {
@@ -33,6 +40,12 @@ func (f *fixture) mutate(random *rand.Rand, root string) {
 		func() error { return os.Rename(path, fresh) },
 		func() error { return unix.Rename(path, other) },
 		func() error { return unix.Renameat2(unix.AT_FDCWD, path, unix.AT_FDCWD, other, unix.RENAME_EXCHANGE) },
+		func() error {
+			if root == f.src {
+				f.shuffle(random)
+			}
+			return nil
+		},
 		func() error { return os.Link(path, fresh) },
 		func() error { return os.Symlink(filepath.Base(path), fresh) },
 		func() error { return os.Lchown(path, random.IntN(9), random.IntN(9)) },

@@ -173,7 +173,7 @@ func TestRandomChangesReachANetworkTarget(t *testing.T) {
 	if !inOwnMounts(t) {
 		return
 	}
-	for seed := range uint64(4) {
+	for seed := range seeds(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			f, _ := onNetwork(t)

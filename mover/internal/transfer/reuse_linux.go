@@ -22,9 +22,14 @@ func (r *round) updateAttributes(ctx context.Context, batch []job) {
 	}
 	if updated && !r.final {
 		// A copy gets no proof within the clock tick of its last change.
-		for now := time.Now(); fileClock() <= now.UnixNano() && time.Since(now) < maxTick; {
-			time.Sleep(time.Millisecond)
-		}
+		awaitTick()
+	}
+}
+
+// awaitTick waits until a file's next change must get a later ctime than all changes so far.
+func awaitTick() {
+	for now := time.Now(); fileClock() <= now.UnixNano() && time.Since(now) < maxTick; {
+		time.Sleep(time.Millisecond)
 	}
 }
 

@@ -18,6 +18,8 @@ type round struct {
 	manifest manifest
 	// draft is the next manifest. That of a final pass has only what the manifest does not prove, or is nil.
 	draft *manifestWriter
+	// untouched is set if nothing has changed the target since the manifest was written.
+	untouched bool
 	// checkpointed is set once a final pass has stored a manifest.
 	checkpointed bool
 	// links are split by inode, so that only a part of them is in memory at a time.
@@ -35,6 +37,11 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	r = &round{mover: m, began: time.Now(), relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
 	defer r.close()
 	if r.manifest, err = m.openProofs(); err != nil {
+		return r, err
+	}
+	// A second try of a final round finds a target that the first has changed.
+	r.untouched, m.sealed = m.sealed, false
+	if err := r.followRenames(ctx); err != nil {
 		return r, err
 	}
 	if !m.final || m.checkpointPause > 0 && m.unreliable == "" && !m.remoteManifest {

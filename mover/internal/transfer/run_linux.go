@@ -21,6 +21,8 @@ type Options struct {
 	// Requests is the input of a Standby mover.
 	Requests io.Reader `json:"-"`
 
+	// seal joins the two passes of a Standby mover.
+	seal *seal
 	// minAge and checkpointPause replace their defaults, which tests cannot wait for.
 	minAge, checkpointPause time.Duration
 }

@@ -1,11 +1,6 @@
 package transfer
 
-import (
-	"context"
-	"path"
-
-	"golang.org/x/sys/unix"
-)
+import "context"
 
 // scanner sorts the entries of one walk into the round's stages.
 type scanner struct {
@@ -24,7 +19,7 @@ type openDir struct {
 func (r *round) scan(ctx context.Context, q *queue) (err error) {
 	s := &scanner{round: r, queue: q}
 	records := r.manifest.read()
-	if r.final && r.remoteManifest && !r.manifest.doubted {
+	if r.final && (r.remoteManifest || r.untouched) && !r.manifest.doubted {
 		err = r.pairByManifest(ctx, records, s.visit)
 	} else {
 		err = r.pair(ctx, func(e entry, removed bool) error {
@@ -83,13 +78,9 @@ func (s *scanner) visit(e entry, removed bool) error {
 func (s *scanner) enterDir(e entry) error {
 	if !e.Dst.exists() {
 		s.touchParent()
-		if err := s.dst.makeWritable(path.Dir(e.Path)); err != nil {
-			return err
-		}
-		err := uninterrupted(func() error { return unix.Mkdirat(s.dst.fd, e.Path, 0o700) })
 		// An empty lost+found is not listed.
-		if err != nil && (err != unix.EEXIST || e.Path != lostAndFound) {
-			return s.dst.failed("create", e.Path, err)
+		if existed, err := s.dst.makeDir(e.Path); err != nil && (!existed || e.Path != lostAndFound) {
+			return err
 		}
 	}
 	s.open = append(s.open, openDir{entry: e})

@@ -35,7 +35,8 @@ const linger = 5 * time.Second
 func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	s := &standby{opts: opts, out: out, asked: make(chan struct{}), ended: make(chan struct{}), state: protocol.CatchingUp, meter: &meter{}}
 	go s.listen()
-	opts.Pass = protocol.Warm
+	opts.Pass, opts.seal = protocol.Warm, &seal{}
+	defer opts.seal.release()
 	report, err := runPass(ctx, opts, s.meter, s)
 	// A mount that was made while others wrote may show stale data, unless the file system is local.
 	if err == nil {

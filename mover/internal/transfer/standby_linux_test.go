@@ -131,3 +131,57 @@ func TestOnlyASharedFileSystemIsStoodByOn(t *testing.T) {
 	f.must(unix.Mount("", f.src, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	f.Expect(f.standBy(time.Hour).end()).To(HaveField("NoStandby", ContainSubstring("a mount of its own")))
 }
+
+func (s *standing) meteredFinal() (report protocol.Report, unproven int64) {
+	s.t.Helper()
+	reply := s.ask(protocol.Request{Stop: "ours", Wait: time.Minute})
+	s.cancel()
+	s.Expect(reply.Report).To(HaveValue(HaveField("Error", "")))
+	s.expectEqualTrees()
+	return *reply.Report, reply.Progress.BytesTotal
+}
+
+func TestAMoverThatStandsByKeepsTheTargetToItself(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.needStamps()
+	f.plantFew()
+	f.warmUntilProven()
+	s := f.standBy(time.Hour)
+	s.awaitWaiting()
+	f.Expect(f.failure(protocol.Warm)).To(ContainSubstring("another mover"))
+	listed := f.watchReads("/a", "/e/inner")
+	s.Expect(s.ask(protocol.Request{Stop: "ours", Wait: time.Minute}).Report.Error).To(BeEmpty())
+	s.cancel()
+	f.Expect(listed()).To(BeFalse())
+	f.expectEqualTrees()
+}
+
+func TestABrokenSealMeansAWalkOfTheTarget(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{top, manifestFile} {
+		f := newFixture(t)
+		f.needStamps()
+		f.plantFew()
+		f.warmUntilProven()
+		s := f.standBy(time.Hour)
+		s.awaitWaiting()
+		f.overwrite(f.dst+"/a/file", 3, "other")
+		f.must(os.Chown(f.dst+"/"+path, -1, -1))
+		s.meteredFinal()
+	}
+}
+
+func TestWhatACopyLeavesBehindInASealedTargetGoes(t *testing.T) {
+	f := newFixture(t)
+	f.needStamps()
+	f.write(f.src+"/dir/file", []byte("old"))
+	f.awaitMinAge()
+	// Each round copies as much as the one before, so none finds the litter of the second.
+	f.wrapRsync(`"$real" "$@" && touch "$target/dir/litter" && echo -n new >"$target/../source/dir/file"; sleep 0.02`)
+	s := f.standBy(time.Hour)
+	s.awaitWaiting()
+	f.Expect(f.dst + "/dir/litter").To(BeARegularFile())
+	f.wrapRsync(`exec "$real" "$@"`)
+	s.meteredFinal()
+}

@@ -51,6 +51,9 @@ func (v *volume) open(dir string) (err error) {
 }
 
 func (v *volume) close() {
+	if v.fd < 0 {
+		return
+	}
 	// A child between fork and exec would keep the lock.
 	_ = unix.Flock(v.fd, unix.LOCK_UN)
 	closeFD(v.fd)
@@ -99,6 +102,15 @@ func (v *volume) makeWritable(dir string) error {
 		err = v.chmod(dir, m.Mode|0o700)
 	}
 	return v.failed("write to", dir, err)
+}
+
+// makeDir makes a directory, whose metadata the round sets at its end.
+func (v *volume) makeDir(dir string) (existed bool, err error) {
+	if err := v.makeWritable(filepath.Dir(dir)); err != nil {
+		return false, err
+	}
+	err = uninterrupted(func() error { return unix.Mkdirat(v.fd, dir, 0o700) })
+	return err == unix.EEXIST, v.failed("create", dir, err)
 }
 
 // remove deletes an entry that is no directory, or an empty one.
