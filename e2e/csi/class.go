@@ -28,7 +28,9 @@ const (
 // Secrets are in the claim's namespace.
 type Class struct {
 	driver.Parameters
-	// Driver is another name for the driver, such as a real one's. One name serves either disks or shared volumes.
+	// Name is for a class that tests share, or whose name must be the same in each run. The first to ask creates it.
+	Name string
+	// Driver is another name for the driver, such as a real one's. One name serves either attached disks or other volumes.
 	Driver string
 	// Late binds with WaitForFirstConsumer.
 	Late bool
@@ -42,8 +44,12 @@ type Class struct {
 func (c *Cluster) NewClass(t testing.TB, class Class) string {
 	t.Helper()
 	name, parameters := cmp.Or(class.Driver, SharedDriver), class.Map()
+	attached := !class.Shared && !class.Unattached
+	if attached {
+		name = cmp.Or(class.Driver, DiskDriver)
+	}
 	if !class.Shared {
-		name, parameters[sidecar.FSType] = cmp.Or(class.Driver, DiskDriver), "ext4"
+		parameters[sidecar.FSType] = "ext4"
 	}
 	for key, secret := range map[string]string{sidecar.ProvisionerSecret: class.ProvisionerSecret, sidecar.NodeStageSecret: class.NodeSecret} {
 		if secret != "" {
@@ -54,17 +60,17 @@ func (c *Cluster) NewClass(t testing.TB, class Class) string {
 	if class.Late {
 		mode = storagev1.VolumeBindingWaitForFirstConsumer
 	}
-	c.install(t, name, class.Shared)
+	c.install(t, name, attached)
 	object := &storagev1.StorageClass{
-		ObjectMeta:  metav1.ObjectMeta{GenerateName: "csi-", Labels: map[string]string{sidecar.Label: "true"}},
+		ObjectMeta:  metav1.ObjectMeta{Name: class.Name, GenerateName: "csi-", Labels: map[string]string{sidecar.Label: "true"}},
 		Provisioner: name, Parameters: parameters, VolumeBindingMode: &mode, AllowVolumeExpansion: &class.Expandable,
 	}
-	gomega.NewWithT(t).Expect(harness.Client.Create(t.Context(), object)).To(gomega.Succeed())
+	gomega.NewWithT(t).Expect(client.IgnoreAlreadyExists(harness.Client.Create(t.Context(), object))).To(gomega.Succeed())
 	return object.Name
 }
 
 // install registers the driver with every kubelet under a name, unless that has been done.
-func (c *Cluster) install(t testing.TB, name string, shared bool) {
+func (c *Cluster) install(t testing.TB, name string, attached bool) {
 	t.Helper()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,7 +80,7 @@ func (c *Cluster) install(t testing.TB, name string, shared bool) {
 	g := gomega.NewWithT(t)
 	object := &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{sidecar.Label: "true"}},
-		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(!shared), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: &attached, FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
 	}
 	g.Expect(harness.Client.Create(t.Context(), object)).To(gomega.Succeed())
 	for node, service := range c.services {

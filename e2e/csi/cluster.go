@@ -12,6 +12,7 @@ import (
 
 	"github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -28,6 +29,7 @@ const (
 
 // A Cluster is the test cluster with its further nodes and the driver.
 type Cluster struct {
+	// Node2 and Node3 are nil after UseOneNode.
 	Node1, Node2, Node3 *harness.Node
 
 	driver       *driver.Driver
@@ -37,6 +39,8 @@ type Cluster struct {
 	mu sync.Mutex
 	// installed holds, by a driver's name, what stops its servers.
 	installed map[string][]func()
+	// stopSnapshotter is set from the first snapshot class on.
+	stopSnapshotter func() error
 }
 
 var current struct {
@@ -49,14 +53,28 @@ var current struct {
 // and no driver. Call it after t.Parallel, and before making namespaces. A test that kills a node must not be parallel.
 func Use(t testing.TB) *Cluster {
 	t.Helper()
+	return use(t, true)
+}
+
+// UseOneNode is Use with the driver on node1 alone. It starts no process, and leaves other tests their one node.
+func UseOneNode(t testing.TB) *Cluster {
+	t.Helper()
+	return use(t, false)
+}
+
+func use(t testing.TB, moreNodes bool) *Cluster {
+	t.Helper()
 	current.Lock()
 	defer current.Unlock()
 	if current.users == 0 {
 		c := &Cluster{Node1: harness.FirstNode(), installed: map[string][]func(){}}
-		if err := c.start(); err != nil {
+		if err := c.start(moreNodes); err != nil {
 			t.Fatal(errors.Join(err, c.stop()))
 		}
 		current.cluster = c
+	}
+	if moreNodes != (current.cluster.Node2 != nil) {
+		t.Fatal("tests that run at the same time cannot mix Use and UseOneNode")
 	}
 	current.users++
 	t.Cleanup(func() {
@@ -69,7 +87,7 @@ func Use(t testing.TB) *Cluster {
 	return current.cluster
 }
 
-func (c *Cluster) start() (err error) {
+func (c *Cluster) start(moreNodes bool) (err error) {
 	// A test that was killed may have left some on a long-lived cluster.
 	if err := removeObjects(context.Background()); err != nil {
 		return err
@@ -78,15 +96,19 @@ func (c *Cluster) start() (err error) {
 		return err
 	}
 	var starting errgroup.Group
-	starting.Go(func() (err error) { c.Node2, err = harness.AddNode(2); return err })
-	starting.Go(func() (err error) { c.Node3, err = harness.AddNode(3); return err })
+	if moreNodes {
+		starting.Go(func() (err error) { c.Node2, err = harness.AddNode(2); return err })
+		starting.Go(func() (err error) { c.Node3, err = harness.AddNode(3); return err })
+	}
 	starting.Go(c.startSidecars)
 	if err := starting.Wait(); err != nil {
 		return err
 	}
 	c.services = map[*harness.Node]*driver.Node{}
 	for node, zone := range map[*harness.Node]string{c.Node1: ZoneA, c.Node2: ZoneA, c.Node3: ZoneB} {
-		c.services[node] = c.driver.Node(node.Name, zone, node.PID)
+		if node != nil {
+			c.services[node] = c.driver.Node(node.Name, zone, node.PID)
+		}
 	}
 	return nil
 }
@@ -110,12 +132,24 @@ func (c *Cluster) startSidecars() error {
 }
 
 // Files returns a directory with a copy of what a volume holds, in use or not. Of a disk that is what has been
-// synced, and nothing may be writing to it.
+// synced, and nothing may be writing to it unless it is thin.
 func (c *Cluster) Files(t testing.TB, volume string) string {
 	t.Helper()
 	dir := t.TempDir()
 	gomega.NewWithT(t).Expect(c.driver.CopyFiles(volume, dir)).To(gomega.Succeed())
 	return dir
+}
+
+// FilesOf returns a directory to read any volume's files in: a local volume's own, or else the driver's copy.
+func FilesOf(t testing.TB, volume *corev1.PersistentVolume) string {
+	t.Helper()
+	if volume.Spec.CSI == nil {
+		return volume.Spec.Local.Path
+	}
+	current.Lock()
+	c := current.cluster
+	current.Unlock()
+	return c.Files(t, volume.Spec.CSI.VolumeHandle)
 }
 
 // SetUnreachable has a disk's attachments fail from now on, or work again.

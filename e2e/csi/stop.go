@@ -45,6 +45,9 @@ func (c *Cluster) stop() error {
 	if c.stopSidecars != nil {
 		err = errors.Join(err, c.stopSidecars())
 	}
+	if c.stopSnapshotter != nil {
+		err = errors.Join(err, c.stopSnapshotter())
+	}
 	if c.driver != nil {
 		err = errors.Join(err, c.driver.Close())
 	}
@@ -61,7 +64,7 @@ func awaitNoMounts(node *driver.Node) error {
 	return nil
 }
 
-// removeObjects deletes the drivers, with their classes, attachments and volumes, and takes node1 out of its zone.
+// removeObjects deletes the drivers, with their classes, attachments, volumes and snapshots, and takes node1 out of its zone.
 func removeObjects(ctx context.Context) error {
 	c, ours := harness.Client, client.HasLabels{sidecar.Label}
 	var drivers storagev1.CSIDriverList
@@ -72,23 +75,26 @@ func removeObjects(ctx context.Context) error {
 	for _, d := range drivers.Items {
 		names.Insert(d.Name)
 	}
-	patch := func(object client.Object, text string) error {
-		return client.IgnoreNotFound(c.Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(text))))
-	}
-	remove := func(object client.Object) error {
-		return errors.Join(client.IgnoreNotFound(c.Delete(ctx, object)), patch(object, `{"metadata": {"finalizers": null}}`))
-	}
 	for _, attachment := range attachments.Items {
 		if names.Has(attachment.Spec.Attacher) {
-			err = errors.Join(err, remove(&attachment))
+			err = errors.Join(err, remove(ctx, &attachment))
 		}
 	}
 	for _, volume := range volumes.Items {
 		if volume.Spec.CSI != nil && names.Has(volume.Spec.CSI.Driver) {
-			err = errors.Join(err, remove(&volume))
+			err = errors.Join(err, remove(ctx, &volume))
 		}
 	}
 	first := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: harness.FirstNode().Name}}
 	return errors.Join(err, c.DeleteAllOf(ctx, &storagev1.StorageClass{}, ours), c.DeleteAllOf(ctx, &storagev1.CSIDriver{}, ours),
-		patch(first, fmt.Sprintf(`{"metadata": {"labels": {%q: null}}}`, driver.ZoneKey)))
+		removeSnapshots(ctx), patch(ctx, first, fmt.Sprintf(`{"metadata": {"labels": {%q: null}}}`, driver.ZoneKey)))
+}
+
+func patch(ctx context.Context, object client.Object, text string) error {
+	return client.IgnoreNotFound(harness.Client.Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(text))))
+}
+
+// remove does not wait for finalizers.
+func remove(ctx context.Context, object client.Object) error {
+	return errors.Join(client.IgnoreNotFound(harness.Client.Delete(ctx, object)), patch(ctx, object, `{"metadata": {"finalizers": null}}`))
 }

@@ -24,9 +24,12 @@ func (d *Driver) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest) (
 		if v, err = d.describe(req); err != nil {
 			return nil, status.Error(codes.InvalidArgument, err.Error())
 		}
-		if v.Shared {
+		switch {
+		case req.VolumeContentSource != nil:
+			err = d.restore(v, req)
+		case v.Shared:
 			err = os.MkdirAll(v.path, 0o755)
-		} else {
+		default:
 			err = errors.Join(os.WriteFile(v.path, nil, 0o600), v.grow(v.size))
 		}
 		if err != nil {
@@ -53,6 +56,11 @@ func (d *Driver) describe(req *csi.CreateVolumeRequest) (*volume, error) {
 	if v.Shared {
 		v.path = filepath.Join(d.dir, "share", cmp.Or(v.Directory, req.Name))
 	}
+	if v.Thin {
+		if v.path, err = d.inPool(req.Name); err != nil {
+			return nil, err
+		}
+	}
 	for _, capability := range req.VolumeCapabilities {
 		v.block = capability.GetBlock() != nil
 		if v.Shared && v.block {
@@ -76,6 +84,9 @@ func (d *Driver) describe(req *csi.CreateVolumeRequest) (*volume, error) {
 
 // DeleteVolume really erases the data, so that a careless delete costs what it would in production.
 func (d *Driver) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	if err := d.withoutSnapshots(req.VolumeId); err != nil {
+		return nil, err
+	}
 	v, err := d.lock(req.VolumeId)
 	if err != nil {
 		return &csi.DeleteVolumeResponse{}, nil
@@ -141,6 +152,9 @@ func (d *Driver) ControllerUnpublishVolume(_ context.Context, req *csi.Controlle
 
 // ControllerExpandVolume grows a volume, attached or not.
 func (d *Driver) ControllerExpandVolume(_ context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+	if err := d.withoutSnapshots(req.VolumeId); err != nil {
+		return nil, err
+	}
 	v, err := d.lock(req.VolumeId)
 	if err != nil {
 		return nil, err

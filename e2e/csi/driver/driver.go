@@ -24,9 +24,12 @@ type Driver struct {
 	csi.UnimplementedControllerServer
 	dir string
 
-	mu      sync.Mutex
-	volumes map[string]*volume
-	zones   map[string]string // by node
+	mu sync.Mutex
+	// pool holds the thin disks and their snapshots, from the first of them on.
+	pool      *mount
+	volumes   map[string]*volume
+	snapshots map[string]*snapshot
+	zones     map[string]string // by node
 }
 
 type volume struct {
@@ -35,6 +38,8 @@ type volume struct {
 	path  string
 	zone  string
 	block bool
+	// origin is the snapshot that the volume was made of.
+	origin *snapshot
 
 	// mu is held through each operation on the volume.
 	mu   sync.Mutex
@@ -59,7 +64,8 @@ func New(dir string) (*Driver, error) {
 			return nil, fmt.Errorf("the CSI test driver needs the package e2fsprogs: %w", err)
 		}
 	}
-	return &Driver{dir: dir, volumes: map[string]*volume{}, zones: map[string]string{}}, os.MkdirAll(filepath.Join(dir, "share"), 0o755)
+	return &Driver{dir: dir, volumes: map[string]*volume{}, snapshots: map[string]*snapshot{}, zones: map[string]string{}},
+		os.MkdirAll(filepath.Join(dir, "share"), 0o755)
 }
 
 // Close destroys all volumes. It fails if a loop device is left.
@@ -72,6 +78,10 @@ func (d *Driver) Close() (err error) {
 		v.mu.Unlock()
 	}
 	clear(d.volumes)
+	clear(d.snapshots)
+	if d.pool != nil {
+		err, d.pool = errors.Join(err, d.pool.Close()), nil
+	}
 	return errors.Join(err, os.RemoveAll(d.dir))
 }
 

@@ -14,37 +14,43 @@ import (
 // releaseLimit is how long the kernel gets to let go of an image after the last close of its device.
 const releaseLimit = 2 * time.Second
 
-// attach gives the disk a loop device. The kernel takes that away once it is neither open nor mounted, so none
+func (v *volume) attach(node string) (err error) {
+	if v.device, err = newLoop(v.path, 0); err == nil {
+		v.node = node
+	}
+	return err
+}
+
+// newLoop gives an image a loop device. The kernel takes that away once it is neither open nor mounted, so none
 // outlives a killed test. Until then the device holds the image's lock, so there is never a second.
-func (v *volume) attach(node string) error {
-	image, err := lockImage(v.path)
+func newLoop(path string, flags uint32) (*os.File, error) {
+	image, err := lockImage(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = image.Close() }()
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = control.Close() }()
 
-	config := &unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	config := &unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | flags}}
 	for {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
-			return fmt.Errorf("finding a free loop device: %w", err)
+			return nil, fmt.Errorf("finding a free loop device: %w", err)
 		}
 		device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", number), os.O_RDWR, 0)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if err = unix.IoctlLoopConfigure(int(device.Fd()), config); err == nil {
-			v.device, v.node = device, node
-			return nil
+			return device, nil
 		}
 		_ = device.Close()
 		if !errors.Is(err, unix.EBUSY) { // or somebody else was quicker
-			return fmt.Errorf("setting up %s: %w", device.Name(), err)
+			return nil, fmt.Errorf("setting up %s: %w", device.Name(), err)
 		}
 	}
 }

@@ -68,6 +68,9 @@ func (n *Node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequ
 
 // NodeStageVolume mounts a volume once for the node. It first makes a disk's file system, or grows it.
 func (n *Node) NodeStageVolume(_ context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if err := n.take(req.VolumeId); err != nil {
+		return nil, err
+	}
 	v, err := n.lock(req.VolumeId)
 	if err != nil {
 		return nil, err
@@ -105,10 +108,27 @@ func (n *Node) NodeStageVolume(_ context.Context, req *csi.NodeStageVolumeReques
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
+// take attaches a disk that Kubernetes does not attach, unless a node has it.
+func (n *Node) take(id string) error {
+	v, err := n.driver.lock(id)
+	if err != nil {
+		return err
+	}
+	defer v.mu.Unlock()
+	if !v.Unattached || v.device != nil || v.Zonal && v.zone != n.zone {
+		return nil
+	}
+	return v.attach(n.name)
+}
+
+func makeFileSystem(path string) error {
+	return run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-E", "lazy_journal_init=1", path)
+}
+
 func (v *volume) format() (err error) {
 	switch device := v.device.Name(); {
 	case v.formatted == 0:
-		err = run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-E", "lazy_journal_init=1", device)
+		err = makeFileSystem(device)
 	case v.formatted < v.size:
 		if err = run("e2fsck", "-f", "-p", device); err == nil {
 			err = run("resize2fs", device)
@@ -122,7 +142,14 @@ func (v *volume) format() (err error) {
 
 // NodeUnstageVolume needs no record of the volume, so it also clears what a killed test has left.
 func (n *Node) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	return &csi.NodeUnstageVolumeResponse{}, n.unmount(req.StagingTargetPath)
+	err := n.unmount(req.StagingTargetPath)
+	if v, unknown := n.driver.lock(req.VolumeId); unknown == nil {
+		defer v.mu.Unlock()
+		if err == nil && v.Unattached && v.node == n.name {
+			err = v.detach()
+		}
+	}
+	return &csi.NodeUnstageVolumeResponse{}, err
 }
 
 // NodePublishVolume gives a pod a bind mount of the staged volume, or of the device.

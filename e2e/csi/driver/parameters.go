@@ -25,6 +25,10 @@ type Parameters struct {
 	Directory string
 	// Zonal keeps a volume in one zone.
 	Zonal bool
+	// Thin puts a disk in the pool that can take snapshots, and make volumes of them.
+	Thin bool
+	// Unattached is for a driver with attachRequired: false. A node takes such a disk when it stages it.
+	Unattached bool
 	// AttachDelay is how long each attachment of a disk takes.
 	AttachDelay time.Duration
 	SecondMount SecondMount
@@ -54,7 +58,7 @@ func (p Parameters) Map() map[string]string {
 	m := map[string]string{
 		"shared": strconv.FormatBool(p.Shared), "directory": p.Directory, "zonal": strconv.FormatBool(p.Zonal),
 		"attachDelay": p.AttachDelay.String(), "secondMount": string(p.SecondMount), "encrypted": strconv.FormatBool(p.Encrypted),
-		"gluster": strconv.FormatBool(p.Gluster),
+		"gluster": strconv.FormatBool(p.Gluster), "thin": strconv.FormatBool(p.Thin), "unattached": strconv.FormatBool(p.Unattached),
 	}
 	if p.Network != nil {
 		traits, _ := json.Marshal(p.Network) // plain fields always encode
@@ -73,6 +77,10 @@ func parse(m map[string]string) (p Parameters, err error) {
 			err = json.Unmarshal([]byte(value), &p.Network)
 		case "gluster":
 			p.Gluster, err = strconv.ParseBool(value)
+		case "thin":
+			p.Thin, err = strconv.ParseBool(value)
+		case "unattached":
+			p.Unattached, err = strconv.ParseBool(value)
 		case "zonal":
 			p.Zonal, err = strconv.ParseBool(value)
 		case "encrypted":
@@ -95,8 +103,8 @@ func parse(m map[string]string) (p Parameters, err error) {
 		}
 	}
 	switch {
-	case p.Shared && (p.AttachDelay != 0 || p.SecondMount != Harmless):
-		err = errors.New("attachDelay and secondMount are not for shared volumes")
+	case p.Shared && (p.AttachDelay != 0 || p.SecondMount != Harmless || p.Thin || p.Unattached):
+		err = errors.New("attachDelay, secondMount, thin and unattached are not for shared volumes")
 	case !p.Shared && (p.Directory != "" || p.Network != nil || p.Gluster):
 		err = errors.New("directory, network and gluster are only for shared volumes")
 	}

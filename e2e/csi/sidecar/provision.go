@@ -64,9 +64,13 @@ func (s *sidecars) createVolume(ctx context.Context, claim *corev1.PersistentVol
 		return nil, err
 	}
 	size := *claim.Spec.Resources.Requests.Storage()
+	contents, err := s.contents(ctx, claim, class.Provisioner)
+	if err != nil {
+		return nil, err
+	}
 	made, err := s.driver.CreateVolume(ctx, &csi.CreateVolumeRequest{
 		Name: name, Parameters: parameters, CapacityRange: &csi.CapacityRange{RequiredBytes: size.Value()},
-		VolumeCapabilities: capabilities(claim), AccessibilityRequirements: zones,
+		VolumeCapabilities: capabilities(claim), AccessibilityRequirements: zones, VolumeContentSource: contents,
 	})
 	if err != nil {
 		return nil, err

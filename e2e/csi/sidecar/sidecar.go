@@ -26,14 +26,18 @@ const CallLimit = 15 * time.Second
 
 type sidecars struct {
 	client.Client
-	live    client.Reader
+	live    client.Client
 	driver  csi.ControllerServer
 	zoneKey string
 }
 
 // Setup adds the sidecars to mgr. zoneKey is the driver's one topology key.
 func Setup(mgr ctrl.Manager, driver csi.ControllerServer, zoneKey string) error {
-	s := &sidecars{Client: mgr.GetClient(), live: mgr.GetAPIReader(), driver: driver, zoneKey: zoneKey}
+	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme()})
+	if err != nil {
+		return err
+	}
+	s := &sidecars{Client: mgr.GetClient(), live: live, driver: driver, zoneKey: zoneKey}
 	return errors.Join(
 		loop(mgr, "csi-provisioner", &corev1.PersistentVolumeClaim{}, s.provision),
 		loop(mgr, "csi-deleter", &corev1.PersistentVolume{}, s.delete),
