@@ -14,6 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -83,6 +84,8 @@ func (w *world) Helm(ctx context.Context) (release.Newer, error) {
 	newer.Busy = newer.Busy || !flux.IsIdle(w.pass.Release)
 	return newer, err
 }
+
+func (w *world) MaxDowntime() terms.Downtime { return policy.TermsOf(w.pass.Release).MaxDowntime }
 
 func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error) {
 	namespace, name, _ := strings.Cut(remediation, "/")

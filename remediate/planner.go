@@ -59,7 +59,7 @@ func newPlanner(request Request) *planner {
 	p.Input = remedy.Input{
 		Cluster: request.Cluster, Owner: request.Owner, Release: request.Release, Table: table, Mover: request.Mover,
 		Drivers: request.Drivers, RecreateKinds: request.RecreateKinds, MigrateClaims: request.MigrateClaims, Offered: request.Terms,
-		KeepClaims: request.KeepClaims, DefersExpansion: request.defersExpansion, Permitted: request.Permitted,
+		KeepClaims: request.KeepClaims, DefersExpansion: request.defersExpansion, Permitted: request.Permitted, OtherIdentity: request.OtherIdentity,
 	}
 	return p
 }
@@ -203,6 +203,9 @@ func (p *planner) freeze() error {
 		return nil
 	}
 	p.plan.Shared, p.plan.MigratesTemplateClaims, p.plan.Terms = p.Shared, p.MigratesTemplateClaims, p.Used
+	for _, overrun := range p.Overruns {
+		p.plan.Summary.MayOverrun, p.plan.Summary.Warnings = true, appendCapped(p.plan.Summary.Warnings, overrun)
+	}
 	for _, part := range p.Parts {
 		work, err := json.Marshal(part.Work)
 		if err != nil {

@@ -30,12 +30,19 @@ const (
 	AcceptDeletionAnnotation = "helm-remediator.dev/accept-deletion"
 	// MoveClaimsAnnotation lists the claims whose data is to follow them to a new name, as in "app-data=app, data=data-web-0".
 	MoveClaimsAnnotation = "helm-remediator.dev/move-claims"
-	// ColdCopyAnnotation is ColdCopyFallback.
+	// ColdCopyAnnotation is ColdCopyFallback or ColdCopyNoSnapshot.
 	ColdCopyAnnotation = "helm-remediator.dev/cold-copy"
+	// MaxDowntimeAnnotation is the longest time for which a plan may keep a claim's consumers stopped, as in "30s".
+	MaxDowntimeAnnotation = "helm-remediator.dev/max-downtime"
 )
 
-// ColdCopyFallback lets a claim be copied wholly during the stop, should its driver refuse a second mount.
-const ColdCopyFallback = "fallback"
+// Values of ColdCopyAnnotation.
+const (
+	// ColdCopyFallback lets a claim be copied wholly during the stop, should its driver refuse a second mount or a snapshot.
+	ColdCopyFallback = "fallback"
+	// ColdCopyNoSnapshot has a claim that allows no second mount copied wholly during one stop, although it could be snapshotted.
+	ColdCopyNoSnapshot = "no-snapshot"
+)
 
 // Values of StatefulSetClaimsAnnotation.
 const (
@@ -64,7 +71,7 @@ const (
 	ReleaseLabel = "helm-remediator.dev/release"
 	// PlanLabel, on movers, staging claims and backup claims, holds the ID of the plan that made them.
 	PlanLabel = "helm-remediator.dev/plan"
-	// RoleLabel, on the same objects, is RoleMover, RoleStaging or RoleBackup. On a Lease it is RoleLock.
+	// RoleLabel, on the same objects, is RoleMover, RoleStaging, RoleBackup, RoleSnapshot or RoleClone. On a Lease it is RoleLock.
 	RoleLabel = "helm-remediator.dev/role"
 	// ClaimAnnotation, on the same objects, names the claim that they serve.
 	ClaimAnnotation = "helm-remediator.dev/claim"
@@ -91,4 +98,7 @@ const (
 	RoleStaging = "staging"
 	RoleBackup  = "backup"
 	RoleLock    = "lock"
+	// RoleSnapshot is for a VolumeSnapshot of the claim, and RoleClone for the claim that is made of it.
+	RoleSnapshot = "snapshot"
+	RoleClone    = "clone"
 )

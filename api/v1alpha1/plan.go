@@ -22,6 +22,9 @@ type Plan struct {
 	// StartsEmpty is set if nothing will mount one of the claims after the upgrade. Warnings names that claim.
 	// Such a plan starts only if its ID is approved.
 	StartsEmpty bool `json:"startsEmpty,omitempty"`
+	// MayOverrun is set if a stop may need longer than the helm-remediator.dev/max-downtime annotation allows. Warnings says why.
+	// Such a plan starts only if its ID is approved.
+	MayOverrun bool `json:"mayOverrun,omitempty"`
 	// Underway is set if Helm is still waiting for the upgrade's objects. The plan then runs without waiting for the timeout.
 	Underway bool `json:"underway,omitempty"`
 	// Warnings are what you should know before you approve. They do not keep the plan from running.

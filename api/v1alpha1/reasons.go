@@ -45,6 +45,7 @@ const (
 	ReasonStoredAnew      = "StoredAnew"
 	ReasonVolumeRetained  = "VolumeRetained"
 	ReasonClaimCreated    = "ClaimCreated"
+	ReasonSnapshotTaken   = "SnapshotTaken"
 	ReasonCopyStarted     = "CopyStarted"
 	ReasonCopied          = "Copied"
 	ReasonConsumerStopped = "ConsumerStopped"

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Pass selects the work of one mover.
@@ -62,6 +63,8 @@ type Report struct {
 	FullCompare string `json:"fullCompare,omitempty"`
 	// NoStandby says why a mover has ended rather than stand by.
 	NoStandby string `json:"noStandby,omitempty"`
+	// RoundTime is how long a warm pass took to catch up for the last time. It forecasts the last pass.
+	RoundTime time.Duration `json:"roundTime,omitempty"`
 	// Witness is what a Flush pass has seen of the source. Only the mover understands it.
 	Witness string `json:"witness,omitempty"`
 }

@@ -34,6 +34,8 @@ type Reply struct {
 	To       uint64   `json:"to"`
 	State    State    `json:"state"`
 	Progress Progress `json:"progress"`
+	// RoundTime is as in a Report. It is set once the mover is Waiting.
+	RoundTime time.Duration `json:"roundTime,omitempty"`
 	// Report is set once the last pass has ended.
 	Report *Report `json:"report,omitempty"`
 }

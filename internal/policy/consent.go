@@ -187,6 +187,8 @@ func whyApprovalNeeded(plan *v1alpha1.Plan) string {
 		return "is for failed upgrades, and this plan would undo a change that was made in the cluster"
 	case plan.StartsEmpty:
 		return "does not cover an upgrade after which the application would start empty"
+	case plan.MayOverrun:
+		return "does not cover a stop that may need longer than " + v1alpha1.MaxDowntimeAnnotation + " allows"
 	}
 	return ""
 }
@@ -227,7 +229,7 @@ func AnnotationFaults(hr *helmv2.HelmRelease) []string {
 	known := []string{
 		v1alpha1.AllowAnnotation, v1alpha1.ApproveAnnotation, v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.AcceptLossAnnotation, v1alpha1.ColdCopyAnnotation,
 		v1alpha1.ApproveByHandAnnotation, v1alpha1.ApprovedByAnnotation, v1alpha1.WindowAnnotation, v1alpha1.RestoreAnnotation, v1alpha1.RetryAnnotation,
-		v1alpha1.AcceptDeletionAnnotation, v1alpha1.MoveClaimsAnnotation,
+		v1alpha1.AcceptDeletionAnnotation, v1alpha1.MoveClaimsAnnotation, v1alpha1.MaxDowntimeAnnotation,
 	}
 	for _, key := range slices.Sorted(maps.Keys(hr.Annotations)) {
 		if strings.HasPrefix(key, AnnotationPrefix) && !slices.Contains(known, key) &&

@@ -128,5 +128,19 @@ func TestMisspeltTermsAcceptNothing(t *testing.T) {
 	g, hr := NewWithT(t), allowedRelease()
 	hr.Annotations[v1alpha1.AcceptLossAnnotation], hr.Annotations[v1alpha1.ColdCopyAnnotation] = "hardlinks, all", "true"
 	g.Expect(TermsOf(hr)).To(And(HaveField("Losses", BeEmpty()), HaveField("ColdFallback", false)))
-	g.Expect(AnnotationFaults(hr)).To(ConsistOf(HaveSuffix(`is "hard-links"`), HavePrefix(`"all" in`), HaveSuffix(`is "fallback"`)))
+	g.Expect(AnnotationFaults(hr)).To(ConsistOf(HaveSuffix(`is "hard-links"`), HavePrefix(`"all" in`), HaveSuffix(`are "fallback" and "no-snapshot"`)))
+}
+
+func TestMaxDowntimeAsPeopleWriteIt(t *testing.T) {
+	g, hr := NewWithT(t), allowedRelease()
+	for text, want := range map[string]time.Duration{"": 0, "30s": 30 * time.Second, " 30 S\n": 30 * time.Second, "1m 30s": 90 * time.Second, "1.5m": 90 * time.Second} {
+		hr.Annotations[v1alpha1.MaxDowntimeAnnotation] = text
+		g.Expect(TermsOf(hr).MaxDowntime.Limit()).To(Equal(want), text)
+		g.Expect(AnnotationFaults(hr)).To(BeEmpty())
+	}
+	for text, want := range map[string]string{"30": "not a duration", "30 seconds": "not a duration", "1 30s": "not a duration", "0": "too short", "-30s": "too short", "4s": "too short"} {
+		hr.Annotations[v1alpha1.MaxDowntimeAnnotation] = text
+		g.Expect(TermsOf(hr).MaxDowntime.Limit()).Error().To(MatchError(ContainSubstring(want)), text)
+		g.Expect(AnnotationFaults(hr)).To(ConsistOf(ContainSubstring(want)))
+	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
-// TermsOf returns the losses, the deletions, the moves and the cold copy that a release's annotations accept.
+// TermsOf returns the losses, the deletions, the moves, the cold copy and the downtime that a release's annotations accept.
 func TermsOf(hr *helmv2.HelmRelease) terms.Terms {
 	words := lossWords(hr)
 	moves, _ := parseMoves(hr)
@@ -23,6 +23,8 @@ func TermsOf(hr *helmv2.HelmRelease) terms.Terms {
 		ColdFallback: normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyFallback,
 		Deletions:    terms.ParseDeletions(hr.Annotations[v1alpha1.AcceptDeletionAnnotation]),
 		Moves:        moves,
+		NoSnapshot:   normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyNoSnapshot,
+		MaxDowntime:  terms.Downtime(normalised(hr.Annotations[v1alpha1.MaxDowntimeAnnotation])),
 	}
 }
 
@@ -45,9 +47,12 @@ func termsFaults(hr *helmv2.HelmRelease) (faults []string) {
 				kube.Shorten(entry, 100), v1alpha1.AcceptDeletionAnnotation))
 		}
 	}
-	if value, set := hr.Annotations[v1alpha1.ColdCopyAnnotation]; set && !TermsOf(hr).ColdFallback {
-		faults = append(faults, fmt.Sprintf("%q in %s allows nothing. The only valid word is %q",
-			kube.Shorten(value, 100), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyFallback))
+	if value, set := hr.Annotations[v1alpha1.ColdCopyAnnotation]; set && !TermsOf(hr).ColdFallback && !TermsOf(hr).NoSnapshot {
+		faults = append(faults, fmt.Sprintf("%q in %s allows nothing. The valid words are %q and %q",
+			kube.Shorten(value, 100), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyFallback, v1alpha1.ColdCopyNoSnapshot))
+	}
+	if _, err := TermsOf(hr).MaxDowntime.Limit(); err != nil {
+		faults = append(faults, "No application is stopped, because "+err.Error())
 	}
 	return faults
 }

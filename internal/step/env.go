@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
 // Journal stores what must survive a crash.
@@ -32,6 +33,8 @@ type World interface {
 	Outdated(ctx context.Context, partlyDone bool) (*v1alpha1.Stop, error)
 	// Helm returns what Helm has done to the release since the plan was frozen. That is the zero value for as long as our hold lasts.
 	Helm(ctx context.Context) (release.Newer, error)
+	// MaxDowntime returns the limit that the release's owner now sets on a stop.
+	MaxDowntime() terms.Downtime
 	// IsRunning reports whether the Remediation with that "namespace/name" is running its steps.
 	IsRunning(ctx context.Context, remediation string) (bool, error)
 }
@@ -52,6 +55,10 @@ type Env struct {
 	Timers map[string]time.Time
 	// Late is set once the step is past its time limit, so that the step can choose to end rather than fail.
 	Late bool
+	// Committed is set once the step's unit has passed its point of no return, so that it cannot retreat.
+	Committed bool
+	// Patience, if set, is how long the step may wait for one answer. It is not for writes, which must not be cut off.
+	Patience time.Duration
 }
 
 // Save stores the status with the notes.
@@ -59,6 +66,9 @@ func (e *Env) Save(ctx context.Context) error {
 	e.Notes.Store(e.Status.Run)
 	return e.Journal.Save(ctx)
 }
+
+// MayRetreat reports whether a retreat would lead to another try.
+func (e *Env) MayRetreat() bool { return !e.Committed && e.Status.Run.Retreats < maxRetreats }
 
 // Due returns true for a key at most once in each interval.
 func (e *Env) Due(key string, interval time.Duration) bool {
@@ -69,10 +79,13 @@ func (e *Env) Due(key string, interval time.Duration) bool {
 	return true
 }
 
-// Within reports whether the first call with this key was less than a period ago.
-func (e *Env) Within(key string, period time.Duration) bool {
+// Elapsed returns the time since the first call with this key.
+func (e *Env) Elapsed(key string) time.Duration {
 	if e.Timers[key].IsZero() {
 		e.Timers[key] = e.Now()
 	}
-	return e.Since(e.Timers[key]) < period
+	return e.Since(e.Timers[key])
 }
+
+// Within reports whether the first call with this key was less than a period ago.
+func (e *Env) Within(key string, period time.Duration) bool { return e.Elapsed(key) < period }

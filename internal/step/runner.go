@@ -163,7 +163,7 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		}
 	}
 
-	r.Env.Late = r.late(i)
+	r.Env.Late, r.Env.Committed, r.Env.Patience = r.late(i), r.committed(s.Unit), 0
 	result, err := run(ctx, r.Env)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()

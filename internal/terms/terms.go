@@ -12,8 +12,12 @@ import (
 type Terms struct {
 	// Losses are the file properties that may be lost on a volume that cannot keep them, in the order of mover.Losses.
 	Losses []mover.Loss `json:"losses,omitempty"`
-	// ColdFallback lets the whole copy be made while the application is stopped, if the driver refuses a second mount.
+	// ColdFallback lets the whole copy be made while the application is stopped, if the driver refuses a second mount or a snapshot.
 	ColdFallback bool `json:"coldFallback,omitempty"`
+	// NoSnapshot asks for one long stop in place of a copy from a snapshot.
+	NoSnapshot bool `json:"-"`
+	// MaxDowntime is not stored with a plan, because each stop keeps to the limit that holds at the time.
+	MaxDowntime Downtime `json:"-"`
 	// Deletions name the objects with data that the upgrade may delete, as ParseDeletions returns them.
 	Deletions []string `json:"deletions,omitempty"`
 	// Moves name the claims whose data is to go to a claim of another name.

@@ -8,6 +8,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
 // Memory is a stand-in for the controller: a step.Journal and a step.World.
@@ -15,6 +16,8 @@ type Memory struct {
 	// Since is what Helm is said to have done since the plan was made.
 	Since  release.Newer
 	Events []event.Event
+	// Limit is the limit on a stop. Look takes it from the release.
+	Limit terms.Downtime
 
 	snapshots map[string][]*kube.Object
 }
@@ -58,6 +61,9 @@ func (*Memory) Outdated(context.Context, bool) (*v1alpha1.Stop, error) { return 
 
 // Helm returns Since.
 func (m *Memory) Helm(context.Context) (release.Newer, error) { return m.Since, nil }
+
+// MaxDowntime returns Limit.
+func (m *Memory) MaxDowntime() terms.Downtime { return m.Limit }
 
 // IsRunning knows of no other plan.
 func (*Memory) IsRunning(context.Context, string) (bool, error) { return false, nil }

@@ -127,6 +127,7 @@ func (r *Run) Look() *v1alpha1.Plan {
 		Owner:   flux.Owner(hr), Release: flux.Release(hr), Mover: Mover, MigrateClaims: policy.MigratesClaims(hr), KeepClaims: policy.KeepsClaims(hr),
 		Drivers: r.Drivers, Terms: policy.TermsOf(hr), RecreateKinds: r.RecreateKinds,
 	}
+	r.Limit = r.request.Terms.MaxDowntime
 	plan, err := r.Diagnose(r.t.Context(), r.request, flux.Failure(hr))
 	r.Expect(err).NotTo(gomega.HaveOccurred())
 	if plan == nil {

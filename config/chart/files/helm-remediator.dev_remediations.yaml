@@ -330,6 +330,11 @@ spec:
                 description: LaggingClaims is set if nothing has failed, and the plan
                   makes a StatefulSet's claims follow its template.
                 type: boolean
+              mayOverrun:
+                description: |-
+                  MayOverrun is set if a stop may need longer than the helm-remediator.dev/max-downtime annotation allows. Warnings says why.
+                  Such a plan starts only if its ID is approved.
+                type: boolean
               message:
                 description: Message says in one line what is happening, or how the
                   plan ended.

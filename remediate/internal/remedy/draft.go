@@ -32,6 +32,8 @@ type Input struct {
 	Table  Table
 	// Previews is set if the upgrade has not been tried, so that there is no error to go by.
 	Previews bool
+	// OtherIdentity is set if the plan would run with other rights than those of the clients.
+	OtherIdentity bool
 	// StaysHalfApplied is set if a previewed upgrade would leave its other objects applied until the repair.
 	StaysHalfApplied bool
 
@@ -66,6 +68,8 @@ type Output struct {
 	Shared []kube.Ref
 	// Used are those of the Offered terms that the plan relies on.
 	Used terms.Terms
+	// Overruns say why a stop may need longer than Offered allows.
+	Overruns []string
 	// MigratesTemplateClaims is set once the plan makes use of MigrateClaims.
 	MigratesTemplateClaims bool
 	// MayDeferExpansion is set once the plan has a blocker that it would not have under DefersExpansion.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -57,6 +58,12 @@ func (s copying) plan(ctx context.Context, c *candidate) (string, error) {
 	use, note, err := s.prove(ctx, c, c.live)
 	if err != nil {
 		return "", err
+	}
+	if err := c.weighStop(use, s.estimate(c)); err != nil {
+		return "", err
+	}
+	if s.warm {
+		c.Estimate = s.estimate(c).time
 	}
 	return s.impact(c, use) + note, nil
 }
@@ -123,7 +130,7 @@ func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	if m.NoReadOnly && !slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
 	}
-	m.Fallback = m.MayRefuse && d.Offered.ColdFallback
+	m.Fallback = (m.MayRefuse || c.Snapshot != nil) && d.Offered.ColdFallback
 	if m.Fallback {
 		d.Used.ColdFallback = true
 		c.blocker.Costs = append(c.blocker.Costs, "cold fallback")
@@ -169,10 +176,12 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 		c.summarised(ends, c.step(step.Listed, "copy-warm", "Copy and verify %s", v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
 		c.step(step.Hidden, "remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
-		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
+		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp,
+			inOrder(movers.As("final", mover.Final).AwaitDiscarded, again.UndoCatchUp)))
 	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
 	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
 	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, c.step(step.Hidden, "remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
+	all.forecast = func() time.Duration { return last.Forecast(c.Estimate) }
 	if c.Mover.StandBy {
 		all.steps[launchStandby] = []step.Step{c.step(step.Hidden, "start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
 		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, c.step(step.Hidden, "await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))

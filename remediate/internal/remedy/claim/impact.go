@@ -14,6 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
 )
 
 // bindMounters are the drivers whose second mount is a plain bind mount. They are matched by suffix, since Rook adds a prefix.
@@ -82,24 +83,57 @@ func (s copying) impact(c *candidate, use consumer.Usage) string {
 	if len(use.Consumers) > 0 {
 		text += s.downtime(c)
 	}
+	return text + s.sideEffects(c, use)
+}
+
+// sideEffects ends the impact of any copy.
+func (s copying) sideEffects(c *candidate, use consumer.Usage) (text string) {
+	text = c.limitText(use)
 	if len(c.Mover.Accept) > 0 {
 		text += " Where the new volume cannot keep them, files lose: " + strings.Join(mover.Words(c.Mover.Accept), ", ") + "."
 	}
 	return text + s.shrinkage(c) + consumerNotes(use) + " The old volume stays, in a backup claim."
 }
 
-// bytesPerSecond is the speed that an estimate assumes. The plan states it, since real storage varies widely.
-const bytesPerSecond = 100 << 20
+// estimate is how long the longest stop of a claim takes, without the application's own shutdown and start-up.
+type estimate struct {
+	time time.Duration
+	// because says what takes that long, if it is more than a short last pass.
+	because string
+}
 
-// downtime estimates the stop from the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
-func (s copying) downtime(c *candidate) (text string) {
-	full := time.Duration(c.live.Status.Capacity.Storage().Value()/bytesPerSecond+1) * time.Second
-	whole := fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", full, humanize.IBytes(bytesPerSecond))
+// shortStop covers the fence, a last pass for few changes, and the cut-over.
+var shortStop = estimate{time: 3 * time.Second}
+
+// wholeVolume estimates a stop from the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
+func (c *candidate) wholeVolume(verb string) estimate {
+	return estimate{copier.TimeToRead(c.live.Status.Capacity.Storage().Value()), "all of its data is " + verb + " in the stop, if the volume is full"}
+}
+
+func (c *candidate) wholeVolumeText() string {
+	return fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", c.wholeVolume("").time, humanize.IBytes(copier.BytesPerSecond))
+}
+
+func (s copying) estimate(c *candidate) estimate {
 	switch {
 	case !s.warm:
-		return whole
+		return c.wholeVolume("copied")
 	case c.isOnNetwork():
-		text = " The old volume is on the network, so every file is compared in the stop." + whole
+		return c.wholeVolume("read")
+	}
+	return shortStop
+}
+
+// downtime says how long the stop takes.
+func (s copying) downtime(c *candidate) (text string) {
+	whole := c.wholeVolumeText()
+	switch {
+	case !s.warm:
+		return whole + c.noSnapshot
+	case c.isOnNetwork():
+		text = " The old volume is on the network, so every file is read in the stop." + whole
+	default:
+		text = " That takes a restart and a few seconds."
 	}
 	switch {
 	case c.Mover.Fallback:

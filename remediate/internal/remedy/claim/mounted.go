@@ -12,6 +12,11 @@ import (
 // awaitMounted waits until the started consumers have mounted their CSI volumes.
 // It keeps the plan from ending, on its way forward or back, while a driver keeps the application down.
 func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, error) {
+	if s.first != nil {
+		if result, err := s.first.awaitMounted(ctx, env); !result.Done {
+			return result, err
+		}
+	}
 	for _, user := range s.Consumers {
 		if !s.Of(user).IsStarting() {
 			continue

@@ -146,7 +146,7 @@ func planMove(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, 
 		impact, err = s.plan(ctx, c)
 		impact = "Its volume does not fit claim " + c.Heir.Name + ". " + impact
 	default:
-		c.Strategy, c.InPlace = handOver, true
+		c.Strategy, c.InPlace, err = handOver, true, c.weighStop(use, shortStop)
 		c.join(use.Consumers)
 		stop := "No workload has to stop."
 		if who := c.stopped(use); who != "" {

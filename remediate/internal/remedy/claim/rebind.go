@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -19,6 +20,9 @@ var Rebind = &remedy.Remedy{Name: v1alpha1.RebindPVC, Explain: explain, Plan: pl
 
 // rebind gives the claim's own volume the new access modes.
 type rebind struct{}
+
+// detachTime estimates how long a volume takes to be detached.
+const detachTime = 12 * time.Second
 
 func (rebind) name() string { return "rebind" }
 
@@ -46,6 +50,9 @@ func (rebind) plan(ctx context.Context, c *candidate) (string, error) {
 		return "", err
 	}
 	if err := volume.Handling.Prove(ctx, d.Client, c.blocker.Repaired(), c.blocker.Live); err != nil {
+		return "", err
+	}
+	if err := c.weighStop(use, estimate{detachTime, "a node reports only every 10s that it has let go of a volume"}); err != nil {
 		return "", err
 	}
 	c.join(use.Consumers)

@@ -75,6 +75,8 @@ func TestMoverThatIsCutShortIsReplaced(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := migrationAt(t, "start-warm")
+			// The clock runs fast here, and the stop is not to be cut short.
+			m.Limit = "1h"
 			before := map[string]string{"copy-warm": "start-warm", "catch-up": "catch-up", "copy-final": "start-final"}[c.at]
 			m.DoUpTo(before)
 			m.Clock.Step(time.Minute)

@@ -127,6 +127,9 @@ func (s restoring) plan(ctx context.Context, c *candidate) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if err := c.weighStop(use, shortStop); err != nil {
+		return "", err
+	}
 	c.Mover.NoReadOnly = old.Spec.CSI != nil && c.draft.Drivers.IsCold(old.Spec.CSI.Driver)
 	stop := "No workload has to stop."
 	if who := c.stopped(use); who != "" {

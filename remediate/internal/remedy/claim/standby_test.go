@@ -25,6 +25,10 @@ type standIn struct {
 	sync.Mutex
 	report *mover.Report
 	deaf   bool
+	stop   string
+	// slow keeps the last pass from ending. roundTime is what the mover says of its last warm round.
+	slow      bool
+	roundTime time.Duration
 }
 
 func (s *standIn) attach(_ context.Context, _ *corev1.Pod, _ string, in io.Reader, out io.Writer) error {
@@ -34,10 +38,16 @@ func (s *standIn) attach(_ context.Context, _ *corev1.Pod, _ string, in io.Reade
 	if err := json.NewDecoder(in).Decode(&request); err != nil || s.deaf {
 		return errors.Join(err, errors.New("no tunnel to the node"))
 	}
-	if request.Stop != "" && s.report == nil {
-		s.report = &mover.Report{Pass: mover.Final, ID: request.ID, Stop: request.Stop, Files: 7}
+	if request.Stop != "" {
+		s.stop = request.Stop
 	}
-	reply := mover.Reply{To: request.Number, State: mover.Waiting, Report: s.report}
+	if s.slow && (request.Stop != "" || request.Wait > 0) {
+		return json.NewEncoder(out).Encode(mover.Reply{To: request.Number, State: mover.Finishing})
+	}
+	if (request.Stop != "" || request.Wait > 0) && s.report == nil {
+		s.report = &mover.Report{Pass: mover.Final, ID: request.ID, Stop: s.stop, Files: 7}
+	}
+	reply := mover.Reply{To: request.Number, State: mover.Waiting, Report: s.report, RoundTime: s.roundTime}
 	if s.report != nil {
 		reply.State = mover.Finished
 	}

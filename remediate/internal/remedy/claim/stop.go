@@ -23,6 +23,9 @@ type stop struct {
 	stage  step.Stage
 	suffix string
 	unit   string
+	tries  *tries
+	// first is the stop for snapshots, if the group has one.
+	first *stop
 }
 
 // prepare lays out the first copies of all claims, so that up to width of them run at once. Zero sets no limit.
@@ -53,7 +56,8 @@ func (s *stop) cutOver() []step.Step {
 	start := len(s.steps)
 	s.consumers(consumer.Consumer.Suspends, stopStep)
 	jobs := step.Step{
-		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.AwaitJobs,
+		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit,
+		Do: inTurn(s.awaitRested, s.AwaitJobs),
 		// When the plan goes back, this undo runs after the consumers have been started.
 		Undo: s.awaitMounted,
 	}
@@ -62,12 +66,16 @@ func (s *stop) cutOver() []step.Step {
 		jobs.Undo = nil
 	}
 	s.add(jobs)
+	s.snapshots()
 	s.claims(launchStandby, beforeStop)
 	stop := len(s.steps)
 	s.consumers(byHand, userStopStep)
-	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.AwaitSafeToStop)...)
+	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.AwaitSafeToStop)...)
+	down := len(s.steps)
 	s.consumers(byUs, stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
+	s.bound(down, s.usersDeadline, s.goBack)
+	quiet := len(s.steps)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
@@ -75,7 +83,9 @@ func (s *stop) cutOver() []step.Step {
 	first := s.layouts[0].first()
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c layout) step.Func { return c.beforeCutOver })...)...)
-	s.claims(dismiss, cutOver, bind)
+	s.claims(dismiss)
+	s.bound(quiet, s.anyDeadline, s.goBack)
+	s.claims(cutOver, bind)
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)
 	s.consumers(consumer.Consumer.Suspends, startStep)
@@ -91,16 +101,30 @@ func (s *stop) cutOver() []step.Step {
 	s.check("check-result", "Check the result for ", results...)
 
 	s.steps[start].Window.Role = step.PreparesStop
-	if i := slices.IndexFunc(s.steps[stop:], func(one step.Step) bool { return one.Effect == step.Disruptive }); i >= 0 {
-		s.steps[stop+i].Window.Role = step.BeginsStop
-	}
+	beginStop(s.steps[stop:])
 	return s.steps
+}
+
+// beginStop makes the first disruptive one of some steps wait for the maintenance window.
+func beginStop(steps []step.Step) {
+	if i := slices.IndexFunc(steps, func(one step.Step) bool { return one.Effect == step.Disruptive }); i >= 0 {
+		steps[i].Window.Role = step.BeginsStop
+	}
+}
+
+// stops returns the consumers' parts in each of the group's stops.
+func (s *stop) stops() []*consumer.Stop {
+	if s.first == nil {
+		return []*consumer.Stop{s.Stop}
+	}
+	return []*consumer.Stop{s.first.Stop, s.Stop}
 }
 
 // stop returns the group's stop, with no steps yet. If qualify is set, the steps' titles will name the namespace.
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
 	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}, unit: id}
+	s.tries = step.Note[tries](setup.Notes, "tries/"+id)
 	if qualify {
 		s.suffix = " in " + s.Namespace
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -29,7 +30,7 @@ type migration interface {
 }
 
 // migrations are listed cheapest first. A claim gets the first that fits.
-var migrations = []migration{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, copying{}}
+var migrations = []migration{discard{}, recreate{}, expand{}, rebind{}, copying{warm: true}, snapshotting{}, copying{}}
 
 // work is what a plan does to claims.
 type work struct {
@@ -51,6 +52,8 @@ type planned struct {
 	Inspector copier.Placement `json:"inspector,omitzero"`
 	// Grows is set if an expansion raises the claim's request. Otherwise it lowers a request that was never met.
 	Grows bool `json:"grows,omitempty"`
+	// Estimate is how long the stop after a warm copy should take, without the application's own shutdown and start-up.
+	Estimate time.Duration `json:"estimate,omitempty"`
 }
 
 func incomplete(c *planned) bool {
@@ -79,6 +82,8 @@ type candidate struct {
 	live    *corev1.PersistentVolumeClaim
 	volume  corev1.PersistentVolume
 	work    *work
+	// noSnapshot says why a cold copy is not made from a snapshot, where the cluster has snapshots at all.
+	noSnapshot string
 }
 
 // readVolume reads the claim's volume. Only the strategies that need it call it, since the others need no right to read volumes.
@@ -116,7 +121,11 @@ func (c *planned) summarised(format string, s step.Step) step.Step {
 type layout struct {
 	steps map[phase][]step.Step
 	// These are the claim's parts in the checks that its group makes.
-	beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+	beforeSnapshot, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+	// forecast returns how long the claim should keep a stop going, or zero if that cannot be told. It may be nil.
+	forecast func() time.Duration
+	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.
+	stopsForSnapshot func() bool
 }
 
 // first returns the ID of the step with which the claim's migration begins.
@@ -138,6 +147,16 @@ const (
 	prepared
 	// link comes before any object is replaced, since a repaired StatefulSet would make empty claims under the new names.
 	link
+	beforeSnapshot
+	// These four lie in the stop for a snapshot.
+	launchFlush
+	flush
+	takeSnapshot
+	awaitCut
+	// These copy the snapshot while the application runs, and remove it.
+	launchClone
+	copyClone
+	removeClone
 	launchStandby
 	beforeStop
 	fence

@@ -35,6 +35,31 @@ func (s Stopping) AwaitReady(ctx context.Context, env *step.Env) (step.Result, e
 	return step.Wait("%s to be Ready", s)
 }
 
+// StoppedAt returns when the present stop took the first consumer down, or zero if none is down.
+func (s *Stop) StoppedAt() (first time.Time) {
+	for _, c := range s.Consumers {
+		if at := s.Of(c).note.StoppedAt; !at.IsZero() && (first.IsZero() || at.Before(first)) {
+			first = at
+		}
+	}
+	return first
+}
+
+// AwaitRecovered waits until the consumers that were Ready before a stop are so again. Two stops would otherwise be one outage.
+func (s *Stop) AwaitRecovered(ctx context.Context, env *step.Env) (step.Result, error) {
+	patient := *env
+	patient.Late = false
+	for _, c := range s.Consumers {
+		if !s.Of(c).IsStarting() {
+			continue
+		}
+		if result, err := s.Of(c).AwaitReady(ctx, &patient); !result.Done {
+			return result, err
+		}
+	}
+	return step.Skip()
+}
+
 func (s Stopping) firstReady(pods []corev1.Pod) (first time.Time, found bool) {
 	for _, pod := range pods {
 		if since, ready := kube.ReadySince(&pod); ready && (s.made(&pod) || s.isLeaving()) && (!found || since.Before(first)) {

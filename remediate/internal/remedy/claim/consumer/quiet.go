@@ -129,8 +129,8 @@ func (s *Stop) AwaitStopped(ctx context.Context, env *step.Env) (step.Result, er
 	return s.awaitStopped(ctx, env, pods, s.RetreatTo)
 }
 
-// killTime is longer than the two seconds that a kubelet gives any container to end.
-const killTime = 5 * time.Second
+// KillTime is longer than the two seconds that a kubelet gives any container to end.
+const KillTime = 5 * time.Second
 
 // killTimer names the timer that runs from when the consumers' pods were first found gone. Code that sees such a pod resets it.
 func (s *Stop) killTimer() string { return "killed/" + s.ID }
@@ -138,9 +138,9 @@ func (s *Stop) killTimer() string { return "killed/" + s.ID }
 // AwaitKilled gives the kubelet time to kill the containers of pods that had no grace period. Nothing in the API shows when it is done.
 func (s *Stop) AwaitKilled(_ context.Context, env *step.Env) (step.Result, error) {
 	for _, c := range s.Consumers {
-		if s.Of(c).note.Abrupt && env.Within(s.killTimer(), killTime) {
+		if s.Of(c).note.Abrupt && env.Within(s.killTimer(), KillTime) {
 			result := step.Waiting("the containers of %s to be killed: its pods have no grace period", c)
-			result.Again, result.Progressed = killTime/10, env.Late
+			result.Again, result.Progressed = KillTime/10, env.Late
 			return result, nil
 		}
 	}

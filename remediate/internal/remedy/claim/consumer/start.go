@@ -35,7 +35,7 @@ func (s Stopping) start(ctx context.Context, env *step.Env, back bool) (result s
 		if err := s.removeOptOuts(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		s.note.Stopped, s.note.Stops, s.note.Serving = false, 0, nil
+		s.note.Stopped, s.note.StoppedAt, s.note.Stops, s.note.Serving = false, time.Time{}, 0, nil
 		if !s.note.DownSince.IsZero() {
 			s.note.StartedAt = env.Now()
 			s.count(env, env.Now(), !s.note.WasReady)

@@ -52,6 +52,8 @@ type note struct {
 	// DownSince is set until the downtime has been counted. If the consumer WasReady, that is when it is Ready again.
 	DownSince time.Time `json:"downSince,omitzero"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
+	// StoppedAt is when the present stop took the consumer down. DownSince may be older, if it was never Ready in between.
+	StoppedAt time.Time `json:"stoppedAt,omitzero"`
 	WasReady  bool      `json:"wasReady,omitempty"`
 }
 
@@ -129,7 +131,7 @@ func (s Stopping) Stop(ctx context.Context, env *step.Env) (step.Result, error) 
 	result, err := s.stop(ctx, env, pods)
 	if !stopped && step.IsFinal(err) {
 		// The stop was refused, so there is nothing to start and no downtime.
-		s.note.Stopped, s.note.DownSince = false, time.Time{}
+		s.note.Stopped, s.note.DownSince, s.note.StoppedAt = false, time.Time{}, time.Time{}
 	}
 	return result, err
 }
@@ -237,7 +239,11 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 	}
 	replicas, _ := kube.Value(live, path).(int64)
 	s.note.Replicas, s.note.Serving = &replicas, cmp.Or(s.servingIn(live, pods), s.note.Serving)
-	if s.note.DownSince.IsZero() && (replicas > 0 || s.Is(kube.DaemonSets)) {
+	runs := replicas > 0 || s.Is(kube.DaemonSets)
+	if runs && s.note.StoppedAt.IsZero() {
+		s.note.StoppedAt = env.Now()
+	}
+	if runs && s.note.DownSince.IsZero() {
 		_, s.note.WasReady = s.firstReady(pods)
 		s.note.DownSince = env.Now()
 	}

@@ -21,7 +21,7 @@ const askTimeout = 3 * time.Second
 // ask sends a request to a mover that stands by, and returns its reply.
 func ask(ctx context.Context, env *step.Env, pod *corev1.Pod, request mover.Request) (mover.Reply, error) {
 	request.ID, request.Number = env.Status.PlanID, rand.Uint64()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, min(askTimeout, cmp.Or(env.Patience, askTimeout)))
 	defer cancel()
 	// The input stays open until the reply has come, because a container runtime closes the output when the input ends.
 	input, send := io.Pipe()

@@ -2,6 +2,7 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -41,12 +42,15 @@ type moverState struct {
 	// Work is the mover's count of work when it last showed progress.
 	Work    int64   `json:"work,omitempty"`
 	CatchUp catchUp `json:"catchUp,omitempty"`
-	// Cold is set once the warm copy has been given up.
+	// Cold is set once the warm copy or the snapshot has been given up.
 	Cold    bool        `json:"cold,omitempty"`
 	Standby standbyNote `json:"standby,omitzero"`
 	// Replaced counts the movers that the cluster has interrupted.
 	Replaced int       `json:"replaced,omitempty"`
 	Lost     lostMover `json:"lost,omitzero"`
+	// Forecast is how long the last pass should take, going by the movers before it.
+	Forecast time.Duration `json:"forecast,omitempty"`
+	Flush    flushNote     `json:"flush,omitzero"`
 }
 
 // New returns the base from which As makes each of a claim's movers.
@@ -103,8 +107,12 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 	if c.Source != nil {
 		return step.Done("Started Job %s/%s for the data of %s", c.Namespace, job.Name, c.Source.Name)
 	}
+	if c.readsClone() {
+		return step.Done("Started Job %s/%s to copy the snapshot of %s while the application runs", c.Namespace, job.Name, c.Name)
+	}
 	return step.Done("Started Job %s/%s to %s", c.Namespace, job.Name, map[mover.Pass]string{
-		mover.Prepare: "check the new volume. " + c.Name + " cannot be copied while the application runs",
+		mover.Prepare: "check the new volume. " + c.Name + " cannot be read while the application runs",
+		mover.Flush:   "write " + c.Name + " through to its disk",
 		mover.Warm:    "copy " + c.Name + " while the application runs",
 		mover.Final:   "copy and verify what has changed in " + c.Name,
 	}[c.Pass])
@@ -121,7 +129,12 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 		return nil, err
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
-	return c.Placement.job(c.Claim, c.Settings, task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node}), nil
+	// A device bears no mark once anything has been copied to it.
+	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && (c.Note.Unmarked || c.Placement.Block)}
+	if c.readsClone() {
+		t.Clone, t.Witness = c.CloneName(t.PlanID), c.state.Flush.Witness
+	}
+	return c.Placement.job(c.Claim, c.Settings, t), nil
 }
 
 func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }
@@ -131,11 +144,19 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	if c.Pass == mover.Final {
 		return c.state.Node, nil
 	}
+	if c.Pass == mover.Flush {
+		return c.state.Flush.Node, nil
+	}
 	if c.Vacant || c.Pass == mover.Inspect {
 		// The consumer's node may have gone with the volume, or have nothing to do with it.
 		return "", nil
 	}
-	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
+	node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
+	if c.readsClone() {
+		// The scheduler does not know where a snapshot is.
+		node = cmp.Or(node, c.state.Flush.Node, c.state.Node)
+	}
+	return node, err
 }
 
 // run is Start and Finish in one step.
@@ -206,9 +227,27 @@ func stateOf(pod *corev1.Pod) corev1.ContainerState {
 }
 
 // Discard deletes the mover without waiting for its pod, so that a stopped application can start sooner.
+// The pod gets the shortest grace period, since the application may need the volume that it holds.
 func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
-	_, err := c.delete(ctx, env)
+	if gone, err := c.delete(ctx, env); gone || err != nil {
+		return step.SkipUnless(err)
+	}
+	_, pods, err := c.find(ctx, env)
+	for _, pod := range pods {
+		err = cmp.Or(err, client.IgnoreNotFound(env.Client.Delete(ctx, &pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID})))
+	}
 	return step.SkipUnless(err)
+}
+
+// AwaitDiscarded keeps the next mover from working beside one that has been discarded.
+func (c Copy) AwaitDiscarded(ctx context.Context, env *step.Env) (step.Result, error) {
+	if result, err := c.Remove(ctx, env); !result.Done {
+		return result, err
+	}
+	if c.isLost() {
+		c.state.Lost = lostMover{}
+	}
+	return step.Skip()
 }
 
 // Remove deletes the mover and waits for its pod to go, because even a finished pod holds the claims that it mounts.

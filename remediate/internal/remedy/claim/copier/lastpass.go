@@ -2,6 +2,7 @@ package copier
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -92,7 +93,7 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 	reply, err := ask(ctx, env, pod, mover.Request{Wait: replyWait})
 	switch {
 	case err != nil:
-		return step.Result{}, step.Unsure(err)
+		return step.Result{}, step.Unsure(fmt.Errorf("the mover does not answer: %w", err))
 	case reply.Report == nil:
 		return s.stillRunning(env, reply.Progress, env.Since(s.note().AskedAt)), nil
 	}
@@ -124,6 +125,9 @@ func (s Standby) acceptLastReport(env *step.Env, report mover.Report) (step.Resu
 
 // UndoLast deletes the standby mover or the final Job, without waiting for its pod.
 func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, error) {
+	// The application is about to write again, so another try has to catch up first.
+	s.Note.Unmarked, s.state.EndedAt = true, time.Time{}
+	s.clearProgress(env)
 	if !s.isUsed() {
 		return s.final.Discard(ctx, env)
 	}
@@ -164,4 +168,18 @@ func (s Standby) RemoveLast(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Skip()
 	}
 	return s.final.Remove(ctx, env)
+}
+
+// jobStart allows for a pod to start in the stop, and for its volumes to be attached.
+const jobStart = 15 * time.Second
+
+// Forecast returns how long the last pass after a warm copy should take at most, or zero if that copy was given up.
+func (s Standby) Forecast(planned time.Duration) time.Duration {
+	switch {
+	case s.state.Cold || planned == 0:
+		return 0
+	case s.isUsed():
+		return max(planned, s.state.Forecast)
+	}
+	return max(planned, s.state.Forecast, jobStart)
 }

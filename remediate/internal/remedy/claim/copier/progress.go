@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -26,7 +27,7 @@ func (c Copy) progress(ctx context.Context, env *step.Env, pod *corev1.Pod) (ste
 	if !env.Due("progress/"+c.ID(), progressInterval) && !env.Late {
 		return result, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	ctx, cancel := context.WithTimeout(ctx, min(logTimeout, cmp.Or(env.Patience, logTimeout)))
 	defer cancel()
 	line, err := env.Pods.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
 		Container: moverContainer, TailLines: new(int64(1)), LimitBytes: new(int64(4096)),
@@ -64,6 +65,11 @@ func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod
 	staging, err := c.CheckHelpers(ctx, env, c.isInStop())
 	if err != nil {
 		return step.Result{}, err
+	}
+	if c.readsClone() {
+		if result, err := c.explainClone(ctx, env, pod); !result.Done {
+			return result, err
+		}
 	}
 	if waiting != nil && waiting.Reason == "CreateContainerError" {
 		// CRI-O reports a missing command like this. Other causes may pass, so the mover is still waited for.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	corev1 "k8s.io/api/core/v1"
@@ -64,7 +65,16 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 	if c.Pass == mover.Inspect {
 		return step.Skip()
 	}
+	if c.Pass == mover.Flush {
+		c.state.Flush.Witness = report.Witness
+		return step.Skip()
+	}
 	c.Note.Bytes, c.Note.Copied = report.Bytes, true
+	if c.Pass == mover.Warm {
+		if c.state.Forecast = report.RoundTime; report.FullCompare != "" {
+			c.state.Forecast = max(report.RoundTime, TimeToRead(report.Bytes))
+		}
+	}
 	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
 	if len(report.Lacks) > 0 {
 		all += ", without " + strings.Join(mover.Words(report.Lacks), ", ")
@@ -72,12 +82,19 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 	switch {
 	case c.Pass == mover.Prepare:
 		return step.Done("The new volume for %s is ready", c.Name)
+	case c.readsClone() && c.Snapshot.InStop && report.FullCompare != "":
+		return step.Done("Copied and verified the snapshot of %s while the application ran: %s. The last pass has to read every file: %s", c.Name, all, report.FullCompare)
+	case c.readsClone() && c.Placement.Block:
+		return step.Done("Copied and verified the snapshot of %s while the application ran: %s", c.Name, humanize.IBytes(uint64(report.Bytes)))
+	case c.readsClone():
+		return step.Done("Copied and verified the snapshot of %s while the application ran: %s", c.Name, all)
 	case c.Pass == mover.Warm:
 		return step.Done("Copied and verified %s while the application ran: %s", c.Name, all)
 	case c.Source != nil:
 		return step.Done("The new volume for %s matches backup claim %s (%s)", c.Name, c.Source.Name, all)
 	case c.Placement.Block:
-		return step.Done("The new volume matches %s, a device of %s", c.Name, humanize.IBytes(uint64(report.Bytes)))
+		return step.Done("The new volume matches %s, a device of %s. Written since the stop: %s",
+			c.Name, humanize.IBytes(uint64(report.Bytes)), humanize.IBytes(uint64(report.CopiedBytes)))
 	}
 	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
 		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))
@@ -85,4 +102,12 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 		message += ". Compared every file's contents: " + report.FullCompare
 	}
 	return step.Done("%s", message)
+}
+
+// BytesPerSecond is the speed that an estimate assumes. The plan states it, since real storage varies widely.
+const BytesPerSecond = 100 << 20
+
+// TimeToRead estimates how long a mover takes for that much data.
+func TimeToRead(bytes int64) time.Duration {
+	return time.Duration(bytes/BytesPerSecond+1) * time.Second
 }

@@ -122,7 +122,7 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 		return s.stillRunning(env, reply.Progress, env.Since(pod.CreationTimestamp.Time)), nil
 	}
 	s.clearProgress(env)
-	s.state.Node = pod.Spec.NodeName
+	s.state.Node, s.state.Forecast = pod.Spec.NodeName, reply.RoundTime
 	return step.Skip()
 }
 

@@ -38,6 +38,8 @@ type Claim struct {
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 	// Heir is set if the data is to end up under another name.
 	Heir *Heir `json:"heir,omitempty"`
+	// Snapshot is set if the first copy is made from a snapshot.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
 // Move is a planned claim together with the note in which its steps record their progress.
@@ -57,6 +59,8 @@ type Note struct {
 	Copied  bool  `json:"copied,omitempty"`
 	Foreign bool  `json:"foreign,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
+	// Unmarked is set once a last pass has been undone, which may have taken the mover's mark off the new volume.
+	Unmarked bool `json:"unmarked,omitempty"`
 	// Origin is the value of the backup claim's origin annotation.
 	Origin string `json:"origin,omitempty"`
 	// Modes are the access modes that the volume had before rebind-pvc changed them.

@@ -3,7 +3,6 @@ package volume
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -45,13 +44,28 @@ func (c *Claim) Staging(live *corev1.PersistentVolumeClaim, planID string) (*cor
 		Spec:       repaired.Spec,
 	}
 	staging.Spec.VolumeName, staging.Spec.DataSource, staging.Spec.DataSourceRef = "", nil, nil
-	// The other annotations are copied, because provisioners read their settings from them.
-	maps.DeleteFunc(repaired.Annotations, func(key, _ string) bool {
-		return strings.Contains(key, "helm.sh/") || strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") ||
-			slices.ContainsFunc(sourcePrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-	})
-	maps.Copy(staging.Annotations, repaired.Annotations)
+	copySettings(staging, repaired)
 	return staging, nil
+}
+
+// copySettings gives a helper claim those annotations of another from which provisioners may read their settings.
+func copySettings(helper, from *corev1.PersistentVolumeClaim) {
+	for key, value := range from.Annotations {
+		if !strings.Contains(key, "helm.sh/") && !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") &&
+			!slices.ContainsFunc(slices.Concat(sourcePrefixes, bindPrefixes), func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			helper.Annotations[key] = value
+		}
+	}
+}
+
+// placeBesideConsumer has a claim provisioned for the consumer's node. It is for a class that binds at once, and would pick any zone.
+// Provisioners follow this annotation in every binding mode.
+func (m Move) placeBesideConsumer(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
+	node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name)
+	if node != "" {
+		claim.Annotations[selectedNode] = node
+	}
+	return err
 }
 
 // CreateStaging creates the staging claim, which asks for the new volume.
@@ -65,11 +79,8 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	if m.BindsAtOnce {
-		// A class that binds at once would pick any zone. Provisioners follow this annotation in every binding mode.
-		if node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name); err != nil {
+		if err := m.placeBesideConsumer(ctx, env, staging); err != nil {
 			return step.Result{}, err
-		} else if node != "" {
-			staging.Annotations[selectedNode] = node
 		}
 	}
 	if err := m.createHelper(ctx, env, staging); err != nil {
@@ -99,7 +110,12 @@ func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.Per
 		return err
 	case existing == nil:
 		claim.Annotations[v1alpha1.MigrationAnnotation] = m.mark(env)
-		return env.Client.Create(ctx, claim)
+		err := env.Client.Create(ctx, claim)
+		// The quota may still count a helper claim that has just gone.
+		if m.Snapshot != nil && kube.IsOverQuota(err) {
+			return step.Unsure(err)
+		}
+		return err
 	case existing.Labels[v1alpha1.PlanLabel] != env.Status.PlanID || existing.DeletionTimestamp != nil ||
 		claim.Spec.VolumeName != "" && existing.Spec.VolumeName != claim.Spec.VolumeName:
 		return step.Failf("another claim has the name %s", claim.Name)

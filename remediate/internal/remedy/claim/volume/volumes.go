@@ -156,18 +156,26 @@ func (m Move) retainIfInDoubt(ctx context.Context, env *step.Env, staging *corev
 	if err != nil {
 		return err
 	}
-	readyMade := volume.Annotations[ProvisionedBy] == "" || volume.CreationTimestamp.Before(&staging.CreationTimestamp)
 	// A CSI volume's handle does not show where its data lies, so only a mover's success proves that it is a separate place.
 	unproven := volume.Spec.CSI != nil && !m.Note.Copied
-	if distinct && !readyMade && !unproven && !m.Note.Foreign {
+	if distinct && !isReadyMade(volume, staging) && !unproven && !m.Note.Foreign {
 		return nil
 	}
 	if err := kube.Patch(ctx, env.Own, volume, func() { volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }); err != nil {
 		return err
 	}
-	env.Emit(ctx, event.Warning(v1alpha1.ReasonVolumeRetained,
-		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, staging.Name).For("spared/"+volume.Name))
+	reportSpared(ctx, env, volume, staging)
 	return nil
+}
+
+// isReadyMade reports whether a claim has got a volume that was not provisioned for it.
+func isReadyMade(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	return volume.Annotations[ProvisionedBy] == "" || volume.CreationTimestamp.Before(&claim.CreationTimestamp)
+}
+
+func reportSpared(ctx context.Context, env *step.Env, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) {
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonVolumeRetained,
+		"Left volume %s of claim %s on Retain, since it may hold more than our copy. Check it before you delete it", volume.Name, claim.Name).For("spared/"+volume.Name))
 }
 
 // isDistinct reports whether a volume is known to be a different place from both the claim's own volume and the one that is copied.

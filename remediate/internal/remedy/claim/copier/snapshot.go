@@ -1,0 +1,91 @@
+package copier
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+)
+
+// Nothing in the API shows that a volume has been unmounted, and its last writes may still be in a node's memory. So a mover
+// flushes the volume on that node before the snapshot. Its witness lets the next mover trust what was older than the flush.
+
+type flushNote struct {
+	// Node is where the application ran before the stop.
+	Node    string `json:"node,omitempty"`
+	Witness string `json:"witness,omitempty"`
+}
+
+func (c Copy) readsClone() bool { return c.Pass == mover.Warm && c.Snapshot != nil }
+
+// PrepareFlush notes the application's node, and forgets the witness of an earlier snapshot.
+func (c Copy) PrepareFlush(ctx context.Context, env *step.Env) (step.Result, error) {
+	node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
+	c.state.Flush = flushNote{Node: node}
+	return step.SkipUnless(err)
+}
+
+// UnlessCold returns a step function that does nothing once the snapshot has been given up.
+func (c Copy) UnlessCold(do step.Func) step.Func {
+	return func(ctx context.Context, env *step.Env) (step.Result, error) {
+		if c.state.Cold {
+			return step.Skip()
+		}
+		return do(ctx, env)
+	}
+}
+
+// IsCold reports whether the whole copy is left to the last pass after all.
+func (c Copy) IsCold() bool { return c.state.Cold }
+
+// OrCold returns a step function that gives the snapshot up if it fails or takes too long, provided that the plan allows a cold copy.
+// Otherwise the plan fails, since the user has approved only short stops.
+func (c Copy) OrCold(do step.Func) step.Func {
+	return c.UnlessCold(func(ctx context.Context, env *step.Env) (step.Result, error) {
+		result, err := do(ctx, env)
+		why := "no progress: " + result.Message
+		switch {
+		case step.IsFinal(err):
+			why = err.Error()
+		case err != nil, result.Done, result.Progressed, !env.Late:
+			return result, err
+		}
+		if !c.Placement.Fallback {
+			return step.Result{}, step.Failf("%s. To copy in one long stop instead, set %s: %s",
+				kube.Shorten(why, 500), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot)
+		}
+		env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted,
+			"The whole copy of %s is made in the stop, as the plan allows: %s", c.Name, kube.Shorten(why, 500)).For("cold/"+c.ID()))
+		c.state.Cold = true
+		return step.Skip()
+	})
+}
+
+// FinishClone is Finish for the mover that reads the clone. Only a mover that cannot start gives the snapshot up,
+// because any other failure would recur in a cold copy.
+func (c Copy) FinishClone(ctx context.Context, env *step.Env) (step.Result, error) {
+	if c.state.Cold {
+		return step.Skip()
+	}
+	result, err := c.Finish(ctx, env)
+	if stillRunning := result.Again > 0; err != nil || result.Done || stillRunning {
+		return result, err
+	}
+	return c.OrCold(func(context.Context, *step.Env) (step.Result, error) { return result, nil })(ctx, env)
+}
+
+// explainClone is done unless the mover waits for the clone's volume.
+func (c Copy) explainClone(ctx context.Context, env *step.Env, pod *corev1.Pod) (step.Result, error) {
+	clone, err := c.LiveClone(ctx, env)
+	if err != nil || clone.Status.Phase != corev1.ClaimPending {
+		return step.SkipUnless(err)
+	}
+	return step.Wait("a volume to be made of the snapshot, for claim %s%s%s", clone.Name,
+		kube.LastWarning(ctx, env.Client, clone), kube.LastWarning(ctx, env.Client, pod))
+}

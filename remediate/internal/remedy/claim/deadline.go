@@ -1,0 +1,144 @@
+package claim
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+)
+
+const (
+	// timeToGoBack is the part of a limit that is kept for lifting the fence and starting the consumers.
+	timeToGoBack = 2 * time.Second
+	// maxTries is how many stops a group gets.
+	maxTries = 3
+	// breather is how long the application runs after a stop that was cut short. It grows with each try.
+	breather = 10 * time.Second
+	// Without a limit, a stop may take farPast times its forecast, and at least minAllowance. That doubles with each try.
+	farPast      = 4
+	minAllowance = 20 * time.Second
+	// deadlineRecheck is how soon a lowered limit is noticed.
+	deadlineRecheck = time.Second
+)
+
+// tries counts a group's stops that were cut short.
+type tries struct {
+	Missed int `json:"missed,omitempty"`
+	// Resting is set from such a stop until the application has had its breather.
+	Resting bool `json:"resting,omitempty"`
+}
+
+// deadline is when a stop has to be given up.
+type deadline struct {
+	left time.Duration
+	// missed ends the sentence "The stop ...".
+	missed string
+}
+
+// usersDeadline returns the deadline that follows from the release's annotation. The limit is read anew each time, so that it can be changed in a stop.
+func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
+	limit, _ := env.MaxDowntime().Limit()
+	since := s.StoppedAt()
+	if limit == 0 || since.IsZero() {
+		return deadline{}, false
+	}
+	return deadline{limit - timeToGoBack - env.Since(since), fmt.Sprintf("would have exceeded the max-downtime of %s", limit)}, true
+}
+
+// ownDeadline returns the deadline of a stop after a warm copy, where the user has set none. It does not count the application's
+// shutdown, nor the time for which no controller ran. The last try has none, because the user has not asked us to fail instead.
+func (s *stop) ownDeadline(env *step.Env) (deadline, bool) {
+	if s.tries.Missed >= maxTries-1 || !env.MayRetreat() || s.StoppedAt().IsZero() || len(s.Renames) > 0 || slices.ContainsFunc(s.Consumers, byHand) {
+		return deadline{}, false
+	}
+	var forecast time.Duration
+	for _, claim := range s.layouts {
+		if claim.forecast == nil || claim.forecast() == 0 {
+			return deadline{}, false
+		}
+		forecast = max(forecast, claim.forecast())
+	}
+	allowed := max(farPast*forecast, minAllowance) << s.tries.Missed
+	left := allowed - env.Elapsed(fmt.Sprintf("stop/%s/%d/%d", s.ID, env.Status.Run.Round, env.Status.Run.Retreats))
+	return deadline{left, fmt.Sprintf("has taken %s, against an estimate of %s", allowed.Round(time.Second), forecast.Round(time.Second))}, true
+}
+
+func (s *stop) anyDeadline(env *step.Env) (deadline, bool) {
+	if d, set := s.usersDeadline(env); set {
+		return d, true
+	}
+	return s.ownDeadline(env)
+}
+
+// bound makes the steps from an index on end in time. A step that need not wait is never held up, since going on is then as quick as going back.
+func (s *stop) bound(from int, by func(*step.Env) (deadline, bool), late func(*step.Env, string) (step.Result, error)) {
+	for i := from; i < len(s.steps); i++ {
+		do := s.steps[i].Do
+		s.steps[i].Do = func(ctx context.Context, env *step.Env) (step.Result, error) {
+			if d, set := by(env); set {
+				env.Patience = max(d.left, deadlineRecheck)
+			}
+			result, err := do(ctx, env)
+			d, set := by(env)
+			switch {
+			case result.Done, result.Retreat != "", step.IsFinal(err), !set, env.Committed:
+				return result, err
+			case d.left > 0:
+				result.Again = min(cmp.Or(result.Again, deadlineRecheck), d.left)
+				return result, err
+			case err != nil:
+				result.Message = err.Error()
+			}
+			return late(env, fmt.Sprintf("the stop for %s %s (%s)", s, d.missed, result.Message))
+		}
+	}
+}
+
+// goBack starts the application on its old volume. The stop is tried again, or the plan fails.
+func (s *stop) goBack(_ *step.Env, cause string) (step.Result, error) {
+	switch {
+	case len(s.Renames) > 0:
+		// A repaired workload may use the new name, so it runs again only once the whole plan has gone back.
+		return step.Result{}, step.Failf("%s. Raise %s, and try again", cause, v1alpha1.MaxDowntimeAnnotation)
+	case s.tries.Missed >= maxTries-1:
+		return step.Result{}, step.Failf("%s, in each of %d tries. Raise %s, and try again", cause, maxTries, v1alpha1.MaxDowntimeAnnotation)
+	}
+	s.tries.Missed, s.tries.Resting = s.tries.Missed+1, true
+	return step.Retreat(s.RetreatTo, "%s", cause)
+}
+
+// checkLimit keeps the application up if its limit, which may be newer than the plan, cannot be applied.
+func (s *stop) checkLimit(_ context.Context, env *step.Env) (step.Result, error) {
+	limit, err := env.MaxDowntime().Limit()
+	switch {
+	case err != nil && slices.ContainsFunc(s.Consumers, stopsRunning):
+		return step.Wait("a valid limit: %v", err)
+	case limit > 0:
+		return step.SkipUnless(checkRestartable(s.Consumers))
+	}
+	return step.Skip()
+}
+
+// awaitRested lets the application serve for a while between two tries.
+func (s *stop) awaitRested(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !s.tries.Resting {
+		return step.Skip()
+	}
+	for _, stopped := range s.stops() {
+		if result, err := stopped.AwaitRecovered(ctx, env); !result.Done {
+			return result, err
+		}
+	}
+	pause := breather * time.Duration(s.tries.Missed)
+	if left := pause - env.Elapsed(fmt.Sprintf("rest/%s/%d", s.ID, env.Status.Run.Retreats)); left > 0 {
+		result := step.Waiting("the application to run for %s before try %d of %d", pause, s.tries.Missed+1, maxTries)
+		result.Again, result.Progressed = left, env.Late
+		return result, nil
+	}
+	s.tries.Resting = false
+	return step.Skip()
+}

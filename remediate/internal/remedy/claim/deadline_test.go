@@ -1,0 +1,162 @@
+package claim_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+)
+
+func limit(value string) apitest.Edit {
+	return apitest.Annotation(v1alpha1.MaxDowntimeAnnotation, value)
+}
+
+// runTo runs the plan until it waits with these words.
+func (m migration) runTo(words string) *step.Pause {
+	pause := m.Until(func(*step.Pause) bool { return strings.Contains(m.Status.Message, words) })
+	m.Expect(pause).To(HaveField("Stuck", BeEmpty()), m.Status.Message)
+	return pause
+}
+
+// lookAfter lets time pass, and runs the plan until it waits.
+func (m migration) lookAfter(d time.Duration) {
+	m.Clock.Step(d)
+	m.Until(func(*step.Pause) bool { return true })
+}
+
+// expectResting asserts that the application is back on its old volume, and is not stopped again before it has had its time there.
+func (m migration) expectResting(pause time.Duration) {
+	m.runTo("the application to run for " + pause.String())
+	m.Expect(m.replicas()).To(Equal(1))
+	m.Expect(m.claim()).To(And(HaveField("UID", m.original.UID), HaveField("Status.Phase", corev1.ClaimBound)))
+	m.Expect(m.NS.Pods(apitest.Movers)).To(BeEmpty())
+	m.Clock.Step(pause)
+}
+
+func TestStopThatWouldExceedItsLimitIsTriedAgain(t *testing.T) {
+	m, s := standingAt(t, "check-users")
+	m.Limit, s.slow = "1m", true
+	m.runTo("the mover is running")
+	m.lookAfter(30 * time.Second)
+	m.Expect(m.replicas()).To(BeZero(), "a limit takes the place of the estimate")
+
+	ready := m.NS.Pause(apitest.Ready)
+	m.lookAfter(28 * time.Second)
+	m.runTo("to be Ready")
+	m.lookAfter(time.Minute)
+	m.Expect(m.Status.Message).To(ContainSubstring("to be Ready"), "two stops never make one outage")
+	ready()
+	m.expectResting(10 * time.Second)
+	m.Expect(m.Events).To(ContainElement(And(HaveField("Reason", v1alpha1.ReasonPostponed), HaveField("Message", ContainSubstring("max-downtime of 1m0s")))))
+
+	m.runTo("the mover is running")
+	m.Expect(m.NS.Pods(isStandby)[0].Spec.Containers[0].Args).To(ContainElement("--reclaim"))
+	s.slow = false
+	m.Finish()
+	m.expectMoved(1)
+}
+
+func TestLimitThatIsNeverKeptFailsThePlan(t *testing.T) {
+	m, s := standingAt(t, "check-users")
+	m.Limit, s.slow = "1m", true
+	for try := 1; try <= 3; try++ {
+		m.runTo("the mover is running")
+		if m.lookAfter(time.Minute); try < 3 {
+			m.expectResting(time.Duration(try) * 10 * time.Second)
+		}
+	}
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.Status.Run.Stop).To(And(HaveField("Phase", v1alpha1.PhaseFailed), HaveField("Cause", ContainSubstring("in each of 3 tries"))))
+	m.expectUnmoved()
+}
+
+func TestWarmStopGoesBackFarPastItsEstimate(t *testing.T) {
+	m, s := standingAt(t, "await-standby")
+	s.slow, s.roundTime = true, 15*time.Second
+	for try, allowed := range []time.Duration{time.Minute, 2 * time.Minute} {
+		m.runTo("the mover is running")
+		m.lookAfter(allowed / 2)
+		m.Expect(m.replicas()).To(BeZero())
+		m.lookAfter(allowed / 2)
+		m.expectResting(time.Duration(try+1) * 10 * time.Second)
+	}
+	m.runTo("the mover is running")
+	m.lookAfter(5 * time.Minute)
+	m.Expect(m.replicas()).To(BeZero(), "nobody has asked for the plan to fail rather than take long")
+	s.slow = false
+	m.Finish()
+	m.expectMoved(1)
+}
+
+func TestColdCopyIsCutShortOnlyByALimit(t *testing.T) {
+	m, to := onDriver(t, "topolvm.io")
+	m.Plan(to)
+	m.DoUpTo("start-final")
+	exit := m.NS.Pause(apitest.Exit, apitest.Movers)
+	m.runTo("the mover is running")
+	m.lookAfter(5 * time.Minute)
+	m.Expect(m.replicas()).To(BeZero())
+
+	// The next mover must not start beside one that is slow to end.
+	shutDown := m.NS.Pause(apitest.Shutdown, apitest.Movers)
+	m.Limit = "5m"
+	m.runTo("to go")
+	m.Expect(m.replicas()).To(Equal(1))
+	m.Expect(m.mover().DeletionGracePeriodSeconds).To(HaveValue(BeEquivalentTo(1)))
+	shutDown()
+	m.expectResting(10 * time.Second)
+	exit()
+	m.Finish()
+	m.expectMoved(1)
+}
+
+func TestSlowShutdownCountsTowardsTheLimit(t *testing.T) {
+	m := migrationAt(t, "check-users")
+	m.Limit = "30s"
+	shutDown := m.NS.Pause(apitest.Shutdown, func(pod client.Object) bool { return !apitest.Movers(pod) })
+	m.runTo("to stop")
+	m.lookAfter(30 * time.Second)
+	m.Expect(m.Status.Run.Retreat.Cause).To(MatchRegexp(`max-downtime of 30s \(waiting for pod web-.* to stop`))
+	shutDown()
+	m.expectResting(10 * time.Second)
+}
+
+func TestPlanSaysWhatItsLimitMeans(t *testing.T) {
+	m, to := onDriver(t, "topolvm.io")
+	m.Release.Update(limit("30s"), apitest.Annotation(v1alpha1.AllowAnnotation, string(v1alpha1.MigratePVC)))
+	plan := m.Plan(to)
+	m.ExpectCure(v1alpha1.MigratePVC, "If a stop would exceed 30s", "start-up comes on top")
+	m.Expect(plan.Warnings).To(BeEmpty())
+	m.Expect(policy.ConsentTo(m.Release.Get(), plan)).To(Equal(v1alpha1.AllowAnnotation))
+
+	m.Release.Update(limit("10s"))
+	plan = m.Look()
+	m.Expect(plan.Warnings).To(ConsistOf(ContainSubstring("may need 11s, because all of its data is copied in the stop")))
+	m.Expect(policy.ConsentTo(m.Release.Get(), plan)).To(BeEmpty(), "somebody has to read the warning")
+
+	m.Release.Update(limit("30"))
+	m.Look()
+	m.ExpectBlocked(`"30" in helm-remediator.dev/max-downtime is not a duration`)
+}
+
+func TestLimitThatIsSpoiltLaterStopsNothing(t *testing.T) {
+	m := migrationAt(t, "check-users")
+	m.Limit = "half a minute"
+	m.runTo("a valid limit")
+	m.Expect(m.replicas()).To(Equal(1))
+}
+
+func TestLimitCannotCoverAStopByHand(t *testing.T) {
+	m, _ := operated(t)
+	m.Release.Update(limit("30s"))
+	m.Look()
+	m.ExpectBlocked("only you can stop and start Deployment")
+}

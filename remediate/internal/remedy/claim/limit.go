@@ -1,0 +1,68 @@
+package claim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+)
+
+// weighStop compares a claim's stop with the release's limit on downtime. It fails if nothing could hold the stop to that limit.
+// If the stop is only likely to be cut short, it has the plan say so.
+func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
+	limit, err := c.draft.Offered.MaxDowntime.Limit()
+	switch {
+	case !slices.ContainsFunc(use.Consumers, stopsRunning):
+		return nil
+	case err != nil:
+		return step.Failf("%w", err)
+	case limit == 0:
+		return nil
+	}
+	if err := checkRestartable(use.Consumers); err != nil {
+		return err
+	}
+	if c.Heir != nil && slices.ContainsFunc(c.work.Groups, func(g *group) bool { return c.followsMoveOf(g, use.Consumers) }) {
+		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
+			"The plan has several stops that move claims. Only the first can be cut short, so the others may exceed the max-downtime of %s.", limit))
+	}
+	if use.Pod != nil && ptr.Deref(use.Pod.TerminationGracePeriodSeconds, 1) == 0 {
+		stop.time += consumer.KillTime
+		stop.because = cmp.Or(stop.because, "its pods have no grace period, and must be given time to be killed")
+	}
+	if stop.time+timeToGoBack > limit {
+		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
+			"The stop for claim %s may need %s, because %s. The max-downtime of %s leaves it %s. A stop that needs longer is cut short, and the plan may then fail.",
+			c.Name, stop.time, stop.because, limit, limit-timeToGoBack))
+	}
+	return nil
+}
+
+// followsMoveOf reports whether a group moves claims in another stop than the candidate's.
+func (c *candidate) followsMoveOf(g *group, consumers []consumer.Consumer) bool {
+	return g.moveRank() < 2 && !slices.ContainsFunc(consumers, func(user consumer.Consumer) bool { return g.sharesStop(c.planned, user) })
+}
+
+func stopsRunning(c consumer.Consumer) bool { return !c.Suspends() }
+
+// checkRestartable fails for a consumer whose downtime is in somebody else's hands.
+func checkRestartable(consumers []consumer.Consumer) error {
+	if i := slices.IndexFunc(consumers, byHand); i >= 0 {
+		return step.Failf("only you can stop and start %s, so the controller cannot keep to %s: remove that annotation", consumers[i], v1alpha1.MaxDowntimeAnnotation)
+	}
+	return nil
+}
+
+// limitText says what the limit on downtime does to the plan.
+func (c *candidate) limitText(use consumer.Usage) string {
+	limit, _ := c.draft.Offered.MaxDowntime.Limit()
+	if limit == 0 || !slices.ContainsFunc(use.Consumers, byUs) {
+		return ""
+	}
+	return fmt.Sprintf(" If a stop would exceed %s, the application is started on its old volume. Its own start-up comes on top.", limit)
+}

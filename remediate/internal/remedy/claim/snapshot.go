@@ -1,0 +1,182 @@
+package claim
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
+)
+
+// snapshotting is the strategy for a volume that cannot be read beside its application. It makes the first copy from a snapshot.
+type snapshotting struct{}
+
+func (snapshotting) name() string { return "snapshot-copy" }
+
+// fits leaves the claim to a cold copy if anything is missing for a snapshot, and notes what that is.
+func (s snapshotting) fits(ctx context.Context, c *candidate) (bool, error) {
+	if c.driver() == "" || c.draft.Offered.NoSnapshot {
+		return false, nil
+	}
+	class, err := c.snapshotClass(ctx)
+	if class == "" || err != nil {
+		return false, c.doWithoutSnapshot(err)
+	}
+	// The cold copy reports a consumer that cannot be stopped. Without a pod to keep running, a snapshot would gain nothing.
+	if use, err := c.usage(ctx); err != nil || use.Node == "" {
+		return false, step.IgnoreFinal(err)
+	}
+	c.Snapshot = &volume.Snapshot{Class: class}
+	if err := s.prove(ctx, c); err != nil {
+		c.Snapshot = nil
+		return false, c.doWithoutSnapshot(err)
+	}
+	return true, nil
+}
+
+func (c *candidate) doWithoutSnapshot(why error) error {
+	if step.IsFinal(why) {
+		c.noSnapshot = fmt.Sprintf(" A snapshot would shorten that, but %s.", kube.Shorten(why.Error(), 300))
+	}
+	return step.IgnoreFinal(why)
+}
+
+const defaultSnapshotClass = "snapshot.storage.kubernetes.io/is-default-class"
+
+// snapshotClass names the VolumeSnapshotClass to use. It returns "" and no error if the driver has none at all.
+func (c *candidate) snapshotClass(ctx context.Context) (string, error) {
+	var classes snapshotv1.VolumeSnapshotClassList
+	switch err := c.draft.Own.List(ctx, &classes); {
+	case apimeta.IsNoMatchError(err), apierrors.IsNotFound(err):
+		return "", nil
+	case apierrors.IsForbidden(err):
+		return "", step.Failf("VolumeSnapshotClasses may not be listed")
+	case err != nil:
+		return "", err
+	}
+	var all, deleting, defaults []string
+	for _, class := range classes.Items {
+		if class.Driver != c.driver() {
+			continue
+		}
+		all = append(all, class.Name)
+		if class.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete {
+			deleting = append(deleting, class.Name)
+			if class.Annotations[defaultSnapshotClass] == "true" {
+				defaults = append(defaults, class.Name)
+			}
+		}
+	}
+	switch {
+	case len(all) == 0:
+		return "", nil
+	case len(deleting) == 0:
+		return "", step.Failf("no VolumeSnapshotClass of the driver has deletionPolicy Delete, so the snapshot would stay")
+	case len(deleting) == 1:
+		return deleting[0], nil
+	case len(defaults) == 1:
+		return defaults[0], nil
+	}
+	// Classes differ in where a snapshot goes, and so in its price.
+	return "", step.Failf("exactly one of the VolumeSnapshotClasses %s must be marked as the default", strings.Join(deleting, ", "))
+}
+
+// prove checks that the snapshot and its volume would be accepted. That volume has gone before the backup claim comes, so it needs no more quota.
+func (snapshotting) prove(ctx context.Context, c *candidate) error {
+	d, name := c.draft, ptr.Deref(c.live.Spec.StorageClassName, "")
+	class := &storagev1.StorageClass{}
+	if name != "" {
+		if _, err := kube.Find(ctx, d.Own, "", name, class); err != nil {
+			return err
+		}
+	}
+	if class.Provisioner != c.driver() {
+		return step.Failf("the claim's present storage class does not provision volumes of %s", c.driver())
+	}
+	if _, err := checkNames(class, c.driver()); err != nil {
+		return step.Failf("class %s builds a parameter from the claim, and could not make a volume of the snapshot", name)
+	}
+	c.Snapshot.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
+	c.Snapshot.Retains = ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain
+	if !d.OtherIdentity {
+		if missing, err := kube.Missing(ctx, d.Client, volume.Snapshots.In(c.Namespace).Needs("get", "create", "delete")); err != nil {
+			return err
+		} else if len(missing) > 0 {
+			return step.Failf("the release's account may not %s", strings.Join(missing, ", "))
+		}
+	}
+	if err := d.Client.Create(ctx, c.NewSnapshot("dry-run"), client.DryRunAll); err != nil &&
+		(!d.OtherIdentity || !apierrors.IsForbidden(err) || kube.IsDenial(err) || kube.IsOverQuota(err)) {
+		return fmt.Errorf("it is refused: %w", err)
+	}
+	if err := d.Client.Create(ctx, c.Clone(c.live, "dry-run", nil), client.DryRunAll); err != nil {
+		return fmt.Errorf("a claim for its volume is refused: %w", err)
+	}
+	return nil
+}
+
+// snapshotStop covers a mover's start in the stop, besides a short last pass.
+var snapshotStop = estimate{5 * time.Second, "a mover has to start in it"}
+
+func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
+	use, note, err := copying{}.prove(ctx, c, c.live)
+	if err != nil {
+		return "", err
+	}
+	readsAll, err := c.whyReadAll(ctx, use)
+	if err != nil {
+		return "", err
+	}
+	stop, cost := snapshotStop, "two stops"
+	if c.Snapshot.InStop = readsAll == ""; !c.Snapshot.InStop {
+		stop, cost = c.wholeVolume("read"), "snapshot"
+	}
+	c.blocker.Costs = append(c.blocker.Costs, cost)
+	if err := c.weighStop(use, stop); err != nil {
+		return "", err
+	}
+	return s.impact(c, use, readsAll) + note, nil
+}
+
+// whyReadAll says why the last pass has to read the whole volume even after a stop for the snapshot, or returns "". That stop is then left out.
+func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string, error) {
+	switch {
+	case c.isBlock():
+		return "a raw block volume does not show what has changed", nil
+	case c.isOnNetwork():
+		return "the old volume is on the network", nil
+	case slices.ContainsFunc(use.Consumers, byHand):
+		return "the snapshot is of a volume in use", nil
+	}
+	return "", ctx.Err()
+}
+
+func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {
+	size, who := c.live.Status.Capacity.Storage(), c.stopped(use)
+	text := fmt.Sprintf("Stops %s twice, because %s. The first stop is for a snapshot, from which up to %s are copied while the application runs. "+
+		"The second is for the last changes. Each takes a restart and a few seconds.", who, c.whyCold(), size)
+	if readsAll != "" {
+		text = fmt.Sprintf("Copies up to %s from a snapshot while the application runs, because %s. The stop of %s is for the changes, "+
+			"but all data is read to find them, because %s.%s", size, c.whyCold(), cmp.Or(who, "the application"), readsAll, c.wholeVolumeText())
+	}
+	text += fmt.Sprintf(" The snapshot, of class %s, and a volume of %s that is made of it are removed before the last stop.", c.Snapshot.Class, size)
+	if c.Mover.Fallback {
+		text += " If the snapshot fails, the whole copy is made in that stop." + c.wholeVolumeText()
+	}
+	// The copy from the snapshot finds a new volume that is too small, as a warm copy does.
+	return text + copying{warm: true}.sideEffects(c, use)
+}

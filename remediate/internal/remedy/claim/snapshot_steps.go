@@ -1,0 +1,134 @@
+package claim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/mover"
+	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
+)
+
+// layout adds a copy from a snapshot to the steps of a cold copy, whose last pass then finds little to do.
+func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
+	if c.Snapshot == nil {
+		return layout{}
+	}
+	all, m := copying{}.layout(c, setup), c.Move(setup.Notes)
+	movers := copier.New(m, c.Mover, setup)
+	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
+	all.beforeSnapshot = movers.UnlessCold(inTurn(m.CheckSnapshot, flusher.PrepareFlush))
+	all.steps[takeSnapshot] = []step.Step{
+		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
+	}
+	// Going back waits for the snapshot's removal only after the application has been started.
+	all.steps[beforeSnapshot] = []step.Step{c.step(step.Hidden, "guard-snapshot", "See that no snapshot of %s is left behind", "",
+		func(context.Context, *step.Env) (step.Result, error) { return step.Skip() }, inOrder(flusher.AwaitDiscarded, m.RemoveSnapshot))}
+	if c.Snapshot.InStop {
+		all.stopsForSnapshot = func() bool { return !movers.IsCold() }
+		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.UnlessCold(flusher.Start), flusher.Discard)}
+		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.UnlessCold(flusher.Finish), nil)}
+		all.steps[awaitCut] = []step.Step{
+			c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil),
+			c.step(step.Routine, "await-cut", "Wait until the snapshot of %s is cut", v1alpha1.ReasonPostponed, movers.OrCold(m.AwaitCut), nil),
+		}
+	}
+	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.OrCold(m.AwaitUsable), nil)
+	// Some drivers upload a snapshot, and show no progress meanwhile.
+	usable.Limit = step.JobLimit
+	all.steps[launchClone] = []step.Step{
+		usable,
+		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(m.CreateClone), m.RemoveClone),
+		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.UnlessCold(reader.Start), reader.Remove),
+	}
+	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
+	all.steps[removeClone] = []step.Step{
+		c.step(step.Hidden, "remove-reader", "Remove the mover of the snapshot of %s", v1alpha1.ReasonCleanedUp, inOrder(flusher.AwaitDiscarded, reader.Remove), nil),
+		c.step(step.Hidden, "remove-clone", "Remove the volume of the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveClone, nil),
+		c.step(step.Prominent, "remove-snapshot", "Remove the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveSnapshot, nil),
+	}
+	return all
+}
+
+// snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so each try has a new snapshot.
+func (s *stop) snapshots() {
+	checks := s.checks(func(c layout) step.Func { return c.beforeSnapshot })
+	if len(checks) == 0 {
+		return
+	}
+	s.claims(beforeSnapshot)
+	if slices.ContainsFunc(s.Consumers, byHand) || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
+		s.check("check-snapshot", "Check that a snapshot can be taken of ", checks...)
+		s.claims(takeSnapshot, launchClone, copyClone, removeClone)
+		return
+	}
+	s.steps = append(s.steps, s.stopForSnapshots(checks)...)
+	s.claims(launchClone, copyClone, removeClone)
+	s.add(step.Step{
+		ID: "await-recovered/" + s.ID, Title: "Wait until the consumers of " + s.String() + " are Ready again",
+		Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.first.AwaitRecovered,
+	})
+}
+
+// stopForSnapshots returns the steps of the first of two stops. It needs no fence: the flush's witness keeps later writes from being trusted.
+func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
+	consumers := *s.Stop
+	consumers.ID = "snapshot/" + s.ID
+	first := &stop{Stop: &consumers, layouts: s.layouts, moves: s.moves, stage: s.stage, suffix: s.suffix, unit: s.unit, tries: s.tries}
+	s.first = first
+
+	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, first.AwaitSafeToStop)...)
+	down := len(first.steps)
+	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
+		_, stopping := stopStep(c)
+		stopping.Title = "Stop " + c.String() + " for a snapshot of " + s.String()
+		return "snapshot-stop", stopping
+	})
+	first.check("await-paused", "Wait until no pod writes to ", first.AwaitStopped, first.AwaitKilled)
+	first.bound(down, first.usersDeadline, first.goBack)
+	for i := down; i < len(first.steps); i++ {
+		first.steps[i].Do = s.whileSnapshotting(first.steps[i].Do)
+	}
+	quiet := len(first.steps)
+	first.claims(launchFlush, flush, takeSnapshot, awaitCut)
+	first.bound(quiet, first.snapshotDeadline, startAnyway)
+	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
+		_, starting := startStep(c)
+		// The consumer goes on as it was, on its old volume.
+		starting.Title, starting.Do = "Start "+c.String()+" after the snapshot of "+s.String(), c.Restart
+		return "snapshot-start", starting
+	})
+	beginStop(first.steps)
+	return first.steps
+}
+
+// whileSnapshotting spares the application the first stop of a later try, if all snapshots have been given up.
+func (s *stop) whileSnapshotting(do step.Func) step.Func {
+	return func(ctx context.Context, env *step.Env) (step.Result, error) {
+		if !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil && c.stopsForSnapshot() }) {
+			return step.Skip()
+		}
+		return do(ctx, env)
+	}
+}
+
+// snapshotAllowance is how long the application waits for the flush and the snapshot, if the user has set no limit.
+const snapshotAllowance = time.Minute
+
+func (s *stop) snapshotDeadline(env *step.Env) (deadline, bool) {
+	if d, set := s.usersDeadline(env); set {
+		return d, true
+	}
+	left := snapshotAllowance - env.Elapsed(fmt.Sprintf("stop/%s/%d/%d", s.ID, env.Status.Run.Round, env.Status.Run.Retreats))
+	return deadline{left, fmt.Sprintf("has taken %s", snapshotAllowance)}, !s.StoppedAt().IsZero()
+}
+
+// startAnyway ends a wait in the stop for a snapshot. A snapshot that is cut late, or without a flush, only leaves more to the last pass.
+func startAnyway(_ *step.Env, cause string) (step.Result, error) {
+	return step.Done("Going on with the application running, because %s", cause)
+}
