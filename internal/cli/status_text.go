@@ -223,6 +223,8 @@ func summaryOf(of *plans.Subject, rem *v1alpha1.Remediation) string {
 		return describeProgress(status.Progress, 0, 0)
 	case lacksConsent && status.StartsEmpty:
 		return "The application would start empty. Needs approval for " + remediesOf(rem)
+	case lacksConsent && status.MayOverrun:
+		return "The stop may exceed max-downtime. Needs approval for " + remediesOf(rem)
 	case lacksConsent && len(status.Outages) > 0:
 		return "There is an outage. Needs approval for " + remediesOf(rem)
 	case lacksConsent && status.LaggingClaims:

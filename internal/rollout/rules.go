@@ -25,6 +25,9 @@ func GroupOf(rem *v1alpha1.Remediation) string {
 	if rem.Status.StartsEmpty {
 		parts = append(parts, "starts empty")
 	}
+	if rem.Status.MayOverrun {
+		parts = append(parts, "may overrun")
+	}
 	for _, b := range rem.Status.Blockers {
 		same := []any{b.Kind, b.Name, b.Remedy, b.Fields}
 		for _, change := range b.Changes {
