@@ -208,7 +208,7 @@ func TestThroughGlusterFSAndBack(t *testing.T) {
 
 	a.change(a.old.Spec.StorageClassName, charts.RWO, size)
 	back := s.Await(v1alpha1.PhaseAwaitingApproval, first)
-	s.Expect(back.Status.Blockers[0].Impact).To(ContainSubstring("every file is compared in the stop"))
+	s.Expect(back.Status.Blockers[0].Impact).To(ContainSubstring("every file is read in the stop"))
 	s.Approve(back)
 	a.expectMoved(first)
 	s.AwaitEvent(v1alpha1.ReasonCopied, "Compared every file", "the source is on FUSE")

@@ -104,7 +104,7 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 			return err
 		}
 	}
-	if class.Provisioner != c.driver() {
+	if class.Provisioner != cmp.Or(c.volume.Annotations[volume.ProvisionedBy], c.driver()) {
 		return step.Failf("the claim's present storage class does not provision volumes of %s", c.driver())
 	}
 	if _, err := checkNames(class, c.driver()); err != nil {
