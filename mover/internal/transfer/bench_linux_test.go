@@ -115,9 +115,7 @@ func BenchmarkFinalAtTwoSizes(b *testing.B) {
 	final := func(f *fixture, unit string) float64 {
 		f.newTarget()
 		f.run(protocol.Warm)
-		for i := range 5 {
-			f.overwrite(f.benchPath(i*999), 0, fmt.Sprint(rand.Uint64()))
-		}
+		f.scribble()
 		return s.time(unit, func() { f.run(protocol.Final) })
 	}
 	for b.Loop() {
@@ -157,13 +155,17 @@ func BenchmarkBusyLargeFileAgainstRsyncAndChecksum(b *testing.B) {
 	s.report(b)
 }
 
-// BenchmarkPeakMemory measures the mover's own process. Set MOVER_BENCH_FILES for another largest count.
-func BenchmarkPeakMemory(b *testing.B) {
-	most := 200_000
+// benchFiles is the number of files for a benchmark, unless MOVER_BENCH_FILES gives another.
+func benchFiles(usual int) int {
 	if n, err := strconv.Atoi(os.Getenv("MOVER_BENCH_FILES")); err == nil {
-		most = n
+		return n
 	}
-	s := samples{}
+	return usual
+}
+
+// BenchmarkPeakMemory measures the mover's own process.
+func BenchmarkPeakMemory(b *testing.B) {
+	most, s := benchFiles(200_000), samples{}
 	peak := func(files int) float64 {
 		f := newFixture(b)
 		f.start = (*exec.Cmd).Start
