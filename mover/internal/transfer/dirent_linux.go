@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"bytes"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -10,17 +11,16 @@ import (
 
 const direntBuffer = 32 << 10
 
-// dirent is what a directory itself says about one of its names.
+// dirent is a name, and the kind of entry that its directory says it is.
 type dirent struct {
 	name string
-	ino  uint64
 	kind uint8
 }
 
-func (e dirent) mayBeDir() bool { return e.kind == unix.DT_DIR || e.kind == unix.DT_UNKNOWN }
+func mayBeDir(kind uint8) bool { return kind == unix.DT_DIR || kind == unix.DT_UNKNOWN }
 
 // eachDirent visits a directory's names in the order of the disk. It counts each read as progress.
-func eachDirent(fd int, buf []byte, progress *meter, visit func(dirent)) error {
+func eachDirent(fd int, buf []byte, progress *meter, visit func(name []byte, ino uint64, kind uint8)) error {
 	// These are the offsets in the kernel's linux_dirent64.
 	const lengthAt, kindAt, nameAt = 16, 18, 19
 	for {
@@ -30,13 +30,11 @@ func eachDirent(fd int, buf []byte, progress *meter, visit func(dirent)) error {
 		} else if err != nil || n == 0 {
 			return err
 		}
-		// The names share this one allocation.
-		text := string(buf[:n])
 		for at, end := 0, 0; at < n; at = end {
 			end = at + int(binary.NativeEndian.Uint16(buf[at+lengthAt:]))
-			name, _, _ := strings.Cut(text[at+nameAt:end], "\x00")
-			if name != "." && name != ".." {
-				visit(dirent{name, binary.NativeEndian.Uint64(buf[at:]), buf[at+kindAt]})
+			name, _, _ := bytes.Cut(buf[at+nameAt:end], []byte{0})
+			if string(name) != "." && string(name) != ".." {
+				visit(name, binary.NativeEndian.Uint64(buf[at:]), buf[at+kindAt])
 			}
 		}
 		progress.add(scanning, 1)
@@ -45,7 +43,7 @@ func eachDirent(fd int, buf []byte, progress *meter, visit func(dirent)) error {
 
 // sortedDirents appends a directory's names to an empty slice.
 func sortedDirents(all []dirent, fd int, buf []byte, progress *meter) ([]dirent, error) {
-	err := eachDirent(fd, buf, progress, func(e dirent) { all = append(all, e) })
+	err := eachDirent(fd, buf, progress, func(name []byte, _ uint64, kind uint8) { all = append(all, dirent{string(name), kind}) })
 	slices.SortFunc(all, func(a, b dirent) int { return strings.Compare(a.name, b.name) })
 	// A name that is replaced during the reading can come twice.
 	return slices.CompactFunc(all, func(a, b dirent) bool { return a.name == b.name }), err

@@ -179,8 +179,10 @@ func TestAFaultyCopyNeverPasses(t *testing.T) {
 func TestFinalPassFailsIfTheSourceIsWrittenTo(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.src+"/file", []byte("old"))
+	// A last pass copies a few files by itself, but it needs rsync for a symlink.
 	f.wrapRsync(`"$real" "$@" && echo more >>"$target/../source/file"`)
 	f.run(protocol.Warm)
+	f.must(os.Symlink("file", f.src+"/symlink"))
 	f.Expect(f.failure(protocol.Final)).To(MatchRegexp(`"file".*still writes to the source`))
 }
 

@@ -183,7 +183,7 @@ func (w *walker) visit(ctx context.Context, dir *walkedDir, e dirent) error {
 	case w.volume.ignores(e.name):
 		return nil
 	}
-	if w.knowsKinds && !e.mayBeDir() {
+	if w.knowsKinds && !mayBeDir(e.kind) {
 		return w.add(ctx, dir, listed{path: e.name})
 	}
 	l, err := w.stat(dir, e.name)

@@ -161,6 +161,9 @@ func (m *mover) warm(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if r.manifest.exists() {
+			m.report.RoundTime = time.Since(r.began)
+		}
 		cost := r.copiedBytes.Load() + r.copiedFiles.Load()*fileCost
 		if cost == 0 || last >= 0 && cost > last/4*3 {
 			return nil

@@ -13,8 +13,8 @@ const minPatchSize = 1 << 20
 
 var zeroBlock [blockSize]byte
 
-// copySparse copies a sparse file without rsync, which would read all of its holes.
-func (m *mover) copySparse(ctx context.Context, j job) error {
+// copyFile copies a regular file without rsync.
+func (m *mover) copyFile(ctx context.Context, j job) error {
 	var fd int
 	err := uninterrupted(func() (err error) {
 		fd, err = unix.Openat(m.dst.fd, j.path(), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)

@@ -12,6 +12,8 @@ const (
 	fileCost = 32 << 10
 	// batchCost is large enough to hide rsync's start, and small enough to be verified from the page cache.
 	batchCost = 64 << 20
+	// fewCost is that of a batch which is too small to hide it.
+	fewCost = 4 << 20
 	// remoteBatchCost spreads small files over the streams.
 	remoteBatchCost = 8 << 20
 )
@@ -25,6 +27,13 @@ type job []entry
 
 func (j job) path() string { return j[0].Path }
 func (j job) src() meta    { return j[0].Src }
+
+func costOf(jobs ...job) (cost int64) {
+	for _, j := range jobs {
+		cost += j.src().stored() + int64(len(j))*fileCost
+	}
+	return cost
+}
 
 // intact reports whether the target has one inode under exactly these names.
 func (j job) intact() bool {
@@ -79,7 +88,7 @@ func (r *round) runStage(ctx context.Context, stage func(context.Context, *queue
 func (q *queue) add(j job) error {
 	q.round.meter.queued.Add(j.src().bytes())
 	q.batch = append(q.batch, j)
-	q.cost += j.src().stored() + int64(len(j))*fileCost
+	q.cost += costOf(j)
 	if q.cost < q.full {
 		return nil
 	}

@@ -50,17 +50,21 @@ func TestNeitherAnotherMigrationsTargetNorTheSourceIsReclaimed(t *testing.T) {
 }
 
 func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
 	f := newFixture(t)
 	f.needStamps()
-	const few = 20
+	disk := f.format("ext4", f.dst, 32<<20)
+	// These are enough files for rsync, and too few for the flusher to begin by itself.
+	const few = fewCost/fileCost + 1
 	for try := 1; try <= 2; try++ {
 		for i := range few {
 			f.write(fmt.Sprintf("%s/%d/%d", f.src, 3-try, i), noise(uint64(i), 10))
 		}
 		if try == 1 {
 			// Hard links are copied after all other files.
-			f.write(f.src+"/stuck", noise(1, 7))
-			f.must(os.Link(f.src+"/stuck", f.src+"/stuck2"))
+			f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
 			f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"; sleep 0.02`)
 		}
 		f.awaitMinAge()
@@ -82,8 +86,11 @@ func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
 		cancel()
 		f.Expect(<-done).To(MatchError(context.Canceled))
 	}
+	// The node loses its power just when the last checkpoint has reached the disk.
+	f.exec("sync", f.dst+"/"+stateDir)
+	f.dst = disk.snapshot().mountClone("rw")
 	f.overwrite(f.src+"/1/3", 3, "other")
 	f.wrapRsync(`exec "$real" "$@"`)
 	_, unproven := f.meteredFinal()
-	f.Expect(unproven).To(BeEquivalentTo(10 + 7))
+	f.Expect(unproven).To(BeEquivalentTo(10))
 }

@@ -141,19 +141,19 @@ func (f *renameFinder) search(ctx context.Context, dir string) {
 		return
 	}
 	var below []string
-	_ = eachDirent(fd, f.buf, f.meter, func(e dirent) {
-		d := f.missing[e.ino]
-		if f.stayed[e.ino] || d == nil && !e.mayBeDir() {
+	_ = eachDirent(fd, f.buf, f.meter, func(name []byte, ino uint64, kind uint8) {
+		d := f.missing[ino]
+		if d == nil && !mayBeDir(kind) || f.stayed[ino] {
 			return
 		}
-		p := join(dir, e.name)
-		now, err := lstatAt(fd, e.name)
+		p := join(dir, string(name))
+		now, err := lstatAt(fd, string(name))
 		if err != nil || now.Dev != f.src.top.Dev || len(p) > maxPath || p == stateDir || p == lostAndFound {
 			return
 		}
 		if d != nil && f.isLike(d, p, now) {
 			d.to = p
-			delete(f.missing, e.ino)
+			delete(f.missing, ino)
 		}
 		if now.isDir() {
 			below = append(below, p)

@@ -173,6 +173,41 @@ func TestRandomRenamesEndInEqualTrees(t *testing.T) {
 	})
 }
 
+// The records of a copy that was in the way must go with it, even if the source has those inodes at those paths again.
+func TestNoRecordOutlivesACopyThatWasInTheWay(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	draft, err := draftManifest(1)
+	g.Expect(err).NotTo(HaveOccurred())
+	defer draft.close()
+	paths := []string{"a", "a/x", "a/x/file", "a/y", "b", "b/c", "b/c/lost", "b/d", "e"}
+	move := &departure{from: "a/x", to: "b/c"}
+	for i, path := range paths {
+		switch path {
+		case "a/x":
+			move.at = draft.size
+		case "a/y":
+			move.end = draft.size
+		}
+		draft.add(path, record{src: stamp{uint64(i), 1}})
+	}
+	g.Expect(draft.flush()).To(Succeed())
+	move.src.ino = 1
+	l := &relocation{
+		manifest: manifestIn(draft.file), pending: []*departure{move}, byOffset: map[int64]*departure{move.at: move},
+		left: map[string]bool{"a": true}, entered: map[string]bool{"b": true},
+	}
+	moved, err := l.rewrite(1)
+	g.Expect(err).NotTo(HaveOccurred())
+	defer moved.close()
+	var got []string
+	for records := moved.read(); records.next(); {
+		got = append(got, fmt.Sprintf("%s was %s, proven %d", records.path, paths[records.src.ino], records.src.ctime))
+	}
+	g.Expect(got).To(HaveExactElements("a was a, proven 0", "a/y was a/y, proven 1", "b was b, proven 0",
+		"b/c was a/x, proven 0", "b/c/file was a/x/file, proven 1", "b/d was b/d, proven 1", "e was e, proven 1"))
+}
+
 func TestAWorkloadFollowsRenamesOfReadOnlyDirectories(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t).asWorkload()

@@ -26,20 +26,22 @@ var rsyncFlags = []string{
 
 // copy copies exactly the jobs' paths. An error for a single entry does not fail it, and only serves to explain a failed
 // verification.
-func (m *mover) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
+func (r *round) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
 	copyErrs := &copyErrors{}
 	if jobs[0].path() == top {
-		return copyErrs, m.runRsync(ctx, nil, copyErrs, "--exclude=*")
+		return copyErrs, r.runRsync(ctx, nil, copyErrs, "--exclude=*")
 	}
 	var list []byte
+	// rsync reads all the holes of a sparse file. And its start and end take longer than a short last pass's few copies.
+	few := r.final && r.manifest.exists() && !r.remoteManifest && costOf(jobs...) <= fewCost
 	for _, j := range jobs {
-		if j.src().isSparse() {
-			err := m.copySparse(ctx, j)
+		if j.src().isSparse() || few && j.src().isFile() {
+			err := r.copyFile(ctx, j)
 			if isFull(err) || ctx.Err() != nil {
-				return copyErrs, cmp.Or(ctx.Err(), m.dst.failed("write", j.path(), err))
+				return copyErrs, cmp.Or(ctx.Err(), r.dst.failed("write", j.path(), err))
 			}
 			copyErrs.note(j.path(), err)
-			m.meter.done.Add(j.src().bytes())
+			r.meter.done.Add(j.src().bytes())
 			continue
 		}
 		for _, e := range j {
@@ -50,7 +52,7 @@ func (m *mover) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
 	if len(list) == 0 {
 		return copyErrs, nil
 	}
-	return copyErrs, m.runRsync(ctx, list, copyErrs, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
+	return copyErrs, r.runRsync(ctx, list, copyErrs, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
 }
 
 func (m *mover) runRsync(ctx context.Context, list []byte, copyErrs *copyErrors, flags ...string) error {

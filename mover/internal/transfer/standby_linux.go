@@ -18,12 +18,14 @@ type standby struct {
 	// asked is closed when the last pass is requested, and ended is closed when its report is ready.
 	asked, ended chan struct{}
 
-	mu     sync.Mutex
-	out    io.Writer
-	state  protocol.State
-	meter  *meter
-	stop   string
-	report *protocol.Report
+	mu    sync.Mutex
+	out   io.Writer
+	state protocol.State
+	meter *meter
+	stop  string
+	// roundTime is that of the warm pass.
+	roundTime time.Duration
+	report    *protocol.Report
 }
 
 // linger is how long a mover keeps answering after its last pass. If no request gets through, the controller reads the
@@ -40,6 +42,7 @@ func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	report, err := runPass(ctx, opts, s.meter, s)
 	// A mount that was made while others wrote may show stale data, unless the file system is local.
 	if err == nil {
+		s.with(func() { s.roundTime = report.RoundTime })
 		report.NoStandby = whyStale(opts.Source)
 	}
 	if err != nil || report.FullCompare != "" || report.NoStandby != "" || !s.awaitRequest(ctx) {
@@ -105,7 +108,9 @@ func (s *standby) answer(request protocol.Request) {
 	})
 	wait(context.Background(), s.ended, request.Wait)
 	reply := protocol.Reply{To: request.Number}
-	s.with(func() { reply.State, reply.Progress, reply.Report = s.state, s.meter.read(), s.report })
+	s.with(func() {
+		reply.State, reply.Progress, reply.Report, reply.RoundTime = s.state, s.meter.read(), s.report, s.roundTime
+	})
 	// The controller asks again if it misses a reply.
 	_ = json.NewEncoder(s).Encode(reply)
 }

@@ -77,7 +77,7 @@ func TestStandbyMakesTheLastPassWhenAsked(t *testing.T) {
 
 	_, err := io.WriteString(s.in, "\nnoise\n"+`{"id":"another","stop":"theirs"}`+"\n")
 	f.must(err, os.WriteFile(f.src+"/late", []byte("2"), 0o644))
-	f.Expect(s.ask(protocol.Request{}).State).To(Equal(protocol.Waiting))
+	f.Expect(s.ask(protocol.Request{})).To(And(HaveField("State", protocol.Waiting), HaveField("RoundTime", BeNumerically(">", 0))))
 
 	reply := s.ask(protocol.Request{Stop: "ours", Wait: time.Minute})
 	f.Expect(reply.Report).To(HaveValue(And(HaveField("Pass", protocol.Final), HaveField("Stop", "ours"), HaveField("Error", ""), HaveField("Files", int64(2)))))

@@ -141,7 +141,6 @@ func BenchmarkFinalAfterASnapshot(b *testing.B) {
 				f.newTarget()
 				cold := s.cost("cold", func() { f.run(protocol.Final) })
 				f.newTarget()
-				f.witness()
 				f.scribble()
 				f.awaitMinAge()
 				var flushed protocol.Report

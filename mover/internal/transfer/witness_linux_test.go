@@ -27,7 +27,10 @@ func onImage(t *testing.T, kind string) (*fixture, *image) {
 func (f *fixture) witness() string {
 	f.awaitMinAge()
 	opts := f.options(protocol.Flush)
-	opts.Target = ""
+	opts.Source, opts.Target = f.t.TempDir(), ""
+	// A pod's mount is read-only, and the file system under it is not.
+	f.must(unix.Mount(f.src, opts.Source, "", unix.MS_BIND, ""), unix.Mount("", opts.Source, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	defer func() { f.must(unix.Unmount(opts.Source, unix.MNT_DETACH)) }()
 	report := f.try(opts)
 	f.Expect(report).To(And(HaveField("Error", ""), HaveField("Witness", MatchRegexp(`^[a-z0-9-]{1,100}$`))))
 	return report.Witness
