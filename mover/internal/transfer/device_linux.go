@@ -18,7 +18,8 @@ import (
 // blankSize reaches past where file systems, LVM and LUKS put their signatures.
 const blankSize = 1 << 20
 
-// deviceCopy copies a raw block volume. The target's first page holds its mark until all the rest has been verified.
+// deviceCopy copies a raw block volume. The target's first page holds its mark until a final pass has verified all
+// the rest. Both devices are read and written past the page cache, so what compares equal is what they hold.
 type deviceCopy struct {
 	src, dst *os.File
 	size     int64
@@ -29,25 +30,27 @@ type deviceCopy struct {
 func moveDevice(ctx context.Context, opts Options, meter *meter) (report protocol.Report, err error) {
 	d := &deviceCopy{meter: meter}
 	// O_EXCL makes the open fail if the device is mounted.
-	if d.dst, err = os.OpenFile(opts.Target, os.O_RDWR|os.O_EXCL, 0); err != nil {
+	if d.dst, err = os.OpenFile(opts.Target, os.O_RDWR|os.O_EXCL|unix.O_DIRECT, 0); err != nil {
 		return report, fmt.Errorf("cannot open the target: %w", err)
 	}
 	defer func() { _ = d.dst.Close() }()
-	mark := make([]byte, pageSize)
-	copy(mark, stateDir+" "+opts.ID)
 	if opts.Pass == protocol.Prepare {
-		return report, d.claimTarget(mark)
+		return report, d.claimTarget(opts)
 	}
-	if d.src, err = os.Open(opts.Source); err != nil {
+	if d.src, err = os.OpenFile(opts.Source, os.O_RDONLY|unix.O_DIRECT, 0); err != nil {
 		return report, fmt.Errorf("cannot open the source: %w", err)
 	}
 	defer func() { _ = d.src.Close() }()
 	if err := d.measure(); err != nil {
 		return report, err
 	}
-	if err = d.claimTarget(mark); err == nil {
-		err = d.copy(ctx)
-	} else if errors.As(err, &foreignTarget{}) && d.compare(ctx, 0, d.size) == nil {
+	final := opts.Pass == protocol.Final
+	switch err = d.claimTarget(opts); {
+	case err == nil:
+		if err = d.copy(ctx, pageSize, d.size); err == nil && final {
+			err = d.copy(ctx, 0, pageSize)
+		}
+	case final && errors.As(err, &foreignTarget{}) && d.verify(ctx, 0, d.size, func(int64) blockSet { return allBlocks }) == nil:
 		// An earlier final pass was stopped at its very end.
 		err = nil
 	}
@@ -73,68 +76,71 @@ func (d *deviceCopy) measure() (err error) {
 	return nil
 }
 
-// claimTarget marks a target that is blank, and refuses one that is neither that nor marked.
-func (d *deviceCopy) claimTarget(mark []byte) error {
-	head := make([]byte, blankSize)
+// claimTarget marks a target that is blank or known to be ours, and refuses any other that is not marked.
+func (d *deviceCopy) claimTarget(opts Options) error {
+	head, mark := alignedBuffer(blankSize), alignedBuffer(pageSize)
+	copy(mark, stateDir+" "+opts.ID)
 	switch _, err := d.dst.ReadAt(head, 0); {
 	case err != nil:
 		return fmt.Errorf("cannot read the target: %w", err)
 	case bytes.HasPrefix(head, mark):
-		return nil
-	case !bytes.Equal(head, make([]byte, blankSize)):
+	case !opts.Reclaim && !bytes.Equal(head, make([]byte, blankSize)):
 		return foreignTarget{fmt.Errorf("%w: its first MiB holds data, and only a blank device is written to", errNotEmpty)}
+	default:
+		if _, err := d.dst.WriteAt(mark, 0); err != nil {
+			return fmt.Errorf("cannot mark the target: %w", err)
+		}
 	}
-	_, err := d.dst.WriteAt(mark, 0)
-	return cmp.Or(err, d.dst.Sync())
+	// That covers what a killed mover has written, too.
+	return d.flush()
 }
 
-func (d *deviceCopy) copy(ctx context.Context) error {
-	for _, part := range [][2]int64{{pageSize, d.size}, {0, pageSize}} {
-		// Leaving equal blocks alone keeps a thin volume thin.
-		err := d.eachBlock(ctx, part[0], part[1], copying, func(at int64, want []byte) error {
-			d.written.Add(int64(len(want)))
-			_, err := d.dst.WriteAt(want, at)
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("cannot copy the device: %w", err)
-		}
-		if err := d.compare(ctx, part[0], part[1]); err != nil {
-			return err
-		}
+func (d *deviceCopy) flush() error {
+	if err := d.dst.Sync(); err != nil {
+		return fmt.Errorf("cannot flush the target: %w", err)
 	}
 	return nil
 }
 
-// compare reads the target from its device, and not from the cache.
-func (d *deviceCopy) compare(ctx context.Context, from, to int64) error {
-	if err := cmp.Or(d.dst.Sync(), unix.Fadvise(int(d.dst.Fd()), 0, 0, unix.FADV_DONTNEED)); err != nil {
-		return fmt.Errorf("cannot flush the target: %w", err)
-	}
-	return d.eachBlock(ctx, from, to, verifying, func(at int64, _ []byte) error { return fmt.Errorf("%w after byte %d", errContents, at) })
-}
-
-// eachBlock calls differs, from several goroutines, with each block of the source that the target does not have.
-func (d *deviceCopy) eachBlock(ctx context.Context, from, to int64, doing activity, differs func(at int64, want []byte) error) error {
-	spans := func(yield func(segment) bool) {
-		for at := from; at < to; at += spanSize {
-			if !yield(segment{at: at, end: min(at+spanSize, to)}) {
-				return
-			}
+// copy reads both devices once, and writes the blocks that differ, which keeps a thin volume thin. It then verifies those.
+func (d *deviceCopy) copy(ctx context.Context, from, to int64) error {
+	changed := make([]blockSet, chunksUpTo(to))
+	err := eachChunk(ctx, from, to, func(c *deviceChunk) error {
+		if err := c.read(d.src, d.dst, c.from, c.to); err != nil {
+			return err
 		}
-	}
-	return eachSegment(ctx, d.size, spans, func(ctx context.Context, span segment) error {
-		return eachBlock(ctx, span, func(at int64, want, got []byte) error {
-			_, srcErr := d.src.ReadAt(want, at)
-			_, dstErr := d.dst.ReadAt(got, at)
-			d.meter.add(doing, int64(len(want)))
-			if doing == copying {
-				d.meter.done.Add(int64(len(want)))
-			}
-			if err := cmp.Or(srcErr, dstErr); err != nil || bytes.Equal(want, got) {
+		changed[c.number] = c.differences()
+		for at, end := range c.runs(changed[c.number]) {
+			if err := c.write(d.dst, at, end); err != nil {
 				return err
 			}
-			return differs(at, want)
-		})
+			d.written.Add(end - at)
+		}
+		d.meter.add(copying, c.to-c.from)
+		d.meter.done.Add(c.to - c.from)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.verify(ctx, from, to, func(number int64) blockSet { return changed[number] })
+}
+
+// verify flushes the target, and compares some blocks of each chunk with a fresh read of the source.
+func (d *deviceCopy) verify(ctx context.Context, from, to int64, blocks func(number int64) blockSet) error {
+	if err := d.flush(); err != nil {
+		return err
+	}
+	return eachChunk(ctx, from, to, func(c *deviceChunk) error {
+		for at, end := range c.runs(blocks(c.number)) {
+			if err := c.read(d.src, d.dst, at, end); err != nil {
+				return err
+			}
+			if !c.equal(at, end) {
+				return fmt.Errorf("%w after byte %d", errContents, at)
+			}
+			d.meter.add(verifying, end-at)
+		}
+		return nil
 	})
 }
