@@ -82,7 +82,7 @@ GO_TEST = PATH="$(CURDIR)/.tools/bin:$$PATH" go test -vet=off -count=1 -p 4 -tim
 RACE_PACKAGES = $(filter $(CONCURRENT),$(PACKAGES))
 
 unit-tools:
-	@$(TOOLS) rsync promtool cluster crds release image-$(ARCH)
+	@$(TOOLS) rsync promtool cluster xfs crds release image-$(ARCH)
 
 test: test-main-unit test-main-e2e ## Test every layer, with one cluster test of each main path, as root
 

@@ -55,7 +55,7 @@ if [[ $$ != 1 ]]; then
     type -P $program >/dev/null || die "$program is missing: install the packages openssl and procps."
   done
   unshare --net --mount true 2>/dev/null || die "Cannot create namespaces: use a virtual machine or a privileged container."
-  "$(dirname "$0")/tools.sh" cluster gluster crds
+  "$(dirname "$0")/tools.sh" cluster gluster xfs crds
   # Not /tmp, which is often a tmpfs: volumes need a disk's timestamps.
   CLUSTER_DIR=$(mktemp -d -p "${TMPDIR:-/var/tmp}" cluster.XXXXXX)
   export CLUSTER_DIR

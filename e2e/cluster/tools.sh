@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the pinned programs that the tests need into .tools/, and changes nothing else.
 #
-#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, promtool, which are the default; image-ARCH, release
+#   tools.sh [GROUP...]      rsync, lint, generator, crds, cluster, gluster, xfs, promtool, which are the default; image-ARCH, release
 #
 # Runnable programs end up in .tools/bin. A group is installed again when its recipe changes.
 set -euo pipefail
@@ -164,6 +164,11 @@ install_gluster() {
   mv "$tools/gluster/$lib/glusterfs" "$tools/gluster/plugins/$lib/"
 }
 
+install_xfs() {
+  debian xfs xfsprogs=6.1.0 libblkid1 libinih1 liburcu8 libuuid1
+  wrap xfs sbin/mkfs.xfs
+}
+
 ensure() {
   local recipe
   recipe=$(declare -f "install_${1%%-*}") || die "Unknown group of tools: $1."
@@ -183,5 +188,5 @@ ensure() {
 [[ $(uname -s) == Linux ]] || die "The test tools need Linux: run this in a Debian 12 virtual machine."
 exec 9>"$tools/lock"
 flock 9
-(($#)) || set -- rsync cluster gluster lint promtool crds
+(($#)) || set -- rsync cluster gluster xfs lint promtool crds
 for group; do ensure "$group"; done
