@@ -78,6 +78,7 @@ func TestBackupIsRestored(t *testing.T) {
 // The second control plane has no node, so the kubeconfig leads back to this cluster. The controller's own connection
 // is cut off from the release's namespace and from the volumes, as on a management cluster.
 func TestDestroyedVolumeIsRestoredOnAnotherCluster(t *testing.T) {
+	t.Parallel()
 	for name, deleted := range map[string]bool{"lost": false, "gone": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -82,6 +82,7 @@ func TestLookAlikesChangeNothing(t *testing.T) {
 }
 
 func TestRetriesForEver(t *testing.T) {
+	t.Parallel()
 	for name, retries := range map[string]harness.Edit{"rollback": harness.Retries(-1), "in-place": harness.RetryOnFailure(time.Second)} {
 		t.Run(name, func(t *testing.T) {
 			fixture.UnderBothHelms(t, harness.Options{}, func(f *fixture.Fixture) {

@@ -85,6 +85,7 @@ func TestDiskMigratesToTheNetwork(t *testing.T) {
 }
 
 func TestNewDiskIsInTheConsumersZone(t *testing.T) {
+	t.Parallel()
 	for name, late := range map[string]bool{"late": true, "at once": false} {
 		t.Run(name, func(t *testing.T) {
 			s := inParallel(t)
