@@ -17,7 +17,7 @@ TOPICS := e2e/cluster/topics.sh
 E2E = $(IN_CLUSTER) $(TOPICS) run '$(TOPIC)' '$(RUN)' $(SHORT) -test.v -test.parallel $(PARALLEL) -test.timeout $(TIMEOUT)
 
 .PHONY: help released-programs test-upgrade test-images test-programs tools generate check-generated lint test-faults test-actors test-merges bench demo demo-here shell down
-.PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-race test-race-pure test-race-controller test-race-programs test-main-e2e test-rest-e2e test-e2e
+.PHONY: unit-tools test test-main-unit test-rest-unit test-unit test-unit-programs test-race test-race-pure test-race-controller test-race-programs test-main-e2e test-rest-e2e test-e2e
 # Two clusters at once are too much for a small machine.
 .NOTPARALLEL:
 
@@ -65,7 +65,7 @@ lint: ## Run golangci-lint, which includes go vet
 	@$(TOOLS) lint
 	.tools/bin/golangci-lint run
 
-# Each test is run by one of test, test-rest-unit and test-race-pure, if test is given RACE_LATER=1.
+# Each test is run by one of test-main-unit, test-rest-unit and test-race-pure, if the first is given RACE_LATER=1.
 PACKAGES = $(patsubst $(shell go list -m)%,.%,$(shell go list -e ./... | grep -v /bin/))
 # These packages' tests take too long for make test.
 SLOW := ./e2e/merges %/remedy/custom %/remedy/finished %/remedy/leftover %/remedy/versions %/remedy/workload
@@ -98,14 +98,16 @@ test-unit: unit-tools ## Run all tests that need no kubelet, and so no root
 
 test-race: test-race-pure test-race-controller ## Test the concurrent packages under the race detector, which needs a C compiler
 
-# These need no API server, so they can run beside a cluster.
 test-race-pure: unit-tools
 	CGO_ENABLED=1 $(GO_TEST) -race $(RACE_PACKAGES)
 
 test-race-controller: unit-tools
 	CGO_ENABLED=1 $(GO_TEST) -race -run '$(CONCURRENT_TESTS)' ./controller
 
-# This compiles what test-race needs, and links nothing.
+# These compile what test-unit and test-race need, and link nothing.
+test-unit-programs:
+	go list -test -export $(PACKAGES) >/dev/null
+
 test-race-programs:
 	CGO_ENABLED=1 go list -race -test -export ./controller $(RACE_PACKAGES) >/dev/null
 
