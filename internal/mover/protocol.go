@@ -67,6 +67,8 @@ type Report struct {
 	RoundTime time.Duration `json:"roundTime,omitempty"`
 	// Witness is what a Flush pass has seen of the source. Only the mover understands it.
 	Witness string `json:"witness,omitempty"`
+	// SELinux tells which labels the next mover needs.
+	SELinux SELinux `json:"seLinux,omitzero"`
 }
 
 // ErrNoReport means that a termination message is not the expected mover's report.

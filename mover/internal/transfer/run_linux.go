@@ -49,7 +49,9 @@ func runPass(ctx context.Context, opts Options, m *meter, out io.Writer) (report
 	err := errors.Join(opts.validate(), writeReport(opts.ReportFile, nil))
 	if err == nil {
 		report, err = supervise(ctx, opts.StallTimeout, m, out, func(ctx context.Context, m *meter) (protocol.Report, error) {
-			return move(ctx, opts, m)
+			report, err := move(ctx, opts, m)
+			report.SELinux = kernelLabels.observe(opts, err)
+			return report, err
 		})
 	}
 	if err != nil {

@@ -110,6 +110,7 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	if err := c.Mover.Admit(ctx, d.Cluster, &c.Claim, d.Mover); err != nil {
 		return use, "", err
 	}
+	note += c.disclose(c.Mover)
 	if err := d.Client.Create(ctx, staging, client.DryRunAll); err != nil && (kept == nil || !kube.IsOverQuota(err)) {
 		return use, "", fmt.Errorf("the staging claim is refused: %w", err)
 	}
@@ -126,7 +127,7 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 func (s copying) setTerms(c *candidate, use consumer.Usage) {
 	d, m := c.draft, &c.Mover
 	m.Block, m.NoReadOnly = c.isBlock(), d.Drivers.IsCold(c.driver())
-	m.MayRefuse = s.warm && c.mayRefuse() && len(use.Consumers) > 0
+	m.MayRefuse = s.warm && (c.mayRefuse() || m.Partial && c.driver() != "") && len(use.Consumers) > 0
 	if m.NoReadOnly && !slices.Contains(c.live.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		c.blocker.Costs = append(c.blocker.Costs, "cold copy")
 	}

@@ -137,6 +137,9 @@ func planMove(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, 
 	if err != nil {
 		return "", err
 	}
+	if c.Inspector.Account != "" {
+		existing += c.disclose(c.Inspector)
+	}
 	impact := ""
 	switch s := (copying{warm: c.whyCold() == ""}); {
 	case b.Heir == nil:
@@ -292,7 +295,7 @@ func (c *candidate) admitInspector(ctx context.Context, use consumer.Usage, live
 		return step.Failf("it is a raw block volume")
 	}
 	if use.Pod != nil {
-		c.Inspector = copier.PlacementOf(use.Pod, c.Name)
+		c.Inspector = copier.InspectorOf(use.Pod, c.Name, c.Heir.Name)
 	}
 	c.draft.Need(kube.Jobs.In(c.Namespace).Needs("get", "watch", "create", "delete"))
 	return c.Inspector.Admit(ctx, c.draft.Cluster, &c.Claim, c.draft.Mover)

@@ -19,6 +19,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
@@ -162,7 +163,7 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 	case slices.ContainsFunc(use.Consumers, byHand):
 		return "the snapshot is of a volume in use", nil
 	}
-	return "", ctx.Err()
+	return copier.WhyRestamped(ctx, c.draft.Client, use.Pod, c.Name, &c.volume)
 }
 
 func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {

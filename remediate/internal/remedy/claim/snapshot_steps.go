@@ -30,9 +30,9 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all.steps[beforeSnapshot] = []step.Step{c.step(step.Hidden, "guard-snapshot", "See that no snapshot of %s is left behind", "",
 		func(context.Context, *step.Env) (step.Result, error) { return step.Skip() }, inOrder(flusher.AwaitDiscarded, m.RemoveSnapshot))}
 	if c.Snapshot.InStop {
-		all.stopsForSnapshot = func() bool { return !movers.IsCold() }
-		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.UnlessCold(flusher.Start), flusher.Discard)}
-		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.UnlessCold(flusher.Finish), nil)}
+		all.stopsForSnapshot = movers.Flushes
+		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.IfFlushing(flusher.Start), flusher.Discard)}
+		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.IfFlushing(flusher.Finish), nil)}
 		all.steps[awaitCut] = []step.Step{
 			c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil),
 			c.step(step.Routine, "await-cut", "Wait until the snapshot of %s is cut", v1alpha1.ReasonPostponed, movers.OrCold(m.AwaitCut), nil),

@@ -22,7 +22,7 @@ func kinds() []remedy.Kind {
 	return []remedy.Kind{{
 		Group: "batch", Name: kube.Jobs.Kind, Private: true, Unmarked: true, Follows: []string{"spec"}, Comparable: withoutGenerated,
 		Fields: remedy.Fields("spec.template", "spec.selector", "spec.completions", "spec.completionMode", "spec.podFailurePolicy",
-			"spec.backoffLimitPerIndex", "spec.successPolicy", "spec.managedBy"),
+			"spec.backoffLimitPerIndex", "spec.successPolicy", "spec.managedBy", "spec.scheduling"),
 	}}
 }
 

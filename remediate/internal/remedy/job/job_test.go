@@ -5,10 +5,13 @@ import (
 
 	. "github.com/onsi/gomega"
 	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/job"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
@@ -33,6 +36,14 @@ func TestJobIsDeletedOnceItHasEnded(t *testing.T) {
 		HaveField("GetUID()", old.UID), HaveField("Object", HaveKeyWithValue("data", HaveKey(MatchRegexp(`^setup-\w+\.main$`))))))
 }
 
+// The tests' API server is older than this field.
+func TestSchedulingIsCuredByARerun(t *testing.T) {
+	kind := remedy.NewTable([]*remedy.Remedy{job.Remedy}).Of(schema.GroupKind{Group: "batch", Kind: "Job"})
+	for _, refused := range []string{"spec.scheduling", "spec.scheduling.schedulingPolicy"} {
+		NewWithT(t).Expect(kind.RemedyFor(refused)).To(BeIdenticalTo(job.Remedy))
+	}
+}
+
 func TestAbortBeforeTheDeleteKeepsTheJob(t *testing.T) {
 	r := remedytest.Planned(t, before, after)
 	old := setup(r)
@@ -54,7 +65,7 @@ func TestSomebodyElsesReplacementIsLeft(t *testing.T) {
 func TestAnotherReleasesJobIsNotDeleted(t *testing.T) {
 	r := remedytest.Planned(t, before, after)
 	r.DoUpTo("delete-job")
-	apitest.Change(r.NS, "setup", func(job *batchv1.Job) { job.Labels[kube.NameLabel] = "another" })
+	apitest.Change(r.NS, "setup", func(live *batchv1.Job) { live.Labels[kube.NameLabel] = "another" })
 	r.ExpectFailure("delete-job", "not labelled as this release's")
 	r.Expect(setup(r).DeletionTimestamp).To(BeNil())
 }

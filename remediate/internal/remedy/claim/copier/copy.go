@@ -51,6 +51,9 @@ type moverState struct {
 	// Forecast is how long the last pass should take, going by the movers before it.
 	Forecast time.Duration `json:"forecast,omitempty"`
 	Flush    flushNote     `json:"flush,omitzero"`
+	Labels   labelNote     `json:"labels,omitzero"`
+	// NoRoot is set once the Job controller has been refused a mover that runs as root.
+	NoRoot bool `json:"noRoot,omitempty"`
 }
 
 // New returns the base from which As makes each of a claim's movers.
@@ -120,6 +123,10 @@ func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 
 // newJob returns the Job for this mover, without creating it.
 func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
+	var err error
+	if c.Placement, err = c.fitted(ctx, env); err != nil {
+		return nil, err
+	}
 	// The plan may have been frozen before root was forbidden.
 	if c.Placement.Root && c.Settings.NoRoot {
 		return nil, step.Failf("the plan's mover would run as root, and %w", errNoRoot)
@@ -186,7 +193,7 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) }); i >= 0 {
 		pod = &pods[i]
 	} else if job.Status.Failed == 0 && job.Status.Succeeded == 0 {
-		return step.Wait("the mover's pod to be created%s", kube.LastWarning(ctx, env.Client, job))
+		return c.awaitPod(ctx, env, job)
 	} else if job.Status.Succeeded > 0 && c.Pass == mover.Final {
 		// The mover has taken its mark off the new volume, so another one would take the copy for somebody else's data.
 		return step.Result{}, step.Failf("the pod of the mover %s was deleted before its report was read", job.Name)
@@ -235,6 +242,9 @@ func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
 	_, pods, err := c.find(ctx, env)
 	for _, pod := range pods {
 		err = cmp.Or(err, client.IgnoreNotFound(env.Client.Delete(ctx, &pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID})))
+	}
+	if err == nil && c.mayRelabel() && !env.Late {
+		return c.waitingToGo(env), nil
 	}
 	return step.SkipUnless(err)
 }

@@ -22,7 +22,7 @@ const mountFailures = 6
 // allows a cold copy, it starts a mover that only checks the new volume.
 func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !c.state.Cold {
-		result, err := c.Finish(ctx, env)
+		result, err := c.finishOrGoCold(ctx, env)
 		// Only a running mover asks to be looked at again, for its progress.
 		if stillRunning := result.Again > 0; result.Done || err != nil || stillRunning || c.Pass != mover.Warm || !c.isRefused(ctx, env) {
 			return result, err

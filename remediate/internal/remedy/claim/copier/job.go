@@ -31,7 +31,10 @@ type Method struct {
 	Accept []mover.Loss `json:"accept,omitempty"`
 }
 
-const moverContainer = "mover"
+const (
+	moverContainer = "mover"
+	sourceVolume   = "source"
+)
 
 // podOf returns the pod that a Job would make, under the Job's name.
 func podOf(job *batchv1.Job) *corev1.Pod {
@@ -62,6 +65,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 	}
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
+		ServiceAccountName:            p.Account,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(gracePeriod.Seconds())),
@@ -98,17 +102,17 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 	if pass != mover.Inspect && pass != mover.Flush {
 		mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
 	}
-	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup to the source.
+	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup and SELinux labels to the source.
 	switch {
 	// A volume that has never been mounted has no file system yet, and cannot be mounted read-only.
 	case pass == mover.Inspect:
-		mount("source", mover.SourceDir, claim(c.Heir.Name, false))
+		mount(sourceVolume, mover.SourceDir, claim(c.Heir.Name, c.Heir.InUse && p.locksOut()))
 	case t.Clone != "":
-		mount("source", mover.SourceDir, claim(t.Clone, false))
+		mount(sourceVolume, mover.SourceDir, claim(t.Clone, false))
 	case pass == mover.Flush:
-		mount("source", mover.SourceDir, claim(c.Name, !p.NoReadOnly && !p.Block))
+		mount(sourceVolume, mover.SourceDir, claim(c.Name, !p.NoReadOnly && !p.Block))
 	case pass == mover.Warm, pass == mover.Standby:
-		mount("source", mover.SourceDir, claim(c.Name, true))
+		mount(sourceVolume, mover.SourceDir, claim(c.Name, true))
 	// A restore's first mover may have no consumer to follow. It then mounts the backup, so that the new volume is made where
 	// both can be mounted.
 	case pass == mover.Final, c.Source != nil && node == "":
@@ -116,7 +120,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 		if c.Source != nil {
 			source = c.Source.Name
 		}
-		mount("source", mover.SourceDir, claim(source, !p.NoReadOnly && !p.Block))
+		mount(sourceVolume, mover.SourceDir, claim(source, !p.NoReadOnly && !p.Block))
 	}
 
 	meta := c.Meta(c.Derived(t.Role, planID), v1alpha1.RoleMover, planID)

@@ -94,7 +94,7 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 	switch {
 	case err != nil:
 		return step.Result{}, step.Unsure(fmt.Errorf("the mover does not answer: %w", err))
-	case reply.Report == nil:
+	case reply.Report == nil, reply.Report.SELinux.Denied: // A mover that SELinux has denied ends, and is replaced.
 		return s.stillRunning(env, reply.Progress, env.Since(s.note().AskedAt)), nil
 	}
 	return s.acceptLastReport(env, *reply.Report)

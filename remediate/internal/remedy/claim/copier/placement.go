@@ -25,7 +25,14 @@ type Placement struct {
 	Tolerations   []corev1.Toleration           `json:"tolerations,omitempty"`
 	PullSecrets   []corev1.LocalObjectReference `json:"pullSecrets,omitempty"`
 	PriorityClass string                        `json:"priorityClass,omitempty"`
+	// Account is the consumer's service account, if the mover cannot do without it.
+	Account string `json:"account,omitempty"`
+	Labelling
 	Method
+
+	// These serve Admit, and are not stored. A scheduled pod shows what admission has added to its template.
+	consumerAccount string
+	scheduled       bool
 }
 
 // PlacementOf returns the placement that follows from a consumer's pod.
@@ -35,22 +42,46 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 		User: security.RunAsUser, Group: security.RunAsGroup, FSGroup: security.FSGroup, Groups: security.SupplementalGroups,
 		SELinux: security.SELinuxOptions, NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations,
 		NodeAffinity: ptr.Deref(pod.Affinity, corev1.Affinity{}).NodeAffinity, PullSecrets: pod.ImagePullSecrets,
-		PriorityClass: pod.PriorityClassName,
+		PriorityClass: pod.PriorityClassName, consumerAccount: pod.ServiceAccountName, scheduled: pod.NodeName != "",
 	}
 	name := pvc.VolumeFor(pod, claim)
+	p.Labelling = Labelling{ChangePolicy: security.SELinuxChangePolicy, ReadOnly: readsOnly(pod, name), Partial: leavesTopUnlabelled(pod, name)}
 	for _, container := range slices.Backward(pod.Containers) {
 		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
 			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })
 		if own := container.SecurityContext; own != nil && (mounts || name == "") {
 			p.User, p.Group = cmp.Or(own.RunAsUser, p.User), cmp.Or(own.RunAsGroup, p.Group)
+			if options := own.SELinuxOptions; options != nil {
+				// The user and the level make the files' label. The container's type could only give the mover more rights.
+				label := ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{})
+				label.User, label.Level = options.User, options.Level
+				p.SELinux = &label
+			}
 		}
 	}
 	return p
 }
 
+// InspectorOf returns the placement of the mover that looks into a claim's heir.
+func InspectorOf(pod *corev1.PodSpec, claim, heir string) Placement {
+	p := PlacementOf(pod, claim)
+	p.ReadOnly, p.Partial = p.ReadOnly || readsOnly(pod, pvc.VolumeFor(pod, heir)), false
+	return p
+}
+
+// readsOnly reports whether a pod asks the kubelet for a volume's claim read-only.
+func readsOnly(pod *corev1.PodSpec, volume string) bool {
+	return slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool {
+		return v.Name == volume && v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
+	})
+}
+
 func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityContext) {
 	pod := &corev1.PodSecurityContext{
-		SELinuxOptions: p.SELinux, SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		SELinuxOptions: p.SELinux, SELinuxChangePolicy: p.ChangePolicy,
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		// With any other policy, the kubelet would rewrite the modes of what an earlier pass has copied. Admission may add an fsGroup.
+		FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
 	}
 	container := &corev1.SecurityContext{
 		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
@@ -62,9 +93,6 @@ func (p Placement) security() (*corev1.PodSecurityContext, *corev1.SecurityConte
 		return pod, container
 	}
 	pod.RunAsNonRoot, pod.RunAsUser, pod.RunAsGroup, pod.SupplementalGroups = new(true), p.User, p.Group, p.Groups
-	if p.FSGroup != nil {
-		// With any other policy, the kubelet would rewrite the modes of what an earlier pass has copied.
-		pod.FSGroup, pod.FSGroupChangePolicy = p.FSGroup, new(corev1.FSGroupChangeOnRootMismatch)
-	}
+	pod.FSGroup = p.FSGroup
 	return pod, container
 }

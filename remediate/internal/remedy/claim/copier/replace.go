@@ -71,6 +71,9 @@ func (c Copy) interruption(env *step.Env, pod *corev1.Pod) string {
 	if pod != nil && stateOf(pod).Terminated != nil {
 		exit := stateOf(pod).Terminated
 		report, _ := mover.ReadReport(exit.Message, c.Pass, env.Status.PlanID)
+		if why := c.nextLabels(pod, report.SELinux); why != "" {
+			return why
+		}
 		if exit.ExitCode == 0 || report.ForeignTarget || len(report.Unaccepted) > 0 {
 			return ""
 		}

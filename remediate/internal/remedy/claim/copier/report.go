@@ -47,6 +47,9 @@ func (c Copy) imageAdvice() string {
 func (c Copy) checkReport(env *step.Env, report mover.Report) error {
 	c.clearProgress(env)
 	c.Note.Foreign = c.Note.Foreign || report.ForeignTarget
+	if err := c.noteLabels(report); err != nil {
+		return err
+	}
 	switch {
 	case len(report.Unaccepted) > 0:
 		// The mover refuses a loss only on a volume that it has found to be its own.

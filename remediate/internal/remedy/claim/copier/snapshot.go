@@ -41,9 +41,6 @@ func (c Copy) UnlessCold(do step.Func) step.Func {
 	}
 }
 
-// IsCold reports whether the whole copy is left to the last pass after all.
-func (c Copy) IsCold() bool { return c.state.Cold }
-
 // OrCold returns a step function that gives the snapshot up if it fails or takes too long, provided that the plan allows a cold copy.
 // Otherwise the plan fails, since the user has approved only short stops.
 func (c Copy) OrCold(do step.Func) step.Func {

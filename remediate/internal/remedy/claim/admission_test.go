@@ -1,0 +1,44 @@
+package claim_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+// The policy stands in for one that lets our identity do what the Job controller may not. The Job controller is the real one.
+func TestRootThatOnlyWeAreAllowed(t *testing.T) {
+	t.Parallel()
+	const refusal = "!request.dryRun && has(object.spec.securityContext.runAsUser) && object.spec.securityContext.runAsUser == 0"
+	for user, container := range map[string]string{"a user": wholly + ", securityContext: {runAsUser: 999}", "no user": wholly} {
+		t.Run(user, func(t *testing.T) {
+			m := migration{Run: remedytest.Installed(t, exclusive+webWith(container))}
+			m.original = m.claim()
+			m.NS.RefuseToCreate("pods", refusal)
+			m.Plan(shared + webWith(container))
+			if container == wholly {
+				m.Expect(m.Play()).To(BeEmpty())
+				(&enforcing{migration: m}).expectNoStop("the Job controller may not create the mover's pod", "the test's policy says no")
+				return
+			}
+			finish := m.NS.Pause(apitest.Exit, apitest.Movers)
+			m.Expect(m.runningMover().Spec.SecurityContext.RunAsUser).To(HaveValue(BeEquivalentTo(999)))
+			finish()
+			m.Finish()
+			m.expectMoved(1)
+		})
+	}
+}
+
+func TestPolicyAgainstBarePodsCostsOnlyTheStandby(t *testing.T) {
+	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Web("data"))}
+	m.NS.RefuseToCreate("pods", "!has(object.metadata.ownerReferences)")
+	m.Plan(shared + remedytest.Web("data"))
+	m.ExpectCure(v1alpha1.MigratePVC)
+	m.Finish()
+	m.Expect(m.Events).To(ContainElement(HaveField("Message", ContainSubstring("its pod is refused"))))
+}
