@@ -52,7 +52,8 @@ type schedule struct {
 }
 
 // look returns nil if no look is due. An attempt is looked at too, since it may wait for a pod that the failure has left.
-func (s causeStage) look(ctx context.Context) *cause.Diagnosis {
+// Surveyed is the planner's look in this pass, if it has made one, and then serves as this stage's too.
+func (s causeStage) look(ctx context.Context, surveyed *cause.Diagnosis) *cause.Diagnosis {
 	p, hr := s.pass, s.pass.Release
 	if !flux.IsRefused(hr) || flux.NotCurrent(hr) != "" {
 		return nil
@@ -78,15 +79,16 @@ func (s causeStage) look(ctx context.Context) *cause.Diagnosis {
 	due.backOff = min(max(2*due.backOff, first), lastLook)
 	due.againAt = p.Clock.Now().Add(due.backOff)
 	p.RequeueAfter(due.backOff)
-	if err != nil {
+	if err != nil || surveyed != nil {
 		// A cluster that cannot be reached is no error here, since nothing waits for this stage.
-		return nil
+		return surveyed
 	}
 	ctx, cancel := context.WithTimeout(ctx, cause.LookTime)
 	defer cancel()
-	return cause.Look(ctx, cause.Request{
-		Release: hr, Cluster: clients.Client, ActsAsFlux: s.session.Identity.ActsAsFlux(),
-		Uninstall: s.session.Settings().Uninstall(hr).AfterUpgrade, Planning: new(s.session.Request(clients.Cluster)), Now: p.Clock.Now(),
+	planning := s.session.Request(clients.Cluster)
+	return cause.Find(ctx, cause.Request{
+		Release: hr, Cluster: clients.Client, ActsAsFlux: s.session.Identity.ActsAsFlux(), Uninstall: planning.Uninstall.AfterUpgrade,
+		Planning: &planning, Storage: planning.Storage, Share: s.session.Share(), Now: p.Clock.Now(),
 	})
 }
 
@@ -110,6 +112,9 @@ func (s causeStage) tell(ctx context.Context, d *cause.Diagnosis) error {
 		// The look had our own rights, and the release's tenant may read the event.
 		return nil
 	}
+	weighing, cancel := context.WithTimeout(ctx, cause.LookTime)
+	defer cancel()
+	d.Weigh(weighing)
 	s.session.LearnSecrets(ctx)
 	d.Hide(hr, s.session.Mask())
 	if err := s.events.Emit(ctx, hr, describeCause(hr, d, s.session.Mask().Blind).For(said)); err != nil {

@@ -24,7 +24,7 @@ func TestCauseIsToldOnce(t *testing.T) {
 		saying("has passed, but Flux has given up"), saying("flux reconcile helmrelease app --reset --force"))))
 
 	// Between two looks, no pass reads Helm's storage.
-	r.server.set(on("^GET .*/secrets$", func(*http.Request, http.RoundTripper) (*http.Response, error) {
+	r.server.set(on("^GET .*/secrets", func(*http.Request, http.RoundTripper) (*http.Response, error) {
 		t.Error("Helm's storage was read")
 		return nil, nil
 	}))

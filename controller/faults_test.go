@@ -18,7 +18,7 @@ import (
 func (r *rig) eachBadMoment(check func()) {
 	for _, code := range []int{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable} {
 		for _, request := range []string{
-			"^GET .*/secrets$", "^GET .*/services/peers$", "^PATCH .*/services/peers$", "^POST .*/services$", "webhookconfigurations$", "accessreviews$",
+			"^GET .*/secrets", "^GET .*/services/peers$", "^PATCH .*/services/peers$", "^POST .*/services$", "webhookconfigurations$", "accessreviews$",
 		} {
 			r.t.Logf("%s answers %d", request, code)
 			r.server.set(on(request, failing(code)))

@@ -14,6 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -34,8 +35,15 @@ type planner struct {
 	last    *diagnosis
 	// isBusy reports whether other releases wait for a worker.
 	isBusy func() bool
-	// fresh is set once this pass has made a plan.
-	fresh *bool
+	made   *made
+}
+
+// made is what the planner has done in this pass.
+type made struct {
+	// fresh is set once it has made a plan from nothing but its own reads.
+	fresh bool
+	// survey is its last look for a standstill, or nil.
+	survey *cause.Diagnosis
 }
 
 // diagnosis is the last plan that was made, so that a failure is not diagnosed again each time that Flux repeats it.
@@ -46,7 +54,9 @@ type diagnosis struct {
 	// approvals are those that the release had then.
 	approvals [2]string
 	// doubted has the plan made again, even during an attempt.
-	doubted   bool
+	doubted bool
+	// unshared has that done without another release's listings.
+	unshared  bool
 	recheckAt time.Time
 	backOff   time.Duration
 }
@@ -56,6 +66,9 @@ func (s planner) forget() { s.last.key = "" }
 
 // doubt has the next plan made afresh, for a reason that the release does not show.
 func (s planner) doubt() { s.last.doubted = true }
+
+// insist has the next plan made afresh, and from its own reads alone.
+func (s planner) insist() { s.last.doubted, s.last.unshared = true, true }
 
 // hasLooked reports whether a plan has been made since the last call of forget.
 func (s planner) hasLooked() bool { return s.last.key != "" }
@@ -83,7 +96,8 @@ func (s planner) current(ctx context.Context, goal policy.Goal) (_ *remediate.Pl
 		if err != nil {
 			return nil, false, err
 		}
-		if last.doubted, *s.fresh = false, true; onlyUnderway && (plan == nil || !plan.Summary.Underway) {
+		last.doubted, last.unshared, s.made.fresh = false, false, s.made.survey == nil || !s.made.survey.Borrowed
+		if onlyUnderway && (plan == nil || !plan.Summary.Underway) {
 			s.forget()
 			return nil, false, nil
 		}
@@ -173,7 +187,7 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 	case err != nil:
 		return nil, err
 	}
-	plan, err := goal.Planner(hr).Plan(ctx, s.session.Request(clients.Cluster))
+	plan, err := s.look(ctx, goal.Planner(hr), clients)
 	if errors.Is(err, remediate.ErrUnseen) && !offered {
 		return nil, nil
 	}
@@ -187,6 +201,21 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 		}
 	}
 	return plan, nil
+}
+
+// look has a goal planned, and keeps its survey. Only a plan that will not start on it may go by another release's listings.
+func (s planner) look(ctx context.Context, goal remediate.Goal, clients *access.Clients) (*remediate.Plan, error) {
+	surveyor := &cause.Surveyor{Release: s.pass.Release}
+	if s.pass.Running() == nil && !s.last.unshared {
+		surveyor.Share = s.session.Share()
+	}
+	if upgrade, ok := goal.(remediate.Upgrade); ok {
+		upgrade.Survey = surveyor.Survey
+		goal = upgrade
+	}
+	plan, err := goal.Plan(ctx, s.session.Request(clients.Cluster))
+	s.made.survey = surveyor.Found
+	return plan, err
 }
 
 func awaitsStart(rem *v1alpha1.Remediation) bool {

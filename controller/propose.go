@@ -26,6 +26,7 @@ import (
 type proposeStage struct {
 	pass      *pass.Pass
 	records   *record.Store
+	roster    *roster
 	session   *cluster.Session
 	shard     ownership.Shard
 	planner   planner
@@ -57,7 +58,7 @@ func (s proposeStage) run(ctx context.Context) error {
 	var found *cause.Diagnosis
 	if plan == nil && err == nil && goal == (policy.Upgrade{}) {
 		// A cause can change or pass with no write to the release.
-		if found = s.causes.look(ctx); found != nil && found.Standstill.Remedy() != "" {
+		if found = s.causes.look(ctx, s.planner.made.survey); found != nil && found.Standstill.Remedy() != "" {
 			s.planner.doubt()
 			plan, known, err = s.planner.current(ctx, goal)
 		}
@@ -170,8 +171,11 @@ func (s proposeStage) remediationFor(ctx context.Context, planID string) (*v1alp
 	}
 	s.shard.Label(rem, p.Release)
 	if err := p.Client.Create(ctx, rem); err != nil {
+		// It may exist all the same, and so may others that the cache does not show.
+		s.roster.doubted = true
 		return nil, err
 	}
+	s.roster.note(name)
 	p.Remediations = append(p.Remediations, rem)
 	return rem, nil
 }

@@ -28,7 +28,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
-	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
@@ -82,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	s := r.stagesFor(p, m)
 	ctx = ctrl.LoggerInto(ctx, mask.Logger(ctrl.LoggerFrom(ctx), m.cluster.Mask))
-	ours, err := r.read(ctx, s)
+	ours, err := r.read(ctx, s, &m.roster)
 	if ours {
 		err = s.run(ctx)
 	}
@@ -126,6 +125,9 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 	}
 	stored, _ := r.memories.LoadOrStore(p.Key, &memory{})
 	m := stored.(*memory)
+	for i := range list.Items {
+		m.roster.note(list.Items[i].Name)
+	}
 	runs := slices.ContainsFunc(list.Items, func(rem v1alpha1.Remediation) bool { return rem.Status.Phase == v1alpha1.PhaseRunning })
 	if !runs && refused && !marked && r.stops.PutsOff(r.Clock.Now(), r.queue.Len() > 2*r.Concurrent) {
 		p.RequeueAfter(floodRecheck)
@@ -148,13 +150,16 @@ func (r *reconciler) triage(ctx context.Context, p *pass.Pass) (*memory, error) 
 }
 
 // read reads the release and its Remediations afresh, and reports whether they are this controller's to act on.
-func (r *reconciler) read(ctx context.Context, s *stages) (bool, error) {
+func (r *reconciler) read(ctx context.Context, s *stages, plans *roster) (bool, error) {
 	p, hr := s.pass, &helmv2.HelmRelease{}
 	found, err := kube.Find(ctx, p.Client, p.Key.Namespace, p.Key.Name, hr)
 	if err != nil {
 		return false, err
 	}
-	if p.Remediations, err = inspect.Remediations(ctx, p.Client, p.Key); err != nil {
+	if !found {
+		hr = nil
+	}
+	if p.Remediations, err = plans.read(ctx, p.Client, p.Key, hr); err != nil {
 		return false, err
 	}
 	if found {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
-	"github.com/helm-remediator/helm-remediator/controller/internal/cluster"
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/event"
@@ -22,9 +21,8 @@ import (
 
 // resumeStage lifts the hold of a plan that has ended early, or that is set aside.
 type resumeStage struct {
-	pass    *pass.Pass
-	session *cluster.Session
-	steps   stepRunner
+	pass  *pass.Pass
+	steps stepRunner
 }
 
 func (s resumeStage) run(ctx context.Context, r *record.Record) error {
@@ -73,7 +71,7 @@ func (s resumeStage) run(ctx context.Context, r *record.Record) error {
 // keepHoldForData keeps the hold of a standstill's plan for as long as the upgrade would delete data.
 // Flux attempts the upgrade after any hold, and no blocker would stop this one.
 func (s resumeStage) keepHoldForData(ctx context.Context, r *record.Record) (bool, error) {
-	check := finalCheck{s.pass, s.session, r.Remediation}
+	check := finalCheck{s.pass, s.steps.session, r.Remediation}
 	if !policy.IsForStandstill(&r.Status.Plan) || !policy.MayLift(s.pass.Release, r.Remediation) || !check.holdsUpgradeBack() {
 		return false, nil
 	}
@@ -81,17 +79,16 @@ func (s resumeStage) keepHoldForData(ctx context.Context, r *record.Record) (boo
 	if err != nil {
 		return true, s.steps.stuckOn(ctx, r, err)
 	}
-	why, err := check.dataAtStake(ctx, clients.Cluster)
-	if step.IsFinal(err) {
-		err = step.Stuckf(v1alpha1.StuckDataAtStake, "whether the upgrade would delete data cannot be checked, so the release stays suspended: %w", err)
-	}
-	if err != nil {
-		return true, s.steps.stuckOn(ctx, r, err)
-	}
-	if why == "" {
+	switch why, err := check.dataAtStake(ctx, clients.Cluster); {
+	case step.IsFinal(err):
+		r.Status.Message = "The release stays suspended, because whether its upgrade would delete data cannot be checked: " + err.Error()
+	case err != nil:
+		return true, err
+	case why == "":
 		return false, nil
+	default:
+		r.Status.Message = keptForData + why
 	}
-	r.Status.Message = keptForData + why
 	s.pass.RequeueAfter(admission.InputsRecheck)
 	return true, s.steps.stuck(ctx, r, v1alpha1.StuckDataAtStake, "")
 }

@@ -53,15 +53,17 @@ func (c liveCache) Get(ctx context.Context, key client.ObjectKey, obj client.Obj
 }
 
 func (c liveCache) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if fields := (&client.ListOptions{}).ApplyOptions(options).FieldSelector; fields != nil {
-		name, _ := fields.RequiresExactMatch(cache.ReleaseIndex)
-		options = []client.ListOption{client.MatchingLabels{v1alpha1.ReleaseLabel: name}}
+	err := c.Client.List(ctx, list)
+	plans, ok := list.(*v1alpha1.RemediationList)
+	if !ok {
+		return err
 	}
-	err := c.Client.List(ctx, list, options...)
-	if plans, ok := list.(*v1alpha1.RemediationList); ok {
-		for i := range plans.Items {
-			_, _ = cache.Strip(&plans.Items[i])
-		}
+	for i := range plans.Items {
+		_, _ = cache.Strip(&plans.Items[i])
+	}
+	if fields := (&client.ListOptions{}).ApplyOptions(options).FieldSelector; fields != nil {
+		by := fields.Requirements()[0]
+		plans.Items = slices.DeleteFunc(plans.Items, func(rem v1alpha1.Remediation) bool { return !slices.Contains(cache.Indexes[by.Field](&rem), by.Value) })
 	}
 	return err
 }

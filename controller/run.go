@@ -44,7 +44,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	metrics.SetInfo(options.Version, options.Watch.LabelSelector)
 	defer metrics.Register(r.cache, &r.concerns)()
-	if err := cache.AddIndex(ctx, manager.GetFieldIndexer()); err != nil {
+	if err := cache.AddIndexes(ctx, manager.GetFieldIndexer()); err != nil {
 		return err
 	}
 	err = ctrl.NewControllerManagedBy(manager).

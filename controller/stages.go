@@ -17,6 +17,7 @@ import (
 
 // memory saves requests from one pass of a release to the next. Losing it loses nothing. Only that release's pass touches it.
 type memory struct {
+	roster        roster
 	records       record.Memory
 	cluster       cluster.Memory
 	owner         ownership.Sighting
@@ -68,7 +69,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 	session := r.connector.Session(p, r.Settings, &m.cluster, events)
 	admit := r.admissionFor(p)
 	consent := admission.ConsentKeeper{Pass: p, ApprovedInGit: &m.approvedInGit}
-	plans := planner{pass: p, session: session, last: &m.diagnosis, fresh: new(bool), isBusy: func() bool { return r.queue.Len() > r.Concurrent }}
+	plans := planner{pass: p, session: session, last: &m.diagnosis, made: &made{}, isBusy: func() bool { return r.queue.Len() > r.Concurrent }}
 	steps := stepRunner{pass: p, session: session, admission: admit, limits: r.Limits, timers: &m.timers}
 	advance := advanceStage{
 		pass: p, records: records, consent: consent,
@@ -77,7 +78,7 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		repair: repairStage{pass: p, session: session, steps: steps},
 		retry:  retryStage{pass: p, admission: admit},
 		verify: verifyStage{pass: p, session: session, steps: steps, stepLimit: r.Limits.Step},
-		resume: resumeStage{pass: p, session: session, steps: steps},
+		resume: resumeStage{pass: p, steps: steps},
 	}
 	return &stages{
 		pass: p, events: events, records: records, session: session, admission: admit, concerns: &r.concerns, steps: steps, advance: advance,
@@ -87,9 +88,9 @@ func (r *reconciler) stagesFor(p *pass.Pass, m *memory) *stages {
 		tidy:   tidyStage{pass: p, records: records, events: events, session: session, consent: consent, retention: r.Retention, prunableAt: &m.prunableAt},
 		advise: adviseStage{pass: p, events: events, session: session, concerns: &r.concerns, advised: &m.advised},
 		propose: proposeStage{
-			pass: p, records: records, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent, owesLook: &m.owesLook,
+			pass: p, records: records, roster: &m.roster, session: session, shard: r.shard, planner: plans, admission: admit, consent: consent, owesLook: &m.owesLook,
 			causes: causeStage{pass: p, session: session, events: events, last: &m.looks, isBusy: plans.isBusy},
-			start:  startStage{pass: p, session: session, planner: plans, admission: admit, consent: consent, advance: advance},
+			start:  startStage{pass: p, roster: &m.roster, session: session, planner: plans, admission: admit, consent: consent, advance: advance},
 		},
 	}
 }

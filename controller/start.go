@@ -19,6 +19,7 @@ import (
 // startStage starts a plan that is admitted, or records what it waits for.
 type startStage struct {
 	pass      *pass.Pass
+	roster    *roster
 	session   *cluster.Session
 	planner   planner
 	admission *admission.Admission
@@ -39,9 +40,9 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 	if !decision.Admits() {
 		return s.wait(ctx, r, decision)
 	}
-	if policy.IsForStandstill(&status.Plan) && !*s.planner.fresh {
+	if policy.IsForStandstill(&status.Plan) && !s.planner.made.fresh {
 		// Flux retries after any hold, so the second look would be too late to call that off.
-		s.planner.doubt()
+		s.planner.insist()
 		return s.wait(ctx, r, admission.Decision{Reason: v1alpha1.WaitRecheck, Message: "the cause is looked at again", Again: time.Millisecond})
 	}
 	var shield *v1alpha1.Shield
@@ -59,6 +60,12 @@ func (s startStage) run(ctx context.Context, r *record.Record) error {
 		// The next pass plans under the new flags.
 		return errors.Join(err, s.wait(ctx, r, admission.Decision{
 			Reason: v1alpha1.WaitRecheck, Message: "helm-controller's flags are read again", Again: time.Millisecond,
+		}))
+	}
+	if complete, err := s.roster.isComplete(ctx, p.Client, p.Key); !complete {
+		// Another plan may be running, or may have failed and so bar this one.
+		return errors.Join(err, s.wait(ctx, r, admission.Decision{
+			Reason: v1alpha1.WaitRecheck, Message: "the release's other plans are read again", Again: time.Millisecond,
 		}))
 	}
 

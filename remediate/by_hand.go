@@ -18,7 +18,7 @@ import (
 
 // ChangesByHand says what a retry would undo of somebody's changes to the live objects, or returns "".
 func (u Upgrade) ChangesByHand(ctx context.Context, request Request, applied bool) (_ string, err error) {
-	p := u.planner(request, nil)
+	p := u.planner(request)
 	if p.Target, err = p.targetOf(ctx, Standstill{}); p.Target == nil {
 		return "", err
 	}
@@ -40,7 +40,7 @@ func warnOfChanges(changed []string) string {
 // changesByHand lists the objects that are not as Helm has left them. Such a change may be all that keeps the application running.
 // An attempt that is not applied may have left each object in its old form or its new one.
 func (p *planner) changesByHand(ctx context.Context, applied bool) (changed []string, _ error) {
-	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
+	cluster := newLookup(ctx, p.Client, p.Target.Objects)
 	for _, obj := range p.Target.Objects {
 		live, err := cluster.live(ctx, obj)
 		var fields []string
@@ -50,7 +50,7 @@ func (p *planner) changesByHand(ctx context.Context, applied bool) (changed []st
 			continue
 		case err != nil && !meta.IsNoMatchError(err):
 			return nil, err
-		case live == nil && (obj.New && !applied || kube.Value(obj.Want, "spec.ttlSecondsAfterFinished") != nil):
+		case live == nil && (obj.New && !applied || kube.Expires(obj.Want)):
 			continue
 		case live == nil && !applied && slices.ContainsFunc(p.Hints, func(r message.Refusal) bool {
 			return r.Name == obj.Want.GetName() && cmp.Or(r.Kind, obj.Want.GetKind()) == obj.Want.GetKind()

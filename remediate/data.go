@@ -38,7 +38,7 @@ func (p *planner) reportResumedLosses(ctx context.Context) error {
 	if err != nil || failed.Unknown {
 		return err
 	}
-	stall, err := Upgrade{Failure: failed.Description}.planner(p.request, p.history).diagnose(ctx)
+	stall, err := Upgrade{Failure: failed.Description}.planner(p.request).diagnose(ctx)
 	if err != nil || stall != nil && len(stall.Summary.Blockers) > 0 {
 		return err
 	}

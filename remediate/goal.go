@@ -1,6 +1,7 @@
 package remediate
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +30,8 @@ type Request struct {
 	Cluster kube.Cluster
 	Owner   kube.Owner
 	Release release.Ref
+	// Storage is how the release's revisions are read. If it is nil, they are listed.
+	Storage *release.Storage
 	Mover   moverpod.Settings
 	Drivers terms.Drivers
 	Terms   terms.Terms
@@ -56,6 +59,12 @@ type Request struct {
 	defersExpansion bool
 }
 
+// withStorage returns a request whose planners all go by one read of Helm's storage.
+func (r Request) withStorage() Request {
+	r.Storage = cmp.Or(r.Storage, &release.Storage{})
+	return r
+}
+
 // Upgrade is the goal of getting a failed upgrade through.
 type Upgrade struct {
 	// Failure is the message with which Flux's last attempt ended.
@@ -68,6 +77,7 @@ type Upgrade struct {
 
 // Plan returns nil if no object is in the upgrade's way, and no remedy would end its standstill.
 func (u Upgrade) Plan(ctx context.Context, request Request) (*Plan, error) {
+	request = request.withStorage()
 	if u.Attempting {
 		// What the attempt waits for counts for more than the failure before it.
 		if plan, err := u.planStandstill(ctx, request); plan != nil || err != nil && !Suspicious(u.Failure) {
@@ -85,28 +95,28 @@ func (u Upgrade) planRefusals(ctx context.Context, request Request) (*Plan, erro
 	if u.Survey != nil && !Suspicious(u.Failure) {
 		return nil, nil
 	}
-	return withLesser(request, func(request Request) (*Plan, error) { return u.planner(request, nil).diagnose(ctx) })
+	return withLesser(request, func(request Request) (*Plan, error) { return u.planner(request).diagnose(ctx) })
 }
 
 // Confirm checks that the upgrade would delete no data, and then that nothing is in its way any more.
 func (u Upgrade) Confirm(ctx context.Context, request Request) (atStake string, left *Plan, err error) {
-	p := u.planner(request, nil)
-	if atStake, err = p.dataAtStake(ctx); atStake != "" || err != nil {
+	request = request.withStorage()
+	if atStake, err = u.DataAtStake(ctx, request); atStake != "" || err != nil {
 		return atStake, nil, err
 	}
-	left, err = u.planner(request, p.history).diagnose(ctx)
+	left, err = u.planner(request).diagnose(ctx)
 	return "", left, err
 }
 
 // DataAtStake says why the upgrade must not be unblocked, or returns "".
 func (u Upgrade) DataAtStake(ctx context.Context, request Request) (string, error) {
-	return u.planner(request, nil).dataAtStake(ctx)
+	return u.planner(request).dataAtStake(ctx)
 }
 
-// planner returns a planner for the failure. It reads Helm's storage itself if history is nil.
-func (u Upgrade) planner(request Request, history *release.History) *planner {
+// planner returns a planner for the failure.
+func (u Upgrade) planner(request Request) *planner {
 	p := newPlanner(request)
 	p.Hints, p.Stalls = message.Parse(u.Failure), message.Stalls(u.Failure)
-	p.drift, p.history = request.Drift, history
+	p.drift = request.Drift
 	return p
 }

@@ -2,49 +2,46 @@ package remediate
 
 import (
 	"context"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 )
 
-// listAbove is the number of objects of one kind above which one list is cheaper than a request for each.
-const listAbove = 4
+// parallelReads keeps a large chart on a distant cluster quick.
+const parallelReads = 8
 
-// lookup reads a target's live objects.
+// lookup reads a target's live objects by name. For a list by label, the API server would read those of every other release too.
 type lookup struct {
 	client client.Client
-	// lists read the kinds that have many objects in a namespace, each once and on first use.
-	lists map[kube.Ref]func() map[kube.Ref]*kube.Object
+	// ahead has the objects that were read side by side.
+	ahead map[kube.Ref]*answer
 	// unmapped remembers the kinds that the cluster lacks, since the client would ask again for each object.
 	unmapped map[schema.GroupVersionKind]error
 }
 
-func newLookup(ctx context.Context, c client.Client, owner kube.Owner, objects []release.Object) *lookup {
-	l := &lookup{client: c, lists: map[kube.Ref]func() map[kube.Ref]*kube.Object{}, unmapped: map[schema.GroupVersionKind]error{}}
-	counts := map[kube.Ref]int{}
-	for _, obj := range objects {
-		collection := kube.RefTo(obj.Want).Named("")
-		counts[collection]++
-		if counts[collection] != listAbove+1 {
-			continue
+type answer struct {
+	live *kube.Object
+	err  error
+}
+
+// newLookup reads some objects ahead. The others are read when they are asked for.
+func newLookup(ctx context.Context, c client.Client, ahead []release.Object) *lookup {
+	l := &lookup{client: c, ahead: map[kube.Ref]*answer{}, unmapped: map[schema.GroupVersionKind]error{}}
+	var refs []kube.Ref
+	for _, obj := range ahead {
+		if l.scope(obj) == nil && l.ahead[kube.RefTo(obj.Want)] == nil {
+			refs, l.ahead[kube.RefTo(obj.Want)] = append(refs, kube.RefTo(obj.Want)), &answer{}
 		}
-		if namespaced, err := c.IsObjectNamespaced(obj.Want); err == nil && !namespaced {
-			collection.Namespace = ""
-		}
-		l.lists[collection] = sync.OnceValue(func() map[kube.Ref]*kube.Object {
-			// An error is ignored, since an object that the list misses is read by name.
-			listed, _ := collection.List(ctx, c, client.MatchingLabels(owner.Labels()))
-			byRef := map[kube.Ref]*kube.Object{}
-			for _, live := range listed {
-				byRef[kube.RefTo(live)] = live
-			}
-			return byRef
-		})
 	}
+	// Once ctx has ended, each read must still give its error.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), parallelReads, len(refs), func(i int) {
+		a := l.ahead[refs[i]]
+		a.live, a.err = refs[i].Get(ctx, c)
+	})
 	return l
 }
 
@@ -64,24 +61,20 @@ func (l *lookup) scope(obj release.Object) error {
 	return err
 }
 
-// get reads an object, and returns nil if it does not exist. Several calls may run at once.
-func (l *lookup) get(ctx context.Context, ref kube.Ref) (*kube.Object, error) {
-	if list := l.lists[ref.Named("")]; list != nil && list()[ref] != nil {
-		return list()[ref], nil
-	}
-	return ref.Get(ctx, l.client)
-}
-
-// live is scope followed by get.
+// live is scope followed by a read. It returns nil for an object that does not exist.
 func (l *lookup) live(ctx context.Context, obj release.Object) (*kube.Object, error) {
 	if err := l.scope(obj); err != nil {
 		return nil, err
 	}
-	return l.get(ctx, kube.RefTo(obj.Want))
+	if a := l.ahead[kube.RefTo(obj.Want)]; a != nil {
+		return a.live, a.err
+	}
+	return kube.RefTo(obj.Want).Get(ctx, l.client)
 }
 
-// LiveReader returns a function that reads a target's objects in few requests. It returns nil for one that does not exist.
-func LiveReader(ctx context.Context, c client.Client, owner kube.Owner, objects []release.Object) func(release.Object) (*kube.Object, error) {
-	l := newLookup(ctx, c, owner, objects)
+// LiveReader returns a function that reads a target's objects, and returns nil for one that does not exist.
+// Those that are given here are read at once, side by side.
+func LiveReader(ctx context.Context, c client.Client, ahead []release.Object) func(release.Object) (*kube.Object, error) {
+	l := newLookup(ctx, c, ahead)
 	return func(obj release.Object) (*kube.Object, error) { return l.live(ctx, obj) }
 }

@@ -55,7 +55,7 @@ type planner struct {
 const maxListed = 50
 
 func newPlanner(request Request) *planner {
-	p := &planner{request: request, plan: &Plan{Format: planFormat}}
+	p := &planner{request: request.withStorage(), plan: &Plan{Format: planFormat}}
 	p.Input = remedy.Input{
 		Cluster: request.Cluster, Owner: request.Owner, Release: request.Release, Table: table, Mover: request.Mover,
 		Drivers: request.Drivers, RecreateKinds: request.RecreateKinds, MigrateClaims: request.MigrateClaims, Offered: request.Terms,
@@ -67,7 +67,7 @@ func newPlanner(request Request) *planner {
 // readHistory reads Helm's storage at most once, so that all of a plan is made from the same revisions.
 func (p *planner) readHistory(ctx context.Context) (_ *release.History, err error) {
 	if p.history == nil {
-		p.history, err = release.ReadHistory(ctx, p.Client, p.Release)
+		p.history, err = p.request.Storage.Read(ctx, p.Client, p.Release)
 	}
 	return p.history, err
 }

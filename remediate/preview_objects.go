@@ -49,13 +49,13 @@ func (p *planner) tryAll(ctx context.Context, obstructed []kube.Ref) (blockers [
 			trials = append(trials, &trial{Object: h.Proposed, hook: &p.Target.Hooks[i]})
 		}
 	}
-	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
+	cluster := newLookup(ctx, p.Client, nil)
 	var group errgroup.Group
 	group.SetLimit(parallelTrials)
 	for _, t := range trials {
 		if t.err = cluster.scope(t.Object); t.err == nil {
 			group.Go(func() error {
-				p.try(ctx, cluster, t)
+				p.try(ctx, t)
 				return nil
 			})
 		}
@@ -73,7 +73,7 @@ func (p *planner) tryAll(ctx context.Context, obstructed []kube.Ref) (blockers [
 }
 
 // try makes one object's requests. It runs beside others, so it writes only to the trial.
-func (p *planner) try(ctx context.Context, cluster *lookup, t *trial) {
+func (p *planner) try(ctx context.Context, t *trial) {
 	serverSide, ref := p.Target.Method == release.ServerSideApply, kube.RefTo(t.Want)
 	switch {
 	case t.hook != nil || p.uninstalled[ref.ID()]:
@@ -88,12 +88,12 @@ func (p *planner) try(ctx context.Context, cluster *lookup, t *trial) {
 		// An apply needs no live object, so most objects take one request.
 		if t.err = p.Target.Method.DryRun(ctx, p.Client, t.Object, nil); t.err != nil || t.New && p.proposal.DisableTakeOwnership {
 			var err error
-			if t.live, err = cluster.get(ctx, ref); err != nil {
+			if t.live, err = ref.Get(ctx, p.Client); err != nil {
 				t.err, t.unread = err, true
 			}
 		}
 	default:
-		switch t.live, t.err = cluster.get(ctx, ref); {
+		switch t.live, t.err = ref.Get(ctx, p.Client); {
 		case t.err != nil:
 			t.unread = true
 		case t.live == nil:

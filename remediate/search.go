@@ -20,13 +20,20 @@ import (
 // With cutShort, Helm may have given up before it came to the others, so every object of a built-in kind is tried.
 func (p *planner) findBlockers(ctx context.Context, obstructed []kube.Ref, cutShort bool) ([]*remedy.Blocker, error) {
 	var blockers []*remedy.Blocker
-	cluster := newLookup(ctx, p.Client, p.Owner, p.Target.Objects)
+	isUntried := func(obj *kube.Object) bool {
+		return cutShort && p.Hint(obj.GetKind(), obj.GetName()) == nil && kube.IsBuiltIn(obj.GroupVersionKind().Group)
+	}
+	isPassedOver := func(obj release.Object) bool {
+		ref := kube.RefTo(obj.Want)
+		suspect := p.Hint(ref.Kind, ref.Name) != nil || !p.drift && (isUntried(obj.Want) || p.mayDiffer(obj))
+		return !suspect || ref.Name == "" || slices.Contains(obstructed, ref)
+	}
+	cluster := newLookup(ctx, p.Client, slices.DeleteFunc(slices.Clone(p.Target.Objects), isPassedOver))
 	for _, obj := range p.Target.Objects {
-		hint, k := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
-		untried := cutShort && hint == nil && kube.IsBuiltIn(obj.Want.GroupVersionKind().Group)
-		if hint == nil && (k == nil && !untried || p.drift) || obj.Want.GetName() == "" || slices.Contains(obstructed, kube.RefTo(obj.Want)) {
+		if isPassedOver(obj) {
 			continue
 		}
+		hint, k, untried := p.Hint(obj.Want.GetKind(), obj.Want.GetName()), p.Table.Of(obj.Want.GroupVersionKind().GroupKind()), isUntried(obj.Want)
 		live, err := cluster.live(ctx, obj)
 		if live != nil && k != nil && k.Rerender != nil {
 			k.Rerender(p.Target, obj.Want, live)
@@ -83,6 +90,12 @@ func (p *planner) noBlocker(obj *kube.Object, hint *message.Refusal, err error) 
 	default:
 		p.problem("%s cannot be checked: %v", ref, answer)
 	}
+}
+
+// mayDiffer reports whether it takes the live object to tell that Helm sends no immutable field which differs.
+func (p *planner) mayDiffer(obj release.Object) bool {
+	k := p.Table.Of(obj.Want.GroupVersionKind().GroupKind())
+	return k != nil && (k.Rerender != nil || slices.ContainsFunc(k.Fields, func(f remedy.Field) bool { return p.sends(f, obj) }))
 }
 
 // differs reports whether an object is worth a dry run. It is a cheap comparison, without the server's defaults.

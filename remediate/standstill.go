@@ -46,7 +46,7 @@ var ErrUnseen = errors.New("the cause of the failure cannot be checked")
 
 // planStandstill returns nil unless a remedy applies that the administrator permits.
 func (u Upgrade) planStandstill(ctx context.Context, request Request) (*Plan, error) {
-	p := u.planner(request, nil)
+	p := u.planner(request)
 	if u.Survey == nil || !p.Permits(v1alpha1.DeleteStuckPod) && !p.Permits(v1alpha1.RetryRelease) {
 		return nil, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
-	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/loss"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 )
@@ -16,7 +15,11 @@ type Uninstall struct{ AfterUpgrade, AfterInstall string }
 
 // HasClaims reports whether uninstalling the release would delete a claim.
 func HasClaims(ctx context.Context, request Request) (bool, error) {
-	objects, err := release.Deployed(ctx, request.Cluster.Client, request.Release)
+	history, err := newPlanner(request).readHistory(ctx)
+	if err != nil {
+		return false, err
+	}
+	objects, err := history.Deployed()
 	return loss.UninstallDeletesClaims(objects), err
 }
 

@@ -131,8 +131,12 @@ type Diagnosis struct {
 	Unseen []string
 	// Standstill is what a plan could do about the causes.
 	Standstill remediate.Standstill
+	// Borrowed is set if the pods, claims or events are those that an earlier look has listed.
+	Borrowed bool
 
 	retry Command
+	// unweighed is the look, until Weigh has used it.
+	unweighed *looker
 }
 
 // Has reports whether one of the causes has the reason.

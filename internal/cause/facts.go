@@ -23,10 +23,6 @@ type facts struct {
 	now time.Time
 	// actsAsFlux is set if the dry runs had helm-controller's identity for the release.
 	actsAsFlux bool
-	// uninstall says how to keep a failed upgrade from uninstalling the release, or is "".
-	uninstall string
-	// atStake says what data another attempt would delete, or that this is not known. It is "" if there is none.
-	atStake string
 
 	// failure is the error of the last attempt or test, and the next three are what its text says.
 	failure  string
@@ -39,8 +35,6 @@ type facts struct {
 	// chart has the attempt's objects and hooks by their IDs.
 	chart      map[string]chartObject
 	storedSize int
-	// byHand says what another attempt would undo of somebody's changes.
-	byHand string
 	// undone is set if the attempt was rolled back or uninstalled, so that the cluster no longer shows its outcome.
 	undone bool
 	// cleared says what shows that the failure is over. It counts only if no suspect has a cause.
@@ -191,20 +185,6 @@ func (f *facts) started() time.Time {
 func (f *facts) isMissing(ref kube.Ref) bool {
 	obj, known := f.found[ref]
 	return known && obj == nil
-}
-
-// risks says what another attempt could destroy.
-func (f *facts) risks() (risks []string) {
-	if f.uninstall != "" {
-		risks = append(risks, "If another attempt fails, Flux uninstalls the release, which deletes its claims. To prevent that, "+f.uninstall+".")
-	}
-	if f.atStake != "" {
-		risks = append(risks, f.atStake)
-	}
-	if f.byHand != "" {
-		risks = append(risks, f.byHand)
-	}
-	return risks
 }
 
 // laterHook names a Job that Helm would have run after its wait, or returns "".

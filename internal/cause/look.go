@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,10 @@ type Request struct {
 	Uninstall string
 	// Planning lets the planner weigh the data that another attempt would delete. If it is nil, that is not known.
 	Planning *remediate.Request
-	Now      time.Time
+	// Storage is how Helm's storage is read. If it is nil, that is done by name.
+	Storage *release.Storage
+	Share   Share
+	Now     time.Time
 }
 
 // IsDue reports whether a release has anything to explain.
@@ -48,48 +52,36 @@ func IsDue(hr *helmv2.HelmRelease) bool {
 // Look says why a release is not Ready. It makes no request for one that is. It cannot fail: the diagnosis says what
 // could not be read. Mask the result with Hide before anybody sees it.
 func Look(ctx context.Context, request Request) *Diagnosis {
+	d := Find(ctx, request)
+	d.Weigh(ctx)
+	return d
+}
+
+// Find is Look without the risks of a retry, which take further requests. Call Weigh before you show its advice.
+func Find(ctx context.Context, request Request) *Diagnosis {
 	hr := request.Release
 	if !IsDue(hr) {
 		return &Diagnosis{}
 	}
+	request.Storage = cmp.Or(request.Storage, flux.Storage(hr))
 	l := &looker{Request: request, units: map[flux.UnitRef]bool{}, facts: &facts{
-		hr: hr, now: request.Now, actsAsFlux: request.ActsAsFlux, uninstall: request.Uninstall,
+		hr: hr, now: request.Now, actsAsFlux: request.ActsAsFlux,
 		namespaces: map[string]*namespace{}, found: map[kube.Ref]*kube.Object{}, served: map[string][]string{},
 	}}
-	if hr.Spec.Suspend && flux.Holder(hr) != "" {
-		// In the middle of a plan, the objects tell nothing, and advice to resume the release could cost data.
-		return l.judge()
+	// In the middle of a plan, the objects tell nothing, and advice to resume the release could cost data.
+	if !hr.Spec.Suspend || flux.Holder(hr) == "" {
+		l.readFailure()
+		l.lookAtPrerequisites(ctx)
+		if l.failure != "" || hr.DeletionTimestamp != nil || flux.IsAttempting(hr) {
+			l.lookAtAttempt(ctx)
+		}
 	}
-	l.readFailure()
-	l.lookAtPrerequisites(ctx)
-	if l.failure != "" || hr.DeletionTimestamp != nil || flux.IsAttempting(hr) {
-		l.lookAtAttempt(ctx)
-	}
-	l.weighData(ctx)
 	d := l.judge()
-	if l.Planning == nil || l.failure == "" || !d.Has(Suspended) && !slices.ContainsFunc(d.Causes, func(c Cause) bool { return c.isOver }) {
-		return d
+	d.unweighed = l
+	for _, ns := range l.namespaces {
+		d.Borrowed = d.Borrowed || ns.borrowed
 	}
-	// A cause may have passed only because somebody has changed an object, which a retry would put back.
-	var err error
-	if l.byHand, err = (remediate.Upgrade{Failure: l.failure}).ChangesByHand(ctx, *l.Planning, l.isApplied()); err != nil {
-		l.byHand = "We could not check whether another attempt would undo a change that was made by hand."
-	}
-	return l.judge()
-}
-
-// weighData finds out whether another attempt would delete data.
-func (l *looker) weighData(ctx context.Context) {
-	if l.failure == "" || l.hr.DeletionTimestamp != nil || !flux.IsRefused(l.hr) {
-		return
-	}
-	var err error
-	if l.Planning != nil {
-		l.atStake, err = remediate.Upgrade{Failure: l.failure}.DataAtStake(ctx, *l.Planning)
-	}
-	if l.Planning == nil || err != nil {
-		l.atStake = "We could not check whether another attempt would delete data."
-	}
+	return d
 }
 
 // looker gathers the facts.
@@ -198,7 +190,7 @@ func (l *looker) lookAtAttempt(ctx context.Context) {
 
 // readAttempt finds the attempt in Helm's storage.
 func (l *looker) readAttempt(ctx context.Context) {
-	history, err := release.ReadHistory(ctx, l.Cluster, flux.Release(l.hr))
+	history, err := l.Storage.Read(ctx, l.Cluster, flux.Release(l.hr))
 	if err != nil {
 		l.miss("Helm's storage", err)
 		return

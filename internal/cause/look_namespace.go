@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 )
 
 // namespace is what one list of each kind has found, so that many objects cost no more requests than one.
@@ -32,6 +32,14 @@ type namespace struct {
 	claims map[string]*corev1.PersistentVolumeClaim
 	// events are by their object's UID, the oldest first. They are nil until a suspect needs them.
 	events map[types.UID][]corev1.Event
+	// byName has the same events, sorted by their object's name.
+	byName [][]corev1.Event
+
+	// begun is a time before the first list, and size counts the objects that the lists have returned.
+	begun time.Time
+	size  int
+	// partial is set if a list has failed. Borrowed is set if another look has made them, and nothing may be changed then.
+	partial, borrowed bool
 }
 
 const (
@@ -40,36 +48,69 @@ const (
 	maxEventPages = 20
 )
 
+// namespace returns a namespace's pods, claims and ReplicaSets, as they were at some time after Flux last wrote the release's conditions.
 func (l *looker) namespace(ctx context.Context, name string) *namespace {
-	if ns := l.namespaces[name]; ns != nil {
+	if l.namespaces[name] == nil {
+		l.namespaces[name] = l.Share.find(name, l.lastChange(), l.now)
+	}
+	if l.namespaces[name] == nil {
+		l.namespaces[name] = l.readNamespace(ctx, name)
+		l.Share.offer(*l.namespaces[name])
+	}
+	return l.namespaces[name]
+}
+
+func (l *looker) namespaceWithEvents(ctx context.Context, name string) *namespace {
+	ns := l.namespace(ctx, name)
+	if ns.events != nil {
 		return ns
 	}
-	ns := &namespace{name: name, owned: map[types.UID][]*corev1.Pod{}, users: map[string][]*corev1.Pod{}, replicaSets: map[types.UID][]metav1.ObjectMeta{}}
-	l.namespaces[name] = ns
+	if ns.borrowed {
+		// A pod that is younger than the listing would seem to be gone.
+		ns = l.readNamespace(ctx, name)
+		l.namespaces[name] = ns
+	}
+	l.readEvents(ctx, ns)
+	l.Share.offer(*ns)
+	return ns
+}
+
+func (l *looker) readNamespace(ctx context.Context, name string) *namespace {
+	ns := &namespace{
+		name: name, begun: l.now,
+		owned: map[types.UID][]*corev1.Pod{}, users: map[string][]*corev1.Pod{}, replicaSets: map[types.UID][]metav1.ObjectMeta{},
+	}
 	var pods corev1.PodList
 	if err := l.Cluster.List(ctx, &pods, client.InNamespace(name)); err != nil {
-		l.miss("The pods in namespace "+name, err)
+		l.missList(ns, "pods", err)
 	} else {
 		ns.index(pods.Items)
 	}
 	var claims corev1.PersistentVolumeClaimList
 	if err := l.Cluster.List(ctx, &claims, client.InNamespace(name)); err != nil {
-		l.miss("The claims in namespace "+name, err)
+		l.missList(ns, "claims", err)
 	} else {
 		ns.claims = map[string]*corev1.PersistentVolumeClaim{}
 		for i, claim := range claims.Items {
 			ns.claims[claim.Name] = &claims.Items[i]
 		}
 	}
+	ns.size = len(pods.Items) + len(claims.Items)
 	if err := kube.ReplicaSets.In(name).Each(ctx, l.Cluster, func(set *metav1.PartialObjectMetadata) bool {
+		ns.size, set.ManagedFields = ns.size+1, nil
 		if owner := metav1.GetControllerOf(set); owner != nil {
 			ns.replicaSets[owner.UID] = append(ns.replicaSets[owner.UID], set.ObjectMeta)
 		}
 		return true
 	}); err != nil {
-		l.miss("The ReplicaSets in namespace "+name, err)
+		l.missList(ns, "ReplicaSets", err)
 	}
 	return ns
+}
+
+func (l *looker) missList(ns *namespace, what string, err error) {
+	ns.partial = true
+	l.miss("The "+what+" in namespace "+ns.name, err)
 }
 
 // index sorts the pods with the newest first, since a Job's last try tells the most.
@@ -82,16 +123,13 @@ func (ns *namespace) index(pods []corev1.Pod) {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
 			ns.owned[owner.UID] = append(ns.owned[owner.UID], pod)
 		}
-		for _, claim := range claimsOf(&pod.Spec) {
+		for claim := range pvc.Of(&pod.Spec) {
 			ns.users[claim] = append(ns.users[claim], pod)
 		}
 	}
 }
 
 func (l *looker) readEvents(ctx context.Context, ns *namespace) {
-	if ns.events != nil {
-		return
-	}
 	ns.events = map[types.UID][]corev1.Event{}
 	var err error
 	for page, token := 0, ""; err == nil && (page == 0 || token != ""); page++ {
@@ -101,6 +139,7 @@ func (l *looker) readEvents(ctx context.Context, ns *namespace) {
 		} else if err = l.Cluster.List(ctx, &list, client.InNamespace(ns.name), client.Limit(pageSize), client.Continue(token)); err == nil {
 			token = list.Continue
 		}
+		ns.size += len(list.Items)
 		for _, e := range list.Items {
 			about := kube.Ref{APIVersion: e.InvolvedObject.APIVersion, Kind: e.InvolvedObject.Kind}
 			if isWorkload(about) || about.Is(kube.Claims) || about.Is(kube.Services) {
@@ -110,11 +149,15 @@ func (l *looker) readEvents(ctx context.Context, ns *namespace) {
 		}
 	}
 	if err != nil {
-		l.miss("The events in namespace "+ns.name, err)
+		l.missList(ns, "events", err)
 	}
 	for _, events := range ns.events {
 		slices.SortStableFunc(events, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+		ns.byName = append(ns.byName, events)
 	}
+	slices.SortFunc(ns.byName, func(a, b []corev1.Event) int {
+		return cmp.Or(cmp.Compare(a[0].InvolvedObject.Name, b[0].InvolvedObject.Name), cmp.Compare(a[0].InvolvedObject.UID, b[0].InvolvedObject.UID))
+	})
 }
 
 // lastSeen reads the time of an event of either of the two APIs.
@@ -140,16 +183,20 @@ func (ns *namespace) eventsOf(ref kube.Ref, live *kube.Object, since time.Time) 
 	if live != nil {
 		return ns.events[live.GetUID()]
 	}
-	if all := ns.histories(ref.Kind, since, func(name string) bool { return name == ref.Name }); len(all) > 0 {
+	if all := ns.histories(ref.Kind, ref.Name, since, func(name string) bool { return name == ref.Name }); len(all) > 0 {
 		return all[0]
 	}
 	return nil
 }
 
 // histories returns the events of each object that has had one since a time, the most recent object first.
-func (ns *namespace) histories(kind string, since time.Time, matches func(name string) bool) (all [][]corev1.Event) {
-	for _, uid := range slices.Sorted(maps.Keys(ns.events)) {
-		events := ns.events[uid]
+// It tries only the names that have the prefix.
+func (ns *namespace) histories(kind, prefix string, since time.Time, matches func(name string) bool) (all [][]corev1.Event) {
+	first, _ := slices.BinarySearchFunc(ns.byName, prefix, func(events []corev1.Event, name string) int { return cmp.Compare(events[0].InvolvedObject.Name, name) })
+	for _, events := range ns.byName[first:] {
+		if !strings.HasPrefix(events[0].InvolvedObject.Name, prefix) {
+			break
+		}
 		if last := events[len(events)-1]; last.InvolvedObject.Kind == kind && !lastSeen(last).Before(since) && matches(last.InvolvedObject.Name) {
 			all = append(all, events)
 		}
@@ -177,10 +224,10 @@ const maxName = 63
 
 // gonePodsOf returns the events of each pod that a workload has made since a time, and that is gone. Only the names still tell whose they were.
 func (ns *namespace) gonePodsOf(owner kube.Ref, since time.Time) [][]corev1.Event {
-	all := ns.histories(kube.Pods.Kind, since, func(name string) bool {
+	prefix := owner.Name[:min(len(owner.Name), maxName-5)]
+	all := ns.histories(kube.Pods.Kind, prefix, since, func(name string) bool {
 		if len(name) == maxName {
-			rest, ok := strings.CutPrefix(name, owner.Name[:min(len(owner.Name), maxName-5)])
-			return ok && cutSuffix.MatchString(rest)
+			return cutSuffix.MatchString(name[len(prefix):])
 		}
 		rest, ok := strings.CutPrefix(name, owner.Name)
 		return ok && cmp.Or(podSuffixes[owner.Kind], plainSuffix).MatchString(rest)
@@ -242,10 +289,7 @@ func (ns *namespace) failedCreate(s *suspect, since time.Time) string {
 		if s.live != nil && !s.undone {
 			return ""
 		}
-		histories = ns.histories(kube.ReplicaSets.Kind, since, func(name string) bool {
-			rest, ok := strings.CutPrefix(name, s.ref.Name)
-			return ok && replicaSetSuffix.MatchString(rest)
-		})
+		histories = ns.histories(kube.ReplicaSets.Kind, s.ref.Name, since, func(name string) bool { return replicaSetSuffix.MatchString(name[len(s.ref.Name):]) })
 	}
 	for _, events := range histories {
 		failed := lastEvent(events, "FailedCreate")

@@ -18,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
@@ -75,7 +76,7 @@ func (l *looker) lookAtObjects(ctx context.Context) {
 		l.lookWithoutManifest(ctx)
 		return
 	}
-	read := remediate.LiveReader(ctx, l.Cluster, flux.Owner(l.hr), l.attempt.Objects)
+	read := remediate.LiveReader(ctx, l.Cluster, l.attempt.Objects)
 	for _, obj := range l.attempt.Objects {
 		live, err := read(obj)
 		s := l.suspect(aboutObject, kube.RefTo(obj.Want))
@@ -150,7 +151,7 @@ func (l *looker) weigh(ctx context.Context, s *suspect) {
 		if s.state != "" {
 			l.follow(ctx, l.Cluster, unit{UnitRef: flux.UnitRef{Kind: s.ref.Kind, Namespace: s.ref.Namespace, Name: s.ref.Name}}, s.remote)
 		}
-	case s.live == nil && s.ref.Is(kube.Jobs) && s.object.Want != nil && kube.Value(s.object.Want, "spec.ttlSecondsAfterFinished") != nil && !s.awaited:
+	case s.live == nil && s.object.Want != nil && kube.Expires(s.object.Want) && !s.awaited:
 	case s.state != "", reverted && isWorkload(s.ref), s.live == nil && !l.undone && l.endedInWait():
 		l.add(ctx, s)
 	case s.live != nil && isWorkload(s.ref) && !s.ref.Is(kube.Jobs) && (s.awaited || len(l.named) == 0):
@@ -215,8 +216,7 @@ func (l *looker) add(ctx context.Context, s *suspect) {
 	if !isWorkload(s.ref) && !s.ref.Is(kube.Claims) && !s.ref.Is(kube.Services) {
 		return
 	}
-	ns := l.namespace(ctx, s.ref.Namespace)
-	l.readEvents(ctx, ns)
+	ns := l.namespaceWithEvents(ctx, s.ref.Namespace)
 	s.events = ns.eventsOf(s.ref, s.live, l.started())
 	if s.ref.Is(kube.Claims) && s.live != nil {
 		l.findClass(ctx, kube.As[corev1.PersistentVolumeClaim](s.live))
@@ -261,7 +261,7 @@ func (l *looker) addPod(ctx context.Context, owner *suspect, pod *corev1.Pod, ev
 		return
 	}
 	l.findConfig(ctx, pod.Namespace, &pod.Spec)
-	for _, name := range claimsOf(&pod.Spec) {
+	for name := range pvc.Of(&pod.Spec) {
 		if claim := s.claim(name); claim != nil {
 			l.findClass(ctx, claim)
 		}

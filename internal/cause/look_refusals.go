@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
@@ -81,7 +80,11 @@ func (l *looker) lookAtRefusals(ctx context.Context) {
 	}
 	// Helm 3 does not say which object it could not create, so such a refusal may be about any that is changed or missing.
 	nameless := slices.IndexFunc(l.refusals, func(r message.Refusal) bool { return r.Name == "" })
-	read := remediate.LiveReader(ctx, l.Cluster, flux.Owner(l.hr), l.attempt.Objects)
+	var ahead []release.Object
+	if nameless >= 0 {
+		ahead = l.attempt.Objects
+	}
+	read := remediate.LiveReader(ctx, l.Cluster, ahead)
 	tried, trials := make([]bool, len(l.refusals)), 0
 	for _, obj := range l.attempt.Objects {
 		i := slices.IndexFunc(l.refusals, func(r message.Refusal) bool {

@@ -32,6 +32,7 @@ func TestReadyReleaseCostsNothing(t *testing.T) {
 func TestWaits(t *testing.T) {
 	const balancer = "{apiVersion: v1, kind: Service, metadata: {name: lb}, spec: {type: LoadBalancer, clusterIP: 10.0.0.1}}"
 	const listed = "timeout waiting for: [Widget/shop/w status: 'InProgress']"
+	const expiring = "{apiVersion: batch/v1, kind: Job, metadata: {name: seed}, spec: {ttlSecondsAfterFinished: 60}}"
 	well := scene{chart: deployment(plainSpec), live: liveDeployment(available)}
 	custom := func(live string) scene { return scene{failure: listed, chart: widget("", ""), live: live} }
 	play(t, map[string]scene{
@@ -39,8 +40,11 @@ func TestWaits(t *testing.T) {
 		"rate limiter": well.with(func(s *scene) {
 			s.failure = "client rate limiter Wait returned an error: rate: Wait(n=1) would exceed context deadline"
 		}).gives(Passed),
-		"connection": well.with(func(s *scene) { s.failure = "dial tcp 10.0.0.1:443: connect: connection refused" }).gives(Passed),
-		"cleaned up": scene{chart: deployment(plainSpec), spec: "upgrade: {cleanupOnFail: true}"}.gives(Unknown, "has undone"),
+		"connection":  well.with(func(s *scene) { s.failure = "dial tcp 10.0.0.1:443: connect: connection refused" }).gives(Passed),
+		"expired Job": scene{chart: expiring}.gives(Passed, retry).not("undoes"),
+		"missing Job": scene{chart: strings.Replace(expiring, "ttlSecondsAfterFinished", "backoffLimit", 1)}.gives(ObjectMissing),
+		"awaited Job": scene{chart: expiring, failure: "timeout waiting for: [Job/shop/seed status: 'InProgress']"}.gives(ObjectMissing),
+		"cleaned up":  scene{chart: deployment(plainSpec), spec: "upgrade: {cleanupOnFail: true}"}.gives(Unknown, "has undone"),
 		"may not list": well.with(func(s *scene) {
 			s.failure = timedOut + `: pods is forbidden: User "a" cannot list resource "pods" in API group ""`
 		}).gives(Forbidden),

@@ -218,22 +218,7 @@ func (f *facts) judge() *Diagnosis {
 		})
 	}
 	found = merged(found)
-	d := &Diagnosis{Causes: found[:min(len(found), MaxCauses)], Unseen: f.unseen, Standstill: f.standstill(found), retry: f.retry()}
-	isRetry := func(c Command) bool { return c.Line() == f.retry().Line() }
-	offersRetry := slices.ContainsFunc(d.Causes, func(c Cause) bool { return slices.ContainsFunc(c.Commands, isRetry) })
-	if f.hasGivenUp() || offersRetry && f.failure != "" {
-		d.Risks = f.risks()
-	}
-	if f.hasGivenUp() && !offersRetry && !d.Has(Blocker) || offersRetry && d.Risks != nil {
-		d.Retry = []Command{f.retry()}
-	}
-	for i, c := range d.Causes {
-		// Whoever is in a hurry runs the next command, so a retry with a risk has to come after its warning.
-		if d.Risks != nil && slices.ContainsFunc(c.Commands, isRetry) {
-			d.Causes[i].Advice, d.Causes[i].Commands = c.Advice+" First see to the warning, and check the upgrade.", []Command{f.ours("check")}
-		}
-	}
-	return d
+	return &Diagnosis{Causes: found[:min(len(found), MaxCauses)], Unseen: f.unseen, Standstill: f.standstill(found), retry: f.retry()}
 }
 
 // sorted puts first what is certain and known, and then what Flux has named.

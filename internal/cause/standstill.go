@@ -28,20 +28,29 @@ func MayStandStill(hr *helmv2.HelmRelease) bool {
 		!conditions.HasAnyReason(hr, helmv2.RemediatedCondition, helmv2.UninstallSucceededReason, helmv2.UninstallFailedReason)
 }
 
-// Survey returns the look by which the planner finds a release's standstill. It sees through our own hold.
-func Survey(hr *helmv2.HelmRelease) func(context.Context, remediate.Request) (remediate.Standstill, error) {
-	return func(ctx context.Context, request remediate.Request) (remediate.Standstill, error) {
-		if !MayStandStill(hr) {
-			return remediate.Standstill{}, nil
-		}
-		ctx, cancel := context.WithTimeout(ctx, LookTime)
-		defer cancel()
-		d := Look(ctx, Request{Release: flux.Unheld(hr), Cluster: request.Cluster.Client, ActsAsFlux: request.ActsAsFlux, Now: time.Now()})
-		if len(d.Unseen) > 0 {
-			return d.Standstill, fmt.Errorf("%w. %s", remediate.ErrUnseen, d.Unseen[0])
-		}
-		return d.Standstill, nil
+// Surveyor makes the look by which the planner finds a release's standstill. It sees through our own hold.
+type Surveyor struct {
+	Release *helmv2.HelmRelease
+	Share   Share
+	// Found is what Find has returned in the last survey, or nil.
+	Found *Diagnosis
+}
+
+// Survey is for remediate.Upgrade.
+func (s *Surveyor) Survey(ctx context.Context, request remediate.Request) (remediate.Standstill, error) {
+	if !MayStandStill(s.Release) {
+		return remediate.Standstill{}, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, LookTime)
+	defer cancel()
+	s.Found = Find(ctx, Request{
+		Release: flux.Unheld(s.Release), Cluster: request.Cluster.Client, ActsAsFlux: request.ActsAsFlux, Uninstall: request.Uninstall.AfterUpgrade,
+		Planning: &request, Storage: request.Storage, Share: s.Share, Now: time.Now(),
+	})
+	if len(s.Found.Unseen) > 0 {
+		return s.Found.Standstill, fmt.Errorf("%w. %s", remediate.ErrUnseen, s.Found.Unseen[0])
+	}
+	return s.Found.Standstill, nil
 }
 
 // standstill says what a remedy could do about the causes. It asks for more certainty than advice to a person does.

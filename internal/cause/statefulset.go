@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 )
 
 // abandonedPod is for a pod that its StatefulSet waits for, although the set has moved on to another template.
@@ -25,7 +26,7 @@ func abandonedPod(s *suspect) *Cause {
 		return nil
 	}
 	// The claim would go with the pod, so saving its data comes first.
-	for _, name := range claimsOf(&pod.Spec) {
+	for name := range pvc.Of(&pod.Spec) {
 		if claim := s.claim(name); claim != nil && claim.DeletionTimestamp != nil {
 			c := s.claimTerminating(claim)
 			c.Evidence = append(c.Evidence, fmt.Sprintf("StatefulSet %s waits for %s, which is not Ready and has an old revision.", set.Name, s.ref))
@@ -60,7 +61,7 @@ func outlasts(s *suspect, next *corev1.PodTemplateSpec) bool {
 			return !slices.Contains(old.ImagePullSecrets, secret)
 		}) && specOf(old, c).ImagePullPolicy == specOf(template, c).ImagePullPolicy
 	case MissingReference:
-		return slices.Contains(claimsOf(template), own.Object.Name) ||
+		return pvc.VolumeFor(template, own.Object.Name) != "" ||
 			slices.ContainsFunc(needsOf(s.ref.Namespace, template), func(n need) bool { return n.Ref == own.Object && s.isUnmet(n, false) })
 	case OutOfMemory:
 		return !slices.ContainsFunc(slices.Concat(template.InitContainers, template.Containers), func(c corev1.Container) bool {
@@ -80,7 +81,7 @@ func outlasts(s *suspect, next *corev1.PodTemplateSpec) bool {
 			})
 	case ClaimPending, ClaimLost, Terminating, VolumeInUse, NodeTrouble, Progressing:
 		_, fromTemplate := kube.TemplateOf(s.statefulSet(), own.Object.Name)
-		return !own.Object.Is(kube.Claims) || fromTemplate || slices.Contains(claimsOf(template), own.Object.Name)
+		return !own.Object.Is(kube.Claims) || fromTemplate || pvc.VolumeFor(template, own.Object.Name) != ""
 	}
 	return !changesPod(s.pod, next)
 }

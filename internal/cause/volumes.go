@@ -11,16 +11,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 )
-
-func claimsOf(spec *corev1.PodSpec) (names []string) {
-	for _, volume := range spec.Volumes {
-		if volume.PersistentVolumeClaim != nil {
-			names = append(names, volume.PersistentVolumeClaim.ClaimName)
-		}
-	}
-	return names
-}
 
 func classOf(claim *corev1.PersistentVolumeClaim) kube.Ref {
 	return kube.Ref{APIVersion: "storage.k8s.io/v1", Kind: "StorageClass", Name: ptr.Deref(claim.Spec.StorageClassName, "")}
@@ -48,7 +40,7 @@ func claimNotBound(s *suspect) *Cause {
 		return c
 	}
 	mounts := func(other *suspect) bool {
-		return isWorkload(other.ref) && slices.Contains(claimsOf(other.template()), claim.Name)
+		return isWorkload(other.ref) && pvc.VolumeFor(other.template(), claim.Name) != ""
 	}
 	if ns := s.namespace(); ns.pods == nil || len(ns.users[claim.Name]) > 0 || slices.ContainsFunc(s.suspects, mounts) {
 		return nil
@@ -134,7 +126,7 @@ func podLacksClaim(s *suspect) *Cause {
 	if !awaitsSetup(s.pod) || s.namespace().claims == nil || s.recalled && !strings.Contains(said, "persistentvolumeclaim") && !strings.Contains(said, "volumebinding") {
 		return nil
 	}
-	for _, name := range claimsOf(&s.pod.Spec) {
+	for name := range pvc.Of(&s.pod.Spec) {
 		switch claim := s.claim(name); {
 		case claim == nil:
 			return s.lacks(need{Ref: s.claimRef(name)}, s.ref.String())
@@ -151,7 +143,7 @@ func podLacksClaim(s *suspect) *Cause {
 
 // holder returns a claim that the pod shares with another pod which is not done with it, and that pod.
 func (s *suspect) holder(counts func(*corev1.PersistentVolumeClaim, *corev1.Pod) bool) (string, *corev1.Pod) {
-	for _, name := range claimsOf(&s.pod.Spec) {
+	for name := range pvc.Of(&s.pod.Spec) {
 		claim := s.claim(name)
 		for _, other := range s.namespace().users[name] {
 			if claim != nil && other.UID != s.pod.UID && other.Spec.NodeName != "" && !kube.PodEnded(other) && counts(claim, other) {

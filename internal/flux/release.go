@@ -42,6 +42,17 @@ func Release(hr *helmv2.HelmRelease) release.Ref {
 	return ref
 }
 
+// Storage returns what reads Helm's storage by name, starting from the revisions that Flux has recorded.
+func Storage(hr *helmv2.HelmRelease) *release.Storage {
+	storage := &release.Storage{}
+	for _, snapshot := range hr.Status.History {
+		if snapshot != nil {
+			storage.Known = append(storage.Known, snapshot.Version)
+		}
+	}
+	return storage
+}
+
 // shortenReleaseName fits a release's name into Helm's 53 characters, as helm-controller does.
 func shortenReleaseName(name string) string {
 	if len(name) <= 53 {

@@ -52,9 +52,10 @@ func isSecret(ref helmv2.ValuesReference) bool { return ref.Kind == "Secret" }
 //
 // The home client reads the cluster that has the HelmRelease. The releaseCluster client must have no more rights than
 // Helm or the user who sees the output, because the text that gets masked reveals what a Secret holds.
-func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster client.Reader, hr *helmv2.HelmRelease) error {
+func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster client.Reader, hr *helmv2.HelmRelease, storage *release.Storage) error {
 	values := LearnValues(ctx, m, home, hr)
-	history, err := release.ReadHistory(ctx, releaseCluster, Release(hr))
+	storage.Refresh(ctx, releaseCluster)
+	history, err := storage.Read(ctx, releaseCluster, Release(hr))
 	if err != nil {
 		return err
 	}

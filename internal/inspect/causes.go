@@ -6,6 +6,7 @@ import (
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 
+	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
@@ -13,13 +14,14 @@ import (
 // Causes says why a release is not Ready, as far as the caller may look. The result is not masked yet.
 func (i *Inspector) Causes(ctx context.Context, hr *helmv2.HelmRelease) *cause.Diagnosis {
 	own := cause.Request{Release: hr, Home: i.Client, Cluster: i.Client, Uninstall: i.settings.Uninstall(hr).AfterUpgrade, Now: time.Now()}
+	own.Share = cause.Share{Listings: &i.listings, Viewer: access.Address{}}
 	own.Planning = new(i.settings.Request(hr, kube.Cluster{Client: i.Client, Own: i.Client}))
 	if hr.Spec.KubeConfig == nil && hr.Spec.ServiceAccountName == "" || !cause.IsDue(hr) {
 		return cause.Look(ctx, own)
 	}
 	asFlux := own
 	if s, err := i.Site(ctx, hr); err == nil {
-		asFlux.Cluster, asFlux.ActsAsFlux, asFlux.Planning = s.Client, true, new(s.request())
+		asFlux.Cluster, asFlux.ActsAsFlux, asFlux.Planning, asFlux.Share.Viewer = s.Client, true, new(s.request()), s.address
 	} else {
 		asFlux.Cluster, asFlux.Unreachable, asFlux.Planning = nil, err, nil
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -26,6 +27,7 @@ type Inspector struct {
 	Client   client.Client
 	home     *access.Home
 	settings access.Settings
+	listings cause.Listings
 }
 
 // NewInspector returns an Inspector that uses the given credentials. It makes no request.
@@ -109,8 +111,13 @@ func Remediations(ctx context.Context, c client.Reader, release client.ObjectKey
 			all = append(all, &list.Items[i])
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	SortByAge(all)
 	return all, nil
+}
+
+// SortByAge puts the oldest Remediation first, and keeps the order of those that were created in one second.
+func SortByAge(all []*v1alpha1.Remediation) {
+	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 }
 
 // ClusterOf returns a client for the cluster that a release is on, with the caller's own rights there.
@@ -130,7 +137,7 @@ func (i *Inspector) Secrets(ctx context.Context, hr *helmv2.HelmRelease) *mask.M
 	m := &mask.Mask{}
 	if hr.Spec.KubeConfig == nil {
 		// The caller's own rights are tried first, and then the release's service account, because a caller may have only one of them.
-		err := flux.LearnSecrets(ctx, m, i.Client, i.Client, hr)
+		err := flux.LearnSecrets(ctx, m, i.Client, i.Client, hr, flux.Storage(hr))
 		m.Blind = err != nil
 		if !apierrors.IsForbidden(err) || hr.Spec.ServiceAccountName == "" {
 			return m

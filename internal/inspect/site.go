@@ -26,6 +26,7 @@ type Site struct {
 	inspector *Inspector
 	hr        *helmv2.HelmRelease
 	identity  *access.Identity
+	address   access.Address
 }
 
 // Site connects as helm-controller does for a release, which need not exist yet.
@@ -42,7 +43,7 @@ func (i *Inspector) Site(ctx context.Context, hr *helmv2.HelmRelease) (*Site, er
 	if err != nil {
 		return nil, err
 	}
-	return &Site{Cluster: c.Cluster, Config: c.Config, inspector: i, hr: hr, identity: id}, nil
+	return &Site{Cluster: c.Cluster, Config: c.Config, inspector: i, hr: hr, identity: id, address: to}, nil
 }
 
 // Foresee returns the plan that a proposed change would need. The inputs are the text that the proposal was rendered from.
@@ -116,7 +117,7 @@ func (s *Site) publish(ctx context.Context, plan *remediate.Plan, err error) (*r
 func (s *Site) secrets(ctx context.Context) *mask.Mask {
 	if s.Secrets == nil {
 		s.Secrets = &mask.Mask{}
-		s.Secrets.Blind = flux.LearnSecrets(ctx, s.Secrets, s.inspector.Client, s.Client, s.hr) != nil
+		s.Secrets.Blind = flux.LearnSecrets(ctx, s.Secrets, s.inspector.Client, s.Client, s.hr, flux.Storage(s.hr)) != nil
 	}
 	return s.Secrets
 }

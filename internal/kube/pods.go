@@ -30,6 +30,11 @@ func PodEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// Expires reports whether an object is a Job that Kubernetes deletes after it has ended, so that its absence is no fault.
+func Expires(obj *Object) bool {
+	return RefTo(obj).Is(Jobs) && Value(obj, "spec.ttlSecondsAfterFinished") != nil
+}
+
 // JobRunning reports whether a Job has running pods, or is about to have some.
 func JobRunning(job *batchv1.Job) bool {
 	return !JobHas(job, batchv1.JobComplete, batchv1.JobFailed) && (job.Status.Active > 0 || !ptr.Deref(job.Spec.Suspend, false))

@@ -3,12 +3,12 @@ package kube
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -20,18 +20,33 @@ type Replica struct {
 	Pod *corev1.Pod
 }
 
+// maxByName is the most replicas whose pods are read one by one. A list is one request, but the API server reads the whole namespace for it.
+const maxByName = 16
+
 // Replicas returns the replicas that a StatefulSet should have, lowest ordinal first.
 func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]Replica, error) {
-	var pods corev1.PodList
-	if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
-		return nil, err
+	replicas, selector := make([]Replica, ptr.Deref(set.Spec.Replicas, 1)), labels.SelectorFromSet(set.Spec.Selector.MatchLabels)
+	listed := map[string]*corev1.Pod{}
+	if len(replicas) > maxByName {
+		var pods corev1.PodList
+		if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+			return nil, err
+		}
+		for i := range pods.Items {
+			listed[pods.Items[i].Name] = &pods.Items[i]
+		}
 	}
-	replicas := make([]Replica, ptr.Deref(set.Spec.Replicas, 1))
 	for i := range replicas {
 		name := fmt.Sprintf("%s-%d", set.Name, FirstOrdinal(set)+i)
-		replicas[i].Name = name
-		if j := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == name }); j >= 0 {
-			replicas[i].Pod = &pods.Items[j]
+		replicas[i] = Replica{name, listed[name]}
+		if len(replicas) > maxByName {
+			continue
+		}
+		pod := &corev1.Pod{}
+		if found, err := Find(ctx, c, set.Namespace, name, pod); err != nil {
+			return nil, err
+		} else if found && selector.Matches(labels.Set(pod.Labels)) {
+			replicas[i].Pod = pod
 		}
 	}
 	return replicas, nil

@@ -34,7 +34,7 @@ func (Upgrade) IsWorthPlanning(hr *helmv2.HelmRelease) bool {
 
 // Planner implements Goal.
 func (Upgrade) Planner(hr *helmv2.HelmRelease) remediate.Goal {
-	return remediate.Upgrade{Failure: flux.Failure(hr), Attempting: flux.IsAttempting(flux.Unheld(hr)), Survey: cause.Survey(hr)}
+	return remediate.Upgrade{Failure: flux.Failure(hr), Attempting: flux.IsAttempting(flux.Unheld(hr)), Survey: (&cause.Surveyor{Release: hr}).Survey}
 }
 
 // Key is empty, because an upgrade's plan depends on nothing but the failure.

@@ -3,6 +3,7 @@ package pvc
 
 import (
 	"context"
+	"iter"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,11 +12,22 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 )
 
+// Of yields each claim that a pod mounts, with the name of its volume.
+func Of(pod *corev1.PodSpec) iter.Seq2[string, string] {
+	return func(yield func(claim, volume string) bool) {
+		for _, volume := range pod.Volumes {
+			if source := volume.PersistentVolumeClaim; source != nil && !yield(source.ClaimName, volume.Name) {
+				return
+			}
+		}
+	}
+}
+
 // VolumeFor returns the name under which a pod mounts a claim, or "".
 func VolumeFor(pod *corev1.PodSpec, claim string) string {
-	for _, volume := range pod.Volumes {
-		if volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == claim {
-			return volume.Name
+	for name, volume := range Of(pod) {
+		if name == claim {
+			return volume
 		}
 	}
 	return ""

@@ -35,7 +35,7 @@ func (h *History) Underway() (*Target, error) {
 }
 
 func (h *History) targetOf(r *record, rev *revision) (*Target, error) {
-	wanted, err := Parse(rev.Manifest, h.ref.Namespace)
+	wanted, err := h.parse(rev.Manifest)
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func (h *History) Renders() (renders []Render, err error) {
 			render.Files = append(render.Files, string(file.Data))
 		}
 		for _, part := range append(stored.Hooks, struct{ Manifest string }{stored.Manifest}) {
-			objects, failed := Parse(part.Manifest, h.ref.Namespace)
+			objects, failed := h.parse(part.Manifest)
 			render.Objects = append(render.Objects, objects...)
 			if failed != nil {
 				err = failed

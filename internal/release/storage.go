@@ -15,6 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // These limits bound what is read. Helm's Secret holds 1 MiB, and real charts compress about tenfold.
@@ -58,9 +60,13 @@ type History struct {
 	ref Ref
 	// records are sorted newest first.
 	records []*record
+	// parsed has the objects of each manifest that has been parsed. If it is nil, none are kept.
+	parsed map[manifestKey][]*kube.Object
 }
 
-// ReadHistory reads Helm's storage.
+type manifestKey struct{ text, namespace string }
+
+// ReadHistory lists Helm's storage.
 func ReadHistory(ctx context.Context, c client.Reader, ref Ref) (*History, error) {
 	var secrets corev1.SecretList
 	if err := c.List(ctx, &secrets, client.InNamespace(ref.StorageNamespace),
@@ -74,7 +80,7 @@ func ReadHistory(ctx context.Context, c client.Reader, ref Ref) (*History, error
 		}
 	}
 	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(b.version, a.version) })
-	return &History{ref, records}, nil
+	return &History{ref: ref, records: records}, nil
 }
 
 // NoHistory returns the History of a release that is not installed.
@@ -85,10 +91,29 @@ func (h *History) For(ctx context.Context, c client.Reader, ref Ref) (*History, 
 	if h == nil || h.ref.Name != ref.Name || h.ref.StorageNamespace != ref.StorageNamespace {
 		return ReadHistory(ctx, c, ref)
 	}
-	return &History{ref, h.records}, nil
+	return &History{ref, h.records, h.parsed}, nil
+}
+
+// parse returns objects that the caller may change. Parsing is most of a plan's work, and each retry and rollback repeats a manifest.
+func (h *History) parse(manifest string) (objects []*kube.Object, err error) {
+	if h.parsed == nil {
+		return Parse(manifest, h.ref.Namespace)
+	}
+	key := manifestKey{manifest, h.ref.Namespace}
+	if h.parsed[key] == nil {
+		if h.parsed[key], err = Parse(manifest, h.ref.Namespace); err != nil {
+			return nil, err
+		}
+	}
+	for _, obj := range h.parsed[key] {
+		objects = append(objects, obj.DeepCopy())
+	}
+	return objects, nil
 }
 
 func (r *record) status() string { return r.secret.Labels["status"] }
+
+func (r *record) isDeployed() bool { return r.status() == "deployed" }
 
 func (r *record) read() (*revision, error) {
 	if r.decoded == nil {

@@ -87,25 +87,33 @@ func (o Object) Changes() bool {
 // Failed returns the target of the last attempt. That need not be the newest revision, which may be a rollback.
 func (h *History) Failed() (*Target, error) {
 	ref := h.ref
-	for _, r := range h.records {
-		rev, err := r.read()
-		if err != nil {
-			return nil, err
-		}
-		if rev.succeeded() {
-			// Any older failure has been overtaken by this successful install or upgrade.
-			break
-		}
-		if rev.Chart.Metadata.Version != ref.ChartVersion || !rev.failed(ref) || slices.Contains(ref.OtherValues, r.version) {
-			continue
-		}
-		return h.targetOf(r, rev)
+	r, err := h.lastOutcome()
+	if err != nil {
+		return nil, err
+	}
+	if r != nil && !r.decoded.succeeded() {
+		return h.targetOf(r, r.decoded)
 	}
 	return nil, UnusableError(fmt.Sprintf("Helm's storage in %s holds no failed revision of %s with chart version %s, "+
 		"so what the chart wants is not known. If Helm has pruned it, have Flux attempt it again (flux reconcile helmrelease --reset --force), "+
 		"and keep spec.maxHistory at 3 or more; "+
 		"if an uninstall removed it, set spec.install.remediation.retries to 0",
 		ref.StorageNamespace, ref.Name, ref.ChartVersion))
+}
+
+// lastOutcome returns the decoded record of the last attempt's failure, or of a success that has overtaken it, or nil.
+func (h *History) lastOutcome() (*record, error) {
+	ref := h.ref
+	for _, r := range h.records {
+		rev, err := r.read()
+		if err != nil {
+			return nil, err
+		}
+		if rev.succeeded() || rev.Chart.Metadata.Version == ref.ChartVersion && rev.failed(ref) && !slices.Contains(ref.OtherValues, r.version) {
+			return r, nil
+		}
+	}
+	return nil, nil
 }
 
 func (r *revision) succeeded() bool {
@@ -120,7 +128,7 @@ func (r *revision) failed(ref Ref) bool {
 
 // Current returns the target of Flux's drift detection, which applies the deployed revision on the server's side.
 func (h *History) Current() (*Target, error) {
-	deployed, err := h.deployed()
+	deployed, err := h.Deployed()
 	if err != nil {
 		return nil, err
 	}
@@ -138,13 +146,13 @@ func (h *History) Unstored() (*Target, error) {
 	return target, err
 }
 
-// Deployed returns the objects of the revision that the next upgrade starts from.
+// Deployed lists Helm's storage, and returns History.Deployed.
 func Deployed(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Unstructured, error) {
 	h, err := ReadHistory(ctx, c, ref)
 	if err != nil {
 		return nil, err
 	}
-	return h.deployed()
+	return h.Deployed()
 }
 
 // Newest returns the objects of Helm's newest revision, which may have failed or may still be under way.
@@ -154,10 +162,11 @@ func Newest(ctx context.Context, c client.Reader, ref Ref) ([]*unstructured.Unst
 		return nil, err
 	}
 	h.records = h.records[:min(len(h.records), 1)]
-	return h.deployed()
+	return h.Deployed()
 }
 
-func (h *History) deployed() ([]*unstructured.Unstructured, error) {
+// Deployed returns the objects of the revision that the next upgrade starts from.
+func (h *History) Deployed() ([]*unstructured.Unstructured, error) {
 	if len(h.records) == 0 {
 		return nil, nil
 	}
@@ -165,11 +174,11 @@ func (h *History) deployed() ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Parse(base.Manifest, h.ref.Namespace)
+	return h.parse(base.Manifest)
 }
 
 func (h *History) base() *record {
-	return h.records[max(slices.IndexFunc(h.records, func(r *record) bool { return r.status() == "deployed" }), 0)]
+	return h.records[max(slices.IndexFunc(h.records, (*record).isDeployed), 0)]
 }
 
 func (h *History) target(wanted []*unstructured.Unstructured) (*Target, error) {
@@ -192,7 +201,7 @@ func (h *History) target(wanted []*unstructured.Unstructured) (*Target, error) {
 		target.Method = Replace
 	}
 
-	deployed, err := h.deployed()
+	deployed, err := h.Deployed()
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cache"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
@@ -21,12 +22,10 @@ func (a *Admission) LeaveFailedRollout(ctx context.Context, rem *v1alpha1.Remedi
 		return nil
 	}
 	var list v1alpha1.RemediationList
-	if err := a.Cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	if err := a.Cache.List(ctx, &list, client.MatchingFields{cache.HaltsIndex: rollout}, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
-	i := slices.IndexFunc(list.Items, func(other v1alpha1.Remediation) bool {
-		return other.Spec.Rollout == rollout && other.UID != rem.UID && policy.HaltsRollout(&other)
-	})
+	i := slices.IndexFunc(list.Items, func(other v1alpha1.Remediation) bool { return other.UID != rem.UID })
 	if i < 0 {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/controller/internal/cache"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 )
 
@@ -26,9 +27,9 @@ type Slots struct {
 }
 
 // acquire takes a slot if one is free. It also counts this shard's plans that were running before a restart.
-func (s *Slots) acquire(ctx context.Context, cache client.Reader, key client.ObjectKey, limit int) (bool, error) {
+func (s *Slots) acquire(ctx context.Context, shard client.Reader, key client.ObjectKey, limit int) (bool, error) {
 	var list v1alpha1.RemediationList
-	if err := cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	if err := shard.List(ctx, &list, client.MatchingFields{cache.PhaseIndex: string(v1alpha1.PhaseRunning)}, client.UnsafeDisableDeepCopy); err != nil {
 		return false, err
 	}
 	s.mu.Lock()
@@ -36,9 +37,9 @@ func (s *Slots) acquire(ctx context.Context, cache client.Reader, key client.Obj
 	shown := sets.New[client.ObjectKey]()
 	for _, rem := range list.Items {
 		release := client.ObjectKey{Namespace: rem.Namespace, Name: rem.Spec.Release}
-		if run := rem.Status.Run; rem.Status.Phase == v1alpha1.PhaseRunning && policy.MovesData(&rem.Status.Plan) && run != nil &&
+		if run := rem.Status.Run; policy.MovesData(&rem.Status.Plan) && run != nil &&
 			run.Stage != v1alpha1.StageVerifying && !run.AwaitsWindow && !slices.ContainsFunc(rem.Status.Steps, policy.AwaitsTurn) &&
-			cache.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
+			shard.Get(ctx, release, &helmv2.HelmRelease{}) == nil {
 			shown.Insert(release)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 func TestRestartCountsNoPlanThatWaitsAtItsLock(t *testing.T) {
-	shard := fake.NewClientBuilder().WithScheme(access.Scheme)
+	shard := fake.NewClientBuilder().WithScheme(access.Scheme).WithIndex(&v1alpha1.Remediation{}, cache.PhaseIndex, cache.Indexes[cache.PhaseIndex])
 	for _, release := range []string{"a", "b"} {
 		rem := v1alpha1.Remediation{ObjectMeta: metav1.ObjectMeta{Name: release}, Spec: v1alpha1.RemediationSpec{Release: release}, Status: v1alpha1.RemediationStatus{
 			Phase: v1alpha1.PhaseRunning, Run: &v1alpha1.Run{Stage: v1alpha1.StageRepairing},

@@ -25,8 +25,27 @@ import (
 // PageSize bounds how many whole objects are in memory at once.
 const PageSize = 100
 
-// ReleaseIndex finds a release's Remediations by its name.
-const ReleaseIndex = "release"
+// These indexes find Remediations, so that no pass has to go through all of them.
+const (
+	// ReleaseIndex finds a release's by its name.
+	ReleaseIndex = "release"
+	// PhaseIndex finds those in a phase.
+	PhaseIndex = "phase"
+	// HaltsIndex finds those that halt a rollout, by its name.
+	HaltsIndex = "halts"
+)
+
+// Indexes gives a Remediation's keys in each index.
+var Indexes = map[string]client.IndexerFunc{
+	ReleaseIndex: func(obj client.Object) []string { return []string{obj.GetLabels()[v1alpha1.ReleaseLabel]} },
+	PhaseIndex:   func(obj client.Object) []string { return []string{string(obj.(*v1alpha1.Remediation).Status.Phase)} },
+	HaltsIndex: func(obj client.Object) []string {
+		if rem := obj.(*v1alpha1.Remediation); rem.Spec.Rollout != "" && policy.HaltsRollout(rem) {
+			return []string{rem.Spec.Rollout}
+		}
+		return nil
+	},
+}
 
 // Options returns the options of a cache for one shard. Namespace is "" for all of them.
 func Options(selector labels.Selector, namespace string) ctrlcache.Options {
@@ -43,11 +62,14 @@ func Options(selector labels.Selector, namespace string) ctrlcache.Options {
 	return options
 }
 
-// AddIndex adds the ReleaseIndex.
-func AddIndex(ctx context.Context, indexer client.FieldIndexer) error {
-	return indexer.IndexField(ctx, &v1alpha1.Remediation{}, ReleaseIndex, func(obj client.Object) []string {
-		return []string{obj.GetLabels()[v1alpha1.ReleaseLabel]}
-	})
+// AddIndexes adds the Indexes.
+func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	for name, keys := range Indexes {
+		if err := indexer.IndexField(ctx, &v1alpha1.Remediation{}, name, keys); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // newInformer strips HelmReleases page by page. Where the server cannot stream the first list,

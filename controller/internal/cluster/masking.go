@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/helm-remediator/helm-remediator/controller/internal/admission"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -41,7 +41,11 @@ func (s *Session) LearnSecrets(ctx context.Context) {
 	m.KeepNames(record.HeldUp, admission.AllowedBut, admission.DiagnoseOnly)
 	clients, err := s.Connect(ctx)
 	if err == nil {
-		err = flux.LearnSecrets(ctx, m, p.Client, clients.Client, p.Release)
+		if s.storage == nil {
+			s.newStorage()
+		}
+		err = flux.LearnSecrets(ctx, m, p.Client, clients.Client, p.Release, s.storage)
+		s.deployed = s.storage.DeployedRevision()
 	} else {
 		flux.LearnValues(ctx, m, p.Client, p.Release)
 	}

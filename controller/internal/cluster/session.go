@@ -16,9 +16,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/access"
+	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/event"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
+	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -35,7 +38,8 @@ type Connector struct {
 	Wake func(client.ObjectKey)
 
 	// logged holds the warnings that have been logged, so that each is logged once.
-	logged sync.Map
+	logged   sync.Map
+	listings cause.Listings
 }
 
 // Memory is what a release keeps from one pass to the next. Losing it loses nothing.
@@ -45,6 +49,8 @@ type Memory struct {
 	// mask was learnt for Flux's attempt maskFor.
 	mask    *mask.Mask
 	maskFor string
+	// deployed is the revision that was last seen deployed. Flux forgets it while it retries for ever.
+	deployed int
 }
 
 // Session is one pass's way to its release's cluster.
@@ -57,6 +63,8 @@ type Session struct {
 	settings  access.Settings
 	pass      *pass.Pass
 	events    *record.Events
+	// storage is what newStorage has last returned.
+	storage *release.Storage
 }
 
 // Session makes no request.
@@ -103,7 +111,25 @@ func (s *Session) Settings() access.Settings {
 
 // Request returns what package remediate needs in order to plan for the release.
 func (s *Session) Request(cluster kube.Cluster) remediate.Request {
-	return s.Settings().Request(s.pass.Release, cluster)
+	request := s.Settings().Request(s.pass.Release, cluster)
+	request.Storage = s.newStorage()
+	return request
+}
+
+// newStorage returns a new read of Helm's storage. While a plan runs, that is a list, and otherwise it goes by name.
+func (s *Session) newStorage() *release.Storage {
+	s.storage = flux.Storage(s.pass.Release)
+	if s.pass.Running() != nil {
+		s.storage.Known = nil
+	} else if len(s.storage.Known) > 0 {
+		s.storage.Known = append(s.storage.Known, s.deployed)
+	}
+	return s.storage
+}
+
+// Share returns the listings that were made on the release's cluster under its identity. It must follow Connect.
+func (s *Session) Share() cause.Share {
+	return cause.Share{Listings: &s.connector.listings, Viewer: s.connection.address}
 }
 
 // MayUninstall reports whether a failed upgrade may uninstall a release, which can be another than the session's.

@@ -96,7 +96,7 @@ func (c planCollector) Collect(samples chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	var list v1alpha1.RemediationList
-	if c.cache.List(ctx, &list) != nil {
+	if c.cache.List(ctx, &list, client.UnsafeDisableDeepCopy) != nil {
 		return
 	}
 	phases := map[v1alpha1.Phase]float64{

@@ -36,6 +36,8 @@ type Blocker struct {
 	Unlabelled bool
 	// MadeBy names the release's StatefulSet that has made the object, if the object is not in the chart itself.
 	MadeBy string
+	// UpdateRevision is the revision from which that StatefulSet would create a pod again.
+	UpdateRevision string
 	// Costs are further facts about the repair that the plan's ID covers, so that a change in them needs a new approval.
 	Costs []string
 	// Obstructs are the chart's objects that are refused because of this one. They are dry-run only after it is repaired.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/replace"
@@ -48,7 +49,8 @@ func locatePod(ctx context.Context, d *remedy.Draft, key client.ObjectKey) (*rem
 		return nil, err
 	}
 	b := d.Table.NewBlocker(live)
-	b.Row, b.MadeBy, b.Costs = nil, set.Name, []string{string(b.UID), set.Status.UpdateRevision}
+	b.Row, b.MadeBy, b.UpdateRevision = nil, set.Name, set.Status.UpdateRevision
+	b.Costs = []string{string(b.UID), b.UpdateRevision}
 	b.Cause = fmt.Sprintf("It is not Ready, and belongs to revision %s, which StatefulSet %s has left behind. The set waits for it.", kube.RevisionOf(pod), b.MadeBy)
 	return b, nil
 }
@@ -85,12 +87,9 @@ func whyNotDelete(ctx context.Context, c client.Reader, owner kube.Owner, set *a
 
 // checkClaims fails if the pod keeps a claim that is being deleted. Helm deletes what a chart drops before it waits.
 func checkClaims(ctx context.Context, c client.Reader, pod *corev1.Pod) error {
-	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim == nil {
-			continue
-		}
+	for name := range pvc.Of(&pod.Spec) {
 		claim := &corev1.PersistentVolumeClaim{}
-		if _, err := kube.Find(ctx, c, pod.Namespace, volume.PersistentVolumeClaim.ClaimName, claim); err != nil {
+		if _, err := kube.Find(ctx, c, pod.Namespace, name, claim); err != nil {
 			return err
 		}
 		if claim.DeletionTimestamp != nil {
@@ -104,8 +103,7 @@ func planPod(ctx context.Context, d *remedy.Draft, b *remedy.Blocker) (string, e
 	if err := checkClaims(ctx, d.Client, kube.As[corev1.Pod](b.Live)); err != nil {
 		return "", err
 	}
-	// The revision is the one that the plan's ID covers.
-	remedy.Add(d, b, stuckPod{b.Ref, b.UID, b.Costs[1]})
+	remedy.Add(d, b, stuckPod{b.Ref, b.UID, b.UpdateRevision})
 	d.Need(b.Needs("get", "watch", "delete"))
 	return podImpact, nil
 }

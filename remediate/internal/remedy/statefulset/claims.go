@@ -21,6 +21,10 @@ const sizeField = "spec.resources.requests.storage"
 
 // planTemplateClaims says how the existing claims differ from the new templates, and has them follow as far as the release asks.
 func planTemplateClaims(ctx context.Context, d *remedy.Draft, set *remedy.Blocker, live, repaired, deployed *appsv1.StatefulSet) (string, error) {
+	if len(live.Spec.VolumeClaimTemplates)+len(repaired.Spec.VolumeClaimTemplates) == 0 {
+		return "", nil
+	}
+	// A set that was once larger has left claims of any ordinal, so only a list finds them all.
 	claims, err := claimsIn(ctx, d, live.Namespace)
 	if err != nil {
 		return "", err

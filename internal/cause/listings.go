@@ -1,0 +1,71 @@
+package cause
+
+import (
+	"sync"
+	"time"
+)
+
+// No name leads from a workload to its pods, or from an object to its events, so the API server has to read the whole namespace.
+// The looks at a large namespace's releases therefore share a listing. It lasts longer the more it has cost.
+const (
+	// minShared is the number of objects below which each look makes its own listing.
+	minShared     = 100
+	lifePerObject = 20 * time.Millisecond
+	maxLife       = time.Minute
+)
+
+// Listings keeps the listings of large namespaces for a short time. The zero value is ready, and several looks may use it at once.
+type Listings struct{ kept sync.Map }
+
+// Share is a look's access to Listings. With the zero value, the look reads everything itself.
+type Share struct {
+	Listings *Listings
+	// Viewer is comparable, and stands for a cluster and an identity. Only the looks of one viewer share a listing.
+	Viewer any
+}
+
+type listingKey struct {
+	viewer    any
+	namespace string
+}
+
+// find returns a listing that was begun after a time, and is not too old now, or nil.
+func (s Share) find(name string, after, now time.Time) *namespace {
+	if s.Listings == nil {
+		return nil
+	}
+	kept, _ := s.Listings.kept.Load(listingKey{s.Viewer, name})
+	if ns, ok := kept.(*namespace); ok && ns.begun.After(after) && now.Sub(ns.begun) < ns.life() {
+		return ns
+	}
+	return nil
+}
+
+// offer keeps a copy of a listing, if that is large and whole. Nothing may change what its maps hold from then on.
+func (s Share) offer(ns namespace) {
+	if s.Listings == nil || ns.size < minShared || ns.partial {
+		return
+	}
+	key := listingKey{s.Viewer, ns.name}
+	ns.borrowed = true
+	s.Listings.kept.Store(key, &ns)
+	// The timer must not refer to the listing, which a newer one may replace long before.
+	begun, life := ns.begun, ns.life()
+	time.AfterFunc(life, func() {
+		if kept, ok := s.Listings.kept.Load(key); ok && kept.(*namespace).begun.Equal(begun) {
+			s.Listings.kept.CompareAndDelete(key, kept)
+		}
+	})
+}
+
+func (ns *namespace) life() time.Duration { return min(time.Duration(ns.size)*lifePerObject, maxLife) }
+
+// lastChange returns a time by which Flux had written the release's conditions. Their times are rounded down to whole seconds.
+func (f *facts) lastChange() (last time.Time) {
+	for _, c := range f.hr.Status.Conditions {
+		if c.LastTransitionTime.After(last) {
+			last = c.LastTransitionTime.Time
+		}
+	}
+	return last.Add(time.Second)
+}
