@@ -180,6 +180,7 @@ func (c *Client) read(ctx context.Context, p place) (backups []Claim, _ error) {
 	if err := cluster.List(ctx, &claims, client.InNamespace(p.namespace), client.MatchingLabels{v1alpha1.RoleLabel: v1alpha1.RoleBackup}); err != nil {
 		return nil, err
 	}
+	sets := map[string][]appsv1.StatefulSet{}
 	for _, claim := range claims.Items {
 		uid, _, _ := strings.Cut(claim.Annotations[v1alpha1.MigrationAnnotation], "/")
 		b := Claim{PlanID: claim.Labels[v1alpha1.PlanLabel], State: string(claim.Status.Phase), releaseUID: types.UID(uid), Backup: v1alpha1.Backup{
@@ -192,7 +193,7 @@ func (c *Client) read(ctx context.Context, p place) (backups []Claim, _ error) {
 		if claim.DeletionTimestamp != nil {
 			b.State = StateTerminating
 		}
-		labels := releaseLabels(ctx, cluster, b)
+		labels := releaseLabels(ctx, cluster, b, sets)
 		b.Release, b.ReleaseNamespace = labels[kube.NameLabel], labels[kube.NamespaceLabel]
 		backups = append(backups, b)
 	}
@@ -200,15 +201,19 @@ func (c *Client) read(ctx context.Context, p place) (backups []Claim, _ error) {
 }
 
 // releaseLabels returns the labels of the migrated claim, or of its StatefulSet. They outlast the Remediation and the release's UID.
-func releaseLabels(ctx context.Context, cluster client.Reader, b Claim) map[string]string {
+// Sets holds the StatefulSets of each namespace that has been listed.
+func releaseLabels(ctx context.Context, cluster client.Reader, b Claim, sets map[string][]appsv1.StatefulSet) map[string]string {
 	var migrated corev1.PersistentVolumeClaim
 	if _, err := kube.Find(ctx, cluster, b.Namespace, b.Claim, &migrated); err != nil || migrated.Labels[kube.NameLabel] != "" {
 		return migrated.Labels
 	}
-	var sets appsv1.StatefulSetList
-	// If the user may not list StatefulSets, the backup is shown without a release.
-	_ = cluster.List(ctx, &sets, client.InNamespace(b.Namespace))
-	for _, set := range sets.Items {
+	if _, listed := sets[b.Namespace]; !listed {
+		var list appsv1.StatefulSetList
+		// If the user may not list StatefulSets, the backup is shown without a release.
+		_ = cluster.List(ctx, &list, client.InNamespace(b.Namespace))
+		sets[b.Namespace] = list.Items
+	}
+	for _, set := range sets[b.Namespace] {
 		if _, made := kube.TemplateOf(&set, b.Claim); made {
 			return set.Labels
 		}

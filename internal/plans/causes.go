@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -13,6 +14,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/inspect"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
@@ -33,11 +35,12 @@ func (s *Subject) IsExplainedByPlan() bool {
 // HideSecrets must follow.
 func (c *Client) Diagnose(ctx context.Context, subjects ...*Subject) {
 	var all errgroup.Group
+	run := &diagnoser{Client: c}
 	all.SetLimit(maskedAtOnce)
 	for _, of := range subjects {
 		if of.Release != nil && cause.IsDue(of.Release) {
 			all.Go(func() error {
-				c.diagnose(ctx, of, map[client.ObjectKey]bool{of.Key: true})
+				run.diagnose(ctx, of, map[client.ObjectKey]bool{of.Key: true})
 				return nil
 			})
 		}
@@ -45,7 +48,37 @@ func (c *Client) Diagnose(ctx context.Context, subjects ...*Subject) {
 	_ = all.Wait()
 }
 
-func (c *Client) diagnose(ctx context.Context, of *Subject, seen map[client.ObjectKey]bool) {
+// diagnoser is one call of Diagnose.
+type diagnoser struct {
+	*Client
+	// remediations has a function for each namespace, which lists its Remediations once and returns them by their release's name.
+	remediations sync.Map
+}
+
+// readRoot reads a release that another waits for. The controller need not be installed, so the release counts even if its
+// Remediations cannot be read.
+func (c *diagnoser) readRoot(ctx context.Context, key client.ObjectKey) *Subject {
+	root := &Subject{Key: key}
+	if root.Release, _ = c.Release(ctx, key); root.Release == nil {
+		return root
+	}
+	list, _ := c.remediations.LoadOrStore(key.Namespace, sync.OnceValue(func() map[string][]v1alpha1.Remediation {
+		var all v1alpha1.RemediationList
+		_ = c.Kube.List(ctx, &all, client.InNamespace(key.Namespace))
+		byRelease := map[string][]v1alpha1.Remediation{}
+		for _, rem := range all.Items {
+			byRelease[rem.Spec.Release] = append(byRelease[rem.Spec.Release], rem)
+		}
+		return byRelease
+	}))
+	for _, rem := range list.(func() map[string][]v1alpha1.Remediation)()[key.Name] {
+		root.Remediations = append(root.Remediations, rem.DeepCopy())
+	}
+	inspect.SortByAge(root.Remediations)
+	return root
+}
+
+func (c *diagnoser) diagnose(ctx context.Context, of *Subject, seen map[client.ObjectKey]bool) {
 	hr := of.Release
 	d, err := kube.Within(ctx, lookTime, func(ctx context.Context) (*cause.Diagnosis, error) { return c.Inspector.Causes(ctx, hr), nil })
 	if err != nil {
@@ -69,9 +102,8 @@ func (c *Client) diagnose(ctx context.Context, of *Subject, seen map[client.Obje
 }
 
 // causesOfRoot returns what replaces the cause that a release waits for another. It adds the rest of the other's diagnosis to d.
-func (c *Client) causesOfRoot(ctx context.Context, d *cause.Diagnosis, waiting cause.Cause, key client.ObjectKey, seen map[client.ObjectKey]bool) []cause.Cause {
-	// The controller need not be installed, so the release counts even if its Remediations cannot be read.
-	root, _ := c.Read(ctx, key)
+func (c *diagnoser) causesOfRoot(ctx context.Context, d *cause.Diagnosis, waiting cause.Cause, key client.ObjectKey, seen map[client.ObjectKey]bool) []cause.Cause {
+	root := c.readRoot(ctx, key)
 	if root.Release == nil || !cause.IsDue(root.Release) {
 		return []cause.Cause{waiting}
 	}
