@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -102,11 +104,18 @@ func (b *bench) failingFleet(t *testing.T) {
 			meanwhile = b.migrationsBeside(t, f)
 		}
 		name := fmt.Sprintf("%d releases of %d objects failing at once, ", count, len(f.releases[0].Objects(false)))
+		before := f.spent()
+		took := f.failAtOnce(meanwhile)
+		after := f.spent()
+		each := func(total float64) benchSamples { return benchSamples{total / float64(count)} }
 		rows := []benchRow{
-			{name: name + "all planned", unit: "s", ours: benchSamples{f.failAtOnce(meanwhile)}},
+			{name: name + "all planned", unit: "s", ours: benchSamples{took}},
 			{name: name + "peak resident", unit: "MiB", ours: benchSamples{c.mebibytes("VmHWM")}},
 			{name: name + "growth over idle", unit: "MiB", ours: benchSamples{c.mebibytes("VmHWM") - idle}},
-			{name: name + "requests for each", ours: benchSamples{float64(len(requests())) / float64(count)}},
+			{name: name + "requests for each", ours: each(float64(len(requests())))},
+			{name: name + "objects that the API server has read for each", ours: each(after.listed - before.listed + benchCount(requests(), isGet))},
+			{name: name + "the controller's CPU time for each", unit: "ms", ours: each(1000 * (after.controller - before.controller))},
+			{name: name + "the API server's CPU time for each", unit: "ms", ours: each(1000 * (after.server - before.server))},
 		}
 		for i := range small {
 			rows[i].against, rows[i].baseline = fmt.Sprint(known, " releases"), small[i].ours
@@ -116,6 +125,36 @@ func (b *bench) failingFleet(t *testing.T) {
 		f.reset()
 		small = rows
 	}
+}
+
+func isGet(r harness.Request) bool { return r.Verb == "get" }
+
+// benchSpent is what the controller and the API server have used so far.
+type benchSpent struct {
+	// listed counts the objects that the server has read in order to answer anybody's lists.
+	listed float64
+	// controller and server are CPU seconds.
+	controller, server float64
+}
+
+func (f *benchFleet) spent() benchSpent {
+	server := harness.Kubectl(f.t, "get", "--raw=/metrics")
+	controller, err := benchOwnMetrics()
+	f.Expect(err).NotTo(HaveOccurred())
+	const cpu = "process_cpu_seconds_total"
+	return benchSpent{f.sum(server, "apiserver_(?:storage|cache)_list_fetched_objects_total"), f.sum(string(controller), cpu), f.sum(server, cpu)}
+}
+
+// sum adds up the samples of the metrics whose names match.
+func (f *benchFleet) sum(metrics, name string) (total float64) {
+	samples := regexp.MustCompile(`(?m)^`+name+`(?:\{.*\})? (\S+)$`).FindAllStringSubmatch(metrics, -1)
+	f.Expect(samples).NotTo(BeEmpty(), name)
+	for _, sample := range samples {
+		value, err := strconv.ParseFloat(sample[1], 64)
+		f.Expect(err).NotTo(HaveOccurred())
+		total += value
+	}
+	return total
 }
 
 // migrationsBeside migrates claims on the fleet's idle controller, and returns what migrates them again.

@@ -65,7 +65,9 @@ func benchStartController(t *testing.T, shard string, releases int) *benchContro
 
 	var log bytes.Buffer
 	cmd := exec.Command(benchProgram, "controller", "--watch-label-selector="+fixture.ShardLabel+"="+shard,
-		"--metrics-addr="+benchMetrics, "--health-addr=0")
+		"--metrics-addr="+benchMetrics, "--health-addr=0",
+		// The client's limit applies only where API priority and fairness is off, as it is here. Its burst would flatter a small fleet.
+		"--kube-api-qps=10000", "--kube-api-burst=10000")
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"KUBECONFIG=" + kubeconfig}, &log, &log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	g.Expect(cmd.Start()).To(Succeed())
@@ -80,13 +82,18 @@ func benchStartController(t *testing.T, shard string, releases int) *benchContro
 	return &benchController{g, cmd.Process.Pid, stop}
 }
 
-func benchReconciles() (int, error) {
+func benchOwnMetrics() ([]byte, error) {
 	response, err := http.Get("http://" + benchMetrics + "/metrics")
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	text, err := io.ReadAll(response.Body)
-	if err := errors.Join(err, response.Body.Close()); err != nil {
+	return text, errors.Join(err, response.Body.Close())
+}
+
+func benchReconciles() (int, error) {
+	text, err := benchOwnMetrics()
+	if err != nil {
 		return 0, err
 	}
 	return benchNumber(text, `controller_runtime_reconcile_total\{.*result="success"\}`)
