@@ -46,6 +46,7 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 	}
 	name := pvc.VolumeFor(pod, claim)
 	p.Labelling = Labelling{ChangePolicy: security.SELinuxChangePolicy, ReadOnly: readsOnly(pod, name), Partial: leavesTopUnlabelled(pod, name)}
+	p.Relabels = !p.ReadOnly
 	for _, container := range slices.Backward(pod.Containers) {
 		mounts := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
 			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })

@@ -46,6 +46,30 @@ func TestConsumersThatLabelOnlyAPart(t *testing.T) {
 	}
 }
 
+func TestColdCopyRelabelsOnlyWhatTheConsumerCanReadAfterwards(t *testing.T) {
+	g := NewWithT(t)
+	pinned := func(partial bool) Placement {
+		return Placement{Labelling: Labelling{Relabels: true, Partial: partial}}.at("s0:c1,c2")
+	}
+	writer := PlacementOf(podSpec(g, "containers: [{name: main, "+mountsData+"}]"), "data")
+	for name, c := range map[string]struct {
+		placement Placement
+		own       mover.Label
+		relabels  bool
+	}{
+		"a random level":               {writer, "u:r:container_t:s0:c1,c2", true},
+		"no SELinux":                   {writer, "", false},
+		"a runtime that labels no pod": {writer, "u:r:container_runtime_t:s0", false},
+		"a pinned level":               {pinned(false), "u:r:container_t:s0:c1,c2", false},
+		"a pinned level and a subPath": {pinned(true), "u:r:container_t:s0:c1,c2", true},
+		"a plan of an earlier version": {Placement{}, "u:r:container_t:s0:c1,c2", false},
+	} {
+		first := Copy{Move: volume.Move{Claim: &volume.Claim{}}, Placement: c.placement, Pass: mover.Prepare, state: &moverState{}}
+		g.Expect(first.noteLabels(mover.Report{SELinux: mover.SELinux{Own: c.own}})).To(Succeed())
+		g.Expect(first.As("final", mover.Final).fitted(t.Context(), nil)).To(HaveField("NoReadOnly", c.relabels), name)
+	}
+}
+
 func TestWhatEachPassMounts(t *testing.T) {
 	g := NewWithT(t)
 	claim := &volume.Claim{Heir: &volume.Heir{Name: "heir", InUse: true}}

@@ -28,6 +28,8 @@ type Labelling struct {
 	ChangePolicy *corev1.PodSELinuxChangePolicy `json:"seLinuxChangePolicy,omitempty"`
 	// ReadOnly is set if the consumer asks for the claim read-only. It then has to live with the labels that a mover leaves.
 	ReadOnly bool `json:"consumerReadsOnly,omitempty"`
+	// Relabels is set if the consumer asks for it writable. A plan of an earlier version has neither.
+	Relabels bool `json:"consumerRelabels,omitempty"`
 	// Partial is set if the consumer leaves the volume's top directory unlabelled, as with subPath or a privileged container.
 	Partial bool `json:"partlyLabelled,omitempty"`
 	// NoLevel is set if admission lets no mover choose its level.
@@ -110,7 +112,7 @@ func (c Copy) noteLabels(report mover.Report) error {
 	switch {
 	case c.Pass == mover.Prepare && c.Source == nil:
 		// No mover can try the source before the stop, so the next one mounts it in a way that cannot be denied.
-		note.Relabel = note.Relabel || p.level() == "" || p.Partial
+		note.Relabel = note.Relabel || p.level() == "" && p.Relabels || p.level() != "" && p.Partial
 	case c.Pass == mover.Warm && note.Level == "" && p.mayTake(seen.Own.Level()):
 		// Another level would change every ctime on the new volume, and the last pass would compare all files.
 		// Without an image on record, one more mover tries the changed pod before the stop.
