@@ -45,6 +45,7 @@ func TestBench(t *testing.T) {
 	t.Run("ClaimBusy", b.busyClaim)
 	t.Run("ClaimManyFiles", b.manyFiles)
 	t.Run("DiskToDisk", func(t *testing.T) { b.diskToDisk(t, large) })
+	t.Run("Snapshots", b.snapshots)
 	t.Run("DiskToNetwork", func(t *testing.T) { b.diskToNetwork(t, large) })
 	t.Run("WarmCopy", func(t *testing.T) { b.warmCopy(t, large) })
 	t.Run("BesideMigration", func(t *testing.T) { b.besideMigration(t, large) })

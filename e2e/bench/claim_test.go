@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 
@@ -30,6 +31,8 @@ type benchClaim struct {
 	// cluster is set if the class is the CSI driver's.
 	cluster *csi.Cluster
 	phases  [5]benchSamples
+	// outages are those of the last action on a CSI volume.
+	outages []time.Duration
 }
 
 const benchBusyFile = "d000/f00000"
@@ -165,7 +168,9 @@ var (
 func (c *benchClaim) notePhases(steps []v1alpha1.Step, gap float64) {
 	var bounds []int
 	for _, prefix := range benchPhaseSteps {
-		i := slices.IndexFunc(steps, func(s v1alpha1.Step) bool { return strings.HasPrefix(s.Name, prefix) })
+		i := slices.IndexFunc(steps, func(s v1alpha1.Step) bool {
+			return strings.HasPrefix(s.Name, prefix) && !strings.HasPrefix(s.ID, "snapshot-")
+		})
 		c.Expect(i).NotTo(Equal(-1), "no step's name starts with %q", prefix)
 		bounds = append(bounds, i)
 	}
@@ -178,7 +183,8 @@ func (c *benchClaim) notePhases(steps []v1alpha1.Step, gap float64) {
 	c.phases[last].add(gap)
 
 	var profile []string
-	for _, s := range steps[bounds[0] : bounds[last]+1] {
+	first := slices.IndexFunc(steps, func(s v1alpha1.Step) bool { return strings.HasPrefix(s.Name, benchPhaseSteps[0]) })
+	for _, s := range steps[first : bounds[last]+1] {
 		profile = append(profile, fmt.Sprintf("%s %d ms", s.Name, s.UpdatedAt.Sub(s.StartedAt.Time).Milliseconds()))
 	}
 	c.T.Log(strings.Join(profile, "; "))

@@ -21,11 +21,11 @@ import (
 var benchDisk = csi.Class{Parameters: driver.Parameters{AttachDelay: time.Second}}
 
 // newDisk keeps the writer on one node, where a restart is quickest.
-func (b *bench) newDisk(t *testing.T, data benchFiles) *benchClaim {
+func (b *bench) newDisk(t *testing.T, data benchFiles, class csi.Class) *benchClaim {
 	cluster := csi.Use(t)
 	c := &benchClaim{Fixture: fixture.New(t, harness.Helm3, harness.Options{}), bench: b, data: data, mode: charts.RWO, cluster: cluster}
 	c.Kubectl("cordon", cluster.Node2.Name, cluster.Node3.Name)
-	c.class = cluster.NewClass(t, benchDisk)
+	c.class = cluster.NewClass(t, class)
 	c.Install(c.chart())
 	benchSettled(c.Fixture, "web", 1)
 	data.write(c.WithT, c.mount())
@@ -43,6 +43,7 @@ func (c *benchClaim) downtimeOnCSI(action func()) float64 {
 	old, load := c.Claim("data").Spec.VolumeName, harness.Hammer(c.T, c.ServiceAddress("web"))
 	action()
 	report := load.Stop()
+	c.outages = report.Outages
 	if current := c.Claim("data").Spec.VolumeName; current != old {
 		// The runbook's rsync does not flush.
 		benchFlush(c.WithT, c.mount())
@@ -55,7 +56,7 @@ func (c *benchClaim) downtimeOnCSI(action func()) float64 {
 }
 
 func (b *bench) diskToDisk(t *testing.T, data benchFiles) {
-	c := b.newDisk(t, data)
+	c := b.newDisk(t, data, benchDisk)
 	var ours, restart, runbook benchSamples
 	for range b.runs {
 		restart.add(c.downtime(c.restart))
@@ -73,7 +74,7 @@ func (b *bench) diskToNetwork(t *testing.T, data benchFiles) {
 	var phases [5]benchSamples
 	for range b.runs {
 		t.Run("run", func(t *testing.T) {
-			c = b.newDisk(t, data)
+			c = b.newDisk(t, data, benchDisk)
 			c.phases = phases
 			restart.add(c.downtime(c.restart))
 			ours.add(c.migrate(func() {

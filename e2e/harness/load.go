@@ -52,6 +52,8 @@ type Report struct {
 	LastError    error
 	// LongestGap is the downtime: the longest time between two acknowledged records.
 	LongestGap time.Duration
+	// Outages are the gaps of more than a second, in order.
+	Outages []time.Duration
 }
 
 // Hammer starts a load on a host and port, and returns once a record is acknowledged.
@@ -95,7 +97,10 @@ func (l *Load) note(record string, err error) {
 		return
 	}
 	if started {
-		l.report.LongestGap = max(l.report.LongestGap, time.Since(l.lastSuccess))
+		gap := time.Since(l.lastSuccess)
+		if l.report.LongestGap = max(l.report.LongestGap, gap); gap > time.Second {
+			l.report.Outages = append(l.report.Outages, gap)
+		}
 	} else {
 		l.report.LastError = nil
 	}

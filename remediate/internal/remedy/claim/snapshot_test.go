@@ -55,7 +55,7 @@ func TestSnapshotIsOfAFlushedVolumeAndIsCopiedWhileTheApplicationRuns(t *testing
 	m.Expect(m.replicas()).To(BeZero())
 	m.Expect(m.snapshots()).To(ConsistOf(HaveField("Status.ReadyToUse", HaveValue(BeTrue()))))
 
-	ready := m.NS.Pause(apitest.Ready)
+	ready := m.NS.Pause(apitest.Ready, apitest.Labelled("app", "web"))
 	m.DoUpTo("copy-clone")
 	m.Expect(m.replicas()).To(Equal(1))
 	m.Expect(m.moverArgs("clone")).To(ContainElements("--clone", "--witness=seen"))

@@ -130,7 +130,7 @@ func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	}
 	for _, c := range g.Claims {
 		s.Claims, s.layouts, s.moves = append(s.Claims, c.Name), append(s.layouts, c.layout(setup)), append(s.moves, c.Move(setup.Notes))
-		s.Restores, s.Vacant = c.Source != nil, c.Vacant
+		s.Restores, s.Vacant, s.KeepsVolume = c.Source != nil, c.Vacant, s.KeepsVolume || c.InPlace
 		if c.Heir != nil {
 			// Moves pass their point of no return with the rest of the plan. The upgrade would otherwise start empty on those that go back.
 			s.Claims, s.unit = append(s.Claims, c.Heir.Name), ""

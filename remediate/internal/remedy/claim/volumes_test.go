@@ -123,6 +123,17 @@ func TestFinalCopyThatFailsIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestCopyThatAnotherPodHasMountedIsNotUsed(t *testing.T) {
+	m := migrationAt(t, "check-way")
+	m.NS.Create(remedytest.Workload("Deployment", "curious", "old", "", "data-staging-"+m.Status.PlanID))
+	m.NS.Eventually("the pod to get in", func(g Gomega) {
+		g.Expect(m.NS.Pods(apitest.Labelled("app", "curious"))).To(ConsistOf(Satisfy(consumer.MayWrite)))
+	})
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring("has mounted the staging claim"))
+	m.Expect(m.claim().Spec.VolumeName).To(Equal(m.original.Spec.VolumeName))
+}
+
 func TestWriterOnTheBackupClaimKeepsTheOldVolume(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"check-way", "cut-over"} {

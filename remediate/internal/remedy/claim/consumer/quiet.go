@@ -35,6 +35,8 @@ type Stop struct {
 	RetreatTo string
 	// Restores is set if the claims get a backup's data. Vacant is set if they have no volume until then.
 	Restores, Vacant bool
+	// KeepsVolume is set if the consumers get one of their volumes back after the stop.
+	KeepsVolume bool
 	// Renames are the claims whose data gets a new name. Claims has both names.
 	Renames []Rename
 }
@@ -198,6 +200,11 @@ func (s *Stop) Clear(ctx context.Context, env *step.Env, anew string) (step.Resu
 			env.Emit(ctx, event.Normal(v1alpha1.ReasonCleanedUp,
 				"Deleting the finished pod %s, which still holds a claim", pod.Name).For("pod/"+string(pod.UID)))
 			if err := kube.Delete(ctx, env.Client, &pod); err != nil {
+				return step.Result{}, err
+			}
+		} else if !s.KeepsVolume && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+			// Its containers have ended, and the application need not wait while the kubelet unmounts a volume that it will not use again.
+			if err := env.Client.Delete(ctx, &pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
 				return step.Result{}, err
 			}
 		}

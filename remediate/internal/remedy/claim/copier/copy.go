@@ -136,8 +136,7 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 		return nil, err
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
-	// A device bears no mark once anything has been copied to it.
-	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && (c.Note.Unmarked || c.Placement.Block)}
+	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && c.Note.Unmarked}
 	if c.readsClone() {
 		t.Clone, t.Witness = c.CloneName(t.PlanID), c.state.Flush.Witness
 	}

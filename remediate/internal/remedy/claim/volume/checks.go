@@ -48,6 +48,11 @@ func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, err
 	if err := m.checkBackupUnused(ctx, env); err != nil {
 		return step.Result{}, err
 	}
+	if pods, err := writers(ctx, env.Client, m.Namespace, m.StagingName(env.Status.PlanID)); err != nil {
+		return step.Result{}, err
+	} else if len(pods) > 0 {
+		return step.Result{}, step.Failf("pod %s has mounted the staging claim of %s, and may have changed the copy", pods[0].Name, m)
+	}
 	if err := kube.Delete(ctx, env.Client, live.DeepCopy(), client.DryRunAll); err != nil {
 		return step.Result{}, err
 	}
