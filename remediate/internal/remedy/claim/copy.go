@@ -182,7 +182,7 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
 	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
 	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, c.step(step.Hidden, "remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
-	all.forecast = func() time.Duration { return last.Forecast(c.Estimate) }
+	all.forecast, all.measured = func() time.Duration { return last.Forecast(c.Estimate) }, last.Measured
 	if c.Mover.StandBy {
 		all.steps[launchStandby] = []step.Step{c.step(step.Hidden, "start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
 		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, c.step(step.Hidden, "await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/internal/terms"
 )
 
 const (
@@ -41,7 +42,11 @@ type deadline struct {
 
 // usersDeadline returns the deadline that follows from the release's annotation. The limit is read anew each time, so that it can be changed in a stop.
 func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
-	limit, _ := env.MaxDowntime().Limit()
+	limit, err := env.MaxDowntime().Limit()
+	if err != nil {
+		// Whoever has spoilt the limit in the middle of a stop has not asked for a longer one.
+		limit = terms.MinDowntime
+	}
 	since := s.StoppedAt()
 	if limit == 0 || since.IsZero() {
 		return deadline{}, false
@@ -49,7 +54,7 @@ func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
 	return deadline{limit - timeToGoBack - env.Since(since), fmt.Sprintf("would have exceeded the max-downtime of %s", limit)}, true
 }
 
-// ownDeadline returns the deadline of a stop after a warm copy, where the user has set none. It does not count the application's
+// ownDeadline returns the deadline of a stop that should be short, where the user has set none. It does not count the application's
 // shutdown, nor the time for which no controller ran. The last try has none, because the user has not asked us to fail instead.
 func (s *stop) ownDeadline(env *step.Env) (deadline, bool) {
 	if s.tries.Missed >= maxTries-1 || !env.MayRetreat() || s.StoppedAt().IsZero() || len(s.Renames) > 0 || slices.ContainsFunc(s.Consumers, byHand) {
@@ -113,12 +118,29 @@ func (s *stop) goBack(_ *step.Env, cause string) (step.Result, error) {
 
 // checkLimit keeps the application up if its limit, which may be newer than the plan, cannot be applied.
 func (s *stop) checkLimit(_ context.Context, env *step.Env) (step.Result, error) {
-	limit, err := env.MaxDowntime().Limit()
-	switch {
-	case err != nil && slices.ContainsFunc(s.Consumers, stopsRunning):
+	if env.MaxDowntime() == "" || !slices.ContainsFunc(s.Consumers, stopsRunning) {
+		return step.Skip()
+	}
+	if err := checkRestartable(s.Consumers); err != nil {
+		return step.Result{}, err
+	}
+	if _, err := env.MaxDowntime().Limit(); err != nil {
 		return step.Wait("a valid limit: %v", err)
-	case limit > 0:
-		return step.SkipUnless(checkRestartable(s.Consumers))
+	}
+	return step.Skip()
+}
+
+// checkForecast spares the application a stop that is all but sure to be cut short, unless somebody has approved the plan knowing that.
+func (s *stop) checkForecast(_ context.Context, env *step.Env) (step.Result, error) {
+	limit, _ := env.MaxDowntime().Limit()
+	if limit == 0 || env.Status.MayOverrun || !slices.ContainsFunc(s.Consumers, stopsRunning) {
+		return step.Skip()
+	}
+	for _, claim := range s.layouts {
+		if claim.measured != nil && claim.measured() > farPast*limit {
+			return step.Result{}, step.Failf("the first copy of %s has shown that the last pass would take about %s. Raise %s from %s, and try again",
+				s, claim.measured().Round(time.Second), v1alpha1.MaxDowntimeAnnotation, limit)
+		}
 	}
 	return step.Skip()
 }

@@ -154,8 +154,28 @@ func TestLimitThatIsSpoiltLaterStopsNothing(t *testing.T) {
 	m.Expect(m.replicas()).To(Equal(1))
 }
 
+func TestLimitThatIsSpoiltInAStopEndsIt(t *testing.T) {
+	m, s := standingAt(t, "check-users")
+	m.Limit, s.slow = "1h", true
+	m.runTo("the mover is running")
+	m.Limit = "3s"
+	m.lookAfter(3 * time.Second)
+	m.Expect(m.Status.Run.Retreats).To(Equal(1))
+}
+
+func TestStopThatIsSureToBeCutShortIsNotMade(t *testing.T) {
+	m, s := standingAt(t, "await-standby")
+	m.Limit, s.roundTime = "30s", 5*time.Minute
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring("would take about 5m0s"))
+	m.Expect(m.Record("stop").State).To(Equal(v1alpha1.StepPending))
+	m.expectUnmoved()
+}
+
 func TestLimitCannotCoverAStopByHand(t *testing.T) {
 	m, _ := operated(t)
+	m.Limit = "30s"
+	m.ExpectFailure("await-user", "only you can stop and start Deployment")
 	m.Release.Update(limit("30s"))
 	m.Look()
 	m.ExpectBlocked("only you can stop and start Deployment")

@@ -37,8 +37,8 @@ func (s snapshotting) fits(ctx context.Context, c *candidate) (bool, error) {
 	if class == "" || err != nil {
 		return false, c.doWithoutSnapshot(err)
 	}
-	// The cold copy reports a consumer that cannot be stopped. Without a pod to keep running, a snapshot would gain nothing.
-	if use, err := c.usage(ctx); err != nil || use.Node == "" {
+	// The cold copy reports a consumer that cannot be stopped. Without a workload to keep running, a snapshot would gain nothing.
+	if use, err := c.usage(ctx); err != nil || !slices.ContainsFunc(use.Consumers, stopsRunning) {
 		return false, step.IgnoreFinal(err)
 	}
 	c.Snapshot = &volume.Snapshot{Class: class}
@@ -143,7 +143,9 @@ func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
 		return "", err
 	}
 	stop, cost := snapshotStop, "two stops"
-	if c.Snapshot.InStop = readsAll == ""; !c.Snapshot.InStop {
+	if c.Snapshot.InStop = readsAll == ""; c.Snapshot.InStop {
+		c.Estimate = stop.time
+	} else {
 		stop, cost = c.wholeVolume("read"), "snapshot"
 	}
 	c.blocker.Costs = append(c.blocker.Costs, cost)

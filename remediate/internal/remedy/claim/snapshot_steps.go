@@ -33,8 +33,8 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 		all.stopsForSnapshot = movers.Flushes
 		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.IfFlushing(flusher.Start), flusher.Discard)}
 		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.IfFlushing(flusher.Finish), nil)}
+		all.steps[takeSnapshot] = append(all.steps[takeSnapshot], c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil))
 		all.steps[awaitCut] = []step.Step{
-			c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil),
 			c.step(step.Routine, "await-cut", "Wait until the snapshot of %s is cut", v1alpha1.ReasonPostponed, movers.OrCold(m.AwaitCut), nil),
 		}
 	}
@@ -43,7 +43,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	usable.Limit = step.JobLimit
 	all.steps[launchClone] = []step.Step{
 		usable,
-		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(m.CreateClone), m.RemoveClone),
+		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(reader.CreateClone), m.RemoveClone),
 		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.UnlessCold(reader.Start), reader.Remove),
 	}
 	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
@@ -94,9 +94,15 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	for i := down; i < len(first.steps); i++ {
 		first.steps[i].Do = s.whileSnapshotting(first.steps[i].Do)
 	}
-	quiet := len(first.steps)
-	first.claims(launchFlush, flush, takeSnapshot, awaitCut)
-	first.bound(quiet, first.snapshotDeadline, startAnyway)
+	// A wait can be left out, but a write cannot.
+	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {
+		from := len(first.steps)
+		if first.claims(p); p == flush || p == awaitCut {
+			first.bound(from, first.snapshotDeadline, startAnyway)
+		} else {
+			first.bound(from, first.usersDeadline, first.goBack)
+		}
+	}
 	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
 		_, starting := startStep(c)
 		// The consumer goes on as it was, on its old volume.

@@ -69,8 +69,8 @@ func (s *stop) cutOver() []step.Step {
 	s.snapshots()
 	s.claims(launchStandby, beforeStop)
 	stop := len(s.steps)
-	s.consumers(byHand, userStopStep)
-	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.AwaitSafeToStop)...)
+	s.consumers(byHand, s.userStopStep)
+	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.checkForecast, s.AwaitSafeToStop)...)
 	down := len(s.steps)
 	s.consumers(byUs, stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
@@ -198,10 +198,10 @@ func stopStep(c consumer.Stopping) (string, step.Step) {
 	}
 }
 
-func userStopStep(c consumer.Stopping) (string, step.Step) {
+func (s *stop) userStopStep(c consumer.Stopping) (string, step.Step) {
 	return "await-user", step.Step{
 		Title: "Wait until you have stopped " + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Limit: step.JobLimit,
-		Do: c.AwaitUser, Undo: c.TellUser, After: c.AwaitUserStart,
+		Do: inOrder(s.checkLimit, c.AwaitUser), Undo: c.TellUser, After: c.AwaitUserStart,
 	}
 }
 

@@ -52,7 +52,7 @@ type planned struct {
 	Inspector copier.Placement `json:"inspector,omitzero"`
 	// Grows is set if an expansion raises the claim's request. Otherwise it lowers a request that was never met.
 	Grows bool `json:"grows,omitempty"`
-	// Estimate is how long the stop after a warm copy should take, without the application's own shutdown and start-up.
+	// Estimate is how long the stop after a warm copy or a flushed snapshot should take, without the application's own shutdown and start-up.
 	Estimate time.Duration `json:"estimate,omitempty"`
 }
 
@@ -124,6 +124,8 @@ type layout struct {
 	beforeSnapshot, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
 	// forecast returns how long the claim should keep a stop going, or zero if that cannot be told. It may be nil.
 	forecast func() time.Duration
+	// measured is like forecast, but goes only by what movers have found.
+	measured func() time.Duration
 	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.
 	stopsForSnapshot func() bool
 }

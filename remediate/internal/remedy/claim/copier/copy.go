@@ -145,9 +145,10 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 
 func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }
 
-// node returns the node for the mover. That is the consumer's node, or for the last pass the node of the mover before it.
+// node returns the node for the mover. That is the consumer's node, or for a clone and the last pass the node of the mover before it.
 func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
-	if c.Pass == mover.Final {
+	// The new volume was made for the first mover's node, and the application may have started elsewhere since.
+	if c.Pass == mover.Final || c.readsClone() {
 		return c.state.Node, nil
 	}
 	if c.Pass == mover.Flush {
@@ -157,12 +158,7 @@ func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 		// The consumer's node may have gone with the volume, or have nothing to do with it.
 		return "", nil
 	}
-	node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
-	if c.readsClone() {
-		// The scheduler does not know where a snapshot is.
-		node = cmp.Or(node, c.state.Flush.Node, c.state.Node)
-	}
-	return node, err
+	return consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
 }
 
 // run is Start and Finish in one step.
@@ -215,7 +211,9 @@ func (c Copy) Finish(ctx context.Context, env *step.Env) (step.Result, error) {
 	state := stateOf(pod)
 	switch {
 	case state.Terminated != nil:
-		c.state.Node = pod.Spec.NodeName
+		if c.Pass != mover.Flush {
+			c.state.Node = pod.Spec.NodeName
+		}
 		return c.handleExit(env, state.Terminated)
 	case state.Running != nil:
 		return c.progress(ctx, env, pod)

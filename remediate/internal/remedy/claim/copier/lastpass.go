@@ -183,3 +183,6 @@ func (s Standby) Forecast(planned time.Duration) time.Duration {
 	}
 	return max(planned, s.state.Forecast, jobStart)
 }
+
+// Measured returns how long the last pass should take, going by the movers before it. It is zero if they do not tell.
+func (s Standby) Measured() time.Duration { return s.state.Forecast }

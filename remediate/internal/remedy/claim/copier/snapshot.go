@@ -64,11 +64,16 @@ func (c Copy) OrCold(do step.Func) step.Func {
 	})
 }
 
+// CreateClone asks for the clone, on the node where its mover will run.
+func (c Copy) CreateClone(ctx context.Context, env *step.Env) (step.Result, error) {
+	return c.CreateCloneOn(ctx, env, c.state.Node)
+}
+
 // FinishClone is Finish for the mover that reads the clone. Only a mover that cannot start gives the snapshot up,
 // because any other failure would recur in a cold copy.
 func (c Copy) FinishClone(ctx context.Context, env *step.Env) (step.Result, error) {
-	if c.state.Cold {
-		return step.Skip()
+	if result, err := c.OrCold(c.CheckClone)(ctx, env); !result.Done || c.state.Cold {
+		return result, err
 	}
 	result, err := c.Finish(ctx, env)
 	if stillRunning := result.Again > 0; err != nil || result.Done || stillRunning {

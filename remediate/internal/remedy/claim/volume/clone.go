@@ -35,8 +35,8 @@ func (c *Claim) Clone(live *corev1.PersistentVolumeClaim, planID string, restore
 	return clone
 }
 
-// CreateClone asks for a volume with the snapshot's contents.
-func (m Move) CreateClone(ctx context.Context, env *step.Env) (step.Result, error) {
+// CreateCloneOn asks for a volume with the snapshot's contents, which a node can use.
+func (m Move) CreateCloneOn(ctx context.Context, env *step.Env, node string) (step.Result, error) {
 	live, err := m.Original(ctx, env)
 	if err != nil {
 		return step.Result{}, err
@@ -46,10 +46,8 @@ func (m Move) CreateClone(ctx context.Context, env *step.Env) (step.Result, erro
 		return step.Result{}, err
 	}
 	clone := m.Clone(live, env.Status.PlanID, status.RestoreSize)
-	if m.Snapshot.BindsAtOnce {
-		if err := m.placeBesideConsumer(ctx, env, clone); err != nil {
-			return step.Result{}, err
-		}
+	if m.Snapshot.BindsAtOnce && node != "" {
+		clone.Annotations[selectedNode] = node
 	}
 	if err := m.createHelper(ctx, env, clone); err != nil {
 		return step.Result{}, err
@@ -69,6 +67,15 @@ func (m Move) LiveClone(ctx context.Context, env *step.Env) (*corev1.PersistentV
 		_, err = m.snapshotStatus(ctx, env)
 	}
 	return clone, err
+}
+
+// CheckClone fails if the clone is gone. It also sees to it that its volume goes with it, should somebody else delete it.
+func (m Move) CheckClone(ctx context.Context, env *step.Env) (step.Result, error) {
+	clone, err := m.LiveClone(ctx, env)
+	if err == nil && m.Snapshot.Retains {
+		err = m.letGo(ctx, env, clone)
+	}
+	return step.SkipUnless(err)
 }
 
 // provisioner is the annotation by which the volume controller hands a claim to its provisioner.

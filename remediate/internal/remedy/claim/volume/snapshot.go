@@ -137,7 +137,9 @@ func (m Move) AwaitUsable(ctx context.Context, env *step.Env) (step.Result, erro
 		if result.Message += ": " + why; !env.Within(timer, errorTime) {
 			return step.Result{}, step.Failf("the snapshot of %s has failed: %s", m.Name, why)
 		}
-	case status.BoundVolumeSnapshotContentName == nil && !env.Within(timer, errorTime):
+	case status.BoundVolumeSnapshotContentName != nil:
+		delete(env.Timers, timer)
+	case !env.Within(timer, errorTime):
 		return step.Result{}, step.Failf("no snapshot controller has taken up the snapshot of %s in %s", m.Name, errorTime)
 	}
 	return result, nil

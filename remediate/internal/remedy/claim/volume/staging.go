@@ -58,16 +58,6 @@ func copySettings(helper, from *corev1.PersistentVolumeClaim) {
 	}
 }
 
-// placeBesideConsumer has a claim provisioned for the consumer's node. It is for a class that binds at once, and would pick any zone.
-// Provisioners follow this annotation in every binding mode.
-func (m Move) placeBesideConsumer(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
-	node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name)
-	if node != "" {
-		claim.Annotations[selectedNode] = node
-	}
-	return err
-}
-
 // CreateStaging creates the staging claim, which asks for the new volume.
 func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, error) {
 	live, err := m.pattern(ctx, env)
@@ -79,8 +69,11 @@ func (m Move) CreateStaging(ctx context.Context, env *step.Env) (step.Result, er
 		return step.Result{}, err
 	}
 	if m.BindsAtOnce {
-		if err := m.placeBesideConsumer(ctx, env, staging); err != nil {
+		// A class that binds at once would pick any zone. Provisioners follow this annotation in every binding mode.
+		if node, err := consumer.NodeOf(ctx, env.Client, m.Namespace, m.Name); err != nil {
 			return step.Result{}, err
+		} else if node != "" {
+			staging.Annotations[selectedNode] = node
 		}
 	}
 	if err := m.createHelper(ctx, env, staging); err != nil {
