@@ -14,6 +14,8 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 	. "github.com/onsi/gomega"
+
+	"github.com/helm-remediator/helm-remediator/e2e/csi"
 )
 
 const (
@@ -31,6 +33,8 @@ func TestCrashAtWrites(t *testing.T) {
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("E2E_SEED"), "1"), 10, 64)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred(), "E2E_SEED")
 
+	// The CSI driver would otherwise come and go with each run that needs it.
+	csi.UseOneNode(t)
 	scenarios := Scenarios()
 	tallies := make([]crashTally, len(scenarios))
 	t.Cleanup(func() { t.Log(crashTable(tallies)) })

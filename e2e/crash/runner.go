@@ -136,6 +136,9 @@ type Run struct {
 
 // Play runs the scenario with these crashes, and checks its outcome.
 func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
+	if s.Snapshots {
+		fixture.OfferSnapshots(t)
+	}
 	f := fixture.New(t, cmp.Or(s.Helm, harness.Helm3), harness.Options{})
 	c := &crasher{due: sets.New(crashes...)}
 	if s.Meddle != nil {

@@ -44,6 +44,8 @@ type Scenario struct {
 	Revisions int
 	// Rebinds lists the test cluster's provisioner in --rebind-drivers.
 	Rebinds bool
+	// Snapshots has the cluster offer fixture.ThinClass.
+	Snapshots bool
 	// Load is a writer's Service, followed by its claims.
 	Load []string
 	// Moves are the new names of the claims that get one.
@@ -92,7 +94,7 @@ func Scenarios() []Scenario {
 	}, {
 		Name: "back-from-abort", Allow: "migrate-pvc, recreate-service", Load: []string{"web", "data"},
 		From: charts.Data(provisioner.Shared, charts.RWO, charts.Service("peers")), To: charts.Data(provisioner.Shared, charts.RWX, charts.Service("peers", charts.Headless)),
-		Meddle: abortBeforeCutOver, EndsAs: v1alpha1.PhaseAborted,
+		Meddle: abortBefore("Cut over"), EndsAs: v1alpha1.PhaseAborted,
 		Check: func(f *fixture.Fixture) {
 			onOldClaim(f)
 			f.Expect(f.Service("peers").Spec.ClusterIP).NotTo(Equal("None"))
@@ -274,6 +276,22 @@ func Scenarios() []Scenario {
 		},
 		Begin: func(*fixture.Fixture) {}, Revisions: 1,
 		Check: func(f *fixture.Fixture) { f.Expect(f.Service("peers").Spec.ClusterIP).To(Equal("None")) },
+	}, {
+		Name: "snapshot-copy", Allow: "migrate-pvc", Snapshots: true, Load: []string{"web", "data"},
+		From: charts.Data(fixture.ThinClass, charts.RWO), To: charts.Data(provisioner.Shared, charts.RWX),
+		Check: func(f *fixture.Fixture) {
+			f.Expect(f.Remediations()[0].Status.Backups).To(HaveLen(1))
+			f.Expect(f.Claim("data").Status.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+			f.Expect(f.Story()).To(ContainElement(HavePrefix(v1alpha1.ReasonSnapshotTaken)))
+		},
+	}, {
+		Name: "back-from-snapshot", Allow: "migrate-pvc", Snapshots: true, Load: []string{"web", "data"},
+		From: charts.Data(fixture.ThinClass, charts.RWO), To: charts.Data(provisioner.Shared, charts.RWX),
+		Meddle: abortBefore("Copy and verify the snapshot"), EndsAs: v1alpha1.PhaseAborted,
+		Check: func(f *fixture.Fixture) {
+			onOldClaim(f)
+			f.Expect(f.Story()).To(ContainElement(fixture.Containing("from the snapshot of data")))
+		},
 	}}
 }
 
@@ -331,13 +349,15 @@ func migrateAndLoseClaim(f *fixture.Fixture, _ *Scenario) {
 	f.Kubectl("delete", "pvc", "data", "--ignore-not-found")
 }
 
-// abortBeforeCutOver sets spec.abort at the last moment, so that the write which would commit the plan meets a conflict.
-func abortBeforeCutOver(ctx context.Context, f *fixture.Fixture, w *fixture.Write) (*http.Response, error) {
-	if !w.Begins("Cut over") {
-		return nil, nil
+// abortBefore sets spec.abort at the last moment, so that the write which would begin a step meets a conflict.
+func abortBefore(step string) func(context.Context, *fixture.Fixture, *fixture.Write) (*http.Response, error) {
+	return func(ctx context.Context, f *fixture.Fixture, w *fixture.Write) (*http.Response, error) {
+		if !w.Begins(step) {
+			return nil, nil
+		}
+		rem := &v1alpha1.Remediation{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: w.Text("metadata", "name")}}
+		return nil, harness.Client.Patch(ctx, rem, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"abort":true}}`)))
 	}
-	rem := &v1alpha1.Remediation{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: w.Text("metadata", "name")}}
-	return nil, harness.Client.Patch(ctx, rem, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"abort":true}}`)))
 }
 
 // refuseNewClaim answers as a webhook would that lets the dry run pass, once the old claim has been deleted.

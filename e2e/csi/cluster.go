@@ -62,6 +62,16 @@ func UseOneNode(t testing.TB) *Cluster {
 	return use(t, false)
 }
 
+// InUse returns the cluster if a test uses it, or else nil.
+func InUse() *Cluster {
+	current.Lock()
+	defer current.Unlock()
+	if current.users == 0 {
+		return nil
+	}
+	return current.cluster
+}
+
 func use(t testing.TB, moreNodes bool) *Cluster {
 	t.Helper()
 	current.Lock()
@@ -146,10 +156,7 @@ func FilesOf(t testing.TB, volume *corev1.PersistentVolume) string {
 	if volume.Spec.CSI == nil {
 		return volume.Spec.Local.Path
 	}
-	current.Lock()
-	c := current.cluster
-	current.Unlock()
-	return c.Files(t, volume.Spec.CSI.VolumeHandle)
+	return InUse().Files(t, volume.Spec.CSI.VolumeHandle)
 }
 
 // SetUnreachable has a disk's attachments fail from now on, or work again.

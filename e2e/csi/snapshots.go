@@ -61,6 +61,12 @@ func (c *Cluster) NewSnapshotClass(t testing.TB, class SnapshotClass) string {
 // driver keeps a snapshot for as long as a volume made of it exists, so those are gone too.
 func (c *Cluster) ExpectNoSnapshots(t testing.TB, namespace string) {
 	t.Helper()
+	c.mu.Lock()
+	offered := c.stopSnapshotter != nil
+	c.mu.Unlock()
+	if !offered {
+		return
+	}
 	harness.Eventually(t, "the snapshots to go", func(g gomega.Gomega) {
 		var snapshots snapshotv1.VolumeSnapshotList
 		var contents snapshotv1.VolumeSnapshotContentList

@@ -37,7 +37,7 @@ type actor struct {
 var actors = []*actor{
 	repairByHand, putBackByHand, newerChart, revert, otherValues, harmlessChange, resume, scale, secondPlan, abort, crash,
 	deleteMover, deleteMoverPod, deleteStaging, deleteBackup, deleteSnapshot, deleteLease, deleteRemediation, deleteReplacement,
-	removeVolumeMark, removeHoldMark, readme, stream,
+	removeVolumeMark, removeHoldMark, readme, stream, deleteSnapshotOrClone, limitDowntime,
 }
 
 func always(*play, *view) bool { return true }
@@ -78,7 +78,10 @@ var scale = &actor{
 	name: "scale", gentle: true, weight: 2,
 	fits: func(s *scenario) bool { return s.replicas > 0 },
 	can:  func(p *play, v *view) bool { return v.objects[p.scenario.workload] != nil },
-	act: func(p *play, v *view, choice int) {
+	act: func(p *play, _ *view, choice int) {
+		// An upgrade that is under way would scale the workload up again, beside the pod that is on its way out.
+		p.WaitFor("attempted", p.fluxIsIdle)
+		v := p.look()
 		// Any size up to one more than the chart's, but the present one.
 		sizes := p.scenario.replicas + 2
 		size := (v.number(p.scenario.workload, "spec.replicas") + 1 + int64(choice/2)%(sizes-1)) % sizes
@@ -86,6 +89,11 @@ var scale = &actor{
 		p.scaleTo(size)
 	},
 }
+
+// limitDowntime sets the lowest limit that there is, which cuts most stops short here.
+var limitDowntime = &actor{name: "limit the downtime", fits: migrates, gentle: true, early: true, weight: 2, can: always, act: func(p *play, _ *view, _ int) {
+	p.Update(harness.Annotation(v1alpha1.MaxDowntimeAnnotation, "5s"))
+}}
 
 // secondPlan lets the other release get some way, or as far as it can, before the first goes on.
 var secondPlan = &actor{

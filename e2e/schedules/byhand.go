@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -118,7 +119,7 @@ func (p *play) snapshotOf(r ref) []object {
 	return list.Items
 }
 
-// helpers returns the plan's staging and backup claims, as long as a staging claim shows a migration under way.
+// helpers returns the plan's staging claims, clones and backup claims, as long as a staging claim shows a migration under way.
 func (p *play) helpers(v *view) (helpers []*corev1.PersistentVolumeClaim) {
 	staging := false
 	for _, claim := range v.claims {
@@ -157,7 +158,7 @@ func (p *play) settle(helpers []*corev1.PersistentVolumeClaim) {
 	}
 	for _, helper := range helpers {
 		volume := helper.Spec.VolumeName
-		if helper.Labels[v1alpha1.RoleLabel] != v1alpha1.RoleStaging && !inUse[volume] {
+		if helper.Labels[v1alpha1.RoleLabel] == v1alpha1.RoleBackup && !inUse[volume] {
 			continue
 		}
 		if volume != "" {
@@ -165,6 +166,11 @@ func (p *play) settle(helpers []*corev1.PersistentVolumeClaim) {
 			p.patch(p.volume(volume), `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 		}
 		p.delete(helper)
+	}
+	if p.scenario.snapshots {
+		for _, snapshot := range p.standing(&snapshotv1.VolumeSnapshotList{}, client.MatchingLabels{v1alpha1.PlanLabel: p.told.plan}) {
+			p.delete(snapshot)
+		}
 	}
 }
 

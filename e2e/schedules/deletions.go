@@ -128,6 +128,7 @@ func (p *play) standing(kind client.ObjectList, labels client.MatchingLabels) (f
 // delete does as kubectl does, and does not wait.
 func (p *play) delete(o client.Object) {
 	p.T.Helper()
+	p.deeds.removed = append(p.deeds.removed, o.GetName())
 	p.log = append(p.log, ">>> deleted "+o.GetName()+" "+o.GetAnnotations()[holdsAnnotation])
 	must(p.T, client.IgnoreNotFound(p.Client.Delete(p.T.Context(), o, client.PropagationPolicy(metav1.DeletePropagationBackground))))
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"testing"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
@@ -23,6 +25,8 @@ type deeds struct {
 	deleted ref
 	// retained is set once an actor has put a volume on Retain.
 	retained bool
+	// removed holds the names of the objects that an actor has deleted.
+	removed []string
 	// lateRevert is set by a revert that came once a cut-over had begun, which is documented to run to its end.
 	lateRevert bool
 }
@@ -32,13 +36,13 @@ func (d *deeds) stopped(workload ref) bool {
 }
 
 // noWriteLost looks for the records on the volume that the claim has. Under Stuck, any one volume will do.
-func noWriteLost(v *view, claim string, acknowledged harness.Report, stuck bool) error {
+func noWriteLost(t *testing.T, v *view, claim string, acknowledged harness.Report, stuck bool) error {
 	err := fmt.Errorf("claim %s has no volume", claim)
 	if volume := v.volumeOf(claim); volume != nil {
-		err = acknowledged.Verify(volume.Spec.Local.Path)
+		err = acknowledged.Verify(csi.FilesOf(t, volume))
 	}
 	for _, volume := range v.volumes {
-		if stuck && acknowledged.Verify(volume.Spec.Local.Path) == nil {
+		if stuck && err != nil && acknowledged.Verify(csi.FilesOf(t, volume)) == nil {
 			return nil
 		}
 	}

@@ -48,12 +48,12 @@ func TestNoWriteLost(t *testing.T) {
 		must(t, os.WriteFile(filepath.Join(v.volumes[volume].Spec.Local.Path, "records.log"), []byte(records), 0o600))
 	}
 	acknowledged := harness.Report{Acknowledged: []string{"a", "b"}}
-	g.Expect(noWriteLost(v, "data", acknowledged, false)).To(Succeed())
+	g.Expect(noWriteLost(t, v, "data", acknowledged, false)).To(Succeed())
 	bind(v, "data", "new")
-	g.Expect(noWriteLost(v, "data", acknowledged, false)).To(MatchError(ContainSubstring("1 of 2")))
-	g.Expect(noWriteLost(v, "data", acknowledged, true)).To(Succeed())
+	g.Expect(noWriteLost(t, v, "data", acknowledged, false)).To(MatchError(ContainSubstring("1 of 2")))
+	g.Expect(noWriteLost(t, v, "data", acknowledged, true)).To(Succeed())
 	delete(v.volumes, "old")
-	g.Expect(noWriteLost(v, "data", acknowledged, true)).NotTo(Succeed())
+	g.Expect(noWriteLost(t, v, "data", acknowledged, true)).NotTo(Succeed())
 }
 
 func TestNeverTwoWriters(t *testing.T) {

@@ -90,8 +90,27 @@ var statements = []statement{
 	{says(`Handed volume ([\w-]+) from OBJECT over to claim ([\w-]+)`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[4], m[1]) }},
 	{says(`Handing volume ([\w-]+) from claim [\w-]+/([\w-]+) over`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[2], m[1]) }},
 	{says(`Gave volume ([\w-]+) back to OBJECT`), func(_ *telling, v *view, m []string) error { return hasVolume(v, m[3], m[1]) }},
-	{says(`(claim|Job) [\w-]+/(\w+-[\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
-		return unless(v.objects[ref{claimKind, m[2]}] == nil && v.objects[ref{"Job", m[2]}] == nil, "it is there")
+	{says(`([Cc]laim|Job) [\w-]+/(\w+-[\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
+		kind := claimKind
+		if m[1] == "Job" {
+			kind = m[1]
+		}
+		return unless(v.objects[ref{kind, m[2]}] == nil, "it is there")
+	}},
+	{says(`Created (VolumeSnapshot) [\w-]+/([\w-]+) of`), func(_ *telling, v *view, m []string) error {
+		return unless(v.objects[ref{m[1], m[2]}] != nil, "it is missing")
+	}},
+	{says(`Created claim [\w-]+/([\w-]+) from the snapshot`), func(_ *telling, v *view, m []string) error {
+		return unless(v.claims[m[1]] != nil && v.claims[m[1]].Spec.DataSource != nil, "it is missing, or has no source")
+	}},
+	{says(`(VolumeSnapshot) [\w-]+/([\w-]+) is gone`), func(_ *telling, v *view, m []string) error {
+		return unless(v.objects[ref{m[1], m[2]}] == nil, "it is there")
+	}},
+	{says(`somebody else has deleted the (snapshot|clone) of`), func(t *telling, _ *view, m []string) error {
+		return unless(slices.ContainsFunc(t.deeds.removed, func(name string) bool { return strings.Contains(name, "-"+m[1]+"-") }), "no actor has")
+	}},
+	{says(`would have exceeded the max-downtime of (\w+)`), func(_ *telling, v *view, m []string) error {
+		return unless(v.release.Annotations[v1alpha1.MaxDowntimeAnnotation] == m[1], "that is not the limit")
 	}},
 	{says(`Recreated OBJECT with`), func(t *telling, v *view, m []string) error {
 		return unless(t.made(v.objects[ref{m[1], m[2]}]), "it is missing, or not the plan's")
@@ -183,7 +202,7 @@ func (t *telling) hasOldVolumes(v *view) (err error) {
 func (t *telling) nothingLeft(v *view) (err error) {
 	for name, live := range v.objects {
 		labels := live.GetLabels()
-		helper := labels[v1alpha1.RoleLabel] == v1alpha1.RoleMover || labels[v1alpha1.RoleLabel] == v1alpha1.RoleStaging
+		helper := slices.Contains([]string{v1alpha1.RoleMover, v1alpha1.RoleStaging, v1alpha1.RoleSnapshot, v1alpha1.RoleClone}, labels[v1alpha1.RoleLabel])
 		err = errors.Join(err, unless(!helper || labels[v1alpha1.PlanLabel] != t.plan, "%s is left", name))
 	}
 	for name, volume := range v.volumes {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/charts"
+	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
 	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
@@ -73,9 +74,9 @@ func (p *play) run(t *testing.T) {
 	}
 	p.outcome = cmp.Or(p.outcome, "not ended")
 	for service, claim := range p.scenario.writers {
-		p.broken("no acknowledged write is lost", noWriteLost(v, p.scenario.claimInUse(v, claim), reports[service], stuck))
+		p.broken("no acknowledged write is lost", noWriteLost(t, v, p.scenario.claimInUse(v, claim), reports[service], stuck))
 		if p.second != nil {
-			p.broken("no acknowledged write is lost", noWriteLost(v, sharedClaim, reports[service], stuck))
+			p.broken("no acknowledged write is lost", noWriteLost(t, v, sharedClaim, reports[service], stuck))
 		}
 	}
 	p.broken("never two writers", neverTwoWriters(stopWatching(), func(claim string) int64 {
@@ -87,6 +88,10 @@ func (p *play) run(t *testing.T) {
 	p.broken(carriedOut, p.isCarriedOut())
 	p.broken("a newer revision is never reverted", newerRevisionStands(v, &p.deeds))
 	p.broken("no consumer is left stopped without Stuck", noConsumerLeftStopped(v, p.scenario, &p.deeds, stuck))
+	// A clone that an actor has retained holds its snapshot.
+	if p.scenario.snapshots && !stuck && !p.deeds.retained {
+		csi.InUse().ExpectNoSnapshots(t, p.Target)
+	}
 }
 
 func (p *play) broken(invariant string, err error) {
@@ -96,6 +101,9 @@ func (p *play) broken(invariant string, err error) {
 }
 
 func (p *play) setUp(t *testing.T) {
+	if p.scenario.snapshots {
+		fixture.OfferSnapshots(t)
+	}
 	s, f := new(*p.scenario), fixture.New(t, p.helm, harness.Options{})
 	if p.scenario = s; s.localise != nil {
 		s.localise(s, f)

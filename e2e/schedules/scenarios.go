@@ -33,11 +33,13 @@ type scenario struct {
 	writers map[string]string
 	// migrates and recreates say what the plan makes.
 	migrates, recreates bool
+	// snapshots has the claim begin in fixture.ThinClass, and so be copied from a snapshot.
+	snapshots bool
 	// rebinds has the claim keep its volume.
 	rebinds bool
 	// moves is set if the blocker is a claim whose data goes to the heir.
 	moves bool
-	// viewed is the blocker's kind, if that is not among viewedKinds.
+	// viewed is a kind that matters and is not among viewedKinds, such as the blocker's.
 	viewed schema.GroupVersionKind
 	// localise fits a copy of the scenario to one release, before its install. prepare comes after that.
 	localise func(*scenario, *fixture.Fixture)
@@ -69,7 +71,7 @@ var (
 	db  = ref{"StatefulSet", "db"}
 )
 
-var scenarios = slices.Concat(refusals, stalls, moves)
+var scenarios = slices.Concat(refusals, stalls, moves, []*scenario{snapshotCopy})
 
 var refusals = []*scenario{{
 	name: "migrate-pvc", writes: 100, migrates: true,
@@ -149,13 +151,17 @@ func (c commit) stampPods(workload, name string) string {
 	return charts.Edited(c.stamp(workload, name), "metadata: {labels:", fmt.Sprintf("metadata: {annotations: {edition: '%s'}, labels:", valued(c.edition/2)))
 }
 
-func (c commit) widenedClaim() []string {
+func (c commit) widenedClaim() []string { return c.widenedClaimOf(provisioner.Shared) }
+
+// widenedClaimOf has the claim begin in a class.
+func (c commit) widenedClaimOf(class string) []string {
 	claims := []string{"data"}
 	if c.shared {
 		claims = append(claims, sharedClaim)
 	}
 	writer := charts.Edited(harness.Writer("web", claims...), "spec:\n  selector: {matchLabels", "spec:\n  replicas: 1\n  strategy: {type: Recreate}\n  selector: {matchLabels")
-	return []string{c.stamp(charts.SharedClaim("data", c.pick(charts.RWO, charts.RWX)), "data"), c.stampPods(lingering(writer), "web")}
+	claim := harness.Claim("data", c.pick(class, provisioner.Shared), c.pick(charts.RWO, charts.RWX), "1Gi")
+	return []string{c.stamp(claim, "data"), c.stampPods(lingering(writer), "web")}
 }
 
 func (c commit) statefulSet(replicas int) string {

@@ -9,11 +9,15 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/helm-remediator/helm-remediator/e2e/csi"
 )
 
 // TestSchedules plays a fixed sample, or E2E_SCHEDULES schedules from the seed E2E_SEED on.
 func TestSchedules(t *testing.T) {
 	t.Parallel()
+	// The CSI driver would otherwise come and go with each run that needs it.
+	csi.UseOneNode(t)
 	var table tally
 	t.Cleanup(func() { t.Log(table.String()) })
 	for _, s := range chosen(t) {
