@@ -14,7 +14,8 @@
 // The rest extends these proofs to other cases, and each file gives its own reasoning:
 //
 //   - A witness lets the stamps of a snapshot's clone stand for the source's.
-//   - A remote manifest, or the seal of a mover that stands by, spares the final pass a walk of the target.
+//   - A remote manifest spares the final pass a walk of a target on the network.
+//   - The seal of a mover that stands by does that for a local target, as long as a watch shows that nobody has touched it.
 //   - Following a rename moves the copy together with its records. It proves nothing by itself.
 //   - Checkpoints keep the proofs of a final pass that is ended early.
 package transfer

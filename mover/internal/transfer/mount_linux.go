@@ -35,3 +35,9 @@ func ifMountedWith(dir, reason string, options ...string) string {
 	}
 	return ""
 }
+
+// isWholeFileSystem reports whether the volume is known to be the top of its file system, and not a directory in it.
+func isWholeFileSystem(v *volume) bool {
+	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (skip, stop bool) { return mount.Mountpoint != v.dir, false })
+	return err == nil && len(mounts) > 0 && !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Root != "/" })
+}

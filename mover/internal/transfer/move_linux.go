@@ -115,7 +115,7 @@ func (m *mover) run(ctx context.Context, opts Options) (err error) {
 	if err := m.warm(ctx); err != nil {
 		return err
 	}
-	m.seal.set(m.dst)
+	m.seal.set(ctx, m)
 	return nil
 }
 

@@ -1,41 +1,44 @@
 package transfer
 
-import "sync/atomic"
+import (
+	"context"
+	"sync/atomic"
+)
 
-// seal spares the final pass of a Standby mover a walk of the target. Like a remote manifest, it relies on the mover being
-// the only one to write there. It holds if:
+// seal spares the final pass of a Standby mover a walk of the target. It holds if:
 //
-//   - The warm pass has just found every proven copy unchanged, and each proven directory with exactly the source's names.
+//   - The warm pass has found each proven directory with exactly the source's names.
 //   - The mover has kept the target's lock since, so no other mover has worked on it.
-//   - The manifest and the top directory have the same stamps. The kubelet changes those when it applies an fsGroup.
+//   - A watch has found every proven copy with the manifest's stamp, and has had no event since.
 //
 // A nil seal never holds.
 type seal struct {
-	// locked is the warm pass's open target. A pass that has been given up on may still set it.
-	locked atomic.Pointer[volume]
-	stamps [2]stamp
+	// A pass that has been given up on may still set this.
+	kept atomic.Pointer[keptTarget]
 }
 
-// sealedStamps returns zeros for what it cannot read.
-func sealedStamps(dst *volume) (stamps [2]stamp) {
-	for i, path := range []string{top, manifestFile} {
-		now, _ := dst.lstat(path)
-		stamps[i] = now.stamp()
-	}
-	return stamps
+// keptTarget is the warm pass's open target.
+type keptTarget struct {
+	volume
+	watch *watch
+}
+
+func (k *keptTarget) close() {
+	k.watch.close()
+	k.volume.close()
 }
 
 // set takes the target's descriptor, and with that its lock.
-func (s *seal) set(dst *volume) {
+func (s *seal) set(ctx context.Context, m *mover) {
 	if s == nil {
 		return
 	}
-	s.stamps = sealedStamps(dst)
-	// A change within the same tick would not show.
-	awaitTick()
-	kept := *dst
-	dst.fd = -1
-	s.locked.Store(&kept)
+	kept := &keptTarget{volume: *m.dst}
+	if m.unreliable == "" && !m.remoteManifest {
+		kept.watch = watchCopies(ctx, m.dst, watchBudget(), m.meter)
+	}
+	m.dst.fd = -1
+	s.kept.Store(kept)
 }
 
 // open hands the lock on to the final pass, and reports whether the seal has held.
@@ -43,7 +46,7 @@ func (s *seal) open(dst *volume) bool {
 	if s == nil {
 		return false
 	}
-	kept := s.locked.Swap(nil)
+	kept := s.kept.Swap(nil)
 	if kept == nil {
 		return false
 	}
@@ -52,11 +55,11 @@ func (s *seal) open(dst *volume) bool {
 		return false
 	}
 	dst.fd, kept.fd = kept.fd, dst.fd
-	return s.stamps[1] != stamp{} && s.stamps == sealedStamps(dst)
+	return kept.watch.wasQuiet()
 }
 
 func (s *seal) release() {
-	if kept := s.locked.Swap(nil); kept != nil {
+	if kept := s.kept.Swap(nil); kept != nil {
 		kept.close()
 	}
 }

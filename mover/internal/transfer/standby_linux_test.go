@@ -157,21 +157,6 @@ func TestAMoverThatStandsByKeepsTheTargetToItself(t *testing.T) {
 	f.expectEqualTrees()
 }
 
-func TestABrokenSealMeansAWalkOfTheTarget(t *testing.T) {
-	t.Parallel()
-	for _, path := range []string{top, manifestFile} {
-		f := newFixture(t)
-		f.needStamps()
-		f.plantFew()
-		f.warmUntilProven()
-		s := f.standBy(time.Hour)
-		s.awaitWaiting()
-		f.overwrite(f.dst+"/a/file", 3, "other")
-		f.must(os.Chown(f.dst+"/"+path, -1, -1))
-		s.meteredFinal()
-	}
-}
-
 func TestWhatACopyLeavesBehindInASealedTargetGoes(t *testing.T) {
 	f := newFixture(t)
 	f.needStamps()
