@@ -81,7 +81,7 @@ func TestACloneProvesWhatWasFlushed(t *testing.T) {
 			if kind == "xfs" {
 				// Only a log that has been replayed allows a new UUID.
 				f.must(unix.Unmount(clone.mountClone("rw"), 0))
-				f.exec("xfs_admin", "-U", "generate", clone.file)
+				f.exec("xfs_db", "-x", "-c", "uuid generate", clone.file)
 			}
 			f.Expect(f.warmFrom(clone.mountClone("ro"), witness)).To(And(HaveField("FullCompare", ""), HaveField("CopiedFiles", BeEquivalentTo(1))))
 
@@ -159,7 +159,7 @@ func TestProofsHoldOnlyForTheFileSystemThatWasFlushed(t *testing.T) {
 	if !inOwnMounts(t) {
 		return
 	}
-	for kind, newUUID := range map[string][]string{"ext4": {"debugfs", "-w", "-R", "ssv uuid random"}, "xfs": {"xfs_admin", "-U", "generate"}} {
+	for kind, newUUID := range map[string][]string{"ext4": {"debugfs", "-w", "-R", "ssv uuid random"}, "xfs": {"xfs_db", "-x", "-c", "uuid generate"}} {
 		t.Run(kind, func(t *testing.T) {
 			f, disk := onImage(t, kind)
 			witness := f.witness()
