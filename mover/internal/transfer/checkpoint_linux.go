@@ -59,7 +59,7 @@ func (r *round) checkpoint(ctx context.Context, fd int) (took time.Duration, err
 		order := comparePaths(old.path, string(fresh.path))
 		takeOld, takeFresh := hasOld && (!hasFresh || order <= 0), hasFresh && (!hasOld || order >= 0)
 		if takeOld && (!takeFresh || fresh.dst == stamp{}) {
-			merged.add(string(old.path), old.record)
+			merged.add(string(old.path), r.lasting(old.record))
 		} else {
 			merged.add(string(fresh.path), fresh.record)
 		}
@@ -79,4 +79,13 @@ func (r *round) checkpoint(ctx context.Context, fd int) (took time.Duration, err
 		return took, err
 	}
 	return took, merged.commit(r.dst)
+}
+
+// lasting drops the digest of a copy that this round has renamed. The round may have patched it within the same clock tick,
+// and its stamp would not show that.
+func (r *round) lasting(known record) record {
+	if !(meta{Ctime: known.dst.ctime}).changedBefore(r.began.Add(-maxTick).UnixNano()) {
+		known.digest = digest{}
+	}
+	return known
 }

@@ -94,7 +94,7 @@ func (m *mover) compareDigest(ctx context.Context, src inode, known digest) erro
 
 // digestOfCopy returns the digest that a record has of a copy, if the copy is known to be untouched since.
 func (m *mover) digestOfCopy(r *record, dst meta) digest {
-	if m.remoteManifest || m.keepsDigests && r.dst == dst.stamp() {
+	if m.keepsDigests && r.dst == dst.stamp() {
 		return r.digest
 	}
 	return digest{}

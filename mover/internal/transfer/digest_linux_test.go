@@ -3,6 +3,7 @@ package transfer
 import (
 	"os"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
@@ -91,4 +92,55 @@ func TestNoDigestStandsForACopyThatWasTouched(t *testing.T) {
 			f.expectEqualTrees()
 		})
 	}
+}
+
+func TestNoDigestStandsForATouchedCopyOnTheNetwork(t *testing.T) {
+	t.Parallel()
+	if !inOwnMounts(t) {
+		return
+	}
+	for name, change := range map[string]func(f *fixture){
+		"warm pass": func(f *fixture) { f.run(protocol.Warm) },
+		"chmod":     func(f *fixture) { f.must(os.Chmod(f.src+"/dir/large", 0o600)) },
+		"rename":    func(f *fixture) { f.mv("dir/large", "dir/renamed") },
+		"full":      func(f *fixture) { f.serve(f.src, netfs.Traits{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t)
+			f.write(f.src+"/dir/large", noise(1, minPatchSize))
+			f.serve(f.dst, netfs.Traits{})
+			f.run(protocol.Warm)
+			f.overwrite(f.dst+"/dir/large", 3, "other")
+			f.remount()
+			change(f)
+			f.run(protocol.Final)
+			f.expectEqualTrees()
+		})
+	}
+}
+
+func TestACheckpointKeepsNoDigestOfACopyThatWasJustRenamed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.needStamps()
+	f.write(f.src+"/large", noise(1, minPatchSize))
+	f.warmUntilProven()
+	f.mv("large", "renamed")
+
+	src, srcErr := openVolume("source", f.src)
+	dst, err := openVolume("target", f.dst)
+	f.must(srcErr, err)
+	defer src.close()
+	defer dst.close()
+	r := &round{mover: &mover{src: src, dst: dst, meter: &meter{}, keepsDigests: true}, began: time.Now(), manifest: openManifest(dst)}
+	defer r.close()
+	r.draft, err = draftManifest(noOrigin)
+	f.must(err, r.draft.flush(), r.followRenames(t.Context()))
+	f.Expect(r.manifest.read().find("renamed").digest).NotTo(BeZero())
+	_, err = r.checkpoint(t.Context(), dst.fd)
+	f.must(err)
+	stored := openManifest(dst)
+	defer stored.close()
+	f.Expect(stored.read().find("renamed").digest).To(BeZero())
 }

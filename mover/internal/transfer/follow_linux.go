@@ -58,7 +58,7 @@ func (d *departure) parked() string { return parkingDir + "/" + strconv.FormatIn
 // park takes a copy from its old path. It reports false if it cannot, and the entry is then copied as any new one is.
 func (r *round) park(d *departure) bool {
 	r.meter.add(copying, 1)
-	old, err := r.dst.lstat(d.from)
+	old, err := freshStat(r.dst.fd, d.from)
 	switch {
 	case err != nil, d.kind == dirRecord && !old.isDir(), d.kind != dirRecord && !old.isFile():
 		return false
@@ -93,7 +93,7 @@ func (r *round) place(ctx context.Context, d *departure) error {
 	}
 	r.meter.add(copying, 1)
 	// The mover's own rename does not void the digest.
-	now, err := r.dst.lstat(d.to)
+	now, err := freshStat(r.dst.fd, d.to)
 	d.src.ctime, d.dst = 0, now.stamp()
 	if err != nil {
 		return r.dst.failed("read", d.to, err)

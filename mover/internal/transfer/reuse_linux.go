@@ -35,17 +35,17 @@ func awaitTick() {
 
 // setAttributes is copyAttributes for a copy whose digest may be known. The mover's own change does not void that.
 func (r *round) setAttributes(j job) error {
-	if j[0].Digest == (digest{}) || r.remoteManifest {
+	if j[0].Digest == (digest{}) {
 		return r.copyAttributes(j)
 	}
-	before, err := r.dst.lstat(j.path())
+	before, err := freshStat(r.dst.fd, j.path())
 	if err == nil {
 		err = r.copyAttributes(j)
 	}
 	if err != nil || before.stamp() != j[0].Dst.stamp() {
 		return err
 	}
-	after, err := r.dst.lstat(j.path())
+	after, err := freshStat(r.dst.fd, j.path())
 	j[0].Dst.Ctime = after.Ctime
 	return err
 }

@@ -98,7 +98,7 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (verified, error) {
 			return verified{}, err
 		}
 	}
-	if !m.remoteManifest && dst.stamp() != j[0].Dst.stamp() {
+	if dst.stamp() != j[0].Dst.stamp() {
 		c.known = digest{}
 	}
 	sum, err := m.compare(ctx, src, dst, c)
