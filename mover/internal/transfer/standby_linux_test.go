@@ -141,8 +141,8 @@ func (s *standing) meteredFinal() (report protocol.Report, unproven int64) {
 	return *reply.Report, reply.Progress.BytesTotal
 }
 
+// This test runs alone, because another test's child could close the manifest late, between its fork and exec.
 func TestAMoverThatStandsByKeepsTheTargetToItself(t *testing.T) {
-	t.Parallel()
 	f := newFixture(t)
 	f.needStamps()
 	f.plantFew()

@@ -41,6 +41,9 @@ func (f *fixture) scribble() {
 	}
 }
 
+// formatWatchableTarget gives the target a file system of its own, on which only directories need watches.
+func (f *fixture) formatWatchableTarget() { f.format("ext4", f.dst, 32<<30) }
+
 // standbyFinal measures the last pass of a mover that stands by.
 func (f *fixture) standbyFinal(s samples, name string, change func()) float64 {
 	f.awaitMinAge()
@@ -60,6 +63,7 @@ func (f *fixture) standbyFinal(s samples, name string, change func()) float64 {
 // BenchmarkFinalAgainstFind has a baseline that reads each entry's metadata on the source, which no last pass can do without.
 func BenchmarkFinalAgainstFind(b *testing.B) {
 	f, s := newFixture(b), samples{}
+	f.formatWatchableTarget()
 	f.fill(benchFiles(50_000), 0)
 	f.reclaim = true
 	for b.Loop() {
@@ -76,6 +80,7 @@ func BenchmarkFinalAgainstFind(b *testing.B) {
 
 func BenchmarkFinalAfterARename(b *testing.B) {
 	f, s := newFixture(b), samples{}
+	f.formatWatchableTarget()
 	whole, name := f.src, "0"
 	f.src += "/" + name
 	f.fill(benchFiles(50_000), 0)
