@@ -165,8 +165,8 @@ install_gluster() {
 }
 
 install_xfs() {
-  debian xfs xfsprogs=6.1.0 libblkid1 libinih1 liburcu8 libuuid1
-  wrap xfs sbin/mkfs.xfs
+  debian xfs xfsprogs=6.1.0 libblkid1 libinih1 liburcu8 libuuid1 libedit2 libtinfo6 libbsd0 libmd0
+  wrap xfs sbin/mkfs.xfs usr/sbin/xfs_db
 }
 
 ensure() {
