@@ -37,6 +37,8 @@ func TestOnlyProgressIsNews(t *testing.T) {
 
 func TestDeadKubeletInTheFinalCopyHitsTheLimit(t *testing.T) {
 	r := migrating(t)
+	// Without a limit of its own, the stop would be tried again long before the step's limit.
+	r.release.Update(apitest.Annotation(v1alpha1.MaxDowntimeAnnotation, "2h"))
 	before := r.claim()
 	r.runToCopy("data", "final")
 	for work := range 3 {

@@ -162,6 +162,15 @@ func TestCacheThatLagsHidesNoPlan(t *testing.T) {
 	r.Expect(inspect.Remediations(t.Context(), r.ns.Client, r.release.Key)).To(HaveLen(2))
 }
 
+func TestPlanThatTheCacheCannotShowIsFound(t *testing.T) {
+	r := failedService(t)
+	r.reconcile()
+	r.restartBlind()
+	r.approve(r.plan().Status.PlanID)
+	r.release.Upgrade(withAddress)
+	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseSuperseded), HaveField("ReleaseRecovered", true)), "its approval lapses")
+}
+
 func TestStandstillsShareAListingUntilOneStarts(t *testing.T) {
 	r := newRig(t)
 	r.reconciler.Concurrent = 4

@@ -81,6 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	s := r.stagesFor(p, m)
 	ctx = ctrl.LoggerInto(ctx, mask.Logger(ctrl.LoggerFrom(ctx), m.cluster.Mask))
+	m.roster.doubted = m.roster.doubted || r.shard.MayMissOthers()
 	ours, err := r.read(ctx, s, &m.roster)
 	if ours {
 		err = s.run(ctx)

@@ -23,6 +23,8 @@ type roster struct {
 	names sets.Set[string]
 	// doubted has the next read made by a list.
 	doubted bool
+	// approvals are those that the release had when they last led to a list.
+	approvals [2]string
 }
 
 func (r *roster) note(name string) {
@@ -52,6 +54,14 @@ func (r *roster) read(ctx context.Context, c client.Reader, key client.ObjectKey
 	if hr != nil && mayHaveOthers(policy.Subject{Release: hr, Remediations: all}) {
 		return r.list(ctx, c, key)
 	}
+	// The approved plan may have stayed behind in another shard, and its approval must lapse all the same.
+	if hr != nil && approvalsOf(hr) != r.approvals && !slices.ContainsFunc(all, func(rem *v1alpha1.Remediation) bool { return policy.Approves(hr, rem.Status.PlanID) }) {
+		all, err := r.list(ctx, c, key)
+		if err == nil {
+			r.approvals = approvalsOf(hr)
+		}
+		return all, err
+	}
 	return all, nil
 }
 
@@ -60,7 +70,7 @@ func (r *roster) list(ctx context.Context, c client.Reader, key client.ObjectKey
 	if err != nil {
 		return nil, err
 	}
-	*r = roster{}
+	r.names, r.doubted = nil, false
 	for _, rem := range all {
 		r.note(rem.Name)
 	}

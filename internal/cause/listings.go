@@ -12,10 +12,15 @@ const (
 	minShared     = 100
 	lifePerObject = 20 * time.Millisecond
 	maxLife       = time.Minute
+	// maxKept bounds the objects in all listings together, since each identity has its own.
+	maxKept = 20_000
 )
 
 // Listings keeps the listings of large namespaces for a short time. The zero value is ready, and several looks may use it at once.
-type Listings struct{ kept sync.Map }
+type Listings struct {
+	mu   sync.Mutex
+	kept map[listingKey]*namespace
+}
 
 // Share is a look's access to Listings. With the zero value, the look reads everything itself.
 type Share struct {
@@ -34,8 +39,9 @@ func (s Share) find(name string, after, now time.Time) *namespace {
 	if s.Listings == nil {
 		return nil
 	}
-	kept, _ := s.Listings.kept.Load(listingKey{s.Viewer, name})
-	if ns, ok := kept.(*namespace); ok && ns.begun.After(after) && now.Sub(ns.begun) < ns.life() {
+	s.Listings.mu.Lock()
+	defer s.Listings.mu.Unlock()
+	if ns := s.Listings.kept[listingKey{s.Viewer, name}]; ns != nil && ns.begun.After(after) && now.Sub(ns.begun) < ns.life() {
 		return ns
 	}
 	return nil
@@ -46,14 +52,32 @@ func (s Share) offer(ns namespace) {
 	if s.Listings == nil || ns.size < minShared || ns.partial {
 		return
 	}
-	key := listingKey{s.Viewer, ns.name}
+	l, key := s.Listings, listingKey{s.Viewer, ns.name}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if older := l.kept[key]; older != nil && older.begun.After(ns.begun) {
+		return
+	}
+	delete(l.kept, key)
+	total := ns.size
+	for _, other := range l.kept {
+		total += other.size
+	}
+	if total > maxKept && len(l.kept) > 0 {
+		return
+	}
+	if l.kept == nil {
+		l.kept = map[listingKey]*namespace{}
+	}
 	ns.borrowed = true
-	s.Listings.kept.Store(key, &ns)
+	l.kept[key] = &ns
 	// The timer must not refer to the listing, which a newer one may replace long before.
-	begun, life := ns.begun, ns.life()
-	time.AfterFunc(life, func() {
-		if kept, ok := s.Listings.kept.Load(key); ok && kept.(*namespace).begun.Equal(begun) {
-			s.Listings.kept.CompareAndDelete(key, kept)
+	begun := ns.begun
+	time.AfterFunc(ns.life(), func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if kept := l.kept[key]; kept != nil && kept.begun.Equal(begun) {
+			delete(l.kept, key)
 		}
 	})
 }

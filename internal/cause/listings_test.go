@@ -67,6 +67,17 @@ func TestLooksShareTheListingOfALargeNamespace(t *testing.T) {
 	}
 }
 
+func TestListingsAreBoundedAndNeverGoBackInTime(t *testing.T) {
+	g, all := NewWithT(t), &Listings{}
+	for viewer := range 5 {
+		Share{all, viewer}.offer(namespace{name: "shop", size: maxKept / 2, begun: now})
+	}
+	g.Expect(all.kept).To(HaveLen(2))
+	first := Share{all, 0}
+	first.offer(namespace{name: "shop", size: minShared, begun: now.Add(-time.Second)})
+	g.Expect(first.find("shop", time.Time{}, now).begun).To(Equal(now))
+}
+
 func TestLookReadsStorageOnceAndWeighsOnlyARetry(t *testing.T) {
 	g := NewWithT(t)
 	listsOf := func(s scene) []string {

@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,30 +27,39 @@ const maxByName = 16
 // Replicas returns the replicas that a StatefulSet should have, lowest ordinal first.
 func Replicas(ctx context.Context, c client.Reader, set *appsv1.StatefulSet) ([]Replica, error) {
 	replicas, selector := make([]Replica, ptr.Deref(set.Spec.Replicas, 1)), labels.SelectorFromSet(set.Spec.Selector.MatchLabels)
-	listed := map[string]*corev1.Pod{}
-	if len(replicas) > maxByName {
-		var pods corev1.PodList
-		if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
-			return nil, err
-		}
-		for i := range pods.Items {
-			listed[pods.Items[i].Name] = &pods.Items[i]
+	for i := range replicas {
+		replicas[i].Name = fmt.Sprintf("%s-%d", set.Name, FirstOrdinal(set)+i)
+	}
+	if len(replicas) <= maxByName {
+		// A plan asks only for the right to list pods, so it must do without the right to get them.
+		if err := getReplicas(ctx, c, set.Namespace, selector, replicas); !apierrors.IsForbidden(err) {
+			return replicas, err
 		}
 	}
+	var pods corev1.PodList
+	if err := c.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, err
+	}
+	listed := map[string]*corev1.Pod{}
+	for i := range pods.Items {
+		listed[pods.Items[i].Name] = &pods.Items[i]
+	}
 	for i := range replicas {
-		name := fmt.Sprintf("%s-%d", set.Name, FirstOrdinal(set)+i)
-		replicas[i] = Replica{name, listed[name]}
-		if len(replicas) > maxByName {
-			continue
-		}
+		replicas[i].Pod = listed[replicas[i].Name]
+	}
+	return replicas, nil
+}
+
+func getReplicas(ctx context.Context, c client.Reader, namespace string, selector labels.Selector, replicas []Replica) error {
+	for i := range replicas {
 		pod := &corev1.Pod{}
-		if found, err := Find(ctx, c, set.Namespace, name, pod); err != nil {
-			return nil, err
+		if found, err := Find(ctx, c, namespace, replicas[i].Name, pod); err != nil {
+			return err
 		} else if found && selector.Matches(labels.Set(pod.Labels)) {
 			replicas[i].Pod = pod
 		}
 	}
-	return replicas, nil
+	return nil
 }
 
 // Ready reports whether the replica has a pod that is Ready, and is not being deleted.

@@ -103,7 +103,8 @@ func readByName(ctx context.Context, c client.Reader, ref Ref, known []int) (*Hi
 			h.records = append(h.records, r)
 		}
 	}
-	if version > 0 && !h.hasDeployed() {
+	// A deployed revision with no neighbour may lie below a gap.
+	if alone := len(h.records) == 1; version > 0 && !h.hasDeployed() || alone && h.hasDeployed() {
 		return nil, nil
 	}
 	return h, nil

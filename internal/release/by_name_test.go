@@ -97,10 +97,6 @@ func TestNamesFindWhatAListFinds(t *testing.T) {
 		for version := range min(recorded, 1+random.IntN(5)) {
 			byName.Known = append(byName.Known, recorded-version)
 		}
-		if lone := h.secrets[0].Labels; lone["version"] == strconv.Itoa(recorded) && lone["status"] == "deployed" && h.last > recorded+1 {
-			// Only the list that is made before any change finds revisions beyond a gap, if Flux knows of nothing but the deployed one.
-			continue
-		}
 		if oldest := h.secrets[0].Labels; oldest["status"] == "superseded" {
 			// Flux keeps the revision that it would roll back to.
 			version, _ := strconv.Atoi(oldest["version"])

@@ -3,6 +3,7 @@ package ownership
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/helm-remediator/helm-remediator/controller/internal/cache"
@@ -43,6 +44,12 @@ func (s Shard) Label(obj metav1.Object, release *helmv2.HelmRelease) {
 		}
 	}
 	obj.SetLabels(all)
+}
+
+// MayMissOthers reports whether the selector asks for a label that another installation would not give its Remediations.
+func (s Shard) MayMissOthers() bool {
+	requirements, _ := s.Selector.Requirements()
+	return slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() != shardLabel })
 }
 
 // Relabel keeps Remediations in their release's shard, or hands them over to it.

@@ -47,7 +47,7 @@ func (p Placement) Disclosure() (text string, costs []string) {
 		costs = []string{"mover's account " + p.Account}
 	}
 	if !p.Root && !p.Block && p.User != nil {
-		text += fmt.Sprintf(" The mover runs as user %d, so a file of another user makes the plan fail.", *p.User)
+		text += fmt.Sprintf(" For as long as root is refused, the mover runs as user %d, and a file of another user makes the plan fail.", *p.User)
 	}
 	return text + p.labelNotes(), costs
 }
