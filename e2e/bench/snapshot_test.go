@@ -12,9 +12,12 @@ import (
 )
 
 // snapshots measures the two stops on a driver that allows no warm copy, at two sizes, beside one cold copy.
-func (b *bench) snapshots(t *testing.T) {
-	class := benchDisk
-	class.Driver, class.Thin = "topolvm.io", true
+// The test driver takes the name of a real one that attaches its volumes, or of one that does not.
+func (b *bench) snapshots(t *testing.T, attaches bool) {
+	class, volumes := benchDisk, "attached"
+	if class.Driver, class.Thin = "linstor.csi.linbit.com", true; !attaches {
+		class.Driver, class.Unattached, volumes = "topolvm.io", true, "unattached"
+	}
 	csi.Use(t).NewSnapshotClass(t, csi.SnapshotClass{Driver: class.Driver})
 	var firsts, seconds []benchSamples
 	for _, data := range []benchFiles{b.files(256<<20, 12_500), b.files(1<<30, 50_000)} {
@@ -29,7 +32,7 @@ func (b *bench) snapshots(t *testing.T) {
 				first.add(c.outages[0].Seconds())
 				second.add(c.outages[1].Seconds())
 			}
-			name := "Copy from a snapshot, " + data.String()
+			name := "Copy from a snapshot, " + volumes + ", " + data.String()
 			b.report(t, benchRow{name: name + ", first stop", unit: "s", ours: first, against: "Restart", baseline: restart})
 			c.finish(name+", second stop", second, benchRow{against: "Restart", baseline: restart})
 			c.Annotate(v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot)
@@ -40,7 +43,7 @@ func (b *bench) snapshots(t *testing.T) {
 	}
 	if len(firsts) == 2 {
 		b.report(t,
-			benchRow{name: "First stop with four times the data", unit: "s", ours: firsts[1], against: "The smaller volume", baseline: firsts[0]},
-			benchRow{name: "Second stop with four times the data", unit: "s", ours: seconds[1], against: "The smaller volume", baseline: seconds[0]})
+			benchRow{name: "First stop with four times the data, " + volumes, unit: "s", ours: firsts[1], against: "The smaller volume", baseline: firsts[0]},
+			benchRow{name: "Second stop with four times the data, " + volumes, unit: "s", ours: seconds[1], against: "The smaller volume", baseline: seconds[0]})
 	}
 }

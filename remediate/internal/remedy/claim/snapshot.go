@@ -113,6 +113,11 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 	}
 	c.Snapshot.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
 	c.Snapshot.Retains = ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain
+	var driver storagev1.CSIDriver
+	if _, err := kube.Find(ctx, d.Client, "", c.driver(), &driver); step.IgnoreFinal(err) != nil {
+		return err
+	}
+	c.Snapshot.Attaches = ptr.Deref(driver.Spec.AttachRequired, true)
 	if !d.OtherIdentity {
 		if missing, err := kube.Missing(ctx, d.Client, volume.Snapshots.In(c.Namespace).Needs("get", "create", "delete")); err != nil {
 			return err

@@ -161,6 +161,7 @@ const (
 	removeClone
 	launchStandby
 	beforeStop
+	holdOld
 	fence
 	launchLast
 	transfer
