@@ -6,7 +6,7 @@
 #   topics.sh run TOPICS RUN [FLAG...]      runs them one after the other, inside it
 #
 # TOPICS are separated by spaces or commas; none means all. A topic with no test that RUN matches is left out.
-# RUN is a regular expression, or @main for the tests in main-paths.txt, or @rest for all others.
+# RUN is a regular expression, or @main for the tests in main-paths.txt, or @rest for all others but those in outside-ci.txt.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,20 +24,20 @@ fi
 action=$1 wanted=${2//,/ } run=$3
 shift 3
 
-# main_paths prints the list as a pattern. A name that no test has would shrink make test unnoticed.
-main_paths() {
+# listed prints a file's list of tests as a pattern. A name that no test has would shrink make test unnoticed.
+listed() {
   local names name
-  names=$(grep -vE '^(#|$)' main-paths.txt)
+  names=$(grep -vE '^(#|$)' "$1")
   for name in $names; do
-    grep -q "^func ${name%%/*}(" -- */*_test.go || die "e2e/main-paths.txt names ${name%%/*}, and there is no such test."
+    grep -q "^func ${name%%/*}(" -- */*_test.go || die "e2e/$1 names ${name%%/*}, and there is no such test."
   done
   sed -E 's#[^/]+#^&$#g' <<<"$names" | paste -sd'|'
 }
 
 skip=
 case $run in
-@main) run=$(main_paths) ;;
-@rest) run=. skip=$(main_paths) ;;
+@main) run=$(listed main-paths.txt) ;;
+@rest) run=. skip="$(listed main-paths.txt)|$(listed outside-ci.txt)" ;;
 esac
 
 # may_match reads the source, so that what is left out is not even compiled. It ignores RUN's parts for

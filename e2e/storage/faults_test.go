@@ -29,7 +29,8 @@ func impatient(o *controller.Options) { o.Limits.Step = 20 * time.Second }
 
 func TestAttachmentThatHangsInTheStop(t *testing.T) {
 	s := inParallel(t)
-	a := s.run(writer(on(s.Node2)), csi.Class{}, migrates, s.OwnShard())
+	// The stop is to reach the step's limit, rather than be tried again.
+	a := s.run(writer(on(s.Node2)), csi.Class{}, migrates, s.OwnShard(), harness.Annotation(v1alpha1.MaxDowntimeAnnotation, "1h"))
 	meanwhile := s.ControllerHeldAt("Start the final copy", impatient)
 	a.change(s.NewClass(t, csi.Class{}), charts.RWO, size)
 	meanwhile(func() {
