@@ -93,7 +93,7 @@ func ParseFlags(args []string, usage io.Writer) (Flags, error) {
 		err = fmt.Errorf("unexpected argument %q", set.Arg(0))
 	}
 	if err != nil {
-		_, _ = fmt.Fprintf(usage, "Usage: %s %s|%s|%s|%s|%s|%s|%s --id=ID [FLAGS]\n", Program, Prepare, Warm, Standby, Final, Flush, Hold, Inspect)
+		_, _ = fmt.Fprintf(usage, "Usage: %s %s|%s|%s|%s|%s|%s --id=ID [FLAGS]\n", Program, Prepare, Warm, Standby, Final, Flush, Inspect)
 		set.SetOutput(usage)
 		set.PrintDefaults()
 		return Flags{}, err

@@ -24,8 +24,6 @@ const (
 	Standby Pass = "standby"
 	// Flush writes a source that nothing writes to through to its disk, before a snapshot is taken. It has no target.
 	Flush Pass = "flush"
-	// Hold does nothing until it is ended, or for the stall timeout. Its pod keeps the target attached to its node.
-	Hold Pass = "hold"
 	// Inspect fails if the source holds a file. It writes nothing, and has no target.
 	Inspect Pass = "inspect"
 )

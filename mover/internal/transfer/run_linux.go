@@ -39,13 +39,6 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	if opts.Pass == protocol.Standby && !opts.Clone {
 		return standBy(ctx, opts, out)
 	}
-	if opts.Pass == protocol.Hold {
-		select {
-		case <-ctx.Done():
-		case <-time.After(opts.StallTimeout):
-		}
-		return nil
-	}
 	report, err := runPass(ctx, opts, &meter{}, out)
 	return cmp.Or(err, publish(report, opts.ReportFile, out))
 }

@@ -47,7 +47,7 @@ func (e *enforcing) playUntil(name string) {
 			return true
 		}
 		for _, pod := range e.NS.Pods(apitest.Movers) {
-			if pod.Status.Phase == corev1.PodRunning && kube.PodReady(&pod) && pod.DeletionTimestamp == nil && !strings.Contains(pod.Name, "-hold-") {
+			if pod.Status.Phase == corev1.PodRunning && kube.PodReady(&pod) && pod.DeletionTimestamp == nil {
 				e.run(pod)
 			}
 		}

@@ -113,11 +113,6 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 	}
 	c.Snapshot.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
 	c.Snapshot.Retains = ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain
-	var driver storagev1.CSIDriver
-	if _, err := kube.Find(ctx, d.Client, "", c.driver(), &driver); step.IgnoreFinal(err) != nil {
-		return err
-	}
-	c.Snapshot.Attaches = ptr.Deref(driver.Spec.AttachRequired, true)
 	if !d.OtherIdentity {
 		if missing, err := kube.Missing(ctx, d.Client, volume.Snapshots.In(c.Namespace).Needs("get", "create", "delete")); err != nil {
 			return err
@@ -136,7 +131,8 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 }
 
 // snapshotStop covers a mover's start in the stop, besides a short last pass.
-var snapshotStop = estimate{5 * time.Second, "a mover has to start in it"}
+// A kubelet mounts an attached volume anew only after its next status report, which comes every 10 seconds.
+var snapshotStop = estimate{15 * time.Second, "a mover has to start in it, and may have to wait for its volumes"}
 
 func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
 	use, note, err := copying{}.prove(ctx, c, c.live)
@@ -176,7 +172,7 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {
 	size, who := c.live.Status.Capacity.Storage(), c.stopped(use)
 	text := fmt.Sprintf("Stops %s twice, because %s. The first stop is for a snapshot, from which up to %s are copied while the application runs. "+
-		"The second is for the last changes. Each takes a restart and a few seconds.", who, c.whyCold(), size)
+		"The second is for the last changes. Each takes a restart and up to about %s.", who, c.whyCold(), size, snapshotStop.time)
 	if readsAll != "" {
 		text = fmt.Sprintf("Copies up to %s from a snapshot while the application runs, because %s. The stop of %s is for the changes, "+
 			"but all data is read to find them, because %s.%s", size, c.whyCold(), cmp.Or(who, "the application"), readsAll, c.wholeVolumeText())

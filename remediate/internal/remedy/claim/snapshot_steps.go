@@ -52,20 +52,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 		c.step(step.Hidden, "remove-clone", "Remove the volume of the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveClone, nil),
 		c.step(step.Prominent, "remove-snapshot", "Remove the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveSnapshot, nil),
 	}
-	c.addHolders(all, movers)
 	return all
-}
-
-// addHolders keeps both volumes on the node until the last mover has them.
-func (c *planned) addHolders(all layout, movers copier.Copy) {
-	next, old := movers.NewHolder(), movers.OldHolder()
-	all.steps[beforeStop] = append(all.steps[beforeStop], c.step(step.Hidden, "hold-new", "Keep the new volume of %s attached", "", next.Start, next.Dismiss))
-	handOver := []step.Func{next.AwaitTakeOver, next.Dismiss}
-	if c.Snapshot.InStop && c.Snapshot.Attaches {
-		all.steps[holdOld] = []step.Step{c.step(step.Hidden, "hold-old", "Keep the old volume of %s attached", "", old.Start, old.Dismiss)}
-		handOver = append(handOver, old.Dismiss)
-	}
-	all.steps[launchLast] = append(all.steps[launchLast], c.step(step.Hidden, "dismiss-holders", "Leave the volumes of %s to the last mover", "", inTurn(handOver...), nil))
 }
 
 // snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so each try has a new snapshot.

@@ -71,8 +71,6 @@ func TestSnapshotIsOfAFlushedVolumeAndIsCopiedWhileTheApplicationRuns(t *testing
 		g.Expect(m.NS.Client.Get(t.Context(), client.ObjectKeyFromObject(clone), clone)).To(MatchError(apierrors.IsNotFound, "not found"))
 	})
 	ready()
-	m.DoUpTo("stop")
-	m.Expect(m.mover().Spec.Volumes).To(ConsistOf(HaveField("Name", "tmp"), HaveField("Name", "target")), "the new volume is attached before the stop")
 	m.Finish()
 	m.expectMoved(1)
 }

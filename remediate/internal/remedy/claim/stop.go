@@ -73,15 +73,10 @@ func (s *stop) cutOver() []step.Step {
 	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.checkForecast, s.AwaitSafeToStop)...)
 	down := len(s.steps)
 	s.consumers(byUs, stopStep)
-	stopped := append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)
-	if slices.ContainsFunc(s.layouts, func(c layout) bool { return len(c.steps[holdOld]) > 0 }) {
-		// No mover may mount such a volume beside a container that is still being killed.
-		stopped = append(stopped, s.AwaitKilled)
-	}
-	s.check("await-stopped", "Wait until no pod mounts ", stopped...)
+	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
 	s.bound(down, s.usersDeadline, s.goBack)
 	quiet := len(s.steps)
-	s.claims(holdOld, fence)
+	s.claims(fence)
 	// A pod may have slipped in just before the fence.
 	s.check("check-fence", "See that no pod got past the fence of ", s.AwaitStopped, s.AwaitKilled)
 	s.claims(launchLast, transfer)

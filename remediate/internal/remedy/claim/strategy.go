@@ -161,7 +161,6 @@ const (
 	removeClone
 	launchStandby
 	beforeStop
-	holdOld
 	fence
 	launchLast
 	transfer

@@ -145,10 +145,10 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 
 func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }
 
-// node returns the node for the mover. That is the consumer's node, or once a snapshot has been taken and for the last pass, the node of the mover before it.
+// node returns the node for the mover. That is the consumer's node, or for a clone and the last pass the node of the mover before it.
 func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	// The new volume was made for the first mover's node, and the application may have started elsewhere since.
-	if c.Pass == mover.Final || c.Pass == mover.Hold || c.readsClone() {
+	if c.Pass == mover.Final || c.readsClone() {
 		return c.state.Node, nil
 	}
 	if c.Pass == mover.Flush {

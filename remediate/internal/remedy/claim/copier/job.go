@@ -99,8 +99,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
 	}
 	mount("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	holdsOld := t.Role == oldHolder
-	if pass != mover.Inspect && pass != mover.Flush && !holdsOld {
+	if pass != mover.Inspect && pass != mover.Flush {
 		mount("target", mover.TargetDir, claim(c.StagingName(planID), false))
 	}
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup and SELinux labels to the source.
@@ -110,7 +109,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 		mount(sourceVolume, mover.SourceDir, claim(c.Heir.Name, c.Heir.InUse && p.locksOut()))
 	case t.Clone != "":
 		mount(sourceVolume, mover.SourceDir, claim(t.Clone, false))
-	case pass == mover.Flush, holdsOld:
+	case pass == mover.Flush:
 		mount(sourceVolume, mover.SourceDir, claim(c.Name, !p.NoReadOnly && !p.Block))
 	case pass == mover.Warm, pass == mover.Standby:
 		mount(sourceVolume, mover.SourceDir, claim(c.Name, true))

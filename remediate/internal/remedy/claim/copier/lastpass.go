@@ -39,7 +39,7 @@ func (s Standby) request(ctx context.Context, env *step.Env) (step.Result, error
 			return step.Result{}, err
 		}
 	}
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	switch {
 	case err != nil:
 		return step.Result{}, err
@@ -70,7 +70,7 @@ func (s Standby) FinishLast(ctx context.Context, env *step.Env) (step.Result, er
 	if !s.isUsed() {
 		return s.finishByJob(ctx, env)
 	}
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -141,7 +141,7 @@ func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error
 	if !s.isUsed() {
 		return step.Skip()
 	}
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}

@@ -47,10 +47,9 @@ func (s Standby) note() *standbyNote { return &s.state.Standby }
 
 func (s Standby) isUsed() bool { return s.Placement.StandBy && !s.state.Cold && s.note().GivenUp == "" }
 
-// barePod returns the pod of a mover that has no Job, or nil.
-func (c Copy) barePod(ctx context.Context, env *step.Env) (*corev1.Pod, error) {
+func (s Standby) pod(ctx context.Context, env *step.Env) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
-	if found, err := kube.Find(ctx, env.Client, c.Namespace, c.jobName(env), pod); !found || pod.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
+	if found, err := kube.Find(ctx, env.Client, s.Namespace, s.jobName(env), pod); !found || pod.Labels[v1alpha1.PlanLabel] != env.Status.PlanID {
 		return nil, err
 	}
 	return pod, nil
@@ -64,7 +63,7 @@ func (s Standby) Start(ctx context.Context, env *step.Env) (step.Result, error) 
 	if err := s.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
 	}
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -88,7 +87,7 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	if !s.isUsed() {
 		return s.awaitGivenUp(ctx, env)
 	}
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}
@@ -150,7 +149,7 @@ func (s Standby) stillRunning(env *step.Env, progress mover.Progress, age time.D
 // CheckAlive gives up a standby mover that has ended. It runs just before the stop, which may come long after Await.
 func (s Standby) CheckAlive(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.isUsed() {
-		if pod, err := s.barePod(ctx, env); err != nil {
+		if pod, err := s.pod(ctx, env); err != nil {
 			return step.Result{}, err
 		} else if pod == nil || pod.DeletionTimestamp != nil || stateOf(pod).Running == nil {
 			return s.giveUp(ctx, env, "it has ended, or has been deleted")
@@ -198,7 +197,7 @@ func (s Standby) awaitGivenUp(ctx context.Context, env *step.Env) (step.Result, 
 }
 
 func (s Standby) remove(ctx context.Context, env *step.Env) (step.Result, error) {
-	pod, err := s.barePod(ctx, env)
+	pod, err := s.pod(ctx, env)
 	if err != nil {
 		return step.Result{}, err
 	}

@@ -21,8 +21,6 @@ type Snapshot struct {
 	Class string `json:"class"`
 	// InStop is set if the application is stopped for the snapshot. A snapshot of a volume in use proves nothing about any file.
 	InStop bool `json:"inStop,omitempty"`
-	// Attaches is set unless the driver is known to do without attaching its volumes.
-	Attaches bool `json:"attaches,omitempty"`
 	// BindsAtOnce and Retains describe the claim's present storage class, which also provides the clone.
 	BindsAtOnce bool `json:"bindsAtOnce,omitempty"`
 	Retains     bool `json:"retains,omitempty"`
