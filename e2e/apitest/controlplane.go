@@ -91,7 +91,7 @@ func (c *controlPlane) startServers() error {
 	if err := c.etcd.await(func(ctx context.Context) error { _, err := c.stored(ctx); return err }); err != nil {
 		return err
 	}
-	if c.apiServer, err = c.run("kube-apiserver", "--etcd-servers="+c.etcdURL, "--storage-media-type=application/json",
+	if c.apiServer, err = c.run("kube-apiserver", "--etcd-servers="+c.etcdURL,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprint("--secure-port=", ports[0]), "--endpoint-reconciler-type=none",
 		"--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
 		"--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem", "--service-account-issuer=https://test",

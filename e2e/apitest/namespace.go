@@ -21,6 +21,8 @@ const (
 	// timeout bounds every wait. One wait may span most of a migration, beside 15 other tests on a busy machine.
 	timeout      = 3 * time.Minute
 	pollInterval = 25 * time.Millisecond
+	// A wait rests for longer the slower its looks are, up to maxRest. It would otherwise crowd out the controllers that it waits for.
+	maxRest = 400 * time.Millisecond
 )
 
 // Namespace is a test's place in the control plane. What it holds stays until the process ends, so have a controller
@@ -95,5 +97,10 @@ func (n *Namespace) Pods(filters ...Filter) []corev1.Pod {
 // Eventually waits until check's assertions hold.
 func (n *Namespace) Eventually(what string, check func(g gomega.Gomega)) {
 	n.t.Helper()
-	gomega.NewWithT(n.t).Eventually(check, timeout, pollInterval).Should(gomega.Succeed(), "waiting for %s", what)
+	var rest time.Duration
+	gomega.NewWithT(n.t).Eventually(func(g gomega.Gomega) {
+		time.Sleep(rest)
+		defer func(begun time.Time) { rest = min(2*time.Since(begun), maxRest) }(time.Now())
+		check(g)
+	}, timeout, pollInterval).Should(gomega.Succeed(), "waiting for %s", what)
 }

@@ -15,7 +15,9 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 )
 
 // Restore writes objects straight into etcd, with their UIDs, managers and status, in place of all that their
@@ -72,21 +74,40 @@ func (c *controlPlane) erase(ctx context.Context, namespaces sets.Set[string]) e
 		return err
 	}
 	for _, e := range entries {
-		type ref struct{ Namespace string }
-		var obj struct {
-			Metadata ref
-			Spec     struct{ ClaimRef, ParentRef ref }
-		}
-		if err := json.Unmarshal(e.Value, &obj); err != nil {
+		namespace, err := e.namespace()
+		if err != nil {
 			return fmt.Errorf("reading %s: %w", e.Key, err)
 		}
-		if namespaces.Has(cmp.Or(obj.Metadata, obj.Spec.ClaimRef, obj.Spec.ParentRef).Namespace) {
+		if namespaces.Has(namespace) {
 			if _, err := c.callEtcd(ctx, "deleterange", entry{Key: e.Key}); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// namespace returns the namespace that a stored object is in, or that it serves.
+func (e entry) namespace() (string, error) {
+	// The server stores the built-in kinds as Protobuf, and all others as JSON.
+	if !json.Valid(e.Value) {
+		typed, err := runtime.Decode(clientgoscheme.Codecs.UniversalDeserializer(), e.Value)
+		if runtime.IsNotRegisteredError(err) {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+		if e.Value, err = json.Marshal(typed); err != nil {
+			return "", err
+		}
+	}
+	type ref struct{ Namespace string }
+	var obj struct {
+		Metadata ref
+		Spec     struct{ ClaimRef, ParentRef ref }
+	}
+	err := json.Unmarshal(e.Value, &obj)
+	return cmp.Or(obj.Metadata, obj.Spec.ClaimRef, obj.Spec.ParentRef).Namespace, err
 }
 
 // stored reads in pages, since etcd's gateway gives at most 4 MiB in one answer.

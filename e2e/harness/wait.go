@@ -16,7 +16,7 @@ import (
 var Timeout = 3 * time.Minute
 
 // PollInterval is the time between a wait's looks. Each look costs the API server time that the controller needs.
-var PollInterval = 250 * time.Millisecond
+var PollInterval = 500 * time.Millisecond
 
 // Eventually waits until check's assertions hold.
 func Eventually(t testing.TB, what string, check func(g gomega.Gomega)) {

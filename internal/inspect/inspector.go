@@ -2,6 +2,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -115,9 +116,17 @@ func Remediations(ctx context.Context, c client.Reader, release client.ObjectKey
 	return all, nil
 }
 
-// SortByAge puts the oldest Remediation first, and keeps the order of those that were created in one second.
+// SortByAge puts the oldest Remediation first. Of those that were created in one second, one that was tried again precedes its successor.
 func SortByAge(all []*v1alpha1.Remediation) {
-	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	turn := func(rem *v1alpha1.Remediation) int {
+		if rem.Status.Retried {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), turn(a)-turn(b))
+	})
 }
 
 // ClusterOf returns a client for the cluster that a release is on, with the caller's own rights there.
