@@ -135,7 +135,7 @@ func (r *Release) store(ctx context.Context, revision int, status, description s
 		"name": r.HR.Name, "namespace": r.HR.Namespace, "version": revision, "manifest": manifest.String(), "config": values,
 		"info": object{"status": status, "description": description},
 		"chart": object{
-			"metadata":  object{"name": "unit", "version": chartVersion(revision)},
+			"metadata":  object{"name": "unit", "version": chartVersion(revision), "dependencies": []object{{"name": "common"}}},
 			"templates": []object{{"name": "templates/all.yaml", "data": chartFiles}},
 		},
 	})

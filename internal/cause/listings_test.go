@@ -12,6 +12,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -34,26 +35,26 @@ const podList, secretList = "*v1.PodList", "*v1.SecretList"
 
 func TestLooksShareTheListingOfALargeNamespace(t *testing.T) {
 	var neighbours []string
-	for i := range 3 * minShared {
+	for i := range 3 * listing.MinSize {
 		neighbours = append(neighbours, pod(fmt.Sprint("other-", i), "other", plainSpec, readyPod))
 	}
 	g, large := NewWithT(t), web(plainSpec, noImage, neighbours...)
 	c, takeLists := counted(g, large)
-	first := Request{Release: large.release(g), Cluster: c, Share: Share{&Listings{}, "tenant"}, Now: now}
+	first := Request{Release: large.release(g), Cluster: c, Share: listing.Share{Store: &listing.Store{}, Viewer: "tenant"}, Now: now}
 	own := Look(t.Context(), first)
 	g.Expect(own).To(And(HaveField("Borrowed", false), HaveField("Causes", ConsistOf(HaveField("Reason", ImagePull)))))
 	takeLists()
 	g.Expect(Look(t.Context(), first)).To(And(HaveField("Borrowed", true), HaveField("Causes", own.Causes)))
 	g.Expect(takeLists()).To(ConsistOf(secretList))
 
-	kept := first.Share.find("shop", time.Time{}, now)
+	kept := listing.Find[namespace](first.Share, "shop", time.Time{}, now)
 	for name, edit := range map[string]func(*Request){
 		"another identity": func(r *Request) { r.Share.Viewer = "other" },
-		"an old listing":   func(r *Request) { r.Now = now.Add(maxLife) },
+		"an old listing":   func(r *Request) { r.Now = now.Add(listing.MaxLife) },
 		"a newer failure":  func(r *Request) { r.Release.Status.Conditions[0].LastTransitionTime.Time = now },
 	} {
-		next := Request{Release: large.release(g), Cluster: c, Share: Share{&Listings{}, "tenant"}, Now: now}
-		next.Share.offer(*kept)
+		next := Request{Release: large.release(g), Cluster: c, Share: listing.Share{Store: &listing.Store{}, Viewer: "tenant"}, Now: now}
+		kept.offer(next.Share)
 		edit(&next)
 		g.Expect(Look(t.Context(), next).Borrowed).To(BeFalse(), name)
 		g.Expect(takeLists()).To(ContainElement(podList), name)
@@ -61,21 +62,10 @@ func TestLooksShareTheListingOfALargeNamespace(t *testing.T) {
 
 	large.forbidden = []string{"PersistentVolumeClaim"}
 	for name, s := range map[string]scene{"a small namespace": web(plainSpec, noImage), "a list that has failed": large} {
-		request := Request{Release: s.release(g), Cluster: s.cluster(g), Share: Share{&Listings{}, "tenant"}, Now: now}
+		request := Request{Release: s.release(g), Cluster: s.cluster(g), Share: listing.Share{Store: &listing.Store{}, Viewer: "tenant"}, Now: now}
 		Look(t.Context(), request)
 		g.Expect(Look(t.Context(), request).Borrowed).To(BeFalse(), name)
 	}
-}
-
-func TestListingsAreBoundedAndNeverGoBackInTime(t *testing.T) {
-	g, all := NewWithT(t), &Listings{}
-	for viewer := range 5 {
-		Share{all, viewer}.offer(namespace{name: "shop", size: maxKept / 2, begun: now})
-	}
-	g.Expect(all.kept).To(HaveLen(2))
-	first := Share{all, 0}
-	first.offer(namespace{name: "shop", size: minShared, begun: now.Add(-time.Second)})
-	g.Expect(first.find("shop", time.Time{}, now).begun).To(Equal(now))
 }
 
 func TestLookReadsStorageOnceAndWeighsOnlyARetry(t *testing.T) {

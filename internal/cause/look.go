@@ -19,6 +19,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/internal/message"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -40,7 +41,7 @@ type Request struct {
 	Planning *remediate.Request
 	// Storage is how Helm's storage is read. If it is nil, that is done by name.
 	Storage *release.Storage
-	Share   Share
+	Share   listing.Share
 	Now     time.Time
 }
 

@@ -15,7 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
 )
 
@@ -51,11 +53,11 @@ const (
 // namespace returns a namespace's pods, claims and ReplicaSets, as they were at some time after Flux last wrote the release's conditions.
 func (l *looker) namespace(ctx context.Context, name string) *namespace {
 	if l.namespaces[name] == nil {
-		l.namespaces[name] = l.Share.find(name, l.lastChange(), l.now)
+		l.namespaces[name] = listing.Find[namespace](l.Share, name, flux.LastChange(l.hr), l.now)
 	}
 	if l.namespaces[name] == nil {
 		l.namespaces[name] = l.readNamespace(ctx, name)
-		l.Share.offer(*l.namespaces[name])
+		l.namespaces[name].offer(l.Share)
 	}
 	return l.namespaces[name]
 }
@@ -71,8 +73,17 @@ func (l *looker) namespaceWithEvents(ctx context.Context, name string) *namespac
 		l.namespaces[name] = ns
 	}
 	l.readEvents(ctx, ns)
-	l.Share.offer(*ns)
+	ns.offer(l.Share)
 	return ns
+}
+
+// offer lets other looks borrow a copy of the listing, if that is whole.
+func (ns *namespace) offer(share listing.Share) {
+	if !ns.partial {
+		lent := *ns
+		lent.borrowed = true
+		listing.Offer(share, ns.name, ns.begun, ns.size, lent)
+	}
 }
 
 func (l *looker) readNamespace(ctx context.Context, name string) *namespace {

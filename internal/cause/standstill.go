@@ -14,6 +14,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
 
@@ -31,7 +32,7 @@ func MayStandStill(hr *helmv2.HelmRelease) bool {
 // Surveyor makes the look by which the planner finds a release's standstill. It sees through our own hold.
 type Surveyor struct {
 	Release *helmv2.HelmRelease
-	Share   Share
+	Share   listing.Share
 	// Found is what Find has returned in the last survey, or nil.
 	Found *Diagnosis
 }

@@ -162,7 +162,7 @@ func (c *Checker) render(ctx context.Context, w *work, u *upgrade, in releaseInp
 		w.Objects = maskedCopies(w.secrets, rendered.Objects)
 	}
 	// The mask knows what this render has looked up. A plan also shows live objects, which hold what earlier renders looked up.
-	if err := flux.LearnRendered(ctx, w.secrets, u.site.Client, hr, slices.Insert(stored, 0, release.Render{Objects: all})); err != nil {
+	if err := flux.LearnRendered(ctx, w.secrets, flux.LiveSecrets{Reader: u.site.Client}, hr, slices.Insert(stored, 0, release.Render{Objects: all})); err != nil {
 		return fmt.Errorf("reading the Secrets that the chart looks up: %w", err)
 	}
 

@@ -9,9 +9,7 @@ import (
 	"strings"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,7 +24,7 @@ var lookupCall = regexp.MustCompile(`\blookup\s+(?:"[^"]*"\s+"(\w+)"(?:\s+"([^"]
 
 // LearnRendered adds to a mask the Secrets that a chart creates, and those that its templates may have looked up. Helm
 // does not record lookups, so this searches the stored templates for them. The renders must be newest first.
-func LearnRendered(ctx context.Context, m *mask.Mask, releaseCluster client.Reader, hr *helmv2.HelmRelease, renders []release.Render) (err error) {
+func LearnRendered(ctx context.Context, m *mask.Mask, live LiveSecrets, hr *helmv2.HelmRelease, renders []release.Render) (err error) {
 	// Every Secret in wanted is read. One is also required if learnUnknownWords cannot find its values instead.
 	wanted, required := sets.New[client.ObjectKey](), sets.New[client.ObjectKey]()
 	for _, render := range renders {
@@ -44,8 +42,16 @@ func LearnRendered(ctx context.Context, m *mask.Mask, releaseCluster client.Read
 		}
 	}
 	for key := range wanted {
+		var values []string
+		var readErr error
+		if key.Name == "" {
+			values, readErr = live.list(ctx, key.Namespace, renders[0].RecordVersion, LastChange(hr))
+		} else {
+			values, readErr = live.get(ctx, key)
+		}
+		m.Add(values...)
 		// Forbidden is an error only for a required Secret, since Helm may not be allowed to read a guessed namespace either.
-		if readErr := learnLiveSecrets(ctx, m, releaseCluster, key); required.Has(key) || !apierrors.IsForbidden(readErr) {
+		if required.Has(key) || !apierrors.IsForbidden(readErr) {
 			err = cmp.Or(err, readErr)
 		}
 	}
@@ -85,26 +91,6 @@ func lookupsOf(render release.Render, namespace string) (named, guessed []client
 		guessed = append(guessed, client.ObjectKey{Namespace: namespaces[i]})
 	}
 	return named, guessed
-}
-
-// excludeRecords leaves out Helm's release Secrets and our snapshots, which are large and hold nothing that a chart could use.
-var excludeRecords = fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=helm-remediator.dev/snapshot.v1")
-
-func learnLiveSecrets(ctx context.Context, m *mask.Mask, releaseCluster client.Reader, key client.ObjectKey) error {
-	var secrets corev1.SecretList
-	var err error
-	if key.Name == "" {
-		err = releaseCluster.List(ctx, &secrets, client.InNamespace(key.Namespace), client.MatchingFieldsSelector{Selector: excludeRecords})
-	} else {
-		secrets.Items = make([]corev1.Secret, 1)
-		err = releaseCluster.Get(ctx, key, &secrets.Items[0])
-	}
-	for _, secret := range secrets.Items {
-		for _, value := range secret.Data {
-			m.Add(string(value))
-		}
-	}
-	return client.IgnoreNotFound(err)
 }
 
 var wordPattern = regexp.MustCompile(`[\pL\d]+`)

@@ -48,14 +48,11 @@ func CanMask(hr *helmv2.HelmRelease, m *mask.Mask) bool {
 func isSecret(ref helmv2.ValuesReference) bool { return ref.Kind == "Secret" }
 
 // LearnSecrets adds to a mask the values that a release takes, or once took, from Secrets. An error means that some may
-// have been missed.
-//
-// The home client reads the cluster that has the HelmRelease. The releaseCluster client must have no more rights than
-// Helm or the user who sees the output, because the text that gets masked reveals what a Secret holds.
-func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster client.Reader, hr *helmv2.HelmRelease, storage *release.Storage) error {
+// have been missed. The home client reads the cluster that has the HelmRelease.
+func LearnSecrets(ctx context.Context, m *mask.Mask, home client.Client, releaseCluster LiveSecrets, hr *helmv2.HelmRelease, storage *release.Storage) error {
 	values := LearnValues(ctx, m, home, hr)
-	storage.Refresh(ctx, releaseCluster)
-	history, err := storage.Read(ctx, releaseCluster, Release(hr))
+	storage.Refresh(ctx, releaseCluster.Reader)
+	history, err := storage.Read(ctx, releaseCluster.Reader, Release(hr))
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
@@ -136,4 +137,14 @@ func FailureKey(hr *helmv2.HelmRelease) string {
 	status := hr.Status
 	return fmt.Sprint(hr.UID, status.LastAttemptedGeneration, status.LastAttemptedRevision, status.LastAttemptedRevisionDigest,
 		status.LastAttemptedConfigDigest, UninstallArmed(hr), IsDrifted(hr), refused, message.Stalls(Failure(hr)))
+}
+
+// LastChange returns a time by which Flux had written a release's conditions. Their times are rounded down to whole seconds.
+func LastChange(hr *helmv2.HelmRelease) (last time.Time) {
+	for _, c := range hr.Status.Conditions {
+		if c.LastTransitionTime.After(last) {
+			last = c.LastTransitionTime.Time
+		}
+	}
+	return last.Add(time.Second)
 }

@@ -9,12 +9,13 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/access"
 	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 )
 
 // Causes says why a release is not Ready, as far as the caller may look. The result is not masked yet.
 func (i *Inspector) Causes(ctx context.Context, hr *helmv2.HelmRelease) *cause.Diagnosis {
 	own := cause.Request{Release: hr, Home: i.Client, Cluster: i.Client, Uninstall: i.settings.Uninstall(hr).AfterUpgrade, Now: time.Now()}
-	own.Share = cause.Share{Listings: &i.listings, Viewer: access.Address{}}
+	own.Share = listing.Share{Store: &i.listings, Viewer: access.Address{}}
 	own.Planning = new(i.settings.Request(hr, kube.Cluster{Client: i.Client, Own: i.Client}))
 	if hr.Spec.KubeConfig == nil && hr.Spec.ServiceAccountName == "" || !cause.IsDue(hr) {
 		return cause.Look(ctx, own)

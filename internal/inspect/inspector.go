@@ -15,8 +15,8 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/access"
-	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -28,7 +28,7 @@ type Inspector struct {
 	Client   client.Client
 	home     *access.Home
 	settings access.Settings
-	listings cause.Listings
+	listings listing.Store
 }
 
 // NewInspector returns an Inspector that uses the given credentials. It makes no request.
@@ -146,7 +146,7 @@ func (i *Inspector) Secrets(ctx context.Context, hr *helmv2.HelmRelease) *mask.M
 	m := &mask.Mask{}
 	if hr.Spec.KubeConfig == nil {
 		// The caller's own rights are tried first, and then the release's service account, because a caller may have only one of them.
-		err := flux.LearnSecrets(ctx, m, i.Client, i.Client, hr, flux.Storage(hr))
+		err := flux.LearnSecrets(ctx, m, i.Client, flux.LiveSecrets{Reader: i.Client}, hr, flux.Storage(hr))
 		m.Blind = err != nil
 		if !apierrors.IsForbidden(err) || hr.Spec.ServiceAccountName == "" {
 			return m

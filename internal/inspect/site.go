@@ -117,7 +117,7 @@ func (s *Site) publish(ctx context.Context, plan *remediate.Plan, err error) (*r
 func (s *Site) secrets(ctx context.Context) *mask.Mask {
 	if s.Secrets == nil {
 		s.Secrets = &mask.Mask{}
-		s.Secrets.Blind = flux.LearnSecrets(ctx, s.Secrets, s.inspector.Client, s.Client, s.hr, flux.Storage(s.hr)) != nil
+		s.Secrets.Blind = flux.LearnSecrets(ctx, s.Secrets, s.inspector.Client, flux.LiveSecrets{Reader: s.Client}, s.hr, flux.Storage(s.hr)) != nil
 	}
 	return s.Secrets
 }

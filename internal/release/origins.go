@@ -18,6 +18,8 @@ type Render struct {
 	Files []string
 	// Subcharts is set if the chart has dependencies, whose files Helm does not store.
 	Subcharts bool
+	// RecordVersion is the resource version of Helm's record, which was written after the render.
+	RecordVersion string
 }
 
 // maxRenders bounds the work for a release that keeps a long history.
@@ -43,6 +45,7 @@ func (h *History) Renders() (renders []Render, err error) {
 			continue
 		}
 		render := Render{Values: stored.Config, Defaults: stored.Chart.Values, Files: []string{kube.JSON(stored.Chart.Metadata)}, Subcharts: stored.Chart.Metadata["dependencies"] != nil}
+		render.RecordVersion = r.secret.ResourceVersion
 		for _, file := range slices.Concat(stored.Chart.Templates, stored.Chart.Files) {
 			render.Files = append(render.Files, string(file.Data))
 		}

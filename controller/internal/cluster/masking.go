@@ -44,7 +44,7 @@ func (s *Session) LearnSecrets(ctx context.Context) {
 		if s.storage == nil {
 			s.newStorage()
 		}
-		err = flux.LearnSecrets(ctx, m, p.Client, clients.Client, p.Release, s.storage)
+		err = flux.LearnSecrets(ctx, m, p.Client, flux.LiveSecrets{Reader: clients.Client, Share: s.Share(), Now: p.Clock.Now()}, p.Release, s.storage)
 		s.deployed = s.storage.DeployedRevision()
 	} else {
 		flux.LearnValues(ctx, m, p.Client, p.Release)

@@ -16,10 +16,10 @@ import (
 	"github.com/helm-remediator/helm-remediator/controller/internal/pass"
 	"github.com/helm-remediator/helm-remediator/controller/internal/record"
 	"github.com/helm-remediator/helm-remediator/internal/access"
-	"github.com/helm-remediator/helm-remediator/internal/cause"
 	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/internal/listing"
 	"github.com/helm-remediator/helm-remediator/internal/mask"
 	"github.com/helm-remediator/helm-remediator/internal/release"
 	"github.com/helm-remediator/helm-remediator/remediate"
@@ -39,7 +39,7 @@ type Connector struct {
 
 	// logged holds the warnings that have been logged, so that each is logged once.
 	logged   sync.Map
-	listings cause.Listings
+	listings listing.Store
 }
 
 // Memory is what a release keeps from one pass to the next. Losing it loses nothing.
@@ -128,8 +128,8 @@ func (s *Session) newStorage() *release.Storage {
 }
 
 // Share returns the listings that were made on the release's cluster under its identity. It must follow Connect.
-func (s *Session) Share() cause.Share {
-	return cause.Share{Listings: &s.connector.listings, Viewer: s.connection.address}
+func (s *Session) Share() listing.Share {
+	return listing.Share{Store: &s.connector.listings, Viewer: s.connection.address}
 }
 
 // MayUninstall reports whether a failed upgrade may uninstall a release, which can be another than the session's.
