@@ -15,6 +15,7 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -169,6 +170,19 @@ func TestPlanThatTheCacheCannotShowIsFound(t *testing.T) {
 	r.approve(r.plan().Status.PlanID)
 	r.release.Upgrade(withAddress)
 	r.Expect(r.reconcile()).To(And(inPhase(v1alpha1.PhaseSuperseded), HaveField("ReleaseRecovered", true)), "its approval lapses")
+}
+
+// Another installation does not copy our selector's label to its Remediations, so our cache never shows them.
+func TestPlanOfAnInstallationWithAnotherSelectorIsFound(t *testing.T) {
+	r := newRig(t).fail(withAddress+remedytest.Job(""), headless+remedytest.Job(""))
+	r.release.Update(func(hr *helmv2.HelmRelease) { hr.Labels = labels.Set{"team": "shop"} })
+	r.reconcile()
+	theirs := r.plan().Name
+	r.release.FailUpgrade(headless + remedytest.Job("hostname: other"))
+	r.restartBlind()
+	r.reconciler.shard.Selector = labels.Set{"team": "shop"}.AsSelector()
+	r.reconcile()
+	r.Expect(apitest.Get[v1alpha1.Remediation](r.ns, theirs).Status).To(inPhase(v1alpha1.PhaseSuperseded))
 }
 
 func TestStandstillsShareAListingUntilOneStarts(t *testing.T) {

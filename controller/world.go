@@ -85,7 +85,7 @@ func (w *world) Helm(ctx context.Context) (release.Newer, error) {
 	return newer, err
 }
 
-func (w *world) MaxDowntime() terms.Downtime { return policy.TermsOf(w.pass.Release).MaxDowntime }
+func (w *world) MaxDowntime() terms.Downtime { return policy.MaxDowntime(w.pass.Release) }
 
 func (w *world) IsRunning(ctx context.Context, remediation string) (bool, error) {
 	namespace, name, _ := strings.Cut(remediation, "/")

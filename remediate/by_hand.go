@@ -91,7 +91,7 @@ func (p *planner) resetBy(ctx context.Context, obj release.Object, live *kube.Ob
 	}
 	after, err := p.Target.Method.Outcome(ctx, p.Client, obj, live)
 	switch {
-	case isUnauthorized(err):
+	case kube.IsUnauthorized(err):
 		p.markUnchecked(obj.Want)
 		return nil, nil
 	case kube.IsAnswer(err), errors.Is(err, release.ErrUnmergeable):

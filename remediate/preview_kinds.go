@@ -59,7 +59,7 @@ func (p *planner) tryDefinitions(ctx context.Context) (blockers []*remedy.Blocke
 			} else {
 				p.next = append(p.next, found...)
 			}
-		case isUnauthorized(t.err):
+		case kube.IsUnauthorized(t.err):
 			t.New = changes
 			p.mayNotTry(t.Object, t.err)
 		case !p.noteAPIError(t.err):

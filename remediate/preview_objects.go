@@ -142,11 +142,11 @@ func (p *planner) judge(ctx context.Context, t *trial) (found []*remedy.Blocker,
 		return nil, err
 	case lacksNamespace(err) && t.invalid == nil:
 		p.missingNamespace(t)
-	case isUnauthorized(err) && t.unread && k != nil && (!t.New || !isRBAC(ref)),
-		isUnauthorized(err) && t.live != nil && (!p.request.OtherIdentity || k != nil && p.differs(k, t.Object, t.live)):
+	case kube.IsUnauthorized(err) && t.unread && k != nil && (!t.New || !isRBAC(ref)),
+		kube.IsUnauthorized(err) && t.live != nil && (!p.request.OtherIdentity || k != nil && p.differs(k, t.Object, t.live)):
 		// A field that cannot be updated changes, or may.
 		p.noBlocker(t.Want, nil, err)
-	case isUnauthorized(err):
+	case kube.IsUnauthorized(err):
 		p.mayNotTry(t.Object, err)
 	case p.isRedefined(ref.GroupKind()):
 		p.uncheck("%s is not checked: today's definition refuses it, and the change replaces that definition. Merge the definition first.", ref)
@@ -232,12 +232,6 @@ func isMalformed(err error) bool {
 	// The server answers an apply that does not fit the schema with an internal error.
 	return !kube.IsDenial(err) && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) ||
 		err != nil && strings.Contains(err.Error(), "failed to create typed patch object")
-}
-
-// isUnauthorized reports whether a request is forbidden for lack of rights, and not by admission.
-func isUnauthorized(err error) bool {
-	return apierrors.IsForbidden(err) && !kube.IsDenial(err) &&
-		(strings.Contains(err.Error(), `" cannot `) || strings.Contains(err.Error(), "attempting to grant RBAC permissions"))
 }
 
 func isRBAC(ref kube.Ref) bool { return ref.GroupKind().Group == "rbac.authorization.k8s.io" }

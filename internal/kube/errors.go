@@ -27,6 +27,12 @@ func IsOverQuota(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 }
 
+// IsUnauthorized reports whether a request is forbidden for lack of rights, and not by admission.
+func IsUnauthorized(err error) bool {
+	return apierrors.IsForbidden(err) && !IsDenial(err) &&
+		(strings.Contains(err.Error(), `" cannot `) || strings.Contains(err.Error(), "attempting to grant RBAC permissions"))
+}
+
 // IsDenial reports whether an admission webhook or policy refused the request. It goes by the text, since those choose their own status codes.
 func IsDenial(err error) bool {
 	var status apierrors.APIStatus

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,6 +32,11 @@ func Delete(ctx context.Context, c client.Writer, obj client.Object, opts ...cli
 		return fmt.Errorf("deleting %s: %w", obj.GetName(), err)
 	}
 	return nil
+}
+
+// Hasten deletes a pod that was read with a grace period of so many seconds, even if it is being deleted already.
+func Hasten(ctx context.Context, c client.Writer, pod *corev1.Pod, seconds int64) error {
+	return client.IgnoreNotFound(c.Delete(ctx, pod, client.GracePeriodSeconds(seconds), client.Preconditions{UID: &pod.UID}))
 }
 
 // Patch calls change and sends the difference that it makes. The patch fails if anybody has written to the object since it was read.

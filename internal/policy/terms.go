@@ -24,7 +24,7 @@ func TermsOf(hr *helmv2.HelmRelease) terms.Terms {
 		Deletions:    terms.ParseDeletions(hr.Annotations[v1alpha1.AcceptDeletionAnnotation]),
 		Moves:        moves,
 		NoSnapshot:   normalised(hr.Annotations[v1alpha1.ColdCopyAnnotation]) == v1alpha1.ColdCopyNoSnapshot,
-		MaxDowntime:  terms.Downtime(normalised(hr.Annotations[v1alpha1.MaxDowntimeAnnotation])),
+		MaxDowntime:  MaxDowntime(hr),
 	}
 }
 
@@ -51,8 +51,13 @@ func termsFaults(hr *helmv2.HelmRelease) (faults []string) {
 		faults = append(faults, fmt.Sprintf("%q in %s allows nothing. The valid words are %q and %q",
 			kube.Shorten(value, 100), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyFallback, v1alpha1.ColdCopyNoSnapshot))
 	}
-	if _, err := TermsOf(hr).MaxDowntime.Limit(); err != nil {
+	if _, err := MaxDowntime(hr).Limit(); err != nil {
 		faults = append(faults, "No application is stopped, because "+err.Error())
 	}
 	return faults
+}
+
+// MaxDowntime returns the limit that a release sets on a stop.
+func MaxDowntime(hr *helmv2.HelmRelease) terms.Downtime {
+	return terms.Downtime(normalised(hr.Annotations[v1alpha1.MaxDowntimeAnnotation]))
 }

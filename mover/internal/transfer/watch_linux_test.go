@@ -74,6 +74,25 @@ func TestWhatOthersChangeWhileAMoverStandsByIsPutRight(t *testing.T) {
 	}
 }
 
+// A process that still has the file at the last pass could as well write after that pass. The cut-over refuses a pod that may do so.
+func TestAWriteThroughAnOlderMappingIsPutRight(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.needStamps()
+	f.plantFew()
+	f.warmUntilProven()
+	fd, err := openAt(unix.AT_FDCWD, f.dst+innerFile, unix.O_RDWR)
+	f.must(err)
+	pages, err := unix.Mmap(fd, 0, 10, unix.PROT_WRITE, unix.MAP_SHARED)
+	f.must(err, unix.Close(fd))
+	f.run(protocol.Warm)
+	s := f.standBy(time.Hour)
+	s.awaitWaiting()
+	copy(pages, "other")
+	f.must(unix.Munmap(pages))
+	s.meteredFinal()
+}
+
 func TestAWholeFileSystemNeedsWatchesOnlyOnItsDirectories(t *testing.T) {
 	t.Parallel()
 	if !inOwnMounts(t) {

@@ -84,3 +84,7 @@ func isPlace(key string) bool {
 	key = strings.ToLower(key)
 	return strings.Contains(key, "path") || strings.Contains(key, "dir")
 }
+
+func bindsAtOnce(class *storagev1.StorageClass) bool {
+	return ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
+}

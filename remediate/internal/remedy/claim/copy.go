@@ -4,11 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -89,7 +86,7 @@ func (s copying) prove(ctx context.Context, c *candidate, source *corev1.Persist
 	if note, err = checkNames(class, c.volume.Annotations[volume.ProvisionedBy]); err != nil {
 		return use, "", err
 	}
-	c.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
+	c.BindsAtOnce = bindsAtOnce(class)
 	if use, err = c.usage(ctx); err != nil {
 		return use, "", err
 	}
@@ -182,7 +179,7 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
 	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", "Copy and verify the changes to %s", v1alpha1.ReasonCopied, last.FinishLast, nil)}
 	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, c.step(step.Hidden, "remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
-	all.forecast, all.measured = func() time.Duration { return last.Forecast(c.Estimate) }, last.Measured
+	all.forecast = func() copier.Forecast { return last.Forecast(c.Estimate) }
 	if c.Mover.StandBy {
 		all.steps[launchStandby] = []step.Step{c.step(step.Hidden, "start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
 		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, c.step(step.Hidden, "await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))

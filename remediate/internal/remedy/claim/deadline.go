@@ -10,6 +10,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/copier"
 )
 
 const (
@@ -40,6 +41,9 @@ type deadline struct {
 	missed string
 }
 
+// deadlineFunc returns a deadline, and reports whether it applies.
+type deadlineFunc func(*step.Env) (deadline, bool)
+
 // usersDeadline returns the deadline that follows from the release's annotation. The limit is read anew each time, so that it can be changed in a stop.
 func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
 	limit, err := env.MaxDowntime().Limit()
@@ -62,25 +66,33 @@ func (s *stop) ownDeadline(env *step.Env) (deadline, bool) {
 	}
 	var forecast time.Duration
 	for _, claim := range s.layouts {
-		if claim.forecast == nil || claim.forecast() == 0 {
+		expected := claim.lastPass().Expected
+		if expected == 0 {
 			return deadline{}, false
 		}
-		forecast = max(forecast, claim.forecast())
+		forecast = max(forecast, expected)
 	}
 	allowed := max(farPast*forecast, minAllowance) << s.tries.Missed
-	left := allowed - env.Elapsed(fmt.Sprintf("stop/%s/%d/%d", s.ID, env.Status.Run.Round, env.Status.Run.Retreats))
-	return deadline{left, fmt.Sprintf("has taken %s, against an estimate of %s", allowed.Round(time.Second), forecast.Round(time.Second))}, true
+	return deadline{allowed - s.quietFor(env), fmt.Sprintf("has taken %s, against an estimate of %s", allowed.Round(time.Second), forecast.Round(time.Second))}, true
 }
 
-func (s *stop) anyDeadline(env *step.Env) (deadline, bool) {
-	if d, set := s.usersDeadline(env); set {
-		return d, true
+// quietFor returns the time since this try first asked for it, which it does once the application's pods have gone.
+func (s *stop) quietFor(env *step.Env) time.Duration {
+	return env.Elapsed(fmt.Sprintf("stop/%s/%d/%d", s.ID, env.Status.Run.Round, env.Status.Run.Retreats))
+}
+
+// usersDeadlineOr puts the user's limit before one of ours.
+func (s *stop) usersDeadlineOr(own deadlineFunc) deadlineFunc {
+	return func(env *step.Env) (deadline, bool) {
+		if d, set := s.usersDeadline(env); set {
+			return d, true
+		}
+		return own(env)
 	}
-	return s.ownDeadline(env)
 }
 
 // bound makes the steps from an index on end in time. A step that need not wait is never held up, since going on is then as quick as going back.
-func (s *stop) bound(from int, by func(*step.Env) (deadline, bool), late func(*step.Env, string) (step.Result, error)) {
+func (s *stop) bound(from int, by deadlineFunc, late func(*step.Env, string) (step.Result, error)) {
 	for i := from; i < len(s.steps); i++ {
 		do := s.steps[i].Do
 		s.steps[i].Do = func(ctx context.Context, env *step.Env) (step.Result, error) {
@@ -137,9 +149,9 @@ func (s *stop) checkForecast(_ context.Context, env *step.Env) (step.Result, err
 		return step.Skip()
 	}
 	for _, claim := range s.layouts {
-		if claim.measured != nil && claim.measured() > farPast*limit {
+		if measured := claim.lastPass().Measured; measured > farPast*limit {
 			return step.Result{}, step.Failf("the first copy of %s has shown that the last pass would take about %s. Raise %s from %s, and try again",
-				s, claim.measured().Round(time.Second), v1alpha1.MaxDowntimeAnnotation, limit)
+				s, measured.Round(time.Second), v1alpha1.MaxDowntimeAnnotation, limit)
 		}
 	}
 	return step.Skip()
@@ -163,4 +175,12 @@ func (s *stop) awaitRested(ctx context.Context, env *step.Env) (step.Result, err
 	}
 	s.tries.Resting = false
 	return step.Skip()
+}
+
+// lastPass returns what is known of how long a claim keeps a stop going.
+func (l layout) lastPass() copier.Forecast {
+	if l.forecast == nil {
+		return copier.Forecast{}
+	}
+	return l.forecast()
 }

@@ -83,16 +83,16 @@ func (s copying) impact(c *candidate, use consumer.Usage) string {
 	if len(use.Consumers) > 0 {
 		text += s.downtime(c)
 	}
-	return text + s.sideEffects(c, use)
+	return text + c.sideEffects(use, s.warm)
 }
 
-// sideEffects ends the impact of any copy.
-func (s copying) sideEffects(c *candidate, use consumer.Usage) (text string) {
+// sideEffects ends the impact of any copy. Early says that the data is first copied before the stop.
+func (c *candidate) sideEffects(use consumer.Usage, early bool) (text string) {
 	text = c.limitText(use)
 	if len(c.Mover.Accept) > 0 {
 		text += " Where the new volume cannot keep them, files lose: " + strings.Join(mover.Words(c.Mover.Accept), ", ") + "."
 	}
-	return text + s.shrinkage(c) + consumerNotes(use) + " The old volume stays, in a backup claim."
+	return text + c.shrinkage(early) + consumerNotes(use) + " The old volume stays, in a backup claim."
 }
 
 // estimate is how long the longest stop of a claim takes, without the application's own shutdown and start-up.
@@ -105,13 +105,17 @@ type estimate struct {
 // shortStop covers the fence, a last pass for few changes, and the cut-over.
 var shortStop = estimate{time: 3 * time.Second}
 
-// wholeVolume estimates a stop from the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
+// timeToRead goes by the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
+func (c *candidate) timeToRead() time.Duration {
+	return copier.TimeToRead(c.live.Status.Capacity.Storage().Value())
+}
+
 func (c *candidate) wholeVolume(verb string) estimate {
-	return estimate{copier.TimeToRead(c.live.Status.Capacity.Storage().Value()), "all of its data is " + verb + " in the stop, if the volume is full"}
+	return estimate{c.timeToRead(), "all of its data is " + verb + " in the stop, if the volume is full"}
 }
 
 func (c *candidate) wholeVolumeText() string {
-	return fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", c.wholeVolume("").time, humanize.IBytes(copier.BytesPerSecond))
+	return fmt.Sprintf(" For a full volume, that takes a restart and roughly %s at %s a second.", c.timeToRead(), humanize.IBytes(copier.BytesPerSecond))
 }
 
 func (s copying) estimate(c *candidate) estimate {
@@ -145,12 +149,12 @@ func (s copying) downtime(c *candidate) (text string) {
 }
 
 // shrinkage says what happens if the data does not fit a smaller volume.
-func (s copying) shrinkage(c *candidate) string {
+func (c *candidate) shrinkage(early bool) string {
 	size := kube.As[corev1.PersistentVolumeClaim](c.blocker.Repaired()).Spec.Resources.Requests.Storage()
 	switch {
 	case !slices.Contains(c.Fields, sizeField) || size.Cmp(*c.live.Status.Capacity.Storage()) >= 0:
 		return ""
-	case s.warm:
+	case early:
 		return " If the data does not fit into " + size.String() + ", the plan fails before the stop."
 	}
 	return " If the data does not fit into " + size.String() + ", the plan fails in the stop, and the application starts again on the old volume."

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
@@ -31,7 +29,7 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
 			"The plan has several stops that move claims. Only the first can be cut short, so the others may exceed the max-downtime of %s.", limit))
 	}
-	if use.Pod != nil && ptr.Deref(use.Pod.TerminationGracePeriodSeconds, 1) == 0 {
+	if consumer.IsAbrupt(use.Pod) {
 		stop.time += consumer.KillTime
 		stop.because = cmp.Or(stop.because, "its pods have no grace period, and must be given time to be killed")
 	}

@@ -111,7 +111,7 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 	if _, err := checkNames(class, c.driver()); err != nil {
 		return step.Failf("class %s builds a parameter from the claim, and could not make a volume of the snapshot", name)
 	}
-	c.Snapshot.BindsAtOnce = ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer
+	c.Snapshot.BindsAtOnce = bindsAtOnce(class)
 	c.Snapshot.Retains = ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain
 	if !d.OtherIdentity {
 		if missing, err := kube.Missing(ctx, d.Client, volume.Snapshots.In(c.Namespace).Needs("get", "create", "delete")); err != nil {
@@ -120,8 +120,7 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 			return step.Failf("the release's account may not %s", strings.Join(missing, ", "))
 		}
 	}
-	if err := d.Client.Create(ctx, c.NewSnapshot("dry-run"), client.DryRunAll); err != nil &&
-		(!d.OtherIdentity || !apierrors.IsForbidden(err) || kube.IsDenial(err) || kube.IsOverQuota(err)) {
+	if err := d.Client.Create(ctx, c.NewSnapshot("dry-run"), client.DryRunAll); err != nil && (!d.OtherIdentity || !kube.IsUnauthorized(err)) {
 		return fmt.Errorf("it is refused: %w", err)
 	}
 	if err := d.Client.Create(ctx, c.Clone(c.live, "dry-run", nil), client.DryRunAll); err != nil {
@@ -181,6 +180,5 @@ func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) st
 	if c.Mover.Fallback {
 		text += " If the snapshot fails, the whole copy is made in that stop." + c.wholeVolumeText()
 	}
-	// The copy from the snapshot finds a new volume that is too small, as a warm copy does.
-	return text + copying{warm: true}.sideEffects(c, use)
+	return text + c.sideEffects(use, true)
 }

@@ -98,7 +98,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {
 		from := len(first.steps)
 		if first.claims(p); p == flush || p == awaitCut {
-			first.bound(from, first.snapshotDeadline, startAnyway)
+			first.bound(from, first.usersDeadlineOr(first.snapshotDeadline), startAnyway)
 		} else {
 			first.bound(from, first.usersDeadline, first.goBack)
 		}
@@ -127,11 +127,7 @@ func (s *stop) whileSnapshotting(do step.Func) step.Func {
 const snapshotAllowance = time.Minute
 
 func (s *stop) snapshotDeadline(env *step.Env) (deadline, bool) {
-	if d, set := s.usersDeadline(env); set {
-		return d, true
-	}
-	left := snapshotAllowance - env.Elapsed(fmt.Sprintf("stop/%s/%d/%d", s.ID, env.Status.Run.Round, env.Status.Run.Retreats))
-	return deadline{left, fmt.Sprintf("has taken %s", snapshotAllowance)}, !s.StoppedAt().IsZero()
+	return deadline{snapshotAllowance - s.quietFor(env), fmt.Sprintf("has taken %s", snapshotAllowance)}, !s.StoppedAt().IsZero()
 }
 
 // startAnyway ends a wait in the stop for a snapshot. A snapshot that is cut late, or without a flush, only leaves more to the last pass.

@@ -84,7 +84,7 @@ func (s *stop) cutOver() []step.Step {
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c layout) step.Func { return c.beforeCutOver })...)...)
 	s.claims(dismiss)
-	s.bound(quiet, s.anyDeadline, s.goBack)
+	s.bound(quiet, s.usersDeadlineOr(s.ownDeadline), s.goBack)
 	s.claims(cutOver, bind)
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)

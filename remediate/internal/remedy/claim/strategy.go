@@ -122,10 +122,8 @@ type layout struct {
 	steps map[phase][]step.Step
 	// These are the claim's parts in the checks that its group makes.
 	beforeSnapshot, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
-	// forecast returns how long the claim should keep a stop going, or zero if that cannot be told. It may be nil.
-	forecast func() time.Duration
-	// measured is like forecast, but goes only by what movers have found.
-	measured func() time.Duration
+	// forecast may be nil.
+	forecast func() copier.Forecast
 	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.
 	stopsForSnapshot func() bool
 }

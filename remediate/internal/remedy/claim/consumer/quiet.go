@@ -204,7 +204,7 @@ func (s *Stop) Clear(ctx context.Context, env *step.Env, anew string) (step.Resu
 			}
 		} else if !s.KeepsVolume && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			// Its containers have ended, and the application need not wait while the kubelet unmounts a volume that it will not use again.
-			if err := env.Client.Delete(ctx, &pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
+			if err := kube.Hasten(ctx, env.Client, &pod, 0); err != nil {
 				return step.Result{}, err
 			}
 		}

@@ -113,7 +113,7 @@ func AwaitVacated(ctx context.Context, env *step.Env, namespace, claim, next str
 		return awaitLast(writers)
 	}
 	// A pod without a grace period leaves the API before its containers have ended. The old pods may be gone, so their successors count.
-	if slices.ContainsFunc(pvc.Mounting(inv.pods, []string{claim, next}), func(pod corev1.Pod) bool { return isAbrupt(&pod.Spec) }) && env.Within(timer, KillTime) {
+	if slices.ContainsFunc(pvc.Mounting(inv.pods, []string{claim, next}), func(pod corev1.Pod) bool { return IsAbrupt(&pod.Spec) }) && env.Within(timer, KillTime) {
 		return step.Wait("the containers on claim %s to be killed: their pods have no grace period", claim)
 	}
 	delete(env.Timers, timer)

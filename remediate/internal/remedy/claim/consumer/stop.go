@@ -253,11 +253,12 @@ func (s Stopping) remember(ctx context.Context, env *step.Env, live *kube.Object
 // noteAbrupt records whether a consumer that is about to be stopped has pods with no grace period.
 // Its template, if known, covers the pods that we will not see.
 func (s Stopping) noteAbrupt(env *step.Env, template *corev1.PodSpec, pods []corev1.Pod) {
-	s.note.Abrupt = s.note.Abrupt || isAbrupt(template) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) && isAbrupt(&pod.Spec) })
+	s.note.Abrupt = s.note.Abrupt || IsAbrupt(template) || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.made(&pod) && IsAbrupt(&pod.Spec) })
 	delete(env.Timers, s.all.killTimer())
 }
 
-func isAbrupt(pod *corev1.PodSpec) bool {
+// IsAbrupt reports whether pods have no grace period. The spec may be nil.
+func IsAbrupt(pod *corev1.PodSpec) bool {
 	return pod != nil && ptr.Deref(pod.TerminationGracePeriodSeconds, 1) == 0
 }
 

@@ -233,12 +233,12 @@ func stateOf(pod *corev1.Pod) corev1.ContainerState {
 // Discard deletes the mover without waiting for its pod, so that a stopped application can start sooner.
 // The pod gets the shortest grace period, since the application may need the volume that it holds.
 func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
-	if gone, err := c.delete(ctx, env); gone || err != nil {
+	pods, gone, err := c.delete(ctx, env)
+	if gone || err != nil {
 		return step.SkipUnless(err)
 	}
-	_, pods, err := c.find(ctx, env)
 	for _, pod := range pods {
-		err = cmp.Or(err, client.IgnoreNotFound(env.Client.Delete(ctx, &pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID})))
+		err = cmp.Or(err, kube.Hasten(ctx, env.Client, &pod, 1))
 	}
 	if err == nil && c.mayRelabel() && !env.Late {
 		return c.waitingToGo(env), nil
@@ -259,7 +259,7 @@ func (c Copy) AwaitDiscarded(ctx context.Context, env *step.Env) (step.Result, e
 
 // Remove deletes the mover and waits for its pod to go, because even a finished pod holds the claims that it mounts.
 func (c Copy) Remove(ctx context.Context, env *step.Env) (step.Result, error) {
-	gone, err := c.delete(ctx, env)
+	_, gone, err := c.delete(ctx, env)
 	switch {
 	case err != nil:
 		return step.Result{}, err
@@ -275,20 +275,20 @@ func (c Copy) waitingToGo(env *step.Env) step.Result {
 	return result
 }
 
-func (c Copy) delete(ctx context.Context, env *step.Env) (gone bool, err error) {
+// delete deletes the mover, and returns the pods that it had.
+func (c Copy) delete(ctx context.Context, env *step.Env) (pods []corev1.Pod, gone bool, err error) {
 	job, pods, err := c.find(ctx, env)
 	if err != nil || job == nil && len(pods) == 0 {
-		return err == nil, err
+		return nil, err == nil, err
 	}
 	if err := c.CheckOwnership(ctx, env); err != nil {
-		return false, err
+		return nil, false, err
 	}
 	if job != nil {
-		return false, kube.Delete(ctx, env.Client, job)
-	}
-	// Somebody may have deleted the Job without its pod.
-	if metav1.GetControllerOf(&pods[0]) == nil {
+		err = kube.Delete(ctx, env.Client, job)
+	} else if metav1.GetControllerOf(&pods[0]) == nil {
+		// Somebody has deleted the Job without its pod.
 		err = kube.Delete(ctx, env.Client, &pods[0])
 	}
-	return false, err
+	return pods, false, err
 }

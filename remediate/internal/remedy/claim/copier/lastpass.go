@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
@@ -149,7 +148,7 @@ func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error
 		if err := s.CheckOwnership(ctx, env); err != nil {
 			return step.Result{}, err
 		}
-		if err := env.Client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
+		if err := kube.Hasten(ctx, env.Client, pod, 0); err != nil {
 			return step.Result{}, err
 		}
 	}
@@ -173,16 +172,21 @@ func (s Standby) RemoveLast(ctx context.Context, env *step.Env) (step.Result, er
 // jobStart allows for a pod to start in the stop, and for its volumes to be attached.
 const jobStart = 15 * time.Second
 
-// Forecast returns how long the last pass after a warm copy should take at most, or zero if that copy was given up.
-func (s Standby) Forecast(planned time.Duration) time.Duration {
-	switch {
-	case s.state.Cold || planned == 0:
-		return 0
-	case s.isUsed():
-		return max(planned, s.state.Forecast)
-	}
-	return max(planned, s.state.Forecast, jobStart)
+// Forecast is how long a last pass should take. A time is zero if it cannot be told.
+type Forecast struct {
+	// Measured goes only by the movers before it. Expected is no shorter than the plan's estimate.
+	Measured, Expected time.Duration
 }
 
-// Measured returns how long the last pass should take, going by the movers before it. It is zero if they do not tell.
-func (s Standby) Measured() time.Duration { return s.state.Forecast }
+// Forecast returns how long the last pass should take, given the plan's estimate.
+func (s Standby) Forecast(planned time.Duration) Forecast {
+	f := Forecast{Measured: s.state.Forecast}
+	switch {
+	case s.state.Cold || planned == 0:
+	case s.isUsed():
+		f.Expected = max(planned, f.Measured)
+	default:
+		f.Expected = max(planned, f.Measured, jobStart)
+	}
+	return f
+}

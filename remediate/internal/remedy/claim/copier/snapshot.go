@@ -41,27 +41,32 @@ func (c Copy) UnlessCold(do step.Func) step.Func {
 	}
 }
 
-// OrCold returns a step function that gives the snapshot up if it fails or takes too long, provided that the plan allows a cold copy.
-// Otherwise the plan fails, since the user has approved only short stops.
+// OrCold returns a step function that gives the snapshot up if it fails or takes too long.
 func (c Copy) OrCold(do step.Func) step.Func {
 	return c.UnlessCold(func(ctx context.Context, env *step.Env) (step.Result, error) {
 		result, err := do(ctx, env)
-		why := "no progress: " + result.Message
 		switch {
 		case step.IsFinal(err):
-			why = err.Error()
-		case err != nil, result.Done, result.Progressed, !env.Late:
-			return result, err
+			return c.giveUpSnapshot(ctx, env, err.Error())
+		case err == nil && isStalled(env, result):
+			return c.giveUpSnapshot(ctx, env, "no progress: "+result.Message)
 		}
-		if !c.Placement.Fallback {
-			return step.Result{}, step.Failf("%s. To copy in one long stop instead, set %s: %s",
-				kube.Shorten(why, 500), v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot)
-		}
-		env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted,
-			"The whole copy of %s is made in the stop, as the plan allows: %s", c.Name, kube.Shorten(why, 500)).For("cold/"+c.ID()))
-		c.state.Cold = true
-		return step.Skip()
+		return result, err
 	})
+}
+
+func isStalled(env *step.Env, result step.Result) bool {
+	return env.Late && !result.Done && !result.Progressed
+}
+
+// giveUpSnapshot turns to a cold copy, provided that the plan allows one. Otherwise the plan fails, since the user has approved only short stops.
+func (c Copy) giveUpSnapshot(ctx context.Context, env *step.Env, why string) (step.Result, error) {
+	if why = kube.Shorten(why, 500); !c.Placement.Fallback {
+		return step.Result{}, step.Failf("%s. To copy in one long stop instead, set %s: %s", why, v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot)
+	}
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted, "The whole copy of %s is made in the stop, as the plan allows: %s", c.Name, why).For("cold/"+c.ID()))
+	c.state.Cold = true
+	return step.Skip()
 }
 
 // CreateClone asks for the clone, on the node where its mover will run.
@@ -76,10 +81,10 @@ func (c Copy) FinishClone(ctx context.Context, env *step.Env) (step.Result, erro
 		return result, err
 	}
 	result, err := c.Finish(ctx, env)
-	if stillRunning := result.Again > 0; err != nil || result.Done || stillRunning {
+	if stillRunning := result.Again > 0; err != nil || stillRunning || !isStalled(env, result) {
 		return result, err
 	}
-	return c.OrCold(func(context.Context, *step.Env) (step.Result, error) { return result, nil })(ctx, env)
+	return c.giveUpSnapshot(ctx, env, "no progress: "+result.Message)
 }
 
 // explainClone is done unless the mover waits for the clone's volume.

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -45,12 +46,12 @@ func (m Move) CheckCutOver(ctx context.Context, env *step.Env) (step.Result, err
 	if _, err := m.CheckHelpers(ctx, env, true); err != nil {
 		return step.Result{}, err
 	}
-	if err := m.checkBackupUnused(ctx, env); err != nil {
+	staging := m.StagingName(env.Status.PlanID)
+	pods, err := pvc.PodsMounting(ctx, env.Client, m.Namespace, m.BackupName(env.Status.PlanID), staging)
+	if err := cmp.Or(err, m.checkBackupUnused(env, pods)); err != nil {
 		return step.Result{}, err
 	}
-	if pods, err := writers(ctx, env.Client, m.Namespace, m.StagingName(env.Status.PlanID)); err != nil {
-		return step.Result{}, err
-	} else if len(pods) > 0 {
+	if pods = writersAmong(pods, staging); len(pods) > 0 {
 		return step.Result{}, step.Failf("pod %s has mounted the staging claim of %s, and may have changed the copy", pods[0].Name, m)
 	}
 	if err := kube.Delete(ctx, env.Client, live.DeepCopy(), client.DryRunAll); err != nil {
@@ -66,19 +67,22 @@ func (m Move) backupWriters(ctx context.Context, env *step.Env) ([]corev1.Pod, e
 
 func writers(ctx context.Context, c client.Reader, namespace, claim string) ([]corev1.Pod, error) {
 	pods, err := pvc.PodsMounting(ctx, c, namespace, claim)
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+	return writersAmong(pods, claim), err
+}
+
+func writersAmong(pods []corev1.Pod, claim string) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool {
 		return pod.Spec.NodeName == "" || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim && !v.PersistentVolumeClaim.ReadOnly
 		})
-	}), err
+	})
 }
 
-func (m Move) checkBackupUnused(ctx context.Context, env *step.Env) error {
-	pods, err := m.backupWriters(ctx, env)
-	if len(pods) > 0 {
+func (m Move) checkBackupUnused(env *step.Env, pods []corev1.Pod) error {
+	if pods = writersAmong(pods, m.BackupName(env.Status.PlanID)); len(pods) > 0 {
 		return step.Stuckf(v1alpha1.StuckFenceLifted, "pod %s has mounted the backup claim of %s, so the copy may lack writes", pods[0].Name, m)
 	}
-	return err
+	return nil
 }
 
 // ForeignFinalizer returns a finalizer that could delay the claim's deletion indefinitely while the application is down, or "".

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -74,7 +75,8 @@ func (m Move) takeName(ctx context.Context, env *step.Env, live *kube.Object) (s
 	if m.holderName(old) != m.BackupName(env.Status.PlanID) {
 		return step.Result{}, step.Stuckf(v1alpha1.StuckFenceLifted, "somebody else has lifted the fence of %s, so the copy may lack writes", m)
 	}
-	if err := m.checkBackupUnused(ctx, env); err != nil {
+	pods, err := m.backupWriters(ctx, env)
+	if err := cmp.Or(err, m.checkBackupUnused(env, pods)); err != nil {
 		return step.Result{}, err
 	}
 	volume, err := m.ours(ctx, env, m.Note.New)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -96,6 +97,9 @@ func (m Move) pattern(ctx context.Context, env *step.Env) (*corev1.PersistentVol
 	return m.owned(ctx, env, kube.As[corev1.PersistentVolumeClaim](cmp.Or(live, m.Target)))
 }
 
+// quotaLag is how long a busy controller-manager may take to recount a quota.
+const quotaLag = time.Minute
+
 func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
 	existing, err := m.claim(ctx, env, claim.Name)
 	switch {
@@ -103,11 +107,12 @@ func (m Move) createHelper(ctx context.Context, env *step.Env, claim *corev1.Per
 		return err
 	case existing == nil:
 		claim.Annotations[v1alpha1.MigrationAnnotation] = m.mark(env)
-		err := env.Client.Create(ctx, claim)
-		// The quota may still count a helper claim that has just gone.
-		if m.Snapshot != nil && kube.IsOverQuota(err) {
+		err, timer := env.Client.Create(ctx, claim), "quota/"+m.Namespace+"/"+claim.Name
+		// The quota may still count a helper claim that has just gone: a clone, or one of an earlier try.
+		if (m.Snapshot != nil || env.Status.Run.Retreats > 0) && kube.IsOverQuota(err) && env.Within(timer, quotaLag) {
 			return step.Unsure(err)
 		}
+		delete(env.Timers, timer)
 		return err
 	case existing.Labels[v1alpha1.PlanLabel] != env.Status.PlanID || existing.DeletionTimestamp != nil ||
 		claim.Spec.VolumeName != "" && existing.Spec.VolumeName != claim.Spec.VolumeName:
