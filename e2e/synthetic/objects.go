@@ -1,6 +1,8 @@
 package synthetic
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"strings"
 
@@ -17,7 +19,7 @@ const podTemplate = `{metadata: {labels: {app: NAME}}, spec: {serviceAccountName
     readinessProbe: {httpGet: {path: /ready, port: http}}, volumeMounts: [{name: config, mountPath: /etc/unit}]}],
     volumes: [{name: config, configMap: {name: NAME}}]}}`
 
-// mix is a chart of 50 objects, none of which runs a pod. In a body, NAME is the object's name.
+// mix is a chart of 50 objects, none of which runs a pod. In a body, NAME is the object's name, and TOKEN a password of its own.
 // An upgrade replaces a text in the first object of a kind.
 var mix = []struct {
 	count                  int
@@ -25,7 +27,7 @@ var mix = []struct {
 	old, upgraded          string
 }{
 	{count: 6, apiVersion: "v1", kind: "ServiceAccount", body: "automountServiceAccountToken: false"},
-	{count: 6, apiVersion: "v1", kind: "Secret", body: "type: Opaque\ndata: {token: " + strings.Repeat("dG9r", 64) + "}"},
+	{count: 6, apiVersion: "v1", kind: "Secret", body: "type: Opaque\ndata: {token: TOKEN}"},
 	{count: 12, apiVersion: "v1", kind: "ConfigMap", body: "data: {unit.conf: " + strings.Repeat("setting=value;", 70) + "}"},
 	{count: 3, apiVersion: "rbac.authorization.k8s.io/v1", kind: "Role", body: `rules: [{apiGroups: [""], resources: [configmaps], verbs: [get]}]`},
 	{
@@ -58,7 +60,8 @@ func (r *Release) Objects(upgraded bool) (objects []Object) {
 	for _, kind := range mix {
 		for i := range kind.count {
 			name := fmt.Sprintf("%s-component-%d", r.HR.Name, i)
-			body := strings.ReplaceAll(kind.body, "NAME", name)
+			token := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%.16x", sha256.Sum256([]byte(name))))
+			body := strings.NewReplacer("NAME", name, "TOKEN", token).Replace(kind.body)
 			if upgraded && i == 0 && kind.old != "" {
 				body = charts.Edited(body, kind.old, kind.upgraded)
 			}

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/listing"
+	"github.com/helm-remediator/helm-remediator/internal/mask"
 )
 
 // LiveSecrets reads the Secrets that a chart may have looked up.
@@ -24,7 +25,7 @@ type LiveSecrets struct {
 // secretListing is what a namespace's Secrets held at one resource version.
 type secretListing struct {
 	version string
-	values  []string
+	values  *mask.Set
 }
 
 // excludeRecords leaves out Helm's release Secrets and our snapshots, which are large and hold nothing that a chart could use.
@@ -33,30 +34,33 @@ var excludeRecords = fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=h
 // bytesPerObject makes large values count against the room for shared listings.
 const bytesPerObject = 4 << 10
 
-func (s LiveSecrets) get(ctx context.Context, key client.ObjectKey) ([]string, error) {
+func (s LiveSecrets) learnOne(ctx context.Context, m *mask.Mask, key client.ObjectKey) error {
 	var secret corev1.Secret
 	err := s.Get(ctx, key, &secret)
 	values, _ := valuesOf(secret)
-	return values, client.IgnoreNotFound(err)
+	m.Add(values...)
+	return client.IgnoreNotFound(err)
 }
 
-// list returns the values of a namespace's Secrets, as they were at some point after Helm's last render. A neighbour's listing will do if it is
+// learnAll learns a namespace's Secrets, as they were at some point after Helm's last render. A neighbour's listing will do if it is
 // newer than the record of that render. It must also be newer than Flux's last word, because a render that fails leaves no record.
-func (s LiveSecrets) list(ctx context.Context, namespace, recordVersion string, reported time.Time) ([]string, error) {
+func (s LiveSecrets) learnAll(ctx context.Context, m *mask.Mask, namespace, recordVersion string, reported time.Time) error {
 	if shared := listing.Find[secretListing](s.Share, namespace, reported, s.Now); shared != nil {
 		if order, err := resourceversion.CompareResourceVersion(shared.version, recordVersion); err == nil && order >= 0 {
-			return shared.values, nil
+			m.Include(namespace, shared.values)
+			return nil
 		}
 	}
 	var secrets corev1.SecretList
 	if err := s.List(ctx, &secrets, client.InNamespace(namespace), client.MatchingFieldsSelector{Selector: excludeRecords}); err != nil {
-		return nil, client.IgnoreNotFound(err)
+		return client.IgnoreNotFound(err)
 	}
 	values, bytes := valuesOf(secrets.Items...)
+	found := secretListing{secrets.ResourceVersion, mask.SetOf(values...)}
+	m.Include(namespace, found.values)
 	// Even a short list is worth sharing, since the server has read the records that it leaves out.
-	size := max(len(secrets.Items)+bytes/bytesPerObject, listing.MinSize)
-	listing.Offer(s.Share, namespace, s.Now, size, secretListing{secrets.ResourceVersion, values})
-	return values, nil
+	listing.Offer(s.Share, namespace, s.Now, max(len(secrets.Items)+bytes/bytesPerObject, listing.MinSize), found)
+	return nil
 }
 
 func valuesOf(secrets ...corev1.Secret) (values []string, bytes int) {

@@ -42,14 +42,12 @@ func LearnRendered(ctx context.Context, m *mask.Mask, live LiveSecrets, hr *helm
 		}
 	}
 	for key := range wanted {
-		var values []string
 		var readErr error
 		if key.Name == "" {
-			values, readErr = live.list(ctx, key.Namespace, renders[0].RecordVersion, LastChange(hr))
+			readErr = live.learnAll(ctx, m, key.Namespace, renders[0].RecordVersion, LastChange(hr))
 		} else {
-			values, readErr = live.get(ctx, key)
+			readErr = live.learnOne(ctx, m, key)
 		}
-		m.Add(values...)
 		// Forbidden is an error only for a required Secret, since Helm may not be allowed to read a guessed namespace either.
 		if required.Has(key) || !apierrors.IsForbidden(readErr) {
 			err = cmp.Or(err, readErr)

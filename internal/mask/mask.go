@@ -21,7 +21,9 @@ type Mask struct {
 
 	// needles are the values to search for, in each of their spellings, as fold returns them.
 	needles  map[string]bool
-	haystack haystack
+	haystack *haystack
+	// sets are further values, by the names under which they were included.
+	sets map[string]*Set
 	// added are the values that have their needles, because a chart may look up one large Secret again and again.
 	added map[string]bool
 	// names stay readable in a text, whatever a Secret holds.
@@ -60,7 +62,10 @@ func (m *Mask) Merge(other *Mask) {
 	}
 	maps.Copy(m.needles, other.needles)
 	maps.Copy(m.names, other.names)
-	m.Blind, m.haystack, m.done = m.Blind || other.Blind, haystack{}, nil
+	for name, set := range other.sets {
+		m.Include(name, set)
+	}
+	m.Blind, m.haystack, m.done = m.Blind || other.Blind, nil, nil
 }
 
 // Add adds values to those that the Mask hides.
@@ -126,7 +131,7 @@ func (m *Mask) addWhole(value string) bool {
 	}
 	for _, spelling := range spellings {
 		if needle := fold(spelling).text; needle != "" && !m.needles[needle] {
-			m.needles[needle], m.haystack, m.done = true, haystack{}, nil
+			m.needles[needle], m.haystack, m.done = true, nil, nil
 		}
 	}
 	return true

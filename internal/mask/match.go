@@ -10,6 +10,8 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 )
@@ -81,7 +83,7 @@ type placed struct {
 const maxDone = 1000
 
 func (m *Mask) replace(text string, where place) string {
-	if len(m.needles) == 0 || text == "" {
+	if len(m.needles)+len(m.sets) == 0 || text == "" {
 		return text
 	}
 	masked, known := m.done[placed{text, where}]
@@ -140,7 +142,7 @@ var (
 // find returns where a text shows a value. Depth counts how often the text has been decoded.
 func (m *Mask) find(text string, depth int) (found []span) {
 	f := fold(text)
-	for needle := range m.needles {
+	for needle := range m.eachNeedle {
 		for at := 0; ; at++ {
 			i := strings.Index(f.text[at:], needle)
 			if i < 0 {
@@ -227,25 +229,34 @@ const edge = "\x00"
 // haystack holds all the needles in one text, so that a part of any of them can be found.
 type haystack struct {
 	text     []byte
-	searches int
+	searches atomic.Int64
 	// index is built only after many searches, as for a large render. The controller keeps a Mask for each failing release, and seldom needs one.
-	index *suffixarray.Index
+	index func() *suffixarray.Index
 }
 
 const searchesWithoutIndex = 5000
 
-// holds reports whether a text is part of a value.
-func (m *Mask) holds(part string) bool {
-	h := &m.haystack
-	if h.text == nil {
-		h.text = []byte(edge + strings.Join(slices.Collect(maps.Keys(m.needles)), edge) + edge)
-	}
-	h.searches++
-	if h.searches <= searchesWithoutIndex {
+func newHaystack(needles map[string]bool) *haystack {
+	text := []byte(edge + strings.Join(slices.Collect(maps.Keys(needles)), edge) + edge)
+	return &haystack{text: text, index: sync.OnceValue(func() *suffixarray.Index { return suffixarray.New(text) })}
+}
+
+func (h *haystack) holds(part string) bool {
+	if h.searches.Add(1) <= searchesWithoutIndex {
 		return bytes.Contains(h.text, []byte(part))
 	}
-	if h.index == nil {
-		h.index = suffixarray.New(h.text)
+	return len(h.index().Lookup([]byte(part), 1)) > 0
+}
+
+// holds reports whether a text is part of a value.
+func (m *Mask) holds(part string) bool {
+	for _, set := range m.sets {
+		if set.haystack.holds(part) {
+			return true
+		}
 	}
-	return len(h.index.Lookup([]byte(part), 1)) > 0
+	if m.haystack == nil {
+		m.haystack = newHaystack(m.needles)
+	}
+	return m.haystack.holds(part)
 }
