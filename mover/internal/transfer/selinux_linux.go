@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"golang.org/x/sys/unix"
 
@@ -13,6 +14,9 @@ import (
 
 // maxLabelled is how many entries of the top directory are tried. A pod has only a few subPath mounts.
 const maxLabelled = 256
+
+// forAnyPod matches the labels of network mounts and of shared files, which keep no pod out.
+var forAnyPod = regexp.MustCompile(`:(container_file|nfs|cifs|cephfs|fusefs)_t:s0$`)
 
 // labelReader asks the kernel about SELinux. Tests stand in for it.
 type labelReader struct {
@@ -44,9 +48,9 @@ func (r labelReader) observe(opts Options, failure error) protocol.SELinux {
 	}
 	label := r.of(opts.Source)
 	dir, err := r.open(opts.Source)
-	// A file of the mover's own level is denied by its mode.
+	// A file of the mover's own level is denied by its mode, and so is one that any pod may read.
 	isDenied := func(err error, label protocol.Label) bool {
-		return errors.Is(err, fs.ErrPermission) && label.Level() != seen.Own.Level()
+		return errors.Is(err, fs.ErrPermission) && label.Level() != seen.Own.Level() && !forAnyPod.MatchString(string(label))
 	}
 	if isDenied(err, label) {
 		seen.Denied, seen.Source = true, label

@@ -54,5 +54,6 @@ func TestFailedPassNamesTheLabelThatDeniesIt(t *testing.T) {
 	g.Expect(observe(another, failure, "data")).To(Equal(protocol.SELinux{Own: own, Denied: true, Below: true, Source: another}))
 	g.Expect(observe(another, failure, lostAndFound)).To(Equal(protocol.SELinux{Own: own}))
 	g.Expect(observe(mine, failure, ".")).To(Equal(protocol.SELinux{Own: own}), "the mode denies it")
+	g.Expect(observe("system_u:object_r:nfs_t:s0", failure, ".")).To(Equal(protocol.SELinux{Own: own}), "the server denies it")
 	g.Expect(observe(another, nil, ".")).To(Equal(protocol.SELinux{Own: own}))
 }

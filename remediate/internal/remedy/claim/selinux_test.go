@@ -108,14 +108,18 @@ func TestEnforcingNode(t *testing.T) {
 	for name, c := range map[string]struct {
 		web, source, refuse string
 		cold, fallback      bool
-		// restartedAt is the level of a pod that replaces the application's just before the stop.
+		// restartedAt is the step at which the application's pod is replaced by one with another level.
 		restartedAt string
 		ran         []string
 		fails       []string
 	}{
 		"the volume's level is taken, also after a restart": {
-			web: webWith(wholly), source: labelled(appLevel), restartedAt: "s0:c9,c10",
+			web: webWith(wholly), source: labelled(appLevel), restartedAt: "stop",
 			ran: []string{"warm denied", "warm " + appLevel, "standby " + appLevel, "final " + appLevel + " denied", "final s0:c9,c10"},
+		},
+		"a mover stands by at the new level": {
+			web: webWith(wholly), source: labelled(appLevel), restartedAt: "remove-warm",
+			ran: []string{"warm denied", "warm " + appLevel, "standby " + appLevel + " denied", "standby s0:c9,c10", "final s0:c9,c10"},
 		},
 		"the new volume keeps its first level": {
 			web: webWith(wholly), source: labelled("s0"),
@@ -157,8 +161,8 @@ func TestEnforcingNode(t *testing.T) {
 			m.Plan(remedytest.Claim("data", corev1.ReadWriteMany, class) + c.web)
 			e := enforce(m, c.source)
 			if c.restartedAt != "" {
-				e.playUntil("stop")
-				e.source = labelled(c.restartedAt)
+				e.playUntil(c.restartedAt)
+				e.source = labelled("s0:c9,c10")
 			}
 			e.playUntil("")
 			m.Expect(e.ran).To(Equal(c.ran))

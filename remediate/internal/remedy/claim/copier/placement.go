@@ -52,7 +52,14 @@ func PlacementOf(pod *corev1.PodSpec, claim string) Placement {
 			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })
 		if own := container.SecurityContext; own != nil && (mounts || name == "") {
 			p.User, p.Group = cmp.Or(own.RunAsUser, p.User), cmp.Or(own.RunAsGroup, p.Group)
-			if options := own.SELinuxOptions; options != nil {
+			switch options := own.SELinuxOptions; {
+			case options == nil:
+			case *options == corev1.SELinuxOptions{}:
+				// The runtime then uses the pod's label, while the kubelet sees no level for the mount.
+				if p.SELinux = security.SELinuxOptions; p.level() != "" {
+					p = p.at(p.level())
+				}
+			default:
 				// The user and the level make the files' label. The container's type could only give the mover more rights.
 				label := ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{})
 				label.User, label.Level = options.User, options.Level

@@ -30,6 +30,10 @@ func TestMoverSharesTheConsumersLabelAndPolicy(t *testing.T) {
 	g.Expect(costs).To(BeEmpty())
 	own, _ := Placement{}.at("s0:c1,c2").security()
 	g.Expect(own.SELinuxChangePolicy).To(HaveValue(Equal(corev1.SELinuxChangePolicyRecursive)), "the consumer's mount has no context option")
+
+	empty := podSpec(g, `securityContext: {seLinuxOptions: {level: "s0:c1,c2"}}, containers: [{name: main, securityContext: {seLinuxOptions: {}}, `+mountsData+`}]`)
+	inherited, _ := PlacementOf(empty, "data").security()
+	g.Expect(inherited).To(Equal(own), "a container with empty options has its pod's level")
 }
 
 func TestConsumersThatLabelOnlyAPart(t *testing.T) {

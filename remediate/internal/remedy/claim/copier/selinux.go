@@ -56,7 +56,7 @@ var errDenied = step.Failf("SELinux keeps the mover from reading")
 
 func (p Placement) level() string { return ptr.Deref(p.SELinux, corev1.SELinuxOptions{}).Level }
 
-// at returns the placement with a level that the consumer does not pin. The kubelet gives such a consumer's mount no
+// at returns the placement with a level that the kubelet does not know the consumer to have. It gives such a consumer's mount no
 // context option, and Recursive keeps it from wanting one for the mover.
 func (p Placement) at(level string) Placement {
 	options := ptr.Deref(p.SELinux, corev1.SELinuxOptions{})

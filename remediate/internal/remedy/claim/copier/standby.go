@@ -33,6 +33,8 @@ type standbyNote struct {
 	Stop string `json:"stop,omitempty"`
 	// AskedAt is set once the mover has begun that pass.
 	AskedAt time.Time `json:"askedAt,omitzero"`
+	// Relevel is set while the pod is replaced by one with the volume's present SELinux level.
+	Relevel bool `json:"relevel,omitempty"`
 	// GivenUp says why a Job makes the last pass.
 	GivenUp string `json:"givenUp,omitempty"`
 }
@@ -91,7 +93,12 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	if err != nil {
 		return step.Result{}, err
 	}
-	if why := s.As(s.Role, mover.Warm).interruption(env, pod); why != "" {
+	level := s.state.Labels.Level
+	why := s.As(s.Role, mover.Warm).interruption(env, pod)
+	if s.note().Relevel || s.state.Labels.Level != level {
+		return s.relevel(ctx, env)
+	}
+	if why != "" {
 		// The mover has not finished catching up, so another one has to do that before the stop.
 		s.state.EndedAt = time.Time{}
 		return s.giveUp(ctx, env, "%s", why)
@@ -124,6 +131,24 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 	s.clearProgress(env)
 	s.state.Node, s.state.Forecast = pod.Spec.NodeName, reply.RoundTime
 	return step.Skip()
+}
+
+// relevel replaces a mover that SELinux has denied. The application gets a new level whenever it starts, as after a stop that was cut short.
+func (s Standby) relevel(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !s.note().Relevel {
+		s.note().Relevel, s.state.EndedAt = true, time.Time{}
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+	}
+	if result, err := s.remove(ctx, env); !result.Done {
+		return result, err
+	}
+	if result, err := s.Start(ctx, env); !result.Done || !s.isUsed() {
+		return result, err
+	}
+	s.note().Relevel = false
+	return step.Wait("the mover to start")
 }
 
 func isUnschedulable(pod *corev1.Pod) bool {
