@@ -32,6 +32,9 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 		if !unmounted {
 			continue
 		}
+		if err := s.moves[0].Reschedule(ctx, env, pod, s.Claims...); err != nil {
+			return step.Result{}, err
+		}
 		result := step.Waiting("a pod of %s to mount %s", user, s)
 		result.Stuck = v1alpha1.StuckVolumeNotMounting
 		if pod != nil && env.Late {

@@ -162,3 +162,26 @@ func TestJobTakesOverFromAStandbyThatIsEvicted(t *testing.T) {
 		})
 	}
 }
+
+func TestMoverThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
+	m := migrationAt(t, "start-warm")
+	start := m.NS.Pause(apitest.Start, apitest.Movers)
+	m.Do("start-warm")
+	m.NS.Eventually("the mover's claims to be bound", func(g Gomega) {
+		g.Expect(m.NS.Pods(apitest.Movers)).To(ConsistOf(HaveField("Spec.NodeName", Not(BeEmpty()))))
+	})
+	m.setStatus(m.mover(), func(status *corev1.PodStatus) {
+		status.Conditions = []corev1.PodCondition{{
+			Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims. not found",
+		}}
+	})
+	staging := func() *corev1.PersistentVolumeClaim {
+		return apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-staging-"+m.Status.PlanID)
+	}
+	before := staging()
+	m.lookAfter(time.Minute)
+	m.Expect(staging()).To(Equal(before))
+	m.lookAfter(5 * time.Second)
+	m.Expect(staging()).To(And(HaveField("ResourceVersion", Not(Equal(before.ResourceVersion))), HaveField("Annotations", before.Annotations)))
+	start()
+}

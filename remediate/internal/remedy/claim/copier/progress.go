@@ -82,6 +82,9 @@ func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod
 		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, kube.DescribeClaim(staging),
 			kube.LastWarning(ctx, env.Client, staging), kube.LastWarning(ctx, env.Client, pod))
 	}
+	if err := c.Reschedule(ctx, env, pod, staging.Name); err != nil {
+		return step.Result{}, err
+	}
 	// Attachments can only be listed for the whole cluster, so that is done only when there is a failure to explain.
 	if env.Late {
 		if why := volume.Unattached(ctx, env, pod.Spec.NodeName, c.DataVolume(ctx, env), staging.Spec.VolumeName); why != "" {

@@ -1,14 +1,19 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
@@ -20,14 +25,10 @@ const (
 // await waits for a claim to reach a phase. The volume controller does not look at a claim when only its volume
 // has changed, so the claim is touched until it does.
 func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase) (step.Result, error) {
-	annotate := func(value string) error {
-		patch := fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:%s}}}`, claim.UID, touchAnnotation, value)
-		return env.Client.Patch(ctx, claim, client.RawPatch(types.MergePatchType, []byte(patch)))
-	}
 	last, touched := claim.Annotations[touchAnnotation]
 	if claim.Status.Phase == phase {
 		if touched {
-			if err := annotate("null"); err != nil {
+			if err := untouch(ctx, env, claim); err != nil {
 				return step.Result{}, err
 			}
 		}
@@ -35,11 +36,51 @@ func await(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeCla
 	}
 	// Our own annotation triggers another run, so the touches are spaced out.
 	if at, err := time.Parse(time.RFC3339Nano, last); err != nil || env.Since(at).Abs() >= touchInterval {
-		if err := annotate(`"` + env.Now().UTC().Format(time.RFC3339Nano) + `"`); err != nil {
+		if err := touch(ctx, env, claim); err != nil {
 			return step.Result{}, err
 		}
 	}
 	result, err := step.Wait("claim %s to be %s", claim.Name, phase)
 	result.Again = touchInterval
 	return result, err
+}
+
+func touch(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
+	return setTouch(ctx, env, claim, strconv.Quote(env.Now().UTC().Format(time.RFC3339Nano)))
+}
+
+func untouch(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim) error {
+	return setTouch(ctx, env, claim, "null")
+}
+
+func setTouch(ctx context.Context, env *step.Env, claim *corev1.PersistentVolumeClaim, value string) error {
+	patch := fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:%s}}}`, claim.UID, touchAnnotation, value)
+	return env.Client.Patch(ctx, claim, client.RawPatch(types.MergePatchType, []byte(patch)))
+}
+
+// parkedAfter is longer than a scheduler takes to try a pod again once its claims are bound.
+const parkedAfter = 3 * time.Second
+
+// Reschedule has the scheduler look again at a pod whose claims it takes for unbound. It can hear of a claim's binding before its cache
+// shows that, and then parks the pod for five minutes, or until one of the pod's claims changes. So one of ours is touched. The pod may be nil.
+func (m Move) Reschedule(ctx context.Context, env *step.Env, pod *corev1.Pod, ours ...string) error {
+	if pod == nil || !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, "unbound immediate PersistentVolumeClaims")
+	}) {
+		return nil
+	}
+	timer := "parked/" + string(pod.UID)
+	i := slices.IndexFunc(ours, func(name string) bool { return pvc.VolumeFor(&pod.Spec, name) != "" })
+	if i < 0 || env.Within(timer, parkedAfter) {
+		return nil
+	}
+	delete(env.Timers, timer)
+	claim, err := m.claim(ctx, env, ours[i])
+	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
+		return err
+	}
+	if err := m.CheckOwnership(ctx, env); err != nil {
+		return err
+	}
+	return cmp.Or(touch(ctx, env, claim), untouch(ctx, env, claim))
 }
