@@ -38,3 +38,12 @@ func (n *Namespace) RefuseToCreate(resource, expression string) {
 		g.Expect(n.Client.Create(n.t.Context(), probe, client.DryRunAll)).To(gomega.MatchError(gomega.ContainSubstring("ValidatingAdmissionPolicy")))
 	})
 }
+
+// BreakWebhook sends the namespace's creations of a resource to a webhook that does not exist. That takes effect after a moment.
+func (n *Namespace) BreakWebhook(group, resource string) {
+	n.t.Helper()
+	n.Create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %[1]s}, webhooks: [{
+		name: down.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: %[1]s, name: absent}},
+		namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+		rules: [{apiGroups: [%[2]q], apiVersions: ["*"], resources: [%[3]s], operations: [CREATE]}]}]}`, n.Name, group, resource))
+}

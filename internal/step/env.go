@@ -55,8 +55,6 @@ type Env struct {
 	Timers map[string]time.Time
 	// Late is set once the step is past its time limit, so that the step can choose to end rather than fail.
 	Late bool
-	// Committed is set once the step's unit has passed its point of no return, so that it cannot retreat.
-	Committed bool
 	// Patience, if set, is how long the step may wait for one answer. It is not for writes, which must not be cut off.
 	Patience time.Duration
 }
@@ -67,8 +65,8 @@ func (e *Env) Save(ctx context.Context) error {
 	return e.Journal.Save(ctx)
 }
 
-// MayRetreat reports whether a retreat would lead to another try.
-func (e *Env) MayRetreat() bool { return !e.Committed && e.Status.Run.Retreats < maxRetreats }
+// MayRetreat reports whether the plan has a try left.
+func (e *Env) MayRetreat() bool { return e.Status.Run.Retreats < maxRetreats }
 
 // Due returns true for a key at most once in each interval.
 func (e *Env) Due(key string, interval time.Duration) bool {

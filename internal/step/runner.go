@@ -163,10 +163,15 @@ func (r *Runner) advance(ctx context.Context, i int, back bool) (*Pause, error) 
 		}
 	}
 
-	r.Env.Late, r.Env.Committed, r.Env.Patience = r.late(i), r.committed(s.Unit), 0
+	if r.Env.Late, r.Env.Patience = r.late(i), 0; !back {
+		r.Env.Patience = r.patience(i)
+	}
 	result, err := run(ctx, r.Env)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
+	}
+	if !back {
+		result, err = r.inTime(i, result, err)
 	}
 	if err != nil {
 		result = afterFailure(err)
@@ -213,8 +218,13 @@ func (r *Runner) stillWanted(ctx context.Context, i int) (bool, *Pause, error) {
 	}
 	if err != nil {
 		r.status.Message = r.record(i).Name + ": cannot tell whether the change is still wanted: " + kube.Shorten(err.Error(), 500)
-		if !r.late(i) {
-			return false, &Pause{After: afterError}, nil
+		switch result, err := r.inTime(i, Result{Message: r.status.Message, Again: afterError}, nil); {
+		case result.Retreat != "":
+			return false, nil, r.retreat(ctx, result)
+		case err != nil:
+			r.status.Message = err.Error()
+		case !r.late(i):
+			return false, &Pause{After: result.Again}, nil
 		}
 		stop = &v1alpha1.Stop{Phase: v1alpha1.PhaseFailed, Cause: r.status.Message}
 	}

@@ -37,6 +37,8 @@ type Step struct {
 	Keep        Keep
 
 	Limit Limit
+	// Deadline may be nil. It also bounds the wait that comes before a step that is not Harmless.
+	Deadline Deadline
 	// Watch lists the objects whose changes may end the step's waiting.
 	Watch []kube.Ref
 }

@@ -18,6 +18,8 @@ type Memory struct {
 	Events []event.Event
 	// Limit is the limit on a stop. Look takes it from the release.
 	Limit terms.Downtime
+	// Doubt, if set, is why nobody can tell whether the change is still wanted.
+	Doubt error
 
 	snapshots map[string][]*kube.Object
 }
@@ -56,8 +58,8 @@ func copies(objects []*kube.Object) (all []*kube.Object) {
 // Interrupted never stops a plan. Run.Abort does.
 func (*Memory) Interrupted(context.Context) (*v1alpha1.Stop, error) { return nil, nil }
 
-// Outdated always finds the change wanted.
-func (*Memory) Outdated(context.Context, bool) (*v1alpha1.Stop, error) { return nil, nil }
+// Outdated returns Doubt, and otherwise finds the change wanted.
+func (m *Memory) Outdated(context.Context, bool) (*v1alpha1.Stop, error) { return nil, m.Doubt }
 
 // Helm returns Since.
 func (m *Memory) Helm(context.Context) (release.Newer, error) { return m.Since, nil }

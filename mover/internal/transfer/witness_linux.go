@@ -73,7 +73,7 @@ func checkWitness(text string, clone *volume) (w witness, doubt string) {
 	w, ok := parseWitness(text)
 	switch {
 	case text == "":
-		return w, "the snapshot was taken of a volume that had not been flushed"
+		return w, "the snapshot is not known to be of a flushed volume"
 	case !ok:
 		return w, "the record of the flush before the snapshot is unreadable"
 	case w.clock.wasSetBack(readNodeClock()):

@@ -126,7 +126,7 @@ func TestADoubtfulCloneProvesNothing(t *testing.T) {
 		return
 	}
 	for says, spoil := range map[string]func(disk *image, w witness) (clone, text string){
-		"had not been flushed": func(disk *image, _ witness) (string, string) { return disk.snapshot().mountClone("ro"), "" },
+		"of a flushed volume": func(disk *image, _ witness) (string, string) { return disk.snapshot().mountClone("ro"), "" },
 		"unreadable": func(disk *image, w witness) (string, string) {
 			return disk.snapshot().mountClone("ro"), w.String() + "-more"
 		},

@@ -1,7 +1,6 @@
 package claim
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,8 +22,6 @@ const (
 	// Without a limit, a stop may take farPast times its forecast, and at least minAllowance. That doubles with each try.
 	farPast      = 4
 	minAllowance = 20 * time.Second
-	// deadlineRecheck is how soon a lowered limit is noticed.
-	deadlineRecheck = time.Second
 )
 
 // tries counts a group's stops that were cut short.
@@ -91,32 +88,23 @@ func (s *stop) usersDeadlineOr(own deadlineFunc) deadlineFunc {
 	}
 }
 
-// bound makes the steps from an index on end in time. A step that need not wait is never held up, since going on is then as quick as going back.
-func (s *stop) bound(from int, by deadlineFunc, late func(*step.Env, string) (step.Result, error)) {
-	for i := from; i < len(s.steps); i++ {
-		do := s.steps[i].Do
-		s.steps[i].Do = func(ctx context.Context, env *step.Env) (step.Result, error) {
-			if d, set := by(env); set {
-				env.Patience = max(d.left, deadlineRecheck)
-			}
-			result, err := do(ctx, env)
+// bound gives steps a deadline. Late is told why one of them has missed it.
+func (s *stop) bound(steps []step.Step, by deadlineFunc, late func(cause string) (step.Result, error)) {
+	for i := range steps {
+		steps[i].Deadline = func(env *step.Env) *step.Due {
 			d, set := by(env)
-			switch {
-			case result.Done, result.Retreat != "", step.IsFinal(err), !set, env.Committed:
-				return result, err
-			case d.left > 0:
-				result.Again = min(cmp.Or(result.Again, deadlineRecheck), d.left)
-				return result, err
-			case err != nil:
-				result.Message = err.Error()
+			if !set {
+				return nil
 			}
-			return late(env, fmt.Sprintf("the stop for %s %s (%s)", s, d.missed, result.Message))
+			return &step.Due{Left: d.left, Miss: func(waiting string) (step.Result, error) {
+				return late(fmt.Sprintf("the stop for %s %s (%s)", s, d.missed, waiting))
+			}}
 		}
 	}
 }
 
 // goBack starts the application on its old volume. The stop is tried again, or the plan fails.
-func (s *stop) goBack(_ *step.Env, cause string) (step.Result, error) {
+func (s *stop) goBack(cause string) (step.Result, error) {
 	switch {
 	case len(s.Renames) > 0:
 		// A repaired workload may use the new name, so it runs again only once the whole plan has gone back.

@@ -1,6 +1,7 @@
 package claim_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -127,6 +128,18 @@ func TestSlowShutdownCountsTowardsTheLimit(t *testing.T) {
 	m.Expect(m.Status.Run.Retreat.Cause).To(MatchRegexp(`max-downtime of 30s \(waiting for pod web-.* to stop`))
 	shutDown()
 	m.expectResting(10 * time.Second)
+}
+
+func TestWaitBeforeTheCutOverCountsTowardsTheLimit(t *testing.T) {
+	m := migrationAt(t, "cut-over")
+	m.Limit, m.Doubt = "30s", errors.New("the chart has no artifact")
+	m.runTo("cannot tell whether")
+	m.lookAfter(30 * time.Second)
+	m.Expect(m.Status.Run.Retreats).To(Equal(1))
+	m.Doubt = nil
+	m.expectResting(10 * time.Second)
+	m.Finish()
+	m.expectMoved(1)
 }
 
 func TestPlanSaysWhatItsLimitMeans(t *testing.T) {

@@ -22,7 +22,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all, m := copying{}.layout(c, setup), c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
-	all.beforeSnapshot = movers.UnlessCold(inTurn(m.CheckSnapshot, flusher.PrepareFlush))
+	all.beforeSnapshot = inTurn(movers.UnlessCold(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot))
 	all.steps[takeSnapshot] = []step.Step{
 		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
 	}
@@ -90,18 +90,17 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 		return "snapshot-stop", stopping
 	})
 	first.check("await-paused", "Wait until no pod writes to ", first.AwaitStopped, first.AwaitKilled)
-	first.bound(down, first.usersDeadline, first.goBack)
+	first.bound(first.steps[down:], first.usersDeadline, first.goBack)
 	for i := down; i < len(first.steps); i++ {
 		first.steps[i].Do = s.whileSnapshotting(first.steps[i].Do)
 	}
 	// A wait can be left out, but a write cannot.
 	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {
-		from := len(first.steps)
+		from, late := len(first.steps), first.goBack
 		if first.claims(p); p == flush || p == awaitCut {
-			first.bound(from, first.usersDeadlineOr(first.snapshotDeadline), startAnyway)
-		} else {
-			first.bound(from, first.usersDeadline, first.goBack)
+			late = startAnyway
 		}
+		first.bound(first.steps[from:], first.usersDeadlineOr(first.snapshotDeadline), late)
 	}
 	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
 		_, starting := startStep(c)
@@ -131,6 +130,6 @@ func (s *stop) snapshotDeadline(env *step.Env) (deadline, bool) {
 }
 
 // startAnyway ends a wait in the stop for a snapshot. A snapshot that is cut late, or without a flush, only leaves more to the last pass.
-func startAnyway(_ *step.Env, cause string) (step.Result, error) {
+func startAnyway(cause string) (step.Result, error) {
 	return step.Done("Going on with the application running, because %s", cause)
 }

@@ -8,9 +8,11 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -107,6 +109,41 @@ func TestSlowFlushLeavesNoWitness(t *testing.T) {
 	m.Expect(m.replicas()).To(Equal(1))
 	m.Expect(m.moverArgs("clone")).To(ContainElement("--witness="))
 	exit()
+}
+
+func TestLateSnapshotIsTrustedOnlyUnderTheFlushingNodesClock(t *testing.T) {
+	m := snapshotted(t)
+	m.DoUpTo("take-snapshot")
+	cut := m.NS.Pause(apitest.Cut)
+	m.DoUpTo("snapshot-start")
+	cut()
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "node2" })
+	m.DoUpTo("await-snapshot")
+	m.NS.Settle()
+	m.DoUpTo("copy-clone")
+	m.Expect(m.moverArgs("clone")).To(ContainElement("--witness="))
+}
+
+// snapshotsFail has the server answer as it does while the snapshots' webhook is down.
+func (m migration) snapshotsFail() {
+	m.NS.BreakWebhook(snapshotv1.GroupName, "volumesnapshots")
+	m.NS.Eventually("the webhook to be called", func(g Gomega) {
+		probe := &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: m.NS.Name, Name: "probe"}}
+		probe.Spec.Source.PersistentVolumeClaimName = new("data")
+		g.Expect(m.NS.Client.Create(context.Background(), probe, client.DryRunAll)).To(MatchError(ContainSubstring("failed calling webhook")))
+	})
+}
+
+func TestSnapshotThatCannotBeAskedForKeepsNoApplicationDown(t *testing.T) {
+	m := snapshotted(t)
+	m.DoUpTo("take-snapshot")
+	m.snapshotsFail()
+	m.runTo("failed calling webhook")
+	m.lookAfter(time.Minute)
+	m.expectResting(10 * time.Second)
+	m.runTo("failed calling webhook")
+	m.Expect(m.Record("snapshot-stop").State).NotTo(Equal(v1alpha1.StepDone))
+	m.Expect(m.replicas()).To(Equal(1))
 }
 
 func TestSnapshotThatFails(t *testing.T) {

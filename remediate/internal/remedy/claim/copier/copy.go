@@ -138,7 +138,10 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
 	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && c.Note.Unmarked}
 	if c.readsClone() {
-		t.Clone, t.Witness = c.CloneName(t.PlanID), c.state.Flush.Witness
+		t.Clone = c.CloneName(t.PlanID)
+		if t.Witness, err = c.witness(ctx, env); err != nil {
+			return nil, err
+		}
 	}
 	return c.Placement.job(c.Claim, c.Settings, t), nil
 }

@@ -27,8 +27,19 @@ func (c Copy) readsClone() bool { return c.Pass == mover.Warm && c.Snapshot != n
 // PrepareFlush notes the application's node, and forgets the witness of an earlier snapshot.
 func (c Copy) PrepareFlush(ctx context.Context, env *step.Env) (step.Result, error) {
 	node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
-	c.state.Flush = flushNote{Node: node}
+	c.state.Flush, c.Note.CutInStop = flushNote{Node: node}, false
 	return step.SkipUnless(err)
+}
+
+// witness returns what the clone's mover may trust, or "". A snapshot that was cut after the stop may hold writes whose ctimes are from
+// another node's clock. They could seem older than the flush.
+func (c Copy) witness(ctx context.Context, env *step.Env) (string, error) {
+	if !c.Note.CutInStop && c.state.Flush.Witness != "" {
+		if node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name); err != nil || node != "" && node != c.state.Flush.Node {
+			return "", err
+		}
+	}
+	return c.state.Flush.Witness, nil
 }
 
 // UnlessCold returns a step function that does nothing once the snapshot has been given up.
@@ -46,7 +57,7 @@ func (c Copy) OrCold(do step.Func) step.Func {
 	return c.UnlessCold(func(ctx context.Context, env *step.Env) (step.Result, error) {
 		result, err := do(ctx, env)
 		switch {
-		case step.IsFinal(err):
+		case step.IsFinal(err), err != nil && env.Late:
 			return c.giveUpSnapshot(ctx, env, err.Error())
 		case err == nil && isStalled(env, result):
 			return c.giveUpSnapshot(ctx, env, "no progress: "+result.Message)

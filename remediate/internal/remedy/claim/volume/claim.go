@@ -61,6 +61,8 @@ type Note struct {
 	Bytes   int64 `json:"bytes,omitempty"`
 	// Unmarked is set once a last pass has been undone, which may have taken the mover's mark off the new volume.
 	Unmarked bool `json:"unmarked,omitempty"`
+	// CutInStop is set if the snapshot was ready before the application was started again.
+	CutInStop bool `json:"cutInStop,omitempty"`
 	// Origin is the value of the backup claim's origin annotation.
 	Origin string `json:"origin,omitempty"`
 	// Modes are the access modes that the volume had before rebind-pvc changed them.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -92,9 +93,13 @@ func (m Move) RemoveClone(ctx context.Context, env *step.Env) (step.Result, erro
 		return step.Done("Claim %s/%s is gone", m.Namespace, name)
 	case clone.DeletionTimestamp != nil && env.Late:
 		return step.Leave("Claim %s/%s is deleted, but something still holds it", m.Namespace, name)
-	case m.Snapshot.Retains && clone.Spec.VolumeName == "" && clone.Annotations[provisioner] != "" && clone.DeletionTimestamp == nil && !env.Late:
+	case m.Snapshot.Retains && clone.Spec.VolumeName == "" && clone.Annotations[provisioner] != "" && clone.DeletionTimestamp == nil:
 		// A volume that came after its claim had gone would stay for ever.
-		return step.Wait("claim %s to get its volume, so that both can be deleted", name)
+		if !env.Late {
+			return step.Wait("claim %s to get its volume, so that both can be deleted", name)
+		}
+		env.Emit(ctx, event.Warning(v1alpha1.ReasonVolumeRetained, "Claim %s/%s has got no volume in time, and is deleted. If a Released volume turns up for it, "+
+			"delete that: it holds a copy of the data, and its class retains it", m.Namespace, name).For("late/"+string(clone.UID)))
 	}
 	if err := m.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err

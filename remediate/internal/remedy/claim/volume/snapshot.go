@@ -6,6 +6,7 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -70,6 +71,11 @@ func (m Move) CheckSnapshot(ctx context.Context, env *step.Env) (step.Result, er
 	return step.Skip()
 }
 
+// ProveSnapshot keeps the application up while the snapshot would be refused, as by a webhook that is down.
+func (m Move) ProveSnapshot(ctx context.Context, env *step.Env) (step.Result, error) {
+	return step.SkipUnless(env.Client.Create(ctx, m.NewSnapshot(env.Status.PlanID), client.DryRunAll))
+}
+
 // TakeSnapshot asks for the snapshot.
 func (m Move) TakeSnapshot(ctx context.Context, env *step.Env) (step.Result, error) {
 	snapshot, err := m.snapshot(ctx, env)
@@ -109,7 +115,8 @@ const cutLag = 2 * time.Second
 func (m Move) AwaitCut(ctx context.Context, env *step.Env) (step.Result, error) {
 	status, err := m.snapshotStatus(ctx, env)
 	timer := "cut/" + m.ID()
-	if err != nil || status.Error != nil || ptr.Deref(status.ReadyToUse, false) || status.CreationTime != nil && !env.Within(timer, cutLag) {
+	m.Note.CutInStop = ptr.Deref(status.ReadyToUse, false)
+	if err != nil || status.Error != nil || m.Note.CutInStop || status.CreationTime != nil && !env.Within(timer, cutLag) {
 		delete(env.Timers, timer)
 		return step.SkipUnless(err)
 	}

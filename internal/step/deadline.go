@@ -1,0 +1,53 @@
+package step
+
+import (
+	"cmp"
+	"time"
+)
+
+// Deadline returns when a step that keeps the application down has to stop waiting, or nil if it may wait.
+// It is not asked once the step's unit has passed its point of no return.
+type Deadline func(*Env) *Due
+
+// Due is a deadline as it stands now.
+type Due struct {
+	Left time.Duration
+	// Miss gives the result of a step that still waits by then. It is told what the step waits for.
+	Miss func(waiting string) (Result, error)
+}
+
+// deadlineRecheck is how soon a deadline that has moved closer is noticed.
+const deadlineRecheck = time.Second
+
+func (r *Runner) due(i int) *Due {
+	if s := r.steps[i]; s.Deadline != nil && !r.committed(s.Unit) {
+		return s.Deadline(r.Env)
+	}
+	return nil
+}
+
+// patience returns how long a step may wait for one answer, or zero.
+func (r *Runner) patience(i int) time.Duration {
+	if due := r.due(i); due != nil {
+		return max(due.Left, deadlineRecheck)
+	}
+	return 0
+}
+
+// inTime holds a step's wait to its deadline. A step that need not wait is never held up, since going on is then as quick as going back.
+func (r *Runner) inTime(i int, result Result, err error) (Result, error) {
+	if result.Done || result.Retreat != "" || IsFinal(err) {
+		return result, err
+	}
+	switch due := r.due(i); {
+	case due == nil:
+		return result, err
+	case due.Left > 0:
+		result.Again = min(cmp.Or(result.Again, deadlineRecheck), due.Left)
+		return result, err
+	case err != nil:
+		return due.Miss(err.Error())
+	default:
+		return due.Miss(result.Message)
+	}
+}
