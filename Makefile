@@ -142,10 +142,11 @@ test-upgrade: TOPIC = platform
 test-upgrade: released-programs test-programs ## Replace each released version by this one in the middle of two migrations, as root (RELEASED=commit for one)
 	status=0; for commit in $(RELEASED); do E2E_RELEASED=$(CURDIR)/bin/released/$$commit $(E2E) || status=1; done; exit $$status
 
+# Under the usual memory limit, the API server would spend half its time collecting the garbage of a large fleet.
 bench: RUN = TestBench
 bench: TIMEOUT = 4h
 bench: test-programs ## Measure downtime and scale beside their baselines (RUN=TestBench/Service picks one case)
-	E2E_BENCH=1 E2E_WAIT=$(or $(E2E_WAIT),10m) $(E2E)
+	CLUSTER_GOMEMLIMIT=6GiB E2E_BENCH=1 E2E_WAIT=$(or $(E2E_WAIT),10m) $(E2E)
 
 demo: ## Play the Harbor case on a throwaway cluster
 	@echo "Building, and starting a cluster..."

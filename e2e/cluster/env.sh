@@ -4,5 +4,5 @@ PROJECT_DIR=${scripts%/e2e/cluster}
 export CLUSTER_DIR PROJECT_DIR KUBECONFIG=$CLUSTER_DIR/kubeconfig KUBECACHEDIR=/run/kube-cache
 export PATH=$PROJECT_DIR/.tools/bin:$PATH
 # CPU time is what the tests are short of, so the cluster's programs collect less garbage.
-export GOGC=400 GOMEMLIMIT=2GiB
+export GOGC=400 GOMEMLIMIT=${CLUSTER_GOMEMLIMIT:-2GiB}
 unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY

@@ -35,7 +35,7 @@ const podList, secretList = "*v1.PodList", "*v1.SecretList"
 
 func TestLooksShareTheListingOfALargeNamespace(t *testing.T) {
 	var neighbours []string
-	for i := range 3 * listing.MinSize {
+	for i := range 3 * minShared {
 		neighbours = append(neighbours, pod(fmt.Sprint("other-", i), "other", plainSpec, readyPod))
 	}
 	g, large := NewWithT(t), web(plainSpec, noImage, neighbours...)
@@ -50,7 +50,7 @@ func TestLooksShareTheListingOfALargeNamespace(t *testing.T) {
 	kept := listing.Find[namespace](first.Share, "shop", time.Time{}, now)
 	for name, edit := range map[string]func(*Request){
 		"another identity": func(r *Request) { r.Share.Viewer = "other" },
-		"an old listing":   func(r *Request) { r.Now = now.Add(listing.MaxLife) },
+		"an old listing":   func(r *Request) { r.Now = now.Add(maxLife) },
 		"a newer failure":  func(r *Request) { r.Release.Status.Conditions[0].LastTransitionTime.Time = now },
 	} {
 		next := Request{Release: large.release(g), Cluster: c, Share: listing.Share{Store: &listing.Store{}, Viewer: "tenant"}, Now: now}

@@ -48,6 +48,11 @@ const (
 	pageSize = 500
 	// maxEventPages bounds the time and memory that a noisy namespace takes.
 	maxEventPages = 20
+
+	// minShared is the number of objects below which each look makes its own listing. A shared one lasts longer the more it has cost.
+	minShared     = 100
+	lifePerObject = 20 * time.Millisecond
+	maxLife       = time.Minute
 )
 
 // namespace returns a namespace's pods, claims and ReplicaSets, as they were at some time after Flux last wrote the release's conditions.
@@ -77,12 +82,12 @@ func (l *looker) namespaceWithEvents(ctx context.Context, name string) *namespac
 	return ns
 }
 
-// offer lets other looks borrow a copy of the listing, if that is whole.
+// offer lets other looks borrow a copy of the listing, if that is large and whole.
 func (ns *namespace) offer(share listing.Share) {
-	if !ns.partial {
+	if ns.size >= minShared && !ns.partial {
 		lent := *ns
 		lent.borrowed = true
-		listing.Offer(share, ns.name, ns.begun, ns.size, lent)
+		listing.Offer(share, listing.Terms{Namespace: ns.name, Begun: ns.begun, Life: min(time.Duration(ns.size)*lifePerObject, maxLife), Size: ns.size}, lent)
 	}
 }
 

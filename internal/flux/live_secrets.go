@@ -31,8 +31,12 @@ type secretListing struct {
 // excludeRecords leaves out Helm's release Secrets and our snapshots, which are large and hold nothing that a chart could use.
 var excludeRecords = fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=helm-remediator.dev/snapshot.v1")
 
-// bytesPerObject makes large values count against the room for shared listings.
-const bytesPerObject = 4 << 10
+const (
+	// bytesPerObject makes large values count against the room for shared listings.
+	bytesPerObject = 4 << 10
+	// secretsLife only frees the memory. A listing does not age, because what counts is what the Secrets held at the render.
+	secretsLife = 10 * time.Minute
+)
 
 func (s LiveSecrets) learnOne(ctx context.Context, m *mask.Mask, key client.ObjectKey) error {
 	var secret corev1.Secret
@@ -59,7 +63,7 @@ func (s LiveSecrets) learnAll(ctx context.Context, m *mask.Mask, namespace, reco
 	found := secretListing{secrets.ResourceVersion, mask.SetOf(values...)}
 	m.Include(namespace, found.values)
 	// Even a short list is worth sharing, since the server has read the records that it leaves out.
-	listing.Offer(s.Share, namespace, s.Now, max(len(secrets.Items)+bytes/bytesPerObject, listing.MinSize), found)
+	listing.Offer(s.Share, listing.Terms{Namespace: namespace, Begun: s.Now, Life: secretsLife, Size: 1 + len(secrets.Items) + bytes/bytesPerObject}, found)
 	return nil
 }
 

@@ -10,15 +10,8 @@ import (
 	"time"
 )
 
-const (
-	// MinSize is the number of objects below which a listing is not kept.
-	MinSize = 100
-	// A listing lasts longer the more it has cost, up to MaxLife.
-	lifePerObject = 20 * time.Millisecond
-	MaxLife       = time.Minute
-	// maxKept bounds the objects in all listings together, since each identity has its own.
-	maxKept = 20_000
-)
+// maxKept bounds the objects in all listings together, since each identity has its own.
+const maxKept = 20_000
 
 // Store keeps listings for a short time. The zero value is ready, and is safe for concurrent use.
 type Store struct {
@@ -39,13 +32,20 @@ type key struct {
 	namespace string
 }
 
-type entry struct {
-	begun time.Time
-	size  int
-	found any
+// Terms describe a listing that is offered.
+type Terms struct {
+	Namespace string
+	// Begun is a time before its first request, and Life is how long it may be used from then on.
+	Begun time.Time
+	Life  time.Duration
+	// Size counts its objects.
+	Size int
 }
 
-func (e entry) life() time.Duration { return min(time.Duration(e.size)*lifePerObject, MaxLife) }
+type entry struct {
+	Terms
+	found any
+}
 
 // Find returns a namespace's listing that was begun after a time, and is not too old now, or nil.
 func Find[T any](s Share, namespace string, after, now time.Time) *T {
@@ -54,29 +54,29 @@ func Find[T any](s Share, namespace string, after, now time.Time) *T {
 	}
 	s.Store.mu.Lock()
 	defer s.Store.mu.Unlock()
-	if e, kept := s.Store.kept[key{s.Viewer, reflect.TypeFor[T](), namespace}]; kept && e.begun.After(after) && now.Sub(e.begun) < e.life() {
+	if e, kept := s.Store.kept[key{s.Viewer, reflect.TypeFor[T](), namespace}]; kept && e.Begun.After(after) && now.Sub(e.Begun) < e.Life {
 		return e.found.(*T)
 	}
 	return nil
 }
 
-// Offer keeps a whole listing of so many objects. Nothing may change what it refers to from then on.
-func Offer[T any](s Share, namespace string, begun time.Time, size int, found T) {
-	if s.Store != nil && size >= MinSize {
-		s.Store.keep(key{s.Viewer, reflect.TypeFor[T](), namespace}, entry{begun, size, &found})
+// Offer keeps a whole listing. Nothing may change what it refers to from then on.
+func Offer[T any](s Share, terms Terms, found T) {
+	if s.Store != nil {
+		s.Store.keep(key{s.Viewer, reflect.TypeFor[T](), terms.Namespace}, entry{terms, &found})
 	}
 }
 
 func (s *Store) keep(at key, e entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.kept[at].begun.After(e.begun) {
+	if s.kept[at].Begun.After(e.Begun) {
 		return
 	}
 	delete(s.kept, at)
-	total := e.size
+	total := e.Size
 	for _, other := range s.kept {
-		total += other.size
+		total += other.Size
 	}
 	if total > maxKept && len(s.kept) > 0 {
 		return
@@ -86,11 +86,11 @@ func (s *Store) keep(at key, e entry) {
 	}
 	s.kept[at] = e
 	// The timer must not refer to the listing, which a newer one may replace long before.
-	begun := e.begun
-	time.AfterFunc(e.life(), func() {
+	begun := e.Begun
+	time.AfterFunc(e.Life, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.kept[at].begun.Equal(begun) {
+		if s.kept[at].Begun.Equal(begun) {
 			delete(s.kept, at)
 		}
 	})
