@@ -205,8 +205,8 @@ func (s planner) plan(ctx context.Context, goal policy.Goal) (*remediate.Plan, e
 
 // look has a goal planned, and keeps its survey. Only a plan that will not start on it may go by another release's listings.
 func (s planner) look(ctx context.Context, goal remediate.Goal, clients *access.Clients) (*remediate.Plan, error) {
-	surveyor := &cause.Surveyor{Release: s.pass.Release}
-	if s.pass.Running() == nil && !s.last.unshared {
+	surveyor := &cause.Surveyor{Release: s.pass.Release, Holding: s.pass.Running() != nil}
+	if !surveyor.Holding && !s.last.unshared {
 		surveyor.Share = s.session.Share()
 	}
 	if upgrade, ok := goal.(remediate.Upgrade); ok {

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/flux"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
@@ -64,6 +66,16 @@ func TestRetryOnceTheCauseHasPassed(t *testing.T) {
 	r.release.Update(allowRetry)
 	r.start()
 	r.Expect(r.succeed().Message).To(HavePrefix("the release is Ready on revision 3"))
+}
+
+func TestNoRetryIsOfferedUnderAnAbandonedHold(t *testing.T) {
+	r := failedService(t)
+	r.reconciler.Concurrent = 4
+	r.Expect(r.ns.Client.Delete(t.Context(), r.service())).To(Succeed())
+	r.Expect(r.reconcile()).To(HaveField("Remedies", "retry-release"))
+	r.release.Update(func(hr *helmv2.HelmRelease) { flux.Suspend(hr, "app-gone") })
+	r.release.ObserveSuspension()
+	r.Expect(r.lookAgain()).To(inPhase(v1alpha1.PhaseSuperseded))
 }
 
 func TestRetryIsMadeOnlyOnce(t *testing.T) {

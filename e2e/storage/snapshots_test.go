@@ -28,7 +28,7 @@ func TestDiskIsCopiedFromASnapshot(t *testing.T) {
 		snapshots driver.SnapshotParameters
 		story     OmegaMatcher
 	}{
-		"cut at once":  {"topolvm.io", driver.SnapshotParameters{}, Not(ContainElement(Or(ContainSubstring(readsAll), ContainSubstring("Compared every file"))))},
+		"cut at once": {"topolvm.io", driver.SnapshotParameters{}, Not(ContainElement(Or(ContainSubstring(readsAll), ContainSubstring("Compared every file"))))},
 		// The flush still counts. Whether the clone's inodes match it depends on whether the application writes before the cut.
 		"cut too late": {"zfs.csi.openebs.io", driver.SnapshotParameters{Lag: 8 * time.Second}, Not(ContainElement(And(
 			ContainSubstring(readsAll), Not(ContainSubstring("the snapshot's inodes are not those")))))},

@@ -29,9 +29,11 @@ func MayStandStill(hr *helmv2.HelmRelease) bool {
 		!conditions.HasAnyReason(hr, helmv2.RemediatedCondition, helmv2.UninstallSucceededReason, helmv2.UninstallFailedReason)
 }
 
-// Surveyor makes the look by which the planner finds a release's standstill. It sees through our own hold.
+// Surveyor makes the look by which the planner finds a release's standstill.
 type Surveyor struct {
 	Release *helmv2.HelmRelease
+	// Holding is set for the look of a running plan, which sees through its own hold.
+	Holding bool
 	Share   listing.Share
 	// Found is what Find has returned in the last survey, or nil.
 	Found *Diagnosis
@@ -39,7 +41,9 @@ type Surveyor struct {
 
 // Survey is for remediate.Upgrade.
 func (s *Surveyor) Survey(ctx context.Context, request remediate.Request) (remediate.Standstill, error) {
-	if !MayStandStill(s.Release) {
+	// A plan that has given up may have left a claim missing. That would pass for a cure, and the retry would start the application empty.
+	abandoned := flux.Holder(s.Release) != "" && s.Release.Spec.Suspend && !s.Holding
+	if abandoned || !MayStandStill(s.Release) {
 		return remediate.Standstill{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, LookTime)
