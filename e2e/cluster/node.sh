@@ -6,7 +6,7 @@
 set -euo pipefail
 
 number=$1 dir=$2
-log=$CLUSTER_DIR/log suffix=
+log=$CLUSTER_DIR/log keep=$PROJECT_DIR/e2e/cluster/keep.sh suffix=
 ((number == 1)) || suffix=-node$number
 cd "$dir"
 packages=$PROJECT_DIR/.tools/node
@@ -73,17 +73,17 @@ featureGates: {KubeletInUserNamespace: true} # tolerates rlimits that it may not
 END
 
 if ((number == 1)); then
-  kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
-    --kube-api-qps=500 --kube-api-burst=1000 &>"$log/scheduler" &
+  "$keep" scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
+    --kube-api-qps=500 --kube-api-burst=1000 &
 fi
-containerd -c containerd.toml &>>"$log/containerd$suffix" &
+"$keep" "containerd$suffix" containerd -c containerd.toml &
 load_busybox
-PATH=$dir/bin:$PATH kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$dir/kubelet" \
-  --cert-dir "$dir/pki" --node-ip "10.99.0.$number" --housekeeping-interval=1m &>>"$log/kubelet$suffix" &
+PATH=$dir/bin:$PATH "$keep" "kubelet$suffix" kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$dir/kubelet" \
+  --cert-dir "$dir/pki" --node-ip "10.99.0.$number" --housekeeping-interval=1m &
 # Zero leaves the machine's conntrack settings alone. The short sync period keeps one test's
 # endpoints from waiting for another's.
-kube-proxy --kubeconfig "$KUBECONFIG" --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 \
-  --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 --iptables-min-sync-period=100ms &>>"$log/kube-proxy$suffix" &
+"$keep" "kube-proxy$suffix" kube-proxy --kubeconfig "$KUBECONFIG" --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 \
+  --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 --iptables-min-sync-period=100ms &
 if ! timeout 180 bash -c 'until kubectl wait "node/$HOSTNAME" --for=condition=Ready &>/dev/null &&
   kubectl get serviceaccount default &>/dev/null; do sleep 0.5; done'; then
   echo "The node did not become ready:" >&2

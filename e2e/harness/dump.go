@@ -34,6 +34,8 @@ func (r *Release) Dump() string {
 	section("Controller", tail(ControllerLog(), r.Namespace, 30))
 	section("Harness", logTail("harness", r.Namespace, 5))
 	section("helm-controller", logTail("helm-controller", r.Namespace, 5))
+	section("Programs of the cluster that have crashed", logTail("restarts", "", 30))
+	section("Kubelet", logTail("kubelet", "", 5))
 	return out.String()
 }
 
