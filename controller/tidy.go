@@ -153,7 +153,7 @@ func (s tidyStage) prune(ctx context.Context, rem *v1alpha1.Remediation) error {
 // tidyRelease takes off marks that no plan stands behind. A suspension stays, since the repair may be half done.
 func (s tidyStage) tidyRelease(ctx context.Context, ready bool) error {
 	p := s.pass
-	if flux.IsMarked(p.Release) && p.Release.Spec.Suspend && p.Release.DeletionTimestamp == nil {
+	if flux.IsHeld(p.Release) && p.Release.DeletionTimestamp == nil {
 		holder := "a Remediation"
 		if name := flux.Holder(p.Release); name != "" {
 			holder = "Remediation " + name

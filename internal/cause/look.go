@@ -70,7 +70,7 @@ func Find(ctx context.Context, request Request) *Diagnosis {
 		namespaces: map[string]*namespace{}, found: map[kube.Ref]*kube.Object{}, served: map[string][]string{},
 	}}
 	// In the middle of a plan, the objects tell nothing, and advice to resume the release could cost data.
-	if !hr.Spec.Suspend || flux.Holder(hr) == "" {
+	if !flux.IsHeld(hr) {
 		l.readFailure()
 		l.lookAtPrerequisites(ctx)
 		if l.failure != "" || hr.DeletionTimestamp != nil || flux.IsAttempting(hr) {

@@ -42,7 +42,7 @@ type Surveyor struct {
 // Survey is for remediate.Upgrade.
 func (s *Surveyor) Survey(ctx context.Context, request remediate.Request) (remediate.Standstill, error) {
 	// A plan that has given up may have left a claim missing. That would pass for a cure, and the retry would start the application empty.
-	abandoned := flux.Holder(s.Release) != "" && s.Release.Spec.Suspend && !s.Holding
+	abandoned := flux.IsHeld(s.Release) && !s.Holding
 	if abandoned || !MayStandStill(s.Release) {
 		return remediate.Standstill{}, nil
 	}

@@ -41,7 +41,7 @@ func (p *pass) reportBrokenReferences(ctx context.Context, reports map[tree.Task
 			continue
 		}
 		cluster, used := w.Cluster, w.Applies
-		if task.Unit.Kind == input.Releases && p.next.Get(ctx, task.Unit.ObjectKey, hr) == nil && (!hr.Spec.Suspend || flux.Holder(hr) != "") {
+		if task.Unit.Kind == input.Releases && p.next.Get(ctx, task.Unit.ObjectKey, hr) == nil && (!hr.Spec.Suspend || flux.IsHeld(hr)) {
 			cluster = clusterOf(task.Unit, hr.Spec.KubeConfig)
 			stored := input.Setting("Secret", hr.GetStorageNamespace(), flux.Release(hr).Name)
 			claimants[cluster+stored.String()] = append(claimants[cluster+stored.String()], task.Unit)

@@ -99,7 +99,7 @@ func (c *Checker) prepareRelease(ctx context.Context, w *work, in releaseInputs)
 		if !in.inCommit {
 			return nil
 		}
-		if hr.Spec.Suspend && flux.Holder(hr) == "" {
+		if hr.Spec.Suspend && !flux.IsHeld(hr) {
 			w.Plan.Notes = append(w.Plan.Notes, suspendedNote)
 		}
 		return c.traceUpgrade(ctx, w, u)

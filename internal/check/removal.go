@@ -72,7 +72,7 @@ func (p *pass) traceUninstall(ctx context.Context, w *work) (*inspect.Site, []*k
 	switch {
 	case last == nil || hr.Status.StorageNamespace == "":
 		return nil, nil, nil
-	case hr.Spec.Suspend && flux.Holder(hr) == "":
+	case hr.Spec.Suspend && !flux.IsHeld(hr):
 		w.Plan.Notes = append(w.Plan.Notes, "It is suspended, so Flux would leave the release installed.")
 		return nil, nil, nil
 	}

@@ -19,6 +19,9 @@ func IsMarked(hr *helmv2.HelmRelease) bool {
 	return Holder(hr) != "" || controllerutil.ContainsFinalizer(hr, v1alpha1.Finalizer)
 }
 
+// IsHeld reports whether a release is suspended under our marks. The plan that set them may have given up, or be gone.
+func IsHeld(hr *helmv2.HelmRelease) bool { return hr.Spec.Suspend && IsMarked(hr) }
+
 // KeepsCopy reports whether a release has the finalizer of a plan that keeps a staging claim without a hold.
 func KeepsCopy(hr *helmv2.HelmRelease) bool {
 	return controllerutil.ContainsFinalizer(hr, v1alpha1.StagingFinalizer)
@@ -37,7 +40,7 @@ func Suspend(hr *helmv2.HelmRelease, remediation string) {
 
 // Unheld returns a release as it would be without our hold, which hides whether Flux is at work or has given up.
 func Unheld(hr *helmv2.HelmRelease) *helmv2.HelmRelease {
-	if Holder(hr) == "" || !hr.Spec.Suspend {
+	if !IsHeld(hr) {
 		return hr
 	}
 	hr = hr.DeepCopy()

@@ -116,13 +116,17 @@ func Remediations(ctx context.Context, c client.Reader, release client.ObjectKey
 	return all, nil
 }
 
-// SortByAge puts the oldest Remediation first. Of those that were created in one second, one that was tried again precedes its successor.
+// SortByAge puts the oldest Remediation first. Of those that were created in one second, one that was tried again comes first,
+// and one that has not ended comes last.
 func SortByAge(all []*v1alpha1.Remediation) {
 	turn := func(rem *v1alpha1.Remediation) int {
-		if rem.Status.Retried {
+		switch {
+		case rem.Status.Retried:
 			return 0
+		case rem.Status.Phase.Finished():
+			return 1
 		}
-		return 1
+		return 2
 	}
 	slices.SortStableFunc(all, func(a, b *v1alpha1.Remediation) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), turn(a)-turn(b))

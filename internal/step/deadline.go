@@ -2,6 +2,7 @@ package step
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 )
 
@@ -12,8 +13,8 @@ type Deadline func(*Env) *Due
 // Due is a deadline as it stands now.
 type Due struct {
 	Left time.Duration
-	// Miss gives the result of a step that still waits by then. It is told what the step waits for.
-	Miss func(waiting string) (Result, error)
+	// Missed says what has gone wrong if a step still waits by then.
+	Missed string
 }
 
 // deadlineRecheck is how soon a deadline that has moved closer is noticed.
@@ -39,15 +40,15 @@ func (r *Runner) inTime(i int, result Result, err error) (Result, error) {
 	if result.Done || result.Retreat != "" || IsFinal(err) {
 		return result, err
 	}
-	switch due := r.due(i); {
+	due, waiting := r.due(i), result.Message
+	switch {
 	case due == nil:
 		return result, err
 	case due.Left > 0:
 		result.Again = min(cmp.Or(result.Again, deadlineRecheck), due.Left)
 		return result, err
 	case err != nil:
-		return due.Miss(err.Error())
-	default:
-		return due.Miss(result.Message)
+		waiting = err.Error()
 	}
+	return r.steps[i].Overdue(fmt.Sprintf("%s (%s)", due.Missed, waiting))
 }

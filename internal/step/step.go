@@ -39,6 +39,8 @@ type Step struct {
 	Limit Limit
 	// Deadline may be nil. It also bounds the wait that comes before a step that is not Harmless.
 	Deadline Deadline
+	// Overdue gives the result of a step that has missed its Deadline.
+	Overdue func(cause string) (Result, error)
 	// Watch lists the objects whose changes may end the step's waiting.
 	Watch []kube.Ref
 }

@@ -31,18 +31,13 @@ type tries struct {
 	Resting bool `json:"resting,omitempty"`
 }
 
-// deadline is when a stop has to be given up.
-type deadline struct {
-	left time.Duration
-	// missed ends the sentence "The stop ...".
-	missed string
+// due returns a deadline. Missed ends the sentence "The stop ...".
+func (s *stop) due(left time.Duration, missed string, args ...any) *step.Due {
+	return &step.Due{Left: left, Missed: fmt.Sprintf("the stop for %s ", s) + fmt.Sprintf(missed, args...)}
 }
 
-// deadlineFunc returns a deadline, and reports whether it applies.
-type deadlineFunc func(*step.Env) (deadline, bool)
-
 // usersDeadline returns the deadline that follows from the release's annotation. The limit is read anew each time, so that it can be changed in a stop.
-func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
+func (s *stop) usersDeadline(env *step.Env) *step.Due {
 	limit, err := env.MaxDowntime().Limit()
 	if err != nil {
 		// Whoever has spoilt the limit in the middle of a stop has not asked for a longer one.
@@ -50,27 +45,27 @@ func (s *stop) usersDeadline(env *step.Env) (deadline, bool) {
 	}
 	since := s.StoppedAt()
 	if limit == 0 || since.IsZero() {
-		return deadline{}, false
+		return nil
 	}
-	return deadline{limit - timeToGoBack - env.Since(since), fmt.Sprintf("would have exceeded the max-downtime of %s", limit)}, true
+	return s.due(limit-timeToGoBack-env.Since(since), "would have exceeded the max-downtime of %s", limit)
 }
 
 // ownDeadline returns the deadline of a stop that should be short, where the user has set none. It does not count the application's
 // shutdown, nor the time for which no controller ran. The last try has none, because the user has not asked us to fail instead.
-func (s *stop) ownDeadline(env *step.Env) (deadline, bool) {
+func (s *stop) ownDeadline(env *step.Env) *step.Due {
 	if s.tries.Missed >= maxTries-1 || !env.MayRetreat() || s.StoppedAt().IsZero() || len(s.Renames) > 0 || slices.ContainsFunc(s.Consumers, byHand) {
-		return deadline{}, false
+		return nil
 	}
 	var forecast time.Duration
 	for _, claim := range s.layouts {
 		expected := claim.lastPass().Expected
 		if expected == 0 {
-			return deadline{}, false
+			return nil
 		}
 		forecast = max(forecast, expected)
 	}
 	allowed := max(farPast*forecast, minAllowance) << s.tries.Missed
-	return deadline{allowed - s.quietFor(env), fmt.Sprintf("has taken %s, against an estimate of %s", allowed.Round(time.Second), forecast.Round(time.Second))}, true
+	return s.due(allowed-s.quietFor(env), "has taken %s, against an estimate of %s", allowed.Round(time.Second), forecast.Round(time.Second))
 }
 
 // quietFor returns the time since this try first asked for it, which it does once the application's pods have gone.
@@ -79,27 +74,19 @@ func (s *stop) quietFor(env *step.Env) time.Duration {
 }
 
 // usersDeadlineOr puts the user's limit before one of ours.
-func (s *stop) usersDeadlineOr(own deadlineFunc) deadlineFunc {
-	return func(env *step.Env) (deadline, bool) {
-		if d, set := s.usersDeadline(env); set {
-			return d, true
+func (s *stop) usersDeadlineOr(own step.Deadline) step.Deadline {
+	return func(env *step.Env) *step.Due {
+		if due := s.usersDeadline(env); due != nil {
+			return due
 		}
 		return own(env)
 	}
 }
 
-// bound gives steps a deadline. Late is told why one of them has missed it.
-func (s *stop) bound(steps []step.Step, by deadlineFunc, late func(cause string) (step.Result, error)) {
+// bound gives steps a deadline.
+func bound(steps []step.Step, by step.Deadline, overdue func(cause string) (step.Result, error)) {
 	for i := range steps {
-		steps[i].Deadline = func(env *step.Env) *step.Due {
-			d, set := by(env)
-			if !set {
-				return nil
-			}
-			return &step.Due{Left: d.left, Miss: func(waiting string) (step.Result, error) {
-				return late(fmt.Sprintf("the stop for %s %s (%s)", s, d.missed, waiting))
-			}}
-		}
+		steps[i].Deadline, steps[i].Overdue = by, overdue
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// awaitMounted waits until the started consumers have mounted their CSI volumes.
-// It keeps the plan from ending, on its way forward or back, while a driver keeps the application down.
+// awaitMounted waits until the started consumers have mounted their CSI volumes, and no pod of theirs is parked.
+// It keeps the plan from ending, on its way forward or back, while a driver or the scheduler keeps the application down.
 func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.first != nil {
 		if result, err := s.first.awaitMounted(ctx, env); !result.Done {
@@ -22,14 +22,14 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 			continue
 		}
 		volumes, err := s.csiVolumes(ctx, env)
-		if len(volumes) == 0 || err != nil {
-			return step.SkipUnless(err)
+		if err != nil {
+			return step.Result{}, err
 		}
 		pod, unmounted, err := s.Of(user).Unmounted(ctx, env)
 		if err != nil {
 			return step.Result{}, err
 		}
-		if !unmounted {
+		if !unmounted || len(volumes) == 0 && !volume.IsParked(pod) {
 			continue
 		}
 		if err := s.moves[0].Reschedule(ctx, env, pod, s.Claims...); err != nil {

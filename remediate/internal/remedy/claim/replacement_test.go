@@ -163,6 +163,26 @@ func TestJobTakesOverFromAStandbyThatIsEvicted(t *testing.T) {
 	}
 }
 
+func park(status *corev1.PodStatus) {
+	status.Conditions = []corev1.PodCondition{{
+		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims. not found",
+	}}
+}
+
+func TestApplicationThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
+	m, web := migrationAt(t, "start"), apitest.Labelled("app", "web")
+	start := m.NS.Pause(apitest.Start, web)
+	m.DoUpTo("await-mounted")
+	m.NS.Eventually("the pod", func(g Gomega) { g.Expect(m.NS.Pods(web)).To(ConsistOf(HaveField("Spec.NodeName", Not(BeEmpty())))) })
+	m.setStatus(m.NS.Pods(web)[0], park)
+	before := m.claim()
+	m.runTo("to mount data")
+	m.lookAfter(5 * time.Second)
+	m.Expect(m.claim()).To(And(HaveField("ResourceVersion", Not(Equal(before.ResourceVersion))), HaveField("Annotations", before.Annotations)))
+	start()
+	m.Finish()
+}
+
 func TestMoverThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 	m := migrationAt(t, "start-warm")
 	start := m.NS.Pause(apitest.Start, apitest.Movers)
@@ -170,11 +190,7 @@ func TestMoverThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 	m.NS.Eventually("the mover's claims to be bound", func(g Gomega) {
 		g.Expect(m.NS.Pods(apitest.Movers)).To(ConsistOf(HaveField("Spec.NodeName", Not(BeEmpty()))))
 	})
-	m.setStatus(m.mover(), func(status *corev1.PodStatus) {
-		status.Conditions = []corev1.PodCondition{{
-			Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims. not found",
-		}}
-	})
+	m.setStatus(m.mover(), park)
 	staging := func() *corev1.PersistentVolumeClaim {
 		return apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-staging-"+m.Status.PlanID)
 	}

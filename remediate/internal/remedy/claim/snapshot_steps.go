@@ -2,7 +2,6 @@ package claim
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -90,7 +89,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 		return "snapshot-stop", stopping
 	})
 	first.check("await-paused", "Wait until no pod writes to ", first.AwaitStopped, first.AwaitKilled)
-	first.bound(first.steps[down:], first.usersDeadline, first.goBack)
+	bound(first.steps[down:], first.usersDeadline, first.goBack)
 	for i := down; i < len(first.steps); i++ {
 		first.steps[i].Do = s.whileSnapshotting(first.steps[i].Do)
 	}
@@ -100,7 +99,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 		if first.claims(p); p == flush || p == awaitCut {
 			late = startAnyway
 		}
-		first.bound(first.steps[from:], first.usersDeadlineOr(first.snapshotDeadline), late)
+		bound(first.steps[from:], first.usersDeadlineOr(first.snapshotDeadline), late)
 	}
 	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
 		_, starting := startStep(c)
@@ -125,8 +124,11 @@ func (s *stop) whileSnapshotting(do step.Func) step.Func {
 // snapshotAllowance is how long the application waits for the flush and the snapshot, if the user has set no limit.
 const snapshotAllowance = time.Minute
 
-func (s *stop) snapshotDeadline(env *step.Env) (deadline, bool) {
-	return deadline{snapshotAllowance - s.quietFor(env), fmt.Sprintf("has taken %s", snapshotAllowance)}, !s.StoppedAt().IsZero()
+func (s *stop) snapshotDeadline(env *step.Env) *step.Due {
+	if s.StoppedAt().IsZero() {
+		return nil
+	}
+	return s.due(snapshotAllowance-s.quietFor(env), "has taken %s", snapshotAllowance)
 }
 
 // startAnyway ends a wait in the stop for a snapshot. A snapshot that is cut late, or without a flush, only leaves more to the last pass.

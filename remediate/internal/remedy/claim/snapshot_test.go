@@ -11,13 +11,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
 // onColdDriver is onDriver for a driver of the test's own, which allows no second mount.
@@ -195,4 +198,50 @@ func TestChoiceOfSnapshotClass(t *testing.T) {
 	m.ExpectCure(v1alpha1.MigratePVC, "of class "+marked)
 	m.Release.Update(apitest.Annotation(v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot))
 	expectCold("")
+}
+
+func TestQuotaGetsTimeToForgetAHelperClaim(t *testing.T) {
+	m := snapshotted(t)
+	m.DoUpTo("create-clone")
+	m.NS.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight}, spec: {hard: {persistentvolumeclaims: 2}}}`)
+	m.NS.Eventually("the quota to count", func(g Gomega) {
+		g.Expect(apitest.Get[corev1.ResourceQuota](m.NS, "tight").Status.Used).NotTo(BeEmpty())
+	})
+	_, err := m.Try("create-clone")
+	m.Expect(err).To(And(MatchError(ContainSubstring("exceeded quota")), Not(Satisfy(step.IsFinal))))
+	m.Clock.Step(2 * time.Minute)
+	m.ExpectFailure("create-clone", "exceeded quota")
+}
+
+func TestCloneOfARetainingClassIsNotLeftBehindInSilence(t *testing.T) {
+	m, driver, to := onColdDriver(t)
+	class := apitest.Get[storagev1.StorageClass](m.NS, *m.original.Spec.StorageClassName)
+	m.Expect(m.NS.Client.Delete(t.Context(), class)).To(Succeed())
+	class.ResourceVersion, class.ReclaimPolicy = "", new(corev1.PersistentVolumeReclaimRetain)
+	m.Expect(m.NS.Client.Create(t.Context(), class)).To(Succeed())
+	m.NS.NewSnapshotClass(driver)
+	m.Plan(to)
+	m.DoUpTo("create-clone")
+	m.NS.Pause(apitest.Provision)
+	m.Do("create-clone")
+	m.NS.Eventually("the provisioner to be asked", func(g Gomega) {
+		g.Expect(apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-clone-"+m.Status.PlanID).Annotations).To(HaveKey("volume.kubernetes.io/storage-provisioner"))
+	})
+	m.Status.Run.Stop = &v1alpha1.Stop{Phase: v1alpha1.PhaseAborted}
+	m.runTo("to get its volume, so that both can be deleted")
+	m.Clock.Step(remedytest.StepLimit)
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.Events).To(ContainElement(HaveField("Message", ContainSubstring("If a Released volume turns up for it"))))
+	m.expectUnmoved()
+}
+
+func TestStepsSayWhereTheDataIsCopied(t *testing.T) {
+	m, driver, to := onColdDriver(t)
+	m.Plan(to)
+	m.Expect(m.Record("copy-warm").Name).To(Equal("Check the new volume for data"))
+	m.Expect(m.Record("copy-final").Name).To(Equal("Copy and verify data"))
+	m.NS.NewSnapshotClass(driver)
+	m.Look()
+	m.Expect(m.Record("copy-warm").Name).To(Equal("Check the new volume for data"))
+	m.Expect(m.Record("copy-final").Name).To(Equal("Copy and verify the changes to data"))
 }

@@ -74,7 +74,7 @@ func (s *stop) cutOver() []step.Step {
 	down := len(s.steps)
 	s.consumers(byUs, stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
-	s.bound(s.steps[down:], s.usersDeadline, s.goBack)
+	bound(s.steps[down:], s.usersDeadline, s.goBack)
 	quiet := len(s.steps)
 	s.claims(fence)
 	// A pod may have slipped in just before the fence.
@@ -84,7 +84,7 @@ func (s *stop) cutOver() []step.Step {
 	clearPods := func(ctx context.Context, env *step.Env) (step.Result, error) { return s.Clear(ctx, env, first) }
 	s.check("check-way", "Check the way is clear for ", append([]step.Func{clearPods}, s.checks(func(c layout) step.Func { return c.beforeCutOver })...)...)
 	s.claims(dismiss, cutOver)
-	s.bound(s.steps[quiet:], s.usersDeadlineOr(s.ownDeadline), s.goBack)
+	bound(s.steps[quiet:], s.usersDeadlineOr(s.ownDeadline), s.goBack)
 	s.claims(bind)
 	s.consumers(byUs, startStep)
 	s.consumers(byHand, userStartStep)

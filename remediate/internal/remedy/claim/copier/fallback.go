@@ -2,6 +2,7 @@ package copier
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,30 +19,37 @@ import (
 // mountFailures is how often a mount must have failed to count as refused. The kubelet needs about 16 seconds for that many.
 const mountFailures = 6
 
-// FinishFirst is Finish for the claim's first mover. If the driver refuses to mount the source a second time, and the plan
-// allows a cold copy, it starts a mover that only checks the new volume.
+// FinishFirst is Finish for the claim's first mover. If the driver or SELinux keeps it from reading beside the application,
+// and the plan allows a cold copy, it starts a mover that only checks the new volume.
 func (c Copy) FinishFirst(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !c.state.Cold {
-		result, err := c.finishOrGoCold(ctx, env)
+		result, err := c.Finish(ctx, env)
+		why := "the driver refuses a second mount"
 		// Only a running mover asks to be looked at again, for its progress.
-		if stillRunning := result.Again > 0; result.Done || err != nil || stillRunning || c.Pass != mover.Warm || !c.isRefused(ctx, env) {
+		switch stillRunning := result.Again > 0; {
+		case errors.Is(err, errDenied) && c.Placement.Fallback:
+			why = "SELinux keeps the mover from reading it beside the application"
+		case result.Done || err != nil || stillRunning || c.Pass != mover.Warm || !c.isRefused(ctx, env):
 			return result, err
-		}
-		if !c.Placement.Fallback {
+		case !c.Placement.Fallback:
 			result.Message += ". If the driver allows no second mount, set " + v1alpha1.ColdCopyAnnotation + ": " + v1alpha1.ColdCopyFallback
 			return result, nil
 		}
-		c.state.Cold = true
-		if err := env.Save(ctx); err != nil {
+		if err := c.goCold(ctx, env, why); err != nil {
 			return step.Result{}, err
 		}
 	}
-	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted,
-		"The driver refuses a second mount of %s, so the whole copy is made in the stop, as the plan allows", c.Name).For("cold/"+c.ID()))
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
 	return c.coldCheck().run(ctx, env)
+}
+
+// goCold leaves the whole copy to the stop. The plan must allow that.
+func (c Copy) goCold(ctx context.Context, env *step.Env, why string) error {
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted, "The whole copy of %s is made in the stop, as the plan allows: %s", c.Name, why).For("cold/"+c.ID()))
+	c.state.Cold = true
+	return env.Save(ctx)
 }
 
 // RemoveFirst is Remove for the first mover, and for the one that has taken its place.

@@ -1,8 +1,6 @@
 package copier
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,7 +9,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -147,22 +144,6 @@ func (c Copy) denied(seen mover.SELinux) error {
 		label = "the label " + string(seen.Source)
 	}
 	return fmt.Errorf("%w %s: it runs as %s, and has met %s. %s", errDenied, c.Name, seen.Own, label, way)
-}
-
-// finishOrGoCold is Finish, but gives up a warm copy that SELinux denies if the plan allows a cold one.
-func (c Copy) finishOrGoCold(ctx context.Context, env *step.Env) (step.Result, error) {
-	result, err := c.Finish(ctx, env)
-	if !errors.Is(err, errDenied) || !c.Placement.Fallback {
-		return result, err
-	}
-	c.state.Cold = true
-	// This has the key of the event about a driver's refusal, and so takes its place.
-	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted,
-		"SELinux keeps the mover from reading %s beside the application, so the whole copy is made in the stop, as the plan allows", c.Name).For("cold/"+c.ID()))
-	if err := env.Save(ctx); err != nil {
-		return step.Result{}, err
-	}
-	return c.FinishFirst(ctx, env)
 }
 
 // mayRelabel reports whether this mover's start can take the source away from the application's next pod.

@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
-	"github.com/helm-remediator/helm-remediator/internal/event"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -75,9 +74,7 @@ func (c Copy) giveUpSnapshot(ctx context.Context, env *step.Env, why string) (st
 	if why = kube.Shorten(why, 500); !c.Placement.Fallback {
 		return step.Result{}, step.Failf("%s. To copy in one long stop instead, set %s: %s", why, v1alpha1.ColdCopyAnnotation, v1alpha1.ColdCopyNoSnapshot)
 	}
-	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted, "The whole copy of %s is made in the stop, as the plan allows: %s", c.Name, why).For("cold/"+c.ID()))
-	c.state.Cold = true
-	return step.Skip()
+	return step.SkipUnless(c.goCold(ctx, env, why))
 }
 
 // CreateClone asks for the clone, on the node where its mover will run.
