@@ -26,3 +26,10 @@ func TestSetHidesWhatAddedValuesWould(t *testing.T) {
 		g.Expect([]string{sharing.Text("got " + text), merged.Text("got " + text)}).To(HaveEach(want))
 	}
 }
+
+// A value without digits is found only as a whole, and not by a part that looks generated.
+func TestSetHidesAPassphrase(t *testing.T) {
+	var m Mask
+	m.Include("shop", SetOf("correct horse battery"))
+	NewWithT(t).Expect(m.Text("got correct horse battery")).To(Equal("got " + Hidden))
+}
