@@ -39,7 +39,7 @@ func (f *settingsFlags) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.settings.Mover.NoRoot, "no-root-movers", false, "Run movers as the application's user, even in a namespace that admits root pods.")
 	flags.StringSliceVar(&f.permitted, "permitted-remedies", nil, "The only remedies that may run, whatever a release's annotations allow. By default, every remedy may run.")
 	flags.StringSliceVar(&f.settings.Drivers.Cold, "cold-copy-drivers", terms.ColdDrivers(),
-		"CSI drivers whose volumes cannot be mounted twice. They are copied while the application is stopped. Replaces the default list.")
+		"CSI drivers whose volumes cannot be mounted twice. They are copied from a snapshot, or else while the application is stopped. Replaces the default list.")
 	flags.StringSliceVar(&f.settings.Drivers.Rebind, "rebind-drivers", nil,
 		"CSI drivers or provisioners whose volumes support every access mode, so that a new mode needs no copy. Listing any other driver can corrupt data.")
 	flags.StringSliceVar(&f.recreateKinds, "recreate-kinds", nil,

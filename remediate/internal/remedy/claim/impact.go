@@ -105,6 +105,9 @@ type estimate struct {
 // shortStop covers the fence, a last pass for few changes, and the cut-over.
 var shortStop = estimate{time: 3 * time.Second}
 
+// moverStop covers a mover's start in the stop, besides a short last pass.
+var moverStop = estimate{copier.JobStart, "a mover has to start in it, and may have to wait for its volumes"}
+
 // timeToRead goes by the claim's capacity. Only a kubelet knows how much of that is used, and we have no right to ask one.
 func (c *candidate) timeToRead() time.Duration {
 	return copier.TimeToRead(c.live.Status.Capacity.Storage().Value())
@@ -124,6 +127,8 @@ func (s copying) estimate(c *candidate) estimate {
 		return c.wholeVolume("copied")
 	case c.isOnNetwork():
 		return c.wholeVolume("read")
+	case !c.Mover.StandBy:
+		return moverStop
 	}
 	return shortStop
 }

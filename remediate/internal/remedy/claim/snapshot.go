@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -129,10 +128,6 @@ func (snapshotting) prove(ctx context.Context, c *candidate) error {
 	return nil
 }
 
-// snapshotStop covers a mover's start in the stop, besides a short last pass.
-// A kubelet mounts an attached volume anew only after its next status report, which comes every 10 seconds.
-var snapshotStop = estimate{15 * time.Second, "a mover has to start in it, and may have to wait for its volumes"}
-
 func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
 	use, note, err := copying{}.prove(ctx, c, c.live)
 	if err != nil {
@@ -142,7 +137,7 @@ func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	stop, cost := snapshotStop, "two stops"
+	stop, cost := moverStop, "two stops"
 	if c.Snapshot.InStop = readsAll == ""; c.Snapshot.InStop {
 		c.Estimate = stop.time
 	} else {
@@ -171,7 +166,7 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {
 	size, who := c.live.Status.Capacity.Storage(), c.stopped(use)
 	text := fmt.Sprintf("Stops %s twice, because %s. The first stop is for a snapshot, from which up to %s are copied while the application runs. "+
-		"The second is for the last changes. Each takes a restart and up to about %s.", who, c.whyCold(), size, snapshotStop.time)
+		"The second is for the last changes. Each takes a restart and up to about %s.", who, c.whyCold(), size, moverStop.time)
 	if readsAll != "" {
 		text = fmt.Sprintf("Copies up to %s from a snapshot while the application runs, because %s. The stop of %s is for the changes, "+
 			"but all data is read to find them, because %s.%s", size, c.whyCold(), cmp.Or(who, "the application"), readsAll, c.wholeVolumeText())

@@ -169,8 +169,9 @@ func (s Standby) RemoveLast(ctx context.Context, env *step.Env) (step.Result, er
 	return s.final.Remove(ctx, env)
 }
 
-// jobStart allows for a pod to start in the stop, and for its volumes to be attached.
-const jobStart = 15 * time.Second
+// JobStart allows for a pod to start in the stop, and for its volumes to be attached.
+// A kubelet mounts an attached volume anew only after its next status report, which comes every 10 seconds.
+const JobStart = 15 * time.Second
 
 // Forecast is how long a last pass should take. A time is zero if it cannot be told.
 type Forecast struct {
@@ -186,7 +187,7 @@ func (s Standby) Forecast(planned time.Duration) Forecast {
 	case s.isUsed():
 		f.Expected = max(planned, f.Measured)
 	default:
-		f.Expected = max(planned, f.Measured, jobStart)
+		f.Expected = max(planned, f.Measured, JobStart)
 	}
 	return f
 }
