@@ -13,6 +13,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/e2e/csi"
 	"github.com/helm-remediator/helm-remediator/e2e/csi/driver"
 	"github.com/helm-remediator/helm-remediator/e2e/fixture"
+	"github.com/helm-remediator/helm-remediator/e2e/harness"
 )
 
 // thin is a class of a driver that refuses a second mount, and that has snapshots.
@@ -62,5 +63,19 @@ func TestRawBlockVolumeGetsOnlyItsChangesInTheStop(t *testing.T) {
 	s.Expect(s.shell("deployment/db", sumOfDevice)).To(Equal(before))
 	s.Expect(s.Story()).To(ContainElement(fixture.Containing("Written since the stop: 1.0 MiB")))
 	s.ExpectNoLeftovers()
+	s.ExpectNoSnapshots(t, s.Target)
+}
+
+func TestStatefulSetIsCopiedFromASnapshot(t *testing.T) {
+	s := inParallel(t)
+	thin := s.thin("topolvm.cybozu.com", driver.SnapshotParameters{})
+	set := func() harness.Chart {
+		return harness.Templates(charts.StatefulSet("db", 1, "data "+s.NewClass(t, thin)+" "+charts.RWO+" "+size))
+	}
+	s.Install(set(), fixture.MigrateClaims, fixture.Allow("orphan-statefulset, migrate-pvc"))
+	before := s.Baseline().Hammer("db", "data-db-0")
+	s.Publish(set())
+	s.Expect(s.Repaired().Status.Blockers).To(ContainElement(HaveField("Impact", HavePrefix("Stops StatefulSet db twice"))))
+	before.Intact()
 	s.ExpectNoSnapshots(t, s.Target)
 }

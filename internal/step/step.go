@@ -21,7 +21,7 @@ type Step struct {
 	Do Func
 	// Undo is nil if there is nothing to put back. It must cope with a Do that got part of the way, or nowhere.
 	Undo Func
-	// After measures the step's outcome, such as downtime, and changes nothing. It delays the plan's end, but
+	// After measures the step's outcome, such as downtime, and makes no lasting change. It delays the plan's end, but
 	// neither other steps nor Flux, and it gives up at the time limit.
 	After Func
 

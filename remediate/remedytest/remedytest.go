@@ -27,6 +27,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/moverpod"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
+	"github.com/helm-remediator/helm-remediator/internal/step"
 	"github.com/helm-remediator/helm-remediator/internal/terms"
 	"github.com/helm-remediator/helm-remediator/remediate"
 )
@@ -53,6 +54,8 @@ type Run struct {
 	RecreateKinds []schema.GroupKind
 	// Attach stands in for a mover's input and output. Without it, none answers.
 	Attach kube.Attach
+	// Gate stands for the maintenance window. Without it, that is always open.
+	Gate step.Gate
 	// Frozen and Status are set by Plan.
 	Frozen *remediate.Plan
 	Status v1alpha1.RemediationStatus

@@ -35,7 +35,7 @@ func (r *Run) runner() *step.Runner {
 	notes := step.NewNotes(r.Status.Run.Notes)
 	steps, err := r.Frozen.Steps(notes, Mover)
 	r.Expect(err).NotTo(gomega.HaveOccurred())
-	return &step.Runner{Frozen: r.Frozen.Summary.Steps, Steps: steps, Limits: step.Limits{Step: StepLimit, Job: 2 * StepLimit}, Env: &step.Env{
+	return &step.Runner{Frozen: r.Frozen.Summary.Steps, Steps: steps, Gate: r.Gate, Limits: step.Limits{Step: StepLimit, Job: 2 * StepLimit}, Env: &step.Env{
 		Cluster: r.request.Cluster, Journal: &r.Memory, World: &r.Memory, PassiveClock: r.Clock, Owner: r.request.Owner,
 		Remediation: r.NS.Name + "/plan", Status: &r.Status, Notes: notes, Timers: r.timers,
 	}}
@@ -119,6 +119,9 @@ func (r *Run) Play() v1alpha1.StuckReason {
 	r.t.Helper()
 	return ptr.Deref(r.Until(func(*step.Pause) bool { return false }), step.Pause{}).Stuck
 }
+
+// Follow looks once at the outcome of a plan whose steps are done, and returns nil if there is nothing left to wait for.
+func (r *Run) Follow() *step.Pause { return r.runner().Follow(r.t.Context()) }
 
 // Finish runs the plan to a good end, and has Helm's upgrade accepted.
 func (r *Run) Finish() {

@@ -13,7 +13,7 @@ const defaultCheckpointPause = time.Second
 // startCheckpoints has a long final round store what it has verified, again and again, because the controller may end the
 // mover at any moment. The function that it returns ends that, and waits.
 //
-// Checkpoints only save time, so a failure just ends them.
+// Checkpoints only save time, so a failure just ends them, unless it is the disk's.
 func (r *round) startCheckpoints(ctx context.Context) (stop func()) {
 	if !r.final || r.draft == nil {
 		return func() {}
@@ -33,10 +33,11 @@ func (r *round) startCheckpoints(ctx context.Context) (stop func()) {
 			// A large manifest is rewritten less often.
 			wait(ctx, nil, max(r.checkpointPause, 10*took))
 			if filled := r.draft.filled.Load(); filled > stored {
+				// Even one that fails takes room for a moment.
+				stored, r.checkpointed = filled, true
 				if took, err = r.checkpoint(ctx, fd); err != nil {
 					return
 				}
-				stored, r.checkpointed = filled, true
 			}
 		}
 	}()
@@ -75,7 +76,7 @@ func (r *round) checkpoint(ctx context.Context, fd int) (took time.Duration, err
 		return took, err
 	}
 	// Each merged record's copy was written before this.
-	if err := unix.Syncfs(fd); err != nil {
+	if err := r.flusher.check(r.dst.failed("flush", top, unix.Syncfs(fd))); err != nil {
 		return took, err
 	}
 	return took, merged.commit(r.dst)

@@ -26,6 +26,27 @@ type flusher struct {
 	// background runs at most one syncfs, while the next batches are copied.
 	background errgroup.Group
 	busy       bool
+	// abort ends the round. failed is set once the disk has refused a write, which the page cache may go on showing.
+	abort  context.CancelCauseFunc
+	failed bool
+}
+
+// guard returns a context that a failed flush ends. The kernel tells only those who ask first, so the failure must
+// be reported before the mover is cut short: the next one would verify the lost data from the cache.
+func (f *flusher) guard(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, f.abort = context.WithCancelCause(ctx)
+	return ctx, f.abort
+}
+
+// check notes the result of a flush, and returns it.
+func (f *flusher) check(err error) error {
+	if err != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.failed = true
+		f.abort(err)
+	}
+	return err
 }
 
 func (f *flusher) note(path string, m meta) {
@@ -59,7 +80,7 @@ func (f *flusher) flushEarly() {
 	}
 	f.busy = true
 	f.background.Go(func() error {
-		err := f.dst.syncfs()
+		err := f.check(f.dst.syncfs())
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.busy = false

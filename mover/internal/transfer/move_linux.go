@@ -197,7 +197,8 @@ func (m *mover) complete(ctx context.Context) error {
 // file may be copied before its old copy is removed.
 func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
 	r, err := m.sync(ctx)
-	if !isFull(err) {
+	// A disk that runs full under its file system loses writes that the cache still shows, so another round would prove nothing.
+	if !isFull(err) || r.flusher.failed && !m.remoteManifest {
 		return r, err
 	}
 	// The room that a checkpoint takes may be just what is missing.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"golang.org/x/sys/unix"
 
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
@@ -93,4 +94,30 @@ func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
 	f.wrapRsync(`exec "$real" "$@"`)
 	_, unproven := f.meteredFinal()
 	f.Expect(unproven).To(BeEquivalentTo(10))
+}
+
+// The kernel tells only this mover of the failure, and the next one would find the lost data in the cache.
+func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	f := newFixture(t)
+	f.needStamps()
+	disk := f.format("ext4", f.dst, 64<<20)
+	f.must(unix.Unmount(f.dst, 0))
+	// The disk is thin, and its pool has room for less than the data.
+	pool := t.TempDir()
+	f.mount("tmpfs", pool, "tmpfs", 0, "size=4m")
+	f.exec("cp", "--sparse=always", disk.file, pool)
+	disk.file = pool + "/image"
+	disk.attach(f.dst, "rw")
+	for i := range fewCost/fileCost + 1 {
+		f.write(fmt.Sprintf("%s/dir/%d", f.src, i), noise(uint64(i), 48<<10))
+	}
+	f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
+	f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"`)
+	f.awaitMinAge()
+	opts := f.options(protocol.Final)
+	opts.checkpointPause, opts.StallTimeout = 200*time.Millisecond, 20*time.Second
+	f.Expect(Run(t.Context(), opts, io.Discard)).To(MatchError(ContainSubstring("cannot flush")))
 }

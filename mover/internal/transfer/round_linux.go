@@ -35,6 +35,8 @@ type round struct {
 
 func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	r = &round{mover: m, began: time.Now(), relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
+	ctx, cancel := r.flusher.guard(ctx)
+	defer cancel(nil)
 	defer r.close()
 	if r.manifest, err = m.openProofs(); err != nil {
 		return r, err
@@ -49,8 +51,8 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 			return r, err
 		}
 	}
-	if err := r.runStages(ctx); err != nil {
-		return r, err
+	if err := r.runStages(ctx); err != nil || ctx.Err() != nil {
+		return r, cmp.Or(context.Cause(ctx), err)
 	}
 	m.report.Files, m.report.Bytes = r.files, r.bytes
 	if err := r.checkNames(top); err != nil {
@@ -59,7 +61,7 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	if err := r.syncTop(ctx); err != nil {
 		return r, err
 	}
-	if err := r.flusher.finish(ctx); err != nil || m.final {
+	if err := r.flusher.check(r.flusher.finish(ctx)); err != nil || m.final {
 		return r, err
 	}
 	if m.remoteManifest {

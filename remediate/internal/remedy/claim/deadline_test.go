@@ -2,11 +2,13 @@ package claim_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -192,4 +194,38 @@ func TestLimitCannotCoverAStopByHand(t *testing.T) {
 	m.Release.Update(limit("30s"))
 	m.Look()
 	m.ExpectBlocked("only you can stop and start Deployment")
+}
+
+func TestNextTryGoesOnIfNoMoverCanFollowTheApplication(t *testing.T) {
+	m, s := standingAt(t, "check-users")
+	m.Limit, s.slow = "1m", true
+	m.runTo("the mover is running")
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "node2" })
+	m.lookAfter(time.Minute)
+	m.expectResting(10 * time.Second)
+	start := m.NS.Pause(apitest.Start, apitest.Movers)
+	for _, role := range []string{"standby", "again"} {
+		m.Until(func(*step.Pause) bool {
+			return slices.ContainsFunc(m.NS.Pods(apitest.Movers), func(pod corev1.Pod) bool {
+				return strings.HasPrefix(pod.Name, "data-"+role) && pod.Spec.NodeName != ""
+			})
+		})
+		m.setStatus(m.mover(), func(status *corev1.PodStatus) {
+			status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+		})
+	}
+	m.Until(func(*step.Pause) bool { return m.Record("catch-up").State == v1alpha1.StepDone })
+	m.Expect(m.Record("catch-up").Message).To(ContainSubstring("Left the changes to data to the last pass"))
+	start()
+	m.Finish()
+	m.expectMoved(1)
+}
+
+func TestStopWithoutAStandbyMoverIsEstimatedLonger(t *testing.T) {
+	m, to := onDriver(t, someDriver)
+	m.Release.Update(limit("10s"))
+	m.Expect(m.Plan(to).Warnings).To(BeEmpty())
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+	m.NS.Settle()
+	m.Expect(m.Look().Warnings).To(ConsistOf(ContainSubstring("may need 15s, because a mover has to start in it")))
 }

@@ -6,11 +6,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/volume"
 )
 
-// awaitMounted waits until the started consumers have mounted their CSI volumes, and no pod of theirs is parked.
-// It keeps the plan from ending, on its way forward or back, while a driver or the scheduler keeps the application down.
+// awaitMounted waits until the started consumers have mounted their CSI volumes.
+// It keeps the plan from ending, on its way forward or back, while a driver keeps the application down.
 func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, error) {
 	if s.first != nil {
 		if result, err := s.first.awaitMounted(ctx, env); !result.Done {
@@ -22,14 +23,14 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 			continue
 		}
 		volumes, err := s.csiVolumes(ctx, env)
-		if err != nil {
-			return step.Result{}, err
+		if len(volumes) == 0 || err != nil {
+			return step.SkipUnless(err)
 		}
 		pod, unmounted, err := s.Of(user).Unmounted(ctx, env)
 		if err != nil {
 			return step.Result{}, err
 		}
-		if !unmounted || len(volumes) == 0 && !volume.IsParked(pod) {
+		if !unmounted {
 			continue
 		}
 		if err := s.moves[0].Reschedule(ctx, env, pod, s.Claims...); err != nil {
@@ -47,6 +48,18 @@ func (s *stop) awaitMounted(ctx context.Context, env *step.Env) (step.Result, er
 		return result, nil
 	}
 	return step.Skip()
+}
+
+// awaitReady is the consumer's AwaitReady, and also wakes a pod of it that the scheduler has parked.
+func (s *stop) awaitReady(c consumer.Stopping) step.Func {
+	return func(ctx context.Context, env *step.Env) (step.Result, error) {
+		// The downtime is counted even if this fails, and the next look tries again.
+		if c.IsStarting() {
+			pod, _, _ := c.Unmounted(ctx, env)
+			_ = s.moves[0].Reschedule(ctx, env, pod, s.Claims...)
+		}
+		return c.AwaitReady(ctx, env)
+	}
 }
 
 func (s *stop) csiVolumes(ctx context.Context, env *step.Env) (volumes []string, _ error) {

@@ -172,12 +172,14 @@ func park(status *corev1.PodStatus) {
 func TestApplicationThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 	m, web := migrationAt(t, "start"), apitest.Labelled("app", "web")
 	start := m.NS.Pause(apitest.Start, web)
-	m.DoUpTo("await-mounted")
+	m.Expect(m.Play()).To(BeEmpty())
 	m.NS.Eventually("the pod", func(g Gomega) { g.Expect(m.NS.Pods(web)).To(ConsistOf(HaveField("Spec.NodeName", Not(BeEmpty())))) })
 	m.setStatus(m.NS.Pods(web)[0], park)
 	before := m.claim()
-	m.runTo("to mount data")
-	m.lookAfter(5 * time.Second)
+	for range 2 {
+		m.Expect(m.Follow()).To(HaveField("For", HaveSuffix("to be Ready")))
+		m.Clock.Step(5 * time.Second)
+	}
 	m.Expect(m.claim()).To(And(HaveField("ResourceVersion", Not(Equal(before.ResourceVersion))), HaveField("Annotations", before.Annotations)))
 	start()
 	m.Finish()

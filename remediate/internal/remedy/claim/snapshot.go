@@ -36,8 +36,9 @@ func (s snapshotting) fits(ctx context.Context, c *candidate) (bool, error) {
 	if class == "" || err != nil {
 		return false, c.doWithoutSnapshot(err)
 	}
-	// The cold copy reports a consumer that cannot be stopped. Without a workload to keep running, a snapshot would gain nothing.
-	if use, err := c.usage(ctx); err != nil || !slices.ContainsFunc(use.Consumers, stopsRunning) {
+	// The cold copy reports a consumer that cannot be stopped. Without a workload to keep running, a snapshot would gain nothing,
+	// and no pod would show on which node its volume can be made.
+	if use, err := c.usage(ctx); err != nil || !use.Serves {
 		return false, step.IgnoreFinal(err)
 	}
 	c.Snapshot = &volume.Snapshot{Class: class}

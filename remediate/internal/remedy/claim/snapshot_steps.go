@@ -21,7 +21,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all, m := copying{}.layout(c, setup), c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
-	all.beforeSnapshot = inTurn(movers.UnlessCold(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot))
+	all.beforeSnapshot = inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot))
 	all.steps[takeSnapshot] = []step.Step{
 		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
 	}
@@ -43,7 +43,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all.steps[launchClone] = []step.Step{
 		usable,
 		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(reader.CreateClone), m.RemoveClone),
-		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.UnlessCold(reader.Start), reader.Remove),
+		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.IfSnapshotting(reader.Start), reader.Remove),
 	}
 	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
 	all.steps[removeClone] = []step.Step{
@@ -54,7 +54,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	return all
 }
 
-// snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so each try has a new snapshot.
+// snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so that a try can have a new snapshot.
 func (s *stop) snapshots() {
 	checks := s.checks(func(c layout) step.Func { return c.beforeSnapshot })
 	if len(checks) == 0 {
@@ -84,7 +84,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, first.AwaitSafeToStop)...)
 	down := len(first.steps)
 	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
-		_, stopping := stopStep(c)
+		_, stopping := first.stopStep(c)
 		stopping.Title = "Stop " + c.String() + " for a snapshot of " + s.String()
 		return "snapshot-stop", stopping
 	})
@@ -111,7 +111,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	return first.steps
 }
 
-// whileSnapshotting spares the application the first stop of a later try, if all snapshots have been given up.
+// whileSnapshotting spares the application the first stop of a later try, if that takes no snapshot.
 func (s *stop) whileSnapshotting(do step.Func) step.Func {
 	return func(ctx context.Context, env *step.Env) (step.Result, error) {
 		if !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil && c.stopsForSnapshot() }) {

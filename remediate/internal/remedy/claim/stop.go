@@ -54,7 +54,7 @@ func (s *stop) cutOver() []step.Step {
 	// Whatever may take long comes first, so that the last check is made right before the stop.
 	s.stage = step.CutOver
 	start := len(s.steps)
-	s.consumers(consumer.Consumer.Suspends, stopStep)
+	s.consumers(consumer.Consumer.Suspends, s.stopStep)
 	jobs := step.Step{
 		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit,
 		Do: inTurn(s.awaitRested, s.AwaitJobs),
@@ -72,7 +72,7 @@ func (s *stop) cutOver() []step.Step {
 	s.consumers(byHand, s.userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.checkForecast, s.AwaitSafeToStop)...)
 	down := len(s.steps)
-	s.consumers(byUs, stopStep)
+	s.consumers(byUs, s.stopStep)
 	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
 	bound(s.steps[down:], s.usersDeadline, s.goBack)
 	quiet := len(s.steps)
@@ -187,13 +187,13 @@ func (s *stop) consumers(sort func(consumer.Consumer) bool, build func(consumer.
 	}
 }
 
-func stopStep(c consumer.Stopping) (string, step.Step) {
+func (s *stop) stopStep(c consumer.Stopping) (string, step.Step) {
 	verb := "Stop "
 	if c.Suspends() {
 		verb = "Suspend "
 	}
 	return "stop", step.Step{
-		Title: verb + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Do: c.Stop, Undo: c.Restart, After: c.AwaitReady,
+		Title: verb + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Do: c.Stop, Undo: c.Restart, After: s.awaitReady(c),
 		Window: step.Window{NothingStopped: c.NothingStopped},
 	}
 }

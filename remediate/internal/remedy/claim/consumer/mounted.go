@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -73,9 +72,5 @@ func (s Stopping) makesNoPod(live *kube.Object) bool {
 		return status.ObservedGeneration == live.GetGeneration() && status.DesiredNumberScheduled == 0
 	}
 	set := kube.As[appsv1.StatefulSet](live)
-	first := kube.FirstOrdinal(set)
-	return !slices.ContainsFunc(s.all.Claims, func(claim string) bool {
-		_, own := kube.TemplateOf(set, claim)
-		return !own || kube.Ordinal(claim) >= first && kube.Ordinal(claim)-first < int(ptr.Deref(set.Spec.Replicas, 1))
-	})
+	return !slices.ContainsFunc(s.all.Claims, func(claim string) bool { return hasOrdinalFor(set, claim) })
 }

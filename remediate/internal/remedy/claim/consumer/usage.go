@@ -88,6 +88,19 @@ func (w *workload) wantsPods() bool {
 	return false
 }
 
+// wantsPodFor reports whether the workload would run a pod with the claim.
+func (w *workload) wantsPodFor(claim string) bool {
+	set, ok := w.Object.(*appsv1.StatefulSet)
+	return w.wantsPods() && (!ok || hasOrdinalFor(set, claim))
+}
+
+// hasOrdinalFor is false for a claim of the set's template that is left over from a higher size.
+func hasOrdinalFor(set *appsv1.StatefulSet, claim string) bool {
+	_, own := kube.TemplateOf(set, claim)
+	first := kube.FirstOrdinal(set)
+	return !own || kube.Ordinal(claim) >= first && kube.Ordinal(claim)-first < int(ptr.Deref(set.Spec.Replicas, 1))
+}
+
 // Inventory is what runs in a namespace.
 type Inventory struct {
 	pods      []corev1.Pod
@@ -172,6 +185,8 @@ type Usage struct {
 	Pod *corev1.PodSpec
 	// Node is where the claim is in use, if anywhere.
 	Node string
+	// Serves is set if a consumer is meant to run a pod with the claim all the time.
+	Serves bool
 	// Jobs is set if a Job's pod mounts the claim.
 	Jobs bool
 	// Rolling names a Deployment that still runs pods of an earlier template.
@@ -200,6 +215,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 			return use, step.Failf("pod %s mounts it and has no controller, so we could not start it again: "+
 				"delete that pod, or run it from a Deployment", pod.Name)
 		default:
+			use.Serves = true
 			use.add(Consumer{Ref: kube.Ref{APIVersion: beyond.APIVersion, Kind: beyond.Kind}.In(pod.Namespace).Named(beyond.Name), ByHand: true})
 		}
 	}
@@ -225,6 +241,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 					"Mend those first, or undo the rollout", w.ref, reason)
 			}
 		}
+		use.Serves = use.Serves || !consumer.Suspends() && w.wantsPodFor(claim)
 		use.add(consumer)
 	}
 	return use, nil

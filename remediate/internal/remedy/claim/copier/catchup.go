@@ -2,7 +2,10 @@ package copier
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/internal/mover"
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -17,6 +20,7 @@ type catchUp string
 const (
 	catchingUp catchUp = "copying"
 	caughtUp   catchUp = "copied"
+	stranded   catchUp = "stranded"
 )
 
 // CatchUp runs one more mover before the stop, from its start to its removal, if that is needed.
@@ -34,10 +38,14 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 		}
 	}
 	if c.state.CatchUp == catchingUp {
-		if result, err := c.run(ctx, env); !result.Done {
+		switch result, err := c.run(ctx, env); {
+		case result.Done:
+			c.state.CatchUp = caughtUp
+		case err == nil && c.isStranded(ctx, env):
+			c.state.CatchUp = stranded
+		default:
 			return result, err
 		}
-		c.state.CatchUp = caughtUp
 		if err := env.Save(ctx); err != nil {
 			return step.Result{}, err
 		}
@@ -45,10 +53,23 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 	if result, err := c.Remove(ctx, env); !result.Done {
 		return result, err
 	}
+	if c.state.CatchUp == stranded {
+		return step.Done("Left the changes to %s to the last pass, because the application has moved to a node on which no mover can run", c.Name)
+	}
 	if c.Pass == mover.Prepare {
 		return step.Done("Checked the new volume for %s again, with Job %s and image %s", c.Name, c.jobName(env), c.Settings.Image)
 	}
 	return step.Done("Copied and verified what had changed in %s since its warm copy, with Job %s", c.Name, c.jobName(env))
+}
+
+// isStranded reports whether the mover cannot follow the application to another node, as when the new volume is local to the first.
+// The last pass can still be made there, once the application has let go of the old volume.
+func (c Copy) isStranded(ctx context.Context, env *step.Env) bool {
+	_, pods, _ := c.find(ctx, env)
+	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		node := requiredNode(&pod)
+		return isUnschedulable(&pod) && node != "" && node != c.state.Node
+	})
 }
 
 // needsCatchUp reports whether the warm copy has aged, or the movers' image has changed since the last mover.

@@ -50,8 +50,10 @@ type moverState struct {
 	Lost     lostMover `json:"lost,omitzero"`
 	// Forecast is how long the last pass should take, going by the movers before it.
 	Forecast time.Duration `json:"forecast,omitempty"`
-	Flush    flushNote     `json:"flush,omitzero"`
-	Labels   labelNote     `json:"labels,omitzero"`
+	// Clones counts the snapshots that have been copied since a last pass was tried.
+	Clones int       `json:"clones,omitempty"`
+	Flush  flushNote `json:"flush,omitzero"`
+	Labels labelNote `json:"labels,omitzero"`
 	// NoRoot is set once the Job controller has been refused a mover that runs as root.
 	NoRoot bool `json:"noRoot,omitempty"`
 }

@@ -125,7 +125,7 @@ func (s Standby) acceptLastReport(env *step.Env, report mover.Report) (step.Resu
 // UndoLast deletes the standby mover or the final Job, without waiting for its pod.
 func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, error) {
 	// The application is about to write again, so another try has to catch up first.
-	s.Note.Unmarked, s.state.EndedAt = true, time.Time{}
+	s.Note.Unmarked, s.state.EndedAt, s.state.Clones = true, time.Time{}, 0
 	s.clearProgress(env)
 	if !s.isUsed() {
 		return s.final.Discard(ctx, env)

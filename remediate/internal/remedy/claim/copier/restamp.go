@@ -39,11 +39,11 @@ func WhyRestamped(ctx context.Context, c client.Reader, pod *corev1.PodSpec, cla
 
 // Flushes reports whether a stop for the snapshot is still worth making. It is not if the application's next pod relabels
 // every file. The flush could then also take the volume from that pod, which does not wait for a mover that is late.
-func (c Copy) Flushes() bool { return !c.state.Cold && !c.isRelabelledAtStart() }
+func (c Copy) Flushes() bool { return c.wantsSnapshot() && !c.isRelabelledAtStart() }
 
 // IfFlushing returns a step function that does nothing unless the claim is flushed.
 func (c Copy) IfFlushing(do step.Func) step.Func {
-	return c.UnlessCold(func(ctx context.Context, env *step.Env) (step.Result, error) {
+	return c.IfSnapshotting(func(ctx context.Context, env *step.Env) (step.Result, error) {
 		if c.Flushes() {
 			return do(ctx, env)
 		}

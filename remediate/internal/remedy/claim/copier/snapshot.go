@@ -34,17 +34,23 @@ func (c Copy) PrepareFlush(ctx context.Context, env *step.Env) (step.Result, err
 // another node's clock. They could seem older than the flush.
 func (c Copy) witness(ctx context.Context, env *step.Env) (string, error) {
 	if !c.Note.CutInStop && c.state.Flush.Witness != "" {
-		if node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name); err != nil || node != "" && node != c.state.Flush.Node {
+		if node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name); err != nil || node != c.state.Flush.Node {
 			return "", err
 		}
 	}
 	return c.state.Flush.Witness, nil
 }
 
-// UnlessCold returns a step function that does nothing once the snapshot has been given up.
-func (c Copy) UnlessCold(do step.Func) step.Func {
+// wantsSnapshot reports whether this try begins with a snapshot. A copy that outlasts each maintenance window would never reach
+// its stop, so a try that has only been put off does without. A flushed volume gets one more, because that copies only the changes.
+func (c Copy) wantsSnapshot() bool {
+	return !c.state.Cold && (c.state.Clones == 0 || c.state.Clones == 1 && c.Snapshot.InStop && !c.isRelabelledAtStart())
+}
+
+// IfSnapshotting returns a step function that does nothing in a try without a snapshot.
+func (c Copy) IfSnapshotting(do step.Func) step.Func {
 	return func(ctx context.Context, env *step.Env) (step.Result, error) {
-		if c.state.Cold {
+		if !c.wantsSnapshot() {
 			return step.Skip()
 		}
 		return do(ctx, env)
@@ -53,7 +59,7 @@ func (c Copy) UnlessCold(do step.Func) step.Func {
 
 // OrCold returns a step function that gives the snapshot up if it fails or takes too long.
 func (c Copy) OrCold(do step.Func) step.Func {
-	return c.UnlessCold(func(ctx context.Context, env *step.Env) (step.Result, error) {
+	return c.IfSnapshotting(func(ctx context.Context, env *step.Env) (step.Result, error) {
 		result, err := do(ctx, env)
 		switch {
 		case step.IsFinal(err), err != nil && env.Late:
@@ -85,10 +91,13 @@ func (c Copy) CreateClone(ctx context.Context, env *step.Env) (step.Result, erro
 // FinishClone is Finish for the mover that reads the clone. Only a mover that cannot start gives the snapshot up,
 // because any other failure would recur in a cold copy.
 func (c Copy) FinishClone(ctx context.Context, env *step.Env) (step.Result, error) {
-	if result, err := c.OrCold(c.CheckClone)(ctx, env); !result.Done || c.state.Cold {
+	if result, err := c.OrCold(c.CheckClone)(ctx, env); !result.Done || !c.wantsSnapshot() {
 		return result, err
 	}
 	result, err := c.Finish(ctx, env)
+	if result.Done {
+		c.state.Clones++
+	}
 	if stillRunning := result.Again > 0; err != nil || stillRunning || !isStalled(env, result) {
 		return result, err
 	}

@@ -61,17 +61,12 @@ func setTouch(ctx context.Context, env *step.Env, claim *corev1.PersistentVolume
 // parkedAfter is longer than a scheduler takes to try a pod again once its claims are bound.
 const parkedAfter = 3 * time.Second
 
-// IsParked reports whether the scheduler takes a pod's claims for unbound. The pod may be nil.
-func IsParked(pod *corev1.Pod) bool {
-	return pod != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, "unbound immediate PersistentVolumeClaims")
-	})
-}
-
-// Reschedule has the scheduler look again at a parked pod. It can hear of a claim's binding before its cache shows that,
-// and then parks the pod for five minutes, or until one of the pod's claims changes. So one of ours is touched.
+// Reschedule has the scheduler look again at a pod whose claims it takes for unbound. It can hear of a claim's binding before its cache
+// shows that, and then parks the pod for five minutes, or until one of the pod's claims changes. So one of ours is touched. The pod may be nil.
 func (m Move) Reschedule(ctx context.Context, env *step.Env, pod *corev1.Pod, ours ...string) error {
-	if !IsParked(pod) {
+	if pod == nil || !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, "unbound immediate PersistentVolumeClaims")
+	}) {
 		return nil
 	}
 	timer := "parked/" + string(pod.UID)

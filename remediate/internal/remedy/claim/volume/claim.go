@@ -163,14 +163,20 @@ func (c *Claim) helper(ctx context.Context, env *step.Env, name string) (*corev1
 
 // Original returns the claim that the plan was made for, provided that it is still there and the release's.
 func (c *Claim) Original(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
-	claim, err := c.claim(ctx, env, c.Name)
+	claim, err := c.unreplaced(ctx, env)
 	if err != nil {
 		return nil, err
 	}
-	if claim == nil || claim.UID != c.UID || claim.DeletionTimestamp != nil || claim.Spec.VolumeName != c.Volume {
+	return c.owned(ctx, env, claim)
+}
+
+// unreplaced returns the claim that the plan was made for, whoever it belongs to.
+func (c *Claim) unreplaced(ctx context.Context, env *step.Env) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := c.claim(ctx, env, c.Name)
+	if err == nil && (claim == nil || claim.UID != c.UID || claim.DeletionTimestamp != nil || claim.Spec.VolumeName != c.Volume) {
 		return nil, step.Failf("somebody else has deleted or replaced %s", c)
 	}
-	return c.owned(ctx, env, claim)
+	return claim, err
 }
 
 // owned returns the claim, provided that it is the release's.

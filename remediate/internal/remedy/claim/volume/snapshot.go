@@ -83,7 +83,11 @@ func (m Move) TakeSnapshot(ctx context.Context, env *step.Env) (step.Result, err
 		return step.Result{}, err
 	}
 	if snapshot == nil {
-		if _, err := m.Original(ctx, env); err != nil {
+		if _, err := m.unreplaced(ctx, env); err != nil {
+			return step.Result{}, err
+		}
+		// A StatefulSet is gone while it is stopped, so only the volume's mark can show whose its claim is.
+		if err := m.CheckOwnership(ctx, env); err != nil {
 			return step.Result{}, err
 		}
 		snapshot = m.NewSnapshot(env.Status.PlanID)
