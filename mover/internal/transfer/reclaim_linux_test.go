@@ -64,9 +64,7 @@ func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
 			f.write(fmt.Sprintf("%s/%d/%d", f.src, 3-try, i), noise(uint64(i), 10))
 		}
 		if try == 1 {
-			// Hard links are copied after all other files.
-			f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
-			f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"; sleep 0.02`)
+			f.hangAtLinks()
 		}
 		f.awaitMinAge()
 		opts := f.options(protocol.Final)
@@ -114,10 +112,16 @@ func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
 	for i := range fewCost/fileCost + 1 {
 		f.write(fmt.Sprintf("%s/dir/%d", f.src, i), noise(uint64(i), 48<<10))
 	}
-	f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
-	f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"`)
+	f.hangAtLinks()
 	f.awaitMinAge()
 	opts := f.options(protocol.Final)
 	opts.checkpointPause, opts.StallTimeout = 200*time.Millisecond, 20*time.Second
 	f.Expect(Run(t.Context(), opts, io.Discard)).To(MatchError(ContainSubstring("cannot flush")))
+}
+
+// hangAtLinks adds hard links, which are copied after all other files, and has rsync hang at them.
+// It ends a tick after each other copy, so that the copy is old enough for a record.
+func (f *fixture) hangAtLinks() {
+	f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
+	f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"; sleep 0.02`)
 }
