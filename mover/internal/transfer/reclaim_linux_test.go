@@ -115,7 +115,7 @@ func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
 	f.hangAtLinks()
 	f.awaitMinAge()
 	opts := f.options(protocol.Final)
-	opts.checkpointPause, opts.StallTimeout = 200*time.Millisecond, 20*time.Second
+	opts.checkpointPause, opts.StallTimeout = 10*time.Millisecond, 20*time.Second
 	f.Expect(Run(t.Context(), opts, io.Discard)).To(MatchError(ContainSubstring("cannot flush")))
 }
 
