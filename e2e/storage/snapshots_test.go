@@ -75,7 +75,7 @@ func TestStatefulSetIsCopiedFromASnapshot(t *testing.T) {
 	s.Install(set(), fixture.MigrateClaims, fixture.Allow("orphan-statefulset, migrate-pvc"))
 	before := s.Baseline().Hammer("db", "data-db-0")
 	s.Publish(set())
-	s.Expect(s.Repaired().Status.Blockers).To(ContainElement(HaveField("Impact", HavePrefix("Stops StatefulSet db twice"))))
+	s.Expect(s.Repaired().Status.Blockers).To(ContainElement(HaveField("Impact", HavePrefix("Stops pod db-0 twice"))))
 	before.Intact()
 	s.ExpectNoSnapshots(t, s.Target)
 }
