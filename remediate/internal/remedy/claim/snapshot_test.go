@@ -247,40 +247,6 @@ func TestStepsSayWhereTheDataIsCopied(t *testing.T) {
 	m.Expect(m.Record("copy-final").Name).To(Equal("Copy and verify the changes to data"))
 }
 
-// onColdSet plans a new class for the claims of a StatefulSet of two, on a driver with snapshots.
-func onColdSet(t *testing.T, before func(migration)) migration {
-	m, driver := migration{Run: remedytest.New(t)}, "d"+remediate.NewID(t.Name())+".example.com"
-	m.Drivers.Cold = []string{driver}
-	set := func() string {
-		return remedytest.Workload("StatefulSet", "web", "old", "replicas: 2, "+remedytest.Templates(m.NS.NewClass(driver), "1Gi", "data"))
-	}
-	m.NS.NewSnapshotClass(driver)
-	m.Install(set(), remedytest.MigrateClaims)
-	before(m)
-	m.Plan(set())
-	return m
-}
-
-func TestStatefulSetsClaimsAreCopiedFromSnapshots(t *testing.T) {
-	m := onColdSet(t, func(migration) {})
-	m.Finish()
-	m.Expect(m.Events).To(ContainElements(
-		HaveField("Message", ContainSubstring("Created VolumeSnapshot "+m.NS.Name+"/data-web-0")),
-		HaveField("Message", ContainSubstring("Created VolumeSnapshot "+m.NS.Name+"/data-web-1"))))
-	m.Expect(m.Status.Backups).To(HaveLen(2))
-	m.Expect(m.snapshots()).To(BeEmpty())
-}
-
-func TestClaimThatNoPodWantsGetsNoSnapshot(t *testing.T) {
-	m := onColdSet(t, func(m migration) {
-		apitest.Change(m.NS, "web", func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) })
-		m.NS.Settle()
-	})
-	m.Expect(m.Status.Steps).To(And(
-		ContainElement(HaveField("Name", "Take a snapshot of data-web-0")), ContainElement(HaveField("Name", "Copy and verify data-web-1")),
-		Not(ContainElement(HaveField("Name", "Take a snapshot of data-web-1")))))
-}
-
 func TestCopyThatOutlastsEachWindowReachesItsStop(t *testing.T) {
 	m, reopened := snapshotted(t), 0
 	// The window closes whenever a snapshot has been copied, and opens again once the plan has gone back.

@@ -1,0 +1,111 @@
+package claim_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
+	"github.com/helm-remediator/helm-remediator/remediate"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
+)
+
+// withSnapshots returns a run, and a cold driver of its own that has snapshots.
+func withSnapshots(t *testing.T) (m migration, driver string) {
+	m, driver = migration{Run: remedytest.New(t)}, "d"+remediate.NewID(t.Name())+".example.com"
+	m.Drivers.Cold = []string{driver}
+	m.NS.NewSnapshotClass(driver)
+	return m, driver
+}
+
+func tookSnapshotOf(claim string) OmegaMatcher {
+	return ContainElement(And(HaveField("Reason", v1alpha1.ReasonSnapshotTaken), HaveField("Message", ContainSubstring(" of "+claim+", "))))
+}
+
+func TestEveryConsumerComesBackFromBothStops(t *testing.T) {
+	t.Parallel()
+	const nightly = "\n---\n{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly}, spec: {schedule: '0 0 1 1 *', jobTemplate: {spec: {template: {spec: " +
+		"{restartPolicy: Never, containers: [{name: main, image: main}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}}}}}\n"
+	for name, c := range map[string]struct {
+		workloads string
+		// warm adds a claim that needs no snapshot, and that shares the last stop.
+		warm bool
+	}{
+		"a DaemonSet":                     {workloads: remedytest.Workload("DaemonSet", "agent", "old", "", "data")},
+		"a StatefulSet that is withdrawn": {workloads: fragile},
+		"a Deployment and a CronJob":      {workloads: remedytest.Web("data") + nightly},
+		"beside a warm copy":              {workloads: remedytest.Web("data", "logs"), warm: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, driver := withSnapshots(t)
+			class := "storageClassName: " + m.NS.NewClass(driver)
+			chart := func(mode corev1.PersistentVolumeAccessMode) string {
+				if c.warm {
+					return remedytest.Claim("data", mode, class) + remedytest.Claim("logs", mode, "") + c.workloads
+				}
+				return remedytest.Claim("data", mode, class) + c.workloads
+			}
+			m.Install(chart(corev1.ReadWriteOnce))
+			m.Plan(chart(corev1.ReadWriteMany))
+			m.Finish()
+			m.NS.Settle()
+			m.Expect(m.Events).To(And(tookSnapshotOf("data"), Not(tookSnapshotOf("logs"))))
+			m.Expect(m.claim().Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany))
+			m.Expect(m.NS.Pods()).To(ConsistOf(Satisfy(func(pod corev1.Pod) bool { return kube.PodReady(&pod) })))
+			m.Expect(m.snapshots()).To(BeEmpty())
+		})
+	}
+}
+
+func TestOperatorsWorkloadIsStoppedOnlyOnceForASnapshotCopy(t *testing.T) {
+	m, driver := withSnapshots(t)
+	class, operator := "storageClassName: "+m.NS.NewClass(driver), remedytest.Sealed("ConfigMap", "operator")
+	m.Install(remedytest.Claim("data", corev1.ReadWriteOnce, class) + operator)
+	m.original = m.claim()
+	m.NS.Create(remedytest.Web("data"))
+	owner := metav1.NewControllerRef(apitest.Get[corev1.ConfigMap](m.NS, "settings"), corev1.SchemeGroupVersion.WithKind("ConfigMap"))
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.OwnerReferences = []metav1.OwnerReference{*owner} })
+	m.NS.Settle()
+	m.Plan(remedytest.Claim("data", corev1.ReadWriteMany, class) + operator)
+	m.Until(m.awaitsUser)
+	m.Expect(m.Events).To(tookSnapshotOf("data"))
+	apitest.Change(m.NS, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+	m.Finish()
+	m.expectMoved(0)
+	m.Expect(m.requests()).To(HaveExactElements("Stop", "Start"))
+}
+
+// onColdSet plans a new class for the claims of a StatefulSet of two, on a driver with snapshots.
+func onColdSet(t *testing.T, before func(migration)) migration {
+	m, driver := withSnapshots(t)
+	set := func() string {
+		return remedytest.Workload("StatefulSet", "web", "old", "replicas: 2, "+remedytest.Templates(m.NS.NewClass(driver), "1Gi", "data"))
+	}
+	m.Install(set(), remedytest.MigrateClaims)
+	before(m)
+	m.Plan(set())
+	return m
+}
+
+func TestStatefulSetsClaimsAreCopiedFromSnapshots(t *testing.T) {
+	m := onColdSet(t, func(migration) {})
+	m.Finish()
+	m.Expect(m.Events).To(And(tookSnapshotOf("data-web-0"), tookSnapshotOf("data-web-1")))
+	m.Expect(m.Status.Backups).To(HaveLen(2))
+	m.Expect(m.snapshots()).To(BeEmpty())
+}
+
+func TestClaimThatNoPodWantsGetsNoSnapshot(t *testing.T) {
+	m := onColdSet(t, func(m migration) {
+		apitest.Change(m.NS, "web", func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) })
+		m.NS.Settle()
+	})
+	m.Expect(m.Status.Steps).To(And(
+		ContainElement(HaveField("Name", "Take a snapshot of data-web-0")), ContainElement(HaveField("Name", "Copy and verify data-web-1")),
+		Not(ContainElement(HaveField("Name", "Take a snapshot of data-web-1")))))
+}
