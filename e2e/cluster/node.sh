@@ -73,8 +73,9 @@ featureGates: {KubeletInUserNamespace: true} # tolerates rlimits that it may not
 END
 
 if ((number == 1)); then
+  # A scheduler that misses the binding of a claim would otherwise park its pod for five minutes, and fail a test at its install.
   "$keep" scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
-    --kube-api-qps=500 --kube-api-burst=1000 &
+    --kube-api-qps=500 --kube-api-burst=1000 --pod-max-in-unschedulable-pods-duration=5s &
 fi
 "$keep" "containerd$suffix" containerd -c containerd.toml &
 load_busybox
