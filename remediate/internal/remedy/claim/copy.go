@@ -182,12 +182,12 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 			inOrder(movers.As("final", mover.Final).AwaitDiscarded, again.UndoCatchUp)))
 	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
 	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", lastTitle, v1alpha1.ReasonCopied, last.FinishLast, nil)}
+	all.steps[dismiss] = []step.Step{c.step(step.Hidden, "dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
 	all.steps[tidy] = slices.Insert(all.steps[tidy], 1, c.step(step.Hidden, "remove-final", "Remove the final mover of %s", v1alpha1.ReasonCleanedUp, last.RemoveLast, nil))
 	all.forecast = func() copier.Forecast { return last.Forecast(c.Estimate) }
 	if c.Mover.StandBy {
 		all.steps[launchStandby] = []step.Step{c.step(step.Hidden, "start-standby", "Start a mover to stand by for %s", v1alpha1.ReasonCopyStarted, last.Start, last.Remove)}
 		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0, c.step(step.Hidden, "await-standby", "Wait until the mover stands by for %s", "", last.Await, nil))
-		all.steps[dismiss] = []step.Step{c.step(step.Hidden, "dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}
 		all.beforeStop = inTurn(m.CheckStop, last.CheckAlive)
 		all.whileStopping = last.CheckNode
 	}

@@ -178,3 +178,14 @@ func TestUnacceptedLossSaysWhatToAccept(t *testing.T) {
 	m.Expect(m.Play()).To(BeEmpty())
 	m.Expect(m.Status.Run.Stop.Cause).To(HaveSuffix(`accept-loss: "acls, owners"`))
 }
+
+// Kubernetes finds a pod's volume through its claim, and would leave the new volume attached to the mover's node.
+func TestLastMoverIsDeletedWhileItsClaimIsBound(t *testing.T) {
+	m, _, to := onColdDriver(t)
+	m.Plan(to)
+	m.DoUpTo("cut-over")
+	m.Expect(m.NS.Pods(apitest.Movers)).NotTo(ContainElement(HaveField("DeletionTimestamp", BeNil())))
+	m.Expect(apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-staging-"+m.Status.PlanID).Status.Phase).To(Equal(corev1.ClaimBound))
+	m.Finish()
+	m.expectMoved(1)
+}

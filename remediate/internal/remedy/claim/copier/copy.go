@@ -236,19 +236,24 @@ func stateOf(pod *corev1.Pod) corev1.ContainerState {
 }
 
 // Discard deletes the mover without waiting for its pod, so that a stopped application can start sooner.
-// The pod gets the shortest grace period, since the application may need the volume that it holds.
 func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
+	gone, err := c.hasten(ctx, env)
+	if !gone && err == nil && c.mayRelabel() && !env.Late {
+		return c.waitingToGo(env), nil
+	}
+	return step.SkipUnless(err)
+}
+
+// hasten deletes the mover, and gives its pod the shortest grace period, since the application may need the volume that it holds.
+func (c Copy) hasten(ctx context.Context, env *step.Env) (gone bool, err error) {
 	pods, gone, err := c.delete(ctx, env)
-	if gone || err != nil {
-		return step.SkipUnless(err)
+	if err != nil {
+		return false, err
 	}
 	for _, pod := range pods {
 		err = cmp.Or(err, kube.Hasten(ctx, env.Client, &pod, 1))
 	}
-	if err == nil && c.mayRelabel() && !env.Late {
-		return c.waitingToGo(env), nil
-	}
-	return step.SkipUnless(err)
+	return gone, err
 }
 
 // AwaitDiscarded keeps the next mover from working beside one that has been discarded.

@@ -134,11 +134,14 @@ func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, erro
 	return step.SkipUnless(err)
 }
 
-// Dismiss deletes the standby mover's pod by force, to free the claim. The mover has reported and writes no more, so there
-// is no need to wait for its node.
+// Dismiss deletes the last mover's pod while the staging claim is still bound. Kubernetes could not tell later which volume that pod
+// had, and would keep it attached for up to a minute, while the application waits on another node.
+//
+// A standby mover is deleted by force, to free the claim. It has reported and writes no more, so there is no need to wait for its node.
 func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
-		return step.Skip()
+		_, err := s.final.hasten(ctx, env)
+		return step.SkipUnless(err)
 	}
 	pod, err := s.pod(ctx, env)
 	if err != nil {
