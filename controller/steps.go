@@ -169,7 +169,7 @@ func (s stepRunner) isOutageLasting() bool {
 }
 
 // measure waits after the hold for stopped consumers to be Ready again and for claims to grow, and reports whether the plan may end.
-// It changes nothing, so a plan that cannot reach its cluster ends all the same.
+// It makes no lasting change, so a plan that cannot reach its cluster ends all the same.
 func (s stepRunner) measure(ctx context.Context, r *record.Record) bool {
 	p, status := s.pass, &r.Status
 	stoppedNothing := status.Downtime == nil && !status.Run.AwaitsUser || status.Run.HoldGeneration == 0

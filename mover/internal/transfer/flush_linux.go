@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -26,26 +27,31 @@ type flusher struct {
 	// background runs at most one syncfs, while the next batches are copied.
 	background errgroup.Group
 	busy       bool
-	// abort ends the round. failed is set once the disk has refused a write, which the page cache may go on showing.
+	// abort ends the round. spoilt is set once a local disk has lost a write, which the page cache may go on showing.
 	abort  context.CancelCauseFunc
-	failed bool
+	spoilt bool
 }
 
-// guard returns a context that a failed flush ends. The kernel tells only those who ask first, so the failure must
-// be reported before the mover is cut short: the next one would verify the lost data from the cache.
+// guard returns a context that a failed flush ends.
 func (f *flusher) guard(ctx context.Context) (context.Context, context.CancelCauseFunc) {
 	ctx, f.abort = context.WithCancelCause(ctx)
 	return ctx, f.abort
 }
 
-// check notes the result of a flush, and returns it.
+// check notes the result of a flush, and returns it. The kernel tells only those who ask first, and this mover may be deleted
+// before its report is read. So the target is marked, or the next mover would verify the lost data from the cache.
 func (f *flusher) check(err error) error {
-	if err != nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.failed = true
-		f.abort(err)
+	if err == nil {
+		return nil
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if (errors.Is(err, unix.EIO) || isFull(err)) && !f.dst.isRemote() {
+		f.spoilt = true
+		// A file system that refuses this has turned read-only, or is full, and the next mover fails anyway.
+		_ = unix.Mknodat(f.dst.fd, spoiltFile, unix.S_IFREG|0o600, 0)
+	}
+	f.abort(err)
 	return err
 }
 

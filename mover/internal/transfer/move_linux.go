@@ -198,7 +198,7 @@ func (m *mover) complete(ctx context.Context) error {
 func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
 	r, err := m.sync(ctx)
 	// A disk that runs full under its file system loses writes that the cache still shows, so another round would prove nothing.
-	if !isFull(err) || r.flusher.failed && !m.remoteManifest {
+	if !isFull(err) || r.flusher.spoilt {
 		return r, err
 	}
 	// The room that a checkpoint takes may be just what is missing.

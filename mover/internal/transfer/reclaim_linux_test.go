@@ -119,6 +119,24 @@ func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
 	f.Expect(Run(t.Context(), opts, io.Discard)).To(MatchError(ContainSubstring("cannot flush")))
 }
 
+func TestNoMoverTrustsATargetThatHasLostAWrite(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.write(f.src+"/file", noise(1, 10))
+	f.run(protocol.Warm)
+	dst, err := openVolume("target", f.dst)
+	f.must(err)
+	defer dst.close()
+	flush := &flusher{dst: dst}
+	_, cancel := flush.guard(t.Context())
+	defer cancel(nil)
+	f.Expect(flush.check(context.Canceled)).To(HaveOccurred())
+	f.run(protocol.Warm)
+	f.Expect(flush.check(dst.failed("flush", top, unix.EIO))).To(HaveOccurred())
+	f.reclaim = true
+	f.Expect(f.failure(protocol.Final)).To(ContainSubstring("an earlier mover could not flush the target"))
+}
+
 // hangAtLinks adds hard links, which are copied after all other files, and has rsync hang at them.
 // It ends a tick after each other copy, so that the copy is old enough for a record.
 func (f *fixture) hangAtLinks() {

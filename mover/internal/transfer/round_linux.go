@@ -36,7 +36,12 @@ type round struct {
 func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	r = &round{mover: m, began: time.Now(), relinked: map[string]bool{}, flusher: flusher{dst: m.dst, meter: m.meter}}
 	ctx, cancel := r.flusher.guard(ctx)
-	defer cancel(nil)
+	defer func() {
+		if err != nil {
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+		cancel(nil)
+	}()
 	defer r.close()
 	if r.manifest, err = m.openProofs(); err != nil {
 		return r, err
@@ -51,8 +56,8 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 			return r, err
 		}
 	}
-	if err := r.runStages(ctx); err != nil || ctx.Err() != nil {
-		return r, cmp.Or(context.Cause(ctx), err)
+	if err := cmp.Or(r.runStages(ctx), ctx.Err()); err != nil {
+		return r, err
 	}
 	m.report.Files, m.report.Bytes = r.files, r.bytes
 	if err := r.checkNames(top); err != nil {

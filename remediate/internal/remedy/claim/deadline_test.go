@@ -3,6 +3,7 @@ package claim_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -214,10 +216,22 @@ func TestNextTryGoesOnIfNoMoverCanFollowTheApplication(t *testing.T) {
 			status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 		})
 	}
-	m.Until(func(*step.Pause) bool { return m.Record("catch-up").State == v1alpha1.StepDone })
-	m.Expect(m.Record("catch-up").Message).To(ContainSubstring("Left the changes to data to the last pass"))
+	follower := m.mover()
+	m.lookAfter(time.Second)
+	m.lookAfter(10 * time.Second)
+	m.Expect(m.mover()).To(And(HaveField("UID", follower.UID), HaveField("DeletionTimestamp", BeNil())), "its node may be full only for a moment")
+
+	m.Clock.Step(30 * time.Second)
+	m.Until(func(*step.Pause) bool {
+		return slices.ContainsFunc(m.NS.Pods(apitest.Movers), func(pod corev1.Pod) bool { return pod.UID != follower.UID })
+	})
+	m.Expect(m.moverArgs("again")[0]).To(Equal("prepare"))
+	m.Expect(kube.JSON(m.mover().Spec.Affinity)).To(ContainSubstring(strconv.Quote(apitest.NodeName)))
+	m.lookAfter(time.Minute)
+	m.Expect(m.replicas()).To(Equal(1), "no stop is made before a mover has run on the first node")
 	start()
 	m.Finish()
+	m.Expect(m.Record("catch-up").Message).To(ContainSubstring("Left the changes to data to the last pass"))
 	m.expectMoved(1)
 }
 

@@ -20,55 +20,74 @@ type catchUp string
 const (
 	catchingUp catchUp = "copying"
 	caughtUp   catchUp = "copied"
-	stranded   catchUp = "stranded"
+	// A mover that is stranded gives way to one that only checks the new volume, on the node where the last pass will run.
+	stranded catchUp = "stranded"
+	checking catchUp = "checking"
+	checked  catchUp = "checked"
 )
 
 // CatchUp runs one more mover before the stop, from its start to its removal, if that is needed.
 func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
-	if c.state.Cold {
+	if c.state.Cold || c.state.CatchUp == checking {
 		c.Pass = mover.Prepare
 	}
-	if c.state.CatchUp == "" {
+	next := catchingUp
+	switch c.state.CatchUp {
+	case "":
 		if !c.needsCatchUp(env) {
 			return step.Skip()
 		}
-		c.state.CatchUp = catchingUp
-		if err := env.Save(ctx); err != nil {
-			return step.Result{}, err
-		}
-	}
-	if c.state.CatchUp == catchingUp {
+	case catchingUp:
 		switch result, err := c.run(ctx, env); {
 		case result.Done:
-			c.state.CatchUp = caughtUp
+			next = caughtUp
 		case err == nil && c.isStranded(ctx, env):
-			c.state.CatchUp = stranded
+			next = stranded
 		default:
 			return result, err
 		}
-		if err := env.Save(ctx); err != nil {
-			return step.Result{}, err
+	case stranded:
+		if result, err := c.Remove(ctx, env); !result.Done {
+			return result, err
 		}
+		next = checking
+	case checking:
+		if result, err := c.run(ctx, env); !result.Done {
+			return result, err
+		}
+		next = checked
+	default:
+		return c.endCatchUp(ctx, env)
 	}
-	if result, err := c.Remove(ctx, env); !result.Done {
+	c.state.CatchUp = next
+	if err := env.Save(ctx); err != nil {
+		return step.Result{}, err
+	}
+	return c.CatchUp(ctx, env)
+}
+
+func (c Copy) endCatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
+	switch result, err := c.Remove(ctx, env); {
+	case !result.Done:
 		return result, err
-	}
-	if c.state.CatchUp == stranded {
+	case c.state.CatchUp == checked:
 		return step.Done("Left the changes to %s to the last pass, because the application has moved to a node on which no mover can run", c.Name)
-	}
-	if c.Pass == mover.Prepare {
+	case c.Pass == mover.Prepare:
 		return step.Done("Checked the new volume for %s again, with Job %s and image %s", c.Name, c.jobName(env), c.Settings.Image)
 	}
 	return step.Done("Copied and verified what had changed in %s since its warm copy, with Job %s", c.Name, c.jobName(env))
 }
 
+// strandedAfter outlasts a node that is full for a moment.
+const strandedAfter = 30 * time.Second
+
 // isStranded reports whether the mover cannot follow the application to another node, as when the new volume is local to the first.
-// The last pass can still be made there, once the application has let go of the old volume.
+// The last pass may still be made there, once the application has let go of the old volume.
 func (c Copy) isStranded(ctx context.Context, env *step.Env) bool {
 	_, pods, _ := c.find(ctx, env)
-	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+	return !c.isLost() && c.state.Node != "" && slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
 		node := requiredNode(&pod)
-		return isUnschedulable(&pod) && node != "" && node != c.state.Node
+		return isUnschedulable(&pod) && node != "" && node != c.state.Node && !env.Within("stranded/"+string(pod.UID), strandedAfter)
 	})
 }
 

@@ -153,7 +153,7 @@ func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Comman
 // node returns the node for the mover. That is the consumer's node, or for a clone and the last pass the node of the mover before it.
 func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	// The new volume was made for the first mover's node, and the application may have started elsewhere since.
-	if c.Pass == mover.Final || c.readsClone() {
+	if c.Pass == mover.Final || c.readsClone() || c.state.CatchUp == checking {
 		return c.state.Node, nil
 	}
 	if c.Pass == mover.Flush {
