@@ -2,8 +2,8 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -27,9 +27,11 @@ type flusher struct {
 	// background runs at most one syncfs, while the next batches are copied.
 	background errgroup.Group
 	busy       bool
-	// abort ends the round. spoilt is set once a local disk has lost a write, which the page cache may go on showing.
+	// abort ends the round, once a flush has failed.
 	abort  context.CancelCauseFunc
-	spoilt bool
+	failed atomic.Bool
+	// doubtsCache is set if an earlier round has not flushed its writes. The disk may have lost some that the cache still shows.
+	doubtsCache bool
 }
 
 // guard returns a context that a failed flush ends.
@@ -38,20 +40,43 @@ func (f *flusher) guard(ctx context.Context) (context.Context, context.CancelCau
 	return ctx, f.abort
 }
 
-// check notes the result of a flush, and returns it. The kernel tells only those who ask first, and this mover may be deleted
-// before its report is read. So the target is marked, or the next mover would verify the lost data from the cache.
-func (f *flusher) check(err error) error {
-	if err == nil {
+// begin marks the target until finish has succeeded. The kernel reports a lost write only to those who ask first, and they may
+// be ended before they can tell anybody.
+func (f *flusher) begin() error {
+	// Every copy on the network is read from its server anyway.
+	if f.dst.isRemote() {
 		return nil
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if (errors.Is(err, unix.EIO) || isFull(err)) && !f.dst.isRemote() {
-		f.spoilt = true
-		// A file system that refuses this has turned read-only, or is full, and the next mover fails anyway.
-		_ = unix.Mknodat(f.dst.fd, spoiltFile, unix.S_IFREG|0o600, 0)
+	err := unix.Mknodat(f.dst.fd, unflushedFile, unix.S_IFREG|0o600, 0)
+	if f.doubtsCache = err == unix.EEXIST; f.doubtsCache {
+		return nil
 	}
-	f.abort(err)
+	return f.dst.failed("write to", top, err)
+}
+
+// evict has the next reads of a job's copy come from the disk, if the cache is in doubt. A copy with a digest was flushed before
+// that was recorded.
+func (f *flusher) evict(ctx context.Context, j job) error {
+	if !f.doubtsCache || j[0].Dst.bytes() == 0 || j[0].Digest != (digest{}) {
+		return nil
+	}
+	dst, err := openInode(f.dst, j.path(), j[0].Dst, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer dst.close()
+	if err := dst.writeBack(ctx, func() { f.meter.add(copying, 1) }); err != nil {
+		return err
+	}
+	return unix.Fadvise(dst.fd, 0, 0, unix.FADV_DONTNEED)
+}
+
+// check notes the result of a flush, and returns it.
+func (f *flusher) check(err error) error {
+	if err != nil {
+		f.failed.Store(true)
+		f.abort(err)
+	}
 	return err
 }
 
@@ -97,7 +122,15 @@ func (f *flusher) flushEarly() {
 // wait returns a background failure, which the kernel reports only once.
 func (f *flusher) wait() error { return f.background.Wait() }
 
+// finish flushes all that was noted, and takes back the mark that begin has made.
 func (f *flusher) finish(ctx context.Context) error {
+	if err := f.flushNoted(ctx); err != nil || f.dst.isRemote() {
+		return err
+	}
+	return f.dst.remove(unflushedFile)
+}
+
+func (f *flusher) flushNoted(ctx context.Context) error {
 	for _, file := range f.large {
 		if err := f.writeBackLarge(ctx, file); err != nil {
 			return f.dst.failed("flush", file.path, err)

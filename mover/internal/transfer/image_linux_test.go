@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"strconv"
@@ -76,4 +77,14 @@ func (i *image) bytesRead() int64 {
 	sectors, err := strconv.ParseInt(strings.Fields(string(stat))[2], 10, 64)
 	i.must(err)
 	return sectors * 512
+}
+
+// lose takes a block of data off the disk, and leaves it in the mounted file system's cache.
+func (i *image) lose(block []byte) {
+	i.exec("sync", "-f", i.dir)
+	all, err := os.ReadFile(i.file)
+	i.must(err)
+	at := bytes.Index(all, block)
+	i.Expect(at).To(BeNumerically(">", 0))
+	i.overwrite(i.file, int64(at), string(make([]byte, len(block))))
 }

@@ -197,8 +197,8 @@ func (m *mover) complete(ctx context.Context) error {
 // file may be copied before its old copy is removed.
 func (m *mover) syncMakingRoom(ctx context.Context) (*round, error) {
 	r, err := m.sync(ctx)
-	// A disk that runs full under its file system loses writes that the cache still shows, so another round would prove nothing.
-	if !isFull(err) || r.flusher.spoilt {
+	// If a local disk runs full under its file system, removing files makes no room.
+	if !isFull(err) || r.flusher.failed.Load() && !m.remoteManifest {
 		return r, err
 	}
 	// The room that a checkpoint takes may be just what is missing.

@@ -94,8 +94,7 @@ func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
 	f.Expect(unproven).To(BeEquivalentTo(10))
 }
 
-// The kernel tells only this mover of the failure, and the next one would find the lost data in the cache.
-func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
+func TestAFailedWriteEndsAPassAtOnce(t *testing.T) {
 	if !inOwnMounts(t) {
 		return
 	}
@@ -119,22 +118,49 @@ func TestAFailedWriteEndsAPassBeforeItCanBeCutShort(t *testing.T) {
 	f.Expect(Run(t.Context(), opts, io.Discard)).To(MatchError(ContainSubstring("cannot flush")))
 }
 
-func TestNoMoverTrustsATargetThatHasLostAWrite(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	f.write(f.src+"/file", noise(1, 10))
-	f.run(protocol.Warm)
-	dst, err := openVolume("target", f.dst)
-	f.must(err)
-	defer dst.close()
-	flush := &flusher{dst: dst}
-	_, cancel := flush.guard(t.Context())
-	defer cancel(nil)
-	f.Expect(flush.check(context.Canceled)).To(HaveOccurred())
-	f.run(protocol.Warm)
-	f.Expect(flush.check(dst.failed("flush", top, unix.EIO))).To(HaveOccurred())
-	f.reclaim = true
-	f.Expect(f.failure(protocol.Final)).To(ContainSubstring("an earlier mover could not flush the target"))
+// A mover can be ended inside the very call that would have told it of a lost write.
+func TestWritesThatTheDiskHasLostAreMadeAgain(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	for _, next := range []protocol.Pass{protocol.Warm, protocol.Final} {
+		f := newFixture(t)
+		f.needStamps()
+		disk := f.format("ext4", f.dst, 32<<20)
+		files := map[string][]byte{"small": noise(1, pageSize), "patched": noise(2, 2*minPatchSize), "kept": noise(3, pageSize)}
+		for name, data := range files {
+			f.write(f.src+"/"+name, data)
+		}
+		f.hangAtLinks()
+		f.awaitMinAge()
+		opts := f.options(protocol.Final)
+		opts.checkpointPause = time.Hour
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error)
+		go func() { done <- Run(ctx, opts, io.Discard) }()
+		f.Eventually(func(g Gomega) {
+			for name := range files {
+				source, err := os.Stat(f.src + "/" + name)
+				g.Expect(err).NotTo(HaveOccurred())
+				g.Expect(os.Stat(f.dst + "/" + name)).To(HaveField("ModTime()", source.ModTime()))
+			}
+		}, time.Minute).Should(Succeed())
+		cancel()
+		f.Expect(<-done).To(MatchError(context.Canceled))
+		disk.lose(files["small"])
+		disk.lose(files["patched"][:pageSize])
+		f.Expect(os.ReadFile(f.dst+"/small")).To(Equal(files["small"]), "the cache still shows the data")
+		f.overwrite(f.src+"/patched", minPatchSize, "other")
+
+		f.wrapRsync(`exec "$real" "$@"`)
+		if next == protocol.Warm {
+			f.run(next)
+			f.Expect(f.dst + "/" + unflushedFile).NotTo(BeAnExistingFile())
+		}
+		f.run(protocol.Final)
+		disk.reattach()
+		f.expectEqualTrees(top)
+	}
 }
 
 // hangAtLinks adds hard links, which are copied after all other files, and has rsync hang at them.

@@ -55,7 +55,7 @@ const maxTick = 20 * time.Millisecond
 
 // reuse reports whether the existing copy is good, as it is or after patching. If it is not, the job is copied afresh.
 func (r *round) reuse(ctx context.Context, j job) bool {
-	if !j.intact() {
+	if !j.intact() || r.flusher.evict(ctx, j) != nil {
 		return false
 	}
 	if r.compareMeta(j.src(), j[0].Dst) == nil {

@@ -48,6 +48,9 @@ func (m *mover) sync(ctx context.Context) (r *round, err error) {
 	}
 	// A second try of a final round finds a target that the first has changed.
 	r.untouched, m.sealed = m.sealed, false
+	if err := r.flusher.begin(); err != nil {
+		return r, err
+	}
 	if err := r.followRenames(ctx); err != nil {
 		return r, err
 	}

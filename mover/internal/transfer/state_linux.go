@@ -14,8 +14,8 @@ const (
 	// stateDir marks a target as one migration's, from the first pass to the end of the last.
 	stateDir = ".helm-remediator-mover"
 	idFile   = stateDir + "/id"
-	// spoiltFile marks a target whose disk has lost a write. It need last only as long as the cache that still shows that write.
-	spoiltFile         = stateDir + "/spoilt"
+	// unflushedFile marks a target with writes that are not known to be on its disk. It need last only as long as the cache does.
+	unflushedFile      = stateDir + "/unflushed"
 	manifestFile       = stateDir + "/manifest"
 	remoteManifestFile = stateDir + "/ledger"
 	draftSuffix        = ".new"
@@ -31,9 +31,6 @@ func claimTarget(dst *volume, id string, reclaim bool) error {
 	// Other errors mean that the file system has no such locks.
 	if unix.Flock(dst.fd, unix.LOCK_EX|unix.LOCK_NB) == unix.EWOULDBLOCK {
 		return errors.New("another mover is working on the target")
-	}
-	if _, err := dst.lstat(spoiltFile); err == nil {
-		return errors.New("an earlier mover could not flush the target, so its disk may lack data that it still shows")
 	}
 	owner, err := os.ReadFile(dst.abs(idFile))
 	switch {
