@@ -105,6 +105,10 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (ret
 // list if entries change type under it, so a warm pass tries again without those that have changed.
 func (r *round) replace(ctx context.Context, jobs []job) ([]job, *copyErrors, error) {
 	for failures := 0; len(jobs) > 0; {
+		// A copy whose check was cut short may be nearly right, and the next mover can go on with it.
+		if err := ctx.Err(); err != nil {
+			return nil, nil, err
+		}
 		if err := r.clear(jobs); err != nil {
 			return nil, nil, err
 		}

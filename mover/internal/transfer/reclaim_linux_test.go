@@ -1,10 +1,12 @@
 package transfer
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -153,6 +155,8 @@ func TestWritesThatTheDiskHasLostAreMadeAgain(t *testing.T) {
 		f.overwrite(f.src+"/patched", minPatchSize, "other")
 
 		f.wrapRsync(`exec "$real" "$@"`)
+		var before, after unix.Stat_t
+		f.must(unix.Lstat(f.dst+"/kept", &before))
 		if next == protocol.Warm {
 			f.run(next)
 			f.Expect(f.dst + "/" + unflushedFile).NotTo(BeAnExistingFile())
@@ -160,6 +164,56 @@ func TestWritesThatTheDiskHasLostAreMadeAgain(t *testing.T) {
 		f.run(protocol.Final)
 		disk.reattach()
 		f.expectEqualTrees(top)
+		f.must(unix.Lstat(f.dst+"/kept", &after))
+		f.Expect(after.Ctim).To(Equal(before.Ctim), "a good copy is kept")
+	}
+}
+
+// endsWhenAsked is cancelled just after it has been found alive a number of times.
+type endsWhenAsked struct {
+	context.Context
+	cancel context.CancelFunc
+	left   atomic.Int32
+}
+
+func (c *endsWhenAsked) Err() error {
+	err := c.Context.Err()
+	if c.left.Add(-1) == 0 {
+		c.cancel()
+	}
+	return err
+}
+
+func TestAPassThatIsCutShortKeepsTheCopyThatItWasChecking(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	data := noise(1, 2*minPatchSize)
+	f.write(f.src+"/large", data)
+	f.run(protocol.Warm)
+	f.overwrite(f.src+"/large", minPatchSize, "other")
+	src, srcErr := openVolume("source", f.src)
+	dst, dstErr := openVolume("target", f.dst)
+	f.must(srcErr, dstErr)
+	defer src.close()
+	defer dst.close()
+	e := entry{Path: "large"}
+	e.Src, srcErr = src.lstat(e.Path)
+	e.Dst, dstErr = dst.lstat(e.Path)
+	f.must(srcErr, dstErr)
+
+	m := &mover{src: src, dst: dst, meter: &meter{}, final: true}
+	r := &round{mover: m, flusher: flusher{dst: dst, meter: m.meter}}
+	for looks, done := int32(1), false; !done; looks++ {
+		ctx := &endsWhenAsked{}
+		ctx.Context, ctx.cancel = context.WithCancel(t.Context())
+		ctx.left.Store(looks)
+		err := r.process(ctx, []job{{e}})
+		ctx.cancel()
+		done = err == nil
+		f.Expect(err).To(Or(Succeed(), MatchError(context.Canceled)))
+		kept, err := os.ReadFile(f.dst + "/large")
+		f.must(err)
+		f.Expect(bytes.HasPrefix(kept, data[:minPatchSize])).To(BeTrue())
 	}
 }
 

@@ -55,10 +55,11 @@ const maxTick = 20 * time.Millisecond
 
 // reuse reports whether the existing copy is good, as it is or after patching. If it is not, the job is copied afresh.
 func (r *round) reuse(ctx context.Context, j job) bool {
-	if !j.intact() || r.flusher.evict(ctx, j) != nil {
+	alike, large := r.compareMeta(j.src(), j[0].Dst) == nil, j.src().bytes() >= minPatchSize
+	if !j.intact() || !alike && !large || r.flusher.evict(ctx, j) != nil {
 		return false
 	}
-	if r.compareMeta(j.src(), j[0].Dst) == nil {
+	if alike {
 		err := r.accept(ctx, j, checks{known: j[0].Digest})
 		if errors.Is(err, errXattr) && r.setAttributes(j) == nil {
 			err = r.accept(ctx, j, checks{known: j[0].Digest})
@@ -67,7 +68,7 @@ func (r *round) reuse(ctx context.Context, j job) bool {
 			return true
 		}
 	}
-	if j.src().bytes() < minPatchSize {
+	if !large {
 		return false
 	}
 	written, err := r.patchFile(ctx, j)
