@@ -147,7 +147,8 @@ Steps
 
 	shown := textOf(func(s *screen) { writeSteps(s, all, false) })
 	all = slices.DeleteFunc(all, func(s v1alpha1.Step) bool {
-		return strings.HasPrefix(s.ID, "check-result/") || strings.HasPrefix(s.ID, "await-mounted/")
+		kind, _, _ := strings.Cut(s.ID, "/")
+		return slices.Contains([]string{"check-result", "await-mounted", "dismiss-standby"}, kind)
 	})
 	for i := range all {
 		all[i].ID, all[i].Routine = "", false

@@ -140,8 +140,9 @@ func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, erro
 // A standby mover is deleted by force, to free the claim. It has reported and writes no more, so there is no need to wait for its node.
 func (s Standby) Dismiss(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !s.isUsed() {
-		_, err := s.final.hasten(ctx, env)
-		return step.SkipUnless(err)
+		// This only saves time, so a refusal must not keep the application down. RemoveLast tries again.
+		_, _ = s.final.hasten(ctx, env)
+		return step.Skip()
 	}
 	pod, err := s.pod(ctx, env)
 	if err != nil {
