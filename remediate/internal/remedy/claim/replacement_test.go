@@ -185,6 +185,17 @@ func TestApplicationThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 	m.Finish()
 }
 
+func TestTouchThatACrashHasLeftIsTakenBack(t *testing.T) {
+	m := migrationAt(t, "start")
+	start := m.NS.Pause(apitest.Start, apitest.Labelled("app", "web"))
+	m.Expect(m.Play()).To(BeEmpty())
+	const touch = "helm-remediator.dev/nudge"
+	apitest.Change(m.NS, "data", func(claim *corev1.PersistentVolumeClaim) { claim.Annotations[touch] = "then" })
+	start()
+	m.Finish()
+	m.Expect(m.claim().Annotations).NotTo(HaveKey(touch))
+}
+
 func TestMoverThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 	m := migrationAt(t, "start-warm")
 	start := m.NS.Pause(apitest.Start, apitest.Movers)

@@ -64,23 +64,42 @@ const parkedAfter = 3 * time.Second
 // Reschedule has the scheduler look again at a pod whose claims it takes for unbound. It can hear of a claim's binding before its cache
 // shows that, and then parks the pod for five minutes, or until one of the pod's claims changes. So one of ours is touched. The pod may be nil.
 func (m Move) Reschedule(ctx context.Context, env *step.Env, pod *corev1.Pod, ours ...string) error {
+	parked := isParked(env, pod)
+	for _, name := range ours {
+		claim, err := m.claim(ctx, env, name)
+		if err != nil {
+			return err
+		}
+		if claim == nil || claim.Status.Phase != corev1.ClaimBound {
+			continue
+		}
+		// A touch that an earlier look could not take back is removed even if the pod no longer waits.
+		_, touched := claim.Annotations[touchAnnotation]
+		if !touched && (!parked || pvc.VolumeFor(&pod.Spec, name) == "") {
+			continue
+		}
+		if err := m.CheckOwnership(ctx, env); err != nil {
+			return err
+		}
+		if touched {
+			return untouch(ctx, env, claim)
+		}
+		return cmp.Or(touch(ctx, env, claim), untouch(ctx, env, claim))
+	}
+	return nil
+}
+
+// isParked reports, once in a while, that the scheduler takes the pod's claims for unbound.
+func isParked(env *step.Env, pod *corev1.Pod) bool {
 	if pod == nil || !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, "unbound immediate PersistentVolumeClaims")
 	}) {
-		return nil
+		return false
 	}
 	timer := "parked/" + string(pod.UID)
-	i := slices.IndexFunc(ours, func(name string) bool { return pvc.VolumeFor(&pod.Spec, name) != "" })
-	if i < 0 || env.Within(timer, parkedAfter) {
-		return nil
+	if env.Within(timer, parkedAfter) {
+		return false
 	}
 	delete(env.Timers, timer)
-	claim, err := m.claim(ctx, env, ours[i])
-	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
-		return err
-	}
-	if err := m.CheckOwnership(ctx, env); err != nil {
-		return err
-	}
-	return cmp.Or(touch(ctx, env, claim), untouch(ctx, env, claim))
+	return true
 }
