@@ -139,6 +139,8 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
 	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && c.Note.Unmarked}
+	// This mover stands in for the last one, and so does not insist on its node either.
+	t.Prefer = c.state.CatchUp == checking
 	if c.readsClone() {
 		t.Clone = c.CloneName(t.PlanID)
 		if t.Witness, err = c.witness(ctx, env); err != nil {

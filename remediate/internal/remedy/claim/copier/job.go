@@ -47,8 +47,9 @@ func podOf(job *batchv1.Job) *corev1.Pod {
 type task struct {
 	PlanID, Role string
 	Pass         mover.Pass
-	// Node is where the pod is steered to, unless it is empty.
-	Node string
+	// Node is where the pod is steered to, unless it is empty. With Prefer, the pod may also run elsewhere.
+	Node   string
+	Prefer bool
 	// Clone names a claim of ours that a warm pass reads in the place of the live claim.
 	Clone string
 	// Witness and Reclaim are passed on in mover.Flags.
@@ -73,7 +74,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 		NodeSelector:                  labels.Merge(p.NodeSelector, options.NodeSelector),
 		Tolerations:                   slices.Concat(p.Tolerations, options.Tolerations),
 		ImagePullSecrets:              slices.Clone(p.PullSecrets),
-		Affinity:                      &corev1.Affinity{NodeAffinity: p.affinity(node, pass)},
+		Affinity:                      &corev1.Affinity{NodeAffinity: p.affinity(node, t.Prefer || pass == mover.Final)},
 		Containers: []corev1.Container{{
 			Name: moverContainer, Image: options.Image, ImagePullPolicy: corev1.PullIfNotPresent, Resources: options.Resources,
 			Stdin:   pass == mover.Standby,
@@ -137,9 +138,9 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 	}
 }
 
-// affinity steers a mover to a node. It does not use nodeName, because a WaitForFirstConsumer class needs the scheduler. The
-// final mover only prefers the node, which has the image but may have been drained since.
-func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
+// affinity steers a mover to a node. It does not use nodeName, because a WaitForFirstConsumer class needs the scheduler. After
+// the warm copy, a mover may only prefer the node, which has the image but may have been drained since.
+func (p Placement) affinity(node string, prefer bool) *corev1.NodeAffinity {
 	if node == "" {
 		return p.NodeAffinity
 	}
@@ -147,7 +148,7 @@ func (p Placement) affinity(node string, pass mover.Pass) *corev1.NodeAffinity {
 		{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
 	}}
 	affinity := ptr.Deref(p.NodeAffinity, corev1.NodeAffinity{})
-	if pass == mover.Final {
+	if prefer {
 		affinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: there}}
 	} else {
 		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{there}}
