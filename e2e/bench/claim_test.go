@@ -53,7 +53,9 @@ func (c *benchClaim) chart() harness.Chart {
 	if c.busy {
 		writer = charts.Edited(writer, "args: [", "args: [-rewrite=/data/"+benchBusyFile+", ")
 	}
-	return harness.Templates(harness.Claim("data", c.class, c.mode, "2Gi"), writer)
+	// ext4 has one inode for each 16 KiB.
+	size := fmt.Sprintf("%dGi", 2+c.data.count>>16)
+	return harness.Templates(harness.Claim("data", c.class, c.mode, size), writer)
 }
 
 func (b *bench) claim(t *testing.T, data benchFiles) {
@@ -71,15 +73,26 @@ func (b *bench) claim(t *testing.T, data benchFiles) {
 		benchRow{against: "Runbook with checksums", baseline: checked})
 }
 
-// manyFiles shows what each file adds to the stop.
+// manyFiles shows what each file adds to the stop. A mover can watch that many only on a file system of their own.
 func (b *bench) manyFiles(t *testing.T) {
-	c := b.newClaim(t, benchFiles{count: b.shrunk(500_000)}, false)
+	data := benchFiles{count: b.shrunk(500_000)}
+	t.Run("Local", func(t *testing.T) {
+		c := b.newClaim(t, data, false)
+		c.againstRestart("Migration downtime, ", c.otherMode)
+	})
+	t.Run("Disk", func(t *testing.T) {
+		c := b.newDisk(t, data, benchDisk)
+		c.againstRestart("Migration downtime, disk to disk, ", func() { c.class = c.cluster.NewClass(t, benchDisk) })
+	})
+}
+
+func (c *benchClaim) againstRestart(name string, change func()) {
 	var ours, restart benchSamples
-	for range b.runs {
+	for range c.bench.runs {
 		restart.add(c.downtime(c.restart))
-		ours.add(c.migrate(c.otherMode))
+		ours.add(c.migrate(change))
 	}
-	c.finish("Migration downtime, "+c.data.String(), ours, benchRow{against: "Restart", baseline: restart})
+	c.finish(name+c.data.String(), ours, benchRow{against: "Restart", baseline: restart})
 }
 
 func (b *bench) busyClaim(t *testing.T) {
