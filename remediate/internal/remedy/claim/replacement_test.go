@@ -192,7 +192,7 @@ func TestTouchThatACrashHasLeftIsTakenBack(t *testing.T) {
 	const touch = "helm-remediator.dev/nudge"
 	apitest.Change(m.NS, "data", func(claim *corev1.PersistentVolumeClaim) { claim.Annotations[touch] = "then" })
 	start()
-	m.Finish()
+	m.Eventually(m.Follow, time.Minute).Should(BeNil())
 	m.Expect(m.claim().Annotations).NotTo(HaveKey(touch))
 }
 
