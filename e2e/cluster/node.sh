@@ -69,7 +69,10 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 1Mi}
-featureGates: {KubeletInUserNamespace: true} # tolerates rlimits that it may not raise
+featureGates:
+  KubeletInUserNamespace: true # tolerates rlimits that it may not raise
+  # Without cgroupsPerQOS, a resize crashes the kubelet (kubernetes/kubernetes#137993). Under load it now and then begins one unasked.
+  InPlacePodVerticalScaling: false
 END
 
 if ((number == 1)); then

@@ -3,6 +3,7 @@
 package platform
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -167,6 +168,23 @@ func TestHarnessStorage(t *testing.T) {
 	dir := r.ClaimDir("small")
 	r.Kubectl("delete", "pvc", "small")
 	harness.Eventually(t, "the released volume to be erased", func(g Gomega) { g.Expect(dir).NotTo(BeADirectory()) })
+}
+
+// A kubelet that crashes marks every probed pod as not Ready, and so fails whichever test counts them.
+func TestHarnessKubeletResizesNoPod(t *testing.T) {
+	t.Parallel()
+	if !harness.KubernetesSince(t, "1.33") {
+		t.Skip("pods are resized only from Kubernetes 1.33")
+	}
+	r := harness.NewRelease(t, harness.NoHelm, harness.Options{})
+	containers := func(cpu string) string {
+		return fmt.Sprintf(`"spec": {"containers": [{"name": "shell", "image": %q, "resources": {"requests": {"cpu": %q}}}]}`, harness.BusyboxImage, cpu)
+	}
+	r.Apply(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "small"}, ` + containers("10m") + "}")
+	r.Kubectl("wait", "pod/small", "--for=condition=Ready", "--timeout=3m")
+
+	_, err := harness.TryKubectl("-n", r.Target, "patch", "pod", "small", "--subresource=resize", "--dry-run=server", "--patch", "{"+containers("20m")+"}")
+	NewWithT(t).Expect(err).To(MatchError(ContainSubstring("without support for resize")))
 }
 
 func TestHarnessAdmissionAndAudit(t *testing.T) {
