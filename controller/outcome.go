@@ -44,7 +44,7 @@ func stopMessage(status *v1alpha1.RemediationStatus) string {
 // successMessage adds to an outcome what it has cost, and what is left to do.
 func successMessage(text string, status *v1alpha1.RemediationStatus) string {
 	if status.Downtime != nil {
-		text += fmt.Sprintf(". Consumers were stopped for %s, start-up included", status.Downtime.Duration)
+		text += fmt.Sprintf(". Consumers were stopped for up to %s at a time, start-up included", status.Downtime.Duration)
 	}
 	var backups []string
 	for _, backup := range status.Backups {

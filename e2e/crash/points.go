@@ -24,9 +24,9 @@ var accidents = []struct {
 	{regexp.MustCompile(`\b[0-9a-f]{8,}\b`), "ID"},
 	{regexp.MustCompile(`-[b-df-hj-np-tv-xz24-9]{5}\b`), "-POD"},
 	{regexp.MustCompile(`\b\d+(\.\d+){3}\b`), "ADDRESS"},
-	{regexp.MustCompile(`\d+ files, [\d.]+ \w*B`), "DATA"},
+	{regexp.MustCompile(`\d+ files?, [\d.]+ \w*B`), "DATA"},
 	{regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d UTC`), "DATE"},
-	{regexp.MustCompile(`stopped for \S+`), "stopped for TIME"},
+	{regexp.MustCompile(`stopped for up to \S+`), "stopped for TIME"},
 	{regexp.MustCompile(`node port \d+`), "node port PORT"},
 }
 

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -138,12 +139,7 @@ func cut(text string, width int) string {
 	return text
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
+func count(n int, noun string) string { return english.Plural(n, noun, "") }
 
 func age(since time.Time) string { return duration.HumanDuration(max(time.Since(since), 0)) }
 

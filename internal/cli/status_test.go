@@ -131,7 +131,7 @@ func TestStatusDoesNotWaitForASilentCluster(t *testing.T) {
 // succeeded has the message that the controller stores, which is true only at the moment when the plan ends.
 func succeeded(id string) *v1alpha1.Remediation {
 	return remediation(id, v1alpha1.PhaseSucceeded, withBackups, func(s *v1alpha1.RemediationStatus) {
-		s.Message = "the release is Ready on revision 4, chart shop@2.0.0. Repaired: PersistentVolumeClaim data. Consumers were stopped for 3s, start-up included. " +
+		s.Message = "the release is Ready on revision 4, chart shop@2.0.0. Repaired: PersistentVolumeClaim data. Consumers were stopped for up to 3s at a time, start-up included. " +
 			"Delete the backup claims once you no longer need them: apps/data-backup-" + id + ", apps/deleted-backup-" + id
 	})
 }

@@ -164,19 +164,21 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 	m, firstPass := c.Move(setup.Notes), mover.Prepare
 	starts, ends := "Started movers to check the new volumes for %s", "The new volumes for %s are ready"
 	firstTitle, lastTitle := "Check the new volume for %s", "Copy and verify the changes to %s"
+	startTitle, removeTitle := "Start the check of the new volume for %s", "Remove the first mover of %s"
 	if !s.warm && c.Snapshot == nil {
 		lastTitle = "Copy and verify %s"
 	}
 	if s.warm {
 		firstPass, firstTitle = mover.Warm, "Copy and verify %s"
+		startTitle, removeTitle = "Start the warm copy of %s", "Remove the warm mover of %s"
 		starts, ends = "Started movers to copy %s while the application runs", "Ended the first copy of %s, with the application still running"
 	}
 	movers := copier.New(m, c.Mover, setup)
 	warm, again, last := movers.As("warm", firstPass), movers.As("again", firstPass), movers.As("final", mover.Final).Standby()
 	all := c.newVolume(m,
-		c.summarised(starts, c.step(step.Hidden, "start-warm", "Start the warm copy of %s", v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
+		c.summarised(starts, c.step(step.Hidden, "start-warm", startTitle, v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
 		c.summarised(ends, c.step(step.Listed, "copy-warm", firstTitle, v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
-		c.step(step.Hidden, "remove-warm", "Remove the warm mover of %s", v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+		c.step(step.Hidden, "remove-warm", removeTitle, v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
 		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp,
 			inOrder(movers.As("final", mover.Final).AwaitDiscarded, again.UndoCatchUp)))

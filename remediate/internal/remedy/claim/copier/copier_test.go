@@ -27,6 +27,10 @@ func TestMoverNeverAltersTheSource(t *testing.T) {
 	}
 }
 
+func TestAmountsAgreeInNumber(t *testing.T) {
+	NewWithT(t).Expect([]string{amount(0, 0), amount(1, 5), amount(2, 2048)}).To(Equal([]string{"0 files, 0 B", "1 file, 5 B", "2 files, 2.0 KiB"}))
+}
+
 func TestDerivedNamesAreValidAndDistinct(t *testing.T) {
 	g := NewWithT(t)
 	names := map[string]bool{}

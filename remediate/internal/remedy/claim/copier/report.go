@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
@@ -78,7 +79,7 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 			c.state.Forecast = max(report.RoundTime, TimeToRead(report.Bytes))
 		}
 	}
-	all := fmt.Sprintf("%d files, %s", report.Files, humanize.IBytes(uint64(report.Bytes)))
+	all := amount(report.Files, report.Bytes)
 	if len(report.Lacks) > 0 {
 		all += ", without " + strings.Join(mover.Words(report.Lacks), ", ")
 	}
@@ -99,12 +100,15 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 		return step.Done("The new volume matches %s, a device of %s. Written since the stop: %s",
 			c.Name, humanize.IBytes(uint64(report.Bytes)), humanize.IBytes(uint64(report.CopiedBytes)))
 	}
-	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %d files, %s",
-		c.Name, all, report.CopiedFiles, humanize.IBytes(uint64(report.CopiedBytes)))
+	message := fmt.Sprintf("The new volume matches %s (%s). Copied since the stop: %s", c.Name, all, amount(report.CopiedFiles, report.CopiedBytes))
 	if report.FullCompare != "" {
 		message += ". Compared every file's contents: " + report.FullCompare
 	}
 	return step.Done("%s", message)
+}
+
+func amount(files, bytes int64) string {
+	return english.Plural(int(files), "file", "") + ", " + humanize.IBytes(uint64(bytes))
 }
 
 // BytesPerSecond is the speed that an estimate assumes. The plan states it, since real storage varies widely.
