@@ -1,9 +1,12 @@
 package claim_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
@@ -41,4 +44,16 @@ func TestPolicyAgainstBarePodsCostsOnlyTheStandby(t *testing.T) {
 	m.ExpectCure(v1alpha1.MigratePVC)
 	m.Finish()
 	m.Expect(m.Events).To(ContainElement(HaveField("Message", ContainSubstring("its pod is refused"))))
+}
+
+func TestMoverTakesNoRightsFromAJobBesideTheApplication(t *testing.T) {
+	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Web("data"))}
+	m.NS.Pause(apitest.Exit, apitest.Labelled(batchv1.JobNameLabel, "zz-backup"))
+	m.NS.Create(strings.Replace(remedytest.Job("securityContext: {seLinuxOptions: {type: spc_t}}", "data"), "setup", "zz-backup", 1))
+	m.NS.Eventually("the Job's pod", func(g Gomega) {
+		g.Expect(m.NS.Pods()).To(HaveExactElements(HaveField("Name", HavePrefix("web-")), HaveField("Status.Phase", corev1.PodRunning)))
+	})
+	m.Plan(shared + remedytest.Web("data"))
+	m.NS.Pause(apitest.Exit, apitest.Movers)
+	m.Expect(m.runningMover().Spec.SecurityContext.SELinuxOptions).To(BeNil())
 }

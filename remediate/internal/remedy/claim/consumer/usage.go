@@ -197,12 +197,18 @@ type Usage struct {
 func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 	use := Usage{Node: attachedTo(pvc.Mounting(inv.pods, []string{claim}))}
 	var users []*workload
+	// A Job, such as a backup's, may have other rights than the application. So its pod counts only if there is no other.
+	var ofJob *corev1.PodSpec
 	for i, pod := range inv.pods {
 		if pvc.IsMover(&pod) || pvc.VolumeFor(&pod.Spec, claim) == "" {
 			continue
 		}
-		if use.Pod == nil || MayWrite(pod) {
-			use.Pod = &inv.pods[i].Spec
+		chosen := &use.Pod
+		if isJobs(&pod) {
+			chosen = &ofJob
+		}
+		if *chosen == nil || MayWrite(pod) {
+			*chosen = &inv.pods[i].Spec
 		}
 		last, beyond := inv.top(&pod)
 		switch {
@@ -226,9 +232,14 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		}
 		if last, _ := inv.top(w); last == nil && (pvc.VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {
 			users = append(users, &inv.workloads[i])
-			use.Pod = cmp.Or(use.Pod, w.pod)
+			if w.ref.Is(kube.CronJobs) {
+				ofJob = cmp.Or(ofJob, w.pod)
+			} else {
+				use.Pod = cmp.Or(use.Pod, w.pod)
+			}
 		}
 	}
+	use.Pod = cmp.Or(use.Pod, ofJob)
 	for _, w := range users {
 		consumer, err := w.consumer(claim, owner)
 		if err != nil {

@@ -42,3 +42,13 @@ func TestDerivedNamesAreValidAndDistinct(t *testing.T) {
 	}
 	g.Expect(names).To(HaveLen(3))
 }
+
+func TestLevelThatIsPinnedLaterTakesThePlaceOfALearntOne(t *testing.T) {
+	for pinned, want := range map[string]string{"": "s0:c1,c2", "s0:c7,c8": "s0:c7,c8"} {
+		c := Copy{
+			Move: volume.Move{Claim: &volume.Claim{}}, Placement: Placement{SELinux: &corev1.SELinuxOptions{Level: pinned}},
+			state: &moverState{Labels: labelNote{InUse: true, Level: "s0:c1,c2"}},
+		}
+		NewWithT(t).Expect(c.fitted(t.Context(), nil)).To(HaveField("SELinux.Level", want))
+	}
+}

@@ -15,7 +15,8 @@ func (c Copy) fitted(ctx context.Context, env *step.Env) (Placement, error) {
 	p, labels := c.Placement, c.state.Labels
 	p.Root = p.Root && !c.state.NoRoot
 	p.NoReadOnly = p.NoReadOnly || labels.Relabel
-	if labels.Level != "" {
+	// The note may be from an earlier round, and the application may have pinned a level since.
+	if p.mayTake(labels.Level) {
 		p = p.at(labels.Level)
 	}
 	if c.Source == nil || !p.NoReadOnly || p.Block {
