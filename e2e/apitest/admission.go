@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/onsi/gomega"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,9 +18,11 @@ metadata: {name: %[1]s}
 spec:
   matchConstraints:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
-    resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], operations: [CREATE], resources: [configmaps, %[2]s]}]
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
+    - {apiGroups: ["*"], apiVersions: ["*"], operations: [%[4]s], resources: [%[2]s]}
   validations:
-  - {expression: "object.metadata.name != '%[1]s'"}
+  - {expression: "request.name != '%[1]s'"}
   - {expression: "request.resource.resource != '%[2]s' || !(%[3]s)", message: the test's policy says no}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -32,10 +35,29 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 // expression holds. A namespace can have one such policy.
 func (n *Namespace) RefuseToCreate(resource, expression string) {
 	n.t.Helper()
-	n.Create(fmt.Sprintf(refusal, n.Name, resource, expression))
+	n.refuse("CREATE", resource, expression)
+}
+
+// RefuseToDelete is RefuseToCreate for deletions, until lift is called. The expression finds the object in oldObject.
+func (n *Namespace) RefuseToDelete(resource, expression string) (lift func()) {
+	n.t.Helper()
+	n.refuse("DELETE", resource, expression)
+	return func() {
+		binding := &admissionregistrationv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+		gomega.NewWithT(n.t).Expect(n.Client.Delete(n.t.Context(), binding)).To(gomega.Succeed())
+		n.Eventually("the policy to be lifted", func(g gomega.Gomega) { g.Expect(n.probePolicy()).To(gomega.Succeed()) })
+	}
+}
+
+func (n *Namespace) probePolicy() error {
+	return n.Client.Create(n.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, Name: n.Name}}, client.DryRunAll)
+}
+
+func (n *Namespace) refuse(operation, resource, expression string) {
+	n.t.Helper()
+	n.Create(fmt.Sprintf(refusal, n.Name, resource, expression, operation))
 	n.Eventually("the policy to take effect", func(g gomega.Gomega) {
-		probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, Name: n.Name}}
-		g.Expect(n.Client.Create(n.t.Context(), probe, client.DryRunAll)).To(gomega.MatchError(gomega.ContainSubstring("ValidatingAdmissionPolicy")))
+		g.Expect(n.probePolicy()).To(gomega.MatchError(gomega.ContainSubstring("ValidatingAdmissionPolicy")))
 	})
 }
 

@@ -45,6 +45,28 @@ func TestMoveFollowsARollback(t *testing.T) {
 	})
 }
 
+// The failed upgrade has started the workload on its new, empty claim, so a mover has to look into that in the stop.
+func TestMoveOntoAClaimInUse(t *testing.T) {
+	f := fixture.UnderOneHelm(t, harness.Options{})
+	chart := func(claim string, service ...string) harness.Chart {
+		return harness.Templates(charts.SharedClaim(claim, charts.RWO), charts.Workload("Deployment", "web", claim), charts.Service("peers", service...))
+	}
+	f.Install(chart("data"), fixture.Allow("recreate-service"), fixture.Moving("data=app"))
+	volume := f.Claim("data").Spec.VolumeName
+	f.Expect(os.WriteFile(filepath.Join(f.ClaimDir("data"), "orders"), []byte("kept"), 0o600)).To(Succeed())
+
+	f.Publish(chart("app", charts.Headless))
+	f.ClaimDir("app")
+	f.AwaitEvent(v1alpha1.ReasonBlockerFound, "Claim app is in use already")
+	f.Update(fixture.Allow("recreate-service, move-claim"))
+	f.WaitReady()
+	f.AwaitEvent(v1alpha1.ReasonCutOver, "over to claim app")
+	f.AwaitMovesOver()
+	f.ExpectNoLeftovers()
+	f.Expect(f.Claim("app").Spec.VolumeName).To(Equal(volume))
+	f.Expect(os.ReadFile(filepath.Join(f.ClaimDir("app"), "orders"))).To(BeEquivalentTo("kept"))
+}
+
 // These are the steps that check gives.
 func TestHelmReleaseIsRenamedInTwoSteps(t *testing.T) {
 	f := fixture.UnderOneHelm(t, harness.Options{})

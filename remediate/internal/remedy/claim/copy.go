@@ -179,9 +179,12 @@ func (s copying) layout(c *planned, setup remedy.Setup) layout {
 		c.summarised(starts, c.step(step.Hidden, "start-warm", startTitle, v1alpha1.ReasonCopyStarted, warm.Start, warm.RemoveFirst)),
 		c.summarised(ends, c.step(step.Listed, "copy-warm", firstTitle, v1alpha1.ReasonCopied, warm.FinishFirst, nil)),
 		c.step(step.Hidden, "remove-warm", removeTitle, v1alpha1.ReasonCleanedUp, warm.RemoveFirst, nil))
+	// The last mover holds the backup claim. It must also be gone before another try, which would take its report for its own.
+	for i, backup := range all.steps[beforeStop] {
+		all.steps[beforeStop][i].Undo = inOrder(movers.As("final", mover.Final).AwaitDiscarded, backup.Undo)
+	}
 	all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
-		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp,
-			inOrder(movers.As("final", mover.Final).AwaitDiscarded, again.UndoCatchUp)))
+		c.step(step.Hidden, "catch-up", "Catch up on %s if its copy has aged", v1alpha1.ReasonCopied, again.CatchUp, again.UndoCatchUp))
 	all.steps[launchLast] = []step.Step{c.step(step.Hidden, "start-final", "Start the final copy of %s", v1alpha1.ReasonCopyStarted, last.StartLast, last.UndoLast)}
 	all.steps[transfer] = []step.Step{c.step(step.Prominent, "copy-final", lastTitle, v1alpha1.ReasonCopied, last.FinishLast, nil)}
 	all.steps[dismiss] = []step.Step{c.step(step.Hidden, "dismiss-standby", "Dismiss the mover of %s", v1alpha1.ReasonCleanedUp, last.Dismiss, nil)}

@@ -18,6 +18,7 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/policy"
 	"github.com/helm-remediator/helm-remediator/internal/step"
+	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
 func limit(value string) apitest.Edit {
@@ -146,6 +147,63 @@ func TestWaitBeforeTheCutOverCountsTowardsTheLimit(t *testing.T) {
 	m.expectMoved(1)
 }
 
+func TestMoverThatMayNotBeDeletedKeepsNoApplicationDown(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		plan     func(*testing.T) migration
+		resource string
+	}{
+		"a standby mover": {resource: "pods", plan: func(t *testing.T) migration {
+			m, s := standingAt(t, "start-final")
+			s.slow = true
+			return m
+		}},
+		"a Job for the last pass": {resource: "jobs", plan: func(t *testing.T) migration {
+			m, to := onDriver(t, "topolvm.io")
+			m.Plan(to)
+			m.DoUpTo("start-final")
+			return m
+		}},
+		"a flush": {resource: "jobs", plan: func(t *testing.T) migration {
+			m := snapshotted(t)
+			m.DoUpTo("start-flush")
+			return m
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := c.plan(t)
+			m.NS.Pause(apitest.Exit, apitest.Movers)
+			m.runTo("the mover is running")
+			lift := m.NS.RefuseToDelete(c.resource, "'"+v1alpha1.RoleLabel+"' in oldObject.metadata.labels")
+			m.Limit = "1m"
+			m.Clock.Step(time.Minute)
+			m.Until(func(*step.Pause) bool { return strings.Contains(m.Status.Message, "the test's policy says no") })
+			m.Expect(m.replicas()).To(Equal(1))
+			for range 3 {
+				m.lookAfter(time.Minute)
+				m.Expect(m.replicas()).To(Equal(1), "another try could take this mover's report for its own")
+			}
+			lift()
+			m.Abort()
+			m.expectUnmoved()
+		})
+	}
+}
+
+func TestTriesAreCountedAcrossWindows(t *testing.T) {
+	m, s := standingAt(t, "check-users")
+	m.Limit, s.slow = "1m", true
+	m.runTo("the mover is running")
+	m.lookAfter(time.Minute)
+	m.runTo("the application to run for 10s")
+
+	m.Record("copy-warm").Kept = true
+	steps, err := m.Frozen.Steps(step.NewNotes(nil), remedytest.Mover)
+	m.Expect(err).NotTo(HaveOccurred())
+	_, notes, _ := step.CarryOver(&m.Status, steps, steps)
+	m.Expect(notes).To(ContainElement(ContainSubstring(`"missed":1`)))
+}
+
 func TestPlanSaysWhatItsLimitMeans(t *testing.T) {
 	m, to := onDriver(t, "topolvm.io")
 	m.Release.Update(limit("30s"), apitest.Annotation(v1alpha1.AllowAnnotation, string(v1alpha1.MigratePVC)))
@@ -156,7 +214,7 @@ func TestPlanSaysWhatItsLimitMeans(t *testing.T) {
 
 	m.Release.Update(limit("10s"))
 	plan = m.Look()
-	m.Expect(plan.Warnings).To(ConsistOf(ContainSubstring("may need 11s, because all of its data is copied in the stop")))
+	m.Expect(plan.Warnings).To(ConsistOf(ContainSubstring("may need 26s, because a mover has to start, and all of its data is copied in the stop")))
 	m.Expect(policy.ConsentTo(m.Release.Get(), plan)).To(BeEmpty(), "somebody has to read the warning")
 
 	m.Release.Update(limit("30"))

@@ -87,6 +87,10 @@ func (c *candidate) join(consumers []consumer.Consumer) {
 	c.work.Groups = slices.Insert(others, min(at, len(others)), joined)
 }
 
+func (c *candidate) sharesStopWithMove() bool {
+	return slices.ContainsFunc(c.work.Groups, func(g *group) bool { return slices.Contains(g.Claims, c.planned) && g.moveRank() < 2 })
+}
+
 // sharesStop reports whether stopping a consumer for c also stops it for this group.
 // A StatefulSet's replicas stop one at a time, so there the claims must be of the same replica.
 func (g *group) sharesStop(c *planned, user consumer.Consumer) bool {

@@ -114,7 +114,11 @@ func (c *candidate) timeToRead() time.Duration {
 }
 
 func (c *candidate) wholeVolume(verb string) estimate {
-	return estimate{c.timeToRead(), "all of its data is " + verb + " in the stop, if the volume is full"}
+	whole := estimate{c.timeToRead(), "all of its data is " + verb + " in the stop, if the volume is full"}
+	if !c.Mover.StandBy {
+		whole.time, whole.because = whole.time+moverStop.time, "a mover has to start, and "+whole.because
+	}
+	return whole
 }
 
 func (c *candidate) wholeVolumeText() string {

@@ -29,6 +29,10 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
 			"The plan has several stops that move claims. Only the first can be cut short, so the others may exceed the max-downtime of %s.", limit))
 	}
+	if c.inspectsInStop() {
+		stop.time += moverStop.time
+		stop.because = cmp.Or(stop.because, moverStop.because)
+	}
 	if consumer.IsAbrupt(use.Pod) {
 		stop.time += consumer.KillTime
 		stop.because = cmp.Or(stop.because, "its pods have no grace period, and must be given time to be killed")

@@ -56,6 +56,12 @@ func (c *planned) moveLayout(setup remedy.Setup) layout {
 	}
 	all.atEnd = h.Verify
 	all.steps[link] = []step.Step{keep}
+	if c.inspectsInStop() {
+		trial := inspector.Trial()
+		all.steps[beforeStop] = slices.Insert(all.steps[beforeStop], 0,
+			c.step(step.Routine, "try-inspector", "Try the mover that looks into "+c.Heir.Name+" for %s", "", trial.ProveEmpty, trial.AwaitDiscarded),
+			c.step(step.Hidden, "remove-trial", "Remove the trial mover of %s", v1alpha1.ReasonCleanedUp, trial.Remove, nil))
+	}
 	if c.Heir.InUse {
 		all.steps[fence] = slices.Insert(all.steps[fence], 0, reserve)
 	} else {
@@ -94,6 +100,11 @@ func (g *group) moveRank() int {
 }
 
 func (c *planned) replacesUsedClaim() bool { return c.Heir != nil && c.Heir.InUse }
+
+// inspectsInStop reports whether a mover has to look into the claim under the new name once the application has stopped.
+func (c *planned) inspectsInStop() bool {
+	return c.replacesUsedClaim() && c.Heir.Inspects && c.Heir.Discards == ""
+}
 
 // stopsAllReplicas reports whether a StatefulSet loses the claim for good, so that its replicas cannot move one at a time.
 func (c *planned) stopsAllReplicas() bool {

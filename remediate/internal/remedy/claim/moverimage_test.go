@@ -3,6 +3,7 @@ package claim_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,36 @@ func TestImageIsTriedBeforeTheStopOfAPlanThatAnOlderControllerBegan(t *testing.T
 			m.Expect(m.replicas()).To(Equal(1), "the application still runs")
 			lacksTheProgram(m, pod)
 			m.ExpectFailure("catch-up", "must hold the program helm-remediator-mover")
+		})
+	}
+}
+
+func TestMoverIsTriedAgainAfterALongWait(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		plan func(*testing.T) migration
+		// waits are the steps before which an hour passes. The mover of the last one cannot start.
+		waits []string
+	}{
+		"before a cold copy": {waits: []string{"catch-up"}, plan: func(t *testing.T) migration {
+			m, to := onDriver(t, "topolvm.io")
+			m.Plan(to)
+			return m
+		}},
+		"before the stop for a snapshot": {waits: []string{"recheck"}, plan: func(t *testing.T) migration { return snapshotted(t) }},
+		"after a copy from a snapshot":   {waits: []string{"recheck", "catch-up"}, plan: func(t *testing.T) migration { return snapshotted(t) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := c.plan(t)
+			for _, at := range c.waits {
+				m.DoUpTo(at)
+				m.Clock.Step(time.Hour)
+			}
+			m.NS.Pause(apitest.Exit, apitest.Movers)
+			pod := m.runningMover()
+			m.Expect(m.replicas()).To(Equal(1), "the application still runs")
+			lacksTheProgram(m, pod)
+			m.ExpectFailure(c.waits[len(c.waits)-1], "must hold the program helm-remediator-mover")
 		})
 	}
 }

@@ -160,6 +160,8 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 		return "the old volume is on the network", nil
 	case slices.ContainsFunc(use.Consumers, byHand):
 		return "the snapshot is of a volume in use", nil
+	case c.sharesStopWithMove():
+		return "another claim of the application is moved, which allows no stop for the snapshot", nil
 	}
 	return copier.WhyRestamped(ctx, c.draft.Client, use.Pod, c.Name, &c.volume)
 }

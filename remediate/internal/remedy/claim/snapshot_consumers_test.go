@@ -1,10 +1,12 @@
 package claim_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -27,10 +29,11 @@ func tookSnapshotOf(claim string) OmegaMatcher {
 	return ContainElement(And(HaveField("Reason", v1alpha1.ReasonSnapshotTaken), HaveField("Message", ContainSubstring(" of "+claim+", "))))
 }
 
+const nightly = "\n---\n{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly}, spec: {schedule: '0 0 1 1 *', jobTemplate: {spec: {template: {spec: " +
+	"{restartPolicy: Never, containers: [{name: main, image: main}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}}}}}\n"
+
 func TestEveryConsumerComesBackFromBothStops(t *testing.T) {
 	t.Parallel()
-	const nightly = "\n---\n{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly}, spec: {schedule: '0 0 1 1 *', jobTemplate: {spec: {template: {spec: " +
-		"{restartPolicy: Never, containers: [{name: main, image: main}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}}}}}\n"
 	for name, c := range map[string]struct {
 		workloads string
 		// warm adds a claim that needs no snapshot, and that shares the last stop.
@@ -60,6 +63,37 @@ func TestEveryConsumerComesBackFromBothStops(t *testing.T) {
 			m.Expect(m.snapshots()).To(BeEmpty())
 		})
 	}
+}
+
+func TestCronJobIsSuspendedOnlyForTheTwoStops(t *testing.T) {
+	m, driver := withSnapshots(t)
+	class := "storageClassName: " + m.NS.NewClass(driver)
+	m.Install(remedytest.Claim("data", corev1.ReadWriteOnce, class) + remedytest.Web("data") + nightly)
+	m.Plan(remedytest.Claim("data", corev1.ReadWriteMany, class) + remedytest.Web("data") + nightly)
+	var suspended []bool
+	for _, at := range []string{"take-snapshot", "copy-clone", "copy-final", "check-result"} {
+		m.DoUpTo(at)
+		suspended = append(suspended, *apitest.Get[batchv1.CronJob](m.NS, "nightly").Spec.Suspend)
+	}
+	m.Expect(suspended).To(Equal([]bool{true, false, true, false}))
+}
+
+// The repaired StatefulSet makes pods for the new name, which could not start after a stop for the snapshot.
+func TestSnapshotBesideAMoveGetsNoStopOfItsOwn(t *testing.T) {
+	m, driver := withSnapshots(t)
+	set := func(moved string) string {
+		logs := strings.TrimPrefix(remedytest.Templates(m.NS.NewClass(driver), "1Gi", "logs"), "volumeClaimTemplates: [")
+		templates := strings.TrimSuffix(remedytest.Templates(apitest.Standard, "1Gi", moved), "]") + ", " + logs
+		return strings.Replace(remedytest.Workload("StatefulSet", "db", "old", templates),
+			"image: main", "image: main, volumeMounts: [{name: "+moved+", mountPath: /data}, {name: logs, mountPath: /logs}]", 1)
+	}
+	m.Install(set("data"), remedytest.MigrateClaims, moving("data-db-0=store-db-0"))
+	pods := m.PodUIDs()
+	m.Expect(m.Plan(set("store")).Blockers).To(ContainElement(HaveField("Impact", ContainSubstring("allows no stop for the snapshot"))))
+	m.DoUpTo("remove-snapshot")
+	m.Expect(m.PodUIDs()).To(ContainElements(pods))
+	m.Finish()
+	m.Expect(m.Status.Backups).To(ConsistOf(HaveField("Claim", "logs-db-0")))
 }
 
 func TestOperatorsWorkloadIsStoppedOnlyOnceForASnapshotCopy(t *testing.T) {

@@ -30,6 +30,10 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 		func(context.Context, *step.Env) (step.Result, error) { return step.Skip() }, inOrder(flusher.AwaitDiscarded, m.RemoveSnapshot))}
 	if c.Snapshot.InStop {
 		all.stopsForSnapshot = movers.Flushes
+		again := movers.As("again", mover.Prepare)
+		all.steps[beforeSnapshot] = append(all.steps[beforeSnapshot],
+			c.step(step.Hidden, "recheck", "Check the new volume for %s again after a long wait", v1alpha1.ReasonCopied, again.CheckBeforeFlush, again.UndoCatchUp))
+		all.steps[launchClone] = []step.Step{c.step(step.Hidden, "remove-flush", "Remove the mover that has flushed %s", "", flusher.AwaitDiscarded, nil)}
 		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.IfFlushing(flusher.Start), flusher.Discard)}
 		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.IfFlushing(flusher.Finish), nil)}
 		all.steps[takeSnapshot] = append(all.steps[takeSnapshot], c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil))
@@ -40,14 +44,13 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.OrCold(m.AwaitUsable), nil)
 	// Some drivers upload a snapshot, and show no progress meanwhile.
 	usable.Limit = step.JobLimit
-	all.steps[launchClone] = []step.Step{
+	all.steps[launchClone] = append(all.steps[launchClone],
 		usable,
 		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(reader.CreateClone), m.RemoveClone),
-		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.IfSnapshotting(reader.Start), reader.Remove),
-	}
+		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.IfSnapshotting(reader.Start), reader.Remove))
 	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
 	all.steps[removeClone] = []step.Step{
-		c.step(step.Hidden, "remove-reader", "Remove the mover of the snapshot of %s", v1alpha1.ReasonCleanedUp, inOrder(flusher.AwaitDiscarded, reader.Remove), nil),
+		c.step(step.Hidden, "remove-reader", "Remove the mover of the snapshot of %s", v1alpha1.ReasonCleanedUp, reader.Remove, nil),
 		c.step(step.Hidden, "remove-clone", "Remove the volume of the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveClone, nil),
 		c.step(step.Prominent, "remove-snapshot", "Remove the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveSnapshot, nil),
 	}
@@ -55,13 +58,9 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 }
 
 // snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so that a try can have a new snapshot.
-func (s *stop) snapshots() {
-	checks := s.checks(func(c layout) step.Func { return c.beforeSnapshot })
-	if len(checks) == 0 {
-		return
-	}
+func (s *stop) snapshots(checks []step.Func) {
 	s.claims(beforeSnapshot)
-	if slices.ContainsFunc(s.Consumers, byHand) || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
+	if !s.mayPause() || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
 		s.check("check-snapshot", "Check that a snapshot can be taken of ", checks...)
 		s.claims(takeSnapshot, launchClone, copyClone, removeClone)
 		return
@@ -74,6 +73,12 @@ func (s *stop) snapshots() {
 	})
 }
 
+// mayPause reports whether the consumers can be stopped and started again before the cut-over.
+// A workload that a move has repaired may use the new name, and would not start before its data is there.
+func (s *stop) mayPause() bool {
+	return len(s.Renames) == 0 && !slices.ContainsFunc(s.Consumers, byHand)
+}
+
 // stopForSnapshots returns the steps of the first of two stops. It needs no fence: the flush's witness keeps later writes from being trusted.
 func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	consumers := *s.Stop
@@ -81,18 +86,26 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	first := &stop{Stop: &consumers, layouts: s.layouts, moves: s.moves, stage: s.stage, suffix: s.suffix, unit: s.unit, tries: s.tries}
 	s.first = first
 
-	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, first.AwaitSafeToStop)...)
-	down := len(first.steps)
-	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
+	pause := func(c consumer.Stopping) (string, step.Step) {
 		_, stopping := first.stopStep(c)
-		stopping.Title = "Stop " + c.String() + " for a snapshot of " + s.String()
+		stopping.Title, stopping.Do = stopVerb(c)+c.String()+" for a snapshot of "+s.String(), s.whileSnapshotting(stopping.Do)
 		return "snapshot-stop", stopping
-	})
-	first.check("await-paused", "Wait until no pod writes to ", first.AwaitStopped, first.AwaitKilled)
-	bound(first.steps[down:], first.usersDeadline, first.goBack)
-	for i := down; i < len(first.steps); i++ {
-		first.steps[i].Do = s.whileSnapshotting(first.steps[i].Do)
 	}
+	resume := func(c consumer.Stopping) (string, step.Step) {
+		_, starting := startStep(c)
+		// The consumer goes on as it was, on its old volume.
+		starting.Title, starting.Do = "Start "+c.String()+" after the snapshot of "+s.String(), c.Restart
+		return "snapshot-start", starting
+	}
+
+	first.consumers(consumer.Consumer.Suspends, pause)
+	beginStop(first.steps)
+	first.add(first.awaitJobs(s.whileSnapshotting(first.AwaitJobs)))
+	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, s.whileSnapshotting(first.AwaitSafeToStop))...)
+	down := len(first.steps)
+	first.consumers(byUs, pause)
+	first.check("await-paused", "Wait until no pod writes to ", s.whileSnapshotting(inTurn(first.AwaitStopped, first.AwaitKilled)))
+	bound(first.steps[down:], first.usersDeadline, first.goBack)
 	// A wait can be left out, but a write cannot.
 	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {
 		from, late := len(first.steps), first.goBack
@@ -101,13 +114,9 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 		}
 		bound(first.steps[from:], first.usersDeadlineOr(first.snapshotDeadline), late)
 	}
-	first.consumers(byUs, func(c consumer.Stopping) (string, step.Step) {
-		_, starting := startStep(c)
-		// The consumer goes on as it was, on its old volume.
-		starting.Title, starting.Do = "Start "+c.String()+" after the snapshot of "+s.String(), c.Restart
-		return "snapshot-start", starting
-	})
-	beginStop(first.steps)
+	first.consumers(byUs, resume)
+	first.consumers(consumer.Consumer.Suspends, resume)
+	beginStop(first.steps[down:])
 	return first.steps
 }
 

@@ -236,11 +236,24 @@ func TestCloneOfARetainingClassIsNotLeftBehindInSilence(t *testing.T) {
 	m.expectUnmoved()
 }
 
+func TestVolumeOfACloneIsNotLeftBehindInSilence(t *testing.T) {
+	m := snapshotted(t)
+	m.DoUpTo("remove-clone")
+	name := apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-clone-"+m.Status.PlanID).Spec.VolumeName
+	apitest.Change(m.NS, name, func(v *corev1.PersistentVolume) { v.Finalizers = append(v.Finalizers, "example.com/driver") })
+	m.runTo("the driver to delete volume " + name)
+	m.Clock.Step(remedytest.StepLimit)
+	m.Expect(m.Play()).To(BeEmpty())
+	m.Expect(m.Status.Run.Stop).To(BeNil())
+	m.Expect(m.Record("remove-clone")).To(And(HaveField("Left", true), HaveField("Message", ContainSubstring(name))))
+}
+
 func TestStepsSayWhereTheDataIsCopied(t *testing.T) {
 	m, driver, to := onColdDriver(t)
 	m.Plan(to)
 	m.Expect(m.Record("copy-warm").Name).To(Equal("Check the new volume for data"))
 	m.Expect(m.Record("copy-final").Name).To(Equal("Copy and verify data"))
+	m.Expect(m.Status.Steps).NotTo(ContainElement(HaveField("Name", ContainSubstring("warm"))))
 	m.NS.NewSnapshotClass(driver)
 	m.Look()
 	m.Expect(m.Record("copy-warm").Name).To(Equal("Check the new volume for data"))

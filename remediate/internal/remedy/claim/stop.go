@@ -54,19 +54,21 @@ func (s *stop) cutOver() []step.Step {
 	// Whatever may take long comes first, so that the last check is made right before the stop.
 	s.stage = step.CutOver
 	start := len(s.steps)
-	s.consumers(consumer.Consumer.Suspends, s.stopStep)
-	jobs := step.Step{
-		ID: s.RetreatTo, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit,
-		Do: inTurn(s.awaitRested, s.AwaitJobs),
-		// When the plan goes back, this undo runs after the consumers have been started.
-		Undo: s.awaitMounted,
+	if checks := s.checks(func(c layout) step.Func { return c.beforeSnapshot }); len(checks) == 0 {
+		s.consumers(consumer.Consumer.Suspends, s.stopStep)
+		s.beginTry(s.awaitJobs(inTurn(s.awaitRested, s.AwaitJobs)))
+	} else {
+		s.beginTry(step.Step{
+			ID: "await-rested/" + s.ID, Title: "Let the consumers of " + s.String() + " run between two tries",
+			Report: step.Report{Visibility: step.Hidden}, Limit: step.JobLimit, Do: s.awaitRested,
+		})
+		s.snapshots(checks)
+		// CronJobs have kept their schedule through the copy, which may take hours.
+		copied := len(s.steps)
+		s.consumers(consumer.Consumer.Suspends, s.stopStep)
+		beginStop(s.steps[copied:])
+		s.add(s.awaitJobs(s.AwaitJobs))
 	}
-	if len(s.Renames) > 0 {
-		// A repaired workload may use the new name until its repair is undone too.
-		jobs.Undo = nil
-	}
-	s.add(jobs)
-	s.snapshots()
 	s.claims(launchStandby, beforeStop)
 	stop := len(s.steps)
 	s.consumers(byHand, s.userStopStep)
@@ -105,6 +107,20 @@ func (s *stop) cutOver() []step.Step {
 	return s.steps
 }
 
+// beginTry adds the step to which the plan goes back for another try.
+func (s *stop) beginTry(first step.Step) {
+	// This undo runs after the consumers have been started. A repaired workload may use a new name until its repair is undone too.
+	if len(s.Renames) == 0 {
+		first.Undo = s.awaitMounted
+	}
+	s.RetreatTo = first.ID
+	s.add(first)
+}
+
+func (s *stop) awaitJobs(do step.Func) step.Step {
+	return step.Step{ID: "await-jobs/" + s.ID, Title: "Wait for Jobs that use " + s.String(), Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: do}
+}
+
 // beginStop makes the first disruptive one of some steps wait for the maintenance window.
 func beginStop(steps []step.Step) {
 	if i := slices.IndexFunc(steps, func(one step.Step) bool { return one.Effect == step.Disruptive }); i >= 0 {
@@ -123,8 +139,8 @@ func (s *stop) stops() []*consumer.Stop {
 // stop returns the group's stop, with no steps yet. If qualify is set, the steps' titles will name the namespace.
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
-	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes, RetreatTo: "await-jobs/" + id}, unit: id}
-	s.tries = step.Note[tries](setup.Notes, "tries/"+id)
+	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes}, unit: id}
+	s.tries = step.Note[tries](setup.Notes, triesNote(id))
 	if qualify {
 		s.suffix = " in " + s.Namespace
 	}
@@ -187,13 +203,16 @@ func (s *stop) consumers(sort func(consumer.Consumer) bool, build func(consumer.
 	}
 }
 
-func (s *stop) stopStep(c consumer.Stopping) (string, step.Step) {
-	verb := "Stop "
+func stopVerb(c consumer.Stopping) string {
 	if c.Suspends() {
-		verb = "Suspend "
+		return "Suspend "
 	}
+	return "Stop "
+}
+
+func (s *stop) stopStep(c consumer.Stopping) (string, step.Step) {
 	return "stop", step.Step{
-		Title: verb + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Do: c.Stop, Undo: c.Restart, After: s.awaitReady(c),
+		Title: stopVerb(c) + c.Key(), Report: step.Report{Reason: v1alpha1.ReasonConsumerStopped}, Effect: step.Disruptive, Do: c.Stop, Undo: c.Restart, After: s.awaitReady(c),
 		Window: step.Window{NothingStopped: c.NothingStopped},
 	}
 }

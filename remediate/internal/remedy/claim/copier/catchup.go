@@ -11,8 +11,12 @@ import (
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
-// staleAfter is the age at which a warm copy is worth another pass before the stop.
-const staleAfter = 30 * time.Second
+const (
+	// staleAfter is the age at which a warm copy is worth another pass before the stop.
+	staleAfter = 30 * time.Second
+	// recheckAfter is the age at which a mover no longer shows that the next can run. A pull secret or a policy may have changed since.
+	recheckAfter = 10 * time.Minute
+)
 
 // catchUp says how far the mover that catches up has got.
 type catchUp string
@@ -66,6 +70,18 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 	return c.CatchUp(ctx, env)
 }
 
+// CheckBeforeFlush is CatchUp before the stop for a snapshot. The last stop then has a CatchUp of its own.
+func (c Copy) CheckBeforeFlush(ctx context.Context, env *step.Env) (step.Result, error) {
+	if !c.Flushes() {
+		return step.Skip()
+	}
+	result, err := c.CatchUp(ctx, env)
+	if result.Done {
+		c.state.CatchUp = ""
+	}
+	return result, err
+}
+
 func (c Copy) endCatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 	switch result, err := c.Remove(ctx, env); {
 	case !result.Done:
@@ -91,13 +107,14 @@ func (c Copy) isStranded(ctx context.Context, env *step.Env) bool {
 	})
 }
 
-// needsCatchUp reports whether the warm copy has aged, or the movers' image has changed since the last mover.
-// An image that cannot run a mover must fail while the application still runs, and not in the stop.
+// needsCatchUp reports whether the last mover has ended long ago, or the movers' image has changed since.
+// A mover that cannot run must fail while the application still runs, and not in the stop.
 func (c Copy) needsCatchUp(env *step.Env) bool {
 	if c.Standby().isUsed() {
 		return false
 	}
-	return c.state.Image != c.Settings.Image || c.Pass == mover.Warm && env.Since(c.state.EndedAt) >= staleAfter
+	age := env.Since(c.state.EndedAt)
+	return c.state.Image != c.Settings.Image || age >= recheckAfter || c.Pass == mover.Warm && age >= staleAfter
 }
 
 // UndoCatchUp removes the mover that CatchUp has started, if there was one.

@@ -238,12 +238,12 @@ func stateOf(pod *corev1.Pod) corev1.ContainerState {
 }
 
 // Discard deletes the mover without waiting for its pod, so that a stopped application can start sooner.
+// A refusal does not keep the application down either. AwaitDiscarded must try again once the application has been started.
 func (c Copy) Discard(ctx context.Context, env *step.Env) (step.Result, error) {
-	gone, err := c.hasten(ctx, env)
-	if !gone && err == nil && c.mayRelabel() && !env.Late {
-		return c.waitingToGo(env), nil
+	if gone, err := c.hasten(ctx, env); !gone && c.mayRelabel() && !env.Late {
+		return c.waitingToGo(env), err
 	}
-	return step.SkipUnless(err)
+	return step.Skip()
 }
 
 // hasten deletes the mover, and gives its pod the shortest grace period, since the application may need the volume that it holds.

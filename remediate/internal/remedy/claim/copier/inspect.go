@@ -16,6 +16,12 @@ func NewInspector(move volume.Move, placement Placement, setup remedy.Setup) Cop
 	return Copy{Move: move, Placement: placement, Settings: setup.Mover, Role: "inspect", Pass: mover.Inspect, state: state}
 }
 
+// trialRole is the role of an inspector that looks into an empty directory.
+const trialRole = "trial"
+
+// Trial returns an inspector that needs no claim. It shows whether the real one can run, while the application still has the claim.
+func (c Copy) Trial() Copy { return c.As(trialRole, mover.Inspect) }
+
 // ProveEmpty runs the inspector.
 func (c Copy) ProveEmpty(ctx context.Context, env *step.Env) (step.Result, error) {
 	return c.run(ctx, env)

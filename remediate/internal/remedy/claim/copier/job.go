@@ -105,6 +105,8 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 	}
 	// Only readOnly on the claim itself keeps the kubelet from applying fsGroup and SELinux labels to the source.
 	switch {
+	case t.Role == trialRole:
+		mount(sourceVolume, mover.SourceDir, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	// A volume that has never been mounted has no file system yet, and cannot be mounted read-only.
 	case pass == mover.Inspect:
 		mount(sourceVolume, mover.SourceDir, claim(c.Heir.Name, c.Heir.InUse && p.locksOut()))

@@ -130,8 +130,9 @@ func (s Standby) UndoLast(ctx context.Context, env *step.Env) (step.Result, erro
 	if !s.isUsed() {
 		return s.final.Discard(ctx, env)
 	}
-	_, err := s.remove(ctx, env)
-	return step.SkipUnless(err)
+	// A refusal must not keep the application down. Remove tries again once that has been started.
+	_, _ = s.remove(ctx, env)
+	return step.Skip()
 }
 
 // Dismiss deletes the last mover's pod while the staging claim is still bound. Kubernetes could not tell later which volume that pod

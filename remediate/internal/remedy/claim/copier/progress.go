@@ -62,6 +62,10 @@ func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod
 	if env.Since(pod.CreationTimestamp.Time) < 2*time.Second {
 		return step.Wait("the mover to start")
 	}
+	// An inspector mounts no claim of ours, and its move may have none.
+	if c.Pass == mover.Inspect {
+		return c.explainStart(ctx, env, pod, waiting), nil
+	}
 	staging, err := c.CheckHelpers(ctx, env, c.isInStop())
 	if err != nil {
 		return step.Result{}, err
@@ -71,12 +75,8 @@ func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod
 			return result, err
 		}
 	}
-	if waiting != nil && waiting.Reason == "CreateContainerError" {
-		// CRI-O reports a missing command like this. Other causes may pass, so the mover is still waited for.
-		return step.Wait("the mover to start: %s: %s. %s", waiting.Reason, kube.Shorten(waiting.Message, 300), c.imageAdvice())
-	}
 	if waiting != nil && waiting.Message != "" {
-		return step.Wait("the mover to start: %s: %s", waiting.Reason, kube.Shorten(waiting.Message, 300))
+		return c.explainStart(ctx, env, pod, waiting), nil
 	}
 	if staging.Status.Phase == corev1.ClaimPending {
 		return step.Wait("a volume to be provisioned for claim %s (%s)%s%s", staging.Name, kube.DescribeClaim(staging),
@@ -91,5 +91,17 @@ func (c Copy) explainPending(ctx context.Context, env *step.Env, pod *corev1.Pod
 			return step.Wait("the mover to start: %s", why)
 		}
 	}
-	return step.Wait("the mover to start%s", kube.LastWarning(ctx, env.Client, pod))
+	return c.explainStart(ctx, env, pod, waiting), nil
+}
+
+// explainStart repeats what the kubelet or the scheduler says of a mover's pod. Waiting may be nil.
+func (c Copy) explainStart(ctx context.Context, env *step.Env, pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) step.Result {
+	switch {
+	case waiting == nil || waiting.Message == "":
+		return step.Waiting("the mover to start%s", kube.LastWarning(ctx, env.Client, pod))
+	case waiting.Reason == "CreateContainerError":
+		// CRI-O reports a missing command like this. Other causes may pass, so the mover is still waited for.
+		return step.Waiting("the mover to start: %s: %s. %s", waiting.Reason, kube.Shorten(waiting.Message, 300), c.imageAdvice())
+	}
+	return step.Waiting("the mover to start: %s: %s", waiting.Reason, kube.Shorten(waiting.Message, 300))
 }

@@ -57,7 +57,7 @@ func (c Copy) checkReport(env *step.Env, report mover.Report) error {
 		c.Note.Copied = true
 		return step.Failf("%s. Choose another class, or accept that with the annotation %s: %q",
 			report.Error, v1alpha1.AcceptLossAnnotation, strings.Join(mover.Words(slices.Concat(c.Placement.Accept, report.Unaccepted)), ", "))
-	case report.Error != "" && c.Pass == mover.Inspect:
+	case report.Error != "" && c.Pass == mover.Inspect && c.Role != trialRole:
 		return c.notProvenEmpty(report)
 	case report.Error != "":
 		return step.Failf("the mover failed: %s", report.Error)

@@ -63,6 +63,8 @@ type Note struct {
 	Unmarked bool `json:"unmarked,omitempty"`
 	// CutInStop is set if the snapshot was ready before the application was started again.
 	CutInStop bool `json:"cutInStop,omitempty"`
+	// Clone names the volume that was made of the snapshot, until that is gone.
+	Clone string `json:"clone,omitempty"`
 	// Origin is the value of the backup claim's origin annotation.
 	Origin string `json:"origin,omitempty"`
 	// Modes are the access modes that the volume had before rebind-pvc changed them.

@@ -73,7 +73,10 @@ func (m Move) LiveClone(ctx context.Context, env *step.Env) (*corev1.PersistentV
 // CheckClone fails if the clone is gone. It also sees to it that its volume goes with it, should somebody else delete it.
 func (m Move) CheckClone(ctx context.Context, env *step.Env) (step.Result, error) {
 	clone, err := m.LiveClone(ctx, env)
-	if err == nil && m.Snapshot.Retains {
+	if err != nil {
+		return step.Result{}, err
+	}
+	if m.Note.Clone = clone.Spec.VolumeName; m.Snapshot.Retains {
 		err = m.letGo(ctx, env, clone)
 	}
 	return step.SkipUnless(err)
@@ -90,7 +93,7 @@ func (m Move) RemoveClone(ctx context.Context, env *step.Env) (step.Result, erro
 	case err != nil:
 		return step.Result{}, err
 	case clone == nil:
-		return step.Done("Claim %s/%s is gone", m.Namespace, name)
+		return m.awaitErased(ctx, env, name)
 	case clone.DeletionTimestamp != nil && env.Late:
 		return step.Leave("Claim %s/%s is deleted, but something still holds it", m.Namespace, name)
 	case m.Snapshot.Retains && clone.Spec.VolumeName == "" && clone.Annotations[provisioner] != "" && clone.DeletionTimestamp == nil:
@@ -107,9 +110,33 @@ func (m Move) RemoveClone(ctx context.Context, env *step.Env) (step.Result, erro
 	if err := m.letGo(ctx, env, clone); err != nil {
 		return step.Result{}, err
 	}
+	if m.Note.Clone != clone.Spec.VolumeName {
+		m.Note.Clone = clone.Spec.VolumeName
+		if err := env.Save(ctx); err != nil {
+			return step.Result{}, err
+		}
+	}
 	result := step.Waiting("claim %s to go", name)
 	result.Progressed = clone.DeletionTimestamp == nil
 	return result, kube.Delete(ctx, env.Client, clone)
+}
+
+// awaitErased waits for the driver to delete the volume of a clone whose claim has gone. A volume that is retained has been reported already.
+func (m Move) awaitErased(ctx context.Context, env *step.Env, claim string) (step.Result, error) {
+	volume, err := findVolume(ctx, env, m.Note.Clone)
+	switch {
+	case err != nil:
+		return step.Result{}, err
+	case volume == nil || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+		m.Note.Clone = ""
+		return step.Done("Claim %s/%s is gone", m.Namespace, claim)
+	case env.Late:
+		m.Note.Clone = ""
+		return step.Leave("Claim %s/%s is gone, but its driver has not deleted volume %s yet, which holds a copy of the data", m.Namespace, claim, volume.Name)
+	}
+	result := step.Waiting("the driver to delete volume %s of claim %s", volume.Name, claim)
+	result.Again = 4 * touchInterval
+	return result, nil
 }
 
 // letGo has the clone's volume deleted with its claim, whatever the class says, provided that it was made for that claim from our snapshot.
