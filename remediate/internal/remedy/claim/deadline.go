@@ -31,8 +31,6 @@ type tries struct {
 	Resting bool `json:"resting,omitempty"`
 }
 
-func triesNote(firstClaim string) string { return "tries/" + firstClaim }
-
 // due returns a deadline. Missed ends the sentence "The stop ...".
 func (s *stop) due(left time.Duration, missed string, args ...any) *step.Due {
 	return &step.Due{Left: left, Missed: fmt.Sprintf("the stop for %s ", s) + fmt.Sprintf(missed, args...)}

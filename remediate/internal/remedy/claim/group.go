@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -85,6 +86,18 @@ func (c *candidate) join(consumers []consumer.Consumer) {
 		}
 	}
 	c.work.Groups = slices.Insert(others, min(at, len(others)), joined)
+	c.revokePauses(joined)
+}
+
+// revokePauses takes the stop for a snapshot from claims that were planned with one, if their group can no longer make it.
+func (c *candidate) revokePauses(g *group) {
+	for _, other := range g.Claims {
+		if other.Snapshot != nil && other.Snapshot.InStop && !mayPause(g.Consumers, g.moveRank() < 2) {
+			other.Snapshot.InStop, other.Estimate = false, 0
+			c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf("Claim %s gets only one stop, which reads all of its data. "+
+				"It shares that stop with claim %s, and so with a workload that cannot be stopped for a snapshot.", other.Name, c.Name))
+		}
+	}
 }
 
 func (c *candidate) sharesStopWithMove() bool {

@@ -24,7 +24,7 @@ func (c *planned) keepCopy(all layout, lastPass string) {
 	}
 	m, ends := c.Mover, all.steps[prepared]
 	keep := step.Keep{
-		Once: ends[len(ends)-1].ID, Until: lastPass, Notes: []string{"volumes/" + c.ID(), "movers/" + c.ID(), triesNote(c.ID())},
+		Once: ends[len(ends)-1].ID, Until: lastPass, Notes: []string{"volumes/" + c.ID(), "movers/" + c.ID()},
 		Basis: kube.JSON([]any{c.UID, c.Volume, c.Source, c.Vacant, spec, c.Strategy, m.Accept, m.Root, m.User, m.Group, m.FSGroup}),
 	}
 	for i := range ends {

@@ -29,7 +29,7 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
 			"The plan has several stops that move claims. Only the first can be cut short, so the others may exceed the max-downtime of %s.", limit))
 	}
-	if c.inspectsInStop() {
+	if c.inspectsInStop() && c.heirHasVolume {
 		stop.time += moverStop.time
 		stop.because = cmp.Or(stop.because, moverStop.because)
 	}

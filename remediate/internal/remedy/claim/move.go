@@ -275,6 +275,7 @@ func (c *candidate) planExisting(ctx context.Context, use consumer.Usage) (strin
 	if h.Inspects = refusal == nil; refusal != nil && !step.IsFinal(refusal) {
 		return "", refusal
 	}
+	c.heirHasVolume = live.Spec.VolumeName != ""
 	way := fmt.Sprintf("If you do not need its data, list %s in the annotation %s", terms.DeletionEntry(ref), v1alpha1.AcceptDeletionAnnotation)
 	switch {
 	case accepted != "":

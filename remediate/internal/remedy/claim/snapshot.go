@@ -163,7 +163,12 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 	case c.sharesStopWithMove():
 		return "another claim of the application is moved, which allows no stop for the snapshot", nil
 	}
-	return copier.WhyRestamped(ctx, c.draft.Client, use.Pod, c.Name, &c.volume)
+	for _, pod := range append(use.Pods, use.Pod) {
+		if why, err := copier.WhyRestamped(ctx, c.draft.Client, pod, c.Name, &c.volume); why != "" || err != nil {
+			return why, err
+		}
+	}
+	return "", nil
 }
 
 func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {

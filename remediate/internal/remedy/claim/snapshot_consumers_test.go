@@ -78,6 +78,30 @@ func TestCronJobIsSuspendedOnlyForTheTwoStops(t *testing.T) {
 	m.Expect(suspended).To(Equal([]bool{true, false, true, false}))
 }
 
+func TestCronJobThatTouchesEveryFileRulesOutTwoShortStops(t *testing.T) {
+	m, driver := withSnapshots(t)
+	m.NS.Create("{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: " + driver + "}, spec: {fsGroupPolicy: File, attachRequired: false}}")
+	class := "storageClassName: " + m.NS.NewClass(driver)
+	workloads := remedytest.Web("data") + strings.Replace(nightly, "restartPolicy:", "securityContext: {fsGroup: 5}, restartPolicy:", 1)
+	m.Install(remedytest.Claim("data", corev1.ReadWriteOnce, class) + workloads)
+	m.Plan(remedytest.Claim("data", corev1.ReadWriteMany, class) + workloads)
+	m.ExpectCure(v1alpha1.MigratePVC, "all data is read", "fsGroup")
+}
+
+func TestLaterClaimThatTiesASnapshotToAMoveIsWarnedOf(t *testing.T) {
+	m, driver := withSnapshots(t)
+	class := "storageClassName: " + m.NS.NewClass(driver)
+	chart := func(mode corev1.PersistentVolumeAccessMode, moved, tier string) string {
+		return remedytest.Claim("data", mode, class) + remedytest.Claim("tie", mode, "") + remedytest.Claim(moved, corev1.ReadWriteOnce, "") +
+			remedytest.Web("data", "tie") + remedytest.Workload("Deployment", "other", tier, "", moved, "tie")
+	}
+	m.Install(chart(corev1.ReadWriteOnce, "before", "old"), moving("before=after"))
+	m.Release.FailUpgrade(chart(corev1.ReadWriteMany, "after", "new"))
+	m.NS.Settle()
+	m.Expect(m.Look().Warnings).To(ContainElement(ContainSubstring("Claim data gets only one stop")))
+	m.Expect(m.Status.Steps).NotTo(ContainElement(HaveField("Name", ContainSubstring("for a snapshot"))))
+}
+
 // The repaired StatefulSet makes pods for the new name, which could not start after a stop for the snapshot.
 func TestSnapshotBesideAMoveGetsNoStopOfItsOwn(t *testing.T) {
 	m, driver := withSnapshots(t)

@@ -31,9 +31,13 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	if c.Snapshot.InStop {
 		all.stopsForSnapshot = movers.Flushes
 		again := movers.As("again", mover.Prepare)
-		all.steps[beforeSnapshot] = append(all.steps[beforeSnapshot],
-			c.step(step.Hidden, "recheck", "Check the new volume for %s again after a long wait", v1alpha1.ReasonCopied, again.CheckBeforeFlush, again.UndoCatchUp))
-		all.steps[launchClone] = []step.Step{c.step(step.Hidden, "remove-flush", "Remove the mover that has flushed %s", "", flusher.AwaitDiscarded, nil)}
+		all.steps[recheck] = []step.Step{
+			c.step(step.Hidden, "recheck", "Check the new volume for %s again after a long wait", v1alpha1.ReasonCopied, again.CheckBeforeFlush, again.UndoCatchUp),
+		}
+		gone := c.step(step.Hidden, "remove-flush", "Remove the mover that has flushed %s", "", flusher.AwaitDiscarded, nil)
+		// A flush that was cut short cannot be ended before its disk has caught up.
+		gone.Limit = step.JobLimit
+		all.steps[launchClone] = []step.Step{gone}
 		all.steps[launchFlush] = []step.Step{c.step(step.Hidden, "start-flush", "Start a mover to flush %s", v1alpha1.ReasonCopyStarted, movers.IfFlushing(flusher.Start), flusher.Discard)}
 		all.steps[flush] = []step.Step{c.step(step.Routine, "flush", "Flush %s to its disk", v1alpha1.ReasonPostponed, movers.IfFlushing(flusher.Finish), nil)}
 		all.steps[takeSnapshot] = append(all.steps[takeSnapshot], c.step(step.Hidden, "discard-flush", "Delete the mover that has flushed %s", "", flusher.Discard, nil))
@@ -60,7 +64,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 // snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so that a try can have a new snapshot.
 func (s *stop) snapshots(checks []step.Func) {
 	s.claims(beforeSnapshot)
-	if !s.mayPause() || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
+	if !mayPause(s.Consumers, len(s.Renames) > 0) || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
 		s.check("check-snapshot", "Check that a snapshot can be taken of ", checks...)
 		s.claims(takeSnapshot, launchClone, copyClone, removeClone)
 		return
@@ -75,8 +79,8 @@ func (s *stop) snapshots(checks []step.Func) {
 
 // mayPause reports whether the consumers can be stopped and started again before the cut-over.
 // A workload that a move has repaired may use the new name, and would not start before its data is there.
-func (s *stop) mayPause() bool {
-	return len(s.Renames) == 0 && !slices.ContainsFunc(s.Consumers, byHand)
+func mayPause(consumers []consumer.Consumer, moves bool) bool {
+	return !moves && !slices.ContainsFunc(consumers, byHand)
 }
 
 // stopForSnapshots returns the steps of the first of two stops. It needs no fence: the flush's witness keeps later writes from being trusted.
@@ -101,6 +105,7 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	first.consumers(consumer.Consumer.Suspends, pause)
 	beginStop(first.steps)
 	first.add(first.awaitJobs(s.whileSnapshotting(first.AwaitJobs)))
+	first.claims(recheck)
 	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, s.whileSnapshotting(first.AwaitSafeToStop))...)
 	down := len(first.steps)
 	first.consumers(byUs, pause)

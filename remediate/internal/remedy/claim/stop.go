@@ -140,7 +140,7 @@ func (s *stop) stops() []*consumer.Stop {
 func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	id := g.Claims[0].ID()
 	s := &stop{Stop: &consumer.Stop{ID: id, Namespace: g.namespace(), Consumers: g.Consumers, Notes: setup.Notes}, unit: id}
-	s.tries = step.Note[tries](setup.Notes, triesNote(id))
+	s.tries = step.Note[tries](setup.Notes, s.triesNote())
 	if qualify {
 		s.suffix = " in " + s.Namespace
 	}
@@ -164,6 +164,8 @@ func (g *group) stop(setup remedy.Setup, qualify bool) *stop {
 	return s
 }
 
+func (s *stop) triesNote() string { return "tries/" + s.ID }
+
 func (s *stop) add(added ...step.Step) { s.steps = append(s.steps, s.placed(added)...) }
 
 // placed returns copies of steps with the group's stage, unit, watches and title suffix.
@@ -176,6 +178,8 @@ func (s *stop) placed(steps []step.Step) (placed []step.Step) {
 	}
 	for _, one := range steps {
 		one.Title, one.Stage, one.Unit, one.Watch = one.Title+s.suffix, s.stage, s.unit, watch
+		// The tries go on counting in the next window, along with whatever work is kept for it.
+		one.Keep.Notes = append(slices.Clone(one.Keep.Notes), s.triesNote())
 		placed = append(placed, one)
 	}
 	return placed

@@ -82,6 +82,8 @@ type candidate struct {
 	live    *corev1.PersistentVolumeClaim
 	volume  corev1.PersistentVolume
 	work    *work
+	// heirHasVolume is set if the claim under a move's new name may hold data.
+	heirHasVolume bool
 	// noSnapshot says why a cold copy is not made from a snapshot, where the cluster has snapshots at all.
 	noSnapshot string
 }
@@ -148,6 +150,7 @@ const (
 	// link comes before any object is replaced, since a repaired StatefulSet would make empty claims under the new names.
 	link
 	beforeSnapshot
+	recheck
 	// These four lie in the stop for a snapshot.
 	launchFlush
 	flush

@@ -183,6 +183,8 @@ type Usage struct {
 	Consumers []Consumer
 	// Pod is one of the consumers' pods or templates, if there is any.
 	Pod *corev1.PodSpec
+	// Pods are all that may start with the claim: those that mount it now, and the CronJobs' templates.
+	Pods []*corev1.PodSpec
 	// Node is where the claim is in use, if anywhere.
 	Node string
 	// Serves is set if a consumer is meant to run a pod with the claim all the time.
@@ -202,6 +204,9 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 	for i, pod := range inv.pods {
 		if pvc.IsMover(&pod) || pvc.VolumeFor(&pod.Spec, claim) == "" {
 			continue
+		}
+		if !isJobs(&pod) && !kube.PodEnded(&pod) {
+			use.Pods = append(use.Pods, &inv.pods[i].Spec)
 		}
 		chosen := &use.Pod
 		if isJobs(&pod) {
@@ -233,7 +238,7 @@ func (inv *Inventory) UsageOf(claim string, owner kube.Owner) (Usage, error) {
 		if last, _ := inv.top(w); last == nil && (pvc.VolumeFor(w.pod, claim) != "" || w.ownsClaim(claim)) {
 			users = append(users, &inv.workloads[i])
 			if w.ref.Is(kube.CronJobs) {
-				ofJob = cmp.Or(ofJob, w.pod)
+				ofJob, use.Pods = cmp.Or(ofJob, w.pod), append(use.Pods, w.pod)
 			} else {
 				use.Pod = cmp.Or(use.Pod, w.pod)
 			}

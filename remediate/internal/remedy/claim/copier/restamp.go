@@ -34,7 +34,7 @@ func WhyRestamped(ctx context.Context, c client.Reader, pod *corev1.PodSpec, cla
 	if policy == storagev1.NoneFSGroupPolicy || policy != storagev1.FileFSGroupPolicy && (csi.FSType == "" || !once) {
 		return "", nil
 	}
-	return "the application has fsGroup without fsGroupChangePolicy: OnRootMismatch, so the kubelet touches every file at each start", nil
+	return "a pod of the application has fsGroup without fsGroupChangePolicy: OnRootMismatch, so the kubelet touches every file at each start", nil
 }
 
 // Flushes reports whether a stop for the snapshot is still worth making. It is not if the application's next pod relabels
