@@ -192,7 +192,7 @@ func (s Scenario) Play(t *testing.T, crashes []Crash) Run {
 }
 
 // byTheClock matches the events that depend on how long something took.
-var byTheClock = regexp.MustCompile(`^(` + v1alpha1.ReasonWaitingForFlux + `|` + v1alpha1.ReasonPlanWaiting + `|` + v1alpha1.ReasonExpanded + `|` + v1alpha1.ReasonCauseFound + `): |since its warm copy|again, with Job`)
+var byTheClock = regexp.MustCompile(`^(` + v1alpha1.ReasonWaitingForFlux + `|` + v1alpha1.ReasonPlanWaiting + `|` + v1alpha1.ReasonExpanded + `|` + v1alpha1.ReasonCauseFound + `): |since its warm copy`)
 
 func timelessStory(f *fixture.Fixture) (story []string) {
 	for _, line := range f.Story() {
