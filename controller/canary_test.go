@@ -236,7 +236,7 @@ var canaryCases = map[v1alpha1.Remedy]canaryCase{
 	v1alpha1.MoveClaim: {
 		from:    remedytest.Claim("data", corev1.ReadWriteOnce, "storageClassName: $TEXT") + remedytest.Web("data"),
 		to:      remedytest.Claim("app", corev1.ReadWriteOnce, "storageClassName: $TEXT") + remedytest.Workload("Deployment", "web", "new", "", "app"),
-		edit:    moving("data=app"),
+		edit:    remedytest.Moving("data=app"),
 		before:  ",orphan-workload",
 		prepare: func(a *aviary) { a.class(oldCanary); a.class(newCanary) },
 	},

@@ -24,10 +24,6 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
-func moving(moves string) apitest.Edit {
-	return apitest.Annotation(v1alpha1.MoveClaimsAnnotation, moves)
-}
-
 var (
 	allowMoves = apitest.Annotation(v1alpha1.AllowAnnotation, "move-claim, orphan-workload, orphan-statefulset, recreate-service")
 
@@ -128,7 +124,7 @@ func TestVolumeIsHandedToTheRenamedClaim(t *testing.T) {
 		m.stall(renamedClaim, "app")
 		m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying(v1alpha1.MoveClaimsAnnotation+`: "data=app"`)))
 
-		m.release.Update(moving("data=app"))
+		m.release.Update(remedytest.Moving("data=app"))
 		plan := m.reconcile()
 		m.Expect(plan).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "move-claim,orphan-workload"), HaveField("StartsEmpty", false)))
 		m.expectOnlyRecords()
@@ -144,7 +140,7 @@ func TestVolumeIsHandedToTheRenamedClaim(t *testing.T) {
 }
 
 func TestVolumeThatDoesNotFitIsCopiedAndKept(t *testing.T) {
-	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=app"))
+	m := installForMove(t, exclusiveClaim, allowMoves, remedytest.Moving("data=app"))
 	wider := strings.Replace(renamedClaim, "ReadWriteOnce", "ReadWriteMany", 1)
 	m.stall(wider, "app")
 	m.start()
@@ -166,7 +162,7 @@ func TestVolumeThatDoesNotFitIsCopiedAndKept(t *testing.T) {
 }
 
 func TestVolumeFollowsARollbackAndTheNextAttempt(t *testing.T) {
-	m := installForMove(t, exclusiveClaim+withAddress, allowMoves, moving("data=data-web-0"), apitest.ServerSide)
+	m := installForMove(t, exclusiveClaim+withAddress, allowMoves, remedytest.Moving("data=data-web-0"), apitest.ServerSide)
 	m.stall(webAsSet+headless, "data-web-0")
 	m.start()
 	m.until(inStage(v1alpha1.StageVerifying))
@@ -191,7 +187,7 @@ func TestEachReplicaFollowsItsRenamedTemplate(t *testing.T) {
 	m.stall(setWithTemplate("store", "1Gi"))
 	m.Expect(m.reconcile()).To(And(HaveField("StartsEmpty", true), HaveField("Warnings", ContainElement(ContainSubstring(fmt.Sprintf("%q", moves))))))
 
-	m.release.Update(moving(moves))
+	m.release.Update(remedytest.Moving(moves))
 	m.start()
 	second := m.ns.Pods(apitest.Named("db-1"))[0].UID
 	ready := m.ns.Pause(apitest.Ready, apitest.Named("db-0"))
@@ -205,11 +201,11 @@ func TestEachReplicaFollowsItsRenamedTemplate(t *testing.T) {
 }
 
 func TestAbortedMoveLeavesNothing(t *testing.T) {
-	m := installForMove(t, setWithTemplate("data", "1Gi"), allowMoves, moving("data-db-0=store-db-0, data-db-1=store-db-1"))
+	m := installForMove(t, setWithTemplate("data", "1Gi"), allowMoves, remedytest.Moving("data-db-0=store-db-0, data-db-1=store-db-1"))
 	m.stall(setWithTemplate("store", "2Gi"))
 	m.start()
 	finish := m.runToCopy("data-db-0", "final")
-	m.release.Update(moving(""))
+	m.release.Update(remedytest.Moving(""))
 	m.reconcile()
 	finish()
 	m.Expect(m.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseAborted), saying("consent to move claim data-db-0 to store-db-0 was withdrawn. Everything was put back")))
@@ -217,7 +213,7 @@ func TestAbortedMoveLeavesNothing(t *testing.T) {
 }
 
 func TestNewClaimWithDataIsReplacedOnlyIfThatIsAccepted(t *testing.T) {
-	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=app"))
+	m := installForMove(t, exclusiveClaim, allowMoves, remedytest.Moving("data=app"))
 	m.stall(renamedClaim, "app")
 	pods, taken := m.ns.Pods(), m.claimNamed("app")
 	m.ns.EndMoversWith(1, `{"files":0,"bytes":0,"error":"it holds \"orders.db\""}`)
@@ -237,11 +233,11 @@ func TestNewClaimWithDataIsReplacedOnlyIfThatIsAccepted(t *testing.T) {
 }
 
 func TestMovesThatCannotWork(t *testing.T) {
-	m := installForMove(t, exclusiveClaim, allowMoves, moving("data=ap"))
+	m := installForMove(t, exclusiveClaim, allowMoves, remedytest.Moving("data=ap"))
 	m.stall(renamedClaim, "app")
 	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("claim ap, which no Deployment"), saying(`"data=app"`)))
 
-	m.release.Update(moving("data=app"))
+	m.release.Update(remedytest.Moving("data=app"))
 	m.ns.Create(remedytest.Workload("Deployment", "theirs", "old", "", "data"))
 	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("/theirs uses the data and is not this release's")))
 	m.expectOnlyRecords()
@@ -253,7 +249,7 @@ var renamedOnly = remedytest.Claim("app", corev1.ReadWriteOnce, "") + remedytest
 // arm has the controller arm the moves, and stands in for Flux's reconcile after the hold.
 func (m moveRig) arm(moves string) {
 	m.t.Helper()
-	m.release.Update(moving(moves))
+	m.release.Update(remedytest.Moving(moves))
 	m.start()
 	m.Expect(m.runToItsEnd()).To(And(inPhase(v1alpha1.PhaseSucceeded), HaveField("MovesClaims", true)))
 	m.release.Retry()
@@ -274,7 +270,7 @@ func TestArmedVolumeFollowsAnUpgradeThatDoesNotStall(t *testing.T) {
 		m := installForMove(t, exclusiveClaim, method)
 		pods := m.ns.Pods()
 		m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(ContainSubstring(`"data=app", in a commit of its own`)))
-		m.release.Update(moving("data=app"))
+		m.release.Update(remedytest.Moving("data=app"))
 		m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseAwaitingApproval), HaveField("Remedies", "move-claim")))
 		m.expectOnlyRecords()
 		m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(And(ContainSubstring("is not armed"), ContainSubstring("may come too late"))))
@@ -309,7 +305,7 @@ func TestDisarmingLeavesNothing(t *testing.T) {
 			m.reconcile()
 			g.Expect(m.claims()).To(HaveExactElements(HaveField("Name", "data"), And(HaveField("DeletionTimestamp", BeNil()), HaveField("Spec.VolumeName", m.volumes["data"]))))
 		})
-		m.release.Update(moving(""))
+		m.release.Update(remedytest.Moving(""))
 		m.expectOver(m.volumes)
 	}
 }
@@ -348,7 +344,7 @@ func TestPreviewTrustsNoMoveThatWouldNotHappen(t *testing.T) {
 		return remedytest.Workload("Deployment", "web", "old", "strategy: {type: Recreate}", claim)
 	}
 	heir := remedytest.Claim("app", corev1.ReadWriteOnce, "")
-	m := installForMove(t, remedytest.Claim("data", corev1.ReadWriteOnce, "")+recreating("data")+withAddress, moving("data=app"))
+	m := installForMove(t, remedytest.Claim("data", corev1.ReadWriteOnce, "")+recreating("data")+withAddress, remedytest.Moving("data=app"))
 	notArmed := HaveField("Summary.Deletions", ConsistOf(ContainSubstring("is not armed")))
 	m.Expect(m.preview(heir+recreating("app")+headless)).To(notArmed, "the failed upgrade would start the application empty")
 	m.Expect(m.preview(renamedClaim + withAddress)).To(And(HaveField("Summary.Blocked()", false), HaveField("Summary.Remedies", HavePrefix("move-claim"))))
@@ -384,7 +380,7 @@ func TestVolumeFollowsARevertThatLeavesTheNewWorkload(t *testing.T) {
 	m.runsOn("data", m.volumes["data"])
 	m.Expect(m.events()).To(ContainElement(saying("StatefulSet " + m.ns.Name + "/web uses the new one")))
 	m.Expect(m.ns.Client.Delete(t.Context(), apitest.Get[appsv1.StatefulSet](m.ns, "web"))).To(Succeed())
-	m.release.Update(moving(""))
+	m.release.Update(remedytest.Moving(""))
 	m.expectOver(m.volumes)
 }
 
@@ -453,7 +449,7 @@ func TestCommitThatEndsTheStallErasesNoVolumeOfAWaitingMove(t *testing.T) {
 	for name, ends := range map[string]bool{"the window opens": false, "the stall ends": true} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			m := installOn(r, exclusiveClaim, allowMoves, moving("data=app"), r.windowIn(10*time.Minute))
+			m := installOn(r, exclusiveClaim, allowMoves, remedytest.Moving("data=app"), r.windowIn(10*time.Minute))
 			m.stall(renamedClaim, "app")
 			m.start()
 			m.until(waitsAside)
@@ -474,18 +470,18 @@ func TestCommitThatEndsTheStallErasesNoVolumeOfAWaitingMove(t *testing.T) {
 }
 
 func TestSlipsInTheAnnotationAreTold(t *testing.T) {
-	m := installForMove(t, exclusiveClaim, allowMoves, moving("app=data"))
+	m := installForMove(t, exclusiveClaim, allowMoves, remedytest.Moving("app=data"))
 	a := withCommandLine(m.rig)
 	m.Expect(m.reconcile()).To(And(inPhase(v1alpha1.PhaseBlocked), saying("If the names are swapped, write data=app")))
 	m.Expect(m.preview(renamedOnly).Summary.Deletions).To(ConsistOf(ContainSubstring(`: "data=app"`)))
 
 	m.arm("data=app")
-	m.release.Update(moving("data=app; other=next"))
+	m.release.Update(remedytest.Moving("data=app; other=next"))
 	m.reconcile()
 	m.Expect(m.claims()).To(HaveEach(HaveField("DeletionTimestamp", BeNil())))
 	m.Expect(m.claims()).To(HaveLen(2))
 	m.Expect(a.run("status", "app")).To(ContainSubstring("is armed. Run check"))
-	m.release.Update(moving(""))
+	m.release.Update(remedytest.Moving(""))
 	m.expectOver(m.volumes)
 	m.Expect(a.run("status", "app")).To(ContainSubstring("not armed"))
 }

@@ -110,6 +110,11 @@ func Planned(t *testing.T, from, to string, edits ...apitest.Edit) *Run {
 // MigrateClaims makes a StatefulSet's claims follow its template.
 var MigrateClaims = apitest.Annotation(v1alpha1.StatefulSetClaimsAnnotation, v1alpha1.ClaimsMigrate)
 
+// Moving asks for claims to be moved, as in "data=app".
+func Moving(moves string) apitest.Edit {
+	return apitest.Annotation(v1alpha1.MoveClaimsAnnotation, moves)
+}
+
 // Plan fails an upgrade, and plans its repair. What runs is the plan as it comes back from storage.
 func (r *Run) Plan(manifest string) *v1alpha1.Plan {
 	r.t.Helper()

@@ -25,7 +25,7 @@ func TestRootThatOnlyWeAreAllowed(t *testing.T) {
 			m.Plan(shared + webWith(container))
 			if container == wholly {
 				m.Expect(m.Play()).To(BeEmpty())
-				(&enforcing{migration: m}).expectNoStop("the Job controller may not create the mover's pod", "the test's policy says no")
+				m.expectNoStop("the Job controller may not create the mover's pod", "the test's policy says no")
 				return
 			}
 			finish := m.NS.Pause(apitest.Exit, apitest.Movers)

@@ -76,3 +76,12 @@ func (m migration) expectUnmoved() {
 	m.expectAtRest(1)
 	m.Expect(m.claims()).To(ConsistOf(And(HaveField("UID", m.original.UID), HaveField("Spec", m.original.Spec))))
 }
+
+// expectNoStop asserts that the plan has ended in these words, before it stopped the application.
+func (m migration) expectNoStop(words ...string) {
+	m.Expect(m.Status.Run.Stop).NotTo(BeNil())
+	for _, word := range words {
+		m.Expect(m.Status.Run.Stop.Cause).To(ContainSubstring(word))
+	}
+	m.Expect(m.Record("stop").State).To(Equal(v1alpha1.StepPending))
+}

@@ -13,13 +13,9 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/remedytest"
 )
 
-func moving(moves string) apitest.Edit {
-	return apitest.Annotation(v1alpha1.MoveClaimsAnnotation, moves)
-}
-
 // ontoUsedClaim plans to hand the volume of data over to app, on which a failed upgrade has started the application.
 func ontoUsedClaim(t *testing.T, edits ...apitest.Edit) migration {
-	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Web("data")+remedytest.Service(""), append(edits, moving("data=app"))...)}
+	m := migration{Run: remedytest.Installed(t, exclusive+remedytest.Web("data")+remedytest.Service(""), append(edits, remedytest.Moving("data=app"))...)}
 	m.original = m.claim()
 	m.Release.FailUpgrade(remedytest.Claim("app", corev1.ReadWriteOnce, "") + remedytest.Web("app") + remedytest.Service(remedytest.Headless))
 	m.NS.Settle()
@@ -42,7 +38,7 @@ func TestInspectorThatIsRefusedStopsNothing(t *testing.T) {
 	m := ontoUsedClaim(t)
 	m.NS.RefuseToCreate("pods", "'"+v1alpha1.RoleLabel+"' in object.metadata.labels")
 	m.Expect(m.Play()).To(BeEmpty())
-	(&enforcing{migration: m}).expectNoStop("the Job controller may not create the mover's pod")
+	m.expectNoStop("the Job controller may not create the mover's pod")
 	m.Expect(m.jobs()).To(BeEmpty())
 }
 

@@ -47,7 +47,7 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 
 // followsMoveOf reports whether a group moves claims in another stop than the candidate's.
 func (c *candidate) followsMoveOf(g *group, consumers []consumer.Consumer) bool {
-	return g.moveRank() < 2 && !slices.ContainsFunc(consumers, func(user consumer.Consumer) bool { return g.sharesStop(c.planned, user) })
+	return g.hasMove() && !slices.ContainsFunc(consumers, func(user consumer.Consumer) bool { return g.sharesStop(c.planned, user) })
 }
 
 func stopsRunning(c consumer.Consumer) bool { return !c.Suspends() }

@@ -93,10 +93,14 @@ func (g *group) moveRank() int {
 	switch {
 	case slices.ContainsFunc(g.Claims, (*planned).replacesUsedClaim):
 		return 0
-	case slices.ContainsFunc(g.Claims, func(c *planned) bool { return c.Heir != nil }):
+	case g.hasMove():
 		return 1
 	}
 	return 2
+}
+
+func (g *group) hasMove() bool {
+	return slices.ContainsFunc(g.Claims, func(c *planned) bool { return c.Heir != nil })
 }
 
 func (c *planned) replacesUsedClaim() bool { return c.Heir != nil && c.Heir.InUse }

@@ -84,14 +84,6 @@ func (e *enforcing) run(pod corev1.Pod) {
 	})
 }
 
-func (e *enforcing) expectNoStop(words ...string) {
-	e.Expect(e.Status.Run.Stop).NotTo(BeNil())
-	for _, word := range words {
-		e.Expect(e.Status.Run.Stop.Cause).To(ContainSubstring(word))
-	}
-	e.Expect(e.Record("stop").State).To(Equal(v1alpha1.StepPending))
-}
-
 const (
 	refuseLevels = "has(object.spec.securityContext.seLinuxOptions)"
 	wholly       = "volumeMounts: [{name: data, mountPath: /data}]"

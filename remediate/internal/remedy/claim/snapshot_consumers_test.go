@@ -95,7 +95,7 @@ func TestLaterClaimThatTiesASnapshotToAMoveIsWarnedOf(t *testing.T) {
 		return remedytest.Claim("data", mode, class) + remedytest.Claim("tie", mode, "") + remedytest.Claim(moved, corev1.ReadWriteOnce, "") +
 			remedytest.Web("data", "tie") + remedytest.Workload("Deployment", "other", tier, "", moved, "tie")
 	}
-	m.Install(chart(corev1.ReadWriteOnce, "before", "old"), moving("before=after"))
+	m.Install(chart(corev1.ReadWriteOnce, "before", "old"), remedytest.Moving("before=after"))
 	m.Release.FailUpgrade(chart(corev1.ReadWriteMany, "after", "new"))
 	m.NS.Settle()
 	m.Expect(m.Look().Warnings).To(ContainElement(ContainSubstring("Claim data gets only one stop")))
@@ -111,7 +111,7 @@ func TestSnapshotBesideAMoveGetsNoStopOfItsOwn(t *testing.T) {
 		return strings.Replace(remedytest.Workload("StatefulSet", "db", "old", templates),
 			"image: main", "image: main, volumeMounts: [{name: "+moved+", mountPath: /data}, {name: logs, mountPath: /logs}]", 1)
 	}
-	m.Install(set("data"), remedytest.MigrateClaims, moving("data-db-0=store-db-0"))
+	m.Install(set("data"), remedytest.MigrateClaims, remedytest.Moving("data-db-0=store-db-0"))
 	pods := m.PodUIDs()
 	m.Expect(m.Plan(set("store")).Blockers).To(ContainElement(HaveField("Impact", ContainSubstring("allows no stop for the snapshot"))))
 	m.DoUpTo("remove-snapshot")
