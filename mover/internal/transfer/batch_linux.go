@@ -104,7 +104,7 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (ret
 // replace copies the jobs afresh, and returns those that it has not left to a later round. rsync gives up on a whole
 // list if entries change type under it, so a warm pass tries again without those that have changed.
 func (r *round) replace(ctx context.Context, jobs []job) ([]job, *copyErrors, error) {
-	for failures := 0; len(jobs) > 0; {
+	for failures, ownFiles := 0, false; len(jobs) > 0; {
 		// A copy whose check was cut short may be nearly right, and the next mover can go on with it.
 		if err := ctx.Err(); err != nil {
 			return nil, nil, err
@@ -112,7 +112,12 @@ func (r *round) replace(ctx context.Context, jobs []job) ([]job, *copyErrors, er
 		if err := r.clear(jobs); err != nil {
 			return nil, nil, err
 		}
-		copyErrs, err := r.copy(ctx, jobs)
+		copyErrs, err := r.copy(ctx, jobs, ownFiles)
+		if errors.Is(err, errBlocked) && !ownFiles {
+			// The disk may only be slow, so no job is left out. The mover's own copy does not wait for a FIFO.
+			ownFiles = true
+			continue
+		}
 		if err == nil || r.final || isFull(err) || ctx.Err() != nil {
 			return jobs, copyErrs, err
 		}
@@ -169,10 +174,12 @@ func (r *round) isDueToWriter(j job, fault error) bool {
 	return r.changed(j)
 }
 
+// changed reports whether the source differs from what the scan saw. The stamp alone does not tell, because the scan may have
+// seen half a change: a write sets the ctime first, and then lets the file grow.
 func (r *round) changed(j job) bool {
 	return slices.ContainsFunc(j, func(e entry) bool {
 		now, err := r.src.lstat(e.Path)
-		return err != nil || now.stamp() != e.Src.stamp()
+		return err != nil || now.stamp() != e.Src.stamp() || compareMeta(e.Src, now) != nil
 	})
 }
 

@@ -11,6 +11,8 @@ import (
 var (
 	// errChanged means that the source moved on while it was read. Only a final pass fails over it.
 	errChanged = errors.New("it changed during the final pass, so something still writes to the source")
+	// errBlocked means that rsync was ended, because it may have been waiting for a FIFO.
+	errBlocked = errors.New("rsync made no progress after the source had changed")
 	// errContents is the only difference that a write can cause without changing a timestamp.
 	errContents = errors.New("the copy's contents differ")
 	errOwner    = errors.New("the copy's owner differs")

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -166,31 +165,6 @@ func TestOnlyTheChangedPagesOfALargeFileAreWritten(t *testing.T) {
 	f.overwrite(f.src+"/file", spanSize-2, "other")
 	f.overwrite(f.src+"/file", 2*spanSize, "tail")
 	f.Expect(f.run(protocol.Final).CopiedBytes).To(BeEquivalentTo(2*pageSize + len("tail")))
-	f.expectEqualTrees()
-}
-
-func TestWarmPassesBesideABusyWriter(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	f.needRoot()
-	random := rand.New(rand.NewPCG(1, 1))
-	f.plantAll()
-	ctx, stop := context.WithCancel(t.Context())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for ctx.Err() == nil {
-			f.mutate(random, f.src)
-		}
-	}()
-	var failures []string
-	for range 3 {
-		failures = append(failures, f.failure(protocol.Warm))
-	}
-	stop()
-	<-stopped
-	f.Expect(failures).To(HaveEach(""))
-	f.run(protocol.Final)
 	f.expectEqualTrees()
 }
 

@@ -193,15 +193,6 @@ func TestReportsABrokenRsync(t *testing.T) {
 	f.Expect(f.failure(protocol.Warm)).To(ContainSubstring("ACLs are not supported"))
 }
 
-func TestWarmPassOutlivesAnRsyncThatAChangeUpsets(t *testing.T) {
-	f := newFixture(t)
-	f.write(f.src+"/stays", nil)
-	f.write(f.src+"/goes", nil)
-	f.wrapRsync(`rm "$target/../source/goes" && exit 2; exec "$real" "$@"`)
-	f.run(protocol.Warm)
-	f.Expect(f.dst + "/stays").To(BeARegularFile())
-}
-
 func TestStallAndCancellationEndRsync(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.src+"/file", nil)

@@ -25,6 +25,8 @@ type mover struct {
 	root     bool
 	final    bool
 	minAge   time.Duration
+	// patience is how long rsync may be silent over a source that changes.
+	patience time.Duration
 	// checkpointPause is zero if the final pass makes no checkpoints.
 	checkpointPause time.Duration
 	// origin is the file system that the source's stamps stand for. flushed is set for a clone, and is its witness's time.
@@ -58,6 +60,7 @@ func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, err
 	m := &mover{
 		meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, accepted: opts.Accept, seal: opts.seal,
 		minAge: cmp.Or(opts.minAge, defaultMinAge), checkpointPause: cmp.Or(opts.checkpointPause, defaultCheckpointPause),
+		patience: opts.StallTimeout / 10,
 	}
 	err := m.run(ctx, opts)
 	if isFull(err) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,17 +27,17 @@ var rsyncFlags = []string{
 }
 
 // copy copies exactly the jobs' paths. An error for a single entry does not fail it, and only serves to explain a failed
-// verification.
-func (r *round) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
+// verification. With ownFiles, rsync gets no regular file.
+func (r *round) copy(ctx context.Context, jobs []job, ownFiles bool) (*copyErrors, error) {
 	copyErrs := &copyErrors{}
 	if jobs[0].path() == top {
 		return copyErrs, r.runRsync(ctx, nil, copyErrs, "--exclude=*")
 	}
-	var list []byte
+	var listed []job
 	// rsync reads all the holes of a sparse file. And its start and end take longer than a short last pass's few copies.
-	few := r.final && r.manifest.exists() && !r.remoteManifest && costOf(jobs...) <= fewCost
+	ownFiles = ownFiles || r.final && r.manifest.exists() && !r.remoteManifest && costOf(jobs...) <= fewCost
 	for _, j := range jobs {
-		if j.src().isSparse() || few && j.src().isFile() {
+		if j.src().isSparse() || ownFiles && j.src().isFile() {
 			err := r.copyFile(ctx, j)
 			if isFull(err) || ctx.Err() != nil {
 				return copyErrs, cmp.Or(ctx.Err(), r.dst.failed("write", j.path(), err))
@@ -44,28 +46,47 @@ func (r *round) copy(ctx context.Context, jobs []job) (*copyErrors, error) {
 			r.meter.done.Add(j.src().bytes())
 			continue
 		}
-		for _, e := range j {
-			// The slash keeps a leading # or ; from starting a comment.
-			list = append(append(append(list, '/'), e.Path...), 0)
-		}
+		listed = append(listed, j)
 	}
-	if len(list) == 0 {
+	if len(listed) == 0 {
 		return copyErrs, nil
 	}
-	return copyErrs, r.runRsync(ctx, list, copyErrs, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
+	return copyErrs, r.runRsync(ctx, listed, copyErrs, "--files-from=-", "--from0", "--no-implied-dirs", "--ignore-missing-args")
 }
 
-func (m *mover) runRsync(ctx context.Context, list []byte, copyErrs *copyErrors, flags ...string) error {
-	cmd := exec.CommandContext(ctx, m.rsync, slices.Concat(rsyncFlags, m.rsyncLimits(), flags, []string{m.src.dir + "/", m.dst.dir + "/"})...)
+func (r *round) runRsync(ctx context.Context, jobs []job, copyErrs *copyErrors, flags ...string) error {
+	var list []byte
+	for _, e := range slices.Concat(jobs...) {
+		// The slash keeps a leading # or ; from starting a comment.
+		list = append(append(append(list, '/'), e.Path...), 0)
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	cmd := exec.CommandContext(ctx, r.rsync, slices.Concat(rsyncFlags, r.rsyncLimits(), flags, []string{r.src.dir + "/", r.dst.dir + "/"})...)
 	cmd.Env = []string{"LC_ALL=C"}
-	cmd.Stdout = &lineWriter{end: '\r', line: m.rsyncProgress()}
+	var heard atomic.Bool
+	cmd.Stdout = &lineWriter{end: '\r', line: r.rsyncProgress(&heard)}
 	cmd.Stderr = &lineWriter{end: '\n', line: copyErrs.add}
-	err := runInGroup(cmd, list)
+	began, done := fileClock(), make(chan error)
+	go func() { done <- runInGroup(cmd, list) }()
+	for look := time.Tick(r.patience); ; {
+		select {
+		case err := <-done:
+			return cmp.Or(context.Cause(ctx), rsyncFailure(err, copyErrs))
+		case <-look:
+			// rsync opens a file some time after it has listed it, and waits for ever if a FIFO has taken the name meanwhile.
+			if !heard.Swap(false) && slices.ContainsFunc(jobs, func(j job) bool { return r.changed(j) || !r.unchangedSince(j, began) }) {
+				end(errBlocked)
+			}
+		}
+	}
+}
+
+// rsyncFailure returns an error unless rsync has worked through its list.
+func rsyncFailure(err error, copyErrs *copyErrors) error {
 	const partial, vanished = 23, 24
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
 	case copyErrs.full != nil:
 		return copyErrs.full
 	case err == nil, exited && (exit.ExitCode() == partial || exit.ExitCode() == vanished):
@@ -77,13 +98,14 @@ func (m *mover) runRsync(ctx context.Context, list []byte, copyErrs *copyErrors,
 }
 
 // rsyncProgress reads lines that start with a running total of bytes. rsync prints them only as it gets further.
-func (m *mover) rsyncProgress() func(string) {
+func (m *mover) rsyncProgress(heard *atomic.Bool) func(string) {
 	var seen int64
 	return func(line string) {
 		field, _, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if total, err := strconv.ParseInt(field, 10, 64); err == nil {
 			more := max(total-seen, 0)
 			seen += more
+			heard.Store(true)
 			m.meter.add(copying, more+1)
 			m.meter.done.Add(more)
 		}

@@ -1,0 +1,130 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"golang.org/x/sys/unix"
+
+	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
+)
+
+func TestWarmPassesBesideABusyWriter(t *testing.T) {
+	t.Parallel()
+	for seed := range seeds(1) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t)
+			f.needRoot()
+			random := rand.New(rand.NewPCG(seed+1, 1))
+			f.plantAll()
+			ctx, stop := context.WithCancel(t.Context())
+			stopped := make(chan struct{})
+			go func() {
+				defer close(stopped)
+				for ctx.Err() == nil {
+					f.mutate(random, f.src)
+				}
+			}()
+			var failures []string
+			for range 3 {
+				failures = append(failures, f.failure(protocol.Warm))
+			}
+			stop()
+			<-stopped
+			f.Expect(failures).To(HaveEach(""))
+			f.run(protocol.Final)
+			f.expectEqualTrees()
+		})
+	}
+}
+
+func TestWarmPassOutlivesAnRsyncThatAChangeUpsets(t *testing.T) {
+	f := newFixture(t)
+	f.write(f.src+"/stays", nil)
+	f.write(f.src+"/goes", nil)
+	f.wrapRsync(`rm "$target/../source/goes" && exit 2; exec "$real" "$@"`)
+	f.run(protocol.Warm)
+	f.Expect(f.dst + "/stays").To(BeARegularFile())
+}
+
+func TestWarmPassOutlivesAFIFOThatTakesTheNameOfAListedFile(t *testing.T) {
+	for name, swap := range map[string]string{
+		"for good": `rm b/file; mkfifo b/file`,
+		// Nothing shows on the file itself that rsync is waiting for the FIFO.
+		"while its directory is away": `mv b c; mkdir b; mkfifo b/file
+			for i in $(seq 1000); do grep -qE 'wait_for_partner|fifo_open|pipe_wait' /proc/$$/wchan && break; sleep 0.01; done
+			rm -r b; mv c b`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.write(f.src+"/a", noise(1, 1<<20))
+			f.write(f.src+"/b/file", noise(2, 10))
+			f.write(f.src+"/z/file", noise(3, 10))
+			// The first rsync is slowed down, so that the swap falls between its listing of the file and its opening it.
+			// The swapper is no child of rsync, because the signal at its end would interrupt the wait.
+			f.wrapRsync(`mkdir "$target/../slowed" 2>/dev/null || exec "$real" "$@"
+				( (until [ -e "$target/a" ]; do sleep 0.01; done; cd "$target/../source"; ` + swap + `) >/dev/null 2>&1 & )
+				exec "$real" --bwlimit=1024 "$@"`)
+			opts := f.options(protocol.Warm)
+			opts.StallTimeout = 20 * time.Second
+			f.Expect(f.try(opts).Error).To(BeEmpty())
+			f.Expect(os.ReadFile(f.dst + "/z/file")).To(Equal(noise(3, 10)))
+			f.run(protocol.Final)
+			f.expectEqualTrees()
+		})
+	}
+}
+
+func TestQuietRsyncGoesOnIfTheSourceIsUnchanged(t *testing.T) {
+	f := newFixture(t)
+	f.write(f.src+"/file", noise(1, 10))
+	f.wrapRsync(`mkdir "$target/../slowed" 2>/dev/null && sleep 3 && touch "$target/../waited"; exec "$real" "$@"`)
+	f.awaitMinAge()
+	opts := f.options(protocol.Warm)
+	opts.StallTimeout = 12 * time.Second
+	f.Expect(f.try(opts).Error).To(BeEmpty())
+	f.Expect(f.dst + "/../waited").To(BeARegularFile())
+}
+
+// A write sets the ctime first, and then lets the file grow. A stat that races with a change can also mix old and new values.
+func TestWarmPassOutlivesAScanThatSawHalfAChange(t *testing.T) {
+	t.Parallel()
+	for name, tear := range map[string]func(*meta){
+		"size":  func(m *meta) { m.Size-- },
+		"mtime": func(m *meta) { m.Mtime.Sec-- },
+		"mode":  func(m *meta) { m.Mode ^= unix.S_IROTH },
+		"owner": func(m *meta) { m.UID++ },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.write(f.src+"/file", noise(1, 10))
+			f.awaitMinAge()
+			m := &mover{meter: &meter{}, rsync: realRsync, root: os.Geteuid() == 0}
+			var err error
+			m.src, err = openVolume("source", f.src)
+			f.must(err)
+			defer m.src.close()
+			m.dst, err = openVolume("target", f.dst)
+			f.must(err)
+			defer m.dst.close()
+			seen, err := m.src.lstat("file")
+			f.must(err)
+			tear(&seen)
+			r := &round{mover: m, flusher: flusher{dst: m.dst, meter: m.meter}}
+			_, cancel := r.flusher.guard(t.Context())
+			defer cancel(nil)
+			defer r.close()
+			f.Expect(r.process(t.Context(), []job{{{Path: "file", Src: seen}}})).To(Succeed())
+
+			m.final = true
+			f.must(os.Remove(f.dst + "/file"))
+			f.Expect(r.process(t.Context(), []job{{{Path: "file", Src: seen}}})).To(MatchError(HavePrefix(`cannot copy "file"`)))
+		})
+	}
+}
