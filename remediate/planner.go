@@ -49,6 +49,14 @@ type planner struct {
 	plan *Plan
 	// identities are what the plan's ID covers.
 	identities []string
+	// unconcluded are the blockers that wait for the others to be planned.
+	unconcluded []listedBlocker
+}
+
+// listedBlocker is a blocker with its place in the plan's summary.
+type listedBlocker struct {
+	*remedy.Blocker
+	at int
 }
 
 // maxListed bounds the lists in a Remediation's status that only inform.
@@ -137,8 +145,12 @@ func (p *planner) planBlocker(ctx context.Context, b *remedy.Blocker) error {
 	if listed.Remedy != "" && !p.Permits(listed.Remedy) {
 		p.problem("%s needs %s, which the administrator has left out of --permitted-remedies. No annotation can allow it", b, listed.Remedy)
 	}
+	if b.Conclude != nil {
+		p.unconcluded = append(p.unconcluded, listedBlocker{b, len(p.plan.Summary.Blockers)})
+	} else {
+		p.identities = append(p.identities, identity(b, listed, p.Target.Method))
+	}
 	p.plan.Summary.Blockers = append(p.plan.Summary.Blockers, listed)
-	p.identities = append(p.identities, identity(b, listed, p.Target.Method))
 	for _, further := range b.Further {
 		if err := p.planBlocker(ctx, further); err != nil {
 			return err
@@ -174,9 +186,14 @@ func (p *planner) checkPermissions(ctx context.Context) error {
 	return err
 }
 
-// identify gives the plan its ID, and lists its remedies.
+// identify concludes the blockers, gives the plan its ID, and lists its remedies.
 func (p *planner) identify() *Plan {
 	summary := &p.plan.Summary
+	for _, b := range p.unconcluded {
+		listed := &summary.Blockers[b.at]
+		listed.Impact = b.Conclude()
+		p.identities = append(p.identities, identity(b.Blocker, *listed, p.Target.Method))
+	}
 	summary.Drift, p.plan.hasLesser = summary.Drift || p.drift, p.MayDeferExpansion
 	if p.drift {
 		p.identities = append(p.identities, "drift")

@@ -53,6 +53,9 @@ type Blocker struct {
 	ClaimsMove bool
 	// Further are blockers that the remedy's Plan has come upon. They are planned next, each by its own remedy.
 	Further []*Blocker
+	// Conclude is set by a remedy's Plan if the repair depends on blockers that are planned later. It is called after the last of them,
+	// may add Costs, and returns the impact.
+	Conclude func() string
 	// Turn is when a previewed upgrade would come to the object.
 	Turn Turn
 }

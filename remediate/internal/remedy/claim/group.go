@@ -2,7 +2,6 @@ package claim
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/internal/kube"
@@ -86,22 +85,11 @@ func (c *candidate) join(consumers []consumer.Consumer) {
 		}
 	}
 	c.work.Groups = slices.Insert(others, min(at, len(others)), joined)
-	c.revokePauses(joined)
 }
 
-// revokePauses takes the stop for a snapshot from claims that were planned with one, if their group can no longer make it.
-func (c *candidate) revokePauses(g *group) {
-	for _, other := range g.Claims {
-		if other.Snapshot != nil && other.Snapshot.InStop && !mayPause(g.Consumers, g.hasMove()) {
-			other.Snapshot.InStop, other.Estimate = false, 0
-			c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf("Claim %s gets only one stop, which reads all of its data. "+
-				"It shares that stop with claim %s, and so with a workload that cannot be stopped for a snapshot.", other.Name, c.Name))
-		}
-	}
-}
-
-func (c *candidate) sharesStopWithMove() bool {
-	return slices.ContainsFunc(c.work.Groups, func(g *group) bool { return slices.Contains(g.Claims, c.planned) && g.hasMove() })
+// group returns the group that the claim has joined.
+func (c *candidate) group() *group {
+	return c.work.Groups[slices.IndexFunc(c.work.Groups, func(g *group) bool { return slices.Contains(g.Claims, c.planned) })]
 }
 
 // sharesStop reports whether stopping a consumer for c also stops it for this group.

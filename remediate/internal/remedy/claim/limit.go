@@ -10,9 +10,17 @@ import (
 	"github.com/helm-remediator/helm-remediator/remediate/internal/remedy/claim/consumer"
 )
 
-// weighStop compares a claim's stop with the release's limit on downtime. It fails if nothing could hold the stop to that limit.
-// If the stop is only likely to be cut short, it has the plan say so.
+// weighStop compares a claim's stop with the release's limit on downtime.
 func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
+	err := c.checkLimit(use)
+	if err == nil {
+		c.warnOfOverrun(use, stop)
+	}
+	return err
+}
+
+// checkLimit fails if nothing could hold the claim's stop to the limit.
+func (c *candidate) checkLimit(use consumer.Usage) error {
 	limit, err := c.draft.Offered.MaxDowntime.Limit()
 	switch {
 	case !slices.ContainsFunc(use.Consumers, stopsRunning):
@@ -22,8 +30,14 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 	case limit == 0:
 		return nil
 	}
-	if err := checkRestartable(use.Consumers); err != nil {
-		return err
+	return checkRestartable(use.Consumers)
+}
+
+// warnOfOverrun has the plan say so if the stop is likely to be cut short.
+func (c *candidate) warnOfOverrun(use consumer.Usage, stop estimate) {
+	limit, _ := c.draft.Offered.MaxDowntime.Limit()
+	if limit == 0 || !slices.ContainsFunc(use.Consumers, stopsRunning) {
+		return
 	}
 	if c.Heir != nil && slices.ContainsFunc(c.work.Groups, func(g *group) bool { return c.followsMoveOf(g, use.Consumers) }) {
 		c.draft.Overruns = append(c.draft.Overruns, fmt.Sprintf(
@@ -42,7 +56,6 @@ func (c *candidate) weighStop(use consumer.Usage, stop estimate) error {
 			"The stop for claim %s may need %s, because %s. The max-downtime of %s leaves it %s. A stop that needs longer is cut short, and the plan may then fail.",
 			c.Name, stop.time, stop.because, limit, limit-timeToGoBack))
 	}
-	return nil
 }
 
 // followsMoveOf reports whether a group moves claims in another stop than the candidate's.

@@ -138,17 +138,35 @@ func (s snapshotting) plan(ctx context.Context, c *candidate) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	stop, cost := moverStop, "two stops"
-	if c.Snapshot.InStop = readsAll == ""; c.Snapshot.InStop {
-		c.Estimate = stop.time
-	} else {
-		stop, cost = c.wholeVolume("read"), "snapshot"
-	}
-	c.blocker.Costs = append(c.blocker.Costs, cost)
-	if err := c.weighStop(use, stop); err != nil {
+	if err := c.checkLimit(use); err != nil {
 		return "", err
 	}
-	return s.impact(c, use, readsAll) + note, nil
+	// A later claim may still tie this one to a workload that allows no first stop.
+	c.blocker.Conclude = func() string {
+		readsAll := cmp.Or(readsAll, c.group().whyNoPause())
+		stop, cost := moverStop, "two stops"
+		if c.Snapshot.InStop = readsAll == ""; c.Snapshot.InStop {
+			c.Estimate = stop.time
+		} else {
+			stop, cost = c.wholeVolume("read"), "snapshot"
+		}
+		c.blocker.Costs = append(c.blocker.Costs, cost)
+		c.warnOfOverrun(use, stop)
+		return s.impact(c, use, readsAll) + note
+	}
+	return "", nil
+}
+
+// whyNoPause says why the consumers cannot be stopped and started again before the cut-over, or returns "".
+func (g *group) whyNoPause() string {
+	switch {
+	case slices.ContainsFunc(g.Consumers, byHand):
+		return "an operator's workload allows no stop for the snapshot"
+	case g.hasMove():
+		// A workload that a move has repaired may use the new name, and would not start before its data is there.
+		return "another claim of the application is moved, which allows no stop for the snapshot"
+	}
+	return ""
 }
 
 // whyReadAll says why the last pass has to read the whole volume even after a stop for the snapshot, or returns "". That stop is then left out.
@@ -158,10 +176,6 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 		return "a raw block volume does not show what has changed", nil
 	case c.isOnNetwork():
 		return "the old volume is on the network", nil
-	case slices.ContainsFunc(use.Consumers, byHand):
-		return "the snapshot is of a volume in use", nil
-	case c.sharesStopWithMove():
-		return "another claim of the application is moved, which allows no stop for the snapshot", nil
 	}
 	for _, pod := range append(use.Pods, use.Pod) {
 		if why, err := copier.WhyRestamped(ctx, c.draft.Client, pod, c.Name, &c.volume); why != "" || err != nil {

@@ -1,6 +1,7 @@
 package claim_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -88,18 +89,53 @@ func TestCronJobThatTouchesEveryFileRulesOutTwoShortStops(t *testing.T) {
 	m.ExpectCure(v1alpha1.MigratePVC, "all data is read", "fsGroup")
 }
 
-func TestLaterClaimThatTiesASnapshotToAMoveIsWarnedOf(t *testing.T) {
-	m, driver := withSnapshots(t)
-	class := "storageClassName: " + m.NS.NewClass(driver)
-	chart := func(mode corev1.PersistentVolumeAccessMode, moved, tier string) string {
-		return remedytest.Claim("data", mode, class) + remedytest.Claim("tie", mode, "") + remedytest.Claim(moved, corev1.ReadWriteOnce, "") +
-			remedytest.Web("data", "tie") + remedytest.Workload("Deployment", "other", tier, "", moved, "tie")
+// promisesOneStop matches a plan whose text and steps agree that claim data gets no stop for its snapshot.
+func promisesOneStop(why string) OmegaMatcher {
+	return And(
+		HaveField("Blockers", ContainElement(And(HaveField("Name", "data"),
+			HaveField("Impact", And(ContainSubstring("all data is read"), ContainSubstring(why), Not(ContainSubstring("twice"))))))),
+		HaveField("Steps", And(ContainElement(HaveField("Name", "Take a snapshot of data")), Not(ContainElement(HaveField("Name", ContainSubstring("for a snapshot")))))))
+}
+
+func TestLaterClaimThatTiesASnapshotToAMoveTakesItsFirstStop(t *testing.T) {
+	t.Parallel()
+	// The limit leaves time for a short stop, but not for reading the whole volume.
+	for value, overruns := range map[string]bool{"": false, "20s": true} {
+		t.Run("limit "+value, func(t *testing.T) {
+			m, driver := withSnapshots(t)
+			class := "storageClassName: " + m.NS.NewClass(driver)
+			chart := func(mode corev1.PersistentVolumeAccessMode, moved, tier string) string {
+				return remedytest.Claim("data", mode, class) + remedytest.Claim("tie", mode, "") + remedytest.Claim(moved, corev1.ReadWriteOnce, "") +
+					remedytest.Web("data", "tie") + remedytest.Workload("Deployment", "other", tier, "", moved, "tie")
+			}
+			m.Install(chart(corev1.ReadWriteOnce, "before", "old"), remedytest.Moving("before=after"), limit(value))
+			m.Release.FailUpgrade(chart(corev1.ReadWriteMany, "after", "new"))
+			m.NS.Settle()
+			m.Expect(m.Look()).To(And(promisesOneStop("is moved"), HaveField("MayOverrun", overruns)))
+		})
 	}
-	m.Install(chart(corev1.ReadWriteOnce, "before", "old"), remedytest.Moving("before=after"))
-	m.Release.FailUpgrade(chart(corev1.ReadWriteMany, "after", "new"))
-	m.NS.Settle()
-	m.Expect(m.Look().Warnings).To(ContainElement(ContainSubstring("Claim data gets only one stop")))
-	m.Expect(m.Status.Steps).NotTo(ContainElement(HaveField("Name", ContainSubstring("for a snapshot"))))
+}
+
+func TestOperatorsWorkloadOnAnotherClaimTakesASnapshotsFirstStop(t *testing.T) {
+	t.Parallel()
+	// The claims are planned in the order of their names.
+	for _, tie := range []string{"cache", "logs"} {
+		t.Run(tie, func(t *testing.T) {
+			m, driver := withSnapshots(t)
+			class := "storageClassName: " + m.NS.NewClass(driver)
+			chart := func(mode corev1.PersistentVolumeAccessMode) string {
+				claims := []string{remedytest.Claim("data", mode, class), remedytest.Claim(tie, mode, "")}
+				slices.Sort(claims)
+				return strings.Join(claims, "") + remedytest.Web("data", tie) + remedytest.Sealed("ConfigMap", "operator")
+			}
+			m.Install(chart(corev1.ReadWriteOnce))
+			m.NS.Create(remedytest.Workload("Deployment", "operated", "old", "", tie))
+			owner := metav1.NewControllerRef(apitest.Get[corev1.ConfigMap](m.NS, "settings"), corev1.SchemeGroupVersion.WithKind("ConfigMap"))
+			apitest.Change(m.NS, "operated", func(d *appsv1.Deployment) { d.OwnerReferences = []metav1.OwnerReference{*owner} })
+			m.NS.Settle()
+			m.Expect(m.Plan(chart(corev1.ReadWriteMany))).To(promisesOneStop("an operator's workload"))
+		})
+	}
 }
 
 // The repaired StatefulSet makes pods for the new name, which could not start after a stop for the snapshot.

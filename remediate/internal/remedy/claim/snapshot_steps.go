@@ -64,7 +64,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 // snapshots adds the steps that copy claims from snapshots. They follow the step that a retreat goes back to, so that a try can have a new snapshot.
 func (s *stop) snapshots(checks []step.Func) {
 	s.claims(beforeSnapshot)
-	if !mayPause(s.Consumers, len(s.Renames) > 0) || !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
+	if !slices.ContainsFunc(s.layouts, func(c layout) bool { return c.stopsForSnapshot != nil }) {
 		s.check("check-snapshot", "Check that a snapshot can be taken of ", checks...)
 		s.claims(takeSnapshot, launchClone, copyClone, removeClone)
 		return
@@ -75,12 +75,6 @@ func (s *stop) snapshots(checks []step.Func) {
 		ID: "await-recovered/" + s.ID, Title: "Wait until the consumers of " + s.String() + " are Ready again",
 		Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.first.AwaitRecovered,
 	})
-}
-
-// mayPause reports whether the consumers can be stopped and started again before the cut-over.
-// A workload that a move has repaired may use the new name, and would not start before its data is there.
-func mayPause(consumers []consumer.Consumer, moves bool) bool {
-	return !moves && !slices.ContainsFunc(consumers, byHand)
 }
 
 // stopForSnapshots returns the steps of the first of two stops. It needs no fence: the flush's witness keeps later writes from being trusted.
