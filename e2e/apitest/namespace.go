@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -73,13 +74,16 @@ func Get[T any, P interface {
 	return obj
 }
 
+// Conflicts paces the tries of a write. It outlasts the many writes that Kubernetes' controllers make to a new object.
+var Conflicts = wait.Backoff{Steps: 50, Duration: 20 * time.Millisecond, Jitter: 1}
+
 // Change updates an object as a user would, as in Change(ns, "web", func(d *appsv1.Deployment) { ... }).
 func Change[T any, P interface {
 	*T
 	client.Object
 }](n *Namespace, name string, change func(P)) {
 	n.t.Helper()
-	must(n.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	must(n.t, retry.RetryOnConflict(Conflicts, func() error {
 		obj := Get[T, P](n, name)
 		change(obj)
 		return n.Client.Update(n.t.Context(), obj)

@@ -78,7 +78,7 @@ func (r *Release) Get() *helmv2.HelmRelease {
 // Update changes the HelmRelease as a user would.
 func (r *Release) Update(edits ...Edit) {
 	r.t.Helper()
-	must(r.t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	must(r.t, retry.RetryOnConflict(Conflicts, func() error {
 		hr := r.Get()
 		for _, edit := range edits {
 			edit(hr)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
+	"github.com/helm-remediator/helm-remediator/e2e/apitest"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
 
@@ -57,7 +58,7 @@ func (r *Run) once(name string, back bool) (step.Result, error) {
 	}
 	// Kubernetes' controllers write the same objects, so a step that meets a conflict is run again, as the runner would do.
 	var result step.Result
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+	err := retry.RetryOnConflict(apitest.Conflicts, func() (err error) {
 		result, err = run(r.t.Context(), runner.Env)
 		return err
 	})

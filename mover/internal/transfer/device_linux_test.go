@@ -181,8 +181,8 @@ func (d devices) loop(file string, options ...string) *os.File {
 	return device
 }
 
+// The test is not parallel, because another test's child would keep the device's exclusive descriptor until its exec.
 func TestDeviceIsComparedPastTheCache(t *testing.T) {
-	t.Parallel()
 	files := newDevices(t)
 	files.must(os.Truncate(files.dst, 12<<20))
 	src, dst := files.loop(files.src, "--read-only"), files.loop(files.dst, "--sector-size=4096")

@@ -222,7 +222,9 @@ func TestASlowCopyOfOneFileIsProgress(t *testing.T) {
 	f := newFixture(t)
 	const size = 4 << 20
 	f.write(f.src+"/file", noise(1, size))
-	f.wrapRsync(`exec "$real" --bwlimit=1024 "$@"`)
+	f.awaitMinAge()
+	// A copy that is verified within the clock tick of its last change would be queued again.
+	f.wrapRsync(`"$real" --bwlimit=1024 "$@" && sleep 0.02`)
 	opts := f.options(protocol.Warm)
 	opts.StallTimeout = 2500 * time.Millisecond
 	var out strings.Builder

@@ -86,6 +86,7 @@ func TestAFinalPassThatIsCutShortKeepsWhatItHasVerified(t *testing.T) {
 		}, time.Minute).Should(Equal(try * few))
 		cancel()
 		f.Expect(<-done).To(MatchError(context.Canceled))
+		f.awaitUnlocked()
 	}
 	// The node loses its power just when the last checkpoint has reached the disk.
 	f.exec("sync", f.dst+"/"+stateDir)
@@ -149,6 +150,7 @@ func TestWritesThatTheDiskHasLostAreMadeAgain(t *testing.T) {
 		}, time.Minute).Should(Succeed())
 		cancel()
 		f.Expect(<-done).To(MatchError(context.Canceled))
+		f.awaitUnlocked()
 		disk.lose(files["small"])
 		disk.lose(files["patched"][:pageSize])
 		f.Expect(os.ReadFile(f.dst+"/small")).To(Equal(files["small"]), "the cache still shows the data")
@@ -222,4 +224,12 @@ func TestAPassThatIsCutShortKeepsTheCopyThatItWasChecking(t *testing.T) {
 func (f *fixture) hangAtLinks() {
 	f.must(os.Symlink("nowhere", f.src+"/stuck"), os.Link(f.src+"/stuck", f.src+"/stuck2"))
 	f.wrapRsync(`list=$(mktemp); cat >"$list"; exec <"$list"; grep -q stuck "$list" && rm "$list" && exec sleep 600; rm "$list"; "$real" "$@"; sleep 0.02`)
+}
+
+// awaitUnlocked waits for a cancelled pass to let go of the target. Run does not wait for one that is in a slow flush.
+func (f *fixture) awaitUnlocked() {
+	dst, err := openVolume("target", f.dst)
+	f.must(err)
+	defer dst.close()
+	f.Eventually(func() error { return unix.Flock(dst.fd, unix.LOCK_EX|unix.LOCK_NB) }, time.Minute).Should(Succeed())
 }

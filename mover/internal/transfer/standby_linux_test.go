@@ -106,9 +106,11 @@ func TestStandbyReportsAFailedLastPass(t *testing.T) {
 }
 
 func TestStandbyThatIsNotAskedLeavesAWarmCopy(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	f.must(os.WriteFile(f.src+"/file", nil, 0o644))
-	f.Expect(f.standBy(time.Second).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("Stop", ""), HaveField("Files", int64(1))))
+	// The same limit holds for the warm pass, whose flushes may wait for a busy disk.
+	f.Expect(f.standBy(15 * time.Second).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("Stop", ""), HaveField("Files", int64(1))))
 	f.Expect(f.dst + "/" + idFile).To(BeARegularFile())
 }
 

@@ -234,7 +234,8 @@ func TestCopyThatEndedUnseenIsCaughtUp(t *testing.T) {
 	m.NS.Eventually("the mover to end", func(g Gomega) {
 		g.Expect(m.NS.Pods(apitest.Movers)).To(ConsistOf(HaveField("Status.Phase", corev1.PodSucceeded)))
 	})
-	m.Clock.Step(time.Minute)
+	// The mover has ended at a real time, which the test's clock lags behind.
+	m.Clock.Step(5 * time.Minute)
 	m.Finish()
 	m.Expect(m.Record("catch-up").Message).To(HavePrefix("Copied and verified what had changed"))
 }

@@ -151,6 +151,8 @@ func TestJobTakesOverFromAStandbyThatIsEvicted(t *testing.T) {
 	for _, at := range []string{"await-standby", "copy-final"} {
 		t.Run(at, func(t *testing.T) {
 			m, _ := standingAt(t, at)
+			// The clock runs fast here, and the stop is not to be cut short.
+			m.Limit = "1h"
 			finish := m.NS.Pause(apitest.Exit, apitest.Movers)
 			standby := m.mover()
 			evict(m, standby)
@@ -208,7 +210,8 @@ func TestMoverThatTheSchedulerHasParkedIsLookedAtAgain(t *testing.T) {
 		return apitest.Get[corev1.PersistentVolumeClaim](m.NS, "data-staging-"+m.Status.PlanID)
 	}
 	before := staging()
-	m.lookAfter(time.Minute)
+	// The pod's age counts from a real time, which the test's clock lags behind.
+	m.lookAfter(5 * time.Minute)
 	m.Expect(staging()).To(Equal(before))
 	m.lookAfter(5 * time.Second)
 	m.Expect(staging()).To(And(HaveField("ResourceVersion", Not(Equal(before.ResourceVersion))), HaveField("Annotations", before.Annotations)))

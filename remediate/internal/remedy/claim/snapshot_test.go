@@ -206,7 +206,8 @@ func TestQuotaGetsTimeToForgetAHelperClaim(t *testing.T) {
 	m.DoUpTo("create-clone")
 	m.NS.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight}, spec: {hard: {persistentvolumeclaims: 2}}}`)
 	m.NS.Eventually("the quota to count", func(g Gomega) {
-		g.Expect(apitest.Get[corev1.ResourceQuota](m.NS, "tight").Status.Used).NotTo(BeEmpty())
+		probe := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: m.NS.Name, Name: "probe"}, Spec: m.original.Spec}
+		g.Expect(m.NS.Client.Create(t.Context(), probe, client.DryRunAll)).To(MatchError(ContainSubstring("exceeded quota")))
 	})
 	_, err := m.Try("create-clone")
 	m.Expect(err).To(And(MatchError(ContainSubstring("exceeded quota")), Not(Satisfy(step.IsFinal))))
