@@ -174,15 +174,6 @@ func (r *round) isDueToWriter(j job, fault error) bool {
 	return r.changed(j)
 }
 
-// changed reports whether the source differs from what the scan saw. The stamp alone does not tell, because the scan may have
-// seen half a change: a write sets the ctime first, and then lets the file grow.
-func (r *round) changed(j job) bool {
-	return slices.ContainsFunc(j, func(e entry) bool {
-		now, err := r.src.lstat(e.Path)
-		return err != nil || now.stamp() != e.Src.stamp() || compareMeta(e.Src, now) != nil
-	})
-}
-
 // unchangedSince reports whether the job's entries and their parents have not changed since t. That rules out a change
 // within one clock tick, and a directory that was renamed away and back.
 func (r *round) unchangedSince(j job, t int64) bool {

@@ -60,7 +60,7 @@ func move(ctx context.Context, opts Options, meter *meter) (protocol.Report, err
 	m := &mover{
 		meter: meter, root: os.Geteuid() == 0, final: opts.Pass == protocol.Final, accepted: opts.Accept, seal: opts.seal,
 		minAge: cmp.Or(opts.minAge, defaultMinAge), checkpointPause: cmp.Or(opts.checkpointPause, defaultCheckpointPause),
-		patience: opts.StallTimeout / 10,
+		patience: cmp.Or(opts.patience, opts.StallTimeout/10),
 	}
 	err := m.run(ctx, opts)
 	if isFull(err) {

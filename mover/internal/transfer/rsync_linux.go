@@ -74,12 +74,17 @@ func (r *round) runRsync(ctx context.Context, jobs []job, copyErrs *copyErrors, 
 		case err := <-done:
 			return cmp.Or(context.Cause(ctx), rsyncFailure(err, copyErrs))
 		case <-look:
-			// rsync opens a file some time after it has listed it, and waits for ever if a FIFO has taken the name meanwhile.
-			if !heard.Swap(false) && slices.ContainsFunc(jobs, func(j job) bool { return r.changed(j) || !r.unchangedSince(j, began) }) {
+			if !heard.Swap(false) && slices.ContainsFunc(jobs, func(j job) bool { return r.mayBlock(j, began) }) {
 				end(errBlocked)
 			}
 		}
 	}
+}
+
+// mayBlock reports whether an rsync that began at t may be stuck at a job. rsync opens a file some time after it has listed it,
+// and waits for ever if a FIFO has taken the name meanwhile, if only while the file's directory was away.
+func (r *round) mayBlock(j job, t int64) bool {
+	return r.changed(j) || j.src().isFile() && !r.unchangedSince(j, t)
 }
 
 // rsyncFailure returns an error unless rsync has worked through its list.

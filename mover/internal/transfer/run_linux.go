@@ -23,8 +23,8 @@ type Options struct {
 
 	// seal joins the two passes of a Standby mover.
 	seal *seal
-	// minAge and checkpointPause replace their defaults, which tests cannot wait for.
-	minAge, checkpointPause time.Duration
+	// These replace their defaults, which tests cannot wait for.
+	minAge, checkpointPause, patience time.Duration
 }
 
 const (

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -106,12 +107,19 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (verified, error) {
 		err = errors.New("the copy has a hole where the source has zeros")
 	}
 	// The names are looked up again by path, to show that each still leads to the inode that was read.
-	for _, e := range j {
-		if now, err := m.src.lstat(e.Path); err != nil || now.stamp() != src.stamp() || now.stamp() != e.Src.stamp() {
-			return verified{}, errChanged
-		}
+	if m.changed(j) || slices.ContainsFunc(j, func(e entry) bool { return e.Src.stamp() != src.stamp() }) {
+		return verified{}, errChanged
 	}
 	return verified{dst.meta, sum}, err
+}
+
+// changed reports whether the source differs from what the scan saw. The stamp alone does not tell, because the scan may have
+// seen half a change: a write sets the ctime first, and then lets the file grow.
+func (m *mover) changed(j job) bool {
+	return slices.ContainsFunc(j, func(e entry) bool {
+		now, err := m.src.lstat(e.Path)
+		return err != nil || now.stamp() != e.Src.stamp() || compareMeta(e.Src, now) != nil
+	})
 }
 
 // openCopy opens the target's inode, if it has the right metadata and exactly the job's names.

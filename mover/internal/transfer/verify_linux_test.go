@@ -31,21 +31,29 @@ func (f *fixture) levelTimes(root string) {
 	}
 }
 
-func (f *fixture) verify(paths ...string) (err error) {
-	m := &mover{meter: &meter{}}
-	m.src, err = openVolume("source", f.src)
+// mover returns a mover between the fixture's volumes, for tests of a part of a pass.
+func (f *fixture) mover() *mover {
+	src, err := openVolume("source", f.src)
 	f.must(err)
-	defer m.src.close()
-	m.dst, err = openVolume("target", f.dst)
+	f.t.Cleanup(src.close)
+	dst, err := openVolume("target", f.dst)
 	f.must(err)
-	defer m.dst.close()
-	j := make(job, len(paths))
-	for i, path := range paths {
-		j[i].Path = path
-		j[i].Src, err = m.src.lstat(path)
+	f.t.Cleanup(dst.close)
+	return &mover{src: src, dst: dst, meter: &meter{}, rsync: realRsync, root: os.Geteuid() == 0}
+}
+
+// scan returns the job for one inode's names.
+func (f *fixture) scan(paths ...string) (j job) {
+	for _, path := range paths {
+		src, err := lstatAt(unix.AT_FDCWD, f.src+"/"+path)
 		f.must(err)
+		j = append(j, entry{Path: path, Src: src})
 	}
-	_, err = m.verify(f.t.Context(), j, checks{})
+	return j
+}
+
+func (f *fixture) verify(paths ...string) error {
+	_, err := f.mover().verify(f.t.Context(), f.scan(paths...), checks{})
 	return err
 }
 

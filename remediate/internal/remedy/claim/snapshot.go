@@ -187,8 +187,9 @@ func (c *candidate) whyReadAll(ctx context.Context, use consumer.Usage) (string,
 
 func (snapshotting) impact(c *candidate, use consumer.Usage, readsAll string) string {
 	size, who := c.live.Status.Capacity.Storage(), c.stopped(use)
+	// The first stop takes in the workloads of the group's other claims too.
 	text := fmt.Sprintf("Stops %s twice, because %s. The first stop is for a snapshot, from which up to %s are copied while the application runs. "+
-		"The second is for the last changes. Each takes a restart and up to about %s.", who, c.whyCold(), size, moverStop.time)
+		"The second is for the last changes. Each takes a restart and up to about %s.", c.stopped(consumer.Usage{Consumers: c.group().Consumers}), c.whyCold(), size, moverStop.time)
 	if readsAll != "" {
 		text = fmt.Sprintf("Copies up to %s from a snapshot while the application runs, because %s. The stop of %s is for the changes, "+
 			"but all data is read to find them, because %s.%s", size, c.whyCold(), cmp.Or(who, "the application"), readsAll, c.wholeVolumeText())

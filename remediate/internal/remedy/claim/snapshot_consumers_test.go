@@ -89,6 +89,19 @@ func TestCronJobThatTouchesEveryFileRulesOutTwoShortStops(t *testing.T) {
 	m.ExpectCure(v1alpha1.MigratePVC, "all data is read", "fsGroup")
 }
 
+func TestImpactNamesEveryWorkloadThatStopsForASnapshot(t *testing.T) {
+	m, driver := withSnapshots(t)
+	class := "storageClassName: " + m.NS.NewClass(driver)
+	chart := func(mode corev1.PersistentVolumeAccessMode) string {
+		return remedytest.Claim("data", mode, class) + remedytest.Claim("logs", mode, "") +
+			remedytest.Web("data", "logs") + remedytest.Workload("Deployment", "shipper", "old", "", "logs")
+	}
+	m.Install(chart(corev1.ReadWriteOnce))
+	m.Expect(m.Plan(chart(corev1.ReadWriteMany))).To(And(
+		HaveField("Blockers", ContainElement(HaveField("Impact", HavePrefix("Stops Deployment shipper, Deployment web twice")))),
+		HaveField("Steps", ContainElement(HaveField("Name", MatchRegexp("shipper for a snapshot"))))))
+}
+
 // promisesOneStop matches a plan whose text and steps agree that claim data gets no stop for its snapshot.
 func promisesOneStop(why string) OmegaMatcher {
 	return And(
