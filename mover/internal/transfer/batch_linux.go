@@ -91,7 +91,8 @@ func (r *round) copyAndVerify(ctx context.Context, jobs []job, attempt int) (ret
 		case r.isDueToWriter(j, fault):
 			// The entry gets no proof, so a later round copies it again.
 			r.flusher.noteAll()
-		case attempt == attempts || r.unchangedSince(j, began):
+		case attempt == attempts || len(jobs) == 1 && r.unchangedSince(j, began):
+			// In a batch, another job's change can spoil this copy: rsync links two names that have come to share an inode.
 			return nil, r.explain(j, fault, copyErrs)
 		default:
 			retries = append(retries, j)

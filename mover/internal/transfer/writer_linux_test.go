@@ -189,3 +189,16 @@ func TestFileIsNotVerifiedAcrossAnAppendThatHangs(t *testing.T) {
 	f.Expect(f.mover().verify(t.Context(), j, checks{forProof: true})).Error().To(MatchError(errChanged))
 	f.must(<-written)
 }
+
+func TestWarmPassOutlivesANeighbourThatBecomesAHardLinkOfAFile(t *testing.T) {
+	f := newFixture(t)
+	// Each file has a second name that the scan does not find.
+	for i, dir := range []string{"/a", "/b"} {
+		f.write(f.src+dir+"/file", noise(uint64(i), 10))
+		f.must(os.Mkdir(f.src+"/.."+dir, 0o755), os.Link(f.src+dir+"/file", f.src+"/.."+dir+"/file"))
+	}
+	f.wrapRsync(`cd "$target/.."; [ -e gone ] || { mv source/b gone && mv a source/b; }; exec "$real" "$@"`)
+	f.run(protocol.Warm)
+	f.run(protocol.Final)
+	f.expectEqualTrees()
+}
