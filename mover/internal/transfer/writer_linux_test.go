@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"sync"
 	"testing"
 	"time"
 	"unsafe"
@@ -13,36 +14,64 @@ import (
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
 
+	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
+// keepChanging makes random changes to the source until stop is called.
+func (f *fixture) keepChanging(seed uint64) (stop func()) {
+	random := rand.New(rand.NewPCG(seed, 1))
+	ctx, cancel := context.WithCancel(f.t.Context())
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for ctx.Err() == nil {
+			f.mutate(random, f.src)
+		}
+	})
+	stop = func() { cancel(); writer.Wait() }
+	f.t.Cleanup(stop)
+	return stop
+}
+
+// A sealed or a remote target is not walked again, so there a wrong proof would show in the trees.
 func TestWarmPassesBesideABusyWriter(t *testing.T) {
 	t.Parallel()
-	for seed := range seeds(1) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
-			f := newFixture(t)
-			f.needRoot()
-			random := rand.New(rand.NewPCG(seed+1, 1))
-			f.plantAll()
-			ctx, stop := context.WithCancel(t.Context())
-			stopped := make(chan struct{})
-			go func() {
-				defer close(stopped)
-				for ctx.Err() == nil {
-					f.mutate(random, f.src)
-				}
-			}()
-			var failures []string
+	if !inOwnMounts(t) {
+		return
+	}
+	for name, migrate := range map[string]func(f *fixture, stopWriter func()){
+		"walked": func(f *fixture, stopWriter func()) {
 			for range 3 {
-				failures = append(failures, f.failure(protocol.Warm))
+				f.run(protocol.Warm)
 			}
-			stop()
-			<-stopped
-			f.Expect(failures).To(HaveEach(""))
+			stopWriter()
 			f.run(protocol.Final)
-			f.expectEqualTrees()
-		})
+		},
+		"sealed": func(f *fixture, stopWriter func()) {
+			f.needStamps()
+			f.run(protocol.Warm)
+			s := f.standBy(time.Minute)
+			s.awaitWaiting()
+			stopWriter()
+			f.Expect(s.ask(protocol.Request{Stop: "ours", Wait: time.Minute}).Report).To(HaveField("Error", ""))
+		},
+		"remote": func(f *fixture, stopWriter func()) {
+			f.serve(f.dst, netfs.Traits{})
+			f.run(protocol.Warm)
+			stopWriter()
+			f.remount()
+			f.run(protocol.Final)
+		},
+	} {
+		for seed := range seeds(1) {
+			t.Run(fmt.Sprint(name, " seed ", seed), func(t *testing.T) {
+				t.Parallel()
+				f := newFixture(t)
+				f.plantAll()
+				migrate(f, f.keepChanging(seed+1))
+				f.expectEqualTrees()
+			})
+		}
 	}
 }
 
