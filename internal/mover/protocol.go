@@ -61,8 +61,6 @@ type Report struct {
 	CopiedBytes int64 `json:"copiedBytes"`
 	// FullCompare says why every file's contents had to be compared, if they had to.
 	FullCompare string `json:"fullCompare,omitempty"`
-	// NoStandby says why a mover has ended rather than stand by.
-	NoStandby string `json:"noStandby,omitempty"`
 	// RoundTime is how long a warm pass took to catch up for the last time. It forecasts the last pass.
 	RoundTime time.Duration `json:"roundTime,omitempty"`
 	// Witness is what a Flush pass has seen of the source. Only the mover understands it.

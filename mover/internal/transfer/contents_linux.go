@@ -3,6 +3,7 @@ package transfer
 import (
 	"bytes"
 	"context"
+	"errors"
 	"iter"
 	"sync"
 
@@ -117,8 +118,13 @@ func (m *mover) quiesce(ctx context.Context, src inode) error {
 		return nil
 	}
 	// This waits for a buffered write in flight, which set the ctime when it began: ext4 and Btrfs take the inode's
-	// lock here, and XFS does on every read.
+	// lock to seek, and XFS does to read, even at the file's end.
 	src.nextData(0)
+	if src.volume.fsType() == unix.XFS_SUPER_MAGIC {
+		if err := src.readFull(make([]byte, 1), src.Size); err != nil && !errors.Is(err, errContents) {
+			return err
+		}
+	}
 	if err := src.writeBack(ctx, func() { m.meter.add(verifying, 1) }); err != nil {
 		return src.failed(err)
 	}

@@ -6,7 +6,7 @@
 // An entry's stamp is its inode number and its ctime. A proof is the pair of stamps that an entry and its copy had when
 // they were found equal. The manifest keeps the proofs on the target, so that a later round can skip every entry whose
 // stamps have not changed. That is why the final pass is short. The manifest also names its origin, the file system whose
-// stamps it holds.
+// stamps it holds, and the node's boot.
 //
 // A file whose source has no valid stamp is read again. The manifest has a digest of each verified copy, so the source alone
 // is read if the copy is untouched.

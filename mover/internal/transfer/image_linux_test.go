@@ -82,9 +82,14 @@ func (i *image) bytesRead() int64 {
 // lose takes a block of data off the disk, and leaves it in the mounted file system's cache.
 func (i *image) lose(block []byte) {
 	i.exec("sync", "-f", i.dir)
+	i.overwrite(i.file, i.find(block), string(make([]byte, len(block))))
+}
+
+// find returns the place of some data on the disk.
+func (i *image) find(data []byte) int64 {
 	all, err := os.ReadFile(i.file)
 	i.must(err)
-	at := bytes.Index(all, block)
+	at := bytes.Index(all, data)
 	i.Expect(at).To(BeNumerically(">", 0))
-	i.overwrite(i.file, int64(at), string(make([]byte, len(block))))
+	return int64(at)
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// whyStale says why a mount may not show what the application writes later, or returns "". If the whole file system is
+// whyStale says why a mount may not show what the application writes, or returns "". If the whole file system is
 // read-only, and not just this mount, then it is not the one that the application writes to.
-func whyStale(dir string) string {
-	return ifMountedWith(dir, "the driver has given it a mount of its own, which may not show the application's writes", "ro")
+func whyStale(v *volume) string {
+	return ifMountedWith(v.dir, "the driver has given the mover a mount of its own, which may not show the application's writes", "ro")
 }
 
 // whyUnreplayed says why a mount may show only a part of what was flushed to its journal, or returns "".

@@ -14,7 +14,7 @@ import (
 )
 
 // defaultMinAge is how long a source entry must have been unchanged before it can get a proof. That outlasts coarse
-// timestamps, and a direct write that has set the ctime but not yet delivered its data.
+// timestamps, and a direct write or a page fault that has set the ctime but not yet delivered its data. No call can wait for those.
 const defaultMinAge = 2 * time.Second
 
 // mover holds what all rounds of a pass share.
@@ -129,6 +129,10 @@ func (m *mover) judgeStamps(opts Options) {
 	m.unreliable = m.src.whyUnreliable()
 	if !m.keepsDigests {
 		m.unreliable = cmp.Or(m.unreliable, m.dst.whyUnreliable())
+	}
+	// The final pass's mount is made after the application's last write.
+	if !m.final && !opts.Clone {
+		m.unreliable = cmp.Or(m.unreliable, whyStale(m.src), whyUnreplayed(m.src))
 	}
 	switch {
 	case m.unreliable != "":

@@ -9,7 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// origin names the file system whose stamps a manifest holds. It stays the same when the volume is mounted anew.
+// origin names the file system whose stamps a manifest holds, and the boot of the node that has seen them. It stays the same
+// when the volume is mounted anew.
+//
+// The boot counts because a crash can undo a ctime and keep the write: fdatasync does not flush timestamps. A volume that has
+// come to another node may have left a crashed one.
 type origin uint64
 
 // noOrigin is that of stamps which prove nothing.
@@ -26,7 +30,7 @@ func (v *volume) origin() origin {
 	}
 	// Without a time of birth, the rest has to do.
 	st, _ := birthStat(v.fd, top)
-	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec)) | 1)
+	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec, readNodeClock().boot)) | 1)
 }
 
 // xfsUUID asks XFS itself, because its statfs names only the device. It returns zeros if it cannot.

@@ -102,9 +102,9 @@ func (m *mover) openProofs() (found manifest, err error) {
 		doubt = fmt.Sprintf("the target is on %s, and no warm pass has left a record that still holds", m.dst.fsName())
 	case !found.exists(), found.released, found.origin == m.origin:
 	case found.origin == noOrigin:
-		doubt = "the warm pass has read a snapshot whose timestamps prove nothing"
+		doubt = "the warm pass has read a snapshot or a mount whose timestamps prove nothing"
 	default:
-		doubt = "the source is not the file system that the earlier passes have seen"
+		doubt = "the earlier passes ran on another node, before this node restarted, or on another file system"
 	}
 	// Stamps that cannot be trusted are still good enough to guide a warm pass.
 	if m.final {

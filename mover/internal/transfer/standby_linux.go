@@ -40,12 +40,9 @@ func standBy(ctx context.Context, opts Options, out io.Writer) error {
 	opts.Pass, opts.seal = protocol.Warm, &seal{}
 	defer opts.seal.release()
 	report, err := runPass(ctx, opts, s.meter, s)
-	// A mount that was made while others wrote may show stale data, unless the file system is local.
-	if err == nil {
-		s.with(func() { s.roundTime = report.RoundTime })
-		report.NoStandby = whyStale(opts.Source)
-	}
-	if err != nil || report.FullCompare != "" || report.NoStandby != "" || !s.awaitRequest(ctx) {
+	s.with(func() { s.roundTime = report.RoundTime })
+	// A mount that was made while others wrote may show stale data, unless its stamps are reliable.
+	if err != nil || report.FullCompare != "" || !s.awaitRequest(ctx) {
 		return cmp.Or(err, publish(report, opts.ReportFile, s))
 	}
 	opts.Pass = protocol.Final

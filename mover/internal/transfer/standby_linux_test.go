@@ -10,7 +10,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	"golang.org/x/sys/unix"
 
 	"github.com/helm-remediator/helm-remediator/e2e/netfs"
 	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
@@ -119,19 +118,6 @@ func TestNoMoverStandsByOnANetworkSource(t *testing.T) {
 	f := newFixture(t)
 	f.serve(f.src, netfs.Traits{})
 	f.Expect(f.standBy(time.Hour).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("FullCompare", ContainSubstring("FUSE"))))
-}
-
-func TestOnlyASharedFileSystemIsStoodByOn(t *testing.T) {
-	t.Parallel()
-	if !inOwnMounts(t) {
-		return
-	}
-	f := newFixture(t)
-	f.mount("tmpfs", f.src, "tmpfs", 0, "size=1m")
-	f.must(unix.Mount("", f.src, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
-	f.Expect(whyStale(f.src)).To(BeEmpty())
-	f.must(unix.Mount("", f.src, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
-	f.Expect(f.standBy(time.Hour).end()).To(HaveField("NoStandby", ContainSubstring("a mount of its own")))
 }
 
 func (s *standing) meteredFinal() (report protocol.Report, unproven int64) {

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	protocol "github.com/helm-remediator/helm-remediator/internal/mover"
 )
 
 // inode is one side of a comparison. Only files and directories are opened; for the others fd is -1.
@@ -116,9 +119,11 @@ func (m *mover) verify(ctx context.Context, j job, c checks) (verified, error) {
 // changed reports whether the source differs from what the scan saw. The stamp alone does not tell, because the scan may have
 // seen half a change: a write sets the ctime first, and then lets the file grow.
 func (m *mover) changed(j job) bool {
+	// Some network file systems count links differently from one stat to the next.
+	countsLinks := m.unreliable == "" && !m.mayLose(protocol.LoseHardLinks)
 	return slices.ContainsFunc(j, func(e entry) bool {
 		now, err := m.src.lstat(e.Path)
-		return err != nil || now.stamp() != e.Src.stamp() || compareMeta(e.Src, now) != nil
+		return err != nil || now.stamp() != e.Src.stamp() || compareMeta(e.Src, now) != nil || countsLinks && now.Nlink != e.Src.Nlink
 	})
 }
 
@@ -204,9 +209,9 @@ func compareMeta(src, dst meta) error {
 func formatTime(t unix.Timespec) string { return time.Unix(t.Unix()).UTC().Format(time.RFC3339Nano) }
 
 func compareSymlinks(src, dst inode) error {
-	want, err := os.Readlink(src.volume.abs(src.path))
+	want, err := src.readLink()
 	if err != nil {
-		return src.failed(cause(err))
+		return err
 	}
 	got, err := os.Readlink(dst.volume.abs(dst.path))
 	if err != nil {
@@ -216,4 +221,23 @@ func compareSymlinks(src, dst inode) error {
 		return fmt.Errorf("the copy points to %s, not %s", quote(got), quote(want))
 	}
 	return nil
+}
+
+// readLink returns a symlink's target. Its name could lead to another inode for a moment, while a parent is renamed.
+func (in inode) readLink() (string, error) {
+	fd, err := openAt(in.volume.fd, in.path, unix.O_PATH)
+	if err != nil {
+		return "", in.failed(err)
+	}
+	defer closeFD(fd)
+	if now, err := fstat(fd); err != nil || now.stamp() != in.stamp() {
+		return "", cmp.Or(in.failed(err), errChanged)
+	}
+	var target [unix.PathMax]byte
+	n := 0
+	err = uninterrupted(func() (err error) {
+		n, err = unix.Readlinkat(fd, "", target[:])
+		return err
+	})
+	return string(target[:max(n, 0)]), in.failed(err)
 }

@@ -172,7 +172,7 @@ func TestProofsHoldOnlyForTheFileSystemThatWasFlushed(t *testing.T) {
 			f.exec(newUUID[0], append(newUUID[1:], disk.file)...)
 			disk.attach(f.src, "rw")
 			report, unproven := f.meteredFinal()
-			f.Expect(report.FullCompare).To(ContainSubstring("not the file system"))
+			f.Expect(report.FullCompare).To(ContainSubstring("another file system"))
 			f.Expect(unproven).To(Equal(report.Bytes))
 		})
 	}

@@ -2,14 +2,12 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"sync"
 	"testing"
 	"time"
-	"unsafe"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
@@ -160,63 +158,6 @@ func TestWarmPassOutlivesAScanThatSawHalfAChange(t *testing.T) {
 			f.Expect(r.process(t.Context(), []job{{{Path: "file", Src: seen}}})).To(MatchError(HavePrefix(`cannot copy "file"`)))
 		})
 	}
-}
-
-func TestCopyOfHalfAChangeIsNotVerified(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	f.twin(f.src, 1, 10)
-	f.twin(f.dst, 1, 10)
-	old := f.scan("file")[0].Src.Mode
-	f.must(os.Chmod(f.src+"/file", 0o600))
-	j := f.scan("file")
-	j[0].Src.Mode = old
-	f.Expect(f.mover().verify(t.Context(), j, checks{forProof: true})).Error().To(MatchError(errChanged))
-}
-
-// heldPage returns a page that the kernel cannot read before release is called.
-func (f *fixture) heldPage() (page []byte, release func()) {
-	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC, 0, 0)
-	if errno != 0 {
-		f.t.Skip("needs userfaultfd: ", errno)
-	}
-	faults := os.NewFile(fd, "userfaultfd")
-	release = func() { _ = faults.Close() }
-	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	f.must(err)
-	f.t.Cleanup(release)
-	// These are from linux/userfaultfd.h.
-	const api, register, version, missing = 0xc018aa3f, 0xc020aa00, 0xaa, 1
-	ioctl := func(request uintptr, fields ...uint64) {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(unsafe.Pointer(&fields[0])))
-		f.Expect(errno).To(BeZero())
-	}
-	ioctl(api, version, 0, 0)
-	ioctl(register, uint64(uintptr(unsafe.Pointer(&page[0]))), uint64(len(page)), missing, 0)
-	return page, release
-}
-
-// A proof would hide the file's new end from a last pass that goes by stamps alone.
-func TestFileIsNotVerifiedAcrossAnAppendThatHangs(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	f.needStamps()
-	f.twin(f.src, 1, 10)
-	f.twin(f.dst, 1, 10)
-	file, err := os.OpenFile(f.src+"/file", os.O_WRONLY|os.O_APPEND, 0)
-	f.must(err)
-	page, release := f.heldPage()
-	before, written := f.scan("file")[0].Src, make(chan error, 1)
-	go func() {
-		_, err := file.Write(page)
-		written <- errors.Join(err, file.Close())
-	}()
-	f.Eventually(func() unix.Timespec { return f.scan("file")[0].Src.Mtime }, time.Minute).ShouldNot(Equal(before.Mtime))
-	j := f.scan("file")
-	f.must(setMtime(f.dst+"/file", j.src().Mtime.Sec, j.src().Mtime.Nsec))
-	time.AfterFunc(200*time.Millisecond, release)
-	f.Expect(f.mover().verify(t.Context(), j, checks{forProof: true})).Error().To(MatchError(errChanged))
-	f.must(<-written)
 }
 
 func TestWarmPassOutlivesANeighbourThatBecomesAHardLinkOfAFile(t *testing.T) {

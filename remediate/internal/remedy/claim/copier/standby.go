@@ -109,7 +109,7 @@ func (s Standby) Await(ctx context.Context, env *step.Env) (step.Result, error) 
 			return step.Result{}, err
 		}
 		report, _ := mover.ReadReport(state.Terminated.Message, mover.Warm, env.Status.PlanID)
-		return s.giveUp(ctx, env, "%s", cmp.Or(report.FullCompare, report.NoStandby, "it has caught up and ended"))
+		return s.giveUp(ctx, env, "%s", cmp.Or(report.FullCompare, "it has caught up and ended"))
 	case isUnschedulable(pod):
 		return s.giveUp(ctx, env, "its node has no room for it")
 	case state.Running == nil:
