@@ -30,6 +30,8 @@ type Flags struct {
 	// Flush pass before that snapshot. Without one, the clone's timestamps prove nothing.
 	Clone   bool
 	Witness string
+	// Epoch grows when the source may have crashed on another node. Timestamps from another epoch prove nothing.
+	Epoch int
 	// Reclaim is set if an earlier mover of this migration has found the target to be its own. A last pass may have taken
 	// the mark off since.
 	Reclaim bool
@@ -49,6 +51,9 @@ func (f Flags) Args() []string {
 	}
 	if f.Clone {
 		args = append(args, "--clone", "--witness="+f.Witness)
+	}
+	if f.Epoch != 0 {
+		args = append(args, fmt.Sprint("--epoch=", f.Epoch))
 	}
 	if f.Reclaim {
 		args = append(args, "--reclaim")
@@ -70,6 +75,7 @@ func ParseFlags(args []string, usage io.Writer) (Flags, error) {
 	set.BoolVar(&f.Block, "block", false, "the source and the target are raw block devices")
 	set.BoolVar(&f.Clone, "clone", false, "the source is a volume made of a snapshot of the real source")
 	set.StringVar(&f.Witness, "witness", "", "what the flush pass before that snapshot has reported")
+	set.IntVar(&f.Epoch, "epoch", 0, "a number that differs from the earlier passes' if the source may have crashed since")
 	set.BoolVar(&f.Reclaim, "reclaim", false, "the target holds this migration's copy, even if it has no mark")
 	set.Func("accept-loss", "what files may lose where the target cannot keep it, separated by commas", func(list string) error {
 		for word := range strings.SplitSeq(list, ",") {

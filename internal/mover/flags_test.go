@@ -12,7 +12,7 @@ import (
 func TestTheMoverReadsWhatTheControllerPasses(t *testing.T) {
 	for _, sent := range []Flags{
 		{Pass: Warm, ID: "abc", StallTimeout: time.Minute},
-		{Pass: Final, ID: "abc", StallTimeout: time.Second, Block: true, Accept: Losses()},
+		{Pass: Final, ID: "abc", StallTimeout: time.Second, Block: true, Epoch: 2, Accept: Losses()},
 	} {
 		want := sent
 		want.Source, want.Target, want.ReportFile = "/source", "/target", "/dev/termination-log"

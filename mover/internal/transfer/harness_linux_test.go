@@ -62,8 +62,9 @@ type fixture struct {
 	// served maps the source or the target to the stand-in through which the mover sees it.
 	served map[string]*standIn
 	accept []protocol.Loss
-	// reclaim is passed to every pass.
+	// reclaim and epoch are passed to every pass.
 	reclaim bool
+	epoch   int
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -143,7 +144,7 @@ func (f *fixture) asWorkload() *fixture {
 }
 
 func (f *fixture) options(pass protocol.Pass) Options {
-	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, Reclaim: f.reclaim, StallTimeout: time.Minute}, minAge: testMinAge}
+	return Options{Flags: protocol.Flags{Pass: pass, ID: "one", Source: f.seen(f.src), Target: f.seen(f.dst), Accept: f.accept, Reclaim: f.reclaim, Epoch: f.epoch, StallTimeout: time.Minute}, minAge: testMinAge}
 }
 
 // command is a pass in a process of its own.

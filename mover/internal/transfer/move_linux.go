@@ -137,7 +137,7 @@ func (m *mover) judgeStamps(opts Options) {
 	switch {
 	case m.unreliable != "":
 	case !opts.Clone:
-		m.origin = m.src.origin()
+		m.origin = m.src.origin(opts.Epoch)
 	default:
 		var w witness
 		if w, m.unreliable = checkWitness(opts.Witness, m.src); m.unreliable == "" {

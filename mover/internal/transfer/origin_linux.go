@@ -13,14 +13,14 @@ import (
 // when the volume is mounted anew.
 //
 // The boot counts because a crash can undo a ctime and keep the write: fdatasync does not flush timestamps. A volume that has
-// come to another node may have left a crashed one.
+// come to another node may have left a crashed one. The epoch stands for the crashes that only the controller can see.
 type origin uint64
 
 // noOrigin is that of stamps which prove nothing.
 const noOrigin origin = 0
 
 // origin tells file systems apart by their UUID and the birth of the top directory. Device numbers would not last.
-func (v *volume) origin() origin {
+func (v *volume) origin(epoch int) origin {
 	var uuid any
 	switch v.fsType() {
 	case unix.EXT4_SUPER_MAGIC:
@@ -30,7 +30,7 @@ func (v *volume) origin() origin {
 	}
 	// Without a time of birth, the rest has to do.
 	st, _ := birthStat(v.fd, top)
-	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec, readNodeClock().boot)) | 1)
+	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec, readNodeClock().boot, epoch)) | 1)
 }
 
 // xfsUUID asks XFS itself, because its statfs names only the device. It returns zeros if it cannot.

@@ -119,7 +119,28 @@ func TestProofsDoNotOutliveTheNodesBoot(t *testing.T) {
 			f.mount(nextBoot, "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, "")
 			report, _ := f.meteredFinal()
 			f.Expect(os.ReadFile(f.dst + deepFile)).To(HavePrefix("acknowledged"))
-			f.Expect(report.FullCompare).To(ContainSubstring("before this node restarted"))
+			f.Expect(report.FullCompare).To(ContainSubstring("may have crashed"))
+		})
+	}
+}
+
+func TestProofsHoldOnlyInTheEpochOfTheirFlush(t *testing.T) {
+	t.Parallel()
+	if !inOwnMounts(t) {
+		return
+	}
+	for name, flushesAgain := range map[string]bool{"no new snapshot": false, "a new snapshot": true} {
+		t.Run(name, func(t *testing.T) {
+			f, disk := onImage(t, "ext4")
+			witness := f.witness()
+			f.epoch++
+			f.warmFrom(disk.snapshot().mountClone("ro"), witness)
+			if flushesAgain {
+				witness = f.witness()
+				f.warmFrom(disk.snapshot().mountClone("ro"), witness)
+			}
+			report, unproven := f.meteredFinal()
+			f.Expect(unproven == report.Bytes).To(Equal(!flushesAgain))
 		})
 	}
 }

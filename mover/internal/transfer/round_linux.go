@@ -104,7 +104,7 @@ func (m *mover) openProofs() (found manifest, err error) {
 	case found.origin == noOrigin:
 		doubt = "the warm pass has read a snapshot or a mount whose timestamps prove nothing"
 	default:
-		doubt = "the earlier passes ran on another node, before this node restarted, or on another file system"
+		doubt = "the source may have crashed since the earlier passes, or is on another node or another file system"
 	}
 	// Stamps that cannot be trusted are still good enough to guide a warm pass.
 	if m.final {

@@ -50,7 +50,7 @@ func flushSource(opts Options) (report protocol.Report, err error) {
 	if report.FullCompare = cmp.Or(src.whyUnreliable(), whyUnreplayed(src)); report.FullCompare != "" {
 		return report, src.syncfs()
 	}
-	w := witness{clock: readNodeClock(), flushed: fileClock(), origin: src.origin(), sample: src.sample()}
+	w := witness{clock: readNodeClock(), flushed: fileClock(), origin: src.origin(opts.Epoch), sample: src.sample()}
 	if err := src.syncfs(); err != nil {
 		return report, err
 	}

@@ -182,7 +182,7 @@ func (f *fixture) origin() origin {
 	v, err := openVolume("source", f.src)
 	f.must(err)
 	defer v.close()
-	return v.origin()
+	return v.origin(0)
 }
 
 func TestOnlyASourceWithReliableStampsGetsAWitness(t *testing.T) {

@@ -21,7 +21,8 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all, m := copying{}.layout(c, setup), c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
-	all.beforeSnapshot = inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot))
+	all.beforeSnapshot = movers.Watching(inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot)))
+	all.beforeStop = movers.Watching(all.beforeStop)
 	all.steps[takeSnapshot] = []step.Step{
 		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
 	}
@@ -45,14 +46,14 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 			c.step(step.Routine, "await-cut", "Wait until the snapshot of %s is cut", v1alpha1.ReasonPostponed, movers.OrCold(m.AwaitCut), nil),
 		}
 	}
-	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.OrCold(m.AwaitUsable), nil)
+	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.Watching(movers.OrCold(m.AwaitUsable)), nil)
 	// Some drivers upload a snapshot, and show no progress meanwhile.
 	usable.Limit = step.JobLimit
 	all.steps[launchClone] = append(all.steps[launchClone],
 		usable,
 		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(reader.CreateClone), m.RemoveClone),
 		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.IfSnapshotting(reader.Start), reader.Remove))
-	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
+	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, movers.Watching(reader.FinishClone), nil)}
 	all.steps[removeClone] = []step.Step{
 		c.step(step.Hidden, "remove-reader", "Remove the mover of the snapshot of %s", v1alpha1.ReasonCleanedUp, reader.Remove, nil),
 		c.step(step.Hidden, "remove-clone", "Remove the volume of the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveClone, nil),

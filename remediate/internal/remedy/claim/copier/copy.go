@@ -53,7 +53,10 @@ type moverState struct {
 	// Clones counts the snapshots that have been copied since a last pass was tried.
 	Clones int       `json:"clones,omitempty"`
 	Flush  flushNote `json:"flush,omitzero"`
-	Labels labelNote `json:"labels,omitzero"`
+	// Watched is the application's pod since our last stop, and Epoch counts the breaks in which a node may have crashed.
+	Watched watchedPod `json:"watched,omitzero"`
+	Epoch   int        `json:"epoch,omitempty"`
+	Labels  labelNote  `json:"labels,omitzero"`
 	// NoRoot is set once the Job controller has been refused a mover that runs as root.
 	NoRoot bool `json:"noRoot,omitempty"`
 }
@@ -92,6 +95,10 @@ func (c Copy) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.P
 func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err := c.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
+	}
+	if c.Pass == mover.Flush || c.isInStop() {
+		// The application's pod has ended because we have stopped it.
+		c.state.Watched = watchedPod{}
 	}
 	job, _, err := c.find(ctx, env)
 	if err != nil {
@@ -138,7 +145,7 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 		return nil, err
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
-	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Reclaim: c.Note.Copied && c.Note.Unmarked}
+	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Epoch: c.state.Epoch, Reclaim: c.Note.Copied && c.Note.Unmarked}
 	// This mover stands in for the last one, and so does not insist on its node either.
 	t.Prefer = c.state.CatchUp == checking
 	if c.readsClone() {

@@ -52,8 +52,9 @@ type task struct {
 	Prefer bool
 	// Clone names a claim of ours that a warm pass reads in the place of the live claim.
 	Clone string
-	// Witness and Reclaim are passed on in mover.Flags.
+	// These are passed on in mover.Flags.
 	Witness string
+	Epoch   int
 	Reclaim bool
 }
 
@@ -62,7 +63,7 @@ func (p Placement) job(c *volume.Claim, options moverpod.Settings, t task) *batc
 	planID, pass, node := t.PlanID, t.Pass, t.Node
 	flags := mover.Flags{
 		Pass: pass, ID: planID, StallTimeout: options.StallTimeout, Block: p.Block, Accept: p.Accept,
-		Clone: t.Clone != "", Witness: t.Witness, Reclaim: t.Reclaim,
+		Clone: t.Clone != "", Witness: t.Witness, Epoch: t.Epoch, Reclaim: t.Reclaim,
 	}
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,

@@ -75,7 +75,7 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 	}
 	c.Note.Bytes, c.Note.Copied = report.Bytes, true
 	if c.Pass == mover.Warm {
-		if c.state.Forecast = report.RoundTime; report.FullCompare != "" {
+		if c.state.Forecast = report.RoundTime; report.FullCompare != "" || c.state.Flush.Epoch != c.state.Epoch {
 			c.state.Forecast = max(report.RoundTime, TimeToRead(report.Bytes))
 		}
 	}
