@@ -9,9 +9,9 @@ import (
 )
 
 // whyStale says why a mount may not show what the application writes, or returns "". If the whole file system is
-// read-only, and not just this mount, then it is not the one that the application writes to.
+// read-only, and not just this mount, then no application writes to it, but one may write to a second mount of its disk.
 func whyStale(v *volume) string {
-	return ifMountedWith(v.dir, "the driver has given the mover a mount of its own, which may not show the application's writes", "ro")
+	return ifMountedWith(v.dir, "the driver has mounted the whole file system read-only, so it may not show the application's writes", "ro")
 }
 
 // whyUnreplayed says why a mount may show only a part of what was flushed to its journal, or returns "".

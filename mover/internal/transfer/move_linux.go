@@ -137,11 +137,12 @@ func (m *mover) judgeStamps(opts Options) {
 	switch {
 	case m.unreliable != "":
 	case !opts.Clone:
-		m.origin = m.src.origin(opts.Epoch)
+		m.origin = m.src.origin(opts.Epoch).during(readNodeClock())
 	default:
 		var w witness
 		if w, m.unreliable = checkWitness(opts.Witness, m.src); m.unreliable == "" {
-			m.origin, m.flushed = w.origin, w.flushed
+			// The last pass runs on this node, which need not be that of the flush.
+			m.origin, m.flushed = w.origin.during(readNodeClock()), w.flushed
 		}
 	}
 }
@@ -172,7 +173,9 @@ func (m *mover) warm(ctx context.Context) error {
 			m.report.RoundTime = time.Since(r.began)
 		}
 		cost := r.copiedBytes.Load() + r.copiedFiles.Load()*fileCost
-		if cost == 0 || last >= 0 && cost > last/4*3 {
+		// A round that has had to read everything says nothing about the next one's time.
+		reproved := last < 0 && r.manifest.exists() && r.manifest.doubted && m.unreliable == ""
+		if cost == 0 && !reproved || last >= 0 && cost > last/4*3 {
 			return nil
 		}
 		last = cost

@@ -30,7 +30,12 @@ func (v *volume) origin(epoch int) origin {
 	}
 	// Without a time of birth, the rest has to do.
 	st, _ := birthStat(v.fd, top)
-	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec, readNodeClock().boot, epoch)) | 1)
+	return origin(fingerprint(fmt.Appendln(nil, v.fsType(), uuid, v.top.Ino, st.Btime.Sec, st.Btime.Nsec, epoch)) | 1)
+}
+
+// during ties an origin to one boot of a node.
+func (o origin) during(node nodeClock) origin {
+	return origin(fingerprint(fmt.Appendln(nil, o, node.boot)) | 1)
 }
 
 // xfsUUID asks XFS itself, because its statfs names only the device. It returns zeros if it cannot.

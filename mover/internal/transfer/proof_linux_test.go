@@ -1,8 +1,10 @@
 package transfer
 
 import (
+	"bytes"
 	"errors"
 	"os"
+	"path"
 	"testing"
 	"time"
 	"unsafe"
@@ -97,6 +99,49 @@ func TestFileIsNotVerifiedAcrossAnAppendThatHangs(t *testing.T) {
 	}
 }
 
+// changeBoot makes all later passes seem to run on another node, or after a restart of this one.
+func (f *fixture) changeBoot() {
+	id := f.t.TempDir() + "/id"
+	f.write(id, []byte("another\n"))
+	f.mount(id, "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, "")
+}
+
+func TestFlushOnAnotherNodeGivesProofs(t *testing.T) {
+	t.Parallel()
+	if !inOwnMounts(t) {
+		return
+	}
+	f, disk := onImage(t, "ext4")
+	witness := f.witness()
+	f.changeBoot()
+	f.Expect(f.warmFrom(disk.snapshot().mountClone("ro"), witness).FullCompare).To(BeEmpty())
+	report, unproven := f.meteredFinal()
+	f.Expect(unproven).To(BeNumerically("<", report.Bytes))
+	f.Expect(report.FullCompare).To(BeEmpty())
+}
+
+// The last round's time is the forecast for the stop, so it must not be that of the round which reads everything.
+func TestWarmPassOnAnotherNodeEndsWithARoundOnItsOwnProofs(t *testing.T) {
+	t.Parallel()
+	if !inOwnMounts(t) {
+		return
+	}
+	f, _ := onImage(t, "ext4")
+	f.warmUntilProven()
+	f.changeBoot()
+	watch, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	f.must(err)
+	defer closeFD(watch)
+	// Each round ends by renaming its manifest into place.
+	_, err = unix.InotifyAddWatch(watch, f.dst+"/"+stateDir, unix.IN_MOVED_FROM|unix.IN_MOVED_TO)
+	f.must(err)
+	f.Expect(f.run(protocol.Warm).CopiedFiles).To(BeZero())
+	events := make([]byte, 4096)
+	n, err := unix.Read(watch, events)
+	f.must(err)
+	f.Expect(bytes.Count(events[:n], []byte(path.Base(manifestFile)+"\x00"))).To(Equal(2))
+}
+
 // fdatasync makes an overwrite durable, but not its timestamps. So a crash can put the proven ctime back on new contents.
 func TestProofsDoNotOutliveTheNodesBoot(t *testing.T) {
 	t.Parallel()
@@ -114,9 +159,7 @@ func TestProofsDoNotOutliveTheNodesBoot(t *testing.T) {
 			f.must(err, unix.Fdatasync(int(file.Fd())), file.Close())
 
 			f.src = disk.snapshot().mountClone("rw")
-			nextBoot := t.TempDir() + "/id"
-			f.write(nextBoot, []byte("another\n"))
-			f.mount(nextBoot, "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, "")
+			f.changeBoot()
 			report, _ := f.meteredFinal()
 			f.Expect(os.ReadFile(f.dst + deepFile)).To(HavePrefix("acknowledged"))
 			f.Expect(report.FullCompare).To(ContainSubstring("may have crashed"))
@@ -160,7 +203,7 @@ func TestMountOfItsOwnProvesNothing(t *testing.T) {
 	shared := f.src
 	f.src = own.mountClone("ro")
 	f.awaitMinAge()
-	f.Expect(f.standBy(time.Hour).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("FullCompare", ContainSubstring("a mount of its own"))))
+	f.Expect(f.standBy(time.Hour).end()).To(And(HaveField("Pass", protocol.Warm), HaveField("FullCompare", ContainSubstring("whole file system read-only"))))
 	f.run(protocol.Warm)
 	f.src = shared
 	report, _ := f.meteredFinal()

@@ -71,12 +71,14 @@ func flushDevice(path string) error {
 // checkWitness returns the witness of a clone, or says why the clone's stamps prove nothing.
 func checkWitness(text string, clone *volume) (w witness, doubt string) {
 	w, ok := parseWitness(text)
-	switch {
+	switch now := readNodeClock(); {
 	case text == "":
 		return w, "the snapshot is not known to be of a flushed volume"
 	case !ok:
 		return w, "the record of the flush before the snapshot is unreadable"
-	case w.clock.wasSetBack(readNodeClock()):
+	case now.boot != w.clock.boot && now.booted > w.flushed:
+		return w, "the node has restarted since the flush before the snapshot"
+	case w.clock.wasSetBack(now):
 		return w, "the node's clock was set back after the flush before the snapshot"
 	}
 	if doubt = whyUnreplayed(clone); doubt == "" && clone.sample() != w.sample {

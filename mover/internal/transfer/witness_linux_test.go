@@ -134,6 +134,10 @@ func TestADoubtfulCloneProvesNothing(t *testing.T) {
 			w.clock.booted += int64(defaultMinAge)
 			return disk.snapshot().mountClone("ro"), w.String()
 		},
+		"has restarted": func(disk *image, w witness) (string, string) {
+			w.clock.boot, w.flushed = w.clock.boot+1, w.clock.booted-int64(time.Minute)
+			return disk.snapshot().mountClone("ro"), w.String()
+		},
 		"without replaying": func(disk *image, w witness) (string, string) {
 			return disk.snapshot().mountClone("ro,noload"), w.String()
 		},
@@ -182,7 +186,7 @@ func (f *fixture) origin() origin {
 	v, err := openVolume("source", f.src)
 	f.must(err)
 	defer v.close()
-	return v.origin(0)
+	return v.origin(0).during(readNodeClock())
 }
 
 func TestOnlyASourceWithReliableStampsGetsAWitness(t *testing.T) {

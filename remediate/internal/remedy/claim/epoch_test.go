@@ -63,14 +63,40 @@ func TestBreakOnAnotherNodeVoidsASnapshotsProofs(t *testing.T) {
 func TestStopThatGoesBackIsNoBreak(t *testing.T) {
 	m := restartedOn(t, "node2")
 	m.Limit = "1m"
-	m.DoUpTo("start-final")
-	exit := m.NS.Pause(apitest.Exit, apitest.Movers)
-	m.runTo("the mover is running")
+	m.DoUpTo("check-users")
+	shutDown := m.NS.Pause(apitest.Shutdown, apitest.Labelled("app", "web"))
+	m.DoUpTo("await-stopped")
+	m.lookAfter(0)
 	m.lookAfter(time.Minute)
-	m.expectResting(10 * time.Second)
-	exit()
+	shutDown()
 	m.Limit = "1h"
 	m.Finish()
 	m.Expect(m.Status.Run.Retreats).To(BeEquivalentTo(1))
 	m.Expect(m.Events).NotTo(ContainElement(HaveField("Message", ContainSubstring("interrupted"))))
+}
+
+func TestCrashDuringTheShutdownVoidsASnapshotsProofs(t *testing.T) {
+	t.Parallel()
+	web := apitest.Labelled("app", "web")
+	for name, crash := range map[string]func(migration){
+		"the node stays away": func(m migration) { m.Clock.SetTime(m.NS.Pods(web)[0].DeletionTimestamp.Add(time.Minute)) },
+		"the node comes back": func(m migration) {
+			m.setStatus(m.NS.Pods(web)[0], func(status *corev1.PodStatus) {
+				status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 255, Reason: "Unknown"}}
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := restartedOn(t, "node2")
+			m.DoUpTo("check-users")
+			shutDown := m.NS.Pause(apitest.Shutdown, web)
+			m.DoUpTo("await-stopped")
+			m.NS.Eventually("the pod's deletion", func(g Gomega) { g.Expect(m.NS.Pods(web)).To(ConsistOf(HaveField("DeletionTimestamp", Not(BeNil())))) })
+			crash(m)
+			m.Expect(m.Try("await-stopped")).To(HaveField("Done", false))
+			shutDown()
+			m.DoUpTo("copy-final")
+			m.Expect(m.moverArgs("final")).To(ContainElement("--epoch=1"))
+		})
+	}
 }

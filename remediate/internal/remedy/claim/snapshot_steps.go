@@ -22,7 +22,7 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	movers := copier.New(m, c.Mover, setup)
 	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
 	all.beforeSnapshot = movers.Watching(inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot)))
-	all.beforeStop = movers.Watching(all.beforeStop)
+	all.beforeStop, all.whileStopping, all.whilePausing = movers.Watching(all.beforeStop), movers.WatchStop, movers.WatchStop
 	all.steps[takeSnapshot] = []step.Step{
 		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
 	}
@@ -104,7 +104,8 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, s.whileSnapshotting(first.AwaitSafeToStop))...)
 	down := len(first.steps)
 	first.consumers(byUs, pause)
-	first.check("await-paused", "Wait until no pod writes to ", s.whileSnapshotting(inTurn(first.AwaitStopped, first.AwaitKilled)))
+	first.check("await-paused", "Wait until no pod writes to ",
+		s.whileSnapshotting(inTurn(append(s.checks(func(c layout) step.Func { return c.whilePausing }), first.AwaitStopped, first.AwaitKilled)...)))
 	bound(first.steps[down:], first.usersDeadline, first.goBack)
 	// A wait can be left out, but a write cannot.
 	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {

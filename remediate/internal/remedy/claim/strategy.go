@@ -123,7 +123,7 @@ func (c *planned) summarised(format string, s step.Step) step.Step {
 type layout struct {
 	steps map[phase][]step.Step
 	// These are the claim's parts in the checks that its group makes.
-	beforeSnapshot, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+	beforeSnapshot, whilePausing, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
 	// forecast may be nil.
 	forecast func() copier.Forecast
 	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.

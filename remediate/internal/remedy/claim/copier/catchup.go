@@ -47,6 +47,9 @@ func (c Copy) CatchUp(ctx context.Context, env *step.Env) (step.Result, error) {
 			next = caughtUp
 		case err == nil && c.isStranded(ctx, env):
 			next = stranded
+			if c.Pass == mover.Warm {
+				c.beginEpoch(ctx, env, "has moved to a node on which no mover can run")
+			}
 		default:
 			return result, err
 		}

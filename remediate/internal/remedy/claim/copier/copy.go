@@ -53,7 +53,7 @@ type moverState struct {
 	// Clones counts the snapshots that have been copied since a last pass was tried.
 	Clones int       `json:"clones,omitempty"`
 	Flush  flushNote `json:"flush,omitzero"`
-	// Watched is the application's pod since our last stop, and Epoch counts the breaks in which a node may have crashed.
+	// Watched is the application's pod, and Epoch counts the breaks in which a node may have crashed.
 	Watched watchedPod `json:"watched,omitzero"`
 	Epoch   int        `json:"epoch,omitempty"`
 	Labels  labelNote  `json:"labels,omitzero"`
@@ -95,10 +95,6 @@ func (c Copy) find(ctx context.Context, env *step.Env) (*batchv1.Job, []corev1.P
 func (c Copy) Start(ctx context.Context, env *step.Env) (step.Result, error) {
 	if err := c.CheckOwnership(ctx, env); err != nil {
 		return step.Result{}, err
-	}
-	if c.Pass == mover.Flush || c.isInStop() {
-		// The application's pod has ended because we have stopped it.
-		c.state.Watched = watchedPod{}
 	}
 	job, _, err := c.find(ctx, env)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,13 +16,15 @@ import (
 )
 
 // A node's crash can undo a file's ctime and keep the write. A mover notices that its own node has restarted. But the movers of a
-// snapshot stay on the node of its flush, and the application may start on another. There, only its pod shows that nothing has crashed.
+// snapshot stay on the first mover's node, and the application may start on another. There, only its pod shows that nothing has crashed.
 
 // watchedPod is a pod of the application, as it was seen running.
 type watchedPod struct {
 	UID      types.UID `json:"uid,omitempty"`
 	Node     string    `json:"node,omitempty"`
 	Restarts int32     `json:"restarts,omitempty"`
+	// Stopped is set once we have stopped the application ourselves.
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 func watched(pod corev1.Pod) watchedPod {
@@ -42,9 +45,12 @@ func (c Copy) Watching(do step.Func) step.Func {
 	}
 }
 
-// watch begins a new epoch after a break on another node. The movers then trust no timestamp from before.
+// watches reports whether there are proofs that a crash on another node could spoil.
+func (c Copy) watches() bool { return c.Snapshot.InStop && !c.state.Cold }
+
+// watch looks for a break in the application's run, other than by our own stop.
 func (c Copy) watch(ctx context.Context, env *step.Env) error {
-	if !c.Snapshot.InStop {
+	if !c.watches() {
 		return nil
 	}
 	pods, err := pvc.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
@@ -58,18 +64,59 @@ func (c Copy) watch(ctx context.Context, env *step.Env) error {
 			running = append(running, watched(pod))
 		}
 	}
-	before := c.state.Watched
-	if slices.Contains(running, before) {
+	if slices.Contains(running, c.state.Watched) {
 		return nil
 	}
-	if before.UID != "" && before.Node != c.state.Node {
-		c.state.Epoch, c.state.Forecast = c.state.Epoch+1, max(c.state.Forecast, TimeToRead(c.Note.Bytes))
-		env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted, "The application has been interrupted on node %s during the copy of %s. "+
-			"A crash there could hide a write, so all the data is read again", before.Node, c.Name).For(fmt.Sprintf("epoch/%s/%d", c.ID(), c.state.Epoch)))
+	if !c.state.Watched.Stopped {
+		c.noteBreak(ctx, env)
 	}
 	c.state.Watched = watchedPod{}
 	if len(running) > 0 {
 		c.state.Watched = running[0]
 	}
 	return nil
+}
+
+// overdue is how long a pod may outlast its grace period on a node that works.
+const overdue = 15 * time.Second
+
+// WatchStop notes that we have stopped the application, and looks for signs that its node has crashed meanwhile.
+func (c Copy) WatchStop(ctx context.Context, env *step.Env) (step.Result, error) {
+	w := &c.state.Watched
+	if w.Stopped = true; !c.watches() || !c.isWatchedElsewhere() {
+		return step.Skip()
+	}
+	pods, err := pvc.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
+	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		return pod.UID == w.UID && (watched(pod).Restarts != w.Restarts || hasLostAContainer(pod) ||
+			pod.DeletionTimestamp != nil && env.Since(pod.DeletionTimestamp.Time) > overdue)
+	}) {
+		c.noteBreak(ctx, env)
+		*w = watchedPod{}
+	}
+	return step.SkipUnless(err)
+}
+
+// hasLostAContainer recognises what a kubelet reports of a container that has ended with its node.
+func hasLostAContainer(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated != nil && c.State.Terminated.Reason == "Unknown"
+	})
+}
+
+func (c Copy) isWatchedElsewhere() bool {
+	return c.state.Watched.UID != "" && c.state.Watched.Node != c.state.Node
+}
+
+func (c Copy) noteBreak(ctx context.Context, env *step.Env) {
+	if c.isWatchedElsewhere() {
+		c.beginEpoch(ctx, env, "has been interrupted on node "+c.state.Watched.Node)
+	}
+}
+
+// beginEpoch has the movers trust no timestamp from before.
+func (c Copy) beginEpoch(ctx context.Context, env *step.Env, why string) {
+	c.state.Epoch, c.state.Forecast = c.state.Epoch+1, max(c.state.Forecast, TimeToRead(c.Note.Bytes))
+	env.Emit(ctx, event.Warning(v1alpha1.ReasonCopyStarted, "The application %s during the copy of %s. "+
+		"A crash there could hide a write, so all the data is read again", why, c.Name).For(fmt.Sprintf("epoch/%s/%d", c.ID(), c.state.Epoch)))
 }
