@@ -289,7 +289,7 @@ func TestNextTryGoesOnIfNoMoverCanFollowTheApplication(t *testing.T) {
 	m.lookAfter(time.Minute)
 	m.Expect(m.replicas()).To(Equal(1), "no stop is made before a mover has reached the new volume")
 	start()
-	m.DoUpTo("copy-final")
+	m.Until(func(*step.Pause) bool { return m.Record("start-final").State == v1alpha1.StepDone })
 	m.Expect(m.moverArgs("final")).To(ContainElement("--epoch=1"), "no mover would have seen the other node crash")
 	m.Finish()
 	m.Expect(m.Record("catch-up").Message).To(ContainSubstring("Left the changes to data to the last pass"))
