@@ -1,14 +1,21 @@
 package claim_test
 
 import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/helm-remediator/helm-remediator/e2e/apitest"
+	"github.com/helm-remediator/helm-remediator/internal/event"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 )
 
 // restartedOn is a snapshot copy whose application has come back from the first stop on a node, and has been seen there.
@@ -60,19 +67,61 @@ func TestBreakOnAnotherNodeVoidsASnapshotsProofs(t *testing.T) {
 	}
 }
 
-func TestStopThatGoesBackIsNoBreak(t *testing.T) {
-	m := restartedOn(t, "node2")
-	m.Limit = "1m"
+func TestStopThatGoesBackIsABreakOnlyIfThePodOutlastsItsGracePeriod(t *testing.T) {
+	t.Parallel()
+	web := apitest.Labelled("app", "web")
+	for name, outlasts := range map[string]bool{"in time": false, "too late": true} {
+		t.Run(name, func(t *testing.T) {
+			m := restartedOn(t, "node2")
+			m.Limit = "1m"
+			m.DoUpTo("check-users")
+			shutDown := m.NS.Pause(apitest.Shutdown, web)
+			m.DoUpTo("await-stopped")
+			m.awaitDeletion(web)
+			m.lookAfter(0)
+			m.lookAfter(time.Minute)
+			if outlasts {
+				// The API server's clock cannot be moved, so the pod's due time goes back instead.
+				for key, note := range m.Status.Run.Notes {
+					m.Status.Run.Notes[key] = regexp.MustCompile(`"due":"\d+`).ReplaceAllString(note, `"due":"2000`)
+				}
+			}
+			shutDown()
+			m.expectResting(10 * time.Second)
+			m.Limit = "1h"
+			m.Finish()
+			m.Expect(m.Status.Run.Retreats).To(BeEquivalentTo(1))
+			m.Expect(slices.ContainsFunc(m.Events, func(e event.Event) bool { return strings.Contains(e.Message, "interrupted") })).To(Equal(outlasts))
+		})
+	}
+}
+
+// The next pod comes long after the stopped one was due, because the last pass has taken its time.
+func TestStoppedPodIsNotDueOnceItHasGone(t *testing.T) {
+	m, web := restartedOn(t, "node2"), apitest.Labelled("app", "web")
 	m.DoUpTo("check-users")
-	shutDown := m.NS.Pause(apitest.Shutdown, apitest.Labelled("app", "web"))
+	shutDown := m.NS.Pause(apitest.Shutdown, web)
 	m.DoUpTo("await-stopped")
-	m.lookAfter(0)
-	m.lookAfter(time.Minute)
+	m.awaitDeletion(web)
+	m.Expect(m.Try("await-stopped")).To(HaveField("Done", false))
+	due := ContainElement(ContainSubstring(`"due"`))
+	m.Expect(m.Status.Run.Notes).To(due)
 	shutDown()
-	m.Limit = "1h"
-	m.Finish()
-	m.Expect(m.Status.Run.Retreats).To(BeEquivalentTo(1))
-	m.Expect(m.Events).NotTo(ContainElement(HaveField("Message", ContainSubstring("interrupted"))))
+	m.Do("await-stopped")
+	m.Expect(m.Status.Run.Notes).NotTo(due)
+}
+
+func (m migration) awaitDeletion(pods apitest.Filter) {
+	m.NS.Eventually("the pod's deletion", func(g Gomega) { g.Expect(m.NS.Pods(pods)).To(ConsistOf(HaveField("DeletionTimestamp", Not(BeNil())))) })
+}
+
+func TestCheckAfterALongWaitStaysOnTheNodeWithTheProofs(t *testing.T) {
+	m := restartedOn(t, "node2")
+	m.DoUpTo("catch-up")
+	m.Clock.Step(time.Hour)
+	m.Expect(m.Try("catch-up")).To(HaveField("Done", false))
+	affinity := apitest.Get[batchv1.Job](m.NS, "data-again-"+m.Status.PlanID).Spec.Template.Spec.Affinity
+	m.Expect(kube.JSON(affinity)).To(And(ContainSubstring(strconv.Quote(apitest.NodeName)), Not(ContainSubstring("node2"))))
 }
 
 func TestCrashDuringTheShutdownVoidsASnapshotsProofs(t *testing.T) {
@@ -91,7 +140,7 @@ func TestCrashDuringTheShutdownVoidsASnapshotsProofs(t *testing.T) {
 			m.DoUpTo("check-users")
 			shutDown := m.NS.Pause(apitest.Shutdown, web)
 			m.DoUpTo("await-stopped")
-			m.NS.Eventually("the pod's deletion", func(g Gomega) { g.Expect(m.NS.Pods(web)).To(ConsistOf(HaveField("DeletionTimestamp", Not(BeNil())))) })
+			m.awaitDeletion(web)
 			crash(m)
 			m.Expect(m.Try("await-stopped")).To(HaveField("Done", false))
 			shutDown()

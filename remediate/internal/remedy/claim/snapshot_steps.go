@@ -21,8 +21,8 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 	all, m := copying{}.layout(c, setup), c.Move(setup.Notes)
 	movers := copier.New(m, c.Mover, setup)
 	flusher, reader := movers.As("flush", mover.Flush), movers.As("clone", mover.Warm)
-	all.beforeSnapshot = movers.Watching(inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot)))
-	all.beforeStop, all.whileStopping, all.whilePausing = movers.Watching(all.beforeStop), movers.WatchStop, movers.WatchStop
+	all.beforeSnapshot = inTurn(movers.IfSnapshotting(inTurn(m.CheckSnapshot, flusher.PrepareFlush)), movers.OrCold(m.ProveSnapshot))
+	all.watch, all.watchStop = movers.Watch, movers.WatchStop
 	all.steps[takeSnapshot] = []step.Step{
 		c.step(step.Prominent, "take-snapshot", "Take a snapshot of %s", v1alpha1.ReasonSnapshotTaken, movers.OrCold(m.TakeSnapshot), nil),
 	}
@@ -46,14 +46,14 @@ func (snapshotting) layout(c *planned, setup remedy.Setup) layout {
 			c.step(step.Routine, "await-cut", "Wait until the snapshot of %s is cut", v1alpha1.ReasonPostponed, movers.OrCold(m.AwaitCut), nil),
 		}
 	}
-	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.Watching(movers.OrCold(m.AwaitUsable)), nil)
+	usable := c.step(step.Hidden, "await-snapshot", "Wait until the snapshot of %s is ready", "", movers.OrCold(m.AwaitUsable), nil)
 	// Some drivers upload a snapshot, and show no progress meanwhile.
 	usable.Limit = step.JobLimit
 	all.steps[launchClone] = append(all.steps[launchClone],
 		usable,
 		c.step(step.Hidden, "create-clone", "Make a volume of the snapshot of %s", v1alpha1.ReasonClaimCreated, movers.OrCold(reader.CreateClone), m.RemoveClone),
 		c.step(step.Routine, "start-clone", "Start copying the snapshot of %s", v1alpha1.ReasonCopyStarted, movers.IfSnapshotting(reader.Start), reader.Remove))
-	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, movers.Watching(reader.FinishClone), nil)}
+	all.steps[copyClone] = []step.Step{c.step(step.Prominent, "copy-clone", "Copy and verify the snapshot of %s", v1alpha1.ReasonCopied, reader.FinishClone, nil)}
 	all.steps[removeClone] = []step.Step{
 		c.step(step.Hidden, "remove-reader", "Remove the mover of the snapshot of %s", v1alpha1.ReasonCleanedUp, reader.Remove, nil),
 		c.step(step.Hidden, "remove-clone", "Remove the volume of the snapshot of %s", v1alpha1.ReasonCleanedUp, m.RemoveClone, nil),
@@ -71,11 +71,13 @@ func (s *stop) snapshots(checks []step.Func) {
 		return
 	}
 	s.steps = append(s.steps, s.stopForSnapshots(checks)...)
+	restarted := len(s.steps)
 	s.claims(launchClone, copyClone, removeClone)
 	s.add(step.Step{
 		ID: "await-recovered/" + s.ID, Title: "Wait until the consumers of " + s.String() + " are Ready again",
 		Report: step.Report{Visibility: step.Routine}, Limit: step.JobLimit, Do: s.first.AwaitRecovered,
 	})
+	s.watch(s.steps[restarted:])
 }
 
 // stopForSnapshots returns the steps of the first of two stops. It needs no fence: the flush's witness keeps later writes from being trusted.
@@ -103,9 +105,9 @@ func (s *stop) stopForSnapshots(checks []step.Func) []step.Step {
 	first.claims(recheck)
 	first.check("check-snapshot", "Check that a snapshot can be taken of ", append(checks, first.checkLimit, s.whileSnapshotting(first.AwaitSafeToStop))...)
 	down := len(first.steps)
+	s.watch(first.steps[down-1:])
 	first.consumers(byUs, pause)
-	first.check("await-paused", "Wait until no pod writes to ",
-		s.whileSnapshotting(inTurn(append(s.checks(func(c layout) step.Func { return c.whilePausing }), first.AwaitStopped, first.AwaitKilled)...)))
+	first.check("await-paused", "Wait until no pod writes to ", s.whileSnapshotting(inTurn(s.watchStop(first.AwaitStopped), first.AwaitKilled)))
 	bound(first.steps[down:], first.usersDeadline, first.goBack)
 	// A wait can be left out, but a write cannot.
 	for _, p := range []phase{launchFlush, flush, takeSnapshot, awaitCut} {

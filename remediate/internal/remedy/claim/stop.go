@@ -62,6 +62,7 @@ func (s *stop) cutOver() []step.Step {
 			ID: "await-rested/" + s.ID, Title: "Let the consumers of " + s.String() + " run between two tries",
 			Report: step.Report{Visibility: step.Hidden}, Limit: step.JobLimit, Do: s.awaitRested,
 		})
+		s.watch(s.steps[start:])
 		s.snapshots(checks)
 		// CronJobs have kept their schedule through the copy, which may take hours.
 		copied := len(s.steps)
@@ -74,8 +75,9 @@ func (s *stop) cutOver() []step.Step {
 	s.consumers(byHand, s.userStopStep)
 	s.check("check-users", "Check who uses ", append(s.checks(func(c layout) step.Func { return c.beforeStop }), s.checkLimit, s.checkForecast, s.AwaitSafeToStop)...)
 	down := len(s.steps)
+	s.watch(s.steps[down-1:])
 	s.consumers(byUs, s.stopStep)
-	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.AwaitStopped)...)
+	s.check("await-stopped", "Wait until no pod mounts ", append(s.checks(func(c layout) step.Func { return c.whileStopping }), s.watchStop(s.AwaitStopped))...)
 	bound(s.steps[down:], s.usersDeadline, s.goBack)
 	quiet := len(s.steps)
 	s.claims(fence)

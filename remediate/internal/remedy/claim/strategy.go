@@ -123,8 +123,9 @@ func (c *planned) summarised(format string, s step.Step) step.Step {
 type layout struct {
 	steps map[phase][]step.Step
 	// These are the claim's parts in the checks that its group makes.
-	beforeSnapshot, whilePausing, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
-	// forecast may be nil.
+	beforeSnapshot, beforeStop, whileStopping, watchStop, beforeCutOver, atEnd step.Func
+	// watch looks for a break in the application's run. It and forecast may be nil.
+	watch    func(context.Context, *step.Env) error
 	forecast func() copier.Forecast
 	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.
 	stopsForSnapshot func() bool

@@ -142,8 +142,8 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 	}
 	c.Placement.NoReadOnly = c.Placement.NoReadOnly || c.state.Cold
 	t := task{PlanID: env.Status.PlanID, Role: c.Role, Pass: c.Pass, Node: node, Epoch: c.state.Epoch, Reclaim: c.Note.Copied && c.Note.Unmarked}
-	// This mover stands in for the last one, and so does not insist on its node either.
-	t.Prefer = c.state.CatchUp == checking
+	// The last mover does not insist on its node either.
+	t.Prefer = c.standsInForLast()
 	if c.readsClone() {
 		t.Clone = c.CloneName(t.PlanID)
 		if t.Witness, err = c.witness(ctx, env); err != nil {
@@ -153,12 +153,17 @@ func (c Copy) newJob(ctx context.Context, env *step.Env) (*batchv1.Job, error) {
 	return c.Placement.job(c.Claim, c.Settings, t), nil
 }
 
+// standsInForLast reports whether the mover only shows that the last one can run. A snapshot's proofs hold only on the node that has them.
+func (c Copy) standsInForLast() bool {
+	return c.state.CatchUp == checking || c.Pass == mover.Prepare && c.state.Clones > 0
+}
+
 func runsMoverProgram(c corev1.Container) bool { return slices.Contains(c.Command, mover.Program) }
 
 // node returns the node for the mover. That is the consumer's node, or for a clone and the last pass the node of the mover before it.
 func (c Copy) node(ctx context.Context, env *step.Env) (string, error) {
 	// The new volume was made for the first mover's node, and the application may have started elsewhere since.
-	if c.Pass == mover.Final || c.readsClone() || c.state.CatchUp == checking {
+	if c.Pass == mover.Final || c.readsClone() || c.standsInForLast() {
 		return c.state.Node, nil
 	}
 	if c.Pass == mover.Flush {

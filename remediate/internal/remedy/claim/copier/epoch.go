@@ -11,6 +11,7 @@ import (
 
 	"github.com/helm-remediator/helm-remediator/api/v1alpha1"
 	"github.com/helm-remediator/helm-remediator/internal/event"
+	"github.com/helm-remediator/helm-remediator/internal/kube"
 	"github.com/helm-remediator/helm-remediator/internal/pvc"
 	"github.com/helm-remediator/helm-remediator/internal/step"
 )
@@ -25,6 +26,8 @@ type watchedPod struct {
 	Restarts int32     `json:"restarts,omitempty"`
 	// Stopped is set once we have stopped the application ourselves.
 	Stopped bool `json:"stopped,omitempty"`
+	// Due is when the stopped pod has to be gone. It is zero once that has been seen.
+	Due time.Time `json:"due,omitzero"`
 }
 
 func watched(pod corev1.Pod) watchedPod {
@@ -35,21 +38,11 @@ func watched(pod corev1.Pod) watchedPod {
 	return w
 }
 
-// Watching returns a step function that first looks for a break in the application's run.
-func (c Copy) Watching(do step.Func) step.Func {
-	return func(ctx context.Context, env *step.Env) (step.Result, error) {
-		if err := c.watch(ctx, env); err != nil {
-			return step.Result{}, err
-		}
-		return do(ctx, env)
-	}
-}
-
 // watches reports whether there are proofs that a crash on another node could spoil.
 func (c Copy) watches() bool { return c.Snapshot.InStop && !c.state.Cold }
 
-// watch looks for a break in the application's run, other than by our own stop.
-func (c Copy) watch(ctx context.Context, env *step.Env) error {
+// Watch looks for a break in the application's run, other than by our own stop.
+func (c Copy) Watch(ctx context.Context, env *step.Env) error {
 	if !c.watches() {
 		return nil
 	}
@@ -58,16 +51,19 @@ func (c Copy) watch(ctx context.Context, env *step.Env) error {
 		return err
 	}
 	var running []watchedPod
+	late := false
 	for _, pod := range pods {
 		// A pod on a dead node is still shown as running while it is being deleted.
 		if pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
 			running = append(running, watched(pod))
+			// A stop that has gone back starts the next pod as soon as the stopped one has gone.
+			late = late || !c.state.Watched.Due.IsZero() && pod.CreationTimestamp.After(c.state.Watched.Due)
 		}
 	}
-	if slices.Contains(running, c.state.Watched) {
+	if slices.Contains(running, c.state.Watched) || c.state.Watched.Stopped && len(running) == 0 {
 		return nil
 	}
-	if !c.state.Watched.Stopped {
+	if !c.state.Watched.Stopped || late {
 		c.noteBreak(ctx, env)
 	}
 	c.state.Watched = watchedPod{}
@@ -87,14 +83,23 @@ func (c Copy) WatchStop(ctx context.Context, env *step.Env) (step.Result, error)
 		return step.Skip()
 	}
 	pods, err := pvc.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
-	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return pod.UID == w.UID && (watched(pod).Restarts != w.Restarts || hasLostAContainer(pod) ||
-			pod.DeletionTimestamp != nil && env.Since(pod.DeletionTimestamp.Time) > overdue)
-	}) {
+	if err != nil {
+		return step.Result{}, err
+	}
+	w.Due = time.Time{}
+	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.UID == w.UID })
+	if i < 0 {
+		return step.Skip()
+	}
+	pod := pods[i]
+	if pod.DeletionTimestamp != nil && !kube.PodEnded(&pod) {
+		w.Due = pod.DeletionTimestamp.Add(overdue)
+	}
+	if watched(pod).Restarts != w.Restarts || hasLostAContainer(pod) || !w.Due.IsZero() && env.Now().After(w.Due) {
 		c.noteBreak(ctx, env)
 		*w = watchedPod{}
 	}
-	return step.SkipUnless(err)
+	return step.Skip()
 }
 
 // hasLostAContainer recognises what a kubelet reports of a container that has ended with its node.

@@ -70,12 +70,13 @@ func (c Copy) recordSuccess(report mover.Report) (step.Result, error) {
 		return step.Skip()
 	}
 	if c.Pass == mover.Flush {
-		c.state.Flush.Witness = report.Witness
+		// No epoch begins while the application is stopped.
+		c.state.Flush.Witness, c.state.Flush.Epoch = report.Witness, c.state.Epoch
 		return step.Skip()
 	}
 	c.Note.Bytes, c.Note.Copied = report.Bytes, true
 	if c.Pass == mover.Warm {
-		if c.state.Forecast = report.RoundTime; report.FullCompare != "" || c.state.Flush.Epoch != c.state.Epoch {
+		if c.state.Forecast = report.RoundTime; report.FullCompare != "" || c.readsClone() && c.state.Flush.Epoch != c.state.Epoch {
 			c.state.Forecast = max(report.RoundTime, TimeToRead(report.Bytes))
 		}
 	}

@@ -28,7 +28,7 @@ func (c Copy) readsClone() bool { return c.Pass == mover.Warm && c.Snapshot != n
 // PrepareFlush notes the application's node, and forgets the witness of an earlier snapshot.
 func (c Copy) PrepareFlush(ctx context.Context, env *step.Env) (step.Result, error) {
 	node, err := consumer.NodeOf(ctx, env.Client, c.Namespace, c.Name)
-	c.state.Flush, c.Note.CutInStop = flushNote{Node: node, Epoch: c.state.Epoch}, false
+	c.state.Flush, c.Note.CutInStop = flushNote{Node: node}, false
 	return step.SkipUnless(err)
 }
 
