@@ -95,7 +95,7 @@ func (c Copy) WatchStop(ctx context.Context, env *step.Env) (step.Result, error)
 	if pod.DeletionTimestamp != nil && !kube.PodEnded(&pod) {
 		w.Due = pod.DeletionTimestamp.Add(overdue)
 	}
-	if watched(pod).Restarts != w.Restarts || hasLostAContainer(pod) || !w.Due.IsZero() && env.Now().After(w.Due) {
+	if watched(pod).Restarts > w.Restarts || hasLostAContainer(pod) || !w.Due.IsZero() && env.Now().After(w.Due) {
 		c.noteBreak(ctx, env)
 		*w = watchedPod{}
 	}
