@@ -56,9 +56,11 @@ func (r *round) copy(ctx context.Context, jobs []job, ownFiles bool) (*copyError
 
 func (r *round) runRsync(ctx context.Context, jobs []job, copyErrs *copyErrors, flags ...string) error {
 	var list []byte
-	for _, e := range slices.Concat(jobs...) {
-		// The slash keeps a leading # or ; from starting a comment.
-		list = append(append(append(list, '/'), e.Path...), 0)
+	for _, j := range jobs {
+		for _, e := range j {
+			// The slash keeps a leading # or ; from starting a comment.
+			list = append(append(append(list, '/'), e.Path...), 0)
+		}
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)

@@ -1,7 +1,6 @@
 package claim
 
 import (
-	"context"
 	"slices"
 
 	"github.com/helm-remediator/helm-remediator/internal/step"
@@ -9,18 +8,9 @@ import (
 
 // watch has some steps, in which the application runs, first look whether it has been interrupted. That matters to all of the claims.
 func (s *stop) watch(steps []step.Step) {
-	for i, one := range steps {
-		steps[i].Do = func(ctx context.Context, env *step.Env) (step.Result, error) {
-			for _, claim := range s.layouts {
-				if claim.watch == nil {
-					continue
-				}
-				if err := claim.watch(ctx, env); err != nil {
-					return step.Result{}, err
-				}
-			}
-			return one.Do(ctx, env)
-		}
+	looks := inTurn(s.checks(func(c layout) step.Func { return c.watch })...)
+	for i := range steps {
+		steps[i].Do = inOrder(looks, steps[i].Do)
 	}
 }
 

@@ -123,9 +123,10 @@ func (c *planned) summarised(format string, s step.Step) step.Step {
 type layout struct {
 	steps map[phase][]step.Step
 	// These are the claim's parts in the checks that its group makes.
-	beforeSnapshot, beforeStop, whileStopping, watchStop, beforeCutOver, atEnd step.Func
-	// watch looks for a break in the application's run. It and forecast may be nil.
-	watch    func(context.Context, *step.Env) error
+	beforeSnapshot, beforeStop, whileStopping, beforeCutOver, atEnd step.Func
+	// These look for a break in the application's run, and in its shutdown. They may be nil.
+	watch, watchStop step.Func
+	// forecast may be nil.
 	forecast func() copier.Forecast
 	// stopsForSnapshot reports whether the claim still needs the first of two stops. It is nil if it never does.
 	stopsForSnapshot func() bool

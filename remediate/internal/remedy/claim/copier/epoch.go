@@ -42,13 +42,13 @@ func watched(pod corev1.Pod) watchedPod {
 func (c Copy) watches() bool { return c.Snapshot.InStop && !c.state.Cold }
 
 // Watch looks for a break in the application's run, other than by our own stop.
-func (c Copy) Watch(ctx context.Context, env *step.Env) error {
+func (c Copy) Watch(ctx context.Context, env *step.Env) (step.Result, error) {
 	if !c.watches() {
-		return nil
+		return step.Skip()
 	}
 	pods, err := pvc.PodsMounting(ctx, env.Client, c.Namespace, c.Name)
 	if err != nil {
-		return err
+		return step.Result{}, err
 	}
 	var running []watchedPod
 	late := false
@@ -61,7 +61,7 @@ func (c Copy) Watch(ctx context.Context, env *step.Env) error {
 		}
 	}
 	if slices.Contains(running, c.state.Watched) || c.state.Watched.Stopped && len(running) == 0 {
-		return nil
+		return step.Skip()
 	}
 	if !c.state.Watched.Stopped || late {
 		c.noteBreak(ctx, env)
@@ -70,7 +70,7 @@ func (c Copy) Watch(ctx context.Context, env *step.Env) error {
 	if len(running) > 0 {
 		c.state.Watched = running[0]
 	}
-	return nil
+	return step.Skip()
 }
 
 // overdue is how long a pod may outlast its grace period on a node that works.
